@@ -1,0 +1,139 @@
+//! The count of disk use that all processes share, and the eviction that keeps it under the limit.
+//!
+//! The count may run high, as after a crash or when someone deletes files. That only brings on the
+//! next eviction early, which begins by counting again.
+
+use std::fs::{self, File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+use super::create_private;
+use crate::range::MIB;
+
+/// `st_blocks` counts in these, whatever the file system's block is.
+const STAT_BLOCK: u64 = 512;
+/// Covers the writes that were charged but not yet on disk when the files were last counted.
+const LARGEST_MARGIN: u64 = 64 * MIB;
+
+pub(super) struct Ledger {
+    folder: PathBuf,
+    /// The file lock excludes other processes, and the mutex other threads.
+    file: Mutex<File>,
+    limit: u64,
+}
+
+struct Stored {
+    path: PathBuf,
+    used_at: SystemTime,
+    bytes: u64,
+}
+
+impl Ledger {
+    pub(super) fn open(folder: &Path) -> io::Result<Self> {
+        Ok(Self {
+            folder: folder.to_owned(),
+            file: Mutex::new(open_file(folder)?),
+            limit: u64::MAX,
+        })
+    }
+
+    pub(super) fn limit(&self) -> u64 {
+        self.limit
+    }
+
+    /// Takes effect at the next write.
+    pub(super) fn set_limit(&mut self, limit: u64) {
+        self.limit = limit;
+    }
+
+    pub(super) fn used(&self) -> u64 {
+        read_count(&self.file.lock()).unwrap_or(0)
+    }
+
+    /// Counts `bytes` more, first evicting if they would not fit.
+    pub(super) fn charge(&self, bytes: u64) -> io::Result<()> {
+        if bytes == 0 {
+            return Ok(());
+        }
+        let mut file = self.file.lock();
+        // Someone cleared the folder, and new processes are keeping a new ledger.
+        if file.metadata()?.nlink() == 0 {
+            create_private(&self.folder)?;
+            *file = open_file(&self.folder)?;
+        }
+        file.lock()?;
+        let ceiling = self.limit - (self.limit / 16).min(LARGEST_MARGIN);
+        let used = match read_count(&file) {
+            Some(used) if used.saturating_add(bytes) <= ceiling => Ok(used),
+            // Freeing a tenth at a time spreads the cost of listing the cache over many writes.
+            _ => self.evict_to((ceiling - ceiling / 10).saturating_sub(bytes)),
+        };
+        let outcome = used.and_then(|used| write_count(&file, used + bytes));
+        file.unlock().and(outcome)
+    }
+
+    /// Unlinks the segments used longest ago, and returns the disk still in use.
+    fn evict_to(&self, target: u64) -> io::Result<u64> {
+        let (mut segments, mut used) = self.survey()?;
+        segments.sort_unstable_by_key(|segment| segment.used_at);
+        for segment in segments {
+            if used <= target {
+                break;
+            }
+            match fs::remove_file(&segment.path) {
+                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
+                _ => used -= segment.bytes,
+            }
+        }
+        Ok(used)
+    }
+
+    /// The segments, and the disk that they and their folders use.
+    fn survey(&self) -> io::Result<(Vec<Stored>, u64)> {
+        let (mut segments, mut used) = (Vec::new(), 0);
+        for subfolder in fs::read_dir(&self.folder)?.flatten() {
+            let Ok(metadata) = subfolder.metadata() else {
+                continue;
+            };
+            used += metadata.blocks() * STAT_BLOCK;
+            if !metadata.is_dir() {
+                continue;
+            }
+            for entry in fs::read_dir(subfolder.path())?.flatten() {
+                let Some(metadata) = entry.metadata().ok().filter(fs::Metadata::is_file) else {
+                    continue;
+                };
+                let bytes = metadata.blocks() * STAT_BLOCK;
+                used += bytes;
+                segments.push(Stored {
+                    path: entry.path(),
+                    used_at: metadata.modified()?,
+                    bytes,
+                });
+            }
+        }
+        Ok((segments, used))
+    }
+}
+
+fn open_file(folder: &Path) -> io::Result<File> {
+    let mut options = OpenOptions::new();
+    options.read(true).write(true).create(true).truncate(false);
+    options.mode(0o600).open(folder.join("ledger"))
+}
+
+/// The count is stored with its complement, so that a damaged one is counted again.
+fn read_count(file: &File) -> Option<u64> {
+    let mut words = [[0; 8]; 2];
+    file.read_exact_at(words.as_flattened_mut(), 0).ok()?;
+    let [count, complement] = words.map(u64::from_le_bytes);
+    (count == !complement).then_some(count)
+}
+
+fn write_count(file: &File, count: u64) -> io::Result<()> {
+    file.write_all_at([count, !count].map(u64::to_le_bytes).as_flattened(), 0)
+}

@@ -1,0 +1,206 @@
+//! Checksummed bytes on local disk, bounded, and kept across mounts.
+//!
+//! Content is stored in [`BLOCK`]s, grouped into sparse `segment` files. No process keeps a map of
+//! what is there, so opening the cache costs nothing and any number of mounts can share it; all that
+//! they share besides the segments is the `ledger` of disk use. Whatever goes wrong on disk shows as
+//! a miss. Blocks that the disk will not take go to a small `overflow` in memory.
+
+mod ledger;
+mod overflow;
+mod record;
+mod segment;
+#[cfg(test)]
+mod tests;
+
+use std::fs::DirBuilder;
+use std::io;
+use std::num::NonZeroUsize;
+use std::os::unix::fs::DirBuilderExt;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+use std::time::{Duration, Instant};
+
+use lru::LruCache;
+use parking_lot::Mutex;
+
+use self::ledger::Ledger;
+use self::overflow::Overflow;
+use self::segment::{SEGMENT, Segment};
+use crate::error::Error;
+use crate::id::ContentId;
+use crate::range::{GIB, KIB, ObjectRange};
+use crate::stats::Stats;
+
+/// The unit of checksums, and so the least that is ever fetched. A disk block, so that a small
+/// sample or column chunk costs little more than its size.
+pub(crate) const BLOCK: u64 = 4 * KIB;
+
+/// The folder for this version of the stored format.
+const FORMAT_FOLDER: &str = "v1";
+/// Nobody expects a default to take more.
+const LARGEST_DEFAULT_SIZE: u64 = 100 * GIB;
+/// Marking a segment as used writes to the disk, so it is not done on every read.
+const TOUCH_INTERVAL: Duration = Duration::from_secs(10);
+const TOUCHES_KEPT: NonZeroUsize = NonZeroUsize::new(16 * 1024).unwrap();
+
+pub(crate) struct Cache {
+    folder: PathBuf,
+    /// `None` when the folder cannot be written to.
+    ledger: Option<Ledger>,
+    overflow: Overflow,
+    is_disk_failing: AtomicBool,
+    touched: Mutex<LruCache<(ContentId, u64), Instant>>,
+    stats: Arc<Stats>,
+}
+
+impl Cache {
+    /// Without a `size`, the cache may take half of the space that is open to it.
+    pub(crate) fn open(root: &Path, size: Option<u64>, memory: u64, stats: Arc<Stats>) -> Self {
+        let folder = root.join(FORMAT_FOLDER);
+        let ledger = create_private(&folder).and_then(|()| {
+            let mut ledger = Ledger::open(&folder)?;
+            ledger.set_limit(match size {
+                Some(size) => size,
+                None => ((free_space(&folder)? + ledger.used()) / 2).min(LARGEST_DEFAULT_SIZE),
+            });
+            Ok(ledger)
+        });
+        let ledger = ledger.inspect_err(|error| stats.warn(&cannot_write(&folder, error)));
+        Self {
+            folder,
+            ledger: ledger.ok(),
+            overflow: Overflow::new(memory),
+            is_disk_failing: AtomicBool::new(false),
+            touched: Mutex::new(LruCache::sparse(TOUCHES_KEPT)),
+            stats,
+        }
+    }
+
+    /// The disk that may be used.
+    pub(crate) fn disk_limit(&self) -> u64 {
+        self.ledger.as_ref().map_or(0, Ledger::limit)
+    }
+
+    pub(crate) fn disk_used(&self) -> u64 {
+        self.ledger.as_ref().map_or(0, Ledger::used)
+    }
+
+    /// How much can be written now and still be there afterwards.
+    pub(crate) fn capacity(&self) -> u64 {
+        match self.usable_ledger() {
+            Some(ledger) if !self.is_disk_failing.load(Ordering::Relaxed) => ledger.limit(),
+            _ => self.overflow.capacity(),
+        }
+    }
+
+    /// A disk budget of under two segments would evict what is being written.
+    fn usable_ledger(&self) -> Option<&Ledger> {
+        (self.ledger.as_ref()).filter(|ledger| ledger.limit() >= 2 * SEGMENT)
+    }
+
+    /// Fills `out` with the blocks from `offset` on, and says whether all of them were there.
+    ///
+    /// Here and in [`Self::write`], `offset` starts a block and the bytes end one, or the content.
+    pub(crate) fn read(&self, id: ContentId, offset: u64, out: &mut [u8]) -> bool {
+        let range = ObjectRange::at(offset, out.len() as u64);
+        range.split_at_multiples(SEGMENT).all(|part| {
+            let out = &mut out[part.within(range)];
+            let absent = match Segment::open(&self.folder, id, part.start) {
+                Ok(segment) => {
+                    self.touch(&segment, id, part.start);
+                    segment.read(part, out)
+                }
+                Err(_) => part.pieces(BLOCK).collect(),
+            };
+            (absent.into_iter()).all(|block| {
+                self.overflow
+                    .read(id, block.start, &mut out[block.within(part)])
+            })
+        })
+    }
+
+    /// The runs of blocks in `range` that are not there. Only reading proves the others sound.
+    pub(crate) fn missing(&self, id: ContentId, range: ObjectRange) -> Vec<ObjectRange> {
+        let mut runs: Vec<ObjectRange> = Vec::new();
+        for part in range.split_at_multiples(SEGMENT) {
+            let mut absent = match Segment::open(&self.folder, id, part.start) {
+                Ok(segment) => segment.absent(part),
+                Err(_) => part.pieces(BLOCK).collect(),
+            };
+            self.overflow.drop_held(id, &mut absent);
+            for block in absent {
+                match runs.last_mut() {
+                    Some(run) if run.end == block.start => run.end = block.end,
+                    _ => runs.push(block),
+                }
+            }
+        }
+        runs
+    }
+
+    pub(crate) fn write(&self, id: ContentId, offset: u64, bytes: &[u8]) {
+        let range = ObjectRange::at(offset, bytes.len() as u64);
+        for part in range.split_at_multiples(SEGMENT) {
+            let bytes = &bytes[part.within(range)];
+            let Some(ledger) = self.usable_ledger() else {
+                self.overflow.write(id, part.start, bytes);
+                continue;
+            };
+            let outcome = self.write_to_disk(ledger, id, part.start, bytes);
+            let was_failing = self
+                .is_disk_failing
+                .swap(outcome.is_err(), Ordering::Relaxed);
+            if let Err(error) = outcome {
+                self.overflow.write(id, part.start, bytes);
+                if !was_failing {
+                    self.stats.warn(&cannot_write(&self.folder, &error));
+                }
+            }
+        }
+    }
+
+    fn write_to_disk(
+        &self,
+        ledger: &Ledger,
+        id: ContentId,
+        offset: u64,
+        bytes: &[u8],
+    ) -> io::Result<()> {
+        // Room is made first, so that the eviction cannot take the file that is being written.
+        ledger.charge((bytes.len() as u64).next_multiple_of(BLOCK))?;
+        let (segment, overhead) = Segment::open_or_create(&self.folder, id, offset)?;
+        segment.write(offset, bytes)?;
+        ledger.charge(overhead)
+    }
+
+    fn touch(&self, segment: &Segment, id: ContentId, offset: u64) {
+        let key = (id, offset / SEGMENT);
+        let mut touched = self.touched.lock();
+        if touched
+            .peek(&key)
+            .is_none_or(|at| at.elapsed() > TOUCH_INTERVAL)
+        {
+            touched.put(key, Instant::now());
+            drop(touched);
+            segment.touch();
+        }
+    }
+}
+
+/// The cache holds data that only its user's credentials could read.
+fn create_private(folder: &Path) -> io::Result<()> {
+    DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn free_space(folder: &Path) -> io::Result<u64> {
+    let disk = nix::sys::statvfs::statvfs(folder)?;
+    Ok(disk.blocks_available() * disk.fragment_size())
+}
+
+fn cannot_write(folder: &Path, error: &io::Error) -> Error {
+    let cause = format!(
+        "cannot be written ({error}), so new data is cached in memory only; see --cache-dir"
+    );
+    Error::unavailable(folder.display(), cause)
+}

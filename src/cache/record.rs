@@ -1,0 +1,50 @@
+//! Content that is stored and loaded whole and whose length the reader does not know: indexes, sizes.
+//!
+//! A record is its length, its hash and its bytes, padded to whole blocks. The hash catches blocks
+//! of two different writes under one id.
+
+use bytes::Bytes;
+use memmap2::MmapMut;
+use twox_hash::XxHash3_64;
+
+use super::{BLOCK, Cache};
+use crate::id::ContentId;
+
+const HEADER: usize = 16;
+
+impl Cache {
+    pub(crate) fn write_record(&self, id: ContentId, record: &[u8]) {
+        let header = [record.len() as u64, XxHash3_64::oneshot(record)].map(u64::to_le_bytes);
+        let (head, rest) = record.split_at(record.len().min(BLOCK as usize - HEADER));
+        let (middle, tail) = rest.split_at(rest.len() - rest.len() % BLOCK as usize);
+        self.write(id, BLOCK, middle);
+        if !tail.is_empty() {
+            self.write(id, BLOCK + middle.len() as u64, &padded(&[tail]));
+        }
+        self.write(id, 0, &padded(&[header.as_flattened(), head]));
+    }
+
+    /// The record is copied out: a mapped cache file would kill the process if it were truncated.
+    pub(crate) fn read_record(&self, id: ContentId) -> Option<Bytes> {
+        let mut first = [0; BLOCK as usize];
+        self.read(id, 0, &mut first).then_some(())?;
+        let (words, _) = first.as_chunks();
+        let (len, hash) = (u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1]));
+        let end = HEADER + len as usize;
+        let record = if end <= first.len() {
+            Bytes::copy_from_slice(&first[HEADER..end])
+        } else {
+            // Pages of its own go back to the system when the record is dropped; the heap's may not.
+            let mut pages = MmapMut::map_anon(end.next_multiple_of(BLOCK as usize)).ok()?;
+            self.read(id, 0, &mut pages).then_some(())?;
+            Bytes::from_owner(pages).slice(HEADER..end)
+        };
+        (XxHash3_64::oneshot(&record) == hash).then_some(record)
+    }
+}
+
+fn padded(parts: &[&[u8]]) -> Vec<u8> {
+    let mut block = parts.concat();
+    block.resize(BLOCK as usize, 0);
+    block
+}

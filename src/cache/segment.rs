@@ -1,0 +1,139 @@
+//! One sparse file of the cache: a table of checksums, and then the blocks in their places.
+//!
+//! A checksum covers the content's id and the block's offset as well as its bytes, and zero means
+//! absent. So a torn write, a hole and a file in the wrong place all read as misses, and nothing
+//! needs `fsync` or a lock.
+
+use std::fs::{File, OpenOptions};
+use std::io;
+use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::path::{Path, PathBuf};
+
+use nix::sys::time::TimeSpec;
+use twox_hash::XxHash3_64;
+
+use super::{BLOCK, create_private};
+use crate::id::ContentId;
+use crate::range::{MIB, ObjectRange};
+
+/// The unit of eviction: small against any useful cache, yet few enough to a terabyte to list.
+pub(super) const SEGMENT: u64 = 4 * MIB;
+const CHECKSUM: u64 = 8;
+const TABLE: u64 = SEGMENT / BLOCK * CHECKSUM;
+const ABSENT: [u8; CHECKSUM as usize] = [0; CHECKSUM as usize];
+
+pub(super) struct Segment {
+    file: File,
+    id: ContentId,
+}
+
+impl Segment {
+    /// The segment that holds `offset` of the content.
+    pub(super) fn open(folder: &Path, id: ContentId, offset: u64) -> io::Result<Self> {
+        let path = path(folder, id, offset);
+        let file = match OpenOptions::new().read(true).write(true).open(&path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => File::open(&path),
+            opened => opened,
+        }?;
+        Ok(Self { file, id })
+    }
+
+    /// Also returns the disk that creating it took.
+    pub(super) fn open_or_create(
+        folder: &Path,
+        id: ContentId,
+        offset: u64,
+    ) -> io::Result<(Self, u64)> {
+        if let Ok(segment) = Self::open(folder, id, offset) {
+            return Ok((segment, 0));
+        }
+        let path = path(folder, id, offset);
+        let create = || {
+            let mut options = OpenOptions::new();
+            options.write(true).create(true).truncate(false).mode(0o600);
+            options.open(&path)
+        };
+        let (file, overhead) = match create() {
+            Err(error) if error.kind() == io::ErrorKind::NotFound => {
+                create_private(path.parent().unwrap_or(folder))?;
+                (create()?, TABLE + BLOCK)
+            }
+            created => (created?, TABLE),
+        };
+        Ok((Self { file, id }, overhead))
+    }
+
+    /// Reads `range` into `out`, and returns the blocks of it that are absent or unsound.
+    pub(super) fn read(&self, range: ObjectRange, out: &mut [u8]) -> Vec<ObjectRange> {
+        // The table is read first and written last, so a block that it lists has been written.
+        let table = self.table(range);
+        if table.iter().any(|stored| *stored != ABSENT) {
+            self.read_available(out, data_position(range.start));
+        }
+        let mut absent = Vec::new();
+        for (block, stored) in range.pieces(BLOCK).zip(table) {
+            if stored == ABSENT {
+                absent.push(block);
+            } else if stored != self.checksum(block.start, &out[block.within(range)]) {
+                // Struck off, so that it is fetched again.
+                let _ = self.file.write_all_at(&ABSENT, table_position(block.start));
+                absent.push(block);
+            }
+        }
+        absent
+    }
+
+    /// The blocks of `range` that the table does not list.
+    pub(super) fn absent(&self, range: ObjectRange) -> Vec<ObjectRange> {
+        (range.pieces(BLOCK).zip(self.table(range)))
+            .filter_map(|(block, stored)| (stored == ABSENT).then_some(block))
+            .collect()
+    }
+
+    pub(super) fn write(&self, offset: u64, bytes: &[u8]) -> io::Result<()> {
+        let range = ObjectRange::at(offset, bytes.len() as u64);
+        let table: Vec<_> = (range.pieces(BLOCK))
+            .map(|block| self.checksum(block.start, &bytes[block.within(range)]))
+            .collect();
+        self.file.write_all_at(bytes, data_position(offset))?;
+        (self.file).write_all_at(table.as_flattened(), table_position(offset))
+    }
+
+    /// Eviction goes by modification time.
+    pub(super) fn touch(&self) {
+        let _ = nix::sys::stat::futimens(&self.file, &TimeSpec::UTIME_OMIT, &TimeSpec::UTIME_NOW);
+    }
+
+    fn table(&self, range: ObjectRange) -> Vec<[u8; CHECKSUM as usize]> {
+        let mut table = vec![ABSENT; range.len().div_ceil(BLOCK) as usize];
+        self.read_available(table.as_flattened_mut(), table_position(range.start));
+        table
+    }
+
+    /// A short or failed read needs no report: the checksums will not match.
+    fn read_available(&self, out: &mut [u8], position: u64) {
+        let _ = self.file.read_exact_at(out, position);
+    }
+
+    fn checksum(&self, offset: u64, block: &[u8]) -> [u8; CHECKSUM as usize] {
+        let mut summary = [0; 32];
+        summary[..16].copy_from_slice(&self.id.to_bytes());
+        summary[16..24].copy_from_slice(&offset.to_le_bytes());
+        summary[24..].copy_from_slice(&XxHash3_64::oneshot(block).to_le_bytes());
+        XxHash3_64::oneshot(&summary).max(1).to_le_bytes()
+    }
+}
+
+/// Sixteen subfolders keep each one small, and cost a tiny cache little.
+fn path(folder: &Path, id: ContentId, offset: u64) -> PathBuf {
+    let id = id.to_string();
+    folder.join(format!("{}/{id}.{}", &id[..1], offset / SEGMENT))
+}
+
+fn table_position(offset: u64) -> u64 {
+    offset % SEGMENT / BLOCK * CHECKSUM
+}
+
+fn data_position(offset: u64) -> u64 {
+    TABLE + offset % SEGMENT
+}

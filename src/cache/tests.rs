@@ -1,0 +1,144 @@
+use std::fs;
+use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+
+use tempfile::TempDir;
+
+use super::*;
+use crate::range::MIB;
+use crate::testing::noise;
+
+fn open(root: &Path, size: u64) -> Cache {
+    Cache::open(root, Some(size), 4 * MIB, Arc::default())
+}
+
+fn read(cache: &Cache, id: ContentId, offset: u64, len: usize) -> Option<Vec<u8>> {
+    let mut out = vec![0; len];
+    cache.read(id, offset, &mut out).then_some(out)
+}
+
+fn segment_files(root: &Path) -> Vec<PathBuf> {
+    let subfolders = fs::read_dir(root.join(FORMAT_FOLDER)).unwrap().flatten();
+    subfolders
+        .filter_map(|subfolder| fs::read_dir(subfolder.path()).ok())
+        .flat_map(|entries| entries.map(|entry| entry.unwrap().path()))
+        .collect()
+}
+
+fn disk_use(root: &Path) -> u64 {
+    let blocks = |path: &PathBuf| path.metadata().unwrap().blocks();
+    segment_files(root).iter().map(blocks).sum::<u64>() * 512
+}
+
+#[test]
+fn bytes_outlive_the_process_that_wrote_them() {
+    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
+    let bytes = noise(1, 5 * MIB as usize + 17);
+    open(root.path(), GIB).write(id, 3 * MIB, &bytes);
+
+    let cache = open(root.path(), GIB);
+    assert_eq!(read(&cache, id, 3 * MIB, bytes.len()), Some(bytes));
+    assert_eq!(read(&cache, ContentId::of("b"), 3 * MIB, 4096), None);
+    assert_eq!(read(&cache, id, 3 * MIB - BLOCK, 8192), None);
+    assert_eq!(
+        cache.missing(id, ObjectRange::new(MIB, 9 * MIB)),
+        [
+            ObjectRange::new(MIB, 3 * MIB),
+            ObjectRange::new(8 * MIB + BLOCK, 9 * MIB)
+        ]
+    );
+}
+
+#[test]
+fn a_flipped_bit_loses_its_block_and_no_other() {
+    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
+    let (cache, bytes) = (open(root.path(), GIB), noise(2, 4 * BLOCK as usize));
+    cache.write(id, 0, &bytes);
+    let file = fs::File::options()
+        .write(true)
+        .open(&segment_files(root.path())[0])
+        .unwrap();
+    let last = file.metadata().unwrap().len() - 1;
+    file.write_all_at(&[bytes[bytes.len() - 1] ^ 1], last)
+        .unwrap();
+
+    assert_eq!(read(&cache, id, 0, bytes.len()), None);
+    let missing = cache.missing(id, ObjectRange::at(0, 4 * BLOCK));
+    assert_eq!(missing, [ObjectRange::at(3 * BLOCK, BLOCK)]);
+}
+
+#[test]
+fn a_truncated_or_swapped_file_is_a_miss() {
+    let root = TempDir::new().unwrap();
+    let (cache, ids) = (open(root.path(), GIB), ["a", "b"].map(ContentId::of));
+    for (seed, id) in ids.iter().enumerate() {
+        cache.write(*id, 0, &noise(seed as u64, 8192));
+    }
+    let files = segment_files(root.path());
+    fs::copy(&files[0], &files[1]).unwrap();
+    let first = fs::File::options().write(true).open(&files[0]).unwrap();
+    first
+        .set_len(first.metadata().unwrap().len() - 100)
+        .unwrap();
+
+    assert_eq!(ids.map(|id| read(&cache, id, 0, 8192)), [None, None]);
+}
+
+#[test]
+fn two_caches_in_one_folder_stay_under_the_limit_and_keep_the_newest() {
+    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let caches = [open(root.path(), limit), open(root.path(), limit)];
+    let bytes = noise(3, MIB as usize);
+    let id = |number| ContentId::of("object").nth(number);
+    for number in 0..64 {
+        caches[number as usize % 2].write(id(number), 0, &bytes);
+        assert!(disk_use(root.path()) <= limit);
+    }
+    assert!(disk_use(root.path()) > limit / 2);
+    assert_eq!(read(&caches[0], id(0), 0, bytes.len()), None);
+    assert_eq!(read(&caches[0], id(63), 0, bytes.len()), Some(bytes));
+}
+
+#[test]
+fn deleting_the_folder_under_a_running_cache_loses_only_its_contents() {
+    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
+    let (cache, bytes) = (open(root.path(), GIB), noise(4, 8192));
+    cache.write(id, 0, &bytes);
+    fs::remove_dir_all(root.path().join(FORMAT_FOLDER)).unwrap();
+    assert_eq!(read(&cache, id, 0, 8192), None);
+
+    cache.write(id, 0, &bytes);
+    assert_eq!(read(&open(root.path(), GIB), id, 0, 8192), Some(bytes));
+}
+
+#[test]
+fn a_folder_that_cannot_be_made_gives_a_warning_and_a_cache_in_memory() {
+    let (root, stats) = (TempDir::new().unwrap(), Arc::<Stats>::default());
+    fs::write(root.path().join("file"), "").unwrap();
+    let cache = Cache::open(&root.path().join("file"), None, MIB, stats.clone());
+    let (id, bytes) = (ContentId::of("a"), noise(5, 10_000));
+    cache.write(id, 0, &bytes);
+
+    assert_eq!(read(&cache, id, 0, bytes.len()), Some(bytes));
+    assert_eq!(cache.capacity(), MIB);
+    assert!(stats.warnings.latest()[0].cause.contains("--cache-dir"));
+}
+
+#[test]
+fn only_the_owner_can_enter() {
+    let root = TempDir::new().unwrap();
+    open(root.path(), GIB);
+    let folder = root.path().join(FORMAT_FOLDER).metadata().unwrap();
+    assert_eq!(folder.permissions().mode() & 0o777, 0o700);
+}
+
+#[test]
+fn records_of_any_length_come_back_whole() {
+    let root = TempDir::new().unwrap();
+    let cache = open(root.path(), GIB);
+    for len in [0, 1, 4079, 4080, 4081, 8176, 100_000, 5 << 20] {
+        let (id, record) = (ContentId::of("record").nth(len), noise(len, len as usize));
+        assert_eq!(cache.read_record(id), None);
+        cache.write_record(id, &record);
+        assert_eq!(cache.read_record(id), Some(record.into()));
+    }
+}

@@ -1,0 +1,102 @@
+//! `ls` and `cat`, for machines that have no FUSE.
+
+use std::io::{self, IsTerminal};
+use std::os::unix::ffi::OsStrExt;
+use std::path::PathBuf;
+
+use clap::Args;
+
+use super::options::Options;
+use super::stack::Stack;
+use super::{Reader, log_to_stderr, print};
+use crate::error::Result;
+use crate::format::{Kind, Stat};
+use crate::range::{FileRange, KIB};
+use crate::text::printable;
+
+/// What is written to standard output at a time.
+const CHUNK: u64 = 256 * KIB;
+
+#[derive(Args)]
+pub(super) struct ListCommand {
+    /// s3://BUCKET/PREFIX or a local folder
+    source: String,
+    /// A path as it would be in a mount
+    #[arg(default_value = "/")]
+    path: PathBuf,
+    /// Show each entry's kind and size too
+    #[arg(short, long)]
+    long: bool,
+    #[command(flatten)]
+    options: Options,
+}
+
+#[derive(Args)]
+pub(super) struct CatCommand {
+    /// s3://BUCKET/PREFIX or a local folder
+    source: String,
+    /// A path as it would be in a mount
+    path: PathBuf,
+    #[command(flatten)]
+    options: Options,
+}
+
+impl ListCommand {
+    pub(super) fn run(self) -> Result<()> {
+        log_to_stderr();
+        let reader = Reader(Stack::open(&self.source, self.options)?);
+        let (node, stat) = reader.resolve(&self.path)?;
+        let is_terminal = io::stdout().is_terminal();
+        if stat.kind != Kind::Folder {
+            let name = self.path.as_os_str().as_bytes();
+            return print(&line(name, self.long.then_some(stat), is_terminal)).map(drop);
+        }
+        let (listing, mut lines) = (reader.listing(&node)?, Vec::new());
+        for entry in listing.entries_from(0) {
+            let found = if self.long {
+                reader.child(&node, &entry.name)?
+            } else {
+                None
+            };
+            lines.extend(line(&entry.name, found.map(|(_, stat)| stat), is_terminal));
+            if lines.len() as u64 >= CHUNK && !print(&std::mem::take(&mut lines))? {
+                return Ok(());
+            }
+        }
+        print(&lines)?;
+        listing.fault.map_or(Ok(()), Err)
+    }
+}
+
+/// As in `ls`, a program gets a name as it is, and a terminal gets it escaped.
+fn line(name: &[u8], stat: Option<Stat>, is_terminal: bool) -> Vec<u8> {
+    let details = stat.map_or(String::new(), |Stat { kind, size }| {
+        let kind = match kind {
+            Kind::Folder => 'd',
+            Kind::File => '-',
+            Kind::Symlink => 'l',
+        };
+        format!("{kind} {size:>14} ")
+    });
+    let escaped = is_terminal.then(|| printable(name));
+    [
+        details.as_bytes(),
+        escaped.as_ref().map_or(name, String::as_bytes),
+        b"\n",
+    ]
+    .concat()
+}
+
+impl CatCommand {
+    pub(super) fn run(self) -> Result<()> {
+        log_to_stderr();
+        let reader = Reader(Stack::open(&self.source, self.options)?);
+        let file = reader.file(&self.path)?;
+        for chunk in FileRange::at(0, file.size()).pieces(CHUNK) {
+            if !print(&file.read_at(chunk.start, chunk.len() as usize)?)? {
+                break;
+            }
+        }
+        Ok(())
+    }
+}

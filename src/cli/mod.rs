@@ -1,0 +1,94 @@
+//! The commands, and the one place where the layers are put together.
+
+mod background;
+mod browse;
+mod mount;
+mod options;
+mod reader;
+mod stack;
+mod stats;
+mod values;
+
+use std::io::{self, Write};
+use std::path::PathBuf;
+use std::process::ExitCode;
+
+use clap::{Parser, Subcommand};
+
+pub use self::reader::{File, Reader};
+use crate::error::{Error, Result};
+
+/// Samples, columns and tokens of ML datasets in object storage, as ordinary files
+#[derive(Parser)]
+#[command(name = "shardfs", version, max_term_width = 100)]
+struct Arguments {
+    #[command(subcommand)]
+    command: Command,
+}
+
+#[derive(Subcommand)]
+enum Command {
+    /// Mount a dataset, and return once it can be read
+    #[command(after_help = "Example:\n  shardfs mount s3://registry/corpus/v3 /mnt/data")]
+    Mount(mount::MountCommand),
+    /// Unmount, also when the mount's process has died
+    #[command(after_help = "Example:\n  shardfs unmount /mnt/data")]
+    Unmount {
+        /// The mount point
+        dir: PathBuf,
+    },
+    /// Show a mount's requests, bytes, hit rate, latency, memory and last errors
+    #[command(after_help = "Example:\n  shardfs stats /mnt/data --json")]
+    Stats(stats::StatsCommand),
+    /// List a folder of a dataset without mounting it
+    #[command(
+        after_help = "Example:\n  shardfs ls s3://registry/corpus/v3 samples/shard-000142.tar"
+    )]
+    Ls(browse::ListCommand),
+    /// Write a file of a dataset to standard output without mounting it
+    #[command(
+        after_help = "Example:\n  shardfs cat s3://registry/corpus/v3 samples/shard-000142.tar/000981.json"
+    )]
+    Cat(browse::CatCommand),
+}
+
+/// Runs the `shardfs` command with this process's arguments.
+pub fn run() -> ExitCode {
+    let outcome = match Arguments::parse().command {
+        Command::Mount(command) => command.run(),
+        Command::Unmount { dir } => crate::fuse::unmount(&dir),
+        Command::Stats(command) => command.run(),
+        Command::Ls(command) => command.run(),
+        Command::Cat(command) => command.run(),
+    };
+    match outcome {
+        Ok(()) => ExitCode::SUCCESS,
+        Err(error) => {
+            let _ = writeln!(io::stderr(), "shardfs: {error}");
+            ExitCode::FAILURE
+        }
+    }
+}
+
+fn log_to_stderr() {
+    let subscriber = tracing_subscriber::fmt()
+        .with_writer(io::stderr)
+        .with_target(false)
+        .finish();
+    // Libraries log their own retries and credential lookups, which are not ours to show.
+    let ours =
+        tracing_subscriber::filter::Targets::new().with_target("shardfs", tracing::Level::INFO);
+    let _ = tracing::subscriber::set_global_default(tracing_subscriber::Layer::with_subscriber(
+        ours, subscriber,
+    ));
+}
+
+/// Writes to standard output, and says whether anyone is still reading: `| head` is no failure.
+fn print(bytes: &[u8]) -> Result<bool> {
+    let mut out = io::stdout().lock();
+    match out.write_all(bytes).and_then(|()| out.flush()) {
+        Ok(()) => Ok(true),
+        Err(error) if error.kind() == io::ErrorKind::BrokenPipe => Ok(false),
+        Err(error) => Err(Error::unavailable("standard output", error)),
+    }
+}

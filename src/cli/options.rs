@@ -1,0 +1,90 @@
+//! The options of every command that reads a source.
+
+use std::path::PathBuf;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser};
+use clap::{Args, ValueEnum};
+use globset::GlobMatcher;
+
+use super::values;
+use crate::format::Format;
+use crate::format::npy::Dtype;
+use crate::tree::{NamedSeries, tree_names};
+
+const STORE: &str = "Store";
+const CACHE: &str = "Cache";
+const TREES: &str = "What is shown";
+
+#[derive(Args)]
+pub(super) struct Options {
+    /// An S3-compatible store's address; implies path-style requests
+    #[arg(long, env = "SHARDFS_ENDPOINT_URL", value_name = "URL", hide_env_values = true, help_heading = STORE)]
+    pub(super) endpoint_url: Option<String>,
+
+    /// The bucket's region [default: from AWS's settings, else found out]
+    #[arg(long, env = "SHARDFS_REGION", help_heading = STORE)]
+    pub(super) region: Option<String>,
+
+    /// A profile in ~/.aws to take credentials from
+    #[arg(long, env = "SHARDFS_PROFILE", help_heading = STORE)]
+    pub(super) profile: Option<String>,
+
+    /// Send no credentials, for a public bucket
+    #[arg(long, env = "SHARDFS_NO_SIGN_REQUEST", value_parser = BoolishValueParser::new(), help_heading = STORE)]
+    pub(super) no_sign_request: bool,
+
+    /// Accept the charges of a Requester Pays bucket
+    #[arg(long, env = "SHARDFS_REQUESTER_PAYS", value_parser = BoolishValueParser::new(), help_heading = STORE)]
+    pub(super) requester_pays: bool,
+
+    /// How long a listing is trusted
+    #[arg(long, env = "SHARDFS_REFRESH", value_name = "TIME", default_value = "5m", value_parser = values::duration, help_heading = STORE)]
+    pub(super) refresh: Duration,
+
+    /// How long a failing request is tried again before the read fails
+    #[arg(long, env = "SHARDFS_RETRY_FOR", value_name = "TIME", default_value = "10m", value_parser = values::duration, help_heading = STORE)]
+    pub(super) retry_for: Duration,
+
+    /// Where fetched bytes are kept [default: $XDG_CACHE_HOME/shardfs]
+    #[arg(long, env = "SHARDFS_CACHE_DIR", value_name = "DIR", help_heading = CACHE)]
+    pub(super) cache_dir: Option<PathBuf>,
+
+    /// The most disk that the cache takes [default: half of the free space, up to 100G]
+    #[arg(long, env = "SHARDFS_CACHE_SIZE", value_name = "SIZE", value_parser = values::size, help_heading = CACHE)]
+    pub(super) cache_size: Option<u64>,
+
+    /// The memory for transfers, decoding and indexes
+    #[arg(long, env = "SHARDFS_MEMORY_LIMIT", value_name = "SIZE", default_value = "1G", value_parser = values::memory_limit, help_heading = CACHE)]
+    pub(super) memory_limit: u64,
+
+    /// Whether a file that is read at random is downloaded in the background, once that pays
+    #[arg(long, env = "SHARDFS_FILL", default_value = "auto", help_heading = CACHE)]
+    pub(super) fill: Fill,
+
+    /// Show this tree alone, at the root
+    #[arg(long, env = "SHARDFS_TREE", value_name = "NAME", value_parser = PossibleValuesParser::new(tree_names()), help_heading = TREES)]
+    pub(super) tree: Option<String>,
+
+    /// The format of objects whose names do not tell it; may be repeated
+    #[arg(long = "format", env = "SHARDFS_FORMAT", value_name = "GLOB=FORMAT", value_delimiter = ';', value_parser = values::format, help_heading = TREES)]
+    pub(super) formats: Vec<(GlobMatcher, &'static Format)>,
+
+    /// Join the shards that match, across folders, as the series NAME; may be repeated
+    #[arg(long, env = "SHARDFS_SERIES", value_name = "NAME=GLOB", value_delimiter = ';', value_parser = values::series, help_heading = TREES)]
+    pub(super) series: Vec<NamedSeries>,
+
+    /// The column that holds tokens, if not input_ids, tokens or token_ids
+    #[arg(long, env = "SHARDFS_TOKEN_COLUMN", value_name = "COLUMN", help_heading = TREES)]
+    pub(super) token_column: Option<String>,
+
+    /// The type of headerless token files, such as uint16; may be repeated
+    #[arg(long = "token-dtype", env = "SHARDFS_TOKEN_DTYPE", value_name = "[GLOB=]TYPE", value_delimiter = ';', value_parser = values::token_dtype, help_heading = TREES)]
+    pub(super) token_dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(super) enum Fill {
+    Auto,
+    Never,
+}

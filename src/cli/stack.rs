@@ -1,0 +1,121 @@
+//! Builds the layers for one source, from the store up to the trees.
+
+use std::num::NonZeroUsize;
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::runtime::{self, Handle, Runtime};
+
+use super::options::{Fill, Options};
+use crate::cache::Cache;
+use crate::error::{Error, Result};
+use crate::fetch::{Budget, Fetcher};
+use crate::format::TokenOptions;
+use crate::stats::Stats;
+use crate::store::{S3Options, Store};
+use crate::tree::{self, Node, TreeOptions};
+
+/// Enough to fill a 100 Gbit link, and the rest of the cores are the dataloaders'.
+const MOST_THREADS: usize = 32;
+
+pub(super) struct Stack {
+    pub(super) root: Node,
+    pub(super) fetcher: Arc<Fetcher>,
+    /// Taken only to be shut down.
+    runtime: Option<Runtime>,
+    pub(super) handle: Handle,
+}
+
+impl Stack {
+    pub(super) fn open(source: &str, options: Options) -> Result<Self> {
+        // Each transfer has a socket and a cache file open.
+        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        }
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(cores.clamp(2, MOST_THREADS))
+            .enable_all()
+            .build()
+            .map_err(|error| Error::unavailable("starting threads", error))?;
+
+        let s3 = S3Options {
+            endpoint_url: options.endpoint_url,
+            region: options.region,
+            profile: options.profile,
+            no_sign_request: options.no_sign_request,
+            requester_pays: options.requester_pays,
+        };
+        let stats = Arc::new(Stats::default());
+        let (store, source) = match runtime.block_on(Store::connect(
+            source,
+            &s3,
+            options.retry_for,
+            stats.clone(),
+        )) {
+            Ok((store, source)) => (Arc::new(store), source),
+            Err(error) => {
+                // A name lookup that hangs must not hold up the error.
+                runtime.shutdown_background();
+                return Err(error);
+            }
+        };
+
+        let budget = Budget::new(options.memory_limit);
+        let cache_dir = options
+            .cache_dir
+            .unwrap_or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
+        let cache_dir =
+            std::path::absolute(&cache_dir).map_err(|error| Error::usage("--cache-dir", error))?;
+        let cache = Cache::open(
+            &cache_dir,
+            options.cache_size,
+            budget.overflow,
+            stats.clone(),
+        );
+        let fetcher = Fetcher::new(
+            store.clone(),
+            cache,
+            &budget,
+            options.fill == Fill::Auto,
+            stats,
+        );
+        let trees = TreeOptions {
+            tree: options.tree,
+            refresh: options.refresh,
+            formats: options.formats,
+            series: options.series,
+            tokens: Arc::new(TokenOptions {
+                column: options.token_column,
+                dtypes: options.token_dtypes,
+            }),
+        };
+        Ok(Self {
+            root: tree::root(store, source, fetcher.clone(), trees, budget.listings),
+            fetcher,
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
+    }
+}
+
+impl Drop for Stack {
+    /// Read-ahead that is still under way is of no use to anyone.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}
+
+/// shardfs's folder under an XDG base directory, given by its variable and its default in the home.
+pub(super) fn user_folder(variable: &str, in_home: &str) -> PathBuf {
+    let base = std::env::var_os(variable)
+        .map(PathBuf::from)
+        .filter(|path| path.is_absolute());
+    let base = base.or_else(|| Some(std::env::home_dir()?.join(in_home)));
+    // With no home, as in some containers, this cannot be made and the callers do without.
+    base.unwrap_or_else(|| PathBuf::from("/var").join(in_home.trim_start_matches('.')))
+        .join("shardfs")
+}

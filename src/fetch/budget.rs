@@ -1,0 +1,122 @@
+//! The memory limit, divided among the things that grow with the load.
+//!
+//! Each has a fixed share. From one pool, decoders could take everything and then wait forever for
+//! transfers that have nothing to run on.
+
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+
+use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+
+use crate::range::{KIB, MIB};
+
+/// An HTTP connection's read buffer, and a sink's.
+const TRANSFER_MEMORY: u64 = MIB;
+/// Far more would run into S3's limit on requests per second.
+const MOST_TRANSFERS: u64 = 512;
+/// At 90 MB/s each, this many connections bring more than a core can checksum, cache and serve.
+const BACKGROUND_TRANSFERS_PER_CORE: usize = 12;
+
+#[derive(Clone, Copy, PartialEq, Eq, Debug)]
+pub(crate) enum Priority {
+    /// Someone is waiting.
+    Foreground,
+    ReadAhead,
+    Fill,
+}
+
+pub(crate) struct Budget {
+    /// Footers, indexes and the tables of decoded cells.
+    pub(super) metadata: u64,
+    /// Blocks that the disk cache cannot take.
+    pub(crate) overflow: u64,
+    /// Listings of the store's folders.
+    pub(crate) listings: u64,
+    transfers: u64,
+    decoding: u64,
+    cores: usize,
+}
+
+impl Budget {
+    pub(crate) fn new(memory_limit: u64) -> Self {
+        let sixteenth = memory_limit / 16;
+        // What is left over absorbs the allocator's slack.
+        Self {
+            metadata: 2 * sixteenth,
+            overflow: 2 * sixteenth,
+            listings: sixteenth,
+            transfers: 3 * sixteenth,
+            decoding: 6 * sixteenth,
+            cores: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+        }
+    }
+}
+
+/// Held for as long as the work that it admits.
+pub(super) struct Permit {
+    _held: Vec<OwnedSemaphorePermit>,
+}
+
+/// Admits work within the budget. The foreground has slots of its own, so it never queues behind
+/// read-ahead; fill gets part of read-ahead's, so it never takes all of those.
+pub(super) struct Slots {
+    foreground: Arc<Semaphore>,
+    background: Arc<Semaphore>,
+    fill: Arc<Semaphore>,
+    background_transfers: usize,
+    foreground_decoders: Arc<Semaphore>,
+    background_decoders: Arc<Semaphore>,
+    decoding_kib: Arc<Semaphore>,
+    decoding_limit_kib: u32,
+}
+
+impl Slots {
+    pub(super) fn new(budget: &Budget) -> Self {
+        let transfers = (budget.transfers / TRANSFER_MEMORY).clamp(4, MOST_TRANSFERS) as usize;
+        let background = (transfers / 2).min(budget.cores * BACKGROUND_TRANSFERS_PER_CORE);
+        let decoding_limit_kib = (budget.decoding / KIB).clamp(1, u32::MAX.into()) as u32;
+        let semaphore = |permits| Arc::new(Semaphore::new(permits));
+        Self {
+            foreground: semaphore(transfers - background),
+            background: semaphore(background),
+            fill: semaphore(background * 2 / 3),
+            background_transfers: background,
+            // A decoder sometimes waits for its next page, hence more than one to a core.
+            foreground_decoders: semaphore(2 * budget.cores),
+            background_decoders: semaphore(budget.cores),
+            decoding_kib: semaphore(decoding_limit_kib as usize),
+            decoding_limit_kib,
+        }
+    }
+
+    pub(super) fn background_transfers(&self) -> u64 {
+        self.background_transfers as u64
+    }
+
+    pub(super) async fn transfer(&self, priority: Priority) -> Permit {
+        match priority {
+            Priority::Foreground => acquire(&[(&self.foreground, 1)]).await,
+            Priority::ReadAhead => acquire(&[(&self.background, 1)]).await,
+            Priority::Fill => acquire(&[(&self.fill, 1), (&self.background, 1)]).await,
+        }
+    }
+
+    /// A job that needs more than the whole share runs alone.
+    pub(super) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {
+        let threads = match priority {
+            Priority::Foreground => &self.foreground_decoders,
+            Priority::ReadAhead | Priority::Fill => &self.background_decoders,
+        };
+        let kib = memory.div_ceil(KIB).min(self.decoding_limit_kib.into()) as u32;
+        acquire(&[(threads, 1), (&self.decoding_kib, kib)]).await
+    }
+}
+
+async fn acquire(needs: &[(&Arc<Semaphore>, u32)]) -> Permit {
+    let mut held = Vec::with_capacity(needs.len());
+    for &(semaphore, permits) in needs {
+        let permit = semaphore.clone().acquire_many_owned(permits).await;
+        held.push(permit.expect("the semaphores are never closed"));
+    }
+    Permit { _held: held }
+}

@@ -1,0 +1,56 @@
+//! The fill policy: when scattered reads of a file justify downloading all of it.
+//!
+//! Renting or buying, with no knowledge of the future: once the misses have cost as much time as the
+//! download would, downloading can at worst double the cost, and every later read is local.
+
+use std::time::Duration;
+
+/// What parallel requests bring on modest hardware. A faster node only fills later than it could.
+const BYTES_PER_SECOND: f64 = 400e6;
+/// A look at a few samples is not training, however small the shard or slow the store.
+const FEWEST_MISSES: u32 = 16;
+
+/// The scattered misses on one layout since it was last filled.
+#[derive(Default)]
+pub(super) struct Misses {
+    count: u32,
+    waited: Duration,
+}
+
+impl Misses {
+    pub(super) fn note(&mut self, waited: Duration) {
+        self.count += 1;
+        self.waited += waited;
+    }
+
+    pub(super) fn have_paid_for(&self, size: u64) -> bool {
+        self.count >= FEWEST_MISSES && self.waited.as_secs_f64() >= size as f64 / BYTES_PER_SECOND
+    }
+}
+
+/// Whether everything that is being read at random fits, so that one fill will not evict another.
+pub(super) fn fits(working_set: u64, capacity: u64) -> bool {
+    // Eviction begins before the cache is quite full.
+    working_set <= capacity / 5 * 4
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::range::{GIB, MIB};
+
+    fn misses_until_filled(size: u64, latency_ms: u64) -> u32 {
+        let mut misses = Misses::default();
+        while !misses.have_paid_for(size) {
+            misses.note(Duration::from_millis(latency_ms));
+        }
+        misses.count
+    }
+
+    #[test]
+    fn the_larger_the_file_and_the_quicker_the_store_the_later_it_is_filled() {
+        assert_eq!(misses_until_filled(GIB, 30), 90);
+        assert_eq!(misses_until_filled(GIB, 3), 895);
+        assert_eq!(misses_until_filled(MIB, 1000), FEWEST_MISSES);
+    }
+}

@@ -1,0 +1,253 @@
+//! Bytes on their way into the cache. No two flights carry the same bytes.
+
+use std::collections::HashMap;
+use std::panic::AssertUnwindSafe;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::sync::watch;
+
+use super::budget::Permit;
+use super::{Fetcher, Priority, Sink, Source};
+use crate::cache::{BLOCK, Cache};
+use crate::error::{Error, Result};
+use crate::id::ContentId;
+use crate::range::ObjectRange;
+use crate::store::Object;
+
+/// A claim reads the cache's tables under its lock, so unrelated objects get different locks.
+const LOCKS: usize = 32;
+
+pub(super) struct Flight {
+    range: ObjectRange,
+    /// The offset up to which the bytes are in the cache.
+    progress: watch::Sender<Result<u64>>,
+}
+
+impl Flight {
+    pub(super) fn advance(&self, offset: u64) {
+        self.progress.send_modify(|progress| *progress = Ok(offset));
+    }
+
+    /// What it has yet to deliver.
+    fn pending(&self) -> ObjectRange {
+        let progress = self.progress.borrow();
+        ObjectRange::new(
+            *progress.as_ref().unwrap_or(&self.range.end),
+            self.range.end,
+        )
+    }
+}
+
+/// The moment when a flight has delivered up to some offset.
+pub(super) struct Arrival {
+    flight: Arc<Flight>,
+    offset: u64,
+}
+
+impl Arrival {
+    pub(super) async fn wait(self) -> Result<()> {
+        let mut progress = self.flight.progress.subscribe();
+        let has_ended = |progress: &Result<u64>| !matches!(progress, Ok(at) if *at < self.offset);
+        let ended = progress.wait_for(has_ended).await;
+        let ended = ended.expect("the arrival holds the sender");
+        ended.clone().map(drop)
+    }
+}
+
+#[derive(Default)]
+pub(super) struct Flights([Mutex<HashMap<ContentId, Vec<Arc<Flight>>>>; LOCKS]);
+
+impl Flights {
+    fn of(&self, id: ContentId) -> &Mutex<HashMap<ContentId, Vec<Arc<Flight>>>> {
+        &self.0[id.short() as usize % LOCKS]
+    }
+
+    /// Opens flights, `most` at most, for what is neither cached nor under way in `range`.
+    /// Returns those, which the caller must fly, and the arrivals that complete the range.
+    fn claim(
+        &self,
+        cache: &Cache,
+        source: &Source,
+        range: ObjectRange,
+        piece: u64,
+        most: usize,
+    ) -> (Vec<Arc<Flight>>, Vec<Arrival>) {
+        let blocks = range.aligned(BLOCK, source.len());
+        let mut all = self.of(source.id()).lock();
+        // Progress is read before the cache and written after it, so no block falls between them.
+        let mut under_way: Vec<_> = (all.get(&source.id()).into_iter().flatten())
+            .map(|flight| (flight.pending().intersection(blocks), flight.clone()))
+            .filter(|(pending, _)| !pending.is_empty())
+            .collect();
+        let mut gaps = vec![blocks];
+        for (pending, _) in &under_way {
+            gaps = gaps
+                .into_iter()
+                .flat_map(|gap| without(gap, *pending))
+                .collect();
+        }
+        let mut wanted = gaps
+            .into_iter()
+            .flat_map(|gap| cache.missing(source.id(), gap));
+        let wanted: Vec<_> = match source {
+            Source::Object(_) => wanted
+                .flat_map(|gap| gap.pieces(piece))
+                .take(most)
+                .collect(),
+            // A recipe can only start at the beginning.
+            Source::Derived { .. } => wanted.next().map(|_| source.whole()).into_iter().collect(),
+        };
+
+        let open = |range: ObjectRange| {
+            let progress = watch::Sender::new(Ok(range.start));
+            Arc::new(Flight { range, progress })
+        };
+        let new: Vec<_> = wanted.into_iter().map(open).collect();
+        for flight in &new {
+            all.entry(source.id()).or_default().push(flight.clone());
+            under_way.push((flight.range.intersection(blocks), flight.clone()));
+        }
+        let arrivals = under_way.into_iter().map(|(part, flight)| Arrival {
+            flight,
+            offset: part.end,
+        });
+        (new, arrivals.collect())
+    }
+
+    fn land(&self, id: ContentId, flight: &Arc<Flight>) {
+        let mut all = self.of(id).lock();
+        if let Some(flights) = all.get_mut(&id) {
+            flights.retain(|other| !Arc::ptr_eq(other, flight));
+            if flights.is_empty() {
+                all.remove(&id);
+            }
+        }
+    }
+}
+
+fn without(range: ObjectRange, hole: ObjectRange) -> impl Iterator<Item = ObjectRange> {
+    let before = ObjectRange::new(range.start, range.end.min(hole.start));
+    let after = ObjectRange::new(range.start.max(hole.end), range.end);
+    [before, after].into_iter().filter(|part| !part.is_empty())
+}
+
+impl Fetcher {
+    /// Has all of `range` on its way at once, in requests of at most `piece` bytes.
+    pub(super) fn launch(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+        piece: u64,
+    ) -> Vec<Arrival> {
+        if range.is_empty() {
+            return Vec::new();
+        }
+        let (new, arrivals) = (self.flights).claim(&self.cache, source, range, piece, usize::MAX);
+        for flight in new {
+            let (fetcher, source) = (self.clone(), source.clone());
+            tokio::spawn(async move {
+                // A recipe takes no slot: it would hold it while waiting for transfers that need one.
+                let _permit = match source {
+                    Source::Object(_) => Some(fetcher.slots.transfer(Priority::Foreground).await),
+                    Source::Derived { .. } => None,
+                };
+                fetcher.fly(&source, flight, Priority::Foreground).await;
+            });
+        }
+        arrivals
+    }
+
+    /// Starts on the first gap in `range`, if there is one, and returns where that flight ends.
+    ///
+    /// Background work gets its permit before it claims anything. So a claimed range is always
+    /// moving, and a reader that needs it is never queued behind other background work.
+    pub(super) fn launch_in_background(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+        priority: Priority,
+        permit: Permit,
+    ) -> Option<(u64, Arrival)> {
+        let (mut new, _) = self.flights.claim(&self.cache, source, range, u64::MAX, 1);
+        let flight = new.pop()?;
+        let offset = flight.range.end;
+        let (fetcher, source, flown) = (self.clone(), source.clone(), flight.clone());
+        tokio::spawn(async move {
+            fetcher.fly(&source, flown, priority).await;
+            drop(permit);
+        });
+        Some((offset, Arrival { flight, offset }))
+    }
+
+    async fn fly(self: &Arc<Self>, source: &Source, flight: Arc<Flight>, priority: Priority) {
+        let range = flight.range;
+        let sink = Sink::for_flight(self.clone(), source.id(), range, flight.clone(), priority);
+        // Waiters must hear of a panic too.
+        let outcome = AssertUnwindSafe(self.produce(source, range, sink))
+            .catch_unwind()
+            .await;
+        self.flights.land(source.id(), &flight);
+        match outcome.unwrap_or_else(|_| Err(Error::damaged(source, "crashed its reader"))) {
+            Ok(_) => flight.advance(range.end),
+            Err(error) => flight
+                .progress
+                .send_modify(|progress| *progress = Err(error)),
+        }
+    }
+
+    /// `range` without going through the cache.
+    pub(super) async fn capture(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Result<Bytes> {
+        let (produced, _permit) = match source {
+            Source::Object(_) => (range, Some(self.slots.transfer(Priority::Foreground).await)),
+            Source::Derived { .. } => (source.whole(), None),
+        };
+        let sink = Sink::capturing(produced, range);
+        self.produce(source, produced, sink).await
+    }
+
+    /// Returns what the sink captured.
+    async fn produce(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+        mut sink: Sink,
+    ) -> Result<Bytes> {
+        match source {
+            Source::Object(object) => self.download(object, range, &mut sink).await?,
+            Source::Derived { recipe, .. } => sink = recipe.make(self, sink).await?,
+        }
+        if sink.position() != range.end {
+            let cause = format!(
+                "decodes to {} bytes where its own counts promise {}; write it again",
+                sink.position(),
+                range.end
+            );
+            return Err(Error::damaged(source, cause));
+        }
+        Ok(sink.finish())
+    }
+
+    async fn download(&self, object: &Object, range: ObjectRange, sink: &mut Sink) -> Result<()> {
+        let start = || async {
+            let mut download = self.store.download(object, range);
+            download.next().await.map(|first| (download, first))
+        };
+        let (mut download, mut next) = match sink.priority() {
+            Priority::Foreground => self.hedge.race(&self.stats, start).await?,
+            Priority::ReadAhead | Priority::Fill => start().await?,
+        };
+        while let Some(bytes) = next {
+            sink.push(&bytes);
+            drop(bytes);
+            next = download.next().await?;
+        }
+        Ok(())
+    }
+}

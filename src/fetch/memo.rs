@@ -1,0 +1,136 @@
+//! Parsed footers, indexes and sizes: computed once however many ask, and kept while they fit.
+
+use std::any::Any;
+use std::sync::Arc;
+
+use bytes::Bytes;
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use super::Fetcher;
+use crate::error::{ErrorKind, Result};
+use crate::id::ContentId;
+
+/// The bookkeeping for one entry, and room for an error message.
+const ENTRY_WEIGHT: u64 = 384;
+
+pub(crate) trait Weigh: Send + Sync + 'static {
+    /// The heap memory that this holds.
+    fn weight(&self) -> u64;
+}
+
+/// Worth keeping on disk, because computing it again would mean reading a lot again.
+pub(crate) trait Record: Weigh + Sized {
+    fn encode(&self) -> Bytes;
+    fn decode(bytes: Bytes) -> Option<Self>;
+}
+
+impl<const N: usize> Weigh for [u64; N] {
+    fn weight(&self) -> u64 {
+        0
+    }
+}
+
+impl<const N: usize> Record for [u64; N] {
+    fn encode(&self) -> Bytes {
+        Bytes::copy_from_slice(self.map(u64::to_le_bytes).as_flattened())
+    }
+
+    fn decode(bytes: Bytes) -> Option<Self> {
+        let words: [[u8; 8]; N] = bytes.as_chunks().0.try_into().ok()?;
+        Some(words.map(u64::from_le_bytes))
+    }
+}
+
+type Cell = Arc<OnceCell<Result<Arc<dyn Any + Send + Sync>>>>;
+
+pub(super) struct Memo {
+    limit: u64,
+    state: Mutex<State>,
+}
+
+struct State {
+    entries: LruCache<ContentId, (Cell, u64)>,
+    weight: u64,
+}
+
+impl Memo {
+    pub(super) fn new(limit: u64) -> Self {
+        let state = State {
+            entries: LruCache::unbounded(),
+            weight: 0,
+        };
+        Self {
+            limit,
+            state: Mutex::new(state),
+        }
+    }
+
+    fn cell(&self, id: ContentId) -> Cell {
+        let mut state = self.state.lock();
+        state.entries.get_or_insert(id, Default::default).0.clone()
+    }
+
+    /// Keeps `cell` at `weight`, or forgets it. The newest entry stays even if it alone is too much.
+    fn settle(&self, id: ContentId, cell: &Cell, weight: Option<u64>) {
+        let mut state = self.state.lock();
+        state.weight -= state.entries.pop(&id).map_or(0, |(_, weight)| weight);
+        let Some(weight) = weight else { return };
+        while state.weight + weight > self.limit
+            && let Some((_, (_, evicted))) = state.entries.pop_lru()
+        {
+            state.weight -= evicted;
+        }
+        state.entries.put(id, (cell.clone(), weight));
+        state.weight += weight;
+    }
+}
+
+impl Fetcher {
+    /// What `compute` gives for `id`, from memory if it has been asked before.
+    ///
+    /// Damage is remembered too, so that a broken shard is not read anew for every lookup.
+    pub(crate) async fn memoize<T: Weigh, F: Future<Output = Result<T>>>(
+        &self,
+        id: ContentId,
+        compute: impl FnOnce() -> F,
+    ) -> Result<Arc<T>> {
+        let cell = self.memo.cell(id);
+        let load = || async {
+            // Boxed, so that the many callers that hit carry no room for it.
+            let outcome = Box::pin(compute()).await;
+            let weight = match &outcome {
+                Ok(value) => Some(value.weight() + ENTRY_WEIGHT),
+                Err(error) => (error.kind() == ErrorKind::Damaged).then_some(ENTRY_WEIGHT),
+            };
+            self.memo.settle(id, &cell, weight);
+            outcome.map(|value| Arc::new(value) as _)
+        };
+        let value = cell.get_or_init(load).await.clone()?;
+        Ok(value.downcast().expect("an id stands for one type"))
+    }
+
+    /// As [`Self::memoize`], and from the disk cache if an earlier mount has asked.
+    pub(crate) async fn recall<T: Record, F: Future<Output = Result<T>>>(
+        &self,
+        id: ContentId,
+        compute: impl FnOnce() -> F,
+    ) -> Result<Arc<T>> {
+        self.memoize(id, || async {
+            if let Some(stored) = self.cache.read_record(id).and_then(T::decode) {
+                return Ok(stored);
+            }
+            let value = compute().await?;
+            self.cache.write_record(id, &value.encode());
+            Ok(value)
+        })
+        .await
+    }
+
+    /// Whether the disk cache seems to have the record `id`.
+    pub(crate) fn has_record(&self, id: ContentId) -> bool {
+        let first_block = crate::range::ObjectRange::at(0, crate::cache::BLOCK);
+        self.cache.missing(id, first_block).is_empty()
+    }
+}

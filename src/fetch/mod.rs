@@ -1,0 +1,196 @@
+//! "These bytes of this version", as fast as the store allows and no more of them than needed.
+//!
+//! A read is answered from the cache. What the cache lacks is claimed by a `flight`, which brings it
+//! from the store or computes it, and writes it to the cache; the reader waits for the flight to pass
+//! its range and then reads the cache again. So concurrent readers share one request, and a waiting
+//! reader holds no buffer. `readahead` and `fill` decide what to fetch before it is asked for, and
+//! `prefetch` acts on that. `budget` divides the memory limit among all of it.
+
+mod budget;
+mod decode;
+mod extent;
+mod fill;
+mod flight;
+mod hedge;
+mod memo;
+mod prefetch;
+mod readahead;
+mod sink;
+#[cfg(test)]
+mod tests;
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use tokio::time::Instant;
+
+use self::budget::Slots;
+pub(crate) use self::budget::{Budget, Priority};
+pub(crate) use self::extent::{Content, Extent, Recipe, Source, WHOLE_READ_LIMIT};
+use self::extent::{Layout, Piece};
+use self::flight::Flights;
+use self::hedge::Hedge;
+use self::memo::Memo;
+pub(crate) use self::memo::{Record, Weigh};
+use self::prefetch::Patterns;
+pub(crate) use self::sink::Sink;
+use crate::cache::{BLOCK, Cache};
+use crate::error::{Error, Result};
+use crate::range::{FileRange, MIB, ObjectRange};
+use crate::stats::Stats;
+use crate::store::Store;
+
+/// About what one connection carries in the time that opening another takes.
+const PARALLEL_PIECE: u64 = 2 * MIB;
+/// Bytes that vanish from the cache this often between arriving and being read are fetched past it.
+const TRIES_THROUGH_CACHE: usize = 2;
+
+pub(crate) struct Fetcher {
+    store: Arc<Store>,
+    cache: Cache,
+    flights: Flights,
+    patterns: Patterns,
+    slots: Slots,
+    hedge: Hedge,
+    memo: Memo,
+    may_fill: bool,
+    stats: Arc<Stats>,
+}
+
+impl Fetcher {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        cache: Cache,
+        budget: &Budget,
+        may_fill: bool,
+        stats: Arc<Stats>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            store,
+            cache,
+            flights: Flights::default(),
+            patterns: Patterns::default(),
+            slots: Slots::new(budget),
+            hedge: Hedge::default(),
+            memo: Memo::new(budget.metadata),
+            may_fill,
+            stats,
+        })
+    }
+
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    pub(crate) fn cache(&self) -> &Cache {
+        &self.cache
+    }
+
+    /// A user's read of a file: short only at the file's end, and watched for patterns.
+    ///
+    /// When the cache has the bytes, this is ready the first time that it is polled.
+    pub(crate) async fn read(self: &Arc<Self>, file: &Content, range: FileRange) -> Result<Bytes> {
+        let (layout, range) = (&file.layout, file.place(range));
+        if range.is_empty() {
+            return Ok(Bytes::new());
+        }
+        self.stats.reads.add(1);
+        let cached = layout.pieces(range).map(|piece| match piece {
+            Piece::Ready(bytes) => Some(bytes),
+            Piece::Stored(source, range) => self.cached(source, range),
+        });
+        let cached: Option<Vec<_>> = cached.collect();
+        if cached.is_none() {
+            for (source, range) in layout.stored(file.first_fetch(range)) {
+                self.launch(source, range, WHOLE_READ_LIMIT);
+            }
+        }
+        let is_streaming = self.read_ahead(file, range);
+
+        let parts = match cached {
+            Some(parts) => {
+                self.stats.cache_hits.add(1);
+                parts
+            }
+            None => {
+                let started = Instant::now();
+                let parts = self.gather(layout, range).await?;
+                if !is_streaming {
+                    self.consider_filling(file, started.elapsed());
+                }
+                parts
+            }
+        };
+        self.stats.bytes_served.add(range.len());
+        Ok(match <[Bytes; 1]>::try_from(parts) {
+            Ok([only]) => only,
+            Err(parts) => parts.concat().into(),
+        })
+    }
+
+    async fn gather(self: &Arc<Self>, layout: &Layout, range: FileRange) -> Result<Vec<Bytes>> {
+        let mut parts = Vec::new();
+        for piece in layout.pieces(range) {
+            parts.push(match piece {
+                Piece::Ready(bytes) => bytes,
+                Piece::Stored(source, range) => self.bytes(source, range).await?,
+            });
+        }
+        Ok(parts)
+    }
+
+    /// Exactly `range` of `source`, with no guess at what comes next.
+    pub(crate) async fn bytes(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Result<Bytes> {
+        if range.end > source.len() {
+            let cause = format!("refers to bytes {range:?} but has only {}", source.len());
+            return Err(Error::damaged(source, cause));
+        }
+        if let Some(bytes) = self.cached(source, range) {
+            return Ok(bytes);
+        }
+        for _ in 0..TRIES_THROUGH_CACHE {
+            self.ensure(source, range).await?;
+            if let Some(bytes) = self.cached(source, range) {
+                return Ok(bytes);
+            }
+        }
+        self.capture(source, range).await
+    }
+
+    /// `range` of `source`, if that takes no waiting.
+    pub(crate) fn cached(&self, source: &Source, range: ObjectRange) -> Option<Bytes> {
+        if range.is_empty() {
+            return Some(Bytes::new());
+        }
+        let blocks = range.aligned(BLOCK, source.len());
+        let mut buffer = vec![0; blocks.len() as usize];
+        (blocks.contains(range) && self.cache.read(source.id(), blocks.start, &mut buffer))
+            .then(|| Bytes::from(buffer).slice(range.within(blocks)))
+    }
+
+    /// Returns once `range` has reached the cache.
+    pub(crate) async fn ensure(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Result<()> {
+        for arrival in self.launch(source, range, PARALLEL_PIECE) {
+            arrival.wait().await?;
+        }
+        Ok(())
+    }
+
+    /// Starts on a range that is about to be read, in several requests if it is large.
+    pub(crate) fn request(self: &Arc<Self>, source: &Source, range: ObjectRange) {
+        self.launch(source, range, PARALLEL_PIECE);
+    }
+
+    /// Starts on a range that is about to be read, in one request where it can.
+    pub(crate) fn request_whole(self: &Arc<Self>, source: &Source, range: ObjectRange) {
+        self.launch(source, range, WHOLE_READ_LIMIT);
+    }
+}

@@ -1,0 +1,173 @@
+//! Watches reads, asks the policies, and fetches in the background what they call for.
+
+use std::collections::VecDeque;
+use std::num::NonZeroUsize;
+use std::sync::Arc;
+use std::time::Duration;
+
+use futures_util::FutureExt;
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::extent::Layout;
+use super::fill::{self, Misses};
+use super::readahead::{LARGEST_REQUEST, Locality, Streams, Surroundings, Verdict};
+use super::{Content, Fetcher, Priority};
+use crate::error::Result;
+use crate::id::ContentId;
+use crate::range::{FileRange, ObjectRange};
+
+/// More shards than a node reads at once.
+const LAYOUTS_WATCHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+/// A layout with no scattered read for this long has left the working set.
+const WORKING_SET_AGE: Duration = Duration::from_secs(600);
+/// The streams that order read-ahead within this time share the cache.
+const STREAM_AGE: Duration = Duration::from_secs(5);
+
+pub(super) struct Patterns(Mutex<Watched>);
+
+struct Watched {
+    layouts: LruCache<ContentId, Pattern>,
+    /// When each stream last ordered read-ahead, by its layout and where it began.
+    streams: LruCache<(ContentId, u64), Instant>,
+}
+
+#[derive(Default)]
+struct Pattern {
+    streams: Streams,
+    misses: Misses,
+    /// The layout's size, and when it last had a scattered miss.
+    scattered: Option<(u64, Instant)>,
+    is_filling: bool,
+}
+
+impl Default for Patterns {
+    fn default() -> Self {
+        Self(Mutex::new(Watched {
+            layouts: LruCache::sparse(LAYOUTS_WATCHED),
+            streams: LruCache::sparse(LAYOUTS_WATCHED),
+        }))
+    }
+}
+
+impl Watched {
+    fn active_streams(&mut self) -> u64 {
+        while (self.streams.peek_lru()).is_some_and(|(_, at)| at.elapsed() > STREAM_AGE) {
+            self.streams.pop_lru();
+        }
+        self.streams.len().max(1) as u64
+    }
+
+    fn working_set(&self) -> u64 {
+        (self.layouts.iter())
+            .filter_map(|(_, pattern)| pattern.scattered)
+            .filter(|(_, at)| at.elapsed() < WORKING_SET_AGE)
+            .fold(0, |total, (size, _)| total.saturating_add(size))
+    }
+}
+
+impl Fetcher {
+    /// Orders what `read` makes due, and says whether it is part of a stream.
+    pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, read: FileRange) -> bool {
+        let (layout, capacity) = (&file.layout, self.cache.capacity());
+        let mut watched = self.patterns.0.lock();
+        // What has just been read is fresher than what was fetched ahead, so eviction spares a
+        // window only if the cache holds it twice over, with room to spare.
+        let share_of_cache = capacity / 4 / watched.active_streams();
+        let around = Surroundings {
+            locality: &file.locality,
+            file: file.window,
+            layout_end: layout.whole().end,
+            widest: share_of_cache.min(self.slots.background_transfers() * LARGEST_REQUEST),
+        };
+        let pattern = watched
+            .layouts
+            .get_or_insert_mut(layout.id, Pattern::default);
+        let verdict = pattern.streams.observe(read, &around);
+        if let Verdict::Fetch { range, request } = verdict {
+            let began = pattern.streams.latest_start();
+            watched.streams.put((layout.id, began), Instant::now());
+            drop(watched);
+            let (fetcher, layout) = (self.clone(), layout.clone());
+            // A failure is left for the read that needs those bytes to meet and report.
+            tokio::spawn(async move {
+                fetcher
+                    .prefetch(&layout, range, request, Priority::ReadAhead)
+                    .await
+            });
+        }
+        verdict != Verdict::Scattered
+    }
+
+    /// Notes a scattered miss, and starts to fill the cache with the file's layout if that now pays.
+    pub(super) fn consider_filling(self: &Arc<Self>, file: &Content, waited: Duration) {
+        if !self.may_fill || matches!(file.locality, Locality::Columns(_)) {
+            return;
+        }
+        let layout = file.layout.clone();
+        let size = layout.whole().len();
+        let mut watched = self.patterns.0.lock();
+        let pattern = watched
+            .layouts
+            .get_or_insert_mut(layout.id, Pattern::default);
+        pattern.scattered = Some((size, Instant::now()));
+        if pattern.is_filling {
+            return;
+        }
+        pattern.misses.note(waited);
+        if !pattern.misses.have_paid_for(size) {
+            return;
+        }
+        pattern.misses = Misses::default();
+        if !fill::fits(watched.working_set(), self.cache.capacity()) {
+            return;
+        }
+        let set_filling = move |watched: &mut Watched, id, is_filling| {
+            if let Some(pattern) = watched.layouts.peek_mut(&id) {
+                pattern.is_filling = is_filling;
+            }
+        };
+        set_filling(&mut watched, layout.id, true);
+        let fetcher = self.clone();
+        tokio::spawn(async move {
+            let _ =
+                (fetcher.prefetch(&layout, layout.whole(), LARGEST_REQUEST, Priority::Fill)).await;
+            set_filling(&mut fetcher.patterns.0.lock(), layout.id, false);
+        });
+    }
+
+    /// Brings `range` into the cache as slots come free, and stops at the first failure.
+    async fn prefetch(
+        self: &Arc<Self>,
+        layout: &Layout,
+        range: FileRange,
+        request: u64,
+        priority: Priority,
+    ) -> Result<()> {
+        let mut arrivals = VecDeque::new();
+        for (source, stored) in layout.stored(range) {
+            for mut rest in stored.split_at_multiples(request) {
+                while !rest.is_empty() {
+                    let permit = self.slots.transfer(priority).await;
+                    let Some((end, arrival)) =
+                        self.launch_in_background(source, rest, priority, permit)
+                    else {
+                        break;
+                    };
+                    rest = ObjectRange::new(end, rest.end);
+                    arrivals.push_back(Box::pin(arrival.wait()));
+                    while let Some(outcome) = arrivals.front_mut().and_then(FutureExt::now_or_never)
+                    {
+                        outcome?;
+                        arrivals.pop_front();
+                    }
+                }
+            }
+        }
+        for arrival in arrivals {
+            arrival.await?;
+        }
+        Ok(())
+    }
+}

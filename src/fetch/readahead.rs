@@ -1,0 +1,301 @@
+//! The read-ahead policy: which reads are streams, and how far ahead of each to fetch.
+//!
+//! A request costs as much time as several megabytes do, so a stream needs many large requests in
+//! flight; but every byte fetched for a reader that stops is waste. A stream therefore earns its
+//! window by the distance that it has already read, and stays within the sample or column that it is
+//! in until it has shown that it reads on. Nothing here does I/O.
+
+use std::sync::Arc;
+
+use crate::range::{FileRange, KIB, MIB};
+
+/// Enough for the workers of several dataloaders on one object.
+const MOST_STREAMS: usize = 64;
+/// The kernel's own read-ahead makes any read look sequential for about this far.
+const KERNEL_READ_AHEAD: u64 = 256 * KIB;
+/// A stream may skip this much: a tar's headers and small members, or a read that comes late.
+const SMALL_GAP: u64 = 64 * KIB;
+/// Once its window covers the gap it may skip more, as threads that share one order do.
+const LARGE_GAP: u64 = 4 * MIB;
+/// Two samples in a row happen by chance.
+const SAMPLES_IN_A_STREAM: u32 = 3;
+/// Who starts at the first byte usually goes on to the last.
+const GROWTH_FROM_START: u64 = 16;
+const SMALLEST_REQUEST: u64 = 256 * KIB;
+/// In the range that AWS advises; at this size three quarters of a request's time is transfer.
+pub(super) const LARGEST_REQUEST: u64 = 8 * MIB;
+/// A window is cut into about this many requests, so that even a small one uses many connections.
+const REQUESTS_PER_WINDOW: u64 = 16;
+
+/// How a file's readers tend to move through its layout.
+#[derive(Clone)]
+pub(super) enum Locality {
+    /// From anywhere to the end.
+    Stream,
+    /// Through the sample that spans this range, and perhaps on to the next.
+    Sample(FileRange),
+    /// Through some of the column chunks that start at these offsets.
+    Columns(Arc<[u64]>),
+}
+
+/// What one read is part of.
+pub(super) struct Surroundings<'a> {
+    pub(super) locality: &'a Locality,
+    pub(super) file: FileRange,
+    pub(super) layout_end: u64,
+    /// The largest window that the cache and the connections allow.
+    pub(super) widest: u64,
+}
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) enum Verdict {
+    Scattered,
+    /// Part of a stream that has enough on its way.
+    Streaming,
+    /// Part of a stream, for which `range` is now due, in requests of `request` bytes.
+    Fetch {
+        range: FileRange,
+        request: u64,
+    },
+}
+
+/// The streams in one layout, the least recently read first.
+#[derive(Default)]
+pub(super) struct Streams(Vec<Stream>);
+
+struct Stream {
+    /// From its first byte to its furthest.
+    run: FileRange,
+    /// How far fetching has been ordered.
+    ordered_to: u64,
+    /// The end of the sample or column chunk that it is in, and how many of those it has entered.
+    unit_end: u64,
+    units: u32,
+}
+
+impl Streams {
+    pub(super) fn observe(&mut self, read: FileRange, around: &Surroundings<'_>) -> Verdict {
+        let continued = (0..self.0.len())
+            .filter(|&index| self.0[index].is_continued_by(read, around.locality))
+            .max_by_key(|&index| self.0[index].run.len());
+        let mut stream = match continued {
+            Some(index) => self.0.remove(index),
+            None => Stream {
+                run: read,
+                ordered_to: read.end,
+                unit_end: 0,
+                units: 0,
+            },
+        };
+        let verdict = stream.advance(read, around);
+        if self.0.len() == MOST_STREAMS {
+            // Scattered reads come and go without pushing out the streams.
+            let idle = self.0.iter().position(|stream| stream.lead() == 0);
+            self.0.remove(
+                idle.filter(|&index| index < MOST_STREAMS * 3 / 4)
+                    .unwrap_or(0),
+            );
+        }
+        self.0.push(stream);
+        verdict
+    }
+
+    /// Where the stream that was read last began.
+    pub(super) fn latest_start(&self) -> u64 {
+        self.0.last().map_or(0, |stream| stream.run.start)
+    }
+}
+
+impl Stream {
+    fn lead(&self) -> u64 {
+        self.ordered_to.saturating_sub(self.run.end)
+    }
+
+    fn is_continued_by(&self, read: FileRange, locality: &Locality) -> bool {
+        let smallest_gap = match locality {
+            // What a reader of columns skips is other columns.
+            Locality::Columns(_) => 0,
+            _ => SMALL_GAP,
+        };
+        let gap = self.lead().clamp(smallest_gap, LARGE_GAP);
+        let earliest =
+            (self.run.start.saturating_sub(gap)).max(self.run.end.saturating_sub(LARGE_GAP));
+        read.end >= earliest && read.start <= self.run.end + gap
+    }
+
+    fn advance(&mut self, read: FileRange, around: &Surroundings<'_>) -> Verdict {
+        self.run = self.run.hull(read);
+        let unit = match around.locality {
+            Locality::Stream => around.file,
+            Locality::Sample(sample) => *sample,
+            Locality::Columns(starts) => chunk_at(starts, self.run.end - 1, around.layout_end),
+        };
+        if unit.start >= self.unit_end {
+            self.units += 1;
+            self.unit_end = unit.end;
+        }
+        let Some((window, limit)) = self.allowance(unit, around) else {
+            return Verdict::Scattered;
+        };
+        let window = window.min(around.widest);
+        let request = (window / REQUESTS_PER_WINDOW + 1).next_power_of_two() / 2;
+        let request = request.clamp(SMALLEST_REQUEST, LARGEST_REQUEST);
+        // Stopping at a multiple keeps the next order's requests whole.
+        let end = (self.run.end + window).next_multiple_of(request).min(limit);
+        let range = FileRange::new(self.ordered_to.max(self.run.end), end);
+        if range.is_empty() {
+            return Verdict::Streaming;
+        }
+        self.ordered_to = range.end;
+        Verdict::Fetch { range, request }
+    }
+
+    /// The window that the stream has earned, and the offset that it must not pass.
+    fn allowance(&self, unit: FileRange, around: &Surroundings<'_>) -> Option<(u64, u64)> {
+        let reads_on = self.units >= SAMPLES_IN_A_STREAM;
+        let within = |bounds: FileRange| {
+            let run = self.run.intersection(bounds);
+            let from_start = run.start == bounds.start;
+            (run.len() > KERNEL_READ_AHEAD).then(|| (earned(run.len(), from_start), bounds.end))
+        };
+        match around.locality {
+            Locality::Sample(_) if reads_on => Some((
+                earned(self.run.len(), self.run.start < SMALL_GAP),
+                around.layout_end,
+            )),
+            Locality::Stream | Locality::Sample(_) => within(around.file),
+            // Going half as far again as it has come bounds the waste on a few adjacent columns,
+            // while a copy of the whole file soon has all the window that it can use.
+            Locality::Columns(_) => {
+                let onward = (reads_on && self.run.len() > 2 * KERNEL_READ_AHEAD).then(|| {
+                    let window = self.run.len() / 2;
+                    (window, (self.run.end + window).min(around.layout_end))
+                });
+                match (within(unit), onward) {
+                    (Some(inside), Some(onward)) => {
+                        Some((inside.0.max(onward.0), inside.1.max(onward.1)))
+                    }
+                    (inside, onward) => inside.or(onward),
+                }
+            }
+        }
+    }
+}
+
+/// A reader of scattered megabyte records wastes at most as much again; past that, windows grow fast.
+fn earned(run: u64, from_start: bool) -> u64 {
+    let growth = if from_start { GROWTH_FROM_START } else { 1 };
+    run.saturating_mul(growth.max(run / MIB))
+}
+
+fn chunk_at(starts: &[u64], offset: u64, end: u64) -> FileRange {
+    let next = starts.partition_point(|&start| start <= offset);
+    let start = next.checked_sub(1).map_or(0, |index| starts[index]);
+    FileRange::new(start, starts.get(next).copied().unwrap_or(end))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+    use crate::range::GIB;
+
+    const READ: u64 = 128 * KIB;
+    const WIDEST: u64 = 128 * MIB;
+
+    fn ordered(
+        streams: &mut Streams,
+        locality: &Locality,
+        file: FileRange,
+        read: FileRange,
+    ) -> Option<FileRange> {
+        let around = Surroundings {
+            locality,
+            file,
+            layout_end: GIB,
+            widest: WIDEST,
+        };
+        match streams.observe(read, &around) {
+            Verdict::Fetch { range, .. } => Some(range),
+            _ => None,
+        }
+    }
+
+    /// The furthest byte ordered while `reads` go through a file of 1 GiB.
+    fn furthest(locality: &Locality, reads: impl IntoIterator<Item = FileRange>) -> Option<u64> {
+        let mut streams = Streams::default();
+        (reads.into_iter())
+            .filter_map(|read| ordered(&mut streams, locality, FileRange::at(0, GIB), read))
+            .map(|range| range.end)
+            .max()
+    }
+
+    #[test]
+    fn scattered_reads_order_nothing() {
+        let reads = (0..500).map(|index| FileRange::at(index * 7919 % 1000 * MIB, READ));
+        assert_eq!(furthest(&Locality::Stream, reads), None);
+    }
+
+    #[test]
+    fn a_stream_widens_to_the_limit_and_no_further() {
+        let end = furthest(&Locality::Stream, FileRange::at(0, 32 * MIB).pieces(READ));
+        assert_eq!(end, Some(32 * MIB + WIDEST));
+        let last = FileRange::new(GIB - 32 * MIB, GIB).pieces(READ);
+        assert_eq!(furthest(&Locality::Stream, last), Some(GIB));
+    }
+
+    #[test]
+    fn a_lone_record_wastes_no_more_than_its_size() {
+        let record = FileRange::at(100 * MIB, MIB).pieces(READ);
+        assert_eq!(furthest(&Locality::Stream, record), Some(102 * MIB));
+    }
+
+    #[test]
+    fn interleaved_and_reordered_streams_are_each_followed_and_order_nothing_twice() {
+        let (mut streams, file) = (Streams::default(), FileRange::at(0, GIB));
+        let mut reached = [0; 4];
+        for step in 0..128 {
+            for (reader, reached) in reached.iter_mut().enumerate() {
+                let start = reader as u64 * 256 * MIB;
+                // Once under way, each pair of reads comes in the wrong order.
+                let step = if step < 8 { step } else { step ^ 1 };
+                let read = FileRange::at(start + step * READ, READ);
+                if let Some(range) = ordered(&mut streams, &Locality::Stream, file, read) {
+                    assert!(range.start >= *reached);
+                    *reached = range.end;
+                }
+            }
+        }
+        assert_eq!(
+            reached,
+            [0, 256, 512, 768].map(|start| (start + 16) * MIB + WIDEST)
+        );
+    }
+
+    #[test]
+    fn read_ahead_leaves_a_sample_only_at_the_third_in_a_row() {
+        let mut streams = Streams::default();
+        let beyond = [0, 1, 2].map(|index| {
+            let sample = FileRange::at(100 * MIB + index * 20 * MIB, 20 * MIB);
+            let locality = Locality::Sample(sample);
+            let orders = sample
+                .pieces(READ)
+                .filter_map(|read| ordered(&mut streams, &locality, sample, read));
+            orders.last().is_some_and(|range| range.end > sample.end)
+        });
+        assert_eq!(beyond, [false, false, true]);
+    }
+
+    #[test]
+    fn read_ahead_stays_in_a_column_chunk_even_when_the_kernel_spills_into_the_next() {
+        let columns = Locality::Columns([4, 10 * MIB, 30 * MIB].into());
+        let reads = FileRange::new(10 * MIB, 30 * MIB + KERNEL_READ_AHEAD).pieces(READ);
+        assert_eq!(furthest(&columns, reads), Some(30 * MIB));
+    }
+
+    #[test]
+    fn a_copy_of_a_columnar_file_is_read_ahead_across_chunks() {
+        let columns = Locality::Columns((0..1024).map(|chunk| chunk * MIB).collect());
+        let end = furthest(&columns, FileRange::at(0, 100 * MIB).pieces(READ));
+        assert_eq!(end, Some(150 * MIB));
+    }
+}

@@ -1,0 +1,148 @@
+//! Takes bytes as they are downloaded or computed, and puts them in the cache in whole blocks.
+
+use std::io;
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::flight::Flight;
+use super::{Fetcher, Priority};
+use crate::cache::BLOCK;
+use crate::id::ContentId;
+use crate::range::{KIB, ObjectRange};
+
+/// Large enough to make the system calls of a write negligible, and only 3 ms of a connection.
+const WRITE_SIZE: usize = 256 * KIB as usize;
+
+pub(crate) struct Sink {
+    target: Target,
+    priority: Priority,
+    /// Of the next byte to be pushed.
+    position: u64,
+    /// Where the bytes are promised to end.
+    end: u64,
+    /// The bytes just before `position`, or those captured.
+    buffer: Vec<u8>,
+}
+
+enum Target {
+    Cache {
+        fetcher: Arc<Fetcher>,
+        id: ContentId,
+        flight: Option<Arc<Flight>>,
+    },
+    Capture(ObjectRange),
+}
+
+impl Fetcher {
+    /// A sink for the first run of a recipe whose length only running it can tell.
+    pub(crate) fn sink(self: &Arc<Self>, id: ContentId, priority: Priority) -> Sink {
+        let target = Target::Cache {
+            fetcher: self.clone(),
+            id,
+            flight: None,
+        };
+        Sink::new(target, ObjectRange::new(0, u64::MAX), priority)
+    }
+}
+
+impl Sink {
+    fn new(target: Target, range: ObjectRange, priority: Priority) -> Self {
+        Self {
+            target,
+            priority,
+            position: range.start,
+            end: range.end,
+            buffer: Vec::new(),
+        }
+    }
+
+    pub(super) fn for_flight(
+        fetcher: Arc<Fetcher>,
+        id: ContentId,
+        range: ObjectRange,
+        flight: Arc<Flight>,
+        priority: Priority,
+    ) -> Self {
+        let flight = Some(flight);
+        Self::new(
+            Target::Cache {
+                fetcher,
+                id,
+                flight,
+            },
+            range,
+            priority,
+        )
+    }
+
+    /// Keeps `wanted` out of `produced`, for [`Self::finish`] to return.
+    pub(super) fn capturing(produced: ObjectRange, wanted: ObjectRange) -> Self {
+        Self::new(Target::Capture(wanted), produced, Priority::Foreground)
+    }
+
+    pub(crate) fn priority(&self) -> Priority {
+        self.priority
+    }
+
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
+    pub(crate) fn push(&mut self, mut bytes: &[u8]) {
+        let pushed = ObjectRange::at(self.position, bytes.len() as u64);
+        if let Target::Capture(wanted) = self.target {
+            let part = wanted.intersection(pushed);
+            if !part.is_empty() {
+                self.buffer.extend_from_slice(&bytes[part.within(pushed)]);
+            }
+        } else if pushed.end <= self.end {
+            while !bytes.is_empty() {
+                let (part, rest) = bytes.split_at(bytes.len().min(WRITE_SIZE - self.buffer.len()));
+                self.buffer.extend_from_slice(part);
+                self.position += part.len() as u64;
+                bytes = rest;
+                // The last bytes wait for `finish`, so that a recipe that overruns never looks complete.
+                if self.buffer.len() == WRITE_SIZE && self.position < self.end {
+                    self.write_out();
+                }
+            }
+        }
+        self.position = pushed.end;
+    }
+
+    fn write_out(&mut self) {
+        let Target::Cache {
+            fetcher,
+            id,
+            flight,
+        } = &self.target
+        else {
+            return;
+        };
+        let offset = self.position - self.buffer.len() as u64;
+        debug_assert!(offset.is_multiple_of(BLOCK));
+        fetcher.cache.write(*id, offset, &self.buffer);
+        self.buffer.clear();
+        if let Some(flight) = flight {
+            flight.advance(self.position);
+        }
+    }
+
+    /// Writes the last bytes, or returns those captured.
+    pub(crate) fn finish(mut self) -> Bytes {
+        self.write_out();
+        self.buffer.into()
+    }
+}
+
+impl io::Write for Sink {
+    fn write(&mut self, bytes: &[u8]) -> io::Result<usize> {
+        self.push(bytes);
+        Ok(bytes.len())
+    }
+
+    fn flush(&mut self) -> io::Result<()> {
+        Ok(())
+    }
+}

@@ -1,0 +1,246 @@
+//! Time is paused here: it jumps ahead whenever every task is waiting.
+
+use std::sync::atomic::{AtomicU32, Ordering};
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+
+use super::*;
+use crate::ErrorKind;
+use crate::id::ContentId;
+use crate::range::{GIB, KIB};
+use crate::store::Object;
+use crate::store::memory::Fault;
+use crate::testing::{RETRY_FOR, Rig, noise};
+
+const READ: u64 = 128 * KIB;
+
+fn object(rig: &Rig, len: u64) -> (Content, Vec<u8>) {
+    let bytes = noise(len, len as usize);
+    (
+        Content::object(rig.store.put("object", bytes.clone())),
+        bytes,
+    )
+}
+
+async fn assert_reads(rig: &Rig, file: &Content, expected: &[u8], range: FileRange) {
+    let whole = FileRange::at(0, expected.len() as u64);
+    let read = rig.fetcher.read(file, range).await.unwrap();
+    assert!(
+        read == expected[range.intersection(whole).within(whole)],
+        "{range:?}"
+    );
+}
+
+/// The bytes requested once the background has come to rest.
+async fn fetched(rig: &Rig) -> u64 {
+    tokio::time::sleep(Duration::from_secs(10)).await;
+    rig.store.take_gets().iter().map(|range| range.len()).sum()
+}
+
+#[tokio::test(start_paused = true)]
+async fn concurrent_readers_of_the_same_bytes_share_one_request() {
+    let rig = Rig::new();
+    let (file, bytes) = object(&rig, 4 * MIB);
+    let range = FileRange::at(MIB + 5, 10_000);
+    join_all((0..20).map(|_| assert_reads(&rig, &file, &bytes, range))).await;
+    assert_eq!(rig.store.take_gets(), [ObjectRange::at(MIB, 3 * BLOCK)]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_sequential_read_fetches_each_byte_once_in_few_requests() {
+    let rig = Rig::new();
+    let (file, bytes) = object(&rig, 40 * MIB + 1);
+    for range in FileRange::at(0, 41 * MIB).pieces(READ).take(321) {
+        assert_reads(&rig, &file, &bytes, range).await;
+    }
+    assert!(rig.fetcher.stats().get_requests.get() < 80);
+    assert_eq!(fetched(&rig).await, 40 * MIB + 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn streaming_ten_times_the_cache_evicts_nothing_before_it_is_read() {
+    let rig = Rig::with_cache(16 * MIB, MIB);
+    let (file, bytes) = object(&rig, 160 * MIB);
+    for range in FileRange::at(0, 160 * MIB).pieces(READ) {
+        assert_reads(&rig, &file, &bytes, range).await;
+    }
+    assert!(fetched(&rig).await <= 176 * MIB);
+}
+
+async fn read_scattered(rig: &Rig, file: &Content, bytes: &[u8], count: u64) {
+    for index in 0..count {
+        let range = FileRange::at(index * 37 % 100 * 200 * KIB, BLOCK);
+        assert_reads(rig, file, bytes, range).await;
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn scattered_reads_fetch_only_their_bytes_until_a_fill_pays() {
+    let rig = Rig::new();
+    let (file, bytes) = object(&rig, 20 * MIB);
+    read_scattered(&rig, &file, &bytes, 10).await;
+    assert_eq!(fetched(&rig).await, 10 * BLOCK);
+    read_scattered(&rig, &file, &bytes, 100).await;
+    assert_eq!(fetched(&rig).await, 20 * MIB - 10 * BLOCK);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_larger_than_the_cache_is_not_filled() {
+    let rig = Rig::with_cache(16 * MIB, MIB);
+    let (file, bytes) = object(&rig, 20 * MIB);
+    read_scattered(&rig, &file, &bytes, 100).await;
+    assert_eq!(fetched(&rig).await, 100 * BLOCK);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_cut_body_is_resumed_where_it_broke() {
+    let rig = Rig::new();
+    let (file, bytes) = object(&rig, 100_000);
+    rig.store.inject([Fault::Refuse, Fault::CutAfter(60_000)]);
+    assert_reads(&rig, &file, &bytes, FileRange::at(0, READ)).await;
+    let starts: Vec<_> = rig.store.take_gets().iter().map(|get| get.start).collect();
+    assert_eq!(starts, [0, 0, 60_000]);
+}
+
+#[tokio::test(start_paused = true)]
+async fn an_outage_is_waited_out_once_and_not_again_for_the_kernels_repeats() {
+    let rig = Rig::new();
+    let (file, _) = object(&rig, 100);
+    rig.store.inject([Fault::Refuse; 1000]);
+    let started = Instant::now();
+    for _ in 0..3 {
+        let error = rig
+            .fetcher
+            .read(&file, FileRange::at(0, 100))
+            .await
+            .unwrap_err();
+        assert_eq!(error.kind(), ErrorKind::Unavailable);
+    }
+    assert_eq!(started.elapsed().as_secs(), RETRY_FOR.as_secs());
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_replaced_object_gives_its_old_bytes_or_stale() {
+    let rig = Rig::new();
+    let (file, bytes) = object(&rig, 4 * MIB);
+    assert_reads(&rig, &file, &bytes, FileRange::at(0, READ)).await;
+    rig.store.put("object", noise(9, bytes.len()));
+
+    assert_reads(&rig, &file, &bytes, FileRange::at(0, READ)).await;
+    let straddling = rig.fetcher.read(&file, FileRange::at(READ - 10, 20)).await;
+    assert_eq!(straddling.unwrap_err().kind(), ErrorKind::Stale);
+}
+
+#[tokio::test(start_paused = true)]
+async fn stalled_requests_are_hedged_within_a_budget() {
+    let rig = Rig::with_cache(8 * MIB, MIB);
+    let (file, bytes) = object(&rig, 100 * MIB);
+    let read = |index: u64| assert_reads(&rig, &file, &bytes, FileRange::at(index * 200 * KIB, 10));
+    for index in 0..50 {
+        read(index).await;
+    }
+    let stall = Fault::Stall(Duration::from_secs(1));
+    rig.store.inject([stall]);
+    let started = Instant::now();
+    read(50).await;
+    assert!(started.elapsed() < Duration::from_millis(100));
+
+    rig.store.inject([stall; 1000]);
+    for index in 51..400 {
+        read(index).await;
+    }
+    assert!(rig.fetcher.stats().hedged_requests.get() <= 400 / 20);
+}
+
+struct Copies {
+    object: Arc<Object>,
+    bytes: Vec<u8>,
+    runs: AtomicU32,
+}
+
+#[async_trait]
+impl Recipe for Copies {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    async fn make(&self, _: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        self.runs.fetch_add(1, Ordering::Relaxed);
+        assert!(!self.bytes.is_empty(), "a decoder's panic");
+        self.bytes.chunks(70_001).for_each(|chunk| sink.push(chunk));
+        Ok(sink)
+    }
+}
+
+fn derived(rig: &Rig, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
+    let recipe = Arc::new(Copies {
+        object: rig.store.put("input", "input"),
+        bytes: bytes.to_vec(),
+        runs: AtomicU32::new(0),
+    });
+    let source = Source::Derived {
+        id: ContentId::of(bytes).nth(promised),
+        len: promised,
+        recipe: recipe.clone(),
+    };
+    (source, recipe)
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recipe_runs_once_for_all_its_readers() {
+    let (rig, bytes) = (Rig::new(), noise(1, MIB as usize));
+    let (source, recipe) = derived(&rig, &bytes, MIB);
+    let file = Content::joined(source.id(), [Extent::all_of(source)]);
+    let reads = FileRange::at(0, MIB).pieces(READ);
+    join_all(reads.map(|range| assert_reads(&rig, &file, &bytes, range))).await;
+    assert_eq!(recipe.runs.load(Ordering::Relaxed), 1);
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_recipe_that_breaks_its_promise_or_panics_is_an_error() {
+    let rig = Rig::new();
+    for (made, promised) in [(MIB, MIB + 1), (MIB + 1, MIB), (2 * MIB, MIB), (0, 10)] {
+        let (source, _) = derived(&rig, &noise(1, made as usize), promised);
+        let last = rig
+            .fetcher
+            .bytes(&source, ObjectRange::new(promised - 1, promised))
+            .await;
+        assert_eq!(last.unwrap_err().kind(), ErrorKind::Damaged);
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn random_extents_read_like_their_concatenation_whatever_the_cache_holds() {
+    for (seed, (disk, memory)) in [(GIB, MIB), (0, 256 * KIB), (0, 0)].into_iter().enumerate() {
+        let rig = Rig::with_cache(disk, memory);
+        let mut random = fastrand::Rng::with_seed(seed as u64);
+        let (mut extents, mut expected) = (Vec::new(), Vec::new());
+        for index in 0..30 {
+            let bytes = noise(index, random.usize(1..200_000));
+            let part = ObjectRange::new(random.u64(..bytes.len() as u64), bytes.len() as u64);
+            let shown = bytes[part.start as usize..].to_vec();
+            let (extent, shown) = match random.u8(..4) {
+                0 => (Extent::Inline(shown.clone().into()), shown),
+                1 => (Extent::Zeros(part.len()), vec![0; shown.len()]),
+                2 => (
+                    Extent::Stored(derived(&rig, &bytes, part.end).0, part),
+                    shown,
+                ),
+                _ => {
+                    let object = rig.store.put(&index.to_string(), bytes);
+                    (Extent::Stored(Source::Object(object), part), shown)
+                }
+            };
+            extents.push(extent);
+            expected.extend(shown);
+        }
+        let file = Content::joined(ContentId::of("joined"), extents);
+        assert_eq!(file.len(), expected.len() as u64);
+        for _ in 0..100 {
+            let range = FileRange::at(random.u64(..=file.len()), random.u64(..300_000));
+            assert_reads(&rig, &file, &expected, range).await;
+        }
+    }
+}

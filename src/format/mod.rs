@@ -1,0 +1,137 @@
+//! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
+//!
+//! Each format is a folder here and a line in [`FORMATS`]. `table` is no format, but what the
+//! columnar ones share.
+
+mod interior;
+pub(crate) mod names;
+pub(crate) mod npy;
+mod parquet;
+mod raw;
+mod table;
+mod tar;
+mod tokens;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+
+pub(crate) use self::interior::{
+    Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat,
+};
+pub(crate) use self::tokens::{TokenOptions, TokenShard};
+use crate::error::Result;
+use crate::fetch::{Content, Fetcher, Source};
+use crate::store::Object;
+
+pub(crate) static FORMATS: &[&Format] = &[&tar::FORMAT, &parquet::FORMAT, &raw::FORMAT];
+
+/// How a format's shards are named, and what each tree can show of one.
+pub(crate) struct Format {
+    /// What `--format` calls it, and the extension of its series.
+    pub(crate) name: &'static str,
+    /// In lower case, and each before any that it ends with.
+    pub(crate) suffixes: &'static [&'static str],
+    /// The object byte for byte, for a format whose layout should guide read-ahead.
+    pub(crate) whole: Option<fn(Shard) -> Pending<Content>>,
+    pub(crate) samples: Option<LookInside>,
+    pub(crate) columns: Option<LookInside>,
+    pub(crate) tokens: Option<Tokens>,
+}
+
+/// Reads nothing: the interior does, when it is first asked something.
+pub(crate) type LookInside = fn(Shard) -> Box<dyn Interior>;
+
+type Pending<T> = BoxFuture<'static, T>;
+
+pub(crate) struct Tokens {
+    /// Whether shards of this format hold tokens only sometimes, so that one must be opened to tell.
+    pub(crate) needs_probe: bool,
+    /// `None` for a shard that holds none.
+    pub(crate) open: fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>,
+}
+
+/// An object, and the means to read it.
+#[derive(Clone)]
+pub(crate) struct Shard {
+    pub(crate) object: Arc<Object>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) store: Arc<dyn Objects>,
+}
+
+/// Finds the sidecars that belong to a shard.
+#[async_trait]
+pub(crate) trait Objects: Send + Sync {
+    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>>;
+}
+
+impl Shard {
+    fn source(&self) -> Source {
+        Source::Object(self.object.clone())
+    }
+}
+
+impl Format {
+    pub(crate) fn named(name: &str) -> Option<&'static Self> {
+        FORMATS
+            .iter()
+            .copied()
+            .find(|format| format.name.eq_ignore_ascii_case(name))
+    }
+
+    /// The format that an object's name suggests.
+    pub(crate) fn of(file_name: &str) -> Option<&'static Self> {
+        FORMATS
+            .iter()
+            .copied()
+            .find(|format| format.stem(file_name).is_some())
+    }
+
+    /// `file_name` up to this format's suffix, which may have `-N-of-M` after it.
+    pub(crate) fn stem<'a>(&self, file_name: &'a str) -> Option<&'a str> {
+        let name = without_shard_number(file_name);
+        (self.suffixes.iter()).find_map(|suffix| names::strip_suffix_in_any_case(name, suffix))
+    }
+}
+
+/// `name` less a trailing `-N-of-M`.
+pub(crate) fn without_shard_number(name: &str) -> &str {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    match name.rsplitn(4, '-').collect::<Vec<_>>()[..] {
+        [count, "of", number, rest] if is_number(count) && is_number(number) => rest,
+        _ => name,
+    }
+}
+
+/// Says what a file is when it is plainly not what its name claims.
+fn impostor(head: &[u8]) -> Option<&'static str> {
+    let text = head.trim_ascii_start();
+    let starts_with = |tag: &str| {
+        text.get(..tag.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()))
+    };
+    if starts_with("version https://git-lfs") {
+        Some("is a Git LFS pointer, not the data; run `git lfs pull` and upload it again")
+    } else if starts_with("<!doctype html") || starts_with("<html") {
+        Some("is a web page, not the data; download it again")
+    } else {
+        None
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn formats_are_told_by_suffix_in_any_case_before_any_shard_number() {
+        let told = |name| Format::of(name).map(|format| format.name);
+        assert_eq!(told("a.TAR"), Some("tar"));
+        assert_eq!(told("a.snappy.Parquet"), Some("parquet"));
+        assert_eq!(told("a.parquet-00001-of-00002"), Some("parquet"));
+        assert_eq!(told("猫.bin"), Some("bin"));
+        assert_eq!(told("a.tar.idx"), None);
+        assert_eq!(told("guitar"), None);
+    }
+}

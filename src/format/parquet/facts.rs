@@ -1,0 +1,93 @@
+//! What a footer's statistics say of a column chunk's values.
+
+use arrow_array::ArrayRef;
+use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::file::metadata::ColumnChunkMetaData;
+
+use super::footer::Footer;
+use crate::format::table::{Census, Facts};
+
+pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
+    let unsigned = |number: i64| u64::try_from(number).unwrap_or(0);
+    let column = chunk.column_descr();
+    let entries = if column.max_rep_level() == 0 {
+        rows
+    } else {
+        unsigned(chunk.num_values())
+    };
+    // How many entries stop at each level of nesting; the last are the values.
+    let levels: Option<Vec<_>> = (chunk.definition_level_histogram())
+        .map(|histogram| {
+            histogram
+                .values()
+                .iter()
+                .map(|&count| unsigned(count))
+                .collect::<Vec<_>>()
+        })
+        .filter(|levels| levels.len() == column.max_def_level() as usize + 1)
+        .filter(|levels| {
+            levels
+                .iter()
+                .try_fold(0_u64, |sum, &count| sum.checked_add(count))
+                == Some(entries)
+        });
+    let nulls = match &levels {
+        _ if column.max_def_level() == 0 => Some(0),
+        Some(levels) => levels.last().map(|values| entries - values),
+        None => chunk
+            .statistics()
+            .and_then(|statistics| statistics.null_count_opt())
+            .filter(|&nulls| nulls <= entries),
+    };
+
+    let census = |numbers, null_numbers, null_lists| Census {
+        numbers,
+        null_numbers,
+        null_lists,
+    };
+    // At this level a list has an element, and one short of it the list is empty.
+    let element_level = column.repeated_ancestor_def_level() as usize;
+    let census = match (column.max_rep_level(), nulls, &levels) {
+        (_, Some(0), _) => Some(census(entries, 0, 0)),
+        (0, Some(nulls), _) => Some(census(entries, nulls, 0)),
+        (1, Some(nulls), Some(levels)) => {
+            let numbers: u64 = levels[element_level..].iter().sum();
+            let null_lists = levels[..element_level - 1].iter().sum();
+            Some(census(numbers, numbers - (entries - nulls), null_lists))
+        }
+        // Where neither a list nor its elements can be null, what counts as null is an empty list.
+        (1, Some(nulls), None) if column.max_def_level() == 1 => {
+            Some(census(entries - nulls, 0, 0))
+        }
+        _ => None,
+    };
+    Facts {
+        stored_bytes: unsigned(chunk.compressed_size()),
+        decoded_bytes: unsigned(
+            chunk
+                .unencoded_byte_array_data_bytes()
+                .unwrap_or(chunk.uncompressed_size()),
+        ),
+        entries,
+        nulls,
+        census,
+    }
+}
+
+pub(super) fn bounds(footer: &Footer, leaf: usize) -> Option<[ArrayRef; 2]> {
+    let (file, groups) = (
+        footer.metadata.file_metadata(),
+        footer.metadata.row_groups(),
+    );
+    let converter = StatisticsConverter::from_column_index(
+        leaf,
+        &footer.outline.leaves()[leaf],
+        file.schema_descr(),
+    )
+    .ok()?
+    .with_column_orders(file.column_orders().map(Vec::as_slice));
+    Some([
+        converter.row_group_mins(groups).ok()?,
+        converter.row_group_maxes(groups).ok()?,
+    ])
+}

@@ -1,0 +1,217 @@
+//! Finds, checks and parses the metadata at the end of a Parquet file.
+
+use std::sync::Arc;
+
+use arrow_schema::Fields;
+use parquet::arrow::parquet_to_arrow_schema;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority, Source, Weigh};
+use crate::format::impostor;
+use crate::format::table::Outline;
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::store::Object;
+use crate::text::grouped;
+
+const MAGIC: &[u8] = b"PAR1";
+const ENCRYPTED_MAGIC: &[u8] = b"PARE";
+/// The footer's length and the magic number.
+const TRAILER: u64 = 8;
+/// Holds most footers, and the page index before them, at no cost in time.
+const FIRST_GUESS: u64 = 64 * KIB;
+/// Several times the footer of ten thousand columns in a hundred row groups.
+const LARGEST_FOOTER: u64 = 256 * MIB;
+/// Parsed metadata is about this many times its stored size.
+const PARSED_GROWTH: u64 = 8;
+
+pub(super) struct Footer {
+    pub(super) object: Arc<Object>,
+    pub(super) metadata: ParquetMetaData,
+    pub(super) outline: Outline,
+    pub(super) decoded_fields: Fields,
+    /// Of every column chunk, and then of what follows the last. Ascending.
+    pub(super) chunk_starts: Arc<[u64]>,
+}
+
+impl Weigh for Footer {
+    fn weight(&self) -> u64 {
+        (self.metadata.memory_size()
+            + 2 * self.decoded_fields.size()
+            + size_of_val(&*self.chunk_starts)) as u64
+    }
+}
+
+impl Footer {
+    pub(super) async fn open(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<Arc<Self>> {
+        let read = || async {
+            let range = locate(fetcher, object).await?;
+            let bytes = fetcher
+                .bytes(&Source::Object(object.clone()), range)
+                .await?;
+            let object = object.clone();
+            let subject = object.clone();
+            let parse = move || {
+                Self::parse(object.clone(), &bytes, range.start).map_err(|error| {
+                    Error::damaged(
+                        object,
+                        format!(
+                            "its footer cannot be used ({}); write it again",
+                            describe(error)
+                        ),
+                    )
+                })
+            };
+            fetcher
+                .decode(
+                    subject,
+                    Priority::Foreground,
+                    range.len() * PARSED_GROWTH,
+                    parse,
+                )
+                .await
+        };
+        fetcher
+            .memoize(object.id.child("parquet footer"), read)
+            .await
+    }
+
+    fn parse(object: Arc<Object>, bytes: &[u8], footer_start: u64) -> Result<Self, ParquetError> {
+        let metadata = mended(ParquetMetaDataReader::decode_metadata(bytes)?)?;
+        let file = metadata.file_metadata();
+        // What an Arrow writer adds only refines the types, so a file is readable without it.
+        let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())
+            .or_else(|_| parquet_to_arrow_schema(file.schema_descr(), None))?;
+        let rows = metadata
+            .row_groups()
+            .iter()
+            .map(|group| u64::try_from(group.num_rows()));
+        let rows = rows.collect::<Result<Vec<_>, _>>()?;
+        let outline = Outline::new(schema.fields(), rows.into_iter());
+        if outline.leaves().len() != file.schema_descr().num_columns() {
+            return Err(ParquetError::General(
+                "its schema has columns of no known layout".into(),
+            ));
+        }
+
+        let mut ranges = Vec::new();
+        for group in metadata
+            .row_groups()
+            .iter()
+            .filter(|group| group.num_rows() > 0)
+        {
+            for chunk in group.columns() {
+                let range = stored_range(chunk);
+                if chunk.file_path().is_some_and(|path| !path.is_empty())
+                    || range.end > footer_start
+                {
+                    let cause = format!(
+                        "column {} lies outside the file",
+                        chunk.column_path().string()
+                    );
+                    return Err(ParquetError::General(cause));
+                }
+                ranges.push(range);
+            }
+        }
+        ranges.sort_unstable_by_key(|range| range.start);
+        let last_end = ranges.last().map(|range| range.end);
+        Ok(Self {
+            object,
+            decoded_fields: outline.decoded_fields(),
+            chunk_starts: ranges
+                .iter()
+                .map(|range| range.start)
+                .chain(last_end)
+                .collect(),
+            metadata,
+            outline,
+        })
+    }
+
+    pub(super) fn source(&self) -> Source {
+        Source::Object(self.object.clone())
+    }
+
+    pub(super) fn chunk(&self, group: usize, leaf: usize) -> &ColumnChunkMetaData {
+        self.metadata.row_group(group).column(leaf)
+    }
+}
+
+pub(super) fn stored_range(chunk: &ColumnChunkMetaData) -> ObjectRange {
+    // Negative numbers become offsets that no file has.
+    let start = chunk
+        .dictionary_page_offset()
+        .unwrap_or(chunk.data_page_offset());
+    ObjectRange::at(start as u64, chunk.compressed_size() as u64)
+}
+
+/// An error of the `parquet` crate, without the words that all of them begin with.
+pub(super) fn describe(error: impl ToString) -> String {
+    let text = error.to_string();
+    text.rsplit("Parquet error: ")
+        .next()
+        .unwrap_or(&text)
+        .to_owned()
+}
+
+async fn locate(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<ObjectRange> {
+    let (source, size) = (Source::Object(object.clone()), object.size());
+    let tail = fetcher
+        .bytes(
+            &source,
+            ObjectRange::new(size.saturating_sub(FIRST_GUESS), size),
+        )
+        .await?;
+    let cause = match tail
+        .last_chunk::<{ TRAILER as usize }>()
+        .map(|trailer| trailer.split_at(4))
+    {
+        Some((len, MAGIC)) => {
+            let len = u64::from(u32::from_le_bytes([len[0], len[1], len[2], len[3]]));
+            match size.checked_sub(TRAILER + len) {
+                _ if len > LARGEST_FOOTER => format!(
+                    "its footer is over the limit of {} bytes",
+                    grouped(LARGEST_FOOTER)
+                ),
+                Some(start) => return Ok(ObjectRange::at(start, len)),
+                None => "its footer is longer than the file; upload it again".to_owned(),
+            }
+        }
+        Some((_, ENCRYPTED_MAGIC)) => {
+            "is encrypted, and shardfs reads only plain Parquet".to_owned()
+        }
+        _ => {
+            let head = fetcher
+                .bytes(&source, ObjectRange::at(0, KIB.min(size)))
+                .await?;
+            let cause = if head.starts_with(MAGIC) {
+                "ends before its footer; upload it again"
+            } else {
+                impostor(&head).unwrap_or("is not a Parquet file")
+            };
+            cause.to_owned()
+        }
+    };
+    Err(Error::damaged(object, cause))
+}
+
+/// Some writers give a chunk with no dictionary the offset 0 for it.
+fn mended(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+    let mut builder = metadata.into_builder();
+    let mut groups = builder.take_row_groups();
+    for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
+        let data_start = chunk.data_page_offset();
+        let is_impossible =
+            |start: i64| start < MAGIC.len() as i64 || (data_start > 0 && start > data_start);
+        if chunk.dictionary_page_offset().is_some_and(is_impossible) {
+            *chunk = chunk
+                .clone()
+                .into_builder()
+                .set_dictionary_page_offset(None)
+                .build()?;
+        }
+    }
+    Ok(builder.set_row_groups(groups).build())
+}

@@ -1,0 +1,202 @@
+//! Feeds the decoder one page at a time, so that no column chunk sits in memory whole.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+use parking_lot::Mutex;
+use parquet::errors::ParquetError;
+use parquet::file::reader::{ChunkReader, Length};
+use tokio::runtime::Handle;
+
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Source};
+use crate::range::{GIB, KIB, MIB, ObjectRange};
+use crate::text::grouped;
+
+/// How far ahead of the decoder a chunk is requested.
+pub(super) const LEAD: u64 = 32 * MIB;
+/// Small pages are read from the cache several at a time.
+const BUFFER: u64 = 64 * KIB;
+/// The decoder allocates what a page's header claims. Ten times the largest pages that writers make.
+const LARGEST_PAGE: u64 = GIB;
+
+/// The decoder turns errors into text, so the one that stopped it is kept here with its kind.
+pub(super) type Failure = Arc<Mutex<Option<Error>>>;
+
+/// The needed part of one column chunk. Its methods block.
+#[derive(Clone)]
+pub(super) struct PageSource(Arc<Inner>);
+
+struct Inner {
+    fetcher: Arc<Fetcher>,
+    runtime: Handle,
+    source: Source,
+    /// The data pages that will be read.
+    needed: ObjectRange,
+    /// Whether the decoder knows where pages are, and so asks for header and body in one.
+    is_indexed: bool,
+    failure: Failure,
+    state: Mutex<State>,
+}
+
+struct State {
+    buffer: Bytes,
+    buffered: ObjectRange,
+    requested_to: u64,
+}
+
+impl PageSource {
+    pub(super) fn new(
+        fetcher: &Arc<Fetcher>,
+        source: Source,
+        needed: ObjectRange,
+        is_indexed: bool,
+        failure: Failure,
+    ) -> Self {
+        Self(Arc::new(Inner {
+            fetcher: fetcher.clone(),
+            runtime: Handle::current(),
+            source,
+            needed,
+            is_indexed,
+            failure,
+            state: Mutex::new(State {
+                buffer: Bytes::new(),
+                buffered: ObjectRange::at(0, 0),
+                requested_to: needed.start,
+            }),
+        }))
+    }
+
+    /// `range`, and whatever follows it in the buffer.
+    fn at_least(&self, range: ObjectRange) -> Result<Bytes> {
+        let Inner {
+            fetcher,
+            source,
+            needed,
+            ..
+        } = &*self.0;
+        let mut state = self.0.state.lock();
+        if !state.buffered.contains(range) {
+            let mut wanted = range;
+            if needed.contains(range) {
+                wanted = range.hull(ObjectRange::at(range.start, BUFFER).intersection(*needed));
+                let lead = LEAD.min(fetcher.cache().capacity() / 16);
+                if state.requested_to < range.end + lead / 2 {
+                    let ahead = ObjectRange::new(state.requested_to, range.end + lead)
+                        .intersection(*needed);
+                    fetcher.request(source, ahead);
+                    state.requested_to = ahead.end;
+                }
+            }
+            // Dropped first, so that two large pages are not held at once.
+            (state.buffer, state.buffered) = (Bytes::new(), ObjectRange::at(0, 0));
+            state.buffer = self.0.runtime.block_on(fetcher.bytes(source, wanted))?;
+            state.buffered = wanted;
+        }
+        Ok(state
+            .buffer
+            .slice((range.start - state.buffered.start) as usize..))
+    }
+
+    fn check_header(&self, page: &[u8]) -> Result<()> {
+        match claimed_size(page) {
+            Some(size) if size > LARGEST_PAGE => {
+                let cause = format!(
+                    "a page of {} bytes is over the limit of {}",
+                    grouped(size),
+                    grouped(LARGEST_PAGE)
+                );
+                Err(Error::damaged(&self.0.source, cause))
+            }
+            _ => Ok(()),
+        }
+    }
+
+    fn fail(&self, error: Error) -> io::Error {
+        io::Error::other(self.0.failure.lock().insert(error).clone())
+    }
+}
+
+/// The size of a page once decompressed, which is its header's second field in Thrift's compact form.
+fn claimed_size(header: &[u8]) -> Option<u64> {
+    const NEXT_FIELD_IS_I32: u8 = 0x15;
+    let [
+        NEXT_FIELD_IS_I32,
+        _page_type,
+        NEXT_FIELD_IS_I32,
+        varint @ ..,
+    ] = header
+    else {
+        return None;
+    };
+    let len = varint.iter().take(9).position(|byte| byte & 0x80 == 0)? + 1;
+    let zigzag = varint[..len]
+        .iter()
+        .rev()
+        .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F));
+    Some(zigzag / 2)
+}
+
+impl Length for PageSource {
+    fn len(&self) -> u64 {
+        self.0.source.len()
+    }
+}
+
+impl ChunkReader for PageSource {
+    type T = HeaderReader;
+
+    fn get_read(&self, start: u64) -> Result<HeaderReader, ParquetError> {
+        Ok(HeaderReader {
+            pages: self.clone(),
+            start,
+            next: start,
+            unread: Bytes::new(),
+        })
+    }
+
+    fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
+        let read = || {
+            let bytes = self
+                .at_least(ObjectRange::at(start, len as u64))?
+                .slice(..len);
+            if self.0.is_indexed {
+                self.check_header(&bytes)?;
+            }
+            Ok(bytes)
+        };
+        Ok(read().map_err(|error| self.fail(error))?)
+    }
+}
+
+/// Reads a page header, whose length only parsing it tells.
+pub(super) struct HeaderReader {
+    pages: PageSource,
+    start: u64,
+    next: u64,
+    unread: Bytes,
+}
+
+impl Read for HeaderReader {
+    fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
+        if self.unread.is_empty() {
+            let range = ObjectRange::at(self.next, 16).intersection(self.pages.0.needed);
+            if range.is_empty() {
+                return Ok(0);
+            }
+            self.unread = self
+                .pages
+                .at_least(range)
+                .map_err(|error| self.pages.fail(error))?;
+            if self.next == self.start {
+                self.pages
+                    .check_header(&self.unread)
+                    .map_err(|error| self.pages.fail(error))?;
+            }
+            self.next += self.unread.len() as u64;
+        }
+        (&mut self.unread).reader().read(out)
+    }
+}

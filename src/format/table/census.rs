@@ -1,0 +1,64 @@
+//! How many numbers a column chunk holds, which decides whether it has an array and how large.
+
+use std::sync::Arc;
+
+use arrow_array::Array;
+
+use super::numbers::Flat;
+use super::outline::Values;
+use super::{Table, TableRef};
+use crate::error::Result;
+use crate::fetch::{Fetcher, Priority};
+
+#[derive(Clone, Copy, Default)]
+pub(in crate::format) struct Census {
+    /// Null ones included.
+    pub(in crate::format) numbers: u64,
+    pub(in crate::format) null_numbers: u64,
+    pub(in crate::format) null_lists: u64,
+}
+
+/// From the footer if that settles it, else by reading the chunk, once.
+pub(super) async fn take(
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
+    table: &dyn Table,
+    column: usize,
+    group: usize,
+) -> Result<Census> {
+    let outline = table.outline();
+    let described = &outline.columns[column];
+    if let Some(census) = table.facts(group, described.leaves.start).census {
+        return Ok(census);
+    }
+    let depth = described.depth;
+    let count = move |totals: &mut [u64; 3], batch: &_| {
+        let flat = Flat::of(Values::of(batch, depth));
+        totals[0] += flat.numbers.len() as u64;
+        totals[1] += flat.null_numbers();
+        totals[2] += flat.null_lists;
+        Ok(())
+    };
+    let id = source
+        .object
+        .id
+        .child("census 1")
+        .nth(column as u64)
+        .nth(group as u64);
+    let what = described.describe();
+    let read = || {
+        source.fold(
+            fetcher,
+            (&what, outline.chunk(column, group)),
+            Priority::Foreground,
+            [0; 3],
+            count,
+        )
+    };
+    let [numbers, null_numbers, null_lists] = *fetcher.recall(id, read).await?;
+    Ok(Census {
+        numbers,
+        null_numbers,
+        null_lists,
+    })
+}

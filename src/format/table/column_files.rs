@@ -1,0 +1,278 @@
+//! The files of one column: an extent for each row group, decoded when it is first read.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_cast::CastOptions;
+use arrow_schema::{ArrowError, DataType};
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::census::{self, Census};
+use super::numbers::{Flat, Shape};
+use super::outline::Values;
+use super::{Table, TableRef, bad_values, json};
+use crate::error::Result;
+use crate::fetch::{Extent, Fetcher, Priority, Recipe, Sink, Source};
+use crate::format::npy::{self, Dtype};
+use crate::id::ContentId;
+use crate::range::KIB;
+use crate::store::Object;
+
+/// Binary cells that average more are media, which `samples/` shows.
+const MEDIA_CELL: u64 = 16 * KIB;
+/// Enough to hide the round trips when many small row groups have to be read for a size.
+const GROUPS_AT_ONCE: usize = 16;
+
+/// What to make of a column's values.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Output {
+    Numbers,
+    /// As `Numbers`, but a null list is an empty one.
+    Tokens,
+    NarrowedTokens,
+    /// Where each row's list ends, given where the first begins.
+    ListEnds(u64),
+    JsonLines,
+}
+
+/// One column of an open table.
+pub(super) struct ColumnFiles<'a> {
+    pub(super) fetcher: &'a Arc<Fetcher>,
+    pub(super) source: &'a TableRef,
+    pub(super) table: &'a dyn Table,
+    pub(super) column: usize,
+}
+
+impl ColumnFiles<'_> {
+    pub(super) fn shape(&self) -> Option<Shape> {
+        Shape::of(self.table.outline().columns[self.column].field.data_type())
+    }
+
+    pub(super) fn is_media(&self) -> bool {
+        let outline = self.table.outline();
+        let is_binary = |&leaf: &usize| super::cells::is_binary(outline.leaves()[leaf].data_type());
+        outline.columns[self.column]
+            .leaves
+            .clone()
+            .filter(is_binary)
+            .any(|leaf| {
+                let (mut bytes, mut cells) = (0_u64, 0_u64);
+                for facts in outline.groups().map(|group| self.table.facts(group, leaf)) {
+                    bytes = bytes.saturating_add(facts.decoded_bytes);
+                    cells = cells
+                        .saturating_add(facts.entries.saturating_sub(facts.nulls.unwrap_or(0)));
+                }
+                cells > 0 && bytes / cells > MEDIA_CELL
+            })
+    }
+
+    /// What `each` gives for every row group that has rows, in order.
+    pub(super) async fn per_group<T, F: Future<Output = Result<T>>>(
+        &self,
+        each: impl Fn(usize) -> F,
+    ) -> Result<Vec<(usize, T)>> {
+        let groups: Vec<_> = self.table.outline().groups().collect();
+        let pending: Vec<_> = groups.iter().map(|&group| each(group)).collect();
+        let outcomes: Vec<_> = stream::iter(pending)
+            .buffered(GROUPS_AT_ONCE)
+            .try_collect()
+            .await?;
+        Ok(groups.into_iter().zip(outcomes).collect())
+    }
+
+    pub(super) async fn census(&self, group: usize) -> Result<Census> {
+        census::take(self.fetcher, self.source, self.table, self.column, group).await
+    }
+
+    /// How many numbers each row group adds to the array, or `None` if nulls rule an array out.
+    async fn array_lengths(&self, shape: &Shape) -> Result<Option<Vec<(usize, u64)>>> {
+        let lengths = self.per_group(|group| async move {
+            if shape.has_nan() && !shape.is_list() {
+                return Ok(Some(self.table.outline().rows_in(group)));
+            }
+            let census = self.census(group).await?;
+            let fits = census.null_lists == 0 && (census.null_numbers == 0 || shape.has_nan());
+            Ok(fits.then_some(census.numbers))
+        });
+        Ok(lengths
+            .await?
+            .into_iter()
+            .map(|(group, len)| Some((group, len?)))
+            .collect())
+    }
+
+    pub(super) async fn values_npy(&self) -> Result<Option<Vec<Extent>>> {
+        let Some(shape) = self.shape() else {
+            return Ok(None);
+        };
+        Ok(self.array_lengths(&shape).await?.map(|lengths| {
+            let total = lengths
+                .iter()
+                .fold(0_u64, |total, (_, len)| total.saturating_add(*len));
+            let header = Extent::Inline(npy::header(shape.dtype, &shape.dimensions(total)));
+            [
+                vec![header],
+                self.numbers(&lengths, Output::Numbers, shape.dtype),
+            ]
+            .concat()
+        }))
+    }
+
+    pub(super) fn numbers(
+        &self,
+        lengths: &[(usize, u64)],
+        output: Output,
+        dtype: Dtype,
+    ) -> Vec<Extent> {
+        let extent = |&(group, len): &(usize, u64)| {
+            self.chunk(group, output)
+                .extent(len.saturating_mul(dtype.width))
+        };
+        lengths.iter().map(extent).collect()
+    }
+
+    pub(super) async fn offsets_npy(&self) -> Result<Option<Vec<Extent>>> {
+        let Some(shape) = self.shape().filter(|shape| shape.is_ragged) else {
+            return Ok(None);
+        };
+        let outline = self.table.outline();
+        Ok(self.array_lengths(&shape).await?.map(|lengths| {
+            let header = npy::header(Dtype::U64, &[outline.rows() + 1]);
+            let mut extents = vec![Extent::Inline(header), Extent::Zeros(Dtype::U64.width)];
+            let mut start = 0;
+            for (group, len) in lengths {
+                let ends = self.chunk(group, Output::ListEnds(start));
+                extents.push(ends.extent(outline.rows_in(group) * Dtype::U64.width));
+                start = start.saturating_add(len / shape.values_per_item());
+            }
+            extents
+        }))
+    }
+
+    /// Only writing it tells its size.
+    pub(super) async fn values_jsonl(&self) -> Result<Vec<Extent>> {
+        let extents =
+            self.per_group(|group| self.chunk(group, Output::JsonLines).measured(self.fetcher));
+        Ok(extents
+            .await?
+            .into_iter()
+            .map(|(_, extent)| extent)
+            .collect())
+    }
+
+    fn chunk(&self, group: usize, output: Output) -> DecodedChunk {
+        DecodedChunk {
+            source: self.source.clone(),
+            column: self.column,
+            group,
+            output,
+        }
+    }
+}
+
+struct DecodedChunk {
+    source: TableRef,
+    column: usize,
+    group: usize,
+    output: Output,
+}
+
+impl DecodedChunk {
+    fn id(&self) -> ContentId {
+        let (label, parameter) = match self.output {
+            Output::Numbers => ("numbers 1", 0),
+            Output::Tokens => ("tokens 1", 0),
+            Output::NarrowedTokens => ("uint16 tokens 1", 0),
+            Output::ListEnds(start) => ("list ends 1", start),
+            Output::JsonLines => ("json lines 1", 0),
+        };
+        self.source
+            .object
+            .id
+            .child(label)
+            .nth(parameter)
+            .nth(self.column as u64)
+            .nth(self.group as u64)
+    }
+
+    fn extent(self, len: u64) -> Extent {
+        Extent::all_of(Source::Derived {
+            id: self.id(),
+            len,
+            recipe: Arc::new(self),
+        })
+    }
+
+    async fn measured(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
+        let measure = || async {
+            let sink = self
+                .make(fetcher, fetcher.sink(self.id(), Priority::Foreground))
+                .await?;
+            let len = sink.position();
+            sink.finish();
+            Ok([len])
+        };
+        let [len] = *fetcher.recall(self.id().child("length"), measure).await?;
+        Ok(self.extent(len))
+    }
+}
+
+#[async_trait]
+impl Recipe for DecodedChunk {
+    fn object(&self) -> &Object {
+        &self.source.object
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
+        let table = self.source.open(fetcher).await?;
+        let column = &table.outline().columns[self.column];
+        let (depth, mut output) = (column.depth, self.output);
+        let part = (
+            &*column.describe(),
+            table.outline().chunk(self.column, self.group),
+        );
+        let step =
+            move |sink: &mut Sink, batch: &_| write(Values::of(batch, depth), &mut output, sink);
+        self.source
+            .fold(fetcher, part, sink.priority(), sink, step)
+            .await
+    }
+}
+
+fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), ArrowError> {
+    match output {
+        Output::Numbers => {
+            let flat = Flat::of(values);
+            if flat.null_lists > 0 {
+                return Err(bad_values("has a null list where the footer counts none"));
+            }
+            sink.push(&flat.to_bytes()?);
+        }
+        Output::Tokens => sink.push(&super::tokens::flatten(values)?.to_bytes()?),
+        Output::NarrowedTokens => {
+            let mut flat = super::tokens::flatten(values)?;
+            let strictly = CastOptions {
+                safe: false,
+                ..CastOptions::default()
+            };
+            flat.numbers =
+                arrow_cast::cast_with_options(&flat.numbers, &DataType::UInt16, &strictly)
+                    .map_err(|_| {
+                        bad_values("has a token beyond uint16, though its statistics say otherwise")
+                    })?;
+            sink.push(&flat.to_bytes()?);
+        }
+        Output::ListEnds(end) => {
+            for len in values.array.as_list::<i32>().offsets().lengths() {
+                *end += len as u64;
+                sink.push(&end.to_le_bytes());
+            }
+        }
+        Output::JsonLines => json::for_each(&values.array, values.nulls.as_ref(), |line| {
+            sink.push(line);
+            sink.push(b"\n");
+        })?,
+    }
+    Ok(())
+}

@@ -1,0 +1,187 @@
+//! A table as a folder of its columns.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::column_files::ColumnFiles;
+use super::{Table, TableRef, schema_file};
+use crate::error::Result;
+use crate::fetch::{Content, Extent, Fetcher, Weigh};
+use crate::format::{Entry, Interior, Kind, Listing, Ordinal, ROOT, Stat, names};
+
+/// An ordinal is a column's number plus one, times this, plus 0 for its folder or a file's number.
+const SLOTS: Ordinal = 8;
+
+#[derive(Clone, Copy, PartialEq)]
+enum File {
+    Schema = 1,
+    ValuesNpy,
+    OffsetsNpy,
+    ValuesJsonl,
+}
+
+impl File {
+    const ALL: [Self; 4] = [
+        Self::Schema,
+        Self::ValuesNpy,
+        Self::OffsetsNpy,
+        Self::ValuesJsonl,
+    ];
+
+    fn name(self) -> &'static str {
+        match self {
+            Self::Schema => "schema.json",
+            Self::ValuesNpy => "values.npy",
+            Self::OffsetsNpy => "offsets.npy",
+            Self::ValuesJsonl => "values.jsonl",
+        }
+    }
+}
+
+/// The column that `ordinal` is or is in, and the file that it is.
+fn split(ordinal: Ordinal) -> (Option<usize>, Option<File>) {
+    let file = File::ALL
+        .into_iter()
+        .find(|&file| file as Ordinal == ordinal % SLOTS);
+    (
+        (ordinal / SLOTS)
+            .checked_sub(1)
+            .map(|column| column as usize),
+        file,
+    )
+}
+
+pub(in crate::format) struct Columns {
+    pub(in crate::format) fetcher: Arc<Fetcher>,
+    pub(in crate::format) source: TableRef,
+}
+
+/// A file's content, if the column has that file.
+struct Made(Option<Content>);
+
+impl Weigh for Made {
+    fn weight(&self) -> u64 {
+        self.0.as_ref().map_or(0, Weigh::weight)
+    }
+}
+
+impl Columns {
+    fn files<'a>(&'a self, table: &'a dyn Table, column: usize) -> ColumnFiles<'a> {
+        ColumnFiles {
+            fetcher: &self.fetcher,
+            source: &self.source,
+            table,
+            column,
+        }
+    }
+
+    /// What a folder holds, and the arrays that it holds unless nulls rule them out.
+    fn candidates(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
+        let outline = table.outline();
+        let (fields, files): (Range<usize>, &[File]) = match split(folder).0 {
+            None => (outline.top_level.clone(), &[File::Schema]),
+            Some(column) if self.files(table, column).is_media() => {
+                (outline.columns[column].fields.clone(), &[])
+            }
+            Some(column) => (outline.columns[column].fields.clone(), &File::ALL[1..]),
+        };
+        let folders = fields.map(|field| {
+            (
+                &outline.columns[field].file_name[..],
+                Kind::Folder,
+                (field as Ordinal + 1) * SLOTS,
+            )
+        });
+        let files = files
+            .iter()
+            .map(|&file| (file.name().as_bytes(), Kind::File, folder + file as Ordinal));
+        let wanted: Vec<_> = folders.chain(files).collect();
+        let granted = names::distinct(&wanted.iter().map(|(name, ..)| name).collect::<Vec<_>>());
+        (wanted.into_iter().zip(granted))
+            .map(|((_, kind, node), name)| Entry { name, kind, node })
+            .collect()
+    }
+
+    async fn exists(&self, node: Ordinal) -> Result<bool> {
+        match split(node).1 {
+            Some(File::ValuesNpy | File::OffsetsNpy) => Ok(self.made(node).await?.0.is_some()),
+            _ => Ok(true),
+        }
+    }
+
+    async fn made(&self, file: Ordinal) -> Result<Arc<Made>> {
+        let id = self.source.object.id.child("column file").nth(file);
+        let make = || async {
+            let table = self.source.open(&self.fetcher).await?;
+            let (column, file) = split(file);
+            let files = self.files(&*table, column.unwrap_or(0));
+            let extents = match file {
+                Some(File::Schema) => {
+                    Some(vec![Extent::Inline(schema_file::describe(&*table).into())])
+                }
+                Some(File::ValuesNpy) => files.values_npy().await?,
+                Some(File::OffsetsNpy) => files.offsets_npy().await?,
+                Some(File::ValuesJsonl) => Some(files.values_jsonl().await?),
+                None => None,
+            };
+            Ok(Made(extents.map(|extents| Content::joined(id, extents))))
+        };
+        self.fetcher.memoize(id, make).await
+    }
+}
+
+#[async_trait]
+impl Interior for Columns {
+    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let outline = table.outline();
+        // Columns keep their names, so one of thousands is found without naming all the rest.
+        if folder == ROOT
+            && let Some(column) = outline
+                .top_level
+                .clone()
+                .find(|&column| outline.columns[column].file_name == name)
+        {
+            return Ok(Some((column as Ordinal + 1) * SLOTS));
+        }
+        match self
+            .candidates(&*table, folder)
+            .into_iter()
+            .find(|entry| entry.name == name)
+        {
+            Some(entry) if self.exists(entry.node).await? => Ok(Some(entry.node)),
+            _ => Ok(None),
+        }
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        match split(node).1 {
+            None => Ok(Stat::FOLDER),
+            Some(_) => Ok(Stat::file(self.content(node).await?.len())),
+        }
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        let table = self.source.open(&self.fetcher).await?;
+        let (mut entries, mut fault) = (Vec::new(), None);
+        for entry in self.candidates(&*table, folder) {
+            match self.exists(entry.node).await {
+                Ok(true) => entries.push(entry),
+                Ok(false) => {}
+                Err(error) => fault = Some(error),
+            }
+        }
+        Ok(Listing::of(entries).with_fault(fault))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        Ok(self
+            .made(file)
+            .await?
+            .0
+            .clone()
+            .expect("only files that exist are looked up"))
+    }
+}

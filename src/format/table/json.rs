@@ -1,0 +1,152 @@
+//! Values as JSON: `arrow-json`'s encoders, with ours for what those would lose or refuse.
+
+use std::io::Write;
+use std::sync::{Arc, LazyLock};
+
+use arrow_array::cast::AsArray;
+use arrow_array::types::Float64Type;
+use arrow_array::{Array, ArrayRef};
+use arrow_buffer::NullBuffer;
+use arrow_cast::display::{ArrayFormatter, FormatOptions};
+use arrow_json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef};
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
+
+static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
+    EncoderOptions::default()
+        .with_explicit_nulls(true)
+        .with_encoder_factory(Arc::new(Lossless))
+});
+
+/// Calls `each` with the JSON of every element of `array`, of which `nulls` are null.
+pub(super) fn for_each(
+    array: &dyn Array,
+    nulls: Option<&NullBuffer>,
+    mut each: impl FnMut(&[u8]),
+) -> Result<(), ArrowError> {
+    let field = Arc::new(Field::new("", array.data_type().clone(), true));
+    let mut encoder = make_encoder(&field, array, &OPTIONS)?;
+    let mut json = Vec::new();
+    for index in 0..array.len() {
+        json.clear();
+        if nulls.is_some_and(|nulls| nulls.is_null(index)) {
+            each(b"null");
+        } else {
+            encode(&mut encoder, index, &mut json);
+            each(&json);
+        }
+    }
+    Ok(())
+}
+
+fn encode(encoder: &mut NullableEncoder<'_>, index: usize, out: &mut Vec<u8>) {
+    if encoder.is_null(index) {
+        out.extend_from_slice(b"null");
+    } else {
+        encoder.encode(index, out);
+    }
+}
+
+pub(super) fn write_string(text: &str, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, text).expect("a vector takes any write");
+}
+
+#[derive(Debug)]
+struct Lossless;
+
+struct With<F>(F);
+
+impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
+    fn encode(&mut self, index: usize, out: &mut Vec<u8>) {
+        (self.0)(index, out);
+    }
+}
+
+impl EncoderFactory for Lossless {
+    fn make_default_encoder<'a>(
+        &self,
+        field: &'a FieldRef,
+        array: &'a dyn Array,
+        options: &'a EncoderOptions,
+    ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
+        let base64 =
+            |bytes: &[u8], out: &mut Vec<u8>| write_string(&BASE64_STANDARD.encode(bytes), out);
+        let encoder: Box<dyn Encoder> = match array.data_type() {
+            DataType::Float16 | DataType::Float32 | DataType::Float64 => floats(array)?,
+            DataType::BinaryView => Box::new(With(move |index, out: &mut _| {
+                base64(array.as_binary_view().value(index), out)
+            })),
+            DataType::FixedSizeBinary(_) => Box::new(With(move |index, out: &mut _| {
+                base64(array.as_fixed_size_binary().value(index), out);
+            })),
+            DataType::Timestamp(unit, Some(_)) => {
+                // Instants are stored in UTC, and showing them so needs no table of time zones.
+                let data = array
+                    .to_data()
+                    .into_builder()
+                    .data_type(DataType::Timestamp(*unit, None))
+                    .build()?;
+                times(&arrow_array::make_array(data), "Z")?
+            }
+            temporal if temporal.is_temporal() => times(&array.slice(0, array.len()), "")?,
+            DataType::Map(..) => map(field, array, options)?,
+            _ => return Ok(None),
+        };
+        Ok(Some(NullableEncoder::new(encoder, array.nulls().cloned())))
+    }
+}
+
+/// Narrow floats are widened first, so that every reader gets their exact value.
+fn floats(array: &dyn Array) -> Result<Box<dyn Encoder>, ArrowError> {
+    let wide = arrow_cast::cast(array, &DataType::Float64)?;
+    Ok(Box::new(With(move |index, out: &mut Vec<u8>| {
+        match wide.as_primitive::<Float64Type>().value(index) {
+            f64::INFINITY => write_string("Infinity", out),
+            f64::NEG_INFINITY => write_string("-Infinity", out),
+            number if number.is_nan() => write_string("NaN", out),
+            number => serde_json::to_writer(out, &number).expect("a vector takes any write"),
+        }
+    })))
+}
+
+/// Formatted up front, since a time beyond the calendar is an error and an encoder cannot fail.
+fn times(array: &ArrayRef, zone: &'static str) -> Result<Box<dyn Encoder>, ArrowError> {
+    let formatter =
+        ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
+    let texts = (0..array.len()).map(|index| formatter.value(index).try_to_string());
+    let texts = texts.collect::<Result<Vec<_>, _>>()?;
+    Ok(Box::new(With(move |index: usize, out: &mut Vec<u8>| {
+        let _ = write!(out, "\"{}{zone}\"", texts[index]);
+    })))
+}
+
+/// An object. A key that is not text becomes the text of its JSON.
+fn map<'a>(
+    field: &'a FieldRef,
+    array: &'a dyn Array,
+    options: &'a EncoderOptions,
+) -> Result<Box<dyn Encoder + 'a>, ArrowError> {
+    let map = array.as_map();
+    let mut keys = make_encoder(field, map.keys(), options)?;
+    let mut values = make_encoder(field, map.values(), options)?;
+    Ok(Box::new(With(move |index: usize, out: &mut Vec<u8>| {
+        let [start, end] = [index, index + 1].map(|row| map.value_offsets()[row] as usize);
+        out.push(b'{');
+        for entry in start..end {
+            if entry > start {
+                out.push(b',');
+            }
+            let mut key = Vec::new();
+            encode(&mut keys, entry, &mut key);
+            if key.starts_with(b"\"") {
+                out.extend(key);
+            } else {
+                write_string(&String::from_utf8_lossy(&key), out);
+            }
+            out.push(b':');
+            encode(&mut values, entry, out);
+        }
+        out.push(b'}');
+    })))
+}

@@ -1,0 +1,145 @@
+//! What columnar formats share: given a [`Table`], its rows, its columns and its tokens as files.
+
+mod cells;
+mod census;
+mod column_files;
+mod columns;
+mod json;
+mod numbers;
+mod outline;
+mod rows;
+mod schema_file;
+mod slab;
+mod tokens;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch};
+use arrow_schema::ArrowError;
+use async_trait::async_trait;
+use futures_util::future::BoxFuture;
+
+pub(super) use self::census::Census;
+pub(super) use self::columns::Columns;
+pub(super) use self::outline::Outline;
+pub(super) use self::rows::Rows;
+pub(super) use self::tokens::open_tokens;
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority};
+use crate::store::Object;
+
+/// A parsed footer. Leaves are the columns that have no fields or elements, numbered depth first.
+#[async_trait]
+pub(super) trait Table: Send + Sync {
+    fn outline(&self) -> &Outline;
+
+    fn facts(&self, group: usize, leaf: usize) -> Facts;
+
+    /// Each group's least and greatest value of `leaf`, null where unknown.
+    fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]>;
+
+    /// The rows of `group`, counted from its first, at which it is cheap to start reading `leaves`.
+    /// The first is always 0.
+    async fn cuts(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        group: usize,
+        leaves: &[usize],
+    ) -> Result<Vec<u64>>;
+
+    /// Starts fetching `part`, and returns once decoding it will not soon have to wait.
+    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan>;
+}
+
+/// What the footer says of one leaf in one row group.
+pub(super) struct Facts {
+    pub(super) stored_bytes: u64,
+    pub(super) decoded_bytes: u64,
+    /// Values and nulls, where an empty list counts as a null.
+    pub(super) entries: u64,
+    pub(super) nulls: Option<u64>,
+    pub(super) census: Option<Census>,
+}
+
+/// Some leaves of some rows of one row group.
+pub(super) struct Part {
+    pub(super) group: usize,
+    /// Counted from the group's first.
+    pub(super) rows: Range<u64>,
+    pub(super) leaves: Vec<usize>,
+}
+
+pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
+
+pub(super) struct Scan {
+    /// About the most that decoding holds at once.
+    pub(super) memory: u64,
+    /// Blocks. The batches have the types of [`Outline::decoded_fields`].
+    pub(super) start: Box<dyn FnOnce() -> Result<Batches> + Send>,
+}
+
+pub(super) type OpenTable =
+    fn(Arc<Fetcher>, Arc<Object>) -> BoxFuture<'static, Result<Arc<dyn Table>>>;
+
+/// A table that is opened again for each use, so that holding one pins no footer in memory.
+#[derive(Clone)]
+pub(super) struct TableRef {
+    pub(super) object: Arc<Object>,
+    pub(super) opener: OpenTable,
+}
+
+impl TableRef {
+    async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
+        (self.opener)(fetcher.clone(), self.object.clone()).await
+    }
+
+    /// Passes each batch of `part` to `step`, on a decoder's thread. `what` is for error messages.
+    async fn fold<State: Send + 'static>(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        (what, part): (&str, Part),
+        priority: Priority,
+        mut state: State,
+        mut step: impl FnMut(&mut State, &RecordBatch) -> Result<(), ArrowError> + Send + 'static,
+    ) -> Result<State> {
+        let scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
+        let (object, place) = (
+            self.object.clone(),
+            format!("{what} in row group {}", part.group),
+        );
+        let decode = move || {
+            let damaged = |cause: &dyn std::fmt::Display| {
+                Error::damaged(&object, format!("{place}: {cause}"))
+            };
+            let in_place = |error: Error| match error.kind() {
+                crate::ErrorKind::Damaged => damaged(&error.cause()),
+                _ => error,
+            };
+            let mut rows = 0;
+            for batch in (scan.start)().map_err(in_place)? {
+                let batch = batch.map_err(in_place)?;
+                rows += batch.num_rows() as u64;
+                step(&mut state, &batch).map_err(|error| match error {
+                    ArrowError::InvalidArgumentError(cause) => damaged(&cause),
+                    other => damaged(&other),
+                })?;
+            }
+            let promised = part.rows.end - part.rows.start;
+            if rows != promised {
+                return Err(damaged(&format!(
+                    "has {rows} rows where the footer counts {promised}"
+                )));
+            }
+            Ok(state)
+        };
+        fetcher
+            .decode(&self.object, priority, scan.memory, decode)
+            .await
+    }
+}
+
+/// A fault in the values themselves, for the steps of a fold to return.
+fn bad_values(cause: impl Into<String>) -> ArrowError {
+    ArrowError::InvalidArgumentError(cause.into())
+}

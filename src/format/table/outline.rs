@@ -1,0 +1,201 @@
+//! A table's columns and row groups, worked out once from its schema.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{Array, ArrayRef, RecordBatch};
+use arrow_buffer::NullBuffer;
+use arrow_schema::{DataType, Field, FieldRef, Fields};
+
+use super::Part;
+use crate::format::names;
+
+pub(in crate::format) struct Outline {
+    /// The top-level columns, and after them the fields of structs.
+    pub(super) columns: Vec<Column>,
+    pub(super) top_level: Range<usize>,
+    leaves: Vec<FieldRef>,
+    /// Each row group's first row, and then the number of rows.
+    group_starts: Vec<u64>,
+}
+
+/// A top-level column, or a field that only structs lie above.
+pub(super) struct Column {
+    /// As the file declares it.
+    pub(super) declared: FieldRef,
+    /// As it is decoded.
+    pub(super) field: FieldRef,
+    /// Its name in a path, different from its siblings'.
+    pub(super) file_name: Vec<u8>,
+    /// How many structs lie above it.
+    pub(super) depth: usize,
+    pub(super) leaves: Range<usize>,
+    pub(super) fields: Range<usize>,
+}
+
+/// One column of a batch.
+pub(super) struct Values {
+    pub(super) array: ArrayRef,
+    /// Its own, and those of the structs above it.
+    pub(super) nulls: Option<NullBuffer>,
+}
+
+impl Outline {
+    pub(in crate::format) fn new(fields: &Fields, group_rows: impl Iterator<Item = u64>) -> Self {
+        let mut columns = siblings(fields, 0, 0);
+        let top_level = 0..columns.len();
+        let mut next = 0;
+        while let Some(column) = columns.get(next) {
+            if let DataType::Struct(fields) = column.declared.data_type() {
+                let fields = siblings(fields, column.depth + 1, column.leaves.start);
+                columns[next].fields = columns.len()..columns.len() + fields.len();
+                columns.extend(fields);
+            }
+            next += 1;
+        }
+        let mut group_starts = vec![0];
+        for rows in group_rows {
+            group_starts.push(rows.saturating_add(group_starts[group_starts.len() - 1]));
+        }
+        Self {
+            leaves: columns[top_level.clone()]
+                .iter()
+                .flat_map(|column| leaves(&column.field))
+                .collect(),
+            columns,
+            top_level,
+            group_starts,
+        }
+    }
+
+    /// The schema with one type for each kind of value: views for bytes and text, which decoding
+    /// need not copy, plain lists, and no dictionaries.
+    pub(in crate::format) fn decoded_fields(&self) -> Fields {
+        self.columns[self.top_level.clone()]
+            .iter()
+            .map(|column| column.field.clone())
+            .collect()
+    }
+
+    pub(in crate::format) fn leaves(&self) -> &[FieldRef] {
+        &self.leaves
+    }
+
+    pub(super) fn rows(&self) -> u64 {
+        self.group_starts[self.group_count()]
+    }
+
+    pub(super) fn group_count(&self) -> usize {
+        self.group_starts.len() - 1
+    }
+
+    /// The row groups that have rows.
+    pub(super) fn groups(&self) -> impl Iterator<Item = usize> + use<'_> {
+        (0..self.group_count()).filter(|&group| self.rows_in(group) > 0)
+    }
+
+    pub(in crate::format) fn rows_in(&self, group: usize) -> u64 {
+        self.group_starts[group + 1] - self.group_starts[group]
+    }
+
+    /// The group that holds `row`, and the row's number within it.
+    pub(super) fn place_of(&self, row: u64) -> (usize, u64) {
+        let group = self.group_starts.partition_point(|&start| start <= row) - 1;
+        (group, row - self.group_starts[group])
+    }
+
+    /// All of one column in one row group.
+    pub(super) fn chunk(&self, column: usize, group: usize) -> Part {
+        Part {
+            group,
+            rows: 0..self.rows_in(group),
+            leaves: self.columns[column].leaves.clone().collect(),
+        }
+    }
+}
+
+impl Column {
+    pub(super) fn describe(&self) -> String {
+        format!("column {}", self.field.name())
+    }
+}
+
+impl Values {
+    /// The column that lies under `depth` structs in a batch of its leaves alone.
+    pub(super) fn of(batch: &RecordBatch, depth: usize) -> Self {
+        let mut array = batch.column(0).clone();
+        let mut nulls = array.logical_nulls();
+        for _ in 0..depth {
+            array = array.as_struct().column(0).clone();
+            nulls = NullBuffer::union(nulls.as_ref(), array.logical_nulls().as_ref());
+        }
+        Self { array, nulls }
+    }
+}
+
+fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<Column> {
+    let wanted: Vec<_> = fields
+        .iter()
+        .map(|field| names::encode(field.name()))
+        .collect();
+    let column = |(declared, file_name): (&FieldRef, _)| {
+        let field = decoded(declared);
+        let first_leaf = next_leaf;
+        next_leaf += leaves(&field).len();
+        Column {
+            declared: declared.clone(),
+            field,
+            file_name,
+            depth,
+            leaves: first_leaf..next_leaf,
+            fields: 0..0,
+        }
+    };
+    fields
+        .iter()
+        .zip(names::distinct(&wanted))
+        .map(column)
+        .collect()
+}
+
+/// The fields or the element that a nested type is made of.
+pub(super) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
+    match data_type {
+        DataType::Struct(fields) => Some(fields),
+        DataType::List(element)
+        | DataType::LargeList(element)
+        | DataType::ListView(element)
+        | DataType::LargeListView(element)
+        | DataType::FixedSizeList(element, _)
+        | DataType::Map(element, _) => Some(std::slice::from_ref(element)),
+        _ => None,
+    }
+}
+
+fn leaves(field: &FieldRef) -> Vec<FieldRef> {
+    match parts(field.data_type()) {
+        Some(parts) => parts.iter().flat_map(leaves).collect(),
+        None => vec![field.clone()],
+    }
+}
+
+fn decoded(field: &FieldRef) -> FieldRef {
+    Arc::new(Field::clone(field).with_data_type(decoded_type(field.data_type())))
+}
+
+fn decoded_type(data_type: &DataType) -> DataType {
+    use DataType::*;
+    match data_type {
+        Utf8 | LargeUtf8 => Utf8View,
+        Binary | LargeBinary => BinaryView,
+        Dictionary(_, values) => decoded_type(values),
+        List(element) | LargeList(element) | ListView(element) | LargeListView(element) => {
+            List(decoded(element))
+        }
+        FixedSizeList(element, len) => FixedSizeList(decoded(element), *len),
+        Map(entries, is_sorted) => Map(decoded(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(decoded).collect()),
+        other => other.clone(),
+    }
+}

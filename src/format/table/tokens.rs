@@ -1,0 +1,101 @@
+//! A table's list-of-integers column as a shard of a token series.
+
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_schema::{ArrowError, DataType};
+
+use super::column_files::{ColumnFiles, Output};
+use super::numbers::{Flat, Shape};
+use super::outline::Values;
+use super::{TableRef, bad_values, schema_file};
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::format::npy::Dtype;
+use crate::format::{TokenOptions, TokenShard};
+
+const USUAL_NAMES: [&str; 3] = ["input_ids", "tokens", "token_ids"];
+
+pub(in crate::format) async fn open_tokens(
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
+    options: &TokenOptions,
+) -> Result<Option<TokenShard>> {
+    let table = source.open(fetcher).await?;
+    let outline = table.outline();
+    let holds_tokens = |name: &str| {
+        outline.top_level.clone().find_map(|number| {
+            let field =
+                Some(&outline.columns[number].field).filter(|field| field.name() == name)?;
+            let shape = Shape::of(field.data_type())?;
+            let lists = usize::from(shape.is_ragged) + shape.item.len();
+            (lists == 1 && Dtype::INTEGERS.contains(&shape.dtype)).then_some((number, shape))
+        })
+    };
+    let Some((column, shape)) = options
+        .column
+        .as_deref()
+        .into_iter()
+        .chain(USUAL_NAMES)
+        .find_map(holds_tokens)
+    else {
+        return Ok(None);
+    };
+    let files = ColumnFiles {
+        fetcher,
+        source,
+        table: &*table,
+        column,
+    };
+    let (leaf, files) = (outline.columns[column].leaves.start, &files);
+    let lengths = files.per_group(|group| async move {
+        let facts = files.table.facts(group, leaf);
+        let census = match (facts.census, facts.nulls) {
+            (Some(census), _) => census,
+            // Taking every null for a null or empty list. If one is a null token, decoding will say so.
+            (None, Some(nulls)) => return Ok(facts.entries.saturating_sub(nulls)),
+            (None, None) => files.census(group).await?,
+        };
+        if census.null_numbers > 0 {
+            let cause = format!(
+                "{} in row group {group}: {NULL_TOKEN}",
+                outline.columns[column].describe()
+            );
+            return Err(Error::damaged(&source.object, cause));
+        }
+        Ok(census.numbers)
+    });
+    let lengths = lengths.await?;
+
+    let fits = |bound: &_| {
+        arrow_cast::cast(bound, &DataType::UInt16).is_ok_and(|narrow| narrow.is_valid(0))
+    };
+    let fits_uint16 = lengths.iter().all(|(_, len)| *len == 0)
+        || schema_file::range(&*table, leaf)
+            .is_some_and(|range| range.iter().all(|bound| fits(&**bound)));
+    Ok(Some(TokenShard {
+        dtype: Some(shape.dtype),
+        schema: Some(schema_file::signature(outline)),
+        tokens: files.numbers(&lengths, Output::Tokens, shape.dtype),
+        narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
+        documents: Some(outline.rows()),
+    }))
+}
+
+const NULL_TOKEN: &str = "has a null token; remove it";
+
+/// The tokens of some documents, end to end.
+pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
+    // A null list of fixed size still has its places in the array.
+    if let DataType::FixedSizeList(..) = values.array.data_type()
+        && let Some(nulls) = values.nulls.take()
+    {
+        let present = arrow_array::BooleanArray::new(nulls.into_inner(), None);
+        values.array = arrow_select::filter::filter(&values.array, &present)?;
+    }
+    let flat = Flat::of(values);
+    if flat.null_numbers() > 0 {
+        return Err(bad_values(NULL_TOKEN));
+    }
+    Ok(flat)
+}

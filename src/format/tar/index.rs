@@ -1,0 +1,324 @@
+//! A shard's tree of members, packed into one buffer that is searched in place.
+//!
+//! The layout is in docs/storage.md. Nodes are numbered breadth first, and a folder's children are
+//! consecutive and sorted by name.
+
+use std::ops::Range;
+
+use bytes::{Buf, BufMut, Bytes};
+
+use super::extract::components;
+use super::sparse::Run;
+use crate::fetch::{Record, Weigh};
+use crate::format::{Kind, Stat};
+use crate::range::ObjectRange;
+
+pub(super) type NodeNumber = u32;
+
+const HEAD: usize = 8;
+const ROW: usize = 32;
+const FOLDER: u8 = 0;
+const FILE: u8 = 1;
+const SYMLINK: u8 = 2;
+const SPARSE: u8 = 3;
+/// Bounds the search for a sample's members.
+const MOST_SAMPLE_MEMBERS: usize = 64;
+/// Between two members of a sample there is padding, and perhaps another small member.
+const SAMPLE_GAP: u64 = 4096;
+
+pub(super) enum Node<'a> {
+    Folder(Range<NodeNumber>),
+    /// `region` is `data` and the headers before it.
+    File {
+        region: ObjectRange,
+        data: ObjectRange,
+    },
+    Symlink(&'a [u8]),
+    Sparse {
+        size: u64,
+        stored_at: u64,
+        runs: Runs<'a>,
+    },
+}
+
+impl Node<'_> {
+    pub(super) fn stat(&self) -> Stat {
+        match self {
+            Self::Folder(_) => Stat::FOLDER,
+            Self::File { data, .. } => Stat::file(data.len()),
+            Self::Sparse { size, .. } => Stat::file(*size),
+            Self::Symlink(target) => Stat {
+                kind: Kind::Symlink,
+                size: target.len() as u64,
+            },
+        }
+    }
+}
+
+pub(super) struct Runs<'a>(&'a [u8]);
+
+impl Iterator for Runs<'_> {
+    type Item = Run;
+
+    fn next(&mut self) -> Option<Run> {
+        Some([self.0.try_get_u64_le().ok()?, self.0.try_get_u64_le().ok()?])
+    }
+}
+
+/// One node as it is stored. Its name, and then a target or a map, start at `heap_start`.
+struct Row {
+    offset: u64,
+    size: u64,
+    heap_start: u64,
+    parent: NodeNumber,
+    kind: u8,
+    name_len: u8,
+    header_blocks: u16,
+}
+
+impl Row {
+    fn read(mut bytes: &[u8]) -> Self {
+        Self {
+            offset: bytes.get_u64_le(),
+            size: bytes.get_u64_le(),
+            heap_start: bytes.get_u64_le(),
+            parent: bytes.get_u32_le(),
+            kind: bytes.get_u8(),
+            name_len: bytes.get_u8(),
+            header_blocks: bytes.get_u16_le(),
+        }
+    }
+
+    fn write(&self, bytes: &mut Vec<u8>) {
+        bytes.put_u64_le(self.offset);
+        bytes.put_u64_le(self.size);
+        bytes.put_u64_le(self.heap_start);
+        bytes.put_u32_le(self.parent);
+        bytes.put_u8(self.kind);
+        bytes.put_u8(self.name_len);
+        bytes.put_u16_le(self.header_blocks);
+    }
+}
+
+pub(super) struct Index {
+    bytes: Bytes,
+    rows: Bytes,
+    heap: Bytes,
+    fault: Bytes,
+}
+
+impl Index {
+    fn row(&self, number: NodeNumber) -> Row {
+        Row::read(&self.rows[number as usize * ROW..])
+    }
+
+    fn len(&self) -> NodeNumber {
+        (self.rows.len() / ROW) as NodeNumber
+    }
+
+    pub(super) fn name(&self, number: NodeNumber) -> &[u8] {
+        let row = self.row(number);
+        &self.heap[row.heap_start as usize..][..row.name_len.into()]
+    }
+
+    pub(super) fn node(&self, number: NodeNumber) -> Node<'_> {
+        let row = self.row(number);
+        let after_name = || {
+            let next = (number + 1 < self.len()).then(|| self.row(number + 1).heap_start as usize);
+            &self.heap[row.heap_start as usize + usize::from(row.name_len)
+                ..next.unwrap_or(self.heap.len())]
+        };
+        match row.kind {
+            FOLDER => Node::Folder(row.offset as NodeNumber..(row.offset + row.size) as NodeNumber),
+            SYMLINK => Node::Symlink(after_name()),
+            SPARSE => Node::Sparse {
+                size: row.size,
+                stored_at: row.offset,
+                runs: Runs(after_name()),
+            },
+            _ => {
+                let data = ObjectRange::at(row.offset, row.size);
+                let headers = u64::from(row.header_blocks) * super::header::TAR_BLOCK;
+                let region = ObjectRange::new(data.start.saturating_sub(headers), data.end);
+                Node::File { region, data }
+            }
+        }
+    }
+
+    pub(super) fn children(&self, folder: NodeNumber) -> Range<NodeNumber> {
+        match self.node(folder) {
+            Node::Folder(children) => children,
+            _ => 0..0,
+        }
+    }
+
+    pub(super) fn child(&self, folder: NodeNumber, name: &[u8]) -> Option<NodeNumber> {
+        let Range { mut start, mut end } = self.children(folder);
+        while start < end {
+            let middle = start.midpoint(end);
+            match self.name(middle).cmp(name) {
+                std::cmp::Ordering::Less => start = middle + 1,
+                std::cmp::Ordering::Greater => end = middle,
+                std::cmp::Ordering::Equal => return Some(middle),
+            }
+        }
+        None
+    }
+
+    pub(super) fn find(&self, path: &[u8]) -> Option<NodeNumber> {
+        components(path).try_fold(0, |folder, name| self.child(folder, name))
+    }
+
+    pub(super) fn path(&self, number: NodeNumber) -> Vec<u8> {
+        let upwards = std::iter::successors(Some(number), |&number| Some(self.row(number).parent));
+        let mut names: Vec<_> = upwards
+            .take_while(|&number| number != 0)
+            .map(|number| self.name(number))
+            .collect();
+        names.reverse();
+        names.join(&b'/')
+    }
+
+    /// The bytes of a file and of the files beside it in the shard that share its WebDataset key.
+    pub(super) fn sample_around(&self, file: NodeNumber) -> ObjectRange {
+        let key = |number| self.name(number).split(|&byte| byte == b'.').next();
+        let region = |number| match self.node(number) {
+            Node::File { region, .. } => Some(region),
+            _ => None,
+        };
+        let siblings = self.children(self.row(file).parent);
+        let has_key = |&number: &NodeNumber| key(number) == key(file);
+        let before = (siblings.start..file)
+            .rev()
+            .take_while(has_key)
+            .take(MOST_SAMPLE_MEMBERS);
+        let after = (file..siblings.end)
+            .take_while(has_key)
+            .take(MOST_SAMPLE_MEMBERS);
+        let mut regions: Vec<_> = before.chain(after).filter_map(region).collect();
+        regions.sort_unstable_by_key(|region| region.start);
+
+        let own = region(file).unwrap_or(ObjectRange::at(0, 0));
+        let adjacent = regions.chunk_by(|first, second| second.start <= first.end + SAMPLE_GAP);
+        let mut spans = adjacent.map(|regions| regions[0].hull(regions[regions.len() - 1]));
+        spans.find(|span| span.contains(own)).unwrap_or(own)
+    }
+
+    /// Why members may be missing.
+    pub(super) fn fault(&self) -> Option<String> {
+        (!self.fault.is_empty()).then(|| String::from_utf8_lossy(&self.fault).into_owned())
+    }
+}
+
+impl Weigh for Index {
+    fn weight(&self) -> u64 {
+        self.bytes.len() as u64
+    }
+}
+
+impl Record for Index {
+    fn encode(&self) -> Bytes {
+        self.bytes.clone()
+    }
+
+    fn decode(bytes: Bytes) -> Option<Self> {
+        let mut rest = bytes.clone();
+        let rows_len = rest.try_get_u32_le().ok()? as usize * ROW;
+        let fault_len = rest.try_get_u32_le().ok()? as usize;
+        (rows_len > 0 && rows_len + fault_len <= rest.len()).then(|| Self {
+            rows: rest.split_to(rows_len),
+            fault: rest.split_off(rest.len() - fault_len),
+            heap: rest,
+            bytes,
+        })
+    }
+}
+
+/// Takes nodes in the order of their numbers.
+#[derive(Default)]
+pub(super) struct IndexWriter {
+    rows: Vec<u8>,
+    heap: Vec<u8>,
+}
+
+impl IndexWriter {
+    pub(super) fn next_number(&self) -> NodeNumber {
+        (self.rows.len() / ROW) as NodeNumber
+    }
+
+    pub(super) fn folder(&mut self, parent: NodeNumber, name: &[u8], children: Range<NodeNumber>) {
+        self.push(
+            parent,
+            name,
+            FOLDER,
+            [children.start.into(), children.len() as u64, 0],
+        );
+    }
+
+    pub(super) fn file(
+        &mut self,
+        parent: NodeNumber,
+        name: &[u8],
+        region: ObjectRange,
+        data: ObjectRange,
+    ) {
+        self.push(
+            parent,
+            name,
+            FILE,
+            [data.start, data.len(), data.start - region.start],
+        );
+    }
+
+    pub(super) fn symlink(&mut self, parent: NodeNumber, name: &[u8], target: &[u8]) {
+        self.push(parent, name, SYMLINK, [0; 3]);
+        self.heap.extend_from_slice(target);
+    }
+
+    pub(super) fn sparse(
+        &mut self,
+        parent: NodeNumber,
+        name: &[u8],
+        size: u64,
+        stored_at: u64,
+        runs: &[Run],
+    ) {
+        self.push(parent, name, SPARSE, [stored_at, size, 0]);
+        self.heap.extend(
+            runs.as_flattened()
+                .iter()
+                .flat_map(|number| number.to_le_bytes()),
+        );
+    }
+
+    fn push(
+        &mut self,
+        parent: NodeNumber,
+        name: &[u8],
+        kind: u8,
+        [offset, size, headers]: [u64; 3],
+    ) {
+        let row = Row {
+            offset,
+            size,
+            heap_start: self.heap.len() as u64,
+            parent,
+            kind,
+            name_len: name.len().try_into().expect("names are shortened"),
+            header_blocks: (headers / super::header::TAR_BLOCK)
+                .try_into()
+                .unwrap_or(u16::MAX),
+        };
+        row.write(&mut self.rows);
+        self.heap.extend_from_slice(name);
+    }
+
+    pub(super) fn finish(self, fault: Option<String>) -> Index {
+        let fault = fault.unwrap_or_default();
+        let mut head = Vec::with_capacity(HEAD);
+        head.put_u32_le(self.next_number());
+        head.put_u32_le(fault.len() as u32);
+        let bytes = [&head, &self.rows, &self.heap, fault.as_bytes()].concat();
+        Index::decode(bytes.into()).expect("there is always a root")
+    }
+}

@@ -1,0 +1,58 @@
+//! PAX extended headers.
+//!
+//! The `tar` crate's parser splits records at newlines, which names and macOS's attributes can hold.
+
+use super::header::{Stop, until_nul};
+use super::sparse::PaxSparse;
+
+/// What PAX records say in place of a member's own header.
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct Overrides {
+    pub(super) path: Option<Vec<u8>>,
+    pub(super) link_target: Option<Vec<u8>>,
+    pub(super) size: Option<u64>,
+    pub(super) sparse: PaxSparse,
+}
+
+impl Overrides {
+    /// Takes in records of the form `<length> <key>=<value>\n`, whose length counts all of that.
+    pub(super) fn read(&mut self, mut records: &[u8]) -> Result<(), Stop> {
+        while records.first().is_some_and(|&byte| byte != 0) {
+            let (key, value, rest) = split_record(records).ok_or("a PAX record is malformed")?;
+            records = rest;
+            // An empty value withdraws an earlier one.
+            let text = (!value.is_empty()).then(|| until_nul(value).to_vec());
+            match key {
+                b"path" => self.path = text,
+                b"linkpath" => self.link_target = text,
+                b"size" => self.size = text.map(|text| decimal(&text)).transpose()?,
+                b"GNU.sparse.name" => self.sparse.path = text,
+                b"GNU.sparse.size" | b"GNU.sparse.realsize" => {
+                    self.sparse.size = Some(decimal(value)?)
+                }
+                b"GNU.sparse.major" => self.sparse.is_map_in_data = decimal(value)? >= 1,
+                b"GNU.sparse.offset" | b"GNU.sparse.numbytes" | b"GNU.sparse.map" => {
+                    for number in value.split(|&byte| byte == b',') {
+                        self.sparse.map.push(decimal(number)?);
+                    }
+                }
+                _ => {}
+            }
+        }
+        Ok(())
+    }
+}
+
+/// The first record's key and value, and the records after it.
+fn split_record(records: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
+    let space = records.iter().position(|&byte| byte == b' ')?;
+    let (record, rest) = records.split_at_checked(decimal(&records[..space]).ok()? as usize)?;
+    let body = record.get(space + 1..)?.strip_suffix(b"\n")?;
+    let equals = body.iter().position(|&byte| byte == b'=')?;
+    Some((&body[..equals], &body[equals + 1..], rest))
+}
+
+pub(super) fn decimal(digits: &[u8]) -> Result<u64, Stop> {
+    let number = crate::format::names::to_number(digits).filter(|&number| number < 1 << 62);
+    number.ok_or("a PAX record has a malformed number".into())
+}

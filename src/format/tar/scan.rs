@@ -1,0 +1,185 @@
+//! Finds the members of a tar that has no index.
+//!
+//! Headers form a chain, each saying where the next one is, and following it is one round trip after
+//! another. So the shard is cut into lanes that are all read at once: each seeks the first block that
+//! looks like a header and follows the chain from there. What a lane finds is only a guess, since a
+//! member may itself be a tar. The true chain starts at offset 0, takes over a lane's members from
+//! the point where it meets them, and walks on its own wherever it does not.
+
+use std::collections::VecDeque;
+use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
+
+use tokio::task::JoinHandle;
+
+use super::extract::Extraction;
+use super::header::{Member, MemberKind, Stop, TAR_BLOCK};
+use super::index::Index;
+use super::pax::Overrides;
+use super::walker::Walker;
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority, Source};
+use crate::format::impostor;
+use crate::range::{MIB, ObjectRange};
+use crate::text::grouped;
+
+/// With two requests each in flight, these fill a 10 Gbit link.
+const MOST_LANES: u64 = 16;
+/// A shorter one would be mostly round trip.
+const SHORTEST_LANE: u64 = 4 * MIB;
+/// Several times what a lane has in flight, so that lanes do not evict each other's bytes.
+const CACHE_PER_LANE: u64 = 32 * MIB;
+/// Bounds the memory that a scan takes, at about 250 bytes a member.
+pub(super) const MOST_MEMBERS: usize = 10_000_000;
+
+/// The members up to the end, or up to the damage.
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct Chain {
+    pub(super) members: Vec<Member>,
+    pub(super) fault: Option<String>,
+}
+
+pub(super) async fn index(fetcher: &Arc<Fetcher>, source: Source) -> Result<Index> {
+    let lanes = (fetcher.cache().capacity() / CACHE_PER_LANE).clamp(1, MOST_LANES);
+    let lane_len = source.len().div_ceil(lanes).next_multiple_of(SHORTEST_LANE);
+    let Chain { members, fault } =
+        follow_chain(fetcher, &source, lane_len.max(SHORTEST_LANE)).await?;
+    let extract = move || {
+        let mut extraction = Extraction::default();
+        members
+            .into_iter()
+            .for_each(|member| extraction.add(member));
+        Ok(extraction.into_index(fault))
+    };
+    let (index, left_out) = fetcher
+        .decode(&source, Priority::Foreground, 0, extract)
+        .await?;
+    for cause in left_out {
+        fetcher.stats().warn(&Error::damaged(&source, cause));
+    }
+    Ok(index)
+}
+
+pub(super) async fn follow_chain(
+    fetcher: &Arc<Fetcher>,
+    source: &Source,
+    lane_len: u64,
+) -> Result<Chain> {
+    let mut walker = Walker::through(fetcher, source, ObjectRange::at(0, 0));
+    // One look first, so that something that is no tar at all costs no more than that.
+    if let Err(Stop::Flaw(flaw)) = walker.member_at(0).await? {
+        let cause = match impostor(&walker.bytes_at(0, TAR_BLOCK).await?) {
+            Some(cause) => cause.to_owned(),
+            None => {
+                format!("is not a tar archive, or is damaged at its start: {flaw}; upload it again")
+            }
+        };
+        return Err(Error::damaged(source, cause));
+    }
+
+    let reached = Arc::new(AtomicU64::new(0));
+    let start_lane = |stretch| {
+        Lane::start(
+            Walker::through(fetcher, source, stretch),
+            stretch,
+            reached.clone(),
+        )
+    };
+    let lanes: Vec<_> = source.whole().pieces(lane_len).map(start_lane).collect();
+    let (mut members, mut offset, mut has_end_marker) = (Vec::new(), 0, false);
+    for mut lane in lanes {
+        reached.store(offset, Ordering::Relaxed);
+        if offset >= lane.stretch.end {
+            continue;
+        }
+        let mut guesses = (&mut lane.task)
+            .await
+            .map_err(|error| Error::damaged(source, error))??;
+        let globals = std::mem::take(&mut walker.globals);
+        walker = Walker::through(fetcher, source, lane.stretch);
+        walker.globals = globals;
+        while offset < lane.stretch.end {
+            while guesses.pop_front_if(|guess| guess.start < offset).is_some() {}
+            // Lanes parse with no global PAX records in force.
+            let is_right = |guess: &mut Member| {
+                guess.start == offset && walker.globals == Overrides::default()
+            };
+            let found = match guesses.pop_front_if(is_right) {
+                Some(member) => Ok(member),
+                None => walker.member_at(offset).await?,
+            };
+            has_end_marker = found.is_err();
+            match found {
+                Ok(member) => {
+                    offset = member.end();
+                    match member.kind {
+                        MemberKind::Global(globals) => walker.globals = *globals,
+                        _ => members.push(member),
+                    }
+                }
+                Err(Stop::Flaw(flaw)) => {
+                    let fault = format!(
+                        "is damaged at offset {}: {flaw}; upload it again",
+                        grouped(offset)
+                    );
+                    let fault = Some(fault);
+                    return Ok(Chain { members, fault });
+                }
+                // Another archive may follow, as after `cat a.tar b.tar`.
+                Err(_) => offset += TAR_BLOCK,
+            }
+            if members.len() > MOST_MEMBERS {
+                let cause = format!(
+                    "is over the limit of {} members; split it",
+                    grouped(MOST_MEMBERS as u64)
+                );
+                return Err(Error::damaged(source, cause));
+            }
+        }
+    }
+    if !has_end_marker {
+        let cause = "has no end-of-archive marker, so it may have been cut between two members";
+        fetcher.stats().warn(&Error::damaged(source, cause));
+    }
+    Ok(Chain {
+        members,
+        fault: None,
+    })
+}
+
+struct Lane {
+    stretch: ObjectRange,
+    task: JoinHandle<Result<VecDeque<Member>>>,
+}
+
+impl Lane {
+    /// `reached` is an offset on the true chain, before which nothing is left to find.
+    fn start(mut walker: Walker, stretch: ObjectRange, reached: Arc<AtomicU64>) -> Self {
+        let task = tokio::spawn(async move {
+            let (mut guesses, mut offset) = (VecDeque::new(), stretch.start);
+            let mut is_on_a_chain = false;
+            loop {
+                offset = offset.max(reached.load(Ordering::Relaxed));
+                if offset >= stretch.end || guesses.len() > MOST_MEMBERS {
+                    return Ok(guesses);
+                }
+                if !is_on_a_chain {
+                    let sought = walker.seek_header(offset).await?;
+                    (is_on_a_chain, offset) = (sought.is_ok(), sought.unwrap_or_else(|end| end));
+                } else if let Ok(member) = walker.member_at(offset).await? {
+                    offset = member.end();
+                    guesses.push_back(member);
+                } else {
+                    (is_on_a_chain, offset) = (false, offset + TAR_BLOCK);
+                }
+            }
+        });
+        Self { stretch, task }
+    }
+}
+
+impl Drop for Lane {
+    fn drop(&mut self) {
+        self.task.abort();
+    }
+}

@@ -1,0 +1,111 @@
+//! Sparse members, in GNU's own form and its three PAX forms: a map of runs, then the runs' bytes.
+
+use super::header::{Blocks, MemberKind, Stop, TAR_BLOCK, number};
+use super::pax::decimal;
+use crate::fetch::{Extent, Source};
+use crate::range::ObjectRange;
+
+/// Where some stored bytes belong in the file, and how many they are.
+pub(super) type Run = [u64; 2];
+
+const FIELD: usize = 12;
+
+#[derive(Clone, Debug, Default, PartialEq, Eq)]
+pub(super) struct PaxSparse {
+    pub(super) path: Option<Vec<u8>>,
+    pub(super) size: Option<u64>,
+    /// Offsets and lengths in turn.
+    pub(super) map: Vec<u64>,
+    /// As in version 1.0.
+    pub(super) is_map_in_data: bool,
+}
+
+impl PaxSparse {
+    pub(super) fn is_present(&self) -> bool {
+        self.size.is_some()
+    }
+}
+
+/// Four runs are in the header, and 21 in each block that follows it.
+pub(super) fn from_gnu_header(
+    header: &[u8],
+    blocks: &mut Blocks<'_>,
+    stored: u64,
+) -> Result<MemberKind, Stop> {
+    let mut map = Vec::new();
+    let (mut fields, mut has_more) = (&header[386..482], header[482] != 0);
+    loop {
+        for run in fields.chunks(2 * FIELD).take_while(|run| run[FIELD] != 0) {
+            map.extend([number(&run[..FIELD])?, number(&run[FIELD..])?]);
+        }
+        if !has_more {
+            return checked(number(&header[483..495])?, &map, stored);
+        }
+        let block = blocks.take(TAR_BLOCK)?;
+        (fields, has_more) = (&block[..504], block[504] != 0);
+    }
+}
+
+/// Takes a map that precedes the data out of `stored`.
+pub(super) fn from_pax(
+    sparse: PaxSparse,
+    blocks: &mut Blocks<'_>,
+    stored: &mut u64,
+) -> Result<MemberKind, Stop> {
+    let size = sparse.size.unwrap_or(0);
+    if !sparse.is_map_in_data {
+        return checked(size, &sparse.map, *stored);
+    }
+    // Lines of decimals: the count of runs, and then the map.
+    let (mut numbers, mut line) = (Vec::<u64>::new(), Vec::new());
+    loop {
+        *stored = stored
+            .checked_sub(TAR_BLOCK)
+            .ok_or("a sparse member's map is cut short")?;
+        for &byte in blocks.take(TAR_BLOCK)? {
+            if byte != b'\n' {
+                line.push(byte);
+                continue;
+            }
+            numbers.push(decimal(&std::mem::take(&mut line))?);
+            if numbers.len() as u64 == 1 + 2 * numbers[0] {
+                return checked(size, &numbers[1..], *stored);
+            }
+        }
+    }
+}
+
+fn checked(size: u64, map: &[u64], stored: u64) -> Result<MemberKind, Stop> {
+    let (runs, odd) = map.as_chunks::<2>();
+    let end = (runs.iter()).try_fold(0, |end, &[offset, len]| {
+        (offset >= end).then_some(offset + len)
+    });
+    if !odd.is_empty()
+        || end.is_none_or(|end| end > size)
+        || runs.iter().map(|run| run[1]).sum::<u64>() != stored
+    {
+        return Err("a sparse member's map does not fit its data".into());
+    }
+    let runs = runs.to_vec();
+    Ok(MemberKind::Sparse { size, runs })
+}
+
+/// The file of `size` bytes whose runs are stored one after another from `stored_at`.
+pub(super) fn extents(
+    source: &Source,
+    mut stored_at: u64,
+    size: u64,
+    runs: impl Iterator<Item = Run>,
+) -> Vec<Extent> {
+    let (mut extents, mut end) = (Vec::new(), 0);
+    for [offset, len] in runs {
+        extents.push(Extent::Zeros(offset - end));
+        extents.push(Extent::Stored(
+            source.clone(),
+            ObjectRange::at(stored_at, len),
+        ));
+        (stored_at, end) = (stored_at + len, offset + len);
+    }
+    extents.push(Extent::Zeros(size - end));
+    extents
+}

@@ -1,0 +1,121 @@
+//! Reads headers out of an archive, streaming through small members and hopping over large ones.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+
+use super::header::{self, Member, Stop, TAR_BLOCK, is_header};
+use super::pax::Overrides;
+use crate::error::Result;
+use crate::fetch::{Fetcher, Source};
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::text::{grouped, printable};
+
+/// Holds the label that follows a large member, and the header after that.
+const SCAN_BUFFER: u64 = 64 * KIB;
+/// A PAX header, its records and the member's own header.
+const LEAST_BUFFER: u64 = 3 * TAR_BLOCK;
+/// A hop costs a round trip, in which a connection would have carried a few times this.
+const HOP_STRIDE: u64 = MIB;
+const STREAM_REQUEST: u64 = 4 * MIB;
+
+pub(super) struct Walker {
+    fetcher: Arc<Fetcher>,
+    source: Source,
+    buffer: Bytes,
+    buffered: ObjectRange,
+    buffer_size: u64,
+    /// What may be fetched ahead of need. Its start moves up as that is done.
+    unrequested: ObjectRange,
+    /// A moving average of the members' sizes.
+    stride: u64,
+    pub(super) globals: Overrides,
+}
+
+impl Walker {
+    /// For reading a header or two.
+    pub(super) fn new(fetcher: &Arc<Fetcher>, source: &Source) -> Self {
+        Self {
+            fetcher: fetcher.clone(),
+            source: source.clone(),
+            buffer: Bytes::new(),
+            buffered: ObjectRange::at(0, 0),
+            buffer_size: LEAST_BUFFER,
+            unrequested: ObjectRange::at(0, 0),
+            stride: 0,
+            globals: Overrides::default(),
+        }
+    }
+
+    /// For reading all the headers in `stretch`.
+    pub(super) fn through(fetcher: &Arc<Fetcher>, source: &Source, stretch: ObjectRange) -> Self {
+        Self {
+            buffer_size: SCAN_BUFFER,
+            unrequested: stretch,
+            ..Self::new(fetcher, source)
+        }
+    }
+
+    /// At least `len` bytes from `offset`, unless the archive ends first.
+    pub(super) async fn bytes_at(&mut self, offset: u64, len: u64) -> Result<Bytes> {
+        let whole = self.source.whole();
+        let needed = ObjectRange::at(offset, len).intersection(whole);
+        if needed.is_empty() {
+            return Ok(Bytes::new());
+        }
+        if !self.buffered.contains(needed) {
+            self.stream_from(offset);
+            let wanted = ObjectRange::at(offset, len.max(self.buffer_size)).intersection(whole);
+            self.buffer = self.fetcher.bytes(&self.source, wanted).await?;
+            self.buffered = wanted;
+        }
+        Ok(self.buffer.slice((offset - self.buffered.start) as usize..))
+    }
+
+    fn stream_from(&mut self, offset: u64) {
+        if self.stride < HOP_STRIDE && offset + STREAM_REQUEST * 3 / 4 >= self.unrequested.start {
+            let next = ObjectRange::at(self.unrequested.start.max(offset), STREAM_REQUEST);
+            let next = next.intersection(self.unrequested);
+            self.fetcher.request_whole(&self.source, next);
+            self.unrequested = ObjectRange::new(next.end, self.unrequested.end);
+        }
+    }
+
+    /// The member that starts at `offset`, all of whose data is in the archive. Never `Stop::Needs`.
+    pub(super) async fn member_at(&mut self, offset: u64) -> Result<Result<Member, Stop>> {
+        let (size, mut len) = (self.source.len(), TAR_BLOCK);
+        let member = loop {
+            let bytes = self.bytes_at(offset, len).await?;
+            match header::parse(&bytes, offset, &self.globals) {
+                Ok(member) => break member,
+                // Asking for double keeps a long sparse map from being parsed once per block.
+                Err(Stop::Needs(needed)) if offset + needed <= size => len = needed.max(2 * len),
+                Err(Stop::Needs(_)) if bytes.iter().all(|&byte| byte == 0) => {
+                    return Ok(Err(Stop::Padding));
+                }
+                Err(Stop::Needs(_)) => return Ok(Err("it ends inside a header".into())),
+                Err(stop) => return Ok(Err(stop)),
+            }
+        };
+        if member.data.end > size {
+            return Ok(Err(Stop::Flaw(format!(
+                "it ends inside member {} (needs {} bytes, has {})",
+                printable(&member.path),
+                grouped(member.data.len()),
+                grouped(size - member.data.start)
+            ))));
+        }
+        self.stride = (3 * self.stride + (member.end() - offset).min(64 * HOP_STRIDE)) / 4;
+        Ok(Ok(member))
+    }
+
+    /// The first block from `offset` on that looks like a header, or else where this look ended.
+    pub(super) async fn seek_header(&mut self, offset: u64) -> Result<Result<u64, u64>> {
+        self.stride = 0;
+        let bytes = self.bytes_at(offset, TAR_BLOCK).await?;
+        let (blocks, _) = bytes.as_chunks();
+        let position = |index: usize| offset + index as u64 * TAR_BLOCK;
+        let found = blocks.iter().position(is_header).map(position);
+        Ok(found.ok_or(position(blocks.len().max(1))))
+    }
+}

@@ -1,0 +1,363 @@
+//! Answers the kernel's requests from the trees.
+//!
+//! Each answer is a future. It is polled once on the FUSE thread, which is enough when everything is
+//! cached, and otherwise goes on in the runtime. So no FUSE thread waits on the network.
+
+use std::collections::HashMap;
+use std::ffi::OsStr;
+use std::os::unix::ffi::OsStrExt;
+use std::panic::AssertUnwindSafe;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, OnceLock};
+use std::time::Duration;
+
+use fuser::{
+    Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
+    IoctlFlags, KernelConfig, LockOwner, Notifier, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory,
+    ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen, Request,
+};
+use futures_util::FutureExt;
+use parking_lot::Mutex;
+use tokio::runtime::Handle;
+
+use super::inodes::Inodes;
+use super::{Access, Reporter, control};
+use crate::error::{ErrorKind, Result};
+use crate::format::{Kind, Listing, Stat};
+use crate::range::{FileRange, KIB};
+use crate::tree::{Node, NodeId};
+
+/// An inode's attributes never change, and neither do the entries inside a shard.
+const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
+/// What the kernel reads at a time. Tools size their buffers by it.
+const BLOCK_SIZE: u32 = 128 * KIB as u32;
+/// `.` and `..`.
+const DOT_ENTRIES: u64 = 2;
+/// Dropping an entry takes its folder's lock, which a slow lookup may be holding.
+const INVALIDATION_PATIENCE: Duration = Duration::from_secs(1);
+
+pub(super) struct Adapter {
+    state: Arc<State>,
+    runtime: Handle,
+}
+
+struct State {
+    inodes: Inodes,
+    /// Each open folder keeps one listing, so that a refresh cannot skip or repeat an entry.
+    listings: Mutex<HashMap<FileHandle, Arc<Listing<NodeId>>>>,
+    next_handle: AtomicU64,
+    reporter: Reporter,
+    access: Access,
+    notifier: Arc<OnceLock<Notifier>>,
+}
+
+impl Adapter {
+    pub(super) fn new(
+        root: Node,
+        reporter: Reporter,
+        access: Access,
+        runtime: Handle,
+        notifier: Arc<OnceLock<Notifier>>,
+    ) -> Self {
+        let state = Arc::new(State {
+            inodes: Inodes::new(root),
+            listings: Mutex::default(),
+            next_handle: AtomicU64::new(0),
+            reporter,
+            access,
+            notifier,
+        });
+        Self { state, runtime }
+    }
+
+    /// A reply that is dropped, as in a panic, answers EIO.
+    fn answer<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        answer: impl FnOnce(Arc<State>) -> F,
+    ) {
+        let _in_runtime = self.runtime.enter();
+        let mut answer = Box::pin(
+            AssertUnwindSafe(answer(self.state.clone()))
+                .catch_unwind()
+                .map(drop),
+        );
+        if answer.as_mut().now_or_never().is_none() {
+            self.runtime.spawn(answer);
+        }
+    }
+}
+
+impl State {
+    /// Runs `operation` on the node that `inode` stands for. This is the one place that picks errno.
+    async fn on<T, F: Future<Output = Result<T>>>(
+        &self,
+        inode: INodeNo,
+        operation: impl FnOnce(Node) -> F,
+    ) -> Result<T, Errno> {
+        let node = self.inodes.node(inode).ok_or(Errno::ESTALE)?;
+        let error = match operation(node.clone()).await {
+            Ok(value) => return Ok(value),
+            Err(error) => error,
+        };
+        self.reporter.fetcher.stats().error(&error);
+        Err(match error.kind() {
+            ErrorKind::Denied => Errno::EACCES,
+            ErrorKind::Stale => {
+                node.expire();
+                self.invalidate(inode).await;
+                Errno::ESTALE
+            }
+            // ENOENT here would pass a vanished bucket off as a missing file.
+            ErrorKind::NotFound
+            | ErrorKind::Unavailable
+            | ErrorKind::Damaged
+            | ErrorKind::Usage => Errno::EIO,
+        })
+    }
+
+    /// ESTALE does not heal by itself: the kernel would keep the old inode under its name.
+    async fn invalidate(&self, inode: INodeNo) {
+        if let Some(((parent, name), notifier)) =
+            self.inodes.retire(inode).zip(self.notifier.get().cloned())
+        {
+            let invalidation = tokio::task::spawn_blocking(move || {
+                notifier.inval_entry(parent, OsStr::from_bytes(&name))
+            });
+            let _ = tokio::time::timeout(INVALIDATION_PATIENCE, invalidation).await;
+        }
+    }
+
+    fn attributes(&self, inode: INodeNo, node: &Node, stat: Stat) -> FileAttr {
+        let time = node.modified();
+        FileAttr {
+            ino: inode,
+            size: stat.size,
+            // Fewer would make `cp` and `tar` look for holes.
+            blocks: stat.size.div_ceil(512),
+            atime: time,
+            mtime: time,
+            ctime: time,
+            crtime: time,
+            kind: file_type(stat.kind),
+            perm: if stat.kind == Kind::File {
+                0o444
+            } else {
+                0o555
+            },
+            // For a folder, 1 tells `find` that the number of subfolders is unknown.
+            nlink: 1,
+            uid: self.access.uid,
+            gid: self.access.gid,
+            rdev: 0,
+            blksize: BLOCK_SIZE,
+            flags: 0,
+        }
+    }
+
+    async fn read(&self, inode: INodeNo, range: FileRange, reply: ReplyData) {
+        match self
+            .on(inode, |file| async move { file.read(range).await })
+            .await
+        {
+            Ok(bytes) => reply.data(&bytes),
+            Err(errno) => reply.error(errno),
+        }
+    }
+
+    async fn fill(
+        &self,
+        inode: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        reply: &mut ReplyDirectory,
+    ) -> Result<(), Errno> {
+        let kept = self
+            .listings
+            .lock()
+            .get(&handle)
+            .filter(|_| offset > 0)
+            .cloned();
+        let listing = match kept {
+            Some(listing) => listing,
+            None => {
+                let listing = Arc::new(
+                    self.on(inode, |folder| async move { folder.list().await })
+                        .await?,
+                );
+                self.listings.lock().insert(handle, listing.clone());
+                listing
+            }
+        };
+        // The kernel knows the parent itself, and nothing reads its number here.
+        let dots = [".", ".."]
+            .map(|name| (inode, FileType::Directory, Vec::from(name)))
+            .into_iter()
+            .skip(offset as usize);
+        let entries = listing.entries_from(offset.saturating_sub(DOT_ENTRIES));
+        let entries = entries.map(|entry| {
+            (
+                self.inodes.number(entry.node),
+                file_type(entry.kind),
+                entry.name,
+            )
+        });
+        let mut rest = dots.chain(entries).zip(offset + 1..).peekable();
+        if let Some(fault) = listing.fault.clone().filter(|_| rest.peek().is_none()) {
+            return self.on(inode, |_| async { Err(fault) }).await;
+        }
+        for ((number, kind, name), next_offset) in rest {
+            let is_full = reply.add(number, next_offset, kind, OsStr::from_bytes(&name));
+            if is_full {
+                break;
+            }
+        }
+        Ok(())
+    }
+}
+
+fn file_type(kind: Kind) -> FileType {
+    match kind {
+        Kind::Folder => FileType::Directory,
+        Kind::File => FileType::RegularFile,
+        Kind::Symlink => FileType::Symlink,
+    }
+}
+
+impl Filesystem for Adapter {
+    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
+        // Once this many reads are waiting, reads of every other file wait too.
+        let _ = config.set_max_background(u16::MAX);
+        // Without the first, one slow lookup blocks its whole folder. Older kernels do without.
+        for capability in [
+            InitFlags::FUSE_PARALLEL_DIROPS,
+            InitFlags::FUSE_CACHE_SYMLINKS,
+        ] {
+            let _ = config.add_capabilities(capability);
+        }
+        Ok(())
+    }
+
+    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+        let name = name.as_bytes().to_vec();
+        self.answer(|state| async move {
+            let name = &name;
+            let find = |folder: Node| async move {
+                let Some(found) = folder.lookup(name).await? else {
+                    return Ok(None);
+                };
+                Ok(Some((found.node.stat().await?, found)))
+            };
+            match state.on(parent, find).await {
+                Ok(Some((stat, found))) => {
+                    let inode = state.inodes.remember(&found.node, parent, name);
+                    let attributes = state.attributes(inode, &found.node, stat);
+                    reply.entry_with_ttls(
+                        &FOR_EVER,
+                        &found.valid_for.unwrap_or(FOR_EVER),
+                        &attributes,
+                        Generation(0),
+                    );
+                }
+                Ok(None) => reply.error(Errno::ENOENT),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
+        self.state.inodes.forget(inode, lookups);
+    }
+
+    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.answer(|state| async move {
+            match state
+                .on(inode, |node| async move { Ok((node.stat().await?, node)) })
+                .await
+            {
+                Ok((stat, node)) => reply.attr(&FOR_EVER, &state.attributes(inode, &node, stat)),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
+        self.answer(
+            |state| async move { state.read(inode, FileRange::new(0, u64::MAX), reply).await },
+        );
+    }
+
+    /// The kernel then never asks again, and keeps a file's pages from one open to the next.
+    fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
+        reply.error(Errno::ENOSYS);
+    }
+
+    fn read(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        _: FileHandle,
+        offset: u64,
+        size: u32,
+        _: OpenFlags,
+        _: Option<LockOwner>,
+        reply: ReplyData,
+    ) {
+        self.answer(|state| async move {
+            state
+                .read(inode, FileRange::at(offset, size.into()), reply)
+                .await
+        });
+    }
+
+    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        let handle = self.state.next_handle.fetch_add(1, Ordering::Relaxed);
+        reply.opened(FileHandle(handle), FopenFlags::empty());
+    }
+
+    fn readdir(
+        &self,
+        _: &Request,
+        inode: INodeNo,
+        handle: FileHandle,
+        offset: u64,
+        mut reply: ReplyDirectory,
+    ) {
+        self.answer(|state| async move {
+            match state.fill(inode, handle, offset, &mut reply).await {
+                Ok(()) => reply.ok(),
+                Err(errno) => reply.error(errno),
+            }
+        });
+    }
+
+    fn releasedir(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        handle: FileHandle,
+        _: OpenFlags,
+        reply: ReplyEmpty,
+    ) {
+        self.state.listings.lock().remove(&handle);
+        reply.ok();
+    }
+
+    fn ioctl(
+        &self,
+        _: &Request,
+        _: INodeNo,
+        _: FileHandle,
+        _: IoctlFlags,
+        command: u32,
+        _: &[u8],
+        _: u32,
+        reply: ReplyIoctl,
+    ) {
+        if command == control::REPORT_COMMAND {
+            let report = self.state.reporter.encoded_report();
+            reply.ioctl(report.len() as i32, &report);
+        } else {
+            reply.error(Errno::ENOTTY);
+        }
+    }
+}

@@ -1,0 +1,133 @@
+//! How `shardfs stats` asks a mount about itself: an ioctl on any folder in it.
+//!
+//! That needs no socket and no hidden file, and whoever can read the mount can ask.
+
+use std::fs::File;
+use std::os::fd::AsRawFd;
+use std::path::Path;
+use std::sync::Arc;
+use std::time::Instant;
+
+use serde::{Deserialize, Serialize};
+
+use super::mount_point;
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::stats::Problem;
+
+/// The most that an ioctl's number can ask for on every architecture.
+const REPORT_SIZE: usize = (1 << 13) - 1;
+const IOCTL_TYPE: u8 = 0xD5;
+pub(super) const REPORT_COMMAND: u32 = nix::request_code_read!(IOCTL_TYPE, 1, REPORT_SIZE) as u32;
+
+nix::ioctl_read!(ask_for_report, IOCTL_TYPE, 1, [u8; REPORT_SIZE]);
+
+/// The output of `stats --json`. Fields may be added, and none may change.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Report {
+    pub(crate) source: String,
+    pub(crate) pid: u32,
+    pub(crate) uptime_seconds: u64,
+    pub(crate) list_requests: u64,
+    pub(crate) get_requests: u64,
+    pub(crate) retried_requests: u64,
+    pub(crate) hedged_requests: u64,
+    pub(crate) bytes_fetched: u64,
+    pub(crate) bytes_served: u64,
+    pub(crate) reads: u64,
+    pub(crate) hit_rate: Option<f64>,
+    pub(crate) latency_p50_ms: Option<f64>,
+    pub(crate) latency_p99_ms: Option<f64>,
+    pub(crate) memory_bytes: u64,
+    pub(crate) memory_limit_bytes: u64,
+    pub(crate) cache_bytes: u64,
+    pub(crate) cache_limit_bytes: u64,
+    pub(crate) errors: u64,
+    pub(crate) warnings: u64,
+    pub(crate) last_errors: Vec<Problem>,
+    pub(crate) last_warnings: Vec<Problem>,
+}
+
+impl Report {
+    /// Asks the mount that `folder` is in.
+    pub(crate) fn of_mount(folder: &Path) -> Result<Self> {
+        let failed = |error: &dyn std::fmt::Display| Error::unavailable(folder.display(), error);
+        // Another filesystem could take the number for a command of its own.
+        mount_point::require_inside_mount(folder)?;
+        let opened = File::open(folder).map_err(|error| mount_point::unusable(folder, &error))?;
+        let mut buffer = [0; REPORT_SIZE];
+        // SAFETY: the descriptor is open, and the buffer has the size that the command's number states.
+        let len = unsafe { ask_for_report(opened.as_raw_fd(), &mut buffer) }
+            .map_err(|error| failed(&error))?;
+        serde_json::from_slice(&buffer[..(len as usize).min(REPORT_SIZE)])
+            .map_err(|error| failed(&error))
+    }
+}
+
+pub(crate) struct Reporter {
+    pub(crate) source: String,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) memory_limit: u64,
+    pub(crate) started: Instant,
+}
+
+impl Reporter {
+    fn report(&self) -> Report {
+        let (stats, cache) = (self.fetcher.stats(), self.fetcher.cache());
+        let latency = |percent| {
+            stats
+                .first_byte
+                .percentile(percent)
+                .map(|time| time.as_micros() as f64 / 1e3)
+        };
+        let reads = stats.reads.get();
+        Report {
+            source: self.source.clone(),
+            pid: std::process::id(),
+            uptime_seconds: self.started.elapsed().as_secs(),
+            list_requests: stats.list_requests.get(),
+            get_requests: stats.get_requests.get(),
+            retried_requests: stats.retried_requests.get(),
+            hedged_requests: stats.hedged_requests.get(),
+            bytes_fetched: stats.bytes_fetched.get(),
+            bytes_served: stats.bytes_served.get(),
+            reads,
+            hit_rate: (reads > 0).then(|| stats.cache_hits.get() as f64 / reads as f64),
+            latency_p50_ms: latency(50),
+            latency_p99_ms: latency(99),
+            memory_bytes: resident_bytes().unwrap_or(0),
+            memory_limit_bytes: self.memory_limit,
+            cache_bytes: cache.disk_used(),
+            cache_limit_bytes: cache.disk_limit(),
+            errors: stats.errors.total.get(),
+            warnings: stats.warnings.total.get(),
+            last_errors: stats.errors.latest(),
+            last_warnings: stats.warnings.latest(),
+        }
+    }
+
+    /// As JSON, less as many of the oldest problems as it takes to fit.
+    pub(super) fn encoded_report(&self) -> Vec<u8> {
+        let mut report = self.report();
+        loop {
+            let encoded = serde_json::to_vec(&report).expect("a report is plain data");
+            let (errors, warnings) = (&mut report.last_errors, &mut report.last_warnings);
+            let longer = if errors.len() > warnings.len() {
+                errors
+            } else {
+                warnings
+            };
+            if encoded.len() <= REPORT_SIZE || longer.pop().is_none() {
+                return encoded;
+            }
+        }
+    }
+}
+
+fn resident_bytes() -> Option<u64> {
+    let status = std::fs::read_to_string("/proc/self/status").ok()?;
+    let kib = status
+        .lines()
+        .find_map(|line| line.strip_prefix("VmRSS:"))?;
+    Some(kib.trim().strip_suffix(" kB")?.parse::<u64>().ok()? * 1024)
+}

@@ -1,0 +1,125 @@
+//! Inode numbers: a branch's slot in the high bits, and an ordinal within the branch in the low.
+//!
+//! Only branches are remembered, for as long as the kernel knows any inode in them. A million
+//! members seen cost one entry.
+
+use std::collections::HashMap;
+
+use fuser::INodeNo;
+use parking_lot::RwLock;
+
+use crate::format::{ORDINAL_BITS, ROOT};
+use crate::id::ContentId;
+use crate::tree::{Node, NodeId};
+
+/// Slot 0 is the root's, whose inode number the kernel fixes.
+const SLOTS: u64 = 1 << (u64::BITS - ORDINAL_BITS);
+
+pub(super) struct Inodes {
+    root: Node,
+    table: RwLock<Table>,
+}
+
+#[derive(Default)]
+struct Table {
+    branches: HashMap<u64, Held>,
+    slots: HashMap<ContentId, u64>,
+}
+
+struct Held {
+    top: Node,
+    /// Lookups of its inodes that the kernel has not forgotten.
+    lookups: u64,
+    parent: INodeNo,
+    name: Box<[u8]>,
+}
+
+fn slot_of(inode: INodeNo) -> u64 {
+    inode.0 >> ORDINAL_BITS
+}
+
+impl Table {
+    /// Starting from a hash gives a file the same number in every mount, barring collisions.
+    fn slot_for(&self, branch: ContentId) -> u64 {
+        let is_free = |slot: &u64| *slot != 0 && !self.branches.contains_key(slot);
+        let mut candidates = (0..SLOTS).map(|step| branch.short().wrapping_add(step) % SLOTS);
+        let slot = self
+            .slots
+            .get(&branch)
+            .copied()
+            .or_else(|| candidates.find(is_free));
+        slot.expect("the kernel holds fewer than 2^26 objects at once")
+    }
+
+    /// Has the next lookup of `branch` take a slot other than `slot`, while that one is held.
+    fn release(&mut self, branch: ContentId, slot: u64) {
+        if self.slots.get(&branch) == Some(&slot) {
+            self.slots.remove(&branch);
+        }
+    }
+}
+
+impl Inodes {
+    pub(super) fn new(root: Node) -> Self {
+        let table = RwLock::default();
+        Self { root, table }
+    }
+
+    pub(super) fn node(&self, inode: INodeNo) -> Option<Node> {
+        if inode == INodeNo::ROOT {
+            return Some(self.root.clone());
+        }
+        let table = self.table.read();
+        Some(
+            table
+                .branches
+                .get(&slot_of(inode))?
+                .top
+                .at(inode.0 % (1 << ORDINAL_BITS)),
+        )
+    }
+
+    /// The number that `node` has, or would get now.
+    pub(super) fn number(&self, node: NodeId) -> INodeNo {
+        INodeNo(self.table.read().slot_for(node.branch) << ORDINAL_BITS | node.ordinal)
+    }
+
+    /// Counts a lookup that is about to be answered.
+    pub(super) fn remember(&self, node: &Node, parent: INodeNo, name: &[u8]) -> INodeNo {
+        let NodeId { branch, ordinal } = node.id();
+        let mut table = self.table.write();
+        let slot = table.slot_for(branch);
+        table.slots.insert(branch, slot);
+        let held = table.branches.entry(slot).or_insert_with(|| Held {
+            top: node.at(ROOT),
+            lookups: 0,
+            parent,
+            name: name.into(),
+        });
+        held.lookups += 1;
+        INodeNo(slot << ORDINAL_BITS | ordinal)
+    }
+
+    pub(super) fn forget(&self, inode: INodeNo, lookups: u64) {
+        let mut table = self.table.write();
+        let Some(held) = table.branches.get_mut(&slot_of(inode)) else {
+            return;
+        };
+        held.lookups = held.lookups.saturating_sub(lookups);
+        if held.lookups == 0 {
+            let branch = held.top.id().branch;
+            table.release(branch, slot_of(inode));
+            table.branches.remove(&slot_of(inode));
+        }
+    }
+
+    /// Gives the branch that `inode` is in new numbers from its next lookup on, so that the kernel
+    /// cannot reuse what it has cached under it. Returns the folder and the name that lead to it.
+    pub(super) fn retire(&self, inode: INodeNo) -> Option<(INodeNo, Box<[u8]>)> {
+        let mut table = self.table.write();
+        let held = table.branches.get(&slot_of(inode))?;
+        let (branch, entry) = (held.top.id().branch, (held.parent, held.name.clone()));
+        table.release(branch, slot_of(inode));
+        Some(entry)
+    }
+}

@@ -1,0 +1,90 @@
+//! The trees as a kernel filesystem: inode numbers, errno and the kernel's settings.
+
+mod adapter;
+mod control;
+mod inodes;
+mod mount_point;
+
+use std::num::NonZeroUsize;
+use std::path::Path;
+use std::sync::{Arc, OnceLock};
+
+use fuser::{Config, MountOption, Session, SessionACL};
+use tokio::runtime::Handle;
+
+use self::adapter::Adapter;
+pub(crate) use self::control::{Report, Reporter};
+pub(crate) use self::mount_point::{MountPoint, unmount};
+use crate::error::{Error, Result};
+use crate::tree::Node;
+
+/// What the mount table calls the filesystem, after `fuse.`.
+const SUBTYPE: &str = "shardfs";
+/// These threads only read the cache and copy, so more than the cores gain nothing.
+const MOST_THREADS: usize = 16;
+
+#[derive(Clone, Copy)]
+pub(crate) struct Access {
+    pub(crate) allow_other: bool,
+    pub(crate) uid: u32,
+    pub(crate) gid: u32,
+}
+
+/// A mount that the kernel has accepted.
+pub(crate) struct Mount(Session<Adapter>);
+
+impl Mount {
+    /// Whatever has to wait is finished on `runtime`.
+    pub(crate) fn new(
+        point: &MountPoint,
+        root: Node,
+        reporter: Reporter,
+        access: Access,
+        runtime: Handle,
+    ) -> Result<Self> {
+        let mut config = Config::default();
+        config.mount_options = vec![
+            MountOption::RO,
+            MountOption::NoAtime,
+            MountOption::FSName(reporter.source.clone()),
+            // `MountOption::Subtype` reaches the mount table only by way of fusermount.
+            MountOption::CUSTOM(format!("subtype={SUBTYPE}")),
+        ];
+        config.acl = if access.allow_other {
+            SessionACL::All
+        } else {
+            SessionACL::Owner
+        };
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+        config.n_threads = Some(cores.clamp(2, MOST_THREADS));
+
+        let notifier = Arc::new(OnceLock::new());
+        let adapter = Adapter::new(root, reporter, access, runtime, notifier.clone());
+        let session = Session::new(adapter, point.path(), &config)
+            .map_err(|error| refused(point.path(), &error, access))?;
+        notifier.get_or_init(|| session.notifier());
+        Ok(Self(session))
+    }
+
+    /// Returns once it has been unmounted.
+    pub(crate) fn serve(self) -> Result<()> {
+        self.0
+            .run()
+            .map_err(|error| Error::unavailable("the FUSE session", error))
+    }
+}
+
+fn refused(path: &Path, error: &std::io::Error, access: Access) -> Error {
+    let remedy = if access.allow_other {
+        "install fuse3 and put user_allow_other in /etc/fuse.conf, or mount as root"
+    } else {
+        "install fuse3 and mount on a folder that you own; a container needs --cap-add SYS_ADMIN"
+    };
+    Error::denied(
+        path.display(),
+        format!(
+            "cannot be mounted on ({}); {remedy}",
+            error.to_string().trim()
+        ),
+    )
+}

@@ -1,0 +1,5 @@
+//! The `shardfs` command.
+
+fn main() -> std::process::ExitCode {
+    shardfs::run()
+}

@@ -1,0 +1,135 @@
+//! What a mount has done and what has gone wrong in it, counted by every layer.
+
+use std::collections::VecDeque;
+use std::sync::atomic::{AtomicU64, Ordering};
+use std::time::{Duration, SystemTime};
+
+use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
+
+use crate::error::Error;
+
+/// Enough requests for a 99th percentile to mean something.
+const LATENCY_SAMPLES: usize = 512;
+/// About as many as fit a terminal.
+const PROBLEMS_KEPT: usize = 16;
+
+#[derive(Default)]
+pub(crate) struct Stats {
+    pub(crate) list_requests: Counter,
+    pub(crate) get_requests: Counter,
+    pub(crate) retried_requests: Counter,
+    pub(crate) hedged_requests: Counter,
+    pub(crate) bytes_fetched: Counter,
+    pub(crate) bytes_served: Counter,
+    pub(crate) reads: Counter,
+    pub(crate) cache_hits: Counter,
+    pub(crate) first_byte: Latencies,
+    pub(crate) errors: Problems,
+    pub(crate) warnings: Problems,
+}
+
+impl Stats {
+    /// Notes a failure that a reader was given.
+    pub(crate) fn error(&self, error: &Error) {
+        if self.errors.note(error) {
+            tracing::error!("{error}");
+        }
+    }
+
+    /// Notes something that was left out or worked around.
+    pub(crate) fn warn(&self, warning: &Error) {
+        if self.warnings.note(warning) {
+            tracing::warn!("{warning}");
+        }
+    }
+}
+
+#[derive(Default)]
+pub(crate) struct Counter(AtomicU64);
+
+impl Counter {
+    pub(crate) fn add(&self, amount: u64) {
+        self.0.fetch_add(amount, Ordering::Relaxed);
+    }
+
+    pub(crate) fn get(&self) -> u64 {
+        self.0.load(Ordering::Relaxed)
+    }
+}
+
+/// The durations of the latest requests.
+#[derive(Default)]
+pub(crate) struct Latencies(Mutex<VecDeque<Duration>>);
+
+impl Latencies {
+    pub(crate) fn note(&self, latency: Duration) {
+        let mut latest = self.0.lock();
+        latest.truncate(LATENCY_SAMPLES - 1);
+        latest.push_front(latency);
+    }
+
+    pub(crate) fn percentile(&self, percent: usize) -> Option<Duration> {
+        let mut latest: Vec<_> = self.0.lock().iter().copied().collect();
+        let rank = latest.len().checked_sub(1)? * percent / 100;
+        Some(*latest.select_nth_unstable(rank).1)
+    }
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Problem {
+    /// When it last happened, in RFC 3339.
+    pub(crate) time: String,
+    pub(crate) path: String,
+    pub(crate) cause: String,
+    pub(crate) count: u64,
+}
+
+#[derive(Default)]
+pub(crate) struct Problems {
+    pub(crate) total: Counter,
+    latest: Mutex<VecDeque<Problem>>,
+}
+
+impl Problems {
+    /// Whether it is news: the kernel and loaders repeat a failed call, and the log should not.
+    fn note(&self, error: &Error) -> bool {
+        self.total.add(1);
+        let mut latest = self.latest.lock();
+        let earlier = latest
+            .iter()
+            .position(|known| known.path == error.subject() && known.cause == error.cause())
+            .and_then(|index| latest.remove(index));
+        latest.truncate(PROBLEMS_KEPT - 1);
+        latest.push_front(Problem {
+            time: humantime::format_rfc3339_seconds(SystemTime::now()).to_string(),
+            path: error.subject().to_owned(),
+            cause: error.cause().to_owned(),
+            count: earlier.as_ref().map_or(1, |known| known.count + 1),
+        });
+        earlier.is_none()
+    }
+
+    /// The newest first.
+    pub(crate) fn latest(&self) -> Vec<Problem> {
+        self.latest.lock().iter().cloned().collect()
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_repeated_problem_does_not_push_out_the_others() {
+        let stats = Stats::default();
+        stats.error(&Error::damaged("a.tar", "is cut short"));
+        for _ in 0..100 {
+            stats.error(&Error::damaged("b.tar", "is cut short"));
+        }
+        let latest = stats.errors.latest();
+        let counts: Vec<_> = latest.iter().map(|p| (&*p.path, p.count)).collect();
+        assert_eq!(counts, [("b.tar", 100), ("a.tar", 1)]);
+        assert_eq!(stats.errors.total.get(), 101);
+    }
+}

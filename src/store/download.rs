@@ -1,0 +1,86 @@
+//! A range of an object as a stream that resumes where a failure cut it.
+
+use std::time::Duration;
+
+use bytes::Bytes;
+use futures_util::StreamExt;
+use tokio::time::Instant;
+
+use super::retry::Backoff;
+use super::{Body, Object, Store};
+use crate::error::{Error, ErrorKind, Result};
+use crate::range::ObjectRange;
+
+pub(crate) struct Download<'a> {
+    store: &'a Store,
+    object: &'a Object,
+    remaining: ObjectRange,
+    body: Option<Body>,
+}
+
+impl<'a> Download<'a> {
+    pub(super) fn new(store: &'a Store, object: &'a Object, range: ObjectRange) -> Self {
+        Self {
+            store,
+            object,
+            remaining: range,
+            body: None,
+        }
+    }
+
+    /// The next bytes, or `None` once the whole range has come.
+    pub(crate) async fn next(&mut self) -> Result<Option<Bytes>> {
+        if self.remaining.is_empty() {
+            // Reading to the end hands the connection back for reuse.
+            if let Some(mut body) = self.body.take() {
+                body.next().await;
+            }
+            return Ok(None);
+        }
+        let Store { outages, stats, .. } = self.store;
+        let mut backoff = Backoff::new(if outages.is_recent(self.object.id) {
+            Duration::ZERO
+        } else {
+            self.store.retry_for
+        });
+        loop {
+            let error = match self.attempt().await {
+                Ok(bytes) => return Ok(Some(bytes)),
+                Err(error) => error,
+            };
+            if let Err(error) = backoff.wait(error, stats).await {
+                if error.kind() == ErrorKind::Unavailable {
+                    outages.note(self.object.id);
+                }
+                return Err(error);
+            }
+        }
+    }
+
+    async fn attempt(&mut self) -> Result<Bytes> {
+        let Store { backend, stats, .. } = self.store;
+        let mut body = match self.body.take() {
+            Some(body) => body,
+            None => {
+                stats.get_requests.add(1);
+                let sent = Instant::now();
+                let body = backend.get(self.object, self.remaining).await?;
+                stats.first_byte.note(sent.elapsed());
+                body
+            }
+        };
+        let broken = |cause| Error::unavailable(self.object, cause);
+        let bytes = body
+            .next()
+            .await
+            .ok_or_else(|| broken("the store sent fewer bytes than were asked for"))??;
+        let len = bytes.len() as u64;
+        if len > self.remaining.len() {
+            return Err(broken("the store sent more bytes than were asked for"));
+        }
+        stats.bytes_fetched.add(len);
+        self.remaining.start += len;
+        self.body = Some(body);
+        Ok(bytes)
+    }
+}

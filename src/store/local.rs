@@ -1,0 +1,152 @@
+//! A local folder as a store.
+
+use std::fs::{self, File, Metadata};
+use std::io;
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::{StreamExt, stream};
+
+use super::{Backend, Body, Object, Page, Root, Version, first_list};
+use crate::error::{Error, Result};
+use crate::range::{MIB, ObjectRange};
+use crate::stats::Stats;
+
+/// Fits the memory that one transfer is given.
+const READ_SIZE: u64 = MIB / 2;
+
+struct LocalFolder {
+    root: PathBuf,
+    stats: Arc<Stats>,
+}
+
+pub(super) async fn open(source: &Path, stats: &Arc<Stats>) -> Result<(Box<dyn Backend>, Root)> {
+    let failed = |error| io_error(source, &error);
+    let backend = |root: &Path| -> Result<Box<dyn Backend>> {
+        Ok(Box::new(LocalFolder {
+            root: root.canonicalize().map_err(failed)?,
+            stats: stats.clone(),
+        }))
+    };
+    if source.metadata().map_err(failed)?.is_dir() {
+        let backend = backend(source)?;
+        let page = first_list(&*backend, "", stats).await?;
+        return Ok((backend, Root::Folder(page)));
+    }
+    // Only the folder is resolved: a link's own name tells its format, its target's may not.
+    let path = std::path::absolute(source).map_err(failed)?;
+    let name = path.file_name().unwrap_or_default().to_string_lossy();
+    Ok((
+        backend(path.parent().unwrap_or(&path))?,
+        Root::Object(name.into_owned()),
+    ))
+}
+
+#[async_trait]
+impl Backend for LocalFolder {
+    fn url(&self, key: &str) -> String {
+        self.root.join(key).display().to_string()
+    }
+
+    fn endpoint(&self) -> &str {
+        "local"
+    }
+
+    async fn list(&self, prefix: &str, _page: Option<&str>) -> Result<Page> {
+        let (root, prefix, stats) = (self.root.clone(), prefix.to_owned(), self.stats.clone());
+        blocking(move || list(&root, &prefix, &stats)).await
+    }
+
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+        let path = Arc::new(self.root.join(&object.key));
+        let (version, replaced) = (object.version.clone(), object.replaced());
+        let pieces = stream::iter(range.pieces(READ_SIZE)).then(move |piece| {
+            let (path, version, replaced) = (path.clone(), version.clone(), replaced.clone());
+            blocking(move || match read(&path, &version, piece) {
+                Ok(bytes) => bytes.ok_or(replaced),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(replaced),
+                Err(error) => Err(io_error(&path, &error)),
+            })
+        });
+        Ok(pieces.boxed())
+    }
+}
+
+async fn blocking<T: Send + 'static>(
+    work: impl FnOnce() -> Result<T> + Send + 'static,
+) -> Result<T> {
+    tokio::task::spawn_blocking(work)
+        .await
+        .map_err(|error| Error::unavailable("the local folder", error))?
+}
+
+fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
+    let folder = &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)];
+    let path = root.join(folder);
+    let mut page = Page::default();
+    let entries = match fs::read_dir(&path) {
+        Ok(entries) => entries,
+        // As in an object store, a prefix that nothing has is empty.
+        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(page),
+        Err(error) => return Err(io_error(&path, &error)),
+    };
+    for entry in entries {
+        let entry = entry.map_err(|error| io_error(&path, &error))?;
+        let leave_out = |why: &dyn std::fmt::Display| {
+            let cause = format!("is left out: {why}");
+            stats.warn(&Error::damaged(entry.path().display(), cause));
+        };
+        let Ok(name) = entry.file_name().into_string() else {
+            leave_out(&"its name is not UTF-8");
+            continue;
+        };
+        let key = format!("{folder}{name}");
+        if !key.starts_with(prefix) {
+            continue;
+        }
+        match fs::metadata(entry.path()) {
+            Ok(metadata) if metadata.is_dir() => page.folders.push(key + "/"),
+            Ok(metadata) if metadata.is_file() => page.objects.push((key, version(&metadata))),
+            Ok(_) => leave_out(&"it is neither a file nor a folder"),
+            Err(error) => leave_out(&error),
+        }
+    }
+    Ok(page)
+}
+
+/// `None` if the file is no longer the version that was listed.
+fn read(path: &Path, listed: &Version, range: ObjectRange) -> io::Result<Option<Bytes>> {
+    let file = File::open(path)?;
+    let mut bytes = vec![0; range.len() as usize];
+    let outcome = file.read_exact_at(&mut bytes, range.start);
+    // Checked afterwards, so that a write during the read is caught too.
+    if version(&file.metadata()?) != *listed {
+        return Ok(None);
+    }
+    outcome.map(|()| Some(bytes.into()))
+}
+
+fn version(metadata: &Metadata) -> Version {
+    let (inode, seconds, nanos) = (metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
+    Version {
+        size: metadata.len(),
+        etag: format!("{inode:x}-{seconds:x}-{nanos:x}").into(),
+        modified: metadata.modified().unwrap_or(SystemTime::UNIX_EPOCH),
+    }
+}
+
+fn io_error(path: &Path, error: &io::Error) -> Error {
+    let path = path.display();
+    match error.kind() {
+        io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Error::not_found(
+            path,
+            "no such folder or file; give a local folder or s3://BUCKET/PREFIX",
+        ),
+        io::ErrorKind::PermissionDenied => Error::denied(path, error),
+        _ => Error::unavailable(path, error),
+    }
+}

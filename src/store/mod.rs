@@ -1,0 +1,209 @@
+//! Listings and version-pinned range requests, retried until they succeed or patience runs out.
+//!
+//! A [`Backend`] makes single attempts and says which failures may pass. [`Store`] adds the rest.
+
+mod download;
+mod local;
+#[cfg(test)]
+pub(crate) mod memory;
+mod retry;
+mod s3;
+
+use std::fmt;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::BoxStream;
+
+pub(crate) use self::download::Download;
+use self::retry::{Backoff, Outages};
+pub(crate) use self::s3::S3Options;
+use crate::error::{Error, Result};
+use crate::id::ContentId;
+use crate::range::ObjectRange;
+use crate::stats::Stats;
+
+/// Someone is watching the first request, and a wrong endpoint is likelier than an outage.
+const FIRST_CONTACT_RETRIES: Duration = Duration::from_secs(2);
+/// Bounds the first request too when the endpoint accepts connections and then says nothing.
+const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
+
+/// One version of one object.
+#[derive(Debug)]
+pub(crate) struct Object {
+    pub(crate) id: ContentId,
+    pub(crate) url: String,
+    /// The path below the source.
+    pub(crate) key: String,
+    pub(crate) version: Version,
+}
+
+#[derive(Clone, Debug, PartialEq, Eq)]
+pub(crate) struct Version {
+    pub(crate) size: u64,
+    pub(crate) etag: Box<str>,
+    pub(crate) modified: SystemTime,
+}
+
+impl Object {
+    pub(crate) fn size(&self) -> u64 {
+        self.version.size
+    }
+
+    pub(crate) fn whole(&self) -> ObjectRange {
+        ObjectRange::at(0, self.size())
+    }
+
+    fn replaced(&self) -> Error {
+        Error::stale(
+            self,
+            "was replaced or deleted after it was listed; open it again",
+        )
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.url)
+    }
+}
+
+/// Part of a listing. Keys are paths below the source, as the store spells them.
+#[derive(Clone, Default)]
+pub(crate) struct Page {
+    pub(crate) objects: Vec<(String, Version)>,
+    /// Each with its final slash.
+    pub(crate) folders: Vec<String>,
+    /// Gets the next page.
+    pub(crate) next: Option<String>,
+}
+
+pub(crate) type Body = BoxStream<'static, Result<Bytes>>;
+
+/// A kind of store, rooted at one prefix. Failures of kind `Unavailable` are tried again.
+#[async_trait]
+pub(crate) trait Backend: Send + Sync {
+    /// What users call `key`.
+    fn url(&self, key: &str) -> String;
+
+    /// Tells apart stores whose URLs are alike.
+    fn endpoint(&self) -> &str;
+
+    /// The objects and folders whose keys start with `prefix` and have no further slash.
+    async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page>;
+
+    /// Exactly `range` of exactly that version.
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
+}
+
+/// What a source URL turned out to name.
+pub(crate) enum Root {
+    /// A folder, with the first page of its listing.
+    Folder(Page),
+    /// One object, by its name in the store's root folder.
+    Object(String),
+}
+
+pub(crate) struct Store {
+    backend: Box<dyn Backend>,
+    retry_for: Duration,
+    outages: Outages,
+    stats: Arc<Stats>,
+}
+
+impl Store {
+    pub(crate) fn new(backend: Box<dyn Backend>, retry_for: Duration, stats: Arc<Stats>) -> Self {
+        Self {
+            backend,
+            retry_for,
+            outages: Outages::default(),
+            stats,
+        }
+    }
+
+    /// Reaches `source`, or fails within seconds.
+    pub(crate) async fn connect(
+        source: &str,
+        options: &S3Options,
+        retry_for: Duration,
+        stats: Arc<Stats>,
+    ) -> Result<(Self, Root)> {
+        let connect = async {
+            let (backend, root) = match source.split_once("://") {
+                None => local::open(source.as_ref(), &stats).await?,
+                Some(("file", path)) => local::open(path.as_ref(), &stats).await?,
+                Some(("s3" | "s3a", path)) => s3::open(path, options, &stats).await?,
+                Some((scheme, _)) => {
+                    let cause = format!(
+                        "{scheme}:// is not supported; give s3://BUCKET/PREFIX or a local folder"
+                    );
+                    return Err(Error::usage(source, cause));
+                }
+            };
+            Ok((Self::new(backend, retry_for, stats.clone()), root))
+        };
+        tokio::time::timeout(FIRST_CONTACT_TIMEOUT, connect)
+            .await
+            .unwrap_or_else(|_| {
+                let cause = format!(
+                    "no answer in {} seconds; check --endpoint-url and the network",
+                    FIRST_CONTACT_TIMEOUT.as_secs()
+                );
+                Err(Error::unavailable(source, cause))
+            })
+    }
+
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
+    pub(crate) fn url(&self, key: &str) -> String {
+        self.backend.url(key)
+    }
+
+    pub(crate) fn object(&self, key: String, version: Version) -> Object {
+        let url = self.url(&key);
+        let id = ContentId::of(self.backend.endpoint())
+            .child(&url)
+            .child(&*version.etag)
+            .nth(version.size);
+        Object {
+            id,
+            url,
+            key,
+            version,
+        }
+    }
+
+    pub(crate) async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page> {
+        list(&*self.backend, prefix, page, self.retry_for, &self.stats).await
+    }
+
+    pub(crate) fn download<'a>(&'a self, object: &'a Object, range: ObjectRange) -> Download<'a> {
+        Download::new(self, object, range)
+    }
+}
+
+async fn list(
+    backend: &dyn Backend,
+    prefix: &str,
+    page: Option<&str>,
+    retry_for: Duration,
+    stats: &Stats,
+) -> Result<Page> {
+    let mut backoff = Backoff::new(retry_for);
+    loop {
+        stats.list_requests.add(1);
+        match backend.list(prefix, page).await {
+            Ok(page) => return Ok(page),
+            Err(error) => backoff.wait(error, stats).await?,
+        }
+    }
+}
+
+/// A listing made before the mount serves, which is given little patience.
+async fn first_list(backend: &dyn Backend, prefix: &str, stats: &Stats) -> Result<Page> {
+    list(backend, prefix, None, FIRST_CONTACT_RETRIES, stats).await
+}

@@ -1,0 +1,206 @@
+//! Credentials, region and endpoint from the options and AWS's usual places.
+//!
+//! They come from `aws-config`, because `object_store` reads no profiles and asks the instance
+//! metadata service even when `AWS_EC2_METADATA_DISABLED` says not to.
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use aws_config::Region;
+use aws_config::environment::EnvironmentVariableRegionProvider;
+use aws_config::meta::region::RegionProviderChain;
+use aws_config::profile::ProfileFileRegionProvider;
+use aws_credential_types::provider::error::CredentialsError;
+use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
+use object_store::aws::AwsCredential;
+use tokio::sync::Mutex;
+
+use super::S3Options;
+use crate::error::{Error, Result, root_cause};
+
+/// Answers for every bucket, if only to say where it is.
+const DEFAULT_REGION: &str = "us-east-1";
+/// AWS's services offer new credentials five minutes before the old ones expire.
+const RENEW_BEFORE: Duration = Duration::from_secs(4 * 60);
+/// Keeps credentials that are about to expire from being asked for on every request.
+const RENEW_PAUSE: Duration = Duration::from_secs(10);
+
+pub(super) struct Settings {
+    pub(super) endpoint: Option<String>,
+    pub(super) region: String,
+    /// `None` sends requests unsigned.
+    pub(super) credentials: Option<Credentials>,
+}
+
+impl Settings {
+    pub(super) async fn load(options: &S3Options) -> Result<Self> {
+        let region = region(options).await;
+        if !is_region(region.as_ref()) {
+            let cause = format!("{region} is not the name of a region, such as {DEFAULT_REGION}");
+            return Err(Error::usage("--region", cause));
+        }
+        let mut loader = aws_config::from_env().region(region.clone());
+        if let Some(profile) = &options.profile {
+            // As in the AWS CLI, a profile asked for by name outranks keys in the environment.
+            let provider = aws_config::profile::ProfileFileCredentialsProvider::builder()
+                .configure(
+                    &aws_config::provider_config::ProviderConfig::default()
+                        .with_region(Some(region.clone())),
+                )
+                .profile_name(profile)
+                .build();
+            loader = loader.profile_name(profile).credentials_provider(provider);
+        }
+        let config = loader.load().await;
+        let endpoint = (options.endpoint_url.clone())
+            .or_else(|| std::env::var("AWS_ENDPOINT_URL_S3").ok())
+            .or_else(|| config.endpoint_url().map(str::to_owned))
+            .filter(|url| !url.is_empty());
+        let provider = config.credentials_provider();
+        Ok(Self {
+            endpoint: endpoint.as_deref().map(checked_endpoint).transpose()?,
+            region: region.to_string(),
+            credentials: provider
+                .filter(|_| !options.no_sign_request)
+                .map(Credentials::new),
+        })
+    }
+}
+
+/// Leaves out the metadata service, which is slow to be missed and knows no bucket's region.
+async fn region(options: &S3Options) -> Region {
+    let mut profile = ProfileFileRegionProvider::builder();
+    if let Some(name) = &options.profile {
+        profile = profile.profile_name(name);
+    }
+    RegionProviderChain::first_try(options.region.clone().map(Region::new))
+        .or_else(EnvironmentVariableRegionProvider::new())
+        .or_else(profile.build())
+        .region()
+        .await
+        .unwrap_or(Region::from_static(DEFAULT_REGION))
+}
+
+/// A region becomes part of a host name and of a header.
+pub(super) fn is_region(name: &str) -> bool {
+    let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
+    !name.is_empty() && name.chars().all(allowed)
+}
+
+fn checked_endpoint(url: &str) -> Result<String> {
+    let is_usable = |uri: http::Uri| {
+        matches!(uri.scheme_str(), Some("http" | "https"))
+            && uri.query().is_none()
+            && uri.authority().is_some_and(|authority| {
+                let after_host = authority.as_str().strip_prefix(authority.host());
+                !authority.host().is_empty()
+                    && (after_host == Some("")
+                        || (after_host.is_some() && authority.port().is_some()))
+            })
+    };
+    if url.parse().is_ok_and(is_usable) {
+        return Ok(url.trim_end_matches('/').to_owned());
+    }
+    // The URL is not repeated, since it may hold a password.
+    let cause = "must be http://HOST[:PORT] or https://HOST[:PORT]";
+    Err(Error::usage("--endpoint-url", cause))
+}
+
+/// The provider's credentials, renewed before they expire.
+pub(super) struct Credentials {
+    provider: SharedCredentialsProvider,
+    held: Mutex<Option<Held>>,
+}
+
+struct Held {
+    credential: Arc<AwsCredential>,
+    renew_at: Option<SystemTime>,
+}
+
+impl Credentials {
+    fn new(provider: SharedCredentialsProvider) -> Self {
+        Self {
+            provider,
+            held: Mutex::new(None),
+        }
+    }
+
+    pub(super) async fn current(&self, subject: &str) -> Result<Arc<AwsCredential>> {
+        let mut held = self.held.lock().await;
+        let now = SystemTime::now();
+        if let Some(held) = held
+            .as_ref()
+            .filter(|h| h.renew_at.is_none_or(|at| now < at))
+        {
+            return Ok(held.credential.clone());
+        }
+        let fresh = match (self.provider.provide_credentials().await, held.as_mut()) {
+            (Ok(fresh), _) => fresh,
+            // The old ones may have minutes left, and the store will say if not.
+            (Err(_), Some(old)) => {
+                old.renew_at = Some(now + RENEW_PAUSE);
+                return Ok(old.credential.clone());
+            }
+            (Err(error), None) => return Err(no_credentials(subject, &error)),
+        };
+        let credential = Arc::new(AwsCredential {
+            key_id: fresh.access_key_id().trim().to_owned(),
+            secret_key: fresh.secret_access_key().trim().to_owned(),
+            token: fresh.session_token().map(|token| token.trim().to_owned()),
+        });
+        // The signer panics on what a header cannot hold.
+        if (credential.token.iter().chain([&credential.key_id]))
+            .any(|text| text.contains(char::is_control))
+        {
+            let cause = "the access key or session token has a control character in it";
+            return Err(Error::denied(subject, cause));
+        }
+        *held = Some(Held {
+            credential: credential.clone(),
+            renew_at: (fresh.expiry()).map(|expiry| (expiry - RENEW_BEFORE).max(now + RENEW_PAUSE)),
+        });
+        Ok(credential)
+    }
+
+    /// Has the next request ask the provider again.
+    pub(super) async fn forget(&self) {
+        if let Some(held) = self.held.lock().await.as_mut() {
+            held.renew_at = Some(SystemTime::UNIX_EPOCH);
+        }
+    }
+}
+
+fn no_credentials(subject: &str, error: &CredentialsError) -> Error {
+    let remedy = "set AWS_ACCESS_KEY_ID and AWS_SECRET_ACCESS_KEY, pass --profile, \
+                  or pass --no-sign-request for a public bucket";
+    let cause = match error {
+        CredentialsError::CredentialsNotLoaded(_) => format!("found no credentials; {remedy}"),
+        other => format!("cannot load credentials ({}); {remedy}", root_cause(other)),
+    };
+    Error::denied(subject, cause)
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn an_endpoint_is_a_scheme_a_host_and_perhaps_a_port() {
+        for good in [
+            "http://127.0.0.1:9000",
+            "https://s3.example",
+            "http://[::1]:9",
+        ] {
+            assert_eq!(checked_endpoint(&format!("{good}/")).unwrap(), good);
+        }
+        for bad in [
+            "localhost:9000",
+            "ftp://x",
+            "http://",
+            "http://x:99999",
+            "http://u:p@x",
+        ] {
+            assert!(checked_endpoint(bad).is_err(), "{bad}");
+        }
+    }
+}

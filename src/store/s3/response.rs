@@ -1,0 +1,133 @@
+//! What S3's answers mean, and whether a success is what was asked for.
+
+use futures_util::StreamExt;
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG};
+use http::{HeaderMap, StatusCode};
+use object_store::client::HttpResponse;
+use serde::Deserialize;
+
+use super::credentials::is_region;
+use super::listing::bare_etag;
+use crate::error::{Error, ErrorKind, Result};
+use crate::range::ObjectRange;
+use crate::store::Object;
+
+/// S3's own error documents are far smaller.
+const ERROR_BODY_LIMIT: usize = 64 * 1024;
+
+/// An answer other than success.
+pub(super) struct Refusal {
+    status: StatusCode,
+    document: ErrorDocument,
+}
+
+#[derive(Default, Deserialize)]
+#[serde(default, rename_all = "PascalCase")]
+struct ErrorDocument {
+    code: String,
+    region: Option<String>,
+}
+
+fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
+    headers.get(name)?.to_str().ok()
+}
+
+impl Refusal {
+    pub(super) async fn read(response: HttpResponse) -> Self {
+        let (head, body) = response.into_parts();
+        let (mut body, mut xml) = (body.bytes_stream(), Vec::new());
+        while xml.len() < ERROR_BODY_LIMIT
+            && let Some(Ok(bytes)) = body.next().await
+        {
+            xml.extend_from_slice(&bytes);
+        }
+        let mut document: ErrorDocument = quick_xml::de::from_reader(&xml[..]).unwrap_or_default();
+        if let Some(region) = header(&head.headers, "x-amz-bucket-region") {
+            document.region = Some(region.to_owned());
+        }
+        Self {
+            status: head.status,
+            document,
+        }
+    }
+
+    /// The bucket's region, if asking in `asked` was the fault.
+    pub(super) fn other_region(&self, asked: &str) -> Option<&str> {
+        let region = self.document.region.as_deref()?;
+        let is_misdirected = matches!(self.status.as_u16(), 301 | 307 | 400);
+        (is_misdirected && region != asked && is_region(region)).then_some(region)
+    }
+
+    pub(super) fn is_expiry(&self) -> bool {
+        matches!(
+            &*self.document.code,
+            "ExpiredToken" | "TokenRefreshRequired"
+        )
+    }
+
+    pub(super) fn into_error(self, subject: &str, was_signed: bool) -> Error {
+        use ErrorKind::{Damaged, Denied, NotFound, Stale, Unavailable};
+        let code = &*self.document.code;
+        let (kind, meaning) = match (self.status.as_u16(), code) {
+            _ if self.is_expiry() => (Unavailable, "the credentials have expired; renew them"),
+            (_, "NoSuchBucket") => (NotFound, "no such bucket; check its name and the endpoint"),
+            (_, "InvalidAccessKeyId" | "InvalidToken" | "NotSignedUp") => (
+                Denied,
+                "the store does not know these credentials; check AWS_ACCESS_KEY_ID or --profile",
+            ),
+            (_, "SignatureDoesNotMatch") => (
+                Denied,
+                "the store refused the credentials; check AWS_SECRET_ACCESS_KEY or --profile",
+            ),
+            (_, "RequestTimeTooSkewed") => (Denied, "this machine's clock is wrong; set it"),
+            (_, "InvalidObjectState") => (Denied, "the object is archived; restore it first"),
+            (401 | 403, _) if was_signed => (
+                Denied,
+                "access is denied; the credentials need s3:ListBucket and s3:GetObject",
+            ),
+            (401 | 403, _) => (
+                Denied,
+                "access is denied without credentials; leave out --no-sign-request",
+            ),
+            (404, "NoSuchKey") | (412 | 416, _) => (Stale, "was replaced or deleted"),
+            (404, _) => (NotFound, "not found; check the bucket and --endpoint-url"),
+            (408 | 429 | 500 | 502..=599, _) | (_, "RequestTimeout") => {
+                (Unavailable, "the store is failing or overloaded")
+            }
+            _ => (
+                Damaged,
+                "the store refused the request; check --endpoint-url and --region",
+            ),
+        };
+        let status = format!("HTTP {} {code}", self.status.as_u16());
+        Error::new(kind, subject, format!("{meaning} ({})", status.trim_end()))
+    }
+}
+
+/// Catches stores and proxies that ignore `Range` or `If-Match`.
+pub(super) fn check_range(
+    response: &HttpResponse,
+    object: &Object,
+    range: ObjectRange,
+) -> Result<()> {
+    let headers = response.headers();
+    let listed = &*object.version.etag;
+    if !listed.is_empty() && header(headers, ETAG).is_some_and(|etag| bare_etag(etag) != listed) {
+        return Err(object.replaced());
+    }
+    let wanted = format!("bytes {}-{}/{}", range.start, range.end - 1, object.size());
+    let sent = match response.status() {
+        StatusCode::PARTIAL_CONTENT => header(headers, CONTENT_RANGE).unwrap_or("no Content-Range"),
+        _ if range == object.whole()
+            && header(headers, CONTENT_LENGTH) == Some(&object.size().to_string()) =>
+        {
+            return Ok(());
+        }
+        _ => "the whole object",
+    };
+    if sent == wanted {
+        return Ok(());
+    }
+    let cause = format!("asked for {wanted} and got {sent}; the store must honour Range");
+    Err(Error::damaged(object, cause))
+}

@@ -1,0 +1,50 @@
+//! What the unit tests of several modules share.
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use tempfile::TempDir;
+
+use crate::cache::Cache;
+use crate::fetch::{Budget, Fetcher};
+use crate::range::{GIB, MIB};
+use crate::stats::Stats;
+use crate::store::memory::MemoryStore;
+
+pub(crate) const RETRY_FOR: Duration = Duration::from_secs(60);
+
+pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
+    let mut bytes = vec![0; len];
+    fastrand::Rng::with_seed(seed).fill(&mut bytes);
+    bytes
+}
+
+/// A fetcher over a store in memory and a cache of its own.
+pub(crate) struct Rig {
+    pub(crate) store: MemoryStore,
+    pub(crate) fetcher: Arc<Fetcher>,
+    _cache_folder: TempDir,
+}
+
+impl Rig {
+    pub(crate) fn new() -> Self {
+        Self::with_cache(GIB, 16 * MIB)
+    }
+
+    pub(crate) fn with_cache(disk: u64, memory: u64) -> Self {
+        let (store, stats) = (MemoryStore::default(), Arc::<Stats>::default());
+        let folder = TempDir::new().unwrap();
+        let fetcher = Fetcher::new(
+            Arc::new(store.store(RETRY_FOR, stats.clone())),
+            Cache::open(folder.path(), Some(disk), memory, stats.clone()),
+            &Budget::new(GIB),
+            true,
+            stats,
+        );
+        Self {
+            store,
+            fetcher,
+            _cache_folder: folder,
+        }
+    }
+}

@@ -1,0 +1,238 @@
+//! The store's listings, each trusted for `--refresh` and kept while memory allows.
+
+mod snapshot;
+
+use std::sync::Arc;
+use std::time::Duration;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, Shared};
+use lru::LruCache;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
+
+pub(super) use self::snapshot::{Item, Snapshot};
+use self::snapshot::{SnapshotBuilder, shared_prefix};
+use super::{file_name, folder_of};
+use crate::error::{Error, Result};
+use crate::format::Objects;
+use crate::store::{Object, Page, Root, Store};
+
+/// An expired entry blocks `open` even of a cached file, so an old listing soon has to do.
+const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+/// A few names are found in a large folder sooner than it is listed. After these, it is listed too.
+const PROBES_BEFORE_LISTING: u32 = 8;
+/// The bookkeeping for a folder.
+const FOLDER_WEIGHT: u64 = 1024;
+
+pub(super) struct Catalog {
+    store: Arc<Store>,
+    /// The one object to show, when the source is an object.
+    only: Option<String>,
+    refresh: Duration,
+    memory: u64,
+    folders: Mutex<Folders>,
+}
+
+struct Folders {
+    known: LruCache<String, Known>,
+    weight: u64,
+}
+
+#[derive(Default)]
+struct Known {
+    snapshot: Option<Arc<Snapshot>>,
+    is_expired: bool,
+    loading: Option<(Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>)>,
+    /// Tells a small folder from a large one, and is the start of its first snapshot.
+    first_page: Arc<OnceCell<(Instant, Page)>>,
+    probes: u32,
+    weight: u64,
+}
+
+impl Catalog {
+    pub(super) fn new(store: Arc<Store>, root: Root, refresh: Duration, memory: u64) -> Arc<Self> {
+        let mut known = LruCache::unbounded();
+        let only = match root {
+            Root::Object(name) => Some(name),
+            Root::Folder(page) => {
+                let first_page = Arc::new(OnceCell::from((Instant::now(), page)));
+                known.put(
+                    String::new(),
+                    Known {
+                        first_page,
+                        ..Known::default()
+                    },
+                );
+                None
+            }
+        };
+        Arc::new(Self {
+            store,
+            only,
+            refresh,
+            memory,
+            folders: Mutex::new(Folders { known, weight: 0 }),
+        })
+    }
+
+    pub(super) fn url(&self, key: &str) -> String {
+        self.store.url(key)
+    }
+
+    /// `None` for a folder.
+    pub(super) fn object(&self, snapshot: &Snapshot, item: &Item) -> Option<Arc<Object>> {
+        Some(Arc::new(
+            self.store
+                .object(snapshot.key_of(item), item.version.clone()?),
+        ))
+    }
+
+    pub(super) fn expire(&self, folder: &str) {
+        self.with_known(folder, |known| {
+            known.is_expired = true;
+            known.first_page = Arc::default();
+        });
+    }
+
+    fn with_known<T>(&self, folder: &str, act: impl FnOnce(&mut Known) -> T) -> T {
+        let mut folders = self.folders.lock();
+        let known = folders.known.get_or_insert_mut_ref(folder, Known::default);
+        let outcome = act(known);
+        let weight = FOLDER_WEIGHT
+            + known
+                .snapshot
+                .as_ref()
+                .map_or(0, |snapshot| snapshot.weight);
+        let old_weight = std::mem::replace(&mut known.weight, weight);
+        folders.weight = folders.weight - old_weight + weight;
+        // The latest stays, even if it alone is too much.
+        while folders.weight > self.memory && folders.known.len() > 1 {
+            folders.weight -= folders.known.pop_lru().map_or(0, |(_, known)| known.weight);
+        }
+        outcome
+    }
+
+    /// All of `folder`, or as much as could be had.
+    pub(super) async fn whole(self: &Arc<Self>, folder: &str) -> Arc<Snapshot> {
+        let state = self.with_known(folder, |known| match &known.snapshot {
+            Some(snapshot) if !known.is_expired && !snapshot.valid_for().is_zero() => {
+                Ok(snapshot.clone())
+            }
+            old => Err((old.clone(), self.start_loading(folder, known))),
+        });
+        match state {
+            Ok(fresh) => fresh,
+            Err((None, (_, loading))) => loading.await,
+            Err((Some(old), (started, loading))) => {
+                let loaded = tokio::time::timeout_at(started + REFRESH_PATIENCE, loading).await;
+                loaded
+                    .ok()
+                    .filter(|loaded| loaded.fault.is_none())
+                    .unwrap_or(old)
+            }
+        }
+    }
+
+    /// Enough of `folder` to say what `name` is in it.
+    pub(super) async fn covering(
+        self: &Arc<Self>,
+        folder: &str,
+        name: &[u8],
+    ) -> Result<Arc<Snapshot>> {
+        let unlisted = self.with_known(folder, |known| {
+            known.snapshot.is_none().then(|| known.first_page.clone())
+        });
+        if let Some(first_page) = unlisted.filter(|_| self.only.is_none()) {
+            let list =
+                || async { Ok::<_, Error>((Instant::now(), self.store.list(folder, None).await?)) };
+            if first_page.get_or_try_init(list).await?.1.next.is_some() {
+                self.with_known(folder, |known| {
+                    known.probes += 1;
+                    if known.probes > PROBES_BEFORE_LISTING && known.snapshot.is_none() {
+                        drop(self.start_loading(folder, known));
+                    }
+                });
+                return Ok(Arc::new(self.load(folder, shared_prefix(name), None).await));
+            }
+        }
+        Ok(self.whole(folder).await)
+    }
+
+    fn start_loading(
+        self: &Arc<Self>,
+        folder: &str,
+        known: &mut Known,
+    ) -> (Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>) {
+        let start = || {
+            let (catalog, folder) = (self.clone(), folder.to_owned());
+            let first_page = known
+                .first_page
+                .get()
+                .filter(|(at, _)| at.elapsed() < self.refresh)
+                .cloned();
+            let load = async move {
+                let prefix = catalog
+                    .only
+                    .as_deref()
+                    .map_or("", |name| shared_prefix(name.as_bytes()));
+                let snapshot = Arc::new(catalog.load(&folder, prefix, first_page).await);
+                catalog.with_known(&folder, |known| {
+                    (known.loading, known.first_page) = (None, Arc::default());
+                    match &snapshot.fault {
+                        None => {
+                            (known.snapshot, known.is_expired) = (Some(snapshot.clone()), false)
+                        }
+                        Some(error) if known.snapshot.is_some() => {
+                            catalog.store.stats().warn(error)
+                        }
+                        Some(_) => {}
+                    }
+                });
+                snapshot
+            };
+            // It goes on when those who asked for it have settled for the old listing.
+            let load = load.boxed().shared();
+            tokio::spawn(load.clone());
+            (Instant::now(), load)
+        };
+        known.loading.get_or_insert_with(start).clone()
+    }
+
+    /// The entries of `folder` whose names start with `prefix`.
+    async fn load(
+        &self,
+        folder: &str,
+        prefix: &str,
+        first_page: Option<(Instant, Page)>,
+    ) -> Snapshot {
+        let mut builder = SnapshotBuilder::new(folder, &self.store);
+        let prefix = format!("{folder}{prefix}");
+        let (listed_at, mut page) = match first_page {
+            Some((at, page)) => (at, Ok(page)),
+            None => (Instant::now(), self.store.list(&prefix, None).await),
+        };
+        let fault = loop {
+            match page.map(|page| builder.add(page)) {
+                Ok(Some(next)) => page = self.store.list(&prefix, Some(&next)).await,
+                Ok(None) => break None,
+                Err(error) => break Some(error),
+            }
+        };
+        builder.finish(listed_at + self.refresh, fault, self.only.as_deref())
+    }
+}
+
+#[async_trait]
+impl Objects for Arc<Catalog> {
+    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>> {
+        let snapshot = self
+            .covering(folder_of(key), file_name(key).as_bytes())
+            .await?;
+        Ok(snapshot
+            .find_even_if_hidden(file_name(key).as_bytes())?
+            .and_then(|item| self.object(&snapshot, item)))
+    }
+}

@@ -1,0 +1,151 @@
+//! The folders that every tree has: the top, and the store's own.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::node::{Folder, Inside};
+use super::{Branch, Context, Found, Item, Node, NodeId, Snapshot, TREES, Tree};
+use crate::error::Result;
+use crate::format::{Entry, Kind, Listing, LookInside};
+use crate::id::ContentId;
+
+/// The folder of trees.
+pub(super) struct Top;
+
+impl Top {
+    pub(super) fn node(context: Arc<Context>) -> Node {
+        folder_node(&context, ContentId::of("top"), Self)
+    }
+}
+
+#[async_trait]
+impl Folder for Top {
+    async fn lookup(&self, context: &Arc<Context>, name: &[u8]) -> Result<Option<Found>> {
+        Ok(TREES
+            .iter()
+            .find(|tree| tree.name().as_bytes() == name)
+            .map(|&tree| Found {
+                node: StoreFolder::node(context, tree, String::new()),
+                valid_for: None,
+            }))
+    }
+
+    async fn list(&self, _: &Arc<Context>) -> Result<Listing<NodeId>> {
+        let entry = |&tree: &&dyn Tree| Entry {
+            name: tree.name().into(),
+            kind: Kind::Folder,
+            node: StoreFolder::id(tree, "").into(),
+        };
+        Ok(Listing::of(TREES.iter().map(entry).collect()))
+    }
+}
+
+/// A folder of the store, as one tree shows it.
+pub(super) struct StoreFolder {
+    tree: &'static dyn Tree,
+    key: String,
+}
+
+impl StoreFolder {
+    fn id(tree: &dyn Tree, key: &str) -> ContentId {
+        ContentId::of(tree.name()).child(key)
+    }
+
+    pub(super) fn node(context: &Arc<Context>, tree: &'static dyn Tree, key: String) -> Node {
+        folder_node(context, Self::id(tree, &key), Self { tree, key })
+    }
+
+    pub(super) fn entry(tree: &dyn Tree, snapshot: &Snapshot, item: &Item) -> Entry<NodeId> {
+        Entry {
+            name: item.name().to_vec(),
+            kind: Kind::Folder,
+            node: Self::id(tree, &snapshot.key_of(item)).into(),
+        }
+    }
+}
+
+#[async_trait]
+impl Folder for StoreFolder {
+    async fn lookup(&self, context: &Arc<Context>, name: &[u8]) -> Result<Option<Found>> {
+        self.tree.lookup(context, &self.key, name).await
+    }
+
+    async fn list(&self, context: &Arc<Context>) -> Result<Listing<NodeId>> {
+        self.tree.list(context, &self.key).await
+    }
+}
+
+fn folder_node(context: &Arc<Context>, id: ContentId, folder: impl Folder + 'static) -> Node {
+    Node::from(Branch {
+        id,
+        context: context.clone(),
+        listed_in: String::new(),
+        modified: context.started,
+        inside: Inside::Branches(Box::new(folder)),
+    })
+}
+
+/// A tree that shows each object, or each that it can, under the object's own name.
+pub(super) struct PerObject {
+    pub(super) name: &'static str,
+    /// What an object appears as.
+    pub(super) kind: Kind,
+    /// `None` leaves the object with this key out.
+    pub(super) presenter: fn(&Context, &str) -> Option<LookInside>,
+}
+
+#[async_trait]
+impl Tree for PerObject {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    async fn lookup(
+        &'static self,
+        context: &Arc<Context>,
+        folder: &str,
+        name: &[u8],
+    ) -> Result<Option<Found>> {
+        let snapshot = context.catalog.covering(folder, name).await?;
+        let Some(item) = snapshot.find(name)? else {
+            return Ok(None);
+        };
+        let node = match context.catalog.object(&snapshot, item) {
+            None => Some(StoreFolder::node(context, self, snapshot.key_of(item))),
+            Some(object) => (self.presenter)(context, &object.key).map(|present| {
+                Node::from(Branch {
+                    id: object.id.child(self.name),
+                    context: context.clone(),
+                    listed_in: folder.to_owned(),
+                    modified: object.version.modified,
+                    inside: Inside::Fixed(present(context.shard(object))),
+                })
+            }),
+        };
+        let valid_for = Some(snapshot.valid_for());
+        Ok(node.map(|node| Found { node, valid_for }))
+    }
+
+    async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>> {
+        let snapshot = context.catalog.whole(folder).await;
+        let is_shown = |&position: &usize| {
+            let item = &snapshot.items()[position];
+            item.is_folder() || (self.presenter)(context, &snapshot.key_of(item)).is_some()
+        };
+        let shown: Vec<_> = (0..snapshot.items().len()).filter(is_shown).collect();
+        let (context, fault) = (context.clone(), snapshot.fault.clone());
+        let listing = Listing::new(shown.len() as u64, move |position| {
+            let item = &snapshot.items()[shown[position as usize]];
+            match context.catalog.object(&snapshot, item) {
+                None => StoreFolder::entry(self, &snapshot, item),
+                Some(object) => Entry {
+                    name: item.name().to_vec(),
+                    kind: self.kind,
+                    node: object.id.child(self.name).into(),
+                },
+            }
+        });
+        Ok(listing.with_fault(fault))
+    }
+}

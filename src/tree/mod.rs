@@ -1,0 +1,134 @@
+//! The trees that a mount shows: lookup, list and read, with no kernel involved.
+//!
+//! Every tree repeats the store's folders, which `folder` does once for all of them from the
+//! `catalog` of listings. A tree's own file says only what it makes of a folder's objects.
+
+mod catalog;
+mod columns;
+mod files;
+mod folder;
+mod node;
+mod samples;
+mod series;
+
+mod tokens;
+
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use async_trait::async_trait;
+use globset::GlobMatcher;
+
+use self::catalog::{Catalog, Item, Snapshot};
+use self::folder::{StoreFolder, Top};
+use self::node::Branch;
+pub(crate) use self::node::{Found, Node, NodeId};
+pub(crate) use self::series::NamedSeries;
+use self::series::Pins;
+use crate::error::Result;
+use crate::fetch::Fetcher;
+use crate::format::{Format, Listing, Shard, TokenOptions, names};
+use crate::store::{Object, Root, Store};
+
+static TREES: &[&dyn Tree] = &[
+    &files::FILES,
+    &samples::SAMPLES,
+    &columns::COLUMNS,
+    &tokens::Tokens,
+];
+
+pub(crate) fn tree_names() -> impl Iterator<Item = &'static str> {
+    TREES.iter().map(|tree| tree.name())
+}
+
+#[derive(Default)]
+pub(crate) struct TreeOptions {
+    /// The one tree to show at the root.
+    pub(crate) tree: Option<String>,
+    /// How long a listing is trusted.
+    pub(crate) refresh: Duration,
+    /// The formats of objects whose names do not tell.
+    pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
+    pub(crate) series: Vec<NamedSeries>,
+    pub(crate) tokens: Arc<TokenOptions>,
+}
+
+/// What one tree makes of the objects in a folder.
+#[async_trait]
+trait Tree: Sync {
+    fn name(&self) -> &'static str;
+
+    /// The entry called `name` in `folder`. Reads no more of the store than it must.
+    async fn lookup(
+        &'static self,
+        context: &Arc<Context>,
+        folder: &str,
+        name: &[u8],
+    ) -> Result<Option<Found>>;
+
+    async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>>;
+}
+
+/// What all the trees of a mount share.
+struct Context {
+    fetcher: Arc<Fetcher>,
+    catalog: Arc<Catalog>,
+    options: TreeOptions,
+    pins: Pins,
+    /// Stores keep no times for folders.
+    started: SystemTime,
+}
+
+/// The root of a mount. `listing_memory` bounds the listings that are kept.
+pub(crate) fn root(
+    store: Arc<Store>,
+    source: Root,
+    fetcher: Arc<Fetcher>,
+    options: TreeOptions,
+    listing_memory: u64,
+) -> Node {
+    let alone = TREES
+        .iter()
+        .find(|tree| Some(tree.name()) == options.tree.as_deref());
+    let context = Arc::new(Context {
+        catalog: Catalog::new(store, source, options.refresh, listing_memory),
+        fetcher,
+        options,
+        pins: Pins::default(),
+        started: SystemTime::now(),
+    });
+    match alone {
+        Some(&tree) => StoreFolder::node(&context, tree, String::new()),
+        None => Top::node(context),
+    }
+}
+
+impl Context {
+    fn format_of(&self, key: &str) -> Option<&'static Format> {
+        let declared = self
+            .options
+            .formats
+            .iter()
+            .find(|(glob, _)| names::matches(glob, key));
+        declared
+            .map(|(_, format)| *format)
+            .or_else(|| Format::of(file_name(key)))
+    }
+
+    fn shard(&self, object: Arc<Object>) -> Shard {
+        Shard {
+            object,
+            fetcher: self.fetcher.clone(),
+            store: Arc::new(self.catalog.clone()),
+        }
+    }
+}
+
+fn file_name(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or(key)
+}
+
+/// Empty, or ends in a slash.
+fn folder_of(key: &str) -> &str {
+    &key[..key.len() - file_name(key).len()]
+}

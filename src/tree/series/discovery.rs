@@ -1,0 +1,162 @@
+//! Finds the series in a folder: by the shards' names, and by `--series`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use globset::GlobMatcher;
+
+use super::{Series, naming};
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::store::Object;
+use crate::tree::{Context, Item, Snapshot, file_name, folder_of};
+
+/// Bounds the walk for a `**`, since links can make a local folder endless.
+const DEEPEST: usize = 32;
+
+/// What `--series NAME=GLOB` asks for.
+#[derive(Clone)]
+pub(crate) struct NamedSeries {
+    pub(crate) name: String,
+    pub(crate) glob: GlobMatcher,
+}
+
+/// The series that `snapshot`'s folder shows, by name, of the formats that `accepts`.
+pub(in crate::tree) async fn in_folder(
+    context: &Context,
+    folder: &str,
+    snapshot: &Snapshot,
+    accepts: fn(&Format) -> bool,
+) -> Result<BTreeMap<String, Arc<Series>>> {
+    let mut found: BTreeMap<_, _> = (context.pins.in_folder(folder).into_iter())
+        .filter(|series| accepts(series.shards[0].1))
+        .map(|series| (series.name.clone(), series))
+        .collect();
+    // Part of a listing would give part of a series.
+    if let Some(error) = &snapshot.fault {
+        return Err(error.clone());
+    }
+    for named in context.options.series.iter().filter(|_| folder.is_empty()) {
+        if !found.contains_key(&named.name) {
+            let shards = matching(context, &named.glob, accepts).await?;
+            if shards.is_empty() {
+                let cause = format!("no shard matches {}", named.glob.glob());
+                context
+                    .fetcher
+                    .stats()
+                    .warn(&Error::not_found(format!("--series {}", named.name), cause));
+            } else {
+                found.insert(
+                    named.name.clone(),
+                    Series::new(folder, named.name.clone(), shards, false),
+                );
+            }
+        }
+    }
+
+    let mut groups: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    for (object, format) in shards(context, snapshot, accepts) {
+        let name = naming::parse(file_name(&object.key), format).series;
+        groups.entry(name).or_default().push((object, format));
+    }
+    if !groups.is_empty() && !is_in_versioned_table(context, folder).await? {
+        for (name, shards) in groups {
+            found
+                .entry(name.clone())
+                .or_insert_with(|| Series::new(folder, name, shards, true));
+        }
+    }
+    Ok(found)
+}
+
+/// Writers keep their markers, checksums and unfinished work under such names.
+fn is_hidden(item: &Item) -> bool {
+    matches!(item.name(), [b'_' | b'.', ..])
+}
+
+fn shards(
+    context: &Context,
+    snapshot: &Snapshot,
+    accepts: fn(&Format) -> bool,
+) -> Vec<(Arc<Object>, &'static Format)> {
+    let shard = |item| {
+        let format = context
+            .format_of(&snapshot.key_of(item))
+            .filter(|format| accepts(format))?;
+        Some((context.catalog.object(snapshot, item)?, format))
+    };
+    snapshot
+        .items()
+        .iter()
+        .filter(|item| !is_hidden(item))
+        .filter_map(shard)
+        .collect()
+}
+
+async fn matching(
+    context: &Context,
+    glob: &GlobMatcher,
+    accepts: fn(&Format) -> bool,
+) -> Result<Vec<(Arc<Object>, &'static Format)>> {
+    let pattern = glob.glob().glob();
+    let start = folder_of(
+        pattern
+            .split(['*', '?', '[', '{', '\\'])
+            .next()
+            .unwrap_or(pattern),
+    );
+    let depth = if pattern.contains("**") {
+        DEEPEST
+    } else {
+        pattern[start.len()..].matches('/').count()
+    };
+    let (mut level, mut found) = (vec![start.to_owned()], Vec::new());
+    for _ in 0..=depth {
+        let snapshots = join_all(level.iter().map(|folder| context.catalog.whole(folder))).await;
+        level.clear();
+        for snapshot in snapshots {
+            if let Some(error) = &snapshot.fault {
+                return Err(error.clone());
+            }
+            let subfolders = snapshot
+                .items()
+                .iter()
+                .filter(|item| item.is_folder() && !is_hidden(item));
+            level.extend(subfolders.map(|item| snapshot.key_of(item)));
+            found.extend(
+                shards(context, &snapshot, accepts)
+                    .into_iter()
+                    .filter(|(shard, _)| glob.is_match(&shard.key)),
+            );
+        }
+    }
+    Ok(found)
+}
+
+/// Delta and Iceberg tables keep superseded files beside the current ones.
+async fn is_in_versioned_table(context: &Context, folder: &str) -> Result<bool> {
+    let has_folder = async |parent: &str, name: &str| {
+        let snapshot = context.catalog.covering(parent, name.as_bytes()).await?;
+        Ok::<_, Error>(snapshot.find(name.as_bytes())?.is_some_and(Item::is_folder))
+    };
+    let ancestors = folder
+        .match_indices('/')
+        .map(|(slash, _)| &folder[..=slash]);
+    for table in [""].into_iter().chain(ancestors) {
+        if has_folder(table, "_delta_log").await? {
+            return Ok(true);
+        }
+        if folder[table.len()..].starts_with("data/") && has_folder(table, "metadata").await? {
+            let metadata = context.catalog.whole(&format!("{table}metadata/")).await;
+            if metadata
+                .items()
+                .iter()
+                .any(|item| item.name().ends_with(b".metadata.json"))
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

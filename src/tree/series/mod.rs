@@ -1,0 +1,129 @@
+//! Shards that together are one dataset.
+
+mod discovery;
+mod naming;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::discovery::NamedSeries;
+pub(super) use self::discovery::in_folder;
+use super::file_name;
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::id::ContentId;
+use crate::store::Object;
+
+/// Keeps a shard that claims to be one of a trillion from costing a trillion of anything.
+const MOST_MISSING_LISTED: usize = 10_000;
+
+pub(super) struct Series {
+    /// Where it is shown.
+    pub(super) folder: String,
+    pub(super) name: String,
+    /// In order, and never none.
+    pub(super) shards: Vec<(Arc<Object>, &'static Format)>,
+    /// Whether the shards' names alone put them together.
+    is_automatic: bool,
+    /// Of the shards' relative names, sizes and ETags, so that it holds wherever they are mounted.
+    pub(super) fingerprint: String,
+}
+
+impl Series {
+    fn new(
+        folder: &str,
+        name: String,
+        mut shards: Vec<(Arc<Object>, &'static Format)>,
+        is_automatic: bool,
+    ) -> Arc<Self> {
+        shards.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
+        let fingerprint = shards
+            .iter()
+            .fold(ContentId::of("fingerprint 1"), |hash, (shard, _)| {
+                hash.child(&shard.key[folder.len()..])
+                    .nth(shard.size())
+                    .child(&*shard.version.etag)
+            });
+        Arc::new(Self {
+            folder: folder.to_owned(),
+            name,
+            shards,
+            is_automatic,
+            fingerprint: format!("{:016x}", fingerprint.short()),
+        })
+    }
+
+    pub(super) fn id(&self) -> ContentId {
+        ContentId::of(&self.folder)
+            .child(&self.name)
+            .child(&self.fingerprint)
+    }
+
+    pub(super) fn relative_name<'a>(&self, shard: &'a Object) -> &'a str {
+        &shard.key[self.folder.len()..]
+    }
+
+    pub(super) fn modified(&self) -> SystemTime {
+        let times = self.shards.iter().map(|(shard, _)| shard.version.modified);
+        times.max().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// The numbers that `N-of-M` promises and no shard has. Shards that disagree are an error.
+    pub(super) fn missing_shards(&self) -> Result<Vec<u64>> {
+        if !self.is_automatic {
+            return Ok(Vec::new());
+        }
+        let position = |(shard, format): &(Arc<Object>, &Format)| {
+            naming::parse(file_name(&shard.key), format).position
+        };
+        let count = position(&self.shards[0]).map(|(_, count)| count);
+        let mut present = HashSet::new();
+        for shard in &self.shards {
+            let (number, its_count) = position(shard).unzip();
+            let clash = if its_count != count {
+                format!(
+                    "is not numbered like {}",
+                    self.relative_name(&self.shards[0].0)
+                )
+            } else if number.is_some_and(|number| !present.insert(number)) {
+                "has the number of another shard".to_owned()
+            } else {
+                continue;
+            };
+            let cause = format!(
+                "{clash} in series {}; remove the stale shards, or choose some with --series",
+                self.name
+            );
+            return Err(Error::damaged(&shard.0, cause));
+        }
+        let count = count.unwrap_or(0);
+        // Most writers count from 0, and some from 1.
+        let first = u64::from(!present.contains(&0) && present.contains(&count));
+        let expected = first..count.saturating_add(first);
+        Ok(expected
+            .filter(|number| !present.contains(number))
+            .take(MOST_MISSING_LISTED)
+            .collect())
+    }
+}
+
+/// The series that have been used, which keep their shards and versions until the mount ends.
+#[derive(Default)]
+pub(super) struct Pins(Mutex<HashMap<String, Vec<Arc<Series>>>>);
+
+impl Pins {
+    pub(super) fn pin(&self, series: &Arc<Series>) {
+        let mut pins = self.0.lock();
+        let in_folder = pins.entry(series.folder.clone()).or_default();
+        if !in_folder.iter().any(|pinned| pinned.name == series.name) {
+            in_folder.push(series.clone());
+        }
+    }
+
+    fn in_folder(&self, folder: &str) -> Vec<Arc<Series>> {
+        self.0.lock().get(folder).cloned().unwrap_or_default()
+    }
+}

@@ -1,0 +1,232 @@
+//! Which series a shard belongs to, and where in it, by its name alone.
+//!
+//! Series' names are paths that users store, and a wrong join mixes validation into training. So
+//! these rules drop only what is plainly a number or an id, and they do not change.
+
+use std::cmp::Ordering;
+
+use crate::format::{Format, without_shard_number};
+
+const SEPARATORS: [char; 3] = ['-', '_', '.'];
+const UUID_GROUPS: [usize; 5] = [8, 4, 4, 4, 12];
+const SHORTEST_HASH: usize = 16;
+const SHORTEST_TRAILING_NUMBER: usize = 3;
+
+#[derive(Debug, PartialEq, Eq)]
+pub(super) struct ShardName {
+    pub(super) series: String,
+    /// `N` and `M` of `N-of-M`.
+    pub(super) position: Option<(u64, u64)>,
+}
+
+/// A stretch of a name between separators, and the separator before it.
+struct Part<'a> {
+    separator: &'a str,
+    text: &'a str,
+}
+
+pub(super) fn parse(file_name: &str, format: &Format) -> ShardName {
+    let numbering = &file_name[without_shard_number(file_name).len()..];
+    let stem = format
+        .stem(file_name)
+        .unwrap_or(without_shard_number(file_name));
+    let name = format!("{stem}{numbering}");
+    let mut parts = split(&name);
+
+    let position = take_position(&mut parts);
+    if drop_uuids(&mut parts) {
+        parts.retain(|part| {
+            !part
+                .text
+                .strip_prefix('c')
+                .is_some_and(|rest| rest.len() == 3 && is_number(rest))
+        });
+    }
+    parts.retain(|part| part.text.len() < SHORTEST_HASH || !is_hex(part.text));
+    if position.is_none() {
+        if let Some(last) = parts.last_mut() {
+            let trimmed = last.text.trim_end_matches(|c: char| c.is_ascii_digit());
+            if !trimmed.is_empty() && last.text.len() - trimmed.len() >= SHORTEST_TRAILING_NUMBER {
+                last.text = trimmed;
+            }
+        }
+        parts.retain(|part| !is_number(part.text));
+    }
+
+    let pieces = parts
+        .iter()
+        .flat_map(|part| [part.separator, part.text])
+        .skip(1);
+    let stem: String = pieces.collect();
+    let stem = if parts.iter().all(|part| part.text.is_empty()) {
+        "default"
+    } else {
+        &stem
+    };
+    let series = format!("{stem}.{}", format.name);
+    ShardName { series, position }
+}
+
+fn split(name: &str) -> Vec<Part<'_>> {
+    let separators = std::iter::once("").chain(name.matches(SEPARATORS));
+    separators
+        .zip(name.split(SEPARATORS))
+        .map(|(separator, text)| Part { separator, text })
+        .collect()
+}
+
+fn is_number(text: &str) -> bool {
+    !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
+}
+
+fn is_hex(text: &str) -> bool {
+    text.bytes().all(|byte| byte.is_ascii_hexdigit())
+}
+
+fn take_position(parts: &mut Vec<Part<'_>>) -> Option<(u64, u64)> {
+    let is_position = |three: &[Part<'_>]| {
+        is_number(three[0].text) && three[1].text == "of" && is_number(three[2].text)
+    };
+    let start = parts.windows(3).rposition(is_position)?;
+    let position = (
+        parts[start].text.parse().ok()?,
+        parts[start + 2].text.parse().ok()?,
+    );
+    parts.drain(start..start + 3);
+    Some(position)
+}
+
+/// Whether there were any.
+fn drop_uuids(parts: &mut Vec<Part<'_>>) -> bool {
+    let is_uuid = |five: &[Part<'_>]| {
+        five.iter()
+            .zip(UUID_GROUPS)
+            .all(|(part, len)| part.text.len() == len && is_hex(part.text))
+    };
+    let before = parts.len();
+    while let Some(start) = parts.windows(UUID_GROUPS.len()).position(is_uuid) {
+        parts.drain(start..start + UUID_GROUPS.len());
+    }
+    parts.len() < before
+}
+
+/// Orders runs of digits by their value, so that 2 comes before 10.
+pub(super) fn natural_order(first: &str, second: &str) -> Ordering {
+    fn runs(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {
+        name.as_bytes()
+            .chunk_by(|a, b| a.is_ascii_digit() && b.is_ascii_digit())
+            .map(|run| {
+                let zeros = run.iter().take_while(|&&byte| byte == b'0').count();
+                if run[0].is_ascii_digit() {
+                    (b'0', run.len() - zeros, &run[zeros..])
+                } else {
+                    (run[0], 0, run)
+                }
+            })
+    }
+    runs(first)
+        .cmp(runs(second))
+        .then_with(|| first.cmp(second))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    const fn named(name: &'static str, suffixes: &'static [&'static str]) -> Format {
+        Format {
+            name,
+            suffixes,
+            whole: None,
+            samples: None,
+            columns: None,
+            tokens: None,
+        }
+    }
+
+    /// The rules also hold for names that no registered format has.
+    static OTHERS: [Format; 3] = [
+        named("jsonl", &[".json.gz"]),
+        named("tfrecord", &[".tfrecord"]),
+        named("tar", &[".tar.gz"]),
+    ];
+
+    fn parsed(file_name: &str) -> ShardName {
+        let other = || {
+            OTHERS
+                .iter()
+                .find(|format| format.stem(file_name).is_some())
+        };
+        parse(file_name, Format::of(file_name).or_else(other).unwrap())
+    }
+
+    #[test]
+    fn series_names() {
+        for (shard, series) in [
+            ("train-00000-of-00004.parquet", "train.parquet"),
+            (
+                "train.clean.100-00000-of-00018.parquet",
+                "train.clean.100.parquet",
+            ),
+            (
+                "part-00000-3f2b8c1e-7a4d-4e9b-b1c2-0d5e6f7a8b9c-c000.snappy.parquet",
+                "part.parquet",
+            ),
+            ("c4-train.00000-of-01024.json.gz", "c4-train.jsonl"),
+            (
+                "mnist-train.tfrecord-00000-of-00001",
+                "mnist-train.tfrecord",
+            ),
+            ("gpt2_train_000001.bin", "gpt2_train.bin"),
+            ("gpt2_val_000000.bin", "gpt2_val.bin"),
+            ("shard-000142.tar", "shard.tar"),
+            ("shard0007.tar.gz", "shard.tar"),
+            ("00000.tar", "default.tar"),
+            ("00000.parquet", "default.parquet"),
+            (
+                "train-00000-of-00002-0123456789abcdef.PARQUET",
+                "train.parquet",
+            ),
+            ("000_00000.parquet", "default.parquet"),
+            ("fold1.bin", "fold1.bin"),
+            ("c100-0001.bin", "c100.bin"),
+            ("2024-en_00.bin", "en.bin"),
+            ("train.v2.bin", "train.v2.bin"),
+        ] {
+            assert_eq!(parsed(shard).series, series, "{shard}");
+        }
+    }
+
+    #[test]
+    fn the_position_is_read_on_either_side_of_the_suffix() {
+        assert_eq!(parsed("a-00003-of-00004.parquet").position, Some((3, 4)));
+        assert_eq!(parsed("a.parquet-1-of-20").position, Some((1, 20)));
+        assert_eq!(parsed("a-3.parquet").position, None);
+    }
+
+    #[test]
+    fn numbers_sort_by_value() {
+        let mut names = [
+            "a10",
+            "a2",
+            "a-1",
+            "a02b",
+            "a100000000000000000000000",
+            "a02",
+            "b1",
+        ];
+        names.sort_by(|first, second| natural_order(first, second));
+        assert_eq!(
+            names,
+            [
+                "a-1",
+                "a02",
+                "a2",
+                "a02b",
+                "a10",
+                "a100000000000000000000000",
+                "b1"
+            ]
+        );
+    }
+}
