@@ -1,0 +1,96 @@
+"""Runs shardfs, and sees to it that no mount is left behind."""
+
+import json
+import os
+import signal
+import subprocess
+import time
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from harness import SHARDFS
+from harness.servers import environment
+
+TIMEOUT_SECONDS = 60
+
+
+def shardfs(
+    home: Path, *arguments: object, env: dict[str, str] | None = None
+) -> subprocess.CompletedProcess[bytes]:
+    """Runs one command, with its cache and its logs under `home`."""
+    settings = environment(XDG_CACHE_HOME=str(home / "cache"), XDG_STATE_HOME=str(home / "state"))
+    command = [str(SHARDFS), *map(str, arguments)]
+    return subprocess.run(
+        command, env=settings | (env or {}), capture_output=True, timeout=TIMEOUT_SECONDS
+    )
+
+
+def is_mounted(path: Path) -> bool:
+    """By the mount table, which also answers for a mount that does not."""
+    escaped = str(path).replace("\\", "\\134").replace(" ", "\\040")
+    return f" {escaped} fuse" in Path("/proc/self/mounts").read_text()
+
+
+def is_running(pid: int) -> bool:
+    try:
+        return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"
+    except (FileNotFoundError, ProcessLookupError):
+        return False
+
+
+def wait_until(condition: Callable[[], object], seconds: float = 20) -> None:
+    deadline = time.monotonic() + seconds
+    while not condition():
+        if time.monotonic() > deadline:
+            raise TimeoutError(f"still waiting after {seconds} seconds")
+        time.sleep(0.01)
+
+
+@dataclass
+class Mount:
+    path: Path
+    home: Path
+    pid: int = 0
+
+    def __truediv__(self, inside: str) -> Path:
+        return self.path / inside
+
+    def stats(self) -> dict[str, Any]:
+        return dict(json.loads(_checked(shardfs(self.home, "stats", self.path, "--json"))))
+
+    def log(self) -> str:
+        return "".join(log.read_text() for log in (self.home / "state").rglob("*.log"))
+
+    def unmount(self) -> None:
+        _checked(shardfs(self.home, "unmount", self.path))
+        wait_until(lambda: not is_running(self.pid))
+
+    def end(self) -> None:
+        """Unmounts whatever state it is in."""
+        if is_running(self.pid):
+            with suppress(ProcessLookupError):
+                os.kill(self.pid, signal.SIGKILL)
+            wait_until(lambda: not is_running(self.pid))
+        if is_mounted(self.path):
+            _checked(shardfs(self.home, "unmount", self.path))
+
+
+@contextmanager
+def mounted(source: object, path: Path, home: Path, *options: object) -> Iterator[Mount]:
+    path.mkdir(parents=True, exist_ok=True)
+    _checked(shardfs(home, "mount", source, path, *options))
+    mount = Mount(path, home)
+    try:
+        mount.pid = mount.stats()["pid"]
+        yield mount
+    finally:
+        mount.end()
+
+
+def _checked(outcome: subprocess.CompletedProcess[bytes]) -> bytes:
+    if outcome.returncode != 0:
+        raise RuntimeError(outcome.stderr.decode(errors="replace").strip())
+    return outcome.stdout

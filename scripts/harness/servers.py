@@ -1,0 +1,151 @@
+"""S3 servers on loopback, each with one bucket and made-up credentials."""
+
+import json
+import os
+import socket
+import subprocess
+import time
+import urllib.request
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from typing import Any
+
+from harness import RELEASE
+
+BUCKET = "registry"
+ACCESS_KEY = "loopback-access"
+SECRET_KEY = "loopback-secret"
+REGION = "us-east-1"
+
+# What AWS documents for S3 within a region.
+LIKE_S3 = {"first_byte_ms": 30, "bytes_per_second": 90e6}
+
+_DIRECT = urllib.request.build_opener(urllib.request.ProxyHandler({}))
+
+
+def environment(**overrides: str) -> dict[str, str]:
+    """This process's, with the loopback credentials and nothing that leads anywhere else."""
+    inherited = {
+        name: value
+        for name, value in os.environ.items()
+        if not name.startswith(("AWS_", "SHARDFS_")) and not name.lower().endswith("_proxy")
+    }
+    return inherited | {
+        "AWS_ACCESS_KEY_ID": ACCESS_KEY,
+        "AWS_SECRET_ACCESS_KEY": SECRET_KEY,
+        "AWS_REGION": REGION,
+        "AWS_EC2_METADATA_DISABLED": "true",
+        "AWS_CONFIG_FILE": os.devnull,
+        "AWS_SHARED_CREDENTIALS_FILE": os.devnull,
+        **overrides,
+    }
+
+
+@dataclass(frozen=True)
+class Request:
+    operation: str
+    key: str
+    range: str | None
+    is_pinned: bool
+    bytes: int
+
+
+@dataclass
+class Server:
+    url: str
+
+    @cached_property
+    def client(self) -> Any:
+        import boto3
+        from botocore.config import Config
+
+        return boto3.client(
+            "s3",
+            endpoint_url=self.url,
+            region_name=REGION,
+            aws_access_key_id=ACCESS_KEY,
+            aws_secret_access_key=SECRET_KEY,
+            config=Config(proxies={}, s3={"addressing_style": "path"}),
+        )
+
+
+class CountingServer(Server):
+    """The project's own server, in tests/s3-server."""
+
+    def configure(self, **settings: object) -> None:
+        """Replaces its delay, rate, page size and faults."""
+        body = json.dumps(settings).encode()
+        request = urllib.request.Request(f"{self.url}/_settings", body, method="PUT")
+        _DIRECT.open(request, timeout=10).close()
+
+    def take_requests(self) -> list[Request]:
+        """The requests since the last call."""
+        with _DIRECT.open(f"{self.url}/_requests", timeout=10) as response:
+            return [Request(**logged) for logged in json.load(response)]
+
+    def take_gets(self) -> list[Request]:
+        return [request for request in self.take_requests() if request.operation == "get"]
+
+
+@contextmanager
+def counting_server(load: Path | None = None) -> Iterator[CountingServer]:
+    command = [str(RELEASE / "examples" / "s3-server"), "--bucket", BUCKET]
+    command += ["--access-key", ACCESS_KEY, "--secret-key", SECRET_KEY]
+    command += ["--load", str(load)] if load else []
+    # Leaving the block closes its standard input, which ends it.
+    with subprocess.Popen(
+        command,
+        stdin=subprocess.PIPE,
+        stdout=subprocess.PIPE,
+        stderr=subprocess.STDOUT,
+        text=True,
+        start_new_session=True,
+    ) as process:
+        assert process.stdout
+        url = process.stdout.readline().strip()
+        if not url.startswith("http://"):
+            raise RuntimeError(f"the S3 server did not start: {url}")
+        yield CountingServer(url)
+
+
+def free_port() -> int:
+    with socket.socket() as probe:
+        probe.bind(("127.0.0.1", 0))
+        return int(probe.getsockname()[1])
+
+
+@contextmanager
+def minio(folder: Path) -> Iterator[Server]:
+    address = f"127.0.0.1:{free_port()}"
+    settings = environment(
+        MINIO_ROOT_USER=ACCESS_KEY,
+        MINIO_ROOT_PASSWORD=SECRET_KEY,
+        MINIO_UPDATE="off",
+        MINIO_BROWSER="off",
+        MINIO_CALLHOME_ENABLE="off",
+        HOME=str(folder),
+    )
+    command = ["minio", "server", "--quiet", "--address", address, str(folder / "data")]
+    with subprocess.Popen(command, env=settings, stdout=subprocess.DEVNULL) as process:
+        try:
+            server = Server(f"http://{address}")
+            _wait_until_ready(f"{server.url}/minio/health/cluster")
+            server.client.create_bucket(Bucket=BUCKET)
+            yield server
+        finally:
+            process.terminate()
+
+
+def _wait_until_ready(url: str) -> None:
+    deadline = time.monotonic() + 60
+    while True:
+        try:
+            _DIRECT.open(url, timeout=2).close()
+            return
+        except OSError:
+            if time.monotonic() > deadline:
+                raise
+            time.sleep(0.1)

@@ -1,0 +1,67 @@
+# shellcheck shell=bash
+# Sourced by the other scripts: moves to the project's root, and installs or names what they need.
+
+set -euo pipefail
+cd "$(dirname "${BASH_SOURCE[0]}")/.."
+
+export AWS_EC2_METADATA_DISABLED=true
+export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
+export PYTHONPATH="$PWD/scripts"
+export PATH="$CARGO_TARGET_DIR/venv/bin:$CARGO_TARGET_DIR/conda/bin:$PATH"
+
+fail() {
+    echo "$0: $*" >&2
+    exit 1
+}
+
+# need PACKAGE COMMAND...: installs a Debian package unless the command succeeds.
+need() {
+    local package=$1 as_root=()
+    shift
+    "$@" >/dev/null 2>&1 && return
+    [ "$(id -u)" = 0 ] || as_root=(sudo -n)
+    if ! command -v apt-get >/dev/null || ! "${as_root[@]}" true 2>/dev/null; then
+        fail "please install $package (on Debian or Ubuntu: sudo apt-get install $package)"
+    fi
+    echo "Installing $package"
+    "${as_root[@]}" apt-get update -qq
+    "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
+        apt-get install -y -qq --no-install-recommends "$package" >/dev/null
+}
+
+# need_from_conda PACKAGE PROGRAM: installs a conda-forge package unless its program is there.
+need_from_conda() {
+    local prefix="$CARGO_TARGET_DIR/conda" action=create
+    command -v "$2" >/dev/null && return
+    command -v micromamba >/dev/null ||
+        fail "please put $2 on PATH, or install micromamba so that it can come from conda-forge"
+    [ ! -d "$prefix" ] || action=install
+    micromamba "$action" -y -q -p "$prefix" -c conda-forge "$1"
+}
+
+need_python_packages() {
+    local venv="$CARGO_TARGET_DIR/venv"
+    cmp -s scripts/requirements.txt "$venv/requirements.txt" && return
+    need python3-venv python3 -c 'import ensurepip'
+    python3 -c 'import sys; sys.exit(sys.version_info < (3, 11))' ||
+        fail "please install Python 3.11 or later"
+    echo "Installing Python packages into $venv"
+    [ -x "$venv/bin/pip" ] || python3 -m venv "$venv"
+    "$venv/bin/pip" install -q -r scripts/requirements.txt
+    cp scripts/requirements.txt "$venv/"
+    hash -r
+}
+
+need_basics() {
+    command -v cargo >/dev/null || fail "please install Rust 1.95 or later (https://rustup.rs)"
+    [ -e /dev/fuse ] ||
+        fail "/dev/fuse is missing: run 'modprobe fuse', or start the container with --device /dev/fuse"
+    need build-essential command -v cc
+    need fuse3 command -v fusermount3
+    need ffmpeg command -v ffmpeg
+    need_python_packages
+}
+
+build() {
+    cargo build --locked --release --bins --examples
+}

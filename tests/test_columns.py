@@ -1,0 +1,135 @@
+import datetime
+import decimal
+import json
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+
+from harness.writers import write_table
+from support import names, noise
+
+ROWS = 5000
+LAYOUTS = {
+    "defaults": {},
+    "small groups and pages": {"row_group_size": 777, "data_page_size": 500},
+    "no statistics": {"write_statistics": False, "compression": "gzip"},
+    "version 2": {"data_page_version": "2.0", "use_dictionary": False, "compression": "zstd"},
+}
+
+
+def load(path):
+    return np.load(path, mmap_mode="r")
+
+
+def json_lines(path):
+    lines = path.read_text().splitlines()
+    return [json.loads(line, parse_float=decimal.Decimal) for line in lines]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_a_mapped_column_equals_pyarrows(dataset, layout):
+    random = np.random.default_rng(0)
+    integers = ["int8", "uint8", "int16", "uint16", "int32", "uint32", "int64", "uint64"]
+    columns = {name: np.frombuffer(noise(8 * ROWS), name)[:ROWS] for name in integers}
+    columns |= {name: random.random(ROWS).astype(name) for name in ["float16", "float32"]}
+    columns["float with nulls"] = pa.array(random.random(ROWS), mask=random.random(ROWS) < 0.1)
+    columns["bool"] = random.random(ROWS) < 0.5
+    for unit in ["D", "ms", "us", "ns"]:
+        columns[unit] = random.integers(-9999, 99999, ROWS).astype(f"datetime64[{unit}]")
+    path = write_table(dataset / "t.parquet", columns, **LAYOUTS[layout])
+    folder = dataset.mount() / "columns/t.parquet"
+
+    assert names(folder) == sorted([*columns, "schema.json"])
+    for name, column in zip(columns, pq.read_table(path).columns, strict=True):
+        np.testing.assert_array_equal(
+            load(folder / name / "values.npy"), column.to_numpy(), err_msg=name, strict=True
+        )
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("layout", LAYOUTS)
+def test_lists_of_numbers(dataset, layout):
+    random = np.random.default_rng(0)
+    embeddings = random.random((ROWS, 8), np.float32)
+    ragged = [random.integers(0, 99, row % 5).tolist() for row in range(ROWS)]
+    columns = {
+        "embedding": pa.FixedSizeListArray.from_arrays(embeddings.ravel(), 8),
+        "ragged": pa.array(ragged, pa.large_list(pa.int32())),
+        "holes": [[1.5, None], []] * (ROWS // 2),
+        "null number": [[1, None], []] * (ROWS // 2),
+        "null list": [[1], None] * (ROWS // 2),
+    }
+    write_table(dataset / "t.parquet", columns, **LAYOUTS[layout])
+    folder = dataset.mount() / "columns/t.parquet"
+
+    np.testing.assert_array_equal(load(folder / "embedding/values.npy"), embeddings, strict=True)
+    assert names(folder / "embedding") == ["values.jsonl", "values.npy"]
+    values, offsets = load(folder / "ragged/values.npy"), load(folder / "ragged/offsets.npy")
+    assert (values.dtype, offsets.dtype) == (np.int32, np.uint64)
+    assert [row.tolist() for row in np.split(values, offsets[1:-1])] == ragged
+    assert (offsets[0], offsets[-1]) == (0, len(values))
+    np.testing.assert_array_equal(load(folder / "holes/values.npy"), [1.5, np.nan] * (ROWS // 2))
+    assert names(folder / "null number") == names(folder / "null list") == ["values.jsonl"]
+
+
+@pytest.mark.core
+def test_json_lines_lose_nothing(dataset):
+    moment = datetime.datetime(2024, 2, 29, 23, 59, 1, 500000, datetime.UTC)
+    exact = decimal.Decimal("12345678901234567890.1234567890")
+    cases = {
+        "text": (['a "b"\n猫', None], ['a "b"\n猫', None]),
+        "category": (pa.array(["x", None]).dictionary_encode(), ["x", None]),
+        "integer": ([2**63 - 1, None], [2**63 - 1, None]),
+        "unusual": ([float("nan"), float("-inf")], ["NaN", "-Infinity"]),
+        "decimal": ([exact, None], [exact, None]),
+        "binary": ([b"\x00\xff", b""], ["AP8=", ""]),
+        "date": ([moment.date(), None], ["2024-02-29", None]),
+        "zoned": (
+            pa.array([moment, None], pa.timestamp("us", "Asia/Tokyo")),
+            ["2024-02-29T23:59:01.500Z", None],
+        ),
+        "nested": ([[{"a": [1, None]}], None], [[{"a": [1, None]}], None]),
+        "map": (pa.array([[(1, "x")], []], pa.map_(pa.int8(), pa.string())), [{"1": "x"}, {}]),
+        "nothing": (pa.nulls(2), [None, None]),
+    }
+    columns = {name: stored for name, (stored, _) in cases.items()}
+    write_table(dataset / "t.parquet", columns, row_group_size=1)
+    folder = dataset.mount() / "columns/t.parquet"
+    found = {name: json_lines(folder / name / "values.jsonl") for name in cases}
+    assert found == {name: expected for name, (_, expected) in cases.items()}
+    assert names(folder / "integer") == ["values.jsonl"]
+
+
+@pytest.mark.core
+def test_structs_are_folders_and_the_schema_describes_them(dataset):
+    columns = {
+        "audio": [{"bytes": noise(20_000, row), "path": f"{row}.wav"} for row in range(3)],
+        "meta": [{"score": 0.5, "inner": {"n": 7}}, None, {"score": -2.0, "inner": {"n": 9}}],
+        "a/b": [3, 1, 2],
+    }
+    path = write_table(dataset / "t.parquet", columns, row_group_size=2)
+    folder = dataset.mount() / "columns/t.parquet"
+
+    assert names(folder / "audio") == ["bytes", "path"]
+    assert names(folder / "audio/bytes") == []
+    assert json_lines(folder / "audio/path/values.jsonl") == ["0.wav", "1.wav", "2.wav"]
+    assert json_lines(folder / "meta/inner/n/values.jsonl") == [7, None, 9]
+    np.testing.assert_array_equal(load(folder / "meta/score/values.npy"), [0.5, np.nan, -2])
+
+    schema = json.loads((folder / "schema.json").read_text())
+    groups = [pq.read_metadata(path).row_group(group) for group in range(2)]
+    assert (schema["rows"], schema["row_groups"]) == (3, 2)
+    assert schema["columns"][2] == {
+        "name": "a/b",
+        "folder": "a%2Fb",
+        "type": "int64",
+        "nulls": 0,
+        "min": 1,
+        "max": 3,
+        "stored_bytes": sum(group.column(4).total_compressed_size for group in groups),
+    }
+    score = schema["columns"][1]["fields"][0]
+    assert (score["nulls"], score["min"], score["max"]) == (1, -2, 0.5)

@@ -1,0 +1,137 @@
+import errno
+import mmap
+import os
+import stat
+
+import pytest
+
+from harness.writers import write_file
+from support import assert_damage, contents, fails_with, names, noise
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("is_local", [False, True])
+def test_files_mirror_the_source(dataset, is_local):
+    for name, size in {
+        "empty": 0,
+        "a/b/c/one": 1,
+        "a/block": 4096,
+        "a/large.bin": 9_000_001,
+        "odd/100% a+b #1 &x=y?.txt": 10,
+        "odd/ naïve 猫 %20 ": 11,
+        "not really.parquet": 2_000_000,
+    }.items():
+        write_file(dataset / name, noise(size, size))
+    mount = dataset.mount(source=dataset.folder if is_local else None)
+    assert names(mount.path) == ["columns", "files", "samples", "tokens"]
+    assert contents(mount / "files") == contents(dataset.folder)
+
+
+@pytest.mark.core
+def test_a_file_is_ordinary_and_read_only(dataset):
+    content = write_file(dataset / "d/data", noise(300_000)).read_bytes()
+    path = dataset.mount("--tree", "files", "--uid", 1234, "--gid", 99) / "d/data"
+    status = path.stat()
+    assert (status.st_size, status.st_uid, status.st_gid) == (len(content), 1234, 99)
+    assert stat.filemode(status.st_mode) == "-r--r--r--"
+    assert stat.filemode(path.parent.stat().st_mode) == "dr-xr-xr-x"
+    with path.open("rb") as file, mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+        assert mapped[200_000:200_100] == content[200_000:200_100]
+        assert os.pread(file.fileno(), 10**6, 299_990) == content[299_990:]
+    for write in [lambda: path.write_text("x"), path.unlink, path.with_name("new").mkdir]:
+        with fails_with(errno.EROFS):
+            write()
+    with fails_with(errno.ENOENT):
+        path.with_name("absent").stat()
+
+
+@pytest.mark.core
+def test_a_listing_of_several_pages_is_complete(dataset):
+    expected = [f"{number:04}" for number in range(1003)]
+    for name in expected:
+        dataset.put(f"many/{name}", b"")
+    folder = dataset.mount() / "files/many"
+    assert (folder / "1002").is_file()
+    assert names(folder) == expected
+
+
+def test_a_name_in_a_large_folder_is_found_without_listing_all_of_it(dataset, server):
+    for number in range(50):
+        dataset.put(f"many/{number:02}.txt", str(number).encode())
+    server.configure(page_size=2)
+    mount = dataset.mount()
+    server.take_requests()
+    assert (mount / "files/many/37.txt").read_text() == "37"
+    assert [request.operation for request in server.take_requests()] == ["list", "list", "get"]
+
+
+def test_keys_that_cannot_be_paths_are_left_out_and_colliding_ones_renamed(dataset):
+    long_name = "x" * 300 + ".txt"
+    for key in ["marker/", "a//b", "bell\x07", "both", "both/inner", "both~1", long_name]:
+        dataset.put(key, b"" if key.endswith("/") else key.encode())
+    mount = dataset.mount("--tree", "files")
+    found = contents(mount.path)
+    [shortened] = [name for name in found if name.startswith("xxx")]
+    assert (len(shortened), shortened[-4:]) == (255, ".txt")
+    assert found == {
+        "marker": None,
+        "a": None,
+        "both": None,
+        "both/inner": b"both/inner",
+        "both~1": b"both~1",
+        "both~2": b"both",
+        shortened: long_name.encode(),
+    }
+    assert mount.stats()["warnings"] == 2
+    assert r"bell\u{7}: is left out" in mount.log()
+
+
+def test_a_listing_that_breaks_off_gives_its_entries_and_then_an_error(dataset, server):
+    for name in "abcd":
+        dataset.put(f"d/{name}", b"")
+    mount = dataset.mount("--retry-for", "0s")
+    server.configure(page_size=2, faults=[{"on": "list", "fault": {"status": 500}, "skip": 1}])
+    seen = []
+
+    def scan():
+        with os.scandir(mount / "files/d") as entries:
+            seen.extend(entry.name for entry in entries)
+
+    assert_damage(mount, scan, "/d/", "HTTP 500")
+    assert seen == ["a", "b"]
+    server.configure()
+    assert names(mount / "files/d") == ["a", "b", "c", "d"]
+
+
+@pytest.mark.core
+def test_new_objects_and_versions_appear_after_the_refresh(dataset):
+    dataset.put("a", b"old")
+    mount = dataset.mount("--tree", "files", "--refresh", "0s")
+    old_inode = (mount / "a").stat().st_ino
+    assert (mount / "a").read_bytes() == b"old"
+    dataset.put("a", b"new")
+    dataset.put("b", b"")
+    assert contents(mount.path) == {"a": b"new", "b": b""}
+    assert (mount / "a").stat().st_ino != old_inode
+
+
+@pytest.mark.core
+def test_a_replaced_object_is_stale_and_opens_anew(dataset):
+    old, new = noise(5_000_000, 1), noise(5_000_000, 2)
+    dataset.put("a", old)
+    path = dataset.mount() / "files/a"
+    with path.open("rb", buffering=0) as file:
+        assert file.read(100) == old[:100]
+        dataset.put("a", new)
+        with fails_with(errno.ESTALE):
+            os.pread(file.fileno(), 100, 4_000_000)
+    assert path.read_bytes() == new
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("is_local", [False, True])
+def test_a_source_can_be_one_object(dataset, is_local):
+    write_file(dataset / "d/a.txt", b"wanted")
+    write_file(dataset / "d/a.txt.bak", b"other")
+    source = dataset / "d/a.txt" if is_local else f"{dataset.url}/d/a.txt"
+    assert contents(dataset.mount(source=source) / "files") == {"a.txt": b"wanted"}

@@ -1,0 +1,146 @@
+"""What reads cost, as the server counts it."""
+
+import itertools
+import os
+from concurrent.futures import ThreadPoolExecutor
+
+import numpy as np
+import pyarrow.parquet as pq
+import pytest
+
+from harness import writers
+from harness.mounts import wait_until
+from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
+from support import names, noise, run
+
+FOOTER_GUESS = 68 * 1024
+BLOCK = 4096
+
+
+def total(gets):
+    return sum(get.bytes for get in gets)
+
+
+def write_wide_table(path, **options):
+    """Returns the stored bytes of its `score` column, and the number of its chunks."""
+    random = np.random.default_rng(0)
+    rows = 200_000
+    columns = {name: random.random(rows) for name in ["a", "b", "score", "c", "d", "e"]}
+    metadata = pq.read_metadata(write_table(path, columns, use_dictionary=False, **options))
+    chunks = [metadata.row_group(group).column(2) for group in range(metadata.num_row_groups)]
+    return sum(chunk.total_compressed_size for chunk in chunks), len(chunks)
+
+
+def test_mounting_and_looking_at_shards_make_no_get(dataset, server):
+    for number in range(5):
+        write_sidecar(write_shard(dataset / f"s/{number}.tar", image_samples(number, 3, 1000)))
+        write_table(dataset / f"s/{number}.parquet", {"n": [number]})
+    dataset.upload()
+    server.take_requests()
+    mount = dataset.mount()
+    assert [request.operation for request in server.take_requests()] == ["list"]
+    for tree, count in {"files": 15, "samples": 10, "columns": 5}.items():
+        assert len(run("ls", "-l", mount / tree / "s").splitlines()) == 1 + count
+    assert [request.operation for request in server.take_requests()] == ["list"]
+
+
+@pytest.mark.parametrize("size", [50_000, 3_000_000])
+def test_a_member_of_an_indexed_shard_costs_one_get_of_about_its_size(dataset, server, size):
+    write_sidecar(write_shard(dataset / "a.tar", image_samples(1, 10, size)))
+    shard = dataset.mount() / "samples/a.tar"
+    assert len(names(shard)) == 20
+    assert total(server.take_gets()) < 40_000
+    for key in ["000006", "000003"]:
+        assert len((shard / f"{key}.jpg").read_bytes()) == size
+        assert (shard / f"{key}.json").read_bytes()
+        [get] = server.take_gets()
+        assert size < get.bytes < size + 4 * BLOCK
+        assert get.is_pinned
+
+
+@pytest.mark.parametrize("row_group_size", [200_000, 10_000])
+def test_a_column_costs_the_footer_and_that_column(dataset, server, row_group_size):
+    stored, chunks = write_wide_table(dataset / "t.parquet", row_group_size=row_group_size)
+    column = dataset.mount() / "columns/t.parquet/score"
+    assert "values.npy" in names(column)
+    assert (column / "values.npy").stat().st_size > 1_600_000
+    [footer] = server.take_gets()
+    assert footer.bytes <= FOOTER_GUESS
+    assert len(np.load(column / "values.npy")) == 200_000
+    assert stored <= total(server.take_gets()) <= stored + 2 * BLOCK * chunks
+
+
+def test_a_cell_costs_its_page(dataset, server):
+    columns = {name: [noise(100_000, row) for row in range(100)] for name in ["audio", "video"]}
+    write_table(dataset / "t.parquet", columns, **writers.as_hugging_face_stores_media(1))
+    table = dataset.mount() / "samples/t.parquet"
+    assert len(names(table)) == 100
+    assert total(server.take_gets()) <= FOOTER_GUESS
+    assert (table / "57/audio").read_bytes() == noise(100_000, 57)
+    assert total(server.take_gets()) < 1_200_000
+
+
+def test_a_second_read_costs_no_get_even_after_a_remount(dataset, server):
+    write_shard(dataset / "bare.tar", image_samples(1, 10, 2_000_000))
+    write_sidecar(write_shard(dataset / "indexed.tar", image_samples(2, 10, 50_000)))
+    write_table(dataset / "t.parquet", {"text": ["a", "b"], "tokens": [[1], [2, 3]]})
+    writers.write_llmc(dataset / "t.bin", np.arange(50_000, dtype=np.uint16))
+    paths = [
+        "samples/bare.tar/000007.jpg",
+        "samples/indexed.tar/000004.jpg",
+        "samples/t.parquet/1/row.json",
+        "columns/t.parquet/text/values.jsonl",
+        "tokens/t.parquet/tokens.npy",
+        "tokens/t.bin/tokens.npy",
+        "files/t.parquet",
+    ]
+
+    def read_all(mount):
+        return [(mount / path).read_bytes() for path in paths]
+
+    mount = dataset.mount()
+    first = read_all(mount)
+    assert server.take_gets()
+    assert read_all(mount) == first
+    mount.unmount()
+    assert read_all(dataset.mount()) == first
+    assert server.take_gets() == []
+
+
+def test_concurrent_readers_fetch_each_byte_once(dataset, server):
+    content = write_file(dataset / "a", noise(30_000_000)).read_bytes()
+    server.configure(first_byte_ms=10)
+    mount = dataset.mount()
+    with ThreadPoolExecutor(8) as pool:
+        assert all(pool.map(lambda _: (mount / "files/a").read_bytes() == content, range(8)))
+    assert_no_byte_twice(server.take_gets(), mount)
+
+
+def assert_no_byte_twice(gets, mount):
+    """A hedge repeats its request exactly, and nothing else overlaps."""
+    ranges = sorted({tuple(map(int, get.range[len("bytes=") :].split("-"))) for get in gets})
+    assert all(first[1] < second[0] for first, second in itertools.pairwise(ranges))
+    assert len(gets) - len(ranges) <= mount.stats()["hedged_requests"]
+
+
+@pytest.mark.parametrize("fill", ["auto", "never"])
+def test_scattered_reads_fill_the_cache_unless_told_not_to(dataset, server, fill):
+    content = write_file(dataset / "a", noise(20_000_000)).read_bytes()
+    server.configure(first_byte_ms=10)
+    mount = dataset.mount("--fill", fill)
+    with (mount / "files/a").open("rb", buffering=0) as file:
+        for offset in np.random.default_rng(0).permutation(range(BLOCK, 20_000_000, 500_000)):
+            assert os.pread(file.fileno(), 100, offset) == content[offset : offset + 100]
+    if fill == "auto":
+        wait_until(lambda: mount.stats()["bytes_fetched"] >= len(content))
+        assert_no_byte_twice(server.take_gets(), mount)
+    else:
+        assert total(server.take_gets()) < 1_000_000
+
+
+def test_the_cache_keeps_to_its_size(dataset, server):
+    content = write_file(dataset / "a", noise(160 << 20)).read_bytes()
+    assert (dataset.mount("--cache-size", "16M") / "files/a").read_bytes() == content
+    assert total(server.take_gets()) <= 1.1 * len(content)
+    used = int(run("du", "-s", "--block-size=1", dataset.home / "cache").split()[0])
+    assert 8 << 20 < used <= 16 << 20
