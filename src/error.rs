@@ -16,6 +16,8 @@ pub enum ErrorKind {
     NotFound,
     /// The store refuses access: correct the credentials or the permissions.
     Denied,
+    /// The store or the system will not do this as things are set up: change the setup.
+    Refused,
     /// The store or the system did not do its part: try again later.
     Unavailable,
     /// The object has changed since it was looked up: look it up again.
@@ -51,6 +53,10 @@ impl Error {
 
     pub(crate) fn denied(subject: impl Display, cause: impl Display) -> Self {
         Self::new(ErrorKind::Denied, subject, cause)
+    }
+
+    pub(crate) fn refused(subject: impl Display, cause: impl Display) -> Self {
+        Self::new(ErrorKind::Refused, subject, cause)
     }
 
     pub(crate) fn unavailable(subject: impl Display, cause: impl Display) -> Self {

@@ -1,6 +1,7 @@
 import datetime
 import decimal
 import json
+import os
 
 import numpy as np
 import pyarrow as pa
@@ -8,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness.writers import write_table
-from support import names, noise
+from support import assert_damage, names, noise
 
 ROWS = 5000
 LAYOUTS = {
@@ -133,3 +134,29 @@ def test_structs_are_folders_and_the_schema_describes_them(dataset):
     }
     score = schema["columns"][1]["fields"][0]
     assert (score["nulls"], score["min"], score["max"]) == (1, -2, 0.5)
+
+
+def test_sparks_end_of_time_does_not_wrap_around(dataset):
+    table = pa.table({"until": [datetime.datetime(9999, 12, 31)]})
+    options = {"use_deprecated_int96_timestamps": True, "store_schema": False}
+    with pq.ParquetWriter(dataset / "t.parquet", table.schema, **options) as writer:
+        writer.write_table(table)
+        writer.add_key_value_metadata({"org.apache.spark.version": "3.5.0"})
+    column = dataset.mount() / "columns/t.parquet/until"
+    assert json_lines(column / "values.jsonl") == ["9999-12-31T00:00:00"]
+
+
+def test_a_footer_that_miscounts_a_list_column_fails_its_files(dataset):
+    lists = {"lists": [[7] * 12_345, [8] * 50_000]}
+    path = write_table(dataset / "t.parquet", lists, row_group_size=1)
+    whole = path.read_bytes()
+    footer = len(whole) - 8 - int.from_bytes(whole[-8:-4], "little")
+    # 12,345 and 12,346 as Thrift stores them.
+    path.write_bytes(whole[:footer] + whole[footer:].replace(b"\xf2\xc0\x01", b"\xf4\xc0\x01"))
+    assert pq.read_metadata(path).row_group(0).column(0).num_values == 12_346
+    mount = dataset.mount()
+    column = mount / "columns/t.parquet/lists"
+    assert_damage(mount, (column / "offsets.npy").read_bytes, "t.parquet", "not as long as")
+    assert_damage(mount, (column / "values.npy").read_bytes, "t.parquet", "own counts promise")
+    with (column / "values.npy").open("rb") as file:
+        assert_damage(mount, lambda: os.pread(file.fileno(), 8, 450_000), "t.parquet", "promise")

@@ -46,6 +46,7 @@ def test_ls_and_cat_need_no_mount(dataset):
     assert dataset.run("cat", "large", env={"SHARDFS_TREE": "files"}).stdout == content
     assert_fails(dataset.run("cat", "files/absent"), "files/absent: no such file")
     assert_fails(dataset.run("cat", "files"), "is a folder")
+    assert_fails(dataset.run("ls", source="ftp://host/x"), "ftp:// is not supported", code=2)
     assert_fails(dataset.run("cat", "files/large", "--cache-size", "lots"), "256M", code=2)
 
 
@@ -60,7 +61,6 @@ def test_ls_and_cat_need_no_mount(dataset):
         (None, {"AWS_ACCESS_KEY_ID": "unknown"}, ["credentials", "check AWS_ACCESS_KEY_ID"]),
         (None, {"SHARDFS_NO_SIGN_REQUEST": "1"}, ["denied", "leave out --no-sign-request"]),
         (None, {"AWS_ACCESS_KEY_ID": ""}, ["found no credentials", "--profile"]),
-        ("ftp://host/x", {}, ["ftp:// is not supported"]),
         ("/no/such/folder", {}, ["/no/such/folder: no such folder"]),
     ],
 )

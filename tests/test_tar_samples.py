@@ -132,6 +132,7 @@ def test_a_damaged_shard_fails_alone(dataset):
         cut = archive.getmember("000007.jpg").offset_data + 1234
     write_file(dataset / "cut.tar", good.read_bytes()[:cut])
     write_file(dataset / "noise.tar", noise(5000))
+    write_file(dataset / "empty.tar", b"")
     mount = dataset.mount()
     samples = mount / "samples"
     cause = "ends inside member 000007.jpg (needs 10,000 bytes, has 1,234); upload it again"
@@ -139,6 +140,7 @@ def test_a_damaged_shard_fails_alone(dataset):
     assert_damage(mount, lambda: os.listdir(samples / "cut.tar"), "/cut.tar", cause)
     assert_damage(mount, (samples / "cut.tar/000007.jpg").read_bytes, "/cut.tar", cause)
     assert_damage(mount, lambda: os.listdir(samples / "noise.tar"), "/noise.tar", "is not a tar")
+    assert_damage(mount, lambda: os.listdir(samples / "empty.tar"), "/empty.tar", "cut short")
     assert (samples / "cut.tar/000006.jpg").read_bytes() == members(good)["000006.jpg"]
     assert contents(samples / "good.tar") == members(good)
 
@@ -217,3 +219,15 @@ def test_a_hard_link_that_a_sidecar_lists_as_empty_has_its_bytes(dataset):
     entries = [("a", b"shared"), ("link", tarfile.LNKTYPE, "a"), ("z", b"z")]
     write_sidecar(write_tar(dataset / "a.tar", entries))
     assert (dataset.mount() / "samples/a.tar/link").read_bytes() == b"shared"
+
+
+def test_a_sidecar_cannot_hide_a_member_where_a_folder_or_a_long_name_would_fit(dataset):
+    entries = [("a/" + "n" * 120, b"1"), ("a/small", b"2"), ("a/x", b"3")]
+    entries += [("a/link", tarfile.SYMTYPE, "x"), ("b/y", b"4"), ("b/z", b"5")]
+    for omitted in ["small", "link"]:
+        shard = write_tar(dataset / f"{omitted}.tar", entries, tarfile.GNU_FORMAT)
+        kept = [member for member in listed(shard) if member.name != f"a/{omitted}"]
+        write_lines(dataset / f"{omitted}.tar.idx", [[m.name, m.offset_data, m.size] for m in kept])
+    samples = dataset.mount() / "samples"
+    assert "small" in names(samples / "small.tar/a")
+    assert "link" in names(samples / "link.tar/a")

@@ -86,11 +86,13 @@ def test_tables_add_nothing_and_narrow_only_what_fits(dataset, write_statistics)
     write("wide.parquet", "tokens", [[1, 70_000], None, [], [3]])
     write("fixed.parquet", "ids", [[1, 2], [3, 4]], pa.list_(pa.uint16(), 2))
     write("labels.parquet", "tokens", [1, 2])
-    tokens = dataset.mount("--token-column", "ids") / "tokens"
-    assert names(tokens) == ["fixed.parquet", "wide.parquet"]
+    tokens = dataset.mount() / "tokens"
+    assert names(tokens) == ["wide.parquet"]
     assert names(tokens / "wide.parquet") == ["info.json", "tokens.int64.bin", "tokens.npy"]
     assert np.load(tokens / "wide.parquet/tokens.npy").tolist() == [1, 70_000, 3]
     assert info(tokens / "wide.parquet")["documents"] == 4
+    tokens = dataset.mount("--token-column", "ids") / "tokens"
+    assert names(tokens) == ["fixed.parquet"]
     assert np.load(tokens / "fixed.parquet/tokens.npy").tolist() == [1, 2, 3, 4]
 
 
@@ -164,3 +166,11 @@ def test_the_example_draws_a_batch(dataset):
     series = dataset.mount() / "tokens/t.bin"
     printed = run(sys.executable, PROJECT / "examples/token_batches.py", series)
     assert os.fsdecode(printed) == "(12, 1024) [0 1 2 3] [1 2 3 4]\n"
+
+
+def test_a_series_does_not_close_ranks_around_a_broken_link(dataset):
+    write_file(dataset / "t_0.bin", b"ab")
+    (dataset / "t_1.bin").symlink_to("gone")
+    outcome = dataset.run("cat", "tokens/t.bin/tokens.bin", source=dataset.folder)
+    assert (outcome.returncode, outcome.stdout) == (1, b"")
+    assert b"t_1.bin: is a link that cannot be followed" in outcome.stderr

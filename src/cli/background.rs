@@ -13,7 +13,7 @@ use std::process::{Command, Stdio};
 use serde::{Deserialize, Serialize};
 
 use super::stack::user_folder;
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::names;
 use crate::fuse::MountPoint;
 use crate::stats::{Problem, Stats};
@@ -25,8 +25,14 @@ const LARGEST_LOG: u64 = 16 << 20;
 
 #[derive(Serialize, Deserialize)]
 enum Outcome {
-    Serving { warnings: Vec<Problem> },
-    Failed { subject: String, cause: String },
+    Serving {
+        warnings: Vec<Problem>,
+    },
+    Failed {
+        subject: String,
+        cause: String,
+        is_usage: bool,
+    },
 }
 
 /// Returns once the mount serves, with the path of its log.
@@ -61,9 +67,18 @@ pub(super) fn launch(point: &MountPoint) -> Result<PathBuf> {
             }
             Ok(log_path)
         }
-        Some(Outcome::Failed { subject, cause }) => {
+        Some(Outcome::Failed {
+            subject,
+            cause,
+            is_usage,
+        }) => {
             let _ = child.wait();
-            Err(Error::unavailable(subject, cause))
+            let kind = if is_usage {
+                ErrorKind::Usage
+            } else {
+                ErrorKind::Refused
+            };
+            Err(Error::new(kind, subject, cause))
         }
         None => {
             let cause = format!(
@@ -120,6 +135,7 @@ impl Launcher {
             Err(error) => Outcome::Failed {
                 subject: error.subject().to_owned(),
                 cause: error.cause().to_owned(),
+                is_usage: error.kind() == ErrorKind::Usage,
             },
         };
         let _ = writeln!(

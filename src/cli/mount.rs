@@ -82,7 +82,7 @@ impl MountCommand {
             .is_ok_and(|source| point.path().starts_with(source))
         {
             let cause = "is inside the source, so the mount would contain itself; choose a folder outside it";
-            return Err(Error::usage(self.dir.display(), cause));
+            return Err(Error::refused(self.dir.display(), cause));
         }
         let memory_limit = self.options.memory_limit;
         let stack = Stack::open(&self.source, self.options)?;

@@ -56,7 +56,7 @@ impl Reader {
     pub fn list(&self, folder: impl AsRef<Path>) -> Result<Vec<OsString>> {
         let (node, stat) = self.resolve(folder.as_ref())?;
         if stat.kind != Kind::Folder {
-            return Err(Error::usage(
+            return Err(Error::not_found(
                 folder.as_ref().display(),
                 "is a file, not a folder",
             ));
@@ -77,7 +77,7 @@ impl Reader {
                 Stat {
                     kind: Kind::Folder, ..
                 },
-            ) => Err(Error::usage(
+            ) => Err(Error::not_found(
                 path.as_ref().display(),
                 "is a folder; `shardfs ls` lists it",
             )),

@@ -17,6 +17,8 @@ const MOST_TRANSFERS: u64 = 512;
 /// At 90 MB/s each, this many connections bring more than a core can checksum, cache and serve.
 const BACKGROUND_TRANSFERS_PER_CORE: usize = 12;
 
+const WAITING_DECODERS: usize = 32;
+
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Priority {
     /// Someone is waiting.
@@ -81,8 +83,8 @@ impl Slots {
             background: semaphore(background),
             fill: semaphore(background * 2 / 3),
             background_transfers: background,
-            // A decoder sometimes waits for its next page, hence more than one to a core.
-            foreground_decoders: semaphore(2 * budget.cores),
+            // Decoders can wait out an outage of one object, and must leave threads for the others.
+            foreground_decoders: semaphore(budget.cores + WAITING_DECODERS),
             background_decoders: semaphore(budget.cores),
             decoding_kib: semaphore(decoding_limit_kib as usize),
             decoding_limit_kib,

@@ -1,14 +1,14 @@
 //! A file is a list of extents. Formats build them, and reading is written once for all.
 
 use std::fmt;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::readahead::Locality;
 use super::{Fetcher, Sink, Weigh};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::store::Object;
@@ -104,6 +104,8 @@ pub(super) enum Piece<'a> {
 pub(super) struct Layout {
     pub(super) id: ContentId,
     extents: Vec<(FileRange, Extent)>,
+    /// Once an extent has proved damaged, its length and so the place of all that follows is in doubt.
+    pub(super) damage: OnceLock<Error>,
 }
 
 impl Layout {
@@ -118,6 +120,7 @@ impl Layout {
         Arc::new(Self {
             id,
             extents: extents.collect(),
+            damage: OnceLock::new(),
         })
     }
 

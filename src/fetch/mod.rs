@@ -35,7 +35,7 @@ pub(crate) use self::memo::{Record, Weigh};
 use self::prefetch::Patterns;
 pub(crate) use self::sink::Sink;
 use crate::cache::{BLOCK, Cache};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
@@ -94,6 +94,9 @@ impl Fetcher {
         if range.is_empty() {
             return Ok(Bytes::new());
         }
+        if let Some(damage) = layout.damage.get() {
+            return Err(damage.clone());
+        }
         self.stats.reads.add(1);
         let cached = layout.pieces(range).map(|piece| match piece {
             Piece::Ready(bytes) => Some(bytes),
@@ -114,7 +117,11 @@ impl Fetcher {
             }
             None => {
                 let started = Instant::now();
-                let parts = self.gather(layout, range).await?;
+                let parts = self.gather(layout, range).await.inspect_err(|error| {
+                    if error.kind() == ErrorKind::Damaged {
+                        layout.damage.get_or_init(|| error.clone());
+                    }
+                })?;
                 if !is_streaming {
                     self.consider_filling(file, started.elapsed());
                 }

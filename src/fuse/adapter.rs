@@ -109,6 +109,7 @@ impl State {
             }
             // ENOENT here would pass a vanished bucket off as a missing file.
             ErrorKind::NotFound
+            | ErrorKind::Refused
             | ErrorKind::Unavailable
             | ErrorKind::Damaged
             | ErrorKind::Usage => Errno::EIO,

@@ -21,7 +21,7 @@ impl MountPoint {
     /// Clears a mount there whose process has died.
     pub(crate) fn check(folder: &Path) -> Result<Self> {
         let path = resolve(folder);
-        let refuse = |cause: &str| Err(Error::usage(folder.display(), cause));
+        let refuse = |cause: &str| Err(Error::refused(folder.display(), cause));
         if is_mounted(&path) {
             if !is_dead(&path) {
                 return refuse(

@@ -96,12 +96,12 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
     };
     for entry in entries {
         let entry = entry.map_err(|error| io_error(&path, &error))?;
-        let leave_out = |why: &dyn std::fmt::Display| {
+        let leave_out = |why: &str| {
             let cause = format!("is left out: {why}");
             stats.warn(&Error::damaged(entry.path().display(), cause));
         };
         let Ok(name) = entry.file_name().into_string() else {
-            leave_out(&"its name is not UTF-8");
+            leave_out("its name is not UTF-8");
             continue;
         };
         let key = format!("{folder}{name}");
@@ -111,8 +111,17 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
         match fs::metadata(entry.path()) {
             Ok(metadata) if metadata.is_dir() => page.folders.push(key + "/"),
             Ok(metadata) if metadata.is_file() => page.objects.push((key, version(&metadata))),
-            Ok(_) => leave_out(&"it is neither a file nor a folder"),
-            Err(error) => leave_out(&error),
+            Ok(_) => leave_out("it is neither a file nor a folder"),
+            // A broken link stays, as a file that cannot be read: without it a series would close ranks.
+            Err(error) => match entry.metadata() {
+                Ok(link) if link.is_symlink() => {
+                    let cause = format!("is a link that cannot be followed ({error})");
+                    stats.warn(&Error::damaged(entry.path().display(), cause));
+                    page.objects.push((key, version(&link)));
+                }
+                _ if error.kind() == io::ErrorKind::NotFound => {}
+                _ => return Err(io_error(&entry.path(), &error)),
+            },
         }
     }
     Ok(page)

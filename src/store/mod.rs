@@ -9,12 +9,14 @@ pub(crate) mod memory;
 mod retry;
 mod s3;
 
+use std::borrow::Cow;
 use std::fmt;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use chrono::{DateTime, Utc};
 use futures_util::stream::BoxStream;
 
 pub(crate) use self::download::Download;
@@ -45,6 +47,19 @@ pub(crate) struct Version {
     pub(crate) size: u64,
     pub(crate) etag: Box<str>,
     pub(crate) modified: SystemTime,
+}
+
+impl Version {
+    /// What tells it from other versions of the same size: its ETag, or in a store with none its time.
+    pub(crate) fn mark(&self) -> Cow<'_, str> {
+        match &*self.etag {
+            "" => DateTime::<Utc>::from(self.modified)
+                .timestamp_millis()
+                .to_string()
+                .into(),
+            etag => etag.into(),
+        }
+    }
 }
 
 impl Object {
@@ -167,7 +182,7 @@ impl Store {
         let url = self.url(&key);
         let id = ContentId::of(self.backend.endpoint())
             .child(&url)
-            .child(&*version.etag)
+            .child(&*version.mark())
             .nth(version.size);
         Object {
             id,

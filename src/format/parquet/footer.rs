@@ -2,15 +2,17 @@
 
 use std::sync::Arc;
 
-use arrow_schema::Fields;
+use arrow_schema::{DataType, Fields, TimeUnit};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataReader};
+use parquet::file::metadata::{
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader,
+};
 
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source, Weigh};
 use crate::format::impostor;
-use crate::format::table::Outline;
+use crate::format::table::{Outline, retyped};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::grouped;
@@ -88,7 +90,10 @@ impl Footer {
             .iter()
             .map(|group| u64::try_from(group.num_rows()));
         let rows = rows.collect::<Result<Vec<_>, _>>()?;
-        let outline = Outline::new(schema.fields(), rows.into_iter());
+        let outline = Outline::new(
+            &with_true_time_units(schema.fields(), file),
+            rows.into_iter(),
+        );
         if outline.leaves().len() != file.schema_descr().num_columns() {
             return Err(ParquetError::General(
                 "its schema has columns of no known layout".into(),
@@ -214,4 +219,33 @@ fn mended(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
         }
     }
     Ok(builder.set_row_groups(groups).build())
+}
+
+/// Spark's timestamps are microseconds, stored as INT96. Read as nanoseconds, as INT96 otherwise is,
+/// dates such as its usual 9999-12-31 would wrap around.
+fn with_true_time_units(fields: &Fields, file: &FileMetaData) -> Fields {
+    let mut keys = file
+        .key_value_metadata()
+        .into_iter()
+        .flatten()
+        .map(|pair| &pair.key);
+    let is_from_spark = keys.any(|key| key.starts_with("org.apache.spark"));
+    let change = |data_type| match data_type {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) if is_from_spark => {
+            DataType::Timestamp(TimeUnit::Microsecond, None)
+        }
+        other => other,
+    };
+    let has_int96 = (file.schema_descr().columns().iter())
+        .any(|leaf| leaf.physical_type() == parquet::basic::Type::INT96);
+    fields
+        .iter()
+        .map(|field| {
+            if has_int96 {
+                retyped(field, &change)
+            } else {
+                field.clone()
+            }
+        })
+        .collect()
 }

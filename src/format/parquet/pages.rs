@@ -5,8 +5,10 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
+use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
+use parquet::file::serialized_reader::SerializedPageReader;
 use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
@@ -198,5 +200,42 @@ impl Read for HeaderReader {
             self.next += self.unread.len() as u64;
         }
         (&mut self.unread).reader().read(out)
+    }
+}
+
+/// Refuses a dictionary that claims more values than it has bits, since the decoder would allocate
+/// for them all.
+pub(super) struct CheckedPages(pub(super) SerializedPageReader<PageSource>);
+
+impl PageReader for CheckedPages {
+    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
+        match self.0.get_next_page()? {
+            Some(Page::DictionaryPage {
+                buf, num_values, ..
+            }) if num_values as usize > 8 * buf.len() => Err(ParquetError::General(
+                "its dictionary claims more values than it holds".into(),
+            )),
+            page => Ok(page),
+        }
+    }
+
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
+        self.0.peek_next_page()
+    }
+
+    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
+        self.0.skip_next_page()
+    }
+
+    fn at_record_boundary(&mut self) -> Result<bool, ParquetError> {
+        self.0.at_record_boundary()
+    }
+}
+
+impl Iterator for CheckedPages {
+    type Item = Result<Page, ParquetError>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
     }
 }

@@ -16,7 +16,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::Pages;
-use super::pages::{Failure, LEAD, PageSource};
+use super::pages::{CheckedPages, Failure, LEAD, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::format::table::{Batches, Part, Scan, Table};
@@ -157,7 +157,7 @@ impl RowGroups for Group {
         let chunk = self.footer.chunk(self.number, leaf);
         let reader =
             SerializedPageReader::new(Arc::new(source.clone()), chunk, self.num_rows(), locations)?;
-        Ok(Box::new(OneChunk(Some(Box::new(reader)))))
+        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages(reader))))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -12,7 +12,7 @@ use super::census::{self, Census};
 use super::numbers::{Flat, Shape};
 use super::outline::Values;
 use super::{Table, TableRef, bad_values, json};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority, Recipe, Sink, Source};
 use crate::format::npy::{self, Dtype};
 use crate::id::ContentId;
@@ -31,8 +31,11 @@ pub(super) enum Output {
     /// As `Numbers`, but a null list is an empty one.
     Tokens,
     NarrowedTokens,
-    /// Where each row's list ends, given where the first begins.
-    ListEnds(u64),
+    /// Where each row's list ends, given where the first begins and the last must end.
+    ListEnds {
+        start: u64,
+        end: u64,
+    },
     JsonLines,
 }
 
@@ -142,9 +145,10 @@ impl ColumnFiles<'_> {
             let mut extents = vec![Extent::Inline(header), Extent::Zeros(Dtype::U64.width)];
             let mut start = 0;
             for (group, len) in lengths {
-                let ends = self.chunk(group, Output::ListEnds(start));
+                let end = (len / shape.values_per_item()).saturating_add(start);
+                let ends = self.chunk(group, Output::ListEnds { start, end });
                 extents.push(ends.extent(outline.rows_in(group) * Dtype::U64.width));
-                start = start.saturating_add(len / shape.values_per_item());
+                start = end;
             }
             extents
         }))
@@ -184,7 +188,7 @@ impl DecodedChunk {
             Output::Numbers => ("numbers 1", 0),
             Output::Tokens => ("tokens 1", 0),
             Output::NarrowedTokens => ("uint16 tokens 1", 0),
-            Output::ListEnds(start) => ("list ends 1", start),
+            Output::ListEnds { start, .. } => ("list ends 1", start),
             Output::JsonLines => ("json lines 1", 0),
         };
         self.source
@@ -227,16 +231,28 @@ impl Recipe for DecodedChunk {
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
         let table = self.source.open(fetcher).await?;
         let column = &table.outline().columns[self.column];
-        let (depth, mut output) = (column.depth, self.output);
+        let (depth, priority) = (column.depth, sink.priority());
         let part = (
             &*column.describe(),
             table.outline().chunk(self.column, self.group),
         );
         let step =
-            move |sink: &mut Sink, batch: &_| write(Values::of(batch, depth), &mut output, sink);
-        self.source
-            .fold(fetcher, part, sink.priority(), sink, step)
-            .await
+            move |(sink, output): &mut _, batch: &_| write(Values::of(batch, depth), output, sink);
+        match self
+            .source
+            .fold(fetcher, part, priority, (sink, self.output), step)
+            .await?
+        {
+            (_, Output::ListEnds { start, end }) if start != end => {
+                let cause = format!(
+                    "{} in row group {}: its lists are not as long as the footer says",
+                    column.describe(),
+                    self.group
+                );
+                Err(Error::damaged(self.object(), cause))
+            }
+            (sink, _) => Ok(sink),
+        }
     }
 }
 
@@ -263,10 +279,10 @@ fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), Arr
                     })?;
             sink.push(&flat.to_bytes()?);
         }
-        Output::ListEnds(end) => {
+        Output::ListEnds { start, .. } => {
             for len in values.array.as_list::<i32>().offsets().lengths() {
-                *end += len as u64;
-                sink.push(&end.to_le_bytes());
+                *start += len as u64;
+                sink.push(&start.to_le_bytes());
             }
         }
         Output::JsonLines => json::for_each(&values.array, values.nulls.as_ref(), |line| {

@@ -22,7 +22,7 @@ use futures_util::future::BoxFuture;
 
 pub(super) use self::census::Census;
 pub(super) use self::columns::Columns;
-pub(super) use self::outline::Outline;
+pub(super) use self::outline::{Outline, retyped};
 pub(super) use self::rows::Rows;
 pub(super) use self::tokens::open_tokens;
 use crate::error::{Error, Result};

@@ -140,7 +140,7 @@ fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<Column> 
         .map(|field| names::encode(field.name()))
         .collect();
     let column = |(declared, file_name): (&FieldRef, _)| {
-        let field = decoded(declared);
+        let field = retyped(declared, &decoded);
         let first_leaf = next_leaf;
         next_leaf += leaves(&field).len();
         Column {
@@ -180,22 +180,30 @@ fn leaves(field: &FieldRef) -> Vec<FieldRef> {
     }
 }
 
-fn decoded(field: &FieldRef) -> FieldRef {
-    Arc::new(Field::clone(field).with_data_type(decoded_type(field.data_type())))
+/// `field` with `change` made to its type and to every type within it, the innermost first.
+pub(in crate::format) fn retyped(
+    field: &FieldRef,
+    change: &impl Fn(DataType) -> DataType,
+) -> FieldRef {
+    use DataType::*;
+    let within = |part| retyped(part, change);
+    let data_type = match field.data_type() {
+        List(element) | LargeList(element) | ListView(element) | LargeListView(element) => {
+            List(within(element))
+        }
+        FixedSizeList(element, len) => FixedSizeList(within(element), *len),
+        Map(entries, is_sorted) => Map(within(entries), *is_sorted),
+        Struct(fields) => Struct(fields.iter().map(within).collect()),
+        other => other.clone(),
+    };
+    Arc::new(Field::clone(field).with_data_type(change(data_type)))
 }
 
-fn decoded_type(data_type: &DataType) -> DataType {
-    use DataType::*;
+fn decoded(data_type: DataType) -> DataType {
     match data_type {
-        Utf8 | LargeUtf8 => Utf8View,
-        Binary | LargeBinary => BinaryView,
-        Dictionary(_, values) => decoded_type(values),
-        List(element) | LargeList(element) | ListView(element) | LargeListView(element) => {
-            List(decoded(element))
-        }
-        FixedSizeList(element, len) => FixedSizeList(decoded(element), *len),
-        Map(entries, is_sorted) => Map(decoded(entries), *is_sorted),
-        Struct(fields) => Struct(fields.iter().map(decoded).collect()),
-        other => other.clone(),
+        DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
+        DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        DataType::Dictionary(_, values) => decoded(*values),
+        other => other,
     }
 }

@@ -32,13 +32,11 @@ pub(in crate::format) async fn open_tokens(
             (lists == 1 && Dtype::INTEGERS.contains(&shape.dtype)).then_some((number, shape))
         })
     };
-    let Some((column, shape)) = options
-        .column
-        .as_deref()
-        .into_iter()
-        .chain(USUAL_NAMES)
-        .find_map(holds_tokens)
-    else {
+    let found = match &options.column {
+        Some(name) => holds_tokens(name),
+        None => USUAL_NAMES.into_iter().find_map(holds_tokens),
+    };
+    let Some((column, shape)) = found else {
         return Ok(None);
     };
     let files = ColumnFiles {

@@ -125,7 +125,7 @@ pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index>
         return Err(wrong("does not end as the shard does"));
     }
 
-    let unusual = unusual(&claims, first.data.start - first.start);
+    let unusual = unusual(&claims);
     if unusual.len() > MOST_UNUSUAL_REGIONS {
         return Err(wrong("leaves gaps that may hold other members"));
     }
@@ -162,7 +162,7 @@ pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index>
 /// Drops the folders that some tools list, which look like empty files.
 fn files_in_order(mut listed: Vec<Listed>) -> Vec<Listed> {
     let mut folders = HashSet::from([Vec::new()]);
-    for member in &listed {
+    for member in listed.iter().filter(|member| member.path.contains(&b'/')) {
         let path = shown_path(&member.path);
         let slashes = (0..path.len()).filter(|&index| path[index] == b'/');
         folders.extend(slashes.map(|slash| path[..slash].to_vec()));
@@ -199,32 +199,44 @@ fn tile(listed: &[Listed], convention: Convention, end: u64) -> Option<Vec<Claim
     listed.iter().enumerate().map(claim).collect()
 }
 
-/// The claims with more room than their headers need, given that the first file's took `usual`.
-fn unusual(claims: &[Claim], usual: u64) -> Vec<&Claim> {
+/// The claims with more room than their headers need, which may hide another member.
+fn unusual(claims: &[Claim]) -> Vec<&Claim> {
+    let room = |claim: &Claim| claim.region.len() - claim.size;
+    let long_name = |claim: &Claim| match claim.path.len() > USTAR_NAME || !claim.path.is_ascii() {
+        true => TAR_BLOCK + padded(claim.path.len() as u64 + 1),
+        false => 0,
+    };
+    // Some writers give every member a PAX header.
+    let plain = claims
+        .iter()
+        .filter(|claim| long_name(claim) == 0)
+        .map(room)
+        .min()
+        .unwrap_or(TAR_BLOCK);
+    let surplus =
+        |claim: &Claim| room(claim).saturating_sub(plain.max(TAR_BLOCK + long_name(claim)));
+    let roomy: Vec<_> = claims.iter().filter(|claim| surplus(claim) > 0).collect();
+    if roomy.len() <= MOST_UNUSUAL_REGIONS {
+        return roomy;
+    }
+    // With a folder for each sample, the room is for the folders' own entries.
     let folder = |claim: &Claim| {
         claim
             .path
             .iter()
             .rposition(|&byte| byte == b'/')
-            .unwrap_or(0)
+            .map(|slash| claim.path[..slash].to_vec())
     };
-    let is_unusual = |index: &usize| {
-        let claim = &claims[*index];
-        let room = claim.region.len() - claim.size;
-        let needs_long_name = claim.path.len() > USTAR_NAME || !claim.path.is_ascii();
-        let long_name = if needs_long_name {
-            TAR_BLOCK + padded(claim.path.len() as u64 + 1)
-        } else {
-            0
-        };
-        // Where the folder changes, the entry for a folder is expected.
-        let neighbours = &claims[index.saturating_sub(1)..claims.len().min(index + 2)];
-        let is_at_a_folder = neighbours
-            .iter()
-            .any(|other| other.path[..folder(other)] != claim.path[..folder(claim)]);
-        let expected = [TAR_BLOCK, usual, TAR_BLOCK + long_name];
-        !(expected.contains(&room)
-            || is_at_a_folder && expected.contains(&room.saturating_sub(usual)))
+    let is_unusual = |&index: &usize| {
+        let (claim, neighbours) = (
+            &claims[index],
+            &claims[index.saturating_sub(1)..claims.len().min(index + 2)],
+        );
+        surplus(claim) > plain
+            || surplus(claim) > 0
+                && neighbours
+                    .iter()
+                    .all(|other| folder(other) == folder(claim))
     };
     (0..claims.len())
         .filter(is_unusual)

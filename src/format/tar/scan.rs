@@ -137,6 +137,13 @@ pub(super) async fn follow_chain(
             }
         }
     }
+    if !has_end_marker && (source.len() == 0 || !source.len().is_multiple_of(TAR_BLOCK)) {
+        let fault = Some(format!(
+            "is cut short at {} bytes; upload it again",
+            grouped(source.len())
+        ));
+        return Ok(Chain { members, fault });
+    }
     if !has_end_marker {
         let cause = "has no end-of-archive marker, so it may have been cut between two members";
         fetcher.stats().warn(&Error::damaged(source, cause));

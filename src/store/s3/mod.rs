@@ -236,7 +236,7 @@ impl Backend for S3 {
         }
         let body = self.send(&subject, &target, &[]).await?.into_body();
         let xml = body.bytes().await.map_err(|e| cut_off(&subject, &e))?;
-        listing::parse(&xml, &self.root).map_err(|cause| Error::damaged(subject, cause))
+        listing::parse(&xml, &self.root).map_err(|cause| Error::refused(subject, cause))
     }
 
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {

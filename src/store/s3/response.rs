@@ -1,7 +1,8 @@
 //! What S3's answers mean, and whether a success is what was asked for.
 
+use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG};
+use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
 use http::{HeaderMap, StatusCode};
 use object_store::client::HttpResponse;
 use serde::Deserialize;
@@ -10,7 +11,7 @@ use super::credentials::is_region;
 use super::listing::bare_etag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
-use crate::store::Object;
+use crate::store::{Object, Version};
 
 /// S3's own error documents are far smaller.
 const ERROR_BODY_LIMIT: usize = 64 * 1024;
@@ -66,7 +67,7 @@ impl Refusal {
     }
 
     pub(super) fn into_error(self, subject: &str, was_signed: bool) -> Error {
-        use ErrorKind::{Damaged, Denied, NotFound, Stale, Unavailable};
+        use ErrorKind::{Denied, NotFound, Refused, Stale, Unavailable};
         let code = &*self.document.code;
         let (kind, meaning) = match (self.status.as_u16(), code) {
             _ if self.is_expiry() => (Unavailable, "the credentials have expired; renew them"),
@@ -95,13 +96,22 @@ impl Refusal {
                 (Unavailable, "the store is failing or overloaded")
             }
             _ => (
-                Damaged,
+                Refused,
                 "the store refused the request; check --endpoint-url and --region",
             ),
         };
         let status = format!("HTTP {} {code}", self.status.as_u16());
         Error::new(kind, subject, format!("{meaning} ({})", status.trim_end()))
     }
+}
+
+fn is_other_version(headers: &HeaderMap, listed: &Version) -> bool {
+    if !listed.etag.is_empty() {
+        return header(headers, ETAG).is_some_and(|etag| bare_etag(etag) != &*listed.etag);
+    }
+    let sent =
+        header(headers, LAST_MODIFIED).and_then(|time| DateTime::parse_from_rfc2822(time).ok());
+    sent.is_some_and(|sent| sent.timestamp() != DateTime::<Utc>::from(listed.modified).timestamp())
 }
 
 /// Catches stores and proxies that ignore `Range` or `If-Match`.
@@ -111,8 +121,7 @@ pub(super) fn check_range(
     range: ObjectRange,
 ) -> Result<()> {
     let headers = response.headers();
-    let listed = &*object.version.etag;
-    if !listed.is_empty() && header(headers, ETAG).is_some_and(|etag| bare_etag(etag) != listed) {
+    if is_other_version(headers, &object.version) {
         return Err(object.replaced());
     }
     let wanted = format!("bytes {}-{}/{}", range.start, range.end - 1, object.size());
@@ -129,5 +138,26 @@ pub(super) fn check_range(
         return Ok(());
     }
     let cause = format!("asked for {wanted} and got {sent}; the store must honour Range");
-    Err(Error::damaged(object, cause))
+    Err(Error::refused(object, cause))
+}
+
+#[cfg(test)]
+mod tests {
+    use std::time::{Duration, SystemTime};
+
+    use super::*;
+
+    #[test]
+    fn in_a_store_with_no_etags_the_time_tells_versions_apart() {
+        let [listed, later] = [1_500, 2_000].map(|millis| Version {
+            size: 1,
+            etag: "".into(),
+            modified: SystemTime::UNIX_EPOCH + Duration::from_millis(millis),
+        });
+        let time = "Thu, 01 Jan 1970 00:00:01 GMT".parse().unwrap();
+        let headers = HeaderMap::from_iter([(LAST_MODIFIED, time)]);
+        assert!(!is_other_version(&headers, &listed));
+        assert!(is_other_version(&headers, &later));
+        assert_ne!(listed.mark(), later.mark());
+    }
 }

@@ -46,6 +46,11 @@ impl Snapshot {
         &self.items
     }
 
+    /// For uses to which part of a listing is worse than none.
+    pub(in crate::tree) fn require_complete(&self) -> Result<()> {
+        self.fault.clone().map_or(Ok(()), Err)
+    }
+
     /// A folder's ends in a slash.
     pub(in crate::tree) fn key_of(&self, item: &Item) -> String {
         [
@@ -63,7 +68,7 @@ impl Snapshot {
     pub(in crate::tree) fn find(&self, name: &[u8]) -> Result<Option<&Item>> {
         match self.items.binary_search_by(|item| item.name().cmp(name)) {
             Ok(position) => Ok(Some(&self.items[position])),
-            Err(_) => self.fault.clone().map_or(Ok(None), Err),
+            Err(_) => self.require_complete().map(|()| None),
         }
     }
 

@@ -34,9 +34,7 @@ pub(in crate::tree) async fn in_folder(
         .map(|series| (series.name.clone(), series))
         .collect();
     // Part of a listing would give part of a series.
-    if let Some(error) = &snapshot.fault {
-        return Err(error.clone());
-    }
+    snapshot.require_complete()?;
     for named in context.options.series.iter().filter(|_| folder.is_empty()) {
         if !found.contains_key(&named.name) {
             let shards = matching(context, &named.glob, accepts).await?;
@@ -116,9 +114,7 @@ async fn matching(
         let snapshots = join_all(level.iter().map(|folder| context.catalog.whole(folder))).await;
         level.clear();
         for snapshot in snapshots {
-            if let Some(error) = &snapshot.fault {
-                return Err(error.clone());
-            }
+            snapshot.require_complete()?;
             let subfolders = snapshot
                 .items()
                 .iter()
@@ -149,6 +145,7 @@ async fn is_in_versioned_table(context: &Context, folder: &str) -> Result<bool> 
         }
         if folder[table.len()..].starts_with("data/") && has_folder(table, "metadata").await? {
             let metadata = context.catalog.whole(&format!("{table}metadata/")).await;
+            metadata.require_complete()?;
             if metadata
                 .items()
                 .iter()

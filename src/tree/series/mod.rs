@@ -45,7 +45,7 @@ impl Series {
             .fold(ContentId::of("fingerprint 1"), |hash, (shard, _)| {
                 hash.child(&shard.key[folder.len()..])
                     .nth(shard.size())
-                    .child(&*shard.version.etag)
+                    .child(&*shard.version.mark())
             });
         Arc::new(Self {
             folder: folder.to_owned(),

@@ -44,10 +44,10 @@ impl TokenArray {
 
     async fn files(&self) -> Result<Arc<Files>> {
         let open = || async {
-            self.context.pins.pin(&self.series);
             let missing = self.series.missing_shards()?;
             let shards = self.open_shards().await?;
             self.check_agreement(&shards)?;
+            self.context.pins.pin(&self.series);
             if let Some(first) = missing.first() {
                 let path = self
                     .context
@@ -84,7 +84,7 @@ impl TokenArray {
             opened.ok_or_else(|| {
                 Error::damaged(
                     object,
-                    format!("has no token column, unlike the first shard of series {name}"),
+                    format!("has no token column, unlike others of series {name}"),
                 )
             })
         };

@@ -39,7 +39,9 @@ async fn named_series(
 
 /// Most tables hold no tokens. One that cannot be read is shown, so that its error is too.
 async fn may_hold_tokens(context: &Context, series: &Series) -> bool {
-    let (object, format) = &series.shards[0];
+    // A shard with no rows may have no types.
+    let largest = series.shards.iter().max_by_key(|(object, _)| object.size());
+    let (object, format) = largest.unwrap_or(&series.shards[0]);
     match format.tokens.as_ref().filter(|tokens| tokens.needs_probe) {
         Some(tokens) => !matches!(
             (tokens.open)(
