@@ -68,7 +68,7 @@ class Server:
             region_name=REGION,
             aws_access_key_id=ACCESS_KEY,
             aws_secret_access_key=SECRET_KEY,
-            config=Config(proxies={}, s3={"addressing_style": "path"}),
+            config=Config(proxies={}, signature_version="s3v4", s3={"addressing_style": "path"}),
         )
 
 
