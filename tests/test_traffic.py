@@ -4,6 +4,7 @@ import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
 
+import duckdb
 import numpy as np
 import pyarrow.parquet as pq
 import pytest
@@ -21,10 +22,9 @@ def total(gets):
     return sum(get.bytes for get in gets)
 
 
-def write_wide_table(path, **options):
+def write_wide_table(path, rows=200_000, **options):
     """Returns the stored bytes of its `score` column, and the number of its chunks."""
     random = np.random.default_rng(0)
-    rows = 200_000
     columns = {name: random.random(rows) for name in ["a", "b", "score", "c", "d", "e"]}
     metadata = pq.read_metadata(write_table(path, columns, use_dictionary=False, **options))
     chunks = [metadata.row_group(group).column(2) for group in range(metadata.num_row_groups)]
@@ -44,7 +44,7 @@ def test_mounting_and_looking_at_shards_make_no_get(dataset, server):
     assert [request.operation for request in server.take_requests()] == ["list"]
 
 
-@pytest.mark.parametrize("size", [50_000, 3_000_000])
+@pytest.mark.parametrize("size", [50_000, 12_000_000])
 def test_a_member_of_an_indexed_shard_costs_one_get_of_about_its_size(dataset, server, size):
     write_sidecar(write_shard(dataset / "a.tar", image_samples(1, 10, size)))
     shard = dataset.mount() / "samples/a.tar"
@@ -144,3 +144,26 @@ def test_the_cache_keeps_to_its_size(dataset, server):
     assert total(server.take_gets()) <= 1.1 * len(content)
     used = int(run("du", "-s", "--block-size=1", dataset.home / "cache").split()[0])
     assert 8 << 20 < used <= 16 << 20
+
+
+READERS = {
+    "pyarrow": lambda path: pq.read_table(path, columns=["score"])[0].to_numpy().sum(),
+    "duckdb": lambda path: (
+        duckdb.connect(config={"autoinstall_known_extensions": False})
+        .execute("select sum(score) from read_parquet(?)", [str(path)])
+        .fetchone()[0]
+    ),
+}
+
+
+@pytest.mark.parametrize("reader", READERS)
+@pytest.mark.parametrize("row_groups", [1, 2, 4, 6, 8, 16, 40, 100, 400])
+def test_other_readers_of_one_column_fetch_little_else(dataset, server, reader, row_groups):
+    path = dataset / "t.parquet"
+    stored, _ = write_wide_table(path, rows=1_000_000, row_group_size=1_000_000 // row_groups)
+    mount = dataset.mount()
+    assert READERS[reader](mount / "files/t.parquet") == pytest.approx(READERS[reader](path))
+    fetched = total(server.take_gets())
+    assert fetched <= mount.stats()["bytes_served"] + FOOTER_GUESS
+    # On chunks of just over 1 MiB, the kernel itself asks for 2.02 times what DuckDB reads.
+    assert fetched <= (2.1 if (reader, row_groups) == ("duckdb", 6) else 2) * stored

@@ -28,7 +28,8 @@ def write_file(path: Path, content: bytes) -> Path:
 
 
 def write_shard(path: Path, samples: Iterable[dict[str, Any]]) -> Path:
-    with _prepared(path).open("wb") as file, webdataset.TarWriter(file, mtime=0) as writer:
+    # A time with a fraction gives each member a PAX header, as the default does.
+    with _prepared(path).open("wb") as file, webdataset.TarWriter(file, mtime=1.5) as writer:
         for sample in samples:
             writer.write(sample)
     return path

@@ -14,8 +14,10 @@ use crate::range::{KIB, MIB};
 const TRANSFER_MEMORY: u64 = MIB;
 /// Far more would run into S3's limit on requests per second.
 const MOST_TRANSFERS: u64 = 512;
-/// At 90 MB/s each, this many connections bring more than a core can checksum, cache and serve.
-const BACKGROUND_TRANSFERS_PER_CORE: usize = 12;
+/// At 90 MB/s each, this many large requests bring more than a core can checksum, cache and serve.
+const LARGE_REQUESTS_PER_CORE: usize = 12;
+/// Many young streams make small requests, which are mostly latency, and so need more slots.
+const SLOTS_PER_LARGE_REQUEST: usize = 3;
 
 const WAITING_DECODERS: usize = 32;
 
@@ -65,7 +67,7 @@ pub(super) struct Slots {
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
     fill: Arc<Semaphore>,
-    background_transfers: usize,
+    large_requests: usize,
     foreground_decoders: Arc<Semaphore>,
     background_decoders: Arc<Semaphore>,
     decoding_kib: Arc<Semaphore>,
@@ -75,14 +77,16 @@ pub(super) struct Slots {
 impl Slots {
     pub(super) fn new(budget: &Budget) -> Self {
         let transfers = (budget.transfers / TRANSFER_MEMORY).clamp(4, MOST_TRANSFERS) as usize;
-        let background = (transfers / 2).min(budget.cores * BACKGROUND_TRANSFERS_PER_CORE);
+        let background =
+            (transfers / 2).min(budget.cores * LARGE_REQUESTS_PER_CORE * SLOTS_PER_LARGE_REQUEST);
+        let large_requests = (budget.cores * LARGE_REQUESTS_PER_CORE).min(background);
         let decoding_limit_kib = (budget.decoding / KIB).clamp(1, u32::MAX.into()) as u32;
         let semaphore = |permits| Arc::new(Semaphore::new(permits));
         Self {
             foreground: semaphore(transfers - background),
             background: semaphore(background),
-            fill: semaphore(background * 2 / 3),
-            background_transfers: background,
+            fill: semaphore(large_requests * 2 / 3),
+            large_requests,
             // Decoders can wait out an outage of one object, and must leave threads for the others.
             foreground_decoders: semaphore(budget.cores + WAITING_DECODERS),
             background_decoders: semaphore(budget.cores),
@@ -91,8 +95,9 @@ impl Slots {
         }
     }
 
-    pub(super) fn background_transfers(&self) -> u64 {
-        self.background_transfers as u64
+    /// How many requests of the largest size are worth having in flight.
+    pub(super) fn large_requests(&self) -> u64 {
+        self.large_requests as u64
     }
 
     pub(super) async fn transfer(&self, priority: Priority) -> Permit {

@@ -34,14 +34,15 @@ use self::memo::Memo;
 pub(crate) use self::memo::{Record, Weigh};
 use self::prefetch::Patterns;
 pub(crate) use self::sink::Sink;
-use crate::cache::{BLOCK, Cache};
+pub(crate) use crate::cache::BLOCK;
+use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
 
-/// About what one connection carries in the time that opening another takes.
-const PARALLEL_PIECE: u64 = 2 * MIB;
+/// A sample is cut into parallel requests only where a connection's rate costs more than its latency.
+const SAMPLE_REQUEST: u64 = 4 * MIB;
 /// Bytes that vanish from the cache this often between arriving and being read are fetched past it.
 const TRIES_THROUGH_CACHE: usize = 2;
 
@@ -105,7 +106,7 @@ impl Fetcher {
         let cached: Option<Vec<_>> = cached.collect();
         if cached.is_none() {
             for (source, range) in layout.stored(file.first_fetch(range)) {
-                self.launch(source, range, WHOLE_READ_LIMIT);
+                self.launch(source, range, SAMPLE_REQUEST);
             }
         }
         let is_streaming = self.read_ahead(file, range);
@@ -185,7 +186,7 @@ impl Fetcher {
         source: &Source,
         range: ObjectRange,
     ) -> Result<()> {
-        for arrival in self.launch(source, range, PARALLEL_PIECE) {
+        for arrival in self.launch(source, range, urgent_request(range)) {
             arrival.wait().await?;
         }
         Ok(())
@@ -193,11 +194,20 @@ impl Fetcher {
 
     /// Starts on a range that is about to be read, in several requests if it is large.
     pub(crate) fn request(self: &Arc<Self>, source: &Source, range: ObjectRange) {
-        self.launch(source, range, PARALLEL_PIECE);
+        self.launch(source, range, urgent_request(range));
     }
 
     /// Starts on a range that is about to be read, in one request where it can.
     pub(crate) fn request_whole(self: &Arc<Self>, source: &Source, range: ObjectRange) {
         self.launch(source, range, WHOLE_READ_LIMIT);
     }
+}
+
+/// The size of the requests for a range that a decoder is waiting for: a few at once, and none so
+/// small that it is all latency.
+fn urgent_request(range: ObjectRange) -> u64 {
+    (range.len() / 4)
+        .clamp(MIB / 2, 2 * MIB)
+        .next_multiple_of(BLOCK)
+        + BLOCK
 }

@@ -79,7 +79,7 @@ impl Fetcher {
             locality: &file.locality,
             file: file.window,
             layout_end: layout.whole().end,
-            widest: share_of_cache.min(self.slots.background_transfers() * LARGEST_REQUEST),
+            widest: share_of_cache.min(self.slots.large_requests() * LARGEST_REQUEST),
         };
         let pattern = watched
             .layouts

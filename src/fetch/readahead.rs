@@ -71,6 +71,7 @@ struct Stream {
     /// The end of the sample or column chunk that it is in, and how many of those it has entered.
     unit_end: u64,
     units: u32,
+    largest_read: u64,
 }
 
 impl Streams {
@@ -85,6 +86,7 @@ impl Streams {
                 ordered_to: read.end,
                 unit_end: 0,
                 units: 0,
+                largest_read: 0,
             },
         };
         let verdict = stream.advance(read, around);
@@ -125,6 +127,7 @@ impl Stream {
 
     fn advance(&mut self, read: FileRange, around: &Surroundings<'_>) -> Verdict {
         self.run = self.run.hull(read);
+        self.largest_read = self.largest_read.max(read.len());
         let unit = match around.locality {
             Locality::Stream => around.file,
             Locality::Sample(sample) => *sample,
@@ -164,19 +167,22 @@ impl Stream {
                 around.layout_end,
             )),
             Locality::Stream | Locality::Sample(_) => within(around.file),
-            // Going half as far again as it has come bounds the waste on a few adjacent columns,
-            // while a copy of the whole file soon has all the window that it can use.
             Locality::Columns(_) => {
-                let onward = (reads_on && self.run.len() > 2 * KERNEL_READ_AHEAD).then(|| {
+                // The kernel runs up to two reads past the end of a chunk, into one that nobody wants.
+                let spill = KERNEL_READ_AHEAD.max(2 * self.largest_read);
+                let began_here = self.run.start + KERNEL_READ_AHEAD > unit.start;
+                let is_wanted = began_here || self.run.end - unit.start > spill;
+                let inside = within(unit).filter(|_| is_wanted);
+                // Going half as far again as it has come bounds the waste on a few adjacent columns,
+                // while a copy of the whole file soon has all the window that it can use.
+                let onward = (reads_on && self.run.len() > 4 * spill).then(|| {
                     let window = self.run.len() / 2;
                     (window, (self.run.end + window).min(around.layout_end))
                 });
-                match (within(unit), onward) {
-                    (Some(inside), Some(onward)) => {
-                        Some((inside.0.max(onward.0), inside.1.max(onward.1)))
-                    }
-                    (inside, onward) => inside.or(onward),
-                }
+                [inside, onward]
+                    .into_iter()
+                    .flatten()
+                    .reduce(|first, second| (first.0.max(second.0), first.1.max(second.1)))
             }
         }
     }
@@ -288,8 +294,10 @@ mod tests {
     #[test]
     fn read_ahead_stays_in_a_column_chunk_even_when_the_kernel_spills_into_the_next() {
         let columns = Locality::Columns([4, 10 * MIB, 30 * MIB].into());
-        let reads = FileRange::new(10 * MIB, 30 * MIB + KERNEL_READ_AHEAD).pieces(READ);
-        assert_eq!(furthest(&columns, reads), Some(30 * MIB));
+        for read in [READ, MIB] {
+            let reads = FileRange::new(10 * MIB, 30 * MIB + 2 * read).pieces(read);
+            assert_eq!(furthest(&columns, reads), Some(30 * MIB));
+        }
     }
 
     #[test]

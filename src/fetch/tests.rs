@@ -154,6 +154,32 @@ async fn stalled_requests_are_hedged_within_a_budget() {
     assert!(rig.fetcher.stats().hedged_requests.get() <= 400 / 20);
 }
 
+#[tokio::test(start_paused = true)]
+async fn a_foreground_read_does_not_queue_behind_read_ahead() {
+    let rig = Rig::new();
+    let (file, bytes) = object(&rig, 200 * MIB);
+    let starts = || (0..40).map(|stream| stream * 5 * MIB);
+    let source = Source::Object(rig.store.put("object", bytes.clone()));
+    for start in starts() {
+        rig.fetcher
+            .ensure(&source, ObjectRange::at(start, MIB))
+            .await
+            .unwrap();
+    }
+    rig.store.take_gets();
+    rig.store.inject([Fault::Stall(RETRY_FOR); 1000]);
+    for range in starts().flat_map(|start| FileRange::at(start, MIB).pieces(READ)) {
+        assert_reads(&rig, &file, &bytes, range).await;
+    }
+    tokio::time::sleep(Duration::from_secs(1)).await;
+    assert!(rig.store.take_gets().len() >= 36);
+
+    rig.store.heal();
+    let started = Instant::now();
+    assert_reads(&rig, &file, &bytes, FileRange::at(199 * MIB, 10)).await;
+    assert!(started.elapsed() < Duration::from_secs(1));
+}
+
 struct Copies {
     object: Arc<Object>,
     bytes: Vec<u8>,

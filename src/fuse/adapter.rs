@@ -21,6 +21,7 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 
 use super::inodes::Inodes;
+use super::linger::Linger;
 use super::{Access, Reporter, control};
 use crate::error::{ErrorKind, Result};
 use crate::format::{Kind, Listing, Stat};
@@ -41,6 +42,12 @@ pub(super) struct Adapter {
     runtime: Handle,
 }
 
+/// What exists only once the kernel has accepted the mount.
+pub(super) struct Connection {
+    pub(super) notifier: Notifier,
+    pub(super) linger: Linger,
+}
+
 struct State {
     inodes: Inodes,
     /// Each open folder keeps one listing, so that a refresh cannot skip or repeat an entry.
@@ -48,7 +55,7 @@ struct State {
     next_handle: AtomicU64,
     reporter: Reporter,
     access: Access,
-    notifier: Arc<OnceLock<Notifier>>,
+    connection: Arc<OnceLock<Connection>>,
 }
 
 impl Adapter {
@@ -57,7 +64,7 @@ impl Adapter {
         reporter: Reporter,
         access: Access,
         runtime: Handle,
-        notifier: Arc<OnceLock<Notifier>>,
+        connection: Arc<OnceLock<Connection>>,
     ) -> Self {
         let state = Arc::new(State {
             inodes: Inodes::new(root),
@@ -65,7 +72,7 @@ impl Adapter {
             next_handle: AtomicU64::new(0),
             reporter,
             access,
-            notifier,
+            connection,
         });
         Self { state, runtime }
     }
@@ -83,6 +90,14 @@ impl Adapter {
         );
         if answer.as_mut().now_or_never().is_none() {
             self.runtime.spawn(answer);
+        } else {
+            self.linger();
+        }
+    }
+
+    fn linger(&self) {
+        if let Some(connection) = self.state.connection.get() {
+            connection.linger.until_next_request();
         }
     }
 }
@@ -118,9 +133,11 @@ impl State {
 
     /// ESTALE does not heal by itself: the kernel would keep the old inode under its name.
     async fn invalidate(&self, inode: INodeNo) {
-        if let Some(((parent, name), notifier)) =
-            self.inodes.retire(inode).zip(self.notifier.get().cloned())
-        {
+        if let Some(((parent, name), notifier)) = self.inodes.retire(inode).zip(
+            self.connection
+                .get()
+                .map(|connection| connection.notifier.clone()),
+        ) {
             let invalidation = tokio::task::spawn_blocking(move || {
                 notifier.inval_entry(parent, OsStr::from_bytes(&name))
             });
@@ -358,7 +375,9 @@ impl Filesystem for Adapter {
             let report = self.state.reporter.encoded_report();
             reply.ioctl(report.len() as i32, &report);
         } else {
+            // Python before 3.14 asks whether each file that it opens is a terminal.
             reply.error(Errno::ENOTTY);
+            self.linger();
         }
     }
 }

@@ -3,17 +3,20 @@
 mod adapter;
 mod control;
 mod inodes;
+mod linger;
 mod mount_point;
 
 use std::num::NonZeroUsize;
+use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
 
 use fuser::{Config, MountOption, Session, SessionACL};
 use tokio::runtime::Handle;
 
-use self::adapter::Adapter;
+use self::adapter::{Adapter, Connection};
 pub(crate) use self::control::{Report, Reporter};
+use self::linger::Linger;
 pub(crate) use self::mount_point::{MountPoint, unmount};
 use crate::error::{Error, Result};
 use crate::tree::Node;
@@ -58,11 +61,16 @@ impl Mount {
         let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         config.n_threads = Some(cores.clamp(2, MOST_THREADS));
 
-        let notifier = Arc::new(OnceLock::new());
-        let adapter = Adapter::new(root, reporter, access, runtime, notifier.clone());
+        let connection = Arc::new(OnceLock::new());
+        let adapter = Adapter::new(root, reporter, access, runtime, connection.clone());
         let session = Session::new(adapter, point.path(), &config)
             .map_err(|error| refused(point.path(), &error, access))?;
-        notifier.get_or_init(|| session.notifier());
+        let device = session.as_fd().try_clone_to_owned();
+        let device = device.map_err(|error| refused(point.path(), &error, access))?;
+        connection.get_or_init(|| Connection {
+            notifier: session.notifier(),
+            linger: Linger::new(device),
+        });
         Ok(Self(session))
     }
 

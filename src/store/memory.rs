@@ -59,6 +59,10 @@ impl MemoryStore {
         self.0.lock().faults.extend(faults);
     }
 
+    pub(crate) fn heal(&self) {
+        self.0.lock().faults.clear();
+    }
+
     /// The ranges requested since the last call.
     pub(crate) fn take_gets(&self) -> Vec<ObjectRange> {
         std::mem::take(&mut self.0.lock().gets)

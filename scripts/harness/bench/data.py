@@ -20,7 +20,7 @@ TOKEN_TABLES = "tokenized"
 TENFOLD_TOKEN_TABLES = "tokenized-tenfold"
 
 # Raise it when the data changes.
-VERSION = "2"
+VERSION = "1"
 
 
 def prepare(folder: Path) -> None:

@@ -89,12 +89,12 @@ def draw_batches(path: Path, count: int, patience: float = float("inf")) -> list
     return checksums
 
 
-def read_samples(shard: Path, indexes: Iterable[int]) -> list[int]:
+def read_samples(shard: Path, indexes: Iterable[int], buffering: int = -1) -> list[int]:
     checksums = []
     for index in indexes:
-        with open(f"{shard}/{index:06}.jpg", "rb") as image:
+        with open(f"{shard}/{index:06}.jpg", "rb", buffering) as image:
             checksum = zlib.crc32(image.read())
-        with open(f"{shard}/{index:06}.json", "rb") as label:
+        with open(f"{shard}/{index:06}.json", "rb", buffering) as label:
             checksums.append(zlib.crc32(label.read(), checksum))
     return checksums
 
@@ -162,7 +162,10 @@ def samples_in_order(run: Run) -> None:
     read_samples(shard, indexes)
     with run.timed("5,000 samples, warm", "samples/s", len(indexes)):
         warm = read_samples(shard, indexes)
-    run.check([cold, warm], [expected, expected])
+    # With a buffer, Python asks the filesystem whether each file is a terminal.
+    with run.timed("5,000 samples unbuffered, warm", "samples/s", len(indexes)):
+        unbuffered = read_samples(shard, indexes, buffering=0)
+    run.check([cold, warm, unbuffered], [expected] * 3)
 
 
 def samples_shuffled(run: Run) -> None:

@@ -6,15 +6,15 @@ use bytes::Bytes;
 
 use super::header::{self, Member, Stop, TAR_BLOCK, is_header};
 use super::pax::Overrides;
+
 use crate::error::Result;
-use crate::fetch::{Fetcher, Source};
+use crate::fetch::{BLOCK, Fetcher, Source};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::text::{grouped, printable};
 
 /// Holds the label that follows a large member, and the header after that.
 const SCAN_BUFFER: u64 = 64 * KIB;
-/// A PAX header, its records and the member's own header.
-const LEAST_BUFFER: u64 = 3 * TAR_BLOCK;
+
 /// A hop costs a round trip, in which a connection would have carried a few times this.
 const HOP_STRIDE: u64 = MIB;
 const STREAM_REQUEST: u64 = 4 * MIB;
@@ -40,7 +40,7 @@ impl Walker {
             source: source.clone(),
             buffer: Bytes::new(),
             buffered: ObjectRange::at(0, 0),
-            buffer_size: LEAST_BUFFER,
+            buffer_size: TAR_BLOCK,
             unrequested: ObjectRange::at(0, 0),
             stride: 0,
             globals: Overrides::default(),
@@ -65,7 +65,9 @@ impl Walker {
         }
         if !self.buffered.contains(needed) {
             self.stream_from(offset);
-            let wanted = ObjectRange::at(offset, len.max(self.buffer_size)).intersection(whole);
+            // The rest of the last block comes anyway.
+            let wanted =
+                ObjectRange::at(offset, len.max(self.buffer_size)).aligned(BLOCK, whole.end);
             self.buffer = self.fetcher.bytes(&self.source, wanted).await?;
             self.buffered = wanted;
         }
@@ -88,8 +90,10 @@ impl Walker {
             let bytes = self.bytes_at(offset, len).await?;
             match header::parse(&bytes, offset, &self.globals) {
                 Ok(member) => break member,
-                // Asking for double keeps a long sparse map from being parsed once per block.
-                Err(Stop::Needs(needed)) if offset + needed <= size => len = needed.max(2 * len),
+                // The margin keeps a long sparse map from being parsed again for each block.
+                Err(Stop::Needs(needed)) if offset + needed <= size => {
+                    len = needed + needed / BLOCK * BLOCK
+                }
                 Err(Stop::Needs(_)) if bytes.iter().all(|&byte| byte == 0) => {
                     return Ok(Err(Stop::Padding));
                 }
