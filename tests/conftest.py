@@ -70,6 +70,10 @@ class Dataset:
             self.home, command, source or self.url, *arguments, *endpoint, env=env
         )
 
+    def mount_locally(self, *options):
+        self.is_uploaded = True
+        return self.mount(*options, source=self.folder)
+
     def mount(self, *options, source=None):
         if not os.path.exists("/dev/fuse"):
             pytest.fail("this test needs FUSE, and /dev/fuse is missing; run `modprobe fuse`")

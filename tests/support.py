@@ -1,8 +1,10 @@
 import errno
+import io
 import os
 import subprocess
+import tarfile
 from contextlib import contextmanager
-from pathlib import Path
+
 
 import numpy as np
 import pytest
@@ -12,25 +14,13 @@ def noise(size, seed=0):
     return np.random.default_rng(seed).bytes(size)
 
 
+def members(shard):
+    with tarfile.open(shard) as archive:
+        return {member.name: archive.extractfile(member).read() for member in archive}
+
+
 def names(folder):
     return sorted(os.listdir(folder))
-
-
-def contents(root):
-    """Every path under `root`: a file's bytes, a link's target, or None for a folder."""
-    found = {}
-    for folder, subfolders, files in os.walk(root, onerror=_raise):
-        for path in (Path(folder, name) for name in subfolders + files):
-            if path.is_symlink():
-                content = os.readlink(path)
-            else:
-                content = None if path.is_dir() else path.read_bytes()
-            found[path.relative_to(root).as_posix()] = content
-    return found
-
-
-def _raise(error):
-    raise error
 
 
 @contextmanager
@@ -59,3 +49,24 @@ def ffmpeg(*arguments):
 
 def decoded_audio(path):
     return np.frombuffer(ffmpeg("-i", path, "-f", "s16le", "-"), np.int16)
+
+
+def listed(shard):
+    with tarfile.open(shard) as archive:
+        return archive.getmembers()
+
+
+def write_tar(path, entries, dialect=tarfile.PAX_FORMAT):
+    """An entry is a name and bytes, or a name, a type and a link's target."""
+    with tarfile.open(path, "w", format=dialect, errors="surrogateescape") as archive:
+        for name, *rest in entries:
+            info, content = tarfile.TarInfo(name), b""
+            if len(rest) == 1:
+                [content] = rest
+                info.size = len(content)
+            else:
+                info.type, info.linkname = rest
+            archive.addfile(info, io.BytesIO(content))
+    return path
+
+

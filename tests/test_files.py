@@ -6,7 +6,8 @@ import stat
 import pytest
 
 from harness.writers import write_file
-from support import assert_damage, contents, fails_with, names, noise
+from harness.mounts import contents
+from support import assert_damage, fails_with, names, noise
 
 
 @pytest.mark.core

@@ -1,33 +1,27 @@
 import errno
+import gzip
 import io
+import json
 import os
 import tarfile
 
 import numpy as np
+import pyarrow as pa
 import pytest
+import webdataset
 
 from harness import writers
 from harness.writers import image_samples, write_file, write_shard, write_sidecar
-from support import assert_damage, contents, decoded_audio, fails_with, ffmpeg, names, noise, run
+from harness.mounts import contents
+from support import members, assert_damage, decoded_audio, fails_with, ffmpeg, names, noise, run
 
 
-def members(shard):
-    with tarfile.open(shard) as archive:
-        return {member.name: archive.extractfile(member).read() for member in archive}
 
 
-def write_tar(path, entries, dialect=tarfile.PAX_FORMAT):
-    """An entry is a name and bytes, or a name, a type and a link's target."""
-    with tarfile.open(path, "w", format=dialect, errors="surrogateescape") as archive:
-        for name, *rest in entries:
-            info, content = tarfile.TarInfo(name), b""
-            if len(rest) == 1:
-                [content] = rest
-                info.size = len(content)
-            else:
-                info.type, info.linkname = rest
-            archive.addfile(info, io.BytesIO(content))
-    return path
+
+from support import listed, write_tar
+from harness.writers import write_sidecar
+import pyzstd
 
 
 def extracted(shard, folder):
@@ -145,89 +139,56 @@ def test_a_damaged_shard_fails_alone(dataset):
     assert contents(samples / "good.tar") == members(good)
 
 
-def listed(shard):
-    with tarfile.open(shard) as archive:
-        return archive.getmembers()
-
-
-SIDECAR_FORMS = {
-    "tabs": lambda m: f"{m.name}\t{m.offset_data}\t{m.size}\n",
-    "commas and CRLF": lambda m: f"{m.name},{m.offset_data},{m.size}\r\n",
-    "quoted": lambda m: f'"{m.name}";"{m.offset_data}";"{m.size}"\n',
-    "aligned": lambda m: f"{m.name:<30} {m.offset_data:>12} {m.size:>8}\n",
-    "first headers": lambda m: f"{m.name} {m.offset} {m.size}\n",
-    "last headers": lambda m: f"{m.name} {m.offset_data - 512} {m.size}\n",
-}
-
-
-@pytest.mark.parametrize("form", SIDECAR_FORMS)
-def test_a_sidecar_spares_the_scan_however_it_was_saved(dataset, server, form):
-    samples = [{"__key__": f"a b, {n}", "bin": noise(200_000, n), "txt": ""} for n in range(20)]
-    shard = write_shard(dataset / "a.tar", samples)
-    text = "\ufeffname offset size\n" + "".join(map(SIDECAR_FORMS[form], listed(shard))) + "\n"
-    write_file(dataset / "a.tar.idx", text.encode())
+def test_webdataset_reads_through_files_what_samples_shows(dataset):
+    for number in range(3):
+        write_shard(dataset / f"shard-{number}.tar", image_samples(number, 50, 20_000, 50 * number))
     mount = dataset.mount()
-    assert names(mount / "samples/a.tar") == sorted(members(shard))
-    assert sum(get.bytes for get in server.take_gets()) < 50_000
-    assert contents(mount / "samples/a.tar") == members(shard)
-    assert mount.stats()["warnings"] == 0
+    shards = sorted(map(str, (mount / "files").iterdir()))
+    streamed = {
+        f"{sample['__key__']}.{extension}": sample[extension]
+        for sample in webdataset.WebDataset(shards, shardshuffle=False)
+        for extension in ["jpg", "json"]
+    }
+    shown = [contents(shard) for shard in (mount / "samples").iterdir()]
+    assert len(streamed) == 300
+    assert streamed == {name: content for shard in shown for name, content in shard.items()}
 
 
-def swap_names(lines):
-    lines[4][0], lines[6][0] = lines[6][0], lines[4][0]
+@pytest.mark.parametrize("dialect", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_member_over_8_gib_and_the_one_after_it(dataset, dialect):
+    huge = tarfile.TarInfo("huge")
+    huge.size = (9 << 30) + 512
+    with (dataset / "a.tar").open("wb") as file:
+        file.write(huge.tobuf(dialect))
+        file.seek(huge.size - 3, os.SEEK_CUR)
+        file.write(b"end" + write_tar(dataset.home / "rest.tar", [("after", b"it")]).read_bytes())
+    folder = dataset.mount_locally() / "samples/a.tar"
+    assert (folder / "after").read_bytes() == b"it"
+    with (folder / "huge").open("rb") as member:
+        assert member.seek(-4, os.SEEK_END) == huge.size - 4
+        assert member.read() == b"\0end"
 
 
-WRONG_SIDECARS = {
-    "swapped names": swap_names,
-    "shifted": lambda lines: [line.__setitem__(1, line[1] + 1024) for line in lines[3:]],
-    "a member missing": lambda lines: lines.pop(5),
-    "the last missing": lambda lines: lines.pop(),
-    "the first missing": lambda lines: lines.pop(0),
-    "nonsense": lambda lines: lines.insert(3, ["what", "is", "this"]),
-    "empty": lambda lines: lines.clear(),
-}
-
-
-def write_lines(path, lines):
-    write_file(path, "".join(" ".join(map(str, line)) + "\n" for line in lines).encode())
-
-
-@pytest.mark.parametrize("fault", WRONG_SIDECARS)
-def test_a_wrong_sidecar_gives_a_warning_and_the_right_bytes(dataset, fault):
-    shard = write_shard(dataset / "a.tar", image_samples(1, 10, 10_000))
-    lines = [[member.name, member.offset_data, member.size] for member in listed(shard)]
-    WRONG_SIDECARS[fault](lines)
-    write_lines(dataset / "a.tar.idx", lines)
-    mount = dataset.mount()
-    assert contents(mount / "samples/a.tar") == members(shard)
-    [warning] = mount.stats()["last_warnings"]
-    assert warning["path"].endswith("a.tar.idx")
-
-
-def test_a_member_whose_size_the_sidecar_got_wrong_is_stale_and_then_right(dataset):
-    shard = write_shard(dataset / "a.tar", image_samples(1, 10, 10_000))
-    lines = [[member.name, member.offset_data, member.size] for member in listed(shard)]
-    lines[8][2] -= 1
-    write_lines(dataset / "a.tar.idx", lines)
-    path = dataset.mount() / "samples/a.tar/000004.jpg"
-    with fails_with(errno.ESTALE):
-        path.read_bytes()
-    assert path.read_bytes() == members(shard)["000004.jpg"]
-
-
-def test_a_hard_link_that_a_sidecar_lists_as_empty_has_its_bytes(dataset):
-    entries = [("a", b"shared"), ("link", tarfile.LNKTYPE, "a"), ("z", b"z")]
-    write_sidecar(write_tar(dataset / "a.tar", entries))
-    assert (dataset.mount() / "samples/a.tar/link").read_bytes() == b"shared"
-
-
-def test_a_sidecar_cannot_hide_a_member_where_a_folder_or_a_long_name_would_fit(dataset):
-    entries = [("a/" + "n" * 120, b"1"), ("a/small", b"2"), ("a/x", b"3")]
-    entries += [("a/link", tarfile.SYMTYPE, "x"), ("b/y", b"4"), ("b/z", b"5")]
-    for omitted in ["small", "link"]:
-        shard = write_tar(dataset / f"{omitted}.tar", entries, tarfile.GNU_FORMAT)
-        kept = [member for member in listed(shard) if member.name != f"a/{omitted}"]
-        write_lines(dataset / f"{omitted}.tar.idx", [[m.name, m.offset_data, m.size] for m in kept])
+def test_v7_headers_and_global_pax_records(dataset):
+    write_file(dataset.home / "in/folder/a.txt", b"old")
+    run("tar", "-cf", dataset / "v7.tar", "--format=v7", "-C", dataset.home / "in", ".")
+    with tarfile.open(dataset / "global.tar", "w", pax_headers={"path": "renamed"}) as archive:
+        archive.add(dataset.home / "in/folder/a.txt", "a.txt")
     samples = dataset.mount() / "samples"
-    assert "small" in names(samples / "small.tar/a")
-    assert "link" in names(samples / "link.tar/a")
+    assert contents(samples / "v7.tar") == {"folder": None, "folder/a.txt": b"old"}
+    assert contents(samples / "global.tar") == members(dataset / "global.tar") == {"renamed": b"old"}
+
+
+def test_a_shard_past_a_limit_is_refused_by_that_limit(dataset):
+    write_tar(dataset / "name.tar", [("first", b"1"), ("n/" * 9000 + "n", b"2")])
+    with tarfile.open(dataset / "pax.tar", "w") as archive:
+        member = tarfile.TarInfo("a")
+        member.pax_headers = {"comment": "c" * (17 << 20)}
+        archive.addfile(member)
+    mount = dataset.mount()
+    for name, cause in {
+        "name.tar": "name is over the limit of 16384 bytes",
+        "pax.tar": "headers are over the limit of 16,777,216 bytes",
+    }.items():
+        assert_damage(mount, lambda name=name: os.listdir(mount / "samples" / name), name, cause)
+    assert mount.stats()["bytes_fetched"] < 1_000_000

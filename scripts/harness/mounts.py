@@ -34,6 +34,21 @@ def is_mounted(path: Path) -> bool:
     return f" {escaped} fuse" in Path("/proc/self/mounts").read_text()
 
 
+def contents(root: Path) -> dict[str, bytes | str | None]:
+    """Every path under `root`: a file's bytes, a link's target, or None for a folder."""
+    found: dict[str, bytes | str | None] = {}
+    for name in os.listdir(root):
+        path = root / name
+        if path.is_symlink():
+            found[name] = os.readlink(path)
+        elif path.is_dir():
+            found[name] = None
+            found |= {f"{name}/{inner}": content for inner, content in contents(path).items()}
+        else:
+            found[name] = path.read_bytes()
+    return found
+
+
 def is_running(pid: int) -> bool:
     try:
         return Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2][0] != "Z"

@@ -2,6 +2,7 @@
 
 mod background;
 mod browse;
+mod index;
 mod mount;
 mod options;
 mod reader;
@@ -50,6 +51,11 @@ enum Command {
         after_help = "Example:\n  shardfs cat s3://registry/corpus/v3 samples/shard-000142.tar/000981.json"
     )]
     Cat(browse::CatCommand),
+    /// Scan tar shards once, and store their indexes for every mount to use
+    #[command(
+        after_help = "Example:\n  shardfs index s3://registry/corpus/v3 --to s3://scratch/indexes/v3"
+    )]
+    Index(index::IndexCommand),
 }
 
 /// Runs the `shardfs` command with this process's arguments.
@@ -60,6 +66,7 @@ pub fn run() -> ExitCode {
         Command::Stats(command) => command.run(),
         Command::Ls(command) => command.run(),
         Command::Cat(command) => command.run(),
+        Command::Index(command) => command.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

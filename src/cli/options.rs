@@ -10,6 +10,7 @@ use globset::GlobMatcher;
 use super::values;
 use crate::format::Format;
 use crate::format::npy::Dtype;
+use crate::store::S3Options;
 use crate::tree::{NamedSeries, tree_names};
 
 const STORE: &str = "Store";
@@ -46,6 +47,10 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDFS_RETRY_FOR", value_name = "TIME", default_value = "10m", value_parser = values::duration, help_heading = STORE)]
     pub(super) retry_for: Duration,
 
+    /// Where `shardfs index --to` has put the indexes
+    #[arg(long, env = "SHARDFS_INDEX_URL", value_name = "URL", help_heading = STORE)]
+    pub(super) index_url: Option<String>,
+
     /// Where fetched bytes are kept [default: $XDG_CACHE_HOME/shardfs]
     #[arg(long, env = "SHARDFS_CACHE_DIR", value_name = "DIR", help_heading = CACHE)]
     pub(super) cache_dir: Option<PathBuf>,
@@ -81,6 +86,18 @@ pub(super) struct Options {
     /// The type of headerless token files, such as uint16; may be repeated
     #[arg(long = "token-dtype", env = "SHARDFS_TOKEN_DTYPE", value_name = "[GLOB=]TYPE", value_delimiter = ';', value_parser = values::token_dtype, help_heading = TREES)]
     pub(super) token_dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
+}
+
+impl Options {
+    pub(super) fn s3(&self) -> S3Options {
+        S3Options {
+            endpoint_url: self.endpoint_url.clone(),
+            region: self.region.clone(),
+            profile: self.profile.clone(),
+            no_sign_request: self.no_sign_request,
+            requester_pays: self.requester_pays,
+        }
+    }
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]

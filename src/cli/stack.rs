@@ -11,9 +11,9 @@ use super::options::{Fill, Options};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::fetch::{Budget, Fetcher};
-use crate::format::TokenOptions;
+use crate::format::{Shelf, TokenOptions};
 use crate::stats::Stats;
-use crate::store::{S3Options, Store};
+use crate::store::Store;
 use crate::tree::{self, Node, TreeOptions};
 
 /// Enough to fill a 100 Gbit link, and the rest of the cores are the dataloaders'.
@@ -21,6 +21,7 @@ const MOST_THREADS: usize = 32;
 
 pub(super) struct Stack {
     pub(super) root: Node,
+    pub(super) store: Arc<Store>,
     pub(super) fetcher: Arc<Fetcher>,
     /// Taken only to be shut down.
     runtime: Option<Runtime>,
@@ -40,21 +41,18 @@ impl Stack {
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;
 
-        let s3 = S3Options {
-            endpoint_url: options.endpoint_url,
-            region: options.region,
-            profile: options.profile,
-            no_sign_request: options.no_sign_request,
-            requester_pays: options.requester_pays,
-        };
-        let stats = Arc::new(Stats::default());
-        let (store, source) = match runtime.block_on(Store::connect(
-            source,
-            &s3,
-            options.retry_for,
-            stats.clone(),
-        )) {
-            Ok((store, source)) => (Arc::new(store), source),
+        let (s3, stats) = (options.s3(), Arc::new(Stats::default()));
+        let connect = |url| Store::connect(url, &s3, options.retry_for, stats.clone());
+        let connected = runtime.block_on(async {
+            let (store, source) = connect(source).await?;
+            let shelf = match options.index_url.as_deref() {
+                Some(url) => Some(Arc::new(Shelf::apart(Arc::new(connect(url).await?.0)))),
+                None => None,
+            };
+            Ok((Arc::new(store), source, shelf))
+        });
+        let (store, source, shelf) = match connected {
+            Ok(connected) => connected,
             Err(error) => {
                 // A name lookup that hangs must not hold up the error.
                 runtime.shutdown_background();
@@ -86,14 +84,22 @@ impl Stack {
             refresh: options.refresh,
             formats: options.formats,
             series: options.series,
+            shelf,
             tokens: Arc::new(TokenOptions {
                 column: options.token_column,
                 dtypes: options.token_dtypes,
             }),
         };
         Ok(Self {
-            root: tree::root(store, source, fetcher.clone(), trees, budget.listings),
+            root: tree::root(
+                store.clone(),
+                source,
+                fetcher.clone(),
+                trees,
+                budget.listings,
+            ),
             fetcher,
+            store,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })

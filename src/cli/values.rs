@@ -55,6 +55,27 @@ pub(super) fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a time such as 30s, 5m or 2h".into())
 }
 
+/// One of several equal shares of some work.
+#[derive(Clone, Copy)]
+pub(super) struct Part {
+    pub(super) index: usize,
+    pub(super) count: usize,
+}
+
+/// Kubernetes counts tasks from 0, and Slurm often from 1. Taking N for 0 suits both.
+pub(super) fn part(text: &str) -> Result<Part, String> {
+    let numbers = text
+        .split_once('/')
+        .and_then(|(index, count)| index.parse::<usize>().ok().zip(count.parse::<usize>().ok()));
+    match numbers {
+        Some((index, count @ 1..)) if index <= count => Ok(Part {
+            index: index % count,
+            count,
+        }),
+        _ => Err("write I/N with I at most N, such as 3/16".into()),
+    }
+}
+
 fn glob(pattern: &str) -> Result<GlobMatcher, String> {
     let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
     let glob = GlobBuilder::new(pattern).literal_separator(true).build();

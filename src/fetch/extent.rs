@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::readahead::Locality;
-use super::{Fetcher, Sink, Weigh};
+use super::{BLOCK, Fetcher, Sink, Weigh};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
@@ -38,6 +38,13 @@ pub(crate) trait Recipe: Send + Sync {
     /// What the bytes are computed from.
     fn object(&self) -> &Object;
 
+    /// For a recipe that can make any range: all that making `range` yields at no further cost.
+    /// Others are only ever asked for everything.
+    fn made_with(&self, _range: ObjectRange) -> Option<ObjectRange> {
+        None
+    }
+
+    /// Writes the range that `sink` is waiting for.
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink>;
 }
 
@@ -58,6 +65,16 @@ impl Source {
 
     pub(crate) fn whole(&self) -> ObjectRange {
         ObjectRange::at(0, self.len())
+    }
+
+    /// The whole blocks that come with `blocks`, or `None` if it can only be made from its start.
+    pub(super) fn blocks_made_with(&self, blocks: ObjectRange) -> Option<ObjectRange> {
+        let Self::Derived { recipe, len, .. } = self else {
+            return Some(blocks);
+        };
+        let made = recipe.made_with(blocks)?;
+        let end = if made.end == *len { made.end } else { made.end / BLOCK * BLOCK };
+        Some(ObjectRange::new(made.start.next_multiple_of(BLOCK), end).hull(blocks))
     }
 }
 

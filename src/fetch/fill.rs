@@ -5,8 +5,8 @@
 
 use std::time::Duration;
 
-/// What parallel requests bring on modest hardware. A faster node only fills later than it could.
-const BYTES_PER_SECOND: f64 = 400e6;
+/// What a fill's parallel requests bring over a 10 Gbit link, the least that a training node has.
+const BYTES_PER_SECOND: f64 = 1e9;
 /// A look at a few samples is not training, however small the shard or slow the store.
 const FEWEST_MISSES: u32 = 16;
 
@@ -49,8 +49,8 @@ mod tests {
 
     #[test]
     fn the_larger_the_file_and_the_quicker_the_store_the_later_it_is_filled() {
-        assert_eq!(misses_until_filled(GIB, 30), 90);
-        assert_eq!(misses_until_filled(GIB, 3), 895);
+        assert_eq!(misses_until_filled(GIB, 30), 36);
+        assert_eq!(misses_until_filled(GIB, 3), 358);
         assert_eq!(misses_until_filled(MIB, 1000), FEWEST_MISSES);
     }
 }

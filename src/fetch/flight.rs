@@ -76,29 +76,28 @@ impl Flights {
         most: usize,
     ) -> (Vec<Arc<Flight>>, Vec<Arrival>) {
         let blocks = range.aligned(BLOCK, source.len());
+        let reach = source.blocks_made_with(blocks);
+        let is_needed = |part: &ObjectRange| !part.intersection(blocks).is_empty();
         let mut all = self.of(source.id()).lock();
         // Progress is read before the cache and written after it, so no block falls between them.
-        let mut under_way: Vec<_> = (all.get(&source.id()).into_iter().flatten())
-            .map(|flight| (flight.pending().intersection(blocks), flight.clone()))
-            .filter(|(pending, _)| !pending.is_empty())
-            .collect();
-        let mut gaps = vec![blocks];
-        for (pending, _) in &under_way {
-            gaps = gaps
-                .into_iter()
-                .flat_map(|gap| without(gap, *pending))
-                .collect();
+        let (mut gaps, mut under_way) = (vec![reach.unwrap_or(blocks)], Vec::new());
+        for flight in all.get(&source.id()).into_iter().flatten() {
+            let pending = flight.pending();
+            if !pending.intersection(reach.unwrap_or(blocks)).is_empty() {
+                gaps = gaps.into_iter().flat_map(|gap| without(gap, pending)).collect();
+            }
+            if is_needed(&pending) {
+                under_way.push((pending.intersection(blocks), flight.clone()));
+            }
         }
         let mut wanted = gaps
             .into_iter()
-            .flat_map(|gap| cache.missing(source.id(), gap));
-        let wanted: Vec<_> = match source {
-            Source::Object(_) => wanted
-                .flat_map(|gap| gap.pieces(piece))
-                .take(most)
-                .collect(),
-            // A recipe can only start at the beginning.
-            Source::Derived { .. } => wanted.next().map(|_| source.whole()).into_iter().collect(),
+            .flat_map(|gap| cache.missing(source.id(), gap))
+            .filter(is_needed);
+        let wanted: Vec<_> = match (source, reach) {
+            (Source::Object(_), _) => wanted.flat_map(|gap| gap.pieces(piece)).take(most).collect(),
+            (_, Some(_)) => wanted.take(most).collect(),
+            (_, None) => wanted.next().map(|_| source.whole()).into_iter().collect(),
         };
 
         let open = |range: ObjectRange| {
@@ -206,6 +205,7 @@ impl Fetcher {
     ) -> Result<Bytes> {
         let (produced, _permit) = match source {
             Source::Object(_) => (range, Some(self.slots.transfer(Priority::Foreground).await)),
+            Source::Derived { recipe, .. } if recipe.made_with(range).is_some() => (range, None),
             Source::Derived { .. } => (source.whole(), None),
         };
         let sink = Sink::capturing(produced, range);

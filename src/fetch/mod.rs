@@ -6,6 +6,7 @@
 //! reader holds no buffer. `readahead` and `fill` decide what to fetch before it is asked for, and
 //! `prefetch` acts on that. `budget` divides the memory limit among all of it.
 
+mod blocking;
 mod budget;
 mod decode;
 mod extent;
@@ -24,6 +25,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use tokio::time::Instant;
 
+pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority};
 pub(crate) use self::extent::{Content, Extent, Recipe, Source, WHOLE_READ_LIMIT};

@@ -89,6 +89,11 @@ impl Sink {
         self.position
     }
 
+    /// What it has yet to be given.
+    pub(crate) fn awaited(&self) -> ObjectRange {
+        ObjectRange::new(self.position, self.end)
+    }
+
     pub(crate) fn push(&mut self, mut bytes: &[u8]) {
         let pushed = ObjectRange::at(self.position, bytes.len() as u64);
         if let Target::Capture(wanted) = self.target {

@@ -1,25 +1,29 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each format is a folder here and a line in [`FORMATS`]. `table` is no format, but what the
-//! columnar ones share.
+//! Each format is a folder here and a line in [`FORMATS`]. `table` and `unpack` are no formats,
+//! but what the columnar and the compressed ones share.
 
 mod interior;
 pub(crate) mod names;
 pub(crate) mod npy;
 mod parquet;
 mod raw;
+mod shelf;
 mod table;
 mod tar;
 mod tokens;
+mod unpack;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::interior::{
     Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat,
 };
+pub(crate) use self::shelf::{OWN_FOLDER, Shelf};
 pub(crate) use self::tokens::{TokenOptions, TokenShard};
 use crate::error::Result;
 use crate::fetch::{Content, Fetcher, Source};
@@ -38,10 +42,14 @@ pub(crate) struct Format {
     pub(crate) samples: Option<LookInside>,
     pub(crate) columns: Option<LookInside>,
     pub(crate) tokens: Option<Tokens>,
+    pub(crate) index: Option<BuildIndex>,
 }
 
 /// Reads nothing: the interior does, when it is first asked something.
 pub(crate) type LookInside = fn(Shard) -> Box<dyn Interior>;
+
+/// What `shardfs index` stores for a shard.
+type BuildIndex = fn(Shard) -> Pending<Result<Bytes>>;
 
 type Pending<T> = BoxFuture<'static, T>;
 
@@ -60,10 +68,11 @@ pub(crate) struct Shard {
     pub(crate) store: Arc<dyn Objects>,
 }
 
-/// Finds the sidecars that belong to a shard.
+/// Finds the sidecars and the stored index that belong to a shard.
 #[async_trait]
 pub(crate) trait Objects: Send + Sync {
     async fn find(&self, key: &str) -> Result<Option<Arc<Object>>>;
+    async fn stored_index(&self, shard: &Object) -> Result<Option<(Arc<Shelf>, Object)>>;
 }
 
 impl Shard {

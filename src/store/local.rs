@@ -46,6 +46,14 @@ pub(super) async fn open(source: &Path, stats: &Arc<Stats>) -> Result<(Box<dyn B
     ))
 }
 
+pub(super) fn open_to_write(folder: &Path, stats: &Arc<Stats>) -> Result<Box<dyn Backend>> {
+    let root = fs::create_dir_all(folder).and_then(|()| folder.canonicalize());
+    Ok(Box::new(LocalFolder {
+        root: root.map_err(|error| Error::refused(folder.display(), error))?,
+        stats: stats.clone(),
+    }))
+}
+
 #[async_trait]
 impl Backend for LocalFolder {
     fn url(&self, key: &str) -> String {
@@ -74,6 +82,38 @@ impl Backend for LocalFolder {
         });
         Ok(pieces.boxed())
     }
+
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let path = self.root.join(key);
+        blocking(move || {
+            create(&path, &bytes).map_err(|error| match error.kind() {
+                io::ErrorKind::PermissionDenied | io::ErrorKind::ReadOnlyFilesystem => {
+                    Error::denied(path.display(), error)
+                }
+                _ => Error::refused(path.display(), error),
+            })
+        })
+        .await
+    }
+}
+
+fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
+    fs::create_dir_all(path.parent().unwrap_or(path))?;
+    let unfinished = path.with_file_name(format!(".unfinished-{:016x}", fastrand::u64(..)));
+    let file = File::create_new(&unfinished)?;
+    // Unlike renaming, linking never replaces anything.
+    let outcome = file
+        .write_all_at(bytes, 0)
+        .and_then(|()| file.sync_all())
+        .and_then(|()| fs::hard_link(&unfinished, path));
+    fs::remove_file(&unfinished)?;
+    outcome.or_else(|error| {
+        if error.kind() == io::ErrorKind::AlreadyExists {
+            Ok(())
+        } else {
+            Err(error)
+        }
+    })
 }
 
 async fn blocking<T: Send + 'static>(

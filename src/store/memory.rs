@@ -92,6 +92,11 @@ impl Backend for MemoryStore {
         Ok(page)
     }
 
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
+        self.put(key, bytes);
+        Ok(())
+    }
+
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
         let (found, fault) = {
             let mut state = self.0.lock();

@@ -11,6 +11,7 @@ mod s3;
 
 use std::borrow::Cow;
 use std::fmt;
+use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
@@ -111,6 +112,9 @@ pub(crate) trait Backend: Send + Sync {
 
     /// Exactly `range` of exactly that version.
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
+
+    /// Makes the object whole or not at all, and leaves one that is already there as it is.
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<()>;
 }
 
 /// What a source URL turned out to name.
@@ -119,6 +123,28 @@ pub(crate) enum Root {
     Folder(Page),
     /// One object, by its name in the store's root folder.
     Object(String),
+}
+
+enum Location<'a> {
+    Local(&'a Path),
+    /// What follows `s3://`.
+    S3(&'a str),
+}
+
+impl<'a> Location<'a> {
+    fn of(url: &'a str) -> Result<Self> {
+        match url.split_once("://") {
+            None => Ok(Self::Local(url.as_ref())),
+            Some(("file", path)) => Ok(Self::Local(path.as_ref())),
+            Some(("s3" | "s3a", path)) => Ok(Self::S3(path)),
+            Some((scheme, _)) => {
+                let cause = format!(
+                    "{scheme}:// is not supported; give s3://BUCKET/PREFIX or a local folder"
+                );
+                Err(Error::usage(url, cause))
+            }
+        }
+    }
 }
 
 pub(crate) struct Store {
@@ -146,16 +172,9 @@ impl Store {
         stats: Arc<Stats>,
     ) -> Result<(Self, Root)> {
         let connect = async {
-            let (backend, root) = match source.split_once("://") {
-                None => local::open(source.as_ref(), &stats).await?,
-                Some(("file", path)) => local::open(path.as_ref(), &stats).await?,
-                Some(("s3" | "s3a", path)) => s3::open(path, options, &stats).await?,
-                Some((scheme, _)) => {
-                    let cause = format!(
-                        "{scheme}:// is not supported; give s3://BUCKET/PREFIX or a local folder"
-                    );
-                    return Err(Error::usage(source, cause));
-                }
+            let (backend, root) = match Location::of(source)? {
+                Location::Local(path) => local::open(path, &stats).await?,
+                Location::S3(path) => s3::open(path, options, &stats).await?,
             };
             Ok((Self::new(backend, retry_for, stats.clone()), root))
         };
@@ -168,6 +187,29 @@ impl Store {
                 );
                 Err(Error::unavailable(source, cause))
             })
+    }
+
+    /// A store to write to, which may be empty or, if it is a local folder, not there yet.
+    pub(crate) async fn connect_to_write(
+        url: &str,
+        options: &S3Options,
+        retry_for: Duration,
+    ) -> Result<Self> {
+        let stats = Arc::<Stats>::default();
+        let backend = match Location::of(url)? {
+            Location::Local(path) => local::open_to_write(path, &stats)?,
+            Location::S3(path) => Box::new(s3::S3::new(path, options).await?),
+        };
+        first_list(&*backend, "", &stats).await?;
+        Ok(Self::new(backend, retry_for, stats))
+    }
+
+    pub(crate) async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let mut backoff = Backoff::new(self.retry_for);
+        while let Err(error) = self.backend.create(key, bytes.clone()).await {
+            backoff.wait(error, &self.stats).await?;
+        }
+        Ok(())
     }
 
     pub(crate) fn stats(&self) -> &Stats {

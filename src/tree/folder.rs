@@ -5,6 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::node::{Folder, Inside};
+use super::survey::is_own_folder;
 use super::{Branch, Context, Found, Item, Node, NodeId, Snapshot, TREES, Tree};
 use crate::error::Result;
 use crate::format::{Entry, Kind, Listing, LookInside};
@@ -95,6 +96,12 @@ pub(super) struct PerObject {
     pub(super) presenter: fn(&Context, &str) -> Option<LookInside>,
 }
 
+impl PerObject {
+    fn hides(&self, folder: &str, item: &Item) -> bool {
+        self.kind == Kind::Folder && is_own_folder(folder, item)
+    }
+}
+
 #[async_trait]
 impl Tree for PerObject {
     fn name(&self) -> &'static str {
@@ -108,7 +115,10 @@ impl Tree for PerObject {
         name: &[u8],
     ) -> Result<Option<Found>> {
         let snapshot = context.catalog.covering(folder, name).await?;
-        let Some(item) = snapshot.find(name)? else {
+        let Some(item) = snapshot
+            .find(name)?
+            .filter(|item| !self.hides(folder, item))
+        else {
             return Ok(None);
         };
         let node = match context.catalog.object(&snapshot, item) {
@@ -131,7 +141,8 @@ impl Tree for PerObject {
         let snapshot = context.catalog.whole(folder).await;
         let is_shown = |&position: &usize| {
             let item = &snapshot.items()[position];
-            item.is_folder() || (self.presenter)(context, &snapshot.key_of(item)).is_some()
+            !self.hides(folder, item)
+                && (item.is_folder() || (self.presenter)(context, &snapshot.key_of(item)).is_some())
         };
         let shown: Vec<_> = (0..snapshot.items().len()).filter(is_shown).collect();
         let (context, fault) = (context.clone(), snapshot.fault.clone());

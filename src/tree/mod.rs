@@ -11,6 +11,7 @@ mod node;
 mod samples;
 mod series;
 
+mod survey;
 mod tokens;
 
 use std::sync::Arc;
@@ -25,10 +26,12 @@ use self::node::Branch;
 pub(crate) use self::node::{Found, Node, NodeId};
 pub(crate) use self::series::NamedSeries;
 use self::series::Pins;
+use self::survey::Belongings;
+pub(crate) use self::survey::all_shards;
 use crate::error::Result;
 use crate::fetch::Fetcher;
-use crate::format::{Format, Listing, Shard, TokenOptions, names};
-use crate::store::{Object, Root, Store};
+use crate::format::{Format, Listing, Shelf, TokenOptions, names};
+use crate::store::{Root, Store};
 
 static TREES: &[&dyn Tree] = &[
     &files::FILES,
@@ -51,6 +54,8 @@ pub(crate) struct TreeOptions {
     pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
     pub(crate) series: Vec<NamedSeries>,
     pub(crate) tokens: Arc<TokenOptions>,
+    /// Where indexes are, if not in the source.
+    pub(crate) shelf: Option<Arc<Shelf>>,
 }
 
 /// What one tree makes of the objects in a folder.
@@ -73,6 +78,7 @@ trait Tree: Sync {
 struct Context {
     fetcher: Arc<Fetcher>,
     catalog: Arc<Catalog>,
+    belongings: Arc<Belongings>,
     options: TreeOptions,
     pins: Pins,
     /// Stores keep no times for folders.
@@ -90,8 +96,14 @@ pub(crate) fn root(
     let alone = TREES
         .iter()
         .find(|tree| Some(tree.name()) == options.tree.as_deref());
+    let catalog = Catalog::new(store.clone(), source, options.refresh, listing_memory);
     let context = Arc::new(Context {
-        catalog: Catalog::new(store, source, options.refresh, listing_memory),
+        belongings: Arc::new(Belongings {
+            catalog: catalog.clone(),
+            own_shelf: Arc::new(Shelf::in_source(store)),
+            other_shelf: options.shelf.clone(),
+        }),
+        catalog,
         fetcher,
         options,
         pins: Pins::default(),
@@ -113,14 +125,6 @@ impl Context {
         declared
             .map(|(_, format)| *format)
             .or_else(|| Format::of(file_name(key)))
-    }
-
-    fn shard(&self, object: Arc<Object>) -> Shard {
-        Shard {
-            object,
-            fetcher: self.fetcher.clone(),
-            store: Arc::new(self.catalog.clone()),
-        }
     }
 }
 

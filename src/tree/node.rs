@@ -87,6 +87,10 @@ impl Node {
         Self { branch, ordinal }
     }
 
+    pub(super) fn context(&self) -> &Arc<Context> {
+        &self.branch.context
+    }
+
     pub(crate) fn modified(&self) -> SystemTime {
         self.branch.modified
     }

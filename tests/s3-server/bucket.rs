@@ -49,15 +49,17 @@ impl Bucket {
             } else {
                 // SAFETY: whoever starts the server leaves these files alone while it runs.
                 let mapped = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
-                self.insert(key, Bytes::from_owner(mapped));
+                // Hashing the bytes would take long for a corpus of hard links.
+                let version = XxHash3_128::oneshot(format!("{:?}", path.metadata()?.modified()?).as_bytes());
+                self.insert(key, Bytes::from_owner(mapped), version);
             }
         }
         Ok(())
     }
 
-    fn insert(&self, key: String, bytes: Bytes) -> ETag {
+    fn insert(&self, key: String, bytes: Bytes, version: u128) -> ETag {
         // As in a multipart upload's, the suffix tells clients that this is no MD5.
-        let etag = ETag::Strong(format!("{:032x}-1", XxHash3_128::oneshot(&bytes)));
+        let etag = ETag::Strong(format!("{version:032x}-1"));
         let stored = Stored {
             bytes,
             etag: etag.clone(),
@@ -237,8 +239,10 @@ impl S3 for Bucket {
                 .map_err(|_| s3_error!(IncompleteBody))?,
             None => Vec::new(),
         };
+        let bytes = Bytes::from(parts.concat());
+        let version = XxHash3_128::oneshot(&bytes);
         Ok(S3Response::new(PutObjectOutput {
-            e_tag: Some(self.insert(input.key, parts.concat().into())),
+            e_tag: Some(self.insert(input.key, bytes, version)),
             ..PutObjectOutput::default()
         }))
     }

@@ -49,6 +49,7 @@ pub(super) static FORMAT: Format = Format {
         let fetcher = shard.fetcher;
         Box::new(Columns { fetcher, source })
     }),
+    index: None,
     tokens: Some(Tokens {
         needs_probe: true,
         open: |shard, options| {

@@ -9,17 +9,12 @@ use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
-use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Source};
-use crate::range::{GIB, KIB, MIB, ObjectRange};
+use crate::fetch::{BlockingReader, Fetcher, Source};
+use crate::range::{GIB, ObjectRange};
 use crate::text::grouped;
 
-/// How far ahead of the decoder a chunk is requested.
-pub(super) const LEAD: u64 = 32 * MIB;
-/// Small pages are read from the cache several at a time.
-const BUFFER: u64 = 64 * KIB;
 /// The decoder allocates what a page's header claims. Ten times the largest pages that writers make.
 const LARGEST_PAGE: u64 = GIB;
 
@@ -31,75 +26,34 @@ pub(super) type Failure = Arc<Mutex<Option<Error>>>;
 pub(super) struct PageSource(Arc<Inner>);
 
 struct Inner {
-    fetcher: Arc<Fetcher>,
-    runtime: Handle,
+    reader: Mutex<BlockingReader>,
     source: Source,
     /// The data pages that will be read.
     needed: ObjectRange,
     /// Whether the decoder knows where pages are, and so asks for header and body in one.
     is_indexed: bool,
     failure: Failure,
-    state: Mutex<State>,
-}
-
-struct State {
-    buffer: Bytes,
-    buffered: ObjectRange,
-    requested_to: u64,
 }
 
 impl PageSource {
-    pub(super) fn new(
+    pub(super) async fn open(
         fetcher: &Arc<Fetcher>,
         source: Source,
         needed: ObjectRange,
         is_indexed: bool,
         failure: Failure,
-    ) -> Self {
-        Self(Arc::new(Inner {
-            fetcher: fetcher.clone(),
-            runtime: Handle::current(),
+    ) -> Result<Self> {
+        Ok(Self(Arc::new(Inner {
+            reader: Mutex::new(BlockingReader::open(fetcher, source.clone(), needed).await?),
             source,
             needed,
             is_indexed,
             failure,
-            state: Mutex::new(State {
-                buffer: Bytes::new(),
-                buffered: ObjectRange::at(0, 0),
-                requested_to: needed.start,
-            }),
-        }))
+        })))
     }
 
-    /// `range`, and whatever follows it in the buffer.
     fn at_least(&self, range: ObjectRange) -> Result<Bytes> {
-        let Inner {
-            fetcher,
-            source,
-            needed,
-            ..
-        } = &*self.0;
-        let mut state = self.0.state.lock();
-        if !state.buffered.contains(range) {
-            let mut wanted = range;
-            if needed.contains(range) {
-                wanted = range.hull(ObjectRange::at(range.start, BUFFER).intersection(*needed));
-                let lead = LEAD.min(fetcher.cache().capacity() / 16);
-                if state.requested_to < range.end + lead / 2 {
-                    let ahead = ObjectRange::new(state.requested_to, range.end + lead)
-                        .intersection(*needed);
-                    fetcher.request(source, ahead);
-                    state.requested_to = ahead.end;
-                }
-            }
-            // Dropped first, so that two large pages are not held at once.
-            (state.buffer, state.buffered) = (Bytes::new(), ObjectRange::at(0, 0));
-            state.buffer = self.0.runtime.block_on(fetcher.bytes(source, wanted))?;
-            state.buffered = wanted;
-        }
-        Ok(state
-            .buffer
-            .slice((range.start - state.buffered.start) as usize..))
+        self.0.reader.lock().at_least(range)
     }
 
     fn check_header(&self, page: &[u8]) -> Result<()> {

@@ -16,7 +16,7 @@ use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::Pages;
-use super::pages::{CheckedPages, Failure, LEAD, PageSource};
+use super::pages::{CheckedPages, Failure, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::format::table::{Batches, Part, Scan, Table};
@@ -86,11 +86,10 @@ async fn prepare(
         .and_then(|pages| pages.ranges_for(stored, &part.rows));
     let [dictionary, data] = ranges.unwrap_or([ObjectRange::at(0, 0), stored]);
 
-    let lead = LEAD.min(fetcher.cache().capacity() / 16);
-    let first_pages = |len| ObjectRange::at(data.start, len).intersection(data);
-    fetcher.request(&source, first_pages(lead));
+    fetcher.request(&source, dictionary);
+    let data_pages =
+        PageSource::open(fetcher, source.clone(), data, ranges.is_some(), failure).await?;
     fetcher.ensure(&source, dictionary).await?;
-    fetcher.ensure(&source, first_pages(lead / 8)).await?;
 
     // A dictionary stays in memory throughout; data pages come and go.
     let growth = chunk.uncompressed_size() as u64 / stored.len().max(1) + 1;
@@ -99,7 +98,7 @@ async fn prepare(
         .min(stored.len());
     Ok(Leaf {
         memory: (held + data.len().min(USUAL_PAGE)).saturating_mul(1 + growth),
-        source: PageSource::new(fetcher, source, data, ranges.is_some(), failure),
+        source: data_pages,
         pages: pages.filter(|_| ranges.is_some()),
     })
 }

@@ -18,6 +18,7 @@ pub(super) static FORMAT: Format = Format {
     whole: None,
     samples: None,
     columns: None,
+    index: None,
     tokens: Some(Tokens {
         needs_probe: false,
         open: |shard, options| open(shard, options).map(|opened| opened.map(Some)).boxed(),

@@ -5,13 +5,16 @@
 //! them or after the last. Regions of an unusual size, and the tail, are read before the index is
 //! used; every other region is checked when its file is read, in the same request.
 //!
-//! An error whose subject is the sidecar means that the sidecar is wrong.
+//! An error whose subject is the sidecar means that the sidecar is wrong, or if it is of kind
+//! `NotFound` that the file is sound but of no use here.
 
 use std::collections::HashSet;
 use std::sync::Arc;
 
+use bytes::Bytes;
 use futures_util::future::try_join_all;
 
+use super::FORMAT;
 use super::extract::{Extraction, components};
 use super::header::{Member, MemberKind, Stop, TAR_BLOCK, padded};
 use super::index::Index;
@@ -19,8 +22,9 @@ use super::scan::MOST_MEMBERS;
 use super::sidecar::{self, Listed};
 use super::walker::Walker;
 use crate::error::{Error, Result};
-use crate::fetch::{Priority, Source};
-use crate::format::Shard;
+use crate::fetch::{Fetcher, Priority, Source};
+use crate::format::unpack::open_seekable;
+use crate::format::{Shard, without_shard_number};
 use crate::format::names::shorten;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
@@ -36,6 +40,12 @@ const MOST_UNUSUAL_REGIONS: usize = 64;
 const LARGEST_GAP: u64 = MIB;
 /// The longest name that needs no header of its own.
 const USTAR_NAME: usize = 100;
+
+/// Another tool's index, and the plain bytes that it speaks of.
+pub(super) struct Hint {
+    pub(super) sidecar: Arc<Object>,
+    pub(super) source: Source,
+}
 
 /// A file, and the stretch of the shard where the sidecar has it.
 pub(super) struct Claim {
@@ -60,33 +70,54 @@ fn shown_path(path: &[u8]) -> Vec<u8> {
         .join(&b'/')
 }
 
-pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index> {
-    let Shard {
-        fetcher, object, ..
-    } = shard;
+impl Hint {
+    /// The sidecar beside `shard`, if its offsets can spare any reading.
+    pub(super) async fn find(shard: &Shard) -> Result<Option<Self>> {
+        let key = &shard.object.key;
+        let stem = FORMAT.stem(key).unwrap_or(key);
+        let suffix = without_shard_number(key).get(stem.len()..).unwrap_or_default().to_ascii_lowercase();
+        let keys = [format!("{key}.idx"), format!("{stem}.tar.idx"), format!("{stem}.idx"), format!("{stem}.json")];
+        let found = try_join_all(keys.iter().map(|key| shard.store.find(key))).await?;
+        let Some(sidecar) = found.into_iter().flatten().next() else {
+            return Ok(None);
+        };
+        let source = match &*suffix {
+            "" | ".tar" => Some(shard.source()),
+            _ if suffix.contains("zst") => open_seekable(shard).await?,
+            // A stream has to be unpacked from its start in any case.
+            _ => None,
+        };
+        Ok(source.map(|source| Self { sidecar, source }))
+    }
+
+    async fn read(&self, fetcher: &Arc<Fetcher>) -> Result<Bytes> {
+        if self.sidecar.size() > LARGEST_SIDECAR {
+            let cause = format!("is over the limit of {} bytes", grouped(LARGEST_SIDECAR));
+            return Err(Error::damaged(&self.sidecar, cause));
+        }
+        fetcher.bytes(&Source::Object(self.sidecar.clone()), self.sidecar.whole()).await
+    }
+
+    /// Where a sidecar that names no members has headers. A scan does without if it cannot be read.
+    pub(super) async fn header_offsets(&self, fetcher: &Arc<Fetcher>) -> Vec<u64> {
+        let bytes = self.read(fetcher).await.unwrap_or_default();
+        sidecar::header_offsets(&bytes).unwrap_or_default()
+    }
+}
+
+pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> {
+    let Hint { sidecar, source } = hint;
     let wrong = |cause: &str| Error::damaged(sidecar, cause);
-    if sidecar.size() > LARGEST_SIDECAR {
-        return Err(wrong(&format!(
-            "is over the limit of {} bytes",
-            grouped(LARGEST_SIDECAR)
-        )));
-    }
     // Asked for now, so that they cost no round trips of their own.
-    let source = shard.source();
-    for start in [0, object.size().saturating_sub(END_PIECE)] {
-        fetcher.request(
-            &source,
-            ObjectRange::at(start, END_PIECE).intersection(object.whole()),
-        );
+    for start in [0, source.len().saturating_sub(END_PIECE)] {
+        fetcher.request(source, ObjectRange::at(start, END_PIECE).intersection(source.whole()));
     }
-    let text = fetcher
-        .bytes(&Source::Object(sidecar.clone()), sidecar.whole())
-        .await?;
+    let text = hint.read(fetcher).await?;
     let subject = sidecar.clone();
-    let parse = move || {
-        sidecar::parse(&text)
-            .map(files_in_order)
-            .map_err(|cause| Error::damaged(subject, cause))
+    let parse = move || match sidecar::parse(&text) {
+        Ok(Some(listed)) => Ok(files_in_order(listed)),
+        Ok(None) => Err(Error::not_found(subject, "names no members")),
+        Err(cause) => Err(Error::damaged(subject, cause)),
     };
     let listed = fetcher
         .decode(sidecar, Priority::Foreground, 0, parse)
@@ -95,13 +126,13 @@ pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index>
         return Err(wrong("lists more members than a shard may have"));
     }
 
-    let mut walker = Walker::new(fetcher, &source);
+    let mut walker = Walker::new(fetcher, source);
     let (Some(first_listed), Some(last_listed)) = (listed.first(), listed.last()) else {
         return Err(wrong("lists no files"));
     };
     let first = next_file(
         &mut walker,
-        ObjectRange::at(0, LARGEST_GAP).intersection(object.whole()),
+        ObjectRange::at(0, LARGEST_GAP).intersection(source.whole()),
     )
     .await?;
     let first = first.ok_or_else(|| wrong("does not start as the shard does"))?;
@@ -121,7 +152,7 @@ pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index>
     let claims = tile(&listed, convention, end)
         .ok_or_else(|| wrong("has offsets that do not fit its sizes"))?;
     let tail = claims.last().map_or(0, |claim| padded(claim.region.end));
-    if tail > padded(object.size()) || object.size() > tail + LARGEST_GAP {
+    if tail > padded(source.len()) || source.len() > tail + LARGEST_GAP {
         return Err(wrong("does not end as the shard does"));
     }
 
@@ -131,9 +162,9 @@ pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index>
     }
     let nothing = ObjectRange::at(0, 0);
     let checks = [&claims[0]].into_iter().chain(unusual);
-    try_join_all(checks.map(|claim| confirm(shard, sidecar, claim, nothing))).await?;
-    let tail = ObjectRange::new(tail, object.size());
-    fetcher.request(&source, tail);
+    try_join_all(checks.map(|claim| confirm(fetcher, hint, claim, nothing))).await?;
+    let tail = ObjectRange::new(tail, source.len());
+    fetcher.request(source, tail);
     if !holds_no_file(&mut walker, tail).await? {
         return Err(wrong("leaves out the shard's last members"));
     }
@@ -154,7 +185,7 @@ pub(super) async fn index(shard: &Shard, sidecar: &Arc<Object>) -> Result<Index>
         .decode(sidecar, Priority::Foreground, 0, build)
         .await?;
     for cause in left_out {
-        fetcher.stats().warn(&Error::damaged(object, cause));
+        fetcher.stats().warn(&Error::damaged(source, cause));
     }
     Ok(index)
 }
@@ -248,20 +279,18 @@ fn unusual(claims: &[Claim]) -> Vec<&Claim> {
 ///
 /// If the region's headers have to be fetched, `together` comes in the same request.
 pub(super) async fn confirm(
-    shard: &Shard,
-    sidecar: &Object,
+    fetcher: &Arc<Fetcher>,
+    Hint { sidecar, source }: &Hint,
     claim: &Claim,
     together: ObjectRange,
 ) -> Result<Member> {
-    let source = shard.source();
-    if shard
-        .fetcher
-        .cached(&source, ObjectRange::at(claim.region.start, TAR_BLOCK))
+    if fetcher
+        .cached(source, ObjectRange::at(claim.region.start, TAR_BLOCK))
         .is_none()
     {
-        shard.fetcher.request_whole(&source, together);
+        fetcher.request_whole(source, together);
     }
-    let mut walker = Walker::new(&shard.fetcher, &source);
+    let mut walker = Walker::new(fetcher, source);
     let found = next_file(&mut walker, claim.region)
         .await?
         .filter(|member| {

@@ -108,6 +108,28 @@ pub(super) struct Index {
 }
 
 impl Index {
+    /// An index from outside this machine's cache, if its nodes form a tree that is safe to walk.
+    pub(super) fn checked(bytes: Bytes) -> Option<Self> {
+        let index = Self::decode(bytes)?;
+        let (mut heap_end, mut next_child) = (0, 1);
+        for number in 0..index.len() {
+            let row = index.row(number);
+            (row.heap_start >= heap_end && row.kind <= SPARSE && row.parent < number.max(1))
+                .then_some(())?;
+            heap_end = row.heap_start.checked_add(row.name_len.into())?;
+            let end = row
+                .offset
+                .checked_add(row.size)
+                .filter(|&end| end < 1 << 62)?;
+            if row.kind == FOLDER {
+                (row.offset == next_child && row.offset > number.into()).then_some(())?;
+                next_child = end;
+            }
+        }
+        let is_whole = heap_end <= index.heap.len() as u64 && next_child == u64::from(index.len());
+        (is_whole && index.row(0).kind == FOLDER).then_some(index)
+    }
+
     fn row(&self, number: NodeNumber) -> Row {
         Row::read(&self.rows[number as usize * ROW..])
     }

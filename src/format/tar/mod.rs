@@ -20,12 +20,19 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::FutureExt;
+use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
+use self::hint::Hint;
 use self::index::{Index, Node, NodeNumber};
-use super::{Entry, Format, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat};
+use super::unpack::{request_head, unpacked};
+use super::{
+    Entry, Format, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Shelf, Stat,
+};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Content, WHOLE_READ_LIMIT};
+use crate::fetch::{Content, Extent, Record, Source, WHOLE_READ_LIMIT};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
@@ -33,11 +40,12 @@ use crate::text::printable;
 
 pub(super) static FORMAT: Format = Format {
     name: "tar",
-    suffixes: &[".tar"],
+    suffixes: &[".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.zstd", ".tzst"],
     whole: None,
     samples: Some(|shard| Box::new(Tar::new(shard))),
     columns: None,
     tokens: None,
+    index: Some(|shard| async { Tar::new(shard).index_to_store().await }.boxed()),
 };
 
 /// Set in the ordinals that come from a sidecar, so that a corrected member gets a new inode.
@@ -48,8 +56,9 @@ const SMALL_NEIGHBOURS: u64 = 64 * KIB;
 struct Tar {
     shard: Shard,
     /// The sidecar that was there, and needed, when the shard was first looked into.
-    sidecar: OnceCell<Option<Arc<Object>>>,
+    hint: OnceCell<Option<Hint>>,
     is_sidecar_wrong: AtomicBool,
+    stored: OnceCell<Option<(Arc<Shelf>, Object)>>,
 }
 
 /// A node in the index that is now in force.
@@ -92,8 +101,9 @@ impl Tar {
     fn new(shard: Shard) -> Self {
         Self {
             shard,
-            sidecar: OnceCell::new(),
+            hint: OnceCell::new(),
             is_sidecar_wrong: AtomicBool::new(false),
+            stored: OnceCell::new(),
         }
     }
 
@@ -103,40 +113,60 @@ impl Tar {
 
     async fn scanned(&self) -> Result<Arc<Index>> {
         let Shard { fetcher, .. } = &self.shard;
-        fetcher
-            .recall(self.scan_id(), || scan::index(fetcher, self.shard.source()))
+        let load_or_scan = || async {
+            if let Some((shelf, stored)) = self.stored().await? {
+                // The first read will need to know whether the shard is compressed.
+                request_head(&self.shard);
+                match shelf
+                    .load(stored, &self.shard.object, FORMAT.name, Index::checked)
+                    .await
+                {
+                    Ok(index) => return Ok(index),
+                    Err(error) => fetcher.stats().warn(&error),
+                }
+            }
+            let (unpacked, hint) = try_join(unpacked(&self.shard), self.hint()).await?;
+            scan::index(fetcher, unpacked, hint).await
+        };
+        fetcher.recall(self.scan_id(), load_or_scan).await
+    }
+
+    /// What `shardfs index` has left of an earlier scan.
+    async fn stored(&self) -> Result<&Option<(Arc<Shelf>, Object)>> {
+        self.stored
+            .get_or_try_init(|| self.shard.store.stored_index(&self.shard.object))
             .await
     }
 
-    async fn sidecar(&self) -> Result<Option<&Arc<Object>>> {
+    async fn index_to_store(&self) -> Result<Bytes> {
+        let index = self.scanned().await?;
+        self.fault(&index).map_or_else(|| Ok(index.encode()), Err)
+    }
+
+    async fn hint(&self) -> Result<Option<&Hint>> {
         let find = || async {
-            if self.shard.fetcher.has_record(self.scan_id()) {
+            if self.shard.fetcher.has_record(self.scan_id()) || self.stored().await?.is_some() {
                 return Ok(None);
             }
-            self.shard
-                .store
-                .find(&format!("{}.idx", self.shard.object.key))
-                .await
+            Hint::find(&self.shard).await
         };
-        Ok(self.sidecar.get_or_try_init(find).await?.as_ref())
+        Ok(self.hint.get_or_try_init(find).await?.as_ref())
     }
 
-    async fn hinted(&self, sidecar: &Arc<Object>) -> Result<Arc<Index>> {
-        let id = self.scan_id().with(sidecar.id);
-        self.shard
-            .fetcher
-            .recall(id, || hint::index(&self.shard, sidecar))
-            .await
+    async fn hinted(&self, hint: &Hint) -> Result<Arc<Index>> {
+        let (fetcher, id) = (&self.shard.fetcher, self.scan_id().with(hint.sidecar.id));
+        fetcher.recall(id, || hint::index(fetcher, hint)).await
     }
 
     /// Gives up on the sidecar if `error` is its fault. Other errors are passed on.
-    fn distrust(&self, sidecar: &Object, error: Error) -> Result<()> {
+    fn distrust(&self, Hint { sidecar, .. }: &Hint, error: Error) -> Result<()> {
         if error.subject() != printable(sidecar.url.as_bytes())
             || error.kind() == ErrorKind::Unavailable
         {
             return Err(error);
         }
-        if !self.is_sidecar_wrong.swap(true, Ordering::Relaxed) {
+        let is_news = !self.is_sidecar_wrong.swap(true, Ordering::Relaxed);
+        if is_news && error.kind() != ErrorKind::NotFound {
             let cause = format!("{}; scanning the shard instead", error.cause());
             self.shard
                 .fetcher
@@ -154,13 +184,13 @@ impl Tar {
             is_hinted,
         };
         let is_trusted = || !self.is_sidecar_wrong.load(Ordering::Relaxed);
-        match self.sidecar().await? {
-            Some(sidecar) if ordinal == ROOT && is_trusted() => match self.hinted(sidecar).await {
+        match self.hint().await? {
+            Some(hint) if ordinal == ROOT && is_trusted() => match self.hinted(hint).await {
                 Ok(index) => return Ok(place(index, number, true)),
-                Err(error) => self.distrust(sidecar, error)?,
+                Err(error) => self.distrust(hint, error)?,
             },
-            Some(sidecar) if ordinal & HINTED != 0 => {
-                let hinted = place(self.hinted(sidecar).await?, number, true);
+            Some(hint) if ordinal & HINTED != 0 => {
+                let hinted = place(self.hinted(hint).await?, number, true);
                 return if is_trusted() {
                     Ok(hinted)
                 } else {
@@ -196,7 +226,7 @@ impl Tar {
         let Node::File { region, data } = file.node() else {
             unreachable!("only files are confirmed");
         };
-        let Some(sidecar) = self.sidecar().await?.filter(|_| file.is_hinted) else {
+        let Some(hint) = self.hint().await?.filter(|_| file.is_hinted) else {
             return Ok(Some(data));
         };
         let claim = hint::Claim {
@@ -205,9 +235,9 @@ impl Tar {
             region,
         };
         let (_, together) = file.surroundings(region);
-        match hint::confirm(&self.shard, sidecar, &claim, together).await {
+        match hint::confirm(&self.shard.fetcher, hint, &claim, together).await {
             Ok(member) => Ok(Some(member.data)),
-            Err(error) => self.distrust(sidecar, error).map(|()| None),
+            Err(error) => self.distrust(hint, error).map(|()| None),
         }
     }
 
@@ -260,14 +290,20 @@ impl Interior for Tar {
     }
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
-        let source = self.shard.source();
         loop {
             let file = self.locate(file).await?;
+            let source = match self.hint().await? {
+                Some(hint) if file.is_hinted => hint.source.clone(),
+                _ => unpacked(&self.shard).await?.source,
+            };
             return Ok(match file.node() {
                 Node::File { region, .. } => {
                     let Some(data) = self.confirm(&file).await? else {
                         continue;
                     };
+                    if !source.whole().contains(data) {
+                        return Err(Error::damaged(&source, "is shorter than its index says"));
+                    }
                     let (sample, together) = file.surroundings(region);
                     Content::member(source, data, sample, together)
                 }
@@ -280,7 +316,7 @@ impl Interior for Tar {
                     let extents = || async {
                         Ok(Content::joined(
                             id,
-                            sparse::extents(&source, stored_at, size, runs),
+                            sparse_extents(&source, stored_at, size, runs),
                         ))
                     };
                     Content::clone(&*self.shard.fetcher.memoize(id, extents).await?)
@@ -290,4 +326,24 @@ impl Interior for Tar {
             });
         }
     }
+}
+
+/// The file of `size` bytes whose runs are stored one after another from `stored_at`.
+fn sparse_extents(
+    source: &Source,
+    mut stored_at: u64,
+    size: u64,
+    runs: impl Iterator<Item = sparse::Run>,
+) -> Vec<Extent> {
+    let (mut extents, mut end) = (Vec::new(), 0);
+    for [offset, len] in runs {
+        extents.push(Extent::Zeros(offset - end));
+        extents.push(Extent::Stored(
+            source.clone(),
+            ObjectRange::at(stored_at, len),
+        ));
+        (stored_at, end) = (stored_at + len, offset + len);
+    }
+    extents.push(Extent::Zeros(size - end));
+    extents
 }

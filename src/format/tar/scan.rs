@@ -14,17 +14,21 @@ use tokio::task::JoinHandle;
 
 use super::extract::Extraction;
 use super::header::{Member, MemberKind, Stop, TAR_BLOCK};
+use super::hint::Hint;
 use super::index::Index;
 use super::pax::Overrides;
-use super::walker::Walker;
+use super::walker::{HOP_STRIDE, Walker};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source};
 use crate::format::impostor;
+use crate::format::unpack::Unpacked;
 use crate::range::{MIB, ObjectRange};
 use crate::text::grouped;
 
 /// With two requests each in flight, these fill a 10 Gbit link.
 const MOST_LANES: u64 = 16;
+/// These have one small request each in flight.
+const MOST_HOPPING_LANES: usize = 64;
 /// A shorter one would be mostly round trip.
 const SHORTEST_LANE: u64 = 4 * MIB;
 /// Several times what a lane has in flight, so that lanes do not evict each other's bytes.
@@ -39,11 +43,55 @@ pub(super) struct Chain {
     pub(super) fault: Option<String>,
 }
 
-pub(super) async fn index(fetcher: &Arc<Fetcher>, source: Source) -> Result<Index> {
-    let lanes = (fetcher.cache().capacity() / CACHE_PER_LANE).clamp(1, MOST_LANES);
-    let lane_len = source.len().div_ceil(lanes).next_multiple_of(SHORTEST_LANE);
-    let Chain { members, fault } =
-        follow_chain(fetcher, &source, lane_len.max(SHORTEST_LANE)).await?;
+/// Where lanes start and end.
+pub(super) struct Plan {
+    stretches: Vec<ObjectRange>,
+    /// How far apart headers are expected to be.
+    stride: u64,
+}
+
+impl Plan {
+    pub(super) fn even(whole: ObjectRange, lane_len: u64) -> Self {
+        let stretches = whole.pieces(lane_len).collect();
+        Self { stretches, stride: 0 }
+    }
+
+    /// Lanes that start on known headers read none of the data, if members are large enough to hop over.
+    fn from_headers(whole: ObjectRange, headers: &[u64]) -> Option<Self> {
+        let is_possible = |&&offset: &&u64| offset < whole.end && offset.is_multiple_of(TAR_BLOCK);
+        let starts = headers.iter().step_by(headers.len().div_ceil(MOST_HOPPING_LANES).max(1));
+        let mut bounds: Vec<_> = starts.filter(is_possible).copied().chain([0, whole.end]).collect();
+        bounds.sort_unstable();
+        bounds.dedup();
+        let stretches = bounds.windows(2).map(|pair| ObjectRange::new(pair[0], pair[1])).collect();
+        let stride = whole.len().checked_div(headers.len() as u64)?;
+        (stride >= HOP_STRIDE).then_some(Self { stretches, stride })
+    }
+}
+
+pub(super) async fn index(
+    fetcher: &Arc<Fetcher>,
+    Unpacked { source, is_cut }: Unpacked,
+    hint: Option<&Hint>,
+) -> Result<Index> {
+    let headers = match hint {
+        Some(hint) => hint.header_offsets(fetcher).await,
+        None => Vec::new(),
+    };
+    let plan = Plan::from_headers(source.whole(), &headers).unwrap_or_else(|| {
+        let lanes = (fetcher.cache().capacity() / CACHE_PER_LANE).clamp(1, MOST_LANES);
+        let lane_len = source.len().div_ceil(lanes).next_multiple_of(SHORTEST_LANE);
+        Plan::even(source.whole(), lane_len.max(SHORTEST_LANE))
+    });
+    let Chain { members, fault } = follow_chain(fetcher, &source, plan).await?;
+    if let Some(hint) = hint.filter(|_| fault.is_none())
+        && let Some(&offset) = headers.iter().find(|&&offset| !is_in_headers(&members, offset))
+    {
+        let cause = format!("has a sample at offset {}, where the shard has none", grouped(offset));
+        fetcher.stats().warn(&Error::damaged(&hint.sidecar, cause));
+    }
+    let fault =
+        fault.or(is_cut.then(|| "its compressed stream is cut short; upload it again".into()));
     let extract = move || {
         let mut extraction = Extraction::default();
         members
@@ -60,12 +108,17 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, source: Source) -> Result<Inde
     Ok(index)
 }
 
+fn is_in_headers(members: &[Member], offset: u64) -> bool {
+    let next = members.partition_point(|member| member.data.start <= offset);
+    members.get(next).is_some_and(|member| member.start <= offset)
+}
+
 pub(super) async fn follow_chain(
     fetcher: &Arc<Fetcher>,
     source: &Source,
-    lane_len: u64,
+    Plan { stretches, stride }: Plan,
 ) -> Result<Chain> {
-    let mut walker = Walker::through(fetcher, source, ObjectRange::at(0, 0));
+    let mut walker = Walker::through(fetcher, source, ObjectRange::at(0, 0), stride);
     // One look first, so that something that is no tar at all costs no more than that.
     if let Err(Stop::Flaw(flaw)) = walker.member_at(0).await? {
         let cause = match impostor(&walker.bytes_at(0, TAR_BLOCK).await?) {
@@ -80,12 +133,12 @@ pub(super) async fn follow_chain(
     let reached = Arc::new(AtomicU64::new(0));
     let start_lane = |stretch| {
         Lane::start(
-            Walker::through(fetcher, source, stretch),
+            Walker::through(fetcher, source, stretch, stride),
             stretch,
             reached.clone(),
         )
     };
-    let lanes: Vec<_> = source.whole().pieces(lane_len).map(start_lane).collect();
+    let lanes: Vec<_> = stretches.into_iter().map(start_lane).collect();
     let (mut members, mut offset, mut has_end_marker) = (Vec::new(), 0, false);
     for mut lane in lanes {
         reached.store(offset, Ordering::Relaxed);
@@ -96,7 +149,7 @@ pub(super) async fn follow_chain(
             .await
             .map_err(|error| Error::damaged(source, error))??;
         let globals = std::mem::take(&mut walker.globals);
-        walker = Walker::through(fetcher, source, lane.stretch);
+        walker = Walker::through(fetcher, source, lane.stretch, stride);
         walker.globals = globals;
         while offset < lane.stretch.end {
             while guesses.pop_front_if(|guess| guess.start < offset).is_some() {}
@@ -164,7 +217,7 @@ impl Lane {
     fn start(mut walker: Walker, stretch: ObjectRange, reached: Arc<AtomicU64>) -> Self {
         let task = tokio::spawn(async move {
             let (mut guesses, mut offset) = (VecDeque::new(), stretch.start);
-            let mut is_on_a_chain = false;
+            let mut is_on_a_chain = walker.is_hopping();
             loop {
                 offset = offset.max(reached.load(Ordering::Relaxed));
                 if offset >= stretch.end || guesses.len() > MOST_MEMBERS {

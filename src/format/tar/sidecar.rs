@@ -1,8 +1,12 @@
 //! Reads the index files that other tools leave beside a tar. Parses bytes and does no I/O.
 
-use crate::format::names::to_number;
+use std::borrow::Cow;
+use std::collections::HashMap;
 
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+use serde::Deserialize;
+
+use super::header::TAR_BLOCK;
+use crate::format::names::to_number;
 
 /// A member as a sidecar lists it. `offset` may be that of its data or of a header.
 #[derive(Debug, PartialEq, Eq)]
@@ -12,9 +16,109 @@ pub(super) struct Listed {
     pub(super) size: u64,
 }
 
-/// A table of `name offset size` lines.
-pub(super) fn parse(text: &[u8]) -> Result<Vec<Listed>, String> {
-    let text = text.strip_prefix(BYTE_ORDER_MARK).unwrap_or(text);
+/// Goes by content, since `.idx` names several unrelated formats. `None` for a file that is sound
+/// but names no members.
+pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vec<Listed>>, String> {
+    let text = &*as_utf8(bytes);
+    let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
+    let listed = match words(first_line)[..] {
+        // Energon's offsets of samples, and other binary indexes.
+        _ if text.iter().take(16).any(|&byte| byte == 0) => None,
+        [b"v1.1", _] => None,
+        [b"v1.2", _] => Some(parse_dali(&text[first_line.len()..])?),
+        _ if text.trim_ascii_start().starts_with(b"{")
+            || text.trim_ascii_start().starts_with(b"[") =>
+        {
+            parse_hfutils(text)
+        }
+        _ => Some(parse_table(text)?),
+    };
+    let is_possible = |member: &Listed| member.offset.max(member.size) < 1 << 62;
+    match listed {
+        Some(listed) if !listed.iter().all(is_possible) => {
+            Err("has an offset or a size that no shard has".into())
+        }
+        listed => Ok(listed),
+    }
+}
+
+/// Where headers are, by a sidecar that names no members: Megatron-Energon's, or DALI's version 1.1.
+pub(super) fn header_offsets(bytes: &[u8]) -> Option<Vec<u64>> {
+    let text = as_utf8(bytes);
+    if text.starts_with(b"v1.1") {
+        // `extension offset size` for each member.
+        let header = |fields: &[&[u8]]| to_number(fields.get(1)?)?.checked_sub(TAR_BLOCK);
+        return words(&text).get(2..)?.chunks(3).map(header).collect();
+    }
+    // Each sample's first header, and then the end.
+    let (words, rest) = bytes.as_chunks();
+    let offsets = words.iter().map(|word| u64::from_le_bytes(*word));
+    (rest.is_empty() && offsets.clone().all(|offset| offset.is_multiple_of(TAR_BLOCK)))
+        .then(|| offsets.take(words.len().saturating_sub(1)).collect())
+}
+
+/// Windows tools save text with a byte order mark, and some as UTF-16; old Mac ones end lines in CR.
+fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let from_utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
+        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
+    };
+    let mut text = match bytes {
+        [0xFF, 0xFE, units @ ..] => from_utf16(units, u16::from_le_bytes),
+        [0xFE, 0xFF, units @ ..] => from_utf16(units, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, text @ ..] | text => Cow::Borrowed(text),
+    };
+    if !text.contains(&b'\n') {
+        text.to_mut().iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+    }
+    text
+}
+
+fn words(text: &[u8]) -> Vec<&[u8]> {
+    text.split(u8::is_ascii_whitespace)
+        .filter(|word| !word.is_empty())
+        .collect()
+}
+
+/// NVIDIA DALI's: `extension offset size name` for each member, and a line for each sample.
+fn parse_dali(text: &[u8]) -> Result<Vec<Listed>, String> {
+    let member = |fields: &[&[u8]]| match *fields {
+        [_, offset, size, path] => Some(Listed {
+            path: path.to_vec(),
+            offset: to_number(offset)?,
+            size: to_number(size)?,
+        }),
+        _ => None,
+    };
+    let listed: Option<_> = words(text).chunks(4).map(member).collect();
+    listed.ok_or_else(|| "starts as a DALI index, but does not go on as one".into())
+}
+
+/// Any other JSON beside a shard is no index, and no fault.
+fn parse_hfutils(text: &[u8]) -> Option<Vec<Listed>> {
+    #[derive(Deserialize)]
+    struct Index {
+        files: HashMap<String, Place>,
+    }
+    #[derive(Deserialize)]
+    struct Place {
+        offset: u64,
+        size: u64,
+    }
+    let files = serde_json::from_slice::<Index>(text)
+        .ok()?
+        .files
+        .into_iter();
+    let listed = files.map(|(path, Place { offset, size })| Listed {
+        path: path.into_bytes(),
+        offset,
+        size,
+    });
+    Some(listed.collect())
+}
+
+/// Lines of `name offset size`.
+fn parse_table(text: &[u8]) -> Result<Vec<Listed>, String> {
     let lines = text
         .split(|&byte| byte == b'\n')
         .map(<[u8]>::trim_ascii_end)
@@ -41,7 +145,7 @@ fn parse_line(line: &[u8]) -> Option<Listed> {
 
 fn split_last_number(line: &[u8]) -> Option<(&[u8], u64)> {
     let separator = line.iter().rposition(|byte| b" \t,;|".contains(byte))?;
-    let number = to_number(&unquoted(&line[separator + 1..])).filter(|&number| number < 1 << 62)?;
+    let number = to_number(&unquoted(&line[separator + 1..]))?;
     // Spaces may pad a column, or follow a comma.
     let rest = match line[separator] {
         b' ' | b'\t' => line[..separator].trim_ascii_end(),

@@ -2,8 +2,6 @@
 
 use super::header::{Blocks, MemberKind, Stop, TAR_BLOCK, number};
 use super::pax::decimal;
-use crate::fetch::{Extent, Source};
-use crate::range::ObjectRange;
 
 /// Where some stored bytes belong in the file, and how many they are.
 pub(super) type Run = [u64; 2];
@@ -90,22 +88,3 @@ fn checked(size: u64, map: &[u64], stored: u64) -> Result<MemberKind, Stop> {
     Ok(MemberKind::Sparse { size, runs })
 }
 
-/// The file of `size` bytes whose runs are stored one after another from `stored_at`.
-pub(super) fn extents(
-    source: &Source,
-    mut stored_at: u64,
-    size: u64,
-    runs: impl Iterator<Item = Run>,
-) -> Vec<Extent> {
-    let (mut extents, mut end) = (Vec::new(), 0);
-    for [offset, len] in runs {
-        extents.push(Extent::Zeros(offset - end));
-        extents.push(Extent::Stored(
-            source.clone(),
-            ObjectRange::at(stored_at, len),
-        ));
-        (stored_at, end) = (stored_at + len, offset + len);
-    }
-    extents.push(Extent::Zeros(size - end));
-    extents
-}

@@ -1,7 +1,7 @@
 use ::tar::{Archive, Builder, Header};
 
 use super::header::TAR_BLOCK;
-use super::scan::{Chain, follow_chain};
+use super::scan::{Chain, Plan, follow_chain};
 use crate::fetch::Source;
 use crate::range::{KIB, MIB};
 use crate::testing::{Rig, noise};
@@ -28,7 +28,7 @@ fn random_archive(random: &mut fastrand::Rng, depth: u32) -> Vec<u8> {
 
 async fn scanned(rig: &Rig, archive: &[u8], lane_len: u64) -> Chain {
     let source = Source::Object(rig.store.put("a.tar", archive.to_vec()));
-    follow_chain(&rig.fetcher, &source, lane_len).await.unwrap()
+    follow_chain(&rig.fetcher, &source, Plan::even(source.whole(), lane_len)).await.unwrap()
 }
 
 #[tokio::test(start_paused = true)]

@@ -6,7 +6,6 @@ use bytes::Bytes;
 
 use super::header::{self, Member, Stop, TAR_BLOCK, is_header};
 use super::pax::Overrides;
-
 use crate::error::Result;
 use crate::fetch::{BLOCK, Fetcher, Source};
 use crate::range::{KIB, MIB, ObjectRange};
@@ -16,7 +15,7 @@ use crate::text::{grouped, printable};
 const SCAN_BUFFER: u64 = 64 * KIB;
 
 /// A hop costs a round trip, in which a connection would have carried a few times this.
-const HOP_STRIDE: u64 = MIB;
+pub(super) const HOP_STRIDE: u64 = MIB;
 const STREAM_REQUEST: u64 = 4 * MIB;
 
 pub(super) struct Walker {
@@ -47,11 +46,11 @@ impl Walker {
         }
     }
 
-    /// For reading all the headers in `stretch`.
-    pub(super) fn through(fetcher: &Arc<Fetcher>, source: &Source, stretch: ObjectRange) -> Self {
+    /// For reading all the headers in `stretch`, which are likely `stride` apart.
+    pub(super) fn through(fetcher: &Arc<Fetcher>, source: &Source, stretch: ObjectRange, stride: u64) -> Self {
         Self {
             buffer_size: SCAN_BUFFER,
-            unrequested: stretch,
+            unrequested: stretch, stride,
             ..Self::new(fetcher, source)
         }
     }
@@ -74,8 +73,12 @@ impl Walker {
         Ok(self.buffer.slice((offset - self.buffered.start) as usize..))
     }
 
+    pub(super) fn is_hopping(&self) -> bool {
+        self.stride >= HOP_STRIDE
+    }
+
     fn stream_from(&mut self, offset: u64) {
-        if self.stride < HOP_STRIDE && offset + STREAM_REQUEST * 3 / 4 >= self.unrequested.start {
+        if !self.is_hopping() && offset + STREAM_REQUEST * 3 / 4 >= self.unrequested.start {
             let next = ObjectRange::at(self.unrequested.start.max(offset), STREAM_REQUEST);
             let next = next.intersection(self.unrequested);
             self.fetcher.request_whole(&self.source, next);

@@ -13,9 +13,10 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt};
-use http::header::{IF_MATCH, RANGE, USER_AGENT};
-use http::{HeaderName, Request};
+use http::header::{CONTENT_LENGTH, IF_MATCH, IF_NONE_MATCH, RANGE, USER_AGENT};
+use http::{HeaderName, Method, Request};
 use object_store::aws::AwsAuthorizer;
 use object_store::client::{
     HttpClient, HttpConnector, HttpError, HttpRequestBody, HttpResponse, ReqwestConnector,
@@ -26,7 +27,7 @@ use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
 use self::credentials::{Credentials, Settings};
 use super::{Backend, Body, Object, Page, Root, first_list};
-use crate::error::{Error, Result, root_cause};
+use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::range::ObjectRange;
 use crate::stats::Stats;
 
@@ -53,7 +54,7 @@ pub(crate) struct S3Options {
     pub(crate) requester_pays: bool,
 }
 
-struct S3 {
+pub(super) struct S3 {
     client: HttpClient,
     credentials: Option<Credentials>,
     /// `None` is AWS itself.
@@ -72,30 +73,10 @@ pub(super) async fn open(
     options: &S3Options,
     stats: &Arc<Stats>,
 ) -> Result<(Box<dyn Backend>, Root)> {
-    let source = format!("s3://{path}");
-    let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
-    let is_bucket_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
-    if bucket.is_empty() || !bucket.chars().all(is_bucket_name) {
-        let cause = "names no bucket; write s3://BUCKET/PREFIX";
-        return Err(Error::usage(source, cause));
-    }
-    let folder = key.trim_end_matches('/');
-    if folder.split('/').any(|part| part == "." || part == "..") {
-        return Err(Error::usage(source, "a prefix cannot have . or .. in it"));
-    }
-    let settings = Settings::load(options).await?;
-    let mut s3 = S3 {
-        client: client(settings.endpoint.as_deref())?,
-        credentials: settings.credentials,
-        endpoint: settings.endpoint,
-        region: RwLock::new(settings.region),
-        requester_pays: options.requester_pays,
-        bucket: bucket.to_owned(),
-        root: as_folder(folder),
-    };
-
+    let mut s3 = S3::new(path, options).await?;
+    let key = path.split_once('/').map_or("", |(_, key)| key);
     let page = first_list(&s3, "", stats).await?;
-    if folder.is_empty()
+    if s3.root.is_empty()
         || !page.objects.is_empty()
         || !page.folders.is_empty()
         || page.next.is_some()
@@ -109,7 +90,7 @@ pub(super) async fn open(
         return Ok((Box::new(s3), Root::Object(name.to_owned())));
     }
     let cause = "no object has this name or lies under it; check the prefix";
-    Err(Error::not_found(source, cause))
+    Err(Error::not_found(format!("s3://{path}"), cause))
 }
 
 fn as_folder(path: &str) -> String {
@@ -145,6 +126,35 @@ fn client(endpoint: Option<&str>) -> Result<HttpClient> {
 }
 
 impl S3 {
+    /// Rooted at `path`, which is what follows `s3://`. Makes no request to the store.
+    pub(super) async fn new(path: &str, options: &S3Options) -> Result<Self> {
+        let source = format!("s3://{path}");
+        let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
+        let is_bucket_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
+        if bucket.is_empty() || !bucket.chars().all(is_bucket_name) {
+            let cause = "names no bucket; write s3://BUCKET/PREFIX";
+            return Err(Error::usage(source, cause));
+        }
+        let folder = key.trim_end_matches('/');
+        if folder.split('/').any(|part| part == "." || part == "..") {
+            return Err(Error::usage(source, "a prefix cannot have . or .. in it"));
+        }
+        let settings = Settings::load(options).await?;
+        Ok(Self {
+            client: client(settings.endpoint.as_deref())?,
+            credentials: settings.credentials,
+            endpoint: settings.endpoint,
+            region: RwLock::new(settings.region),
+            requester_pays: options.requester_pays,
+            bucket: bucket.to_owned(),
+            root: as_folder(folder),
+        })
+    }
+
+    fn target(&self, key: &str) -> String {
+        utf8_percent_encode(&format!("/{}{key}", self.root), PATH_ESCAPES).to_string()
+    }
+
     fn bucket_url(&self, region: &str) -> String {
         let bucket = &self.bucket;
         let domain = if region.starts_with("cn-") {
@@ -160,22 +170,30 @@ impl S3 {
         }
     }
 
-    /// A GET of `target` in the bucket, on behalf of `subject`. Returns only a success.
+    /// A GET of `target` in the bucket, or with a `body` a PUT, on behalf of `subject`. Returns only a
+    /// success.
     async fn send(
         &self,
         subject: &str,
         target: &str,
         headers: &[(HeaderName, String)],
+        body: Option<Bytes>,
     ) -> Result<HttpResponse> {
         let region = self.region.read().clone();
         let base = self.bucket_url(&region);
-        let mut request = Request::get(format!("{base}{target}"))
+        let mut request = Request::builder()
+            .method(if body.is_some() {
+                Method::PUT
+            } else {
+                Method::GET
+            })
+            .uri(format!("{base}{target}"))
             .header(USER_AGENT, concat!("shardfs/", env!("CARGO_PKG_VERSION")));
         for (name, value) in headers {
             request = request.header(name, value);
         }
         let mut request = request
-            .body(HttpRequestBody::empty())
+            .body(body.map_or_else(HttpRequestBody::empty, HttpRequestBody::from))
             .map_err(|error| Error::usage(subject, format!("cannot be requested: {error}")))?;
         if let Some(credentials) = &self.credentials {
             AwsAuthorizer::new(&*credentials.current(subject).await?, "s3", &region)
@@ -234,20 +252,34 @@ impl Backend for S3 {
             let token = utf8_percent_encode(token, QUERY_ESCAPES);
             let _ = write!(target, "&continuation-token={token}");
         }
-        let body = self.send(&subject, &target, &[]).await?.into_body();
+        let body = self.send(&subject, &target, &[], None).await?.into_body();
         let xml = body.bytes().await.map_err(|e| cut_off(&subject, &e))?;
         listing::parse(&xml, &self.root).map_err(|cause| Error::refused(subject, cause))
     }
 
+    async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
+        let headers = [
+            (IF_NONE_MATCH, "*".to_owned()),
+            (CONTENT_LENGTH, bytes.len().to_string()),
+        ];
+        match self
+            .send(&self.url(key), &self.target(key), &headers, Some(bytes))
+            .await
+        {
+            // A failed condition means that another task has made it.
+            Err(error) if error.kind() != ErrorKind::Stale => Err(error),
+            _ => Ok(()),
+        }
+    }
+
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
-        let key = format!("/{}{}", self.root, object.key);
-        let target = utf8_percent_encode(&key, PATH_ESCAPES).to_string();
+        let target = self.target(&object.key);
         let mut headers = vec![(RANGE, format!("bytes={}-{}", range.start, range.end - 1))];
         if !object.version.etag.is_empty() {
             headers.push((IF_MATCH, format!("\"{}\"", object.version.etag)));
         }
-        let response = match self.send(&object.url, &target, &headers).await {
-            Err(error) if error.kind() == crate::ErrorKind::Stale => Err(object.replaced()),
+        let response = match self.send(&object.url, &target, &headers, None).await {
+            Err(error) if error.kind() == ErrorKind::Stale => Err(object.replaced()),
             other => other,
         }?;
         response::check_range(&response, object, range)?;

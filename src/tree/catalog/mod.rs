@@ -5,7 +5,6 @@ mod snapshot;
 use std::sync::Arc;
 use std::time::Duration;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
 use lru::LruCache;
@@ -15,9 +14,9 @@ use tokio::time::Instant;
 
 pub(super) use self::snapshot::{Item, Snapshot};
 use self::snapshot::{SnapshotBuilder, shared_prefix};
-use super::{file_name, folder_of};
+
 use crate::error::{Error, Result};
-use crate::format::Objects;
+
 use crate::store::{Object, Page, Root, Store};
 
 /// An expired entry blocks `open` even of a cached file, so an old listing soon has to do.
@@ -161,6 +160,12 @@ impl Catalog {
         Ok(self.whole(folder).await)
     }
 
+    /// A source that is one object shows nothing of its folder, so there the answer is always yes.
+    pub(super) async fn may_have_folder(self: &Arc<Self>, name: &str) -> Result<bool> {
+        let root = self.covering("", name.as_bytes()).await?;
+        Ok(self.only.is_some() || root.find(name.as_bytes())?.is_some_and(Item::is_folder))
+    }
+
     fn start_loading(
         self: &Arc<Self>,
         folder: &str,
@@ -222,17 +227,5 @@ impl Catalog {
             }
         };
         builder.finish(listed_at + self.refresh, fault, self.only.as_deref())
-    }
-}
-
-#[async_trait]
-impl Objects for Arc<Catalog> {
-    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>> {
-        let snapshot = self
-            .covering(folder_of(key), file_name(key).as_bytes())
-            .await?;
-        Ok(snapshot
-            .find_even_if_hidden(file_name(key).as_bytes())?
-            .and_then(|item| self.object(&snapshot, item)))
     }
 }

@@ -72,7 +72,7 @@ impl Snapshot {
         }
     }
 
-    pub(super) fn find_even_if_hidden(&self, name: &[u8]) -> Result<Option<&Item>> {
+    pub(in crate::tree) fn find_even_if_hidden(&self, name: &[u8]) -> Result<Option<&Item>> {
         match self.hidden.iter().find(|item| item.name() == name) {
             None => self.find(name),
             found => Ok(found),

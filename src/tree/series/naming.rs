@@ -141,14 +141,14 @@ mod tests {
             samples: None,
             columns: None,
             tokens: None,
+            index: None,
         }
     }
 
     /// The rules also hold for names that no registered format has.
-    static OTHERS: [Format; 3] = [
+    static OTHERS: [Format; 2] = [
         named("jsonl", &[".json.gz"]),
         named("tfrecord", &[".tfrecord"]),
-        named("tar", &[".tar.gz"]),
     ];
 
     fn parsed(file_name: &str) -> ShardName {

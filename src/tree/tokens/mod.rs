@@ -11,6 +11,7 @@ use self::array::TokenArray;
 use super::folder::StoreFolder;
 use super::node::Inside;
 use super::series::{self, Series};
+use super::survey::is_own_folder;
 use super::{Branch, Context, Found, Node, NodeId, Snapshot, Tree};
 use crate::error::Result;
 use crate::format::{Entry, Kind, Listing, names};
@@ -68,7 +69,10 @@ impl Tree for Tokens {
         name: &[u8],
     ) -> Result<Option<Found>> {
         let nearby = context.catalog.covering(folder, name).await?;
-        if let Some(item) = nearby.find(name)?.filter(|item| item.is_folder()) {
+        if let Some(item) = nearby
+            .find(name)?
+            .filter(|item| item.is_folder() && !is_own_folder(folder, item))
+        {
             return Ok(Some(Found {
                 node: StoreFolder::node(context, self, nearby.key_of(item)),
                 valid_for: Some(nearby.valid_for()),
@@ -103,7 +107,10 @@ impl Tree for Tokens {
 
     async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>> {
         let snapshot = context.catalog.whole(folder).await;
-        let subfolders = snapshot.items().iter().filter(|item| item.is_folder());
+        let subfolders = snapshot
+            .items()
+            .iter()
+            .filter(|item| item.is_folder() && !is_own_folder(folder, item));
         let mut entries: Vec<_> = subfolders
             .map(|item| StoreFolder::entry(self, &snapshot, item))
             .collect();

@@ -1,0 +1,192 @@
+//! Shards that are compressed as a whole: unpacked once into the cache, and again if evicted.
+//! `seekable` zstd is instead unpacked a frame at a time, as it is read.
+
+mod seekable;
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(super) use self::seekable::open as open_seekable;
+use super::Shard;
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Fetcher, Priority, Recipe, Sink, Source};
+use crate::id::ContentId;
+use crate::range::{GIB, KIB, MIB, ObjectRange};
+use crate::store::Object;
+use crate::text::size;
+
+/// What a scan of a plain shard reads first anyway.
+const HEAD: u64 = 64 * KIB;
+/// Text compresses tenfold and media not at all; only filler comes near this.
+const LARGEST_EXPANSION: u64 = 1000;
+/// Any shard may unpack to this much.
+const ALWAYS_ALLOWED: u64 = GIB;
+/// Two to this is the window of `zstd --long`, and the largest that zstd itself reads unasked.
+const ZSTD_WINDOW_BITS: u32 = 27;
+
+/// The numbers are stored in the cache.
+#[derive(Clone, Copy)]
+enum Codec {
+    Gzip = 1,
+    Zstd = 2,
+}
+
+/// Stored in place of a [`Codec`].
+const SEEKABLE: u64 = 3;
+
+impl Codec {
+    fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1F, 0x8B, 8, ..] => Some(Self::Gzip),
+            // The second is a skippable frame, with which `pzstd` begins.
+            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    fn memory(self) -> u64 {
+        match self {
+            Self::Gzip => MIB,
+            // The window at level 19. Longer ones are rare, and only their header tells.
+            Self::Zstd => 10 * MIB,
+        }
+    }
+
+    /// Reads through every stream or frame that has been concatenated.
+    fn decoder(self, input: BlockingReader) -> io::Result<Box<dyn Read>> {
+        Ok(match self {
+            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(input)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::new(input)?;
+                decoder.window_log_max(ZSTD_WINDOW_BITS)?;
+                Box::new(decoder)
+            }
+        })
+    }
+}
+
+/// A shard's plain bytes.
+pub(super) struct Unpacked {
+    pub(super) source: Source,
+    /// Whether the compressed stream breaks off, so that these are only its first bytes.
+    pub(super) is_cut: bool,
+}
+
+fn head(object: &Object) -> ObjectRange {
+    ObjectRange::at(0, HEAD).intersection(object.whole())
+}
+
+fn unpacked_id(object: &Object) -> ContentId {
+    object.id.child("unpacked 1")
+}
+
+/// The most that `object` may unpack to.
+fn plausible_size(object: &Object) -> u64 {
+    ALWAYS_ALLOWED.max(object.size().saturating_mul(LARGEST_EXPANSION))
+}
+
+fn implausible(object: &Object) -> Error {
+    let cause = format!(
+        "unpacks to over the limit of {}, or {LARGEST_EXPANSION} times its size",
+        size(ALWAYS_ALLOWED)
+    );
+    Error::damaged(object, cause)
+}
+
+/// Spares a later call of [`unpacked`] its round trip.
+pub(super) fn request_head(shard: &Shard) {
+    shard.fetcher.request(&shard.source(), head(&shard.object));
+}
+
+/// Goes by content, since compressed shards are often named as plain ones, and the other way round.
+pub(super) async fn unpacked(shard: &Shard) -> Result<Unpacked> {
+    let Shard {
+        fetcher, object, ..
+    } = shard;
+    let id = unpacked_id(object);
+    let recipe = |codec| Unpacking {
+        object: object.clone(),
+        codec,
+    };
+    let first_run = || async {
+        let Some(codec) = Codec::of(&fetcher.bytes(&shard.source(), head(object)).await?) else {
+            return Ok([0; 3]);
+        };
+        if matches!(codec, Codec::Zstd) && open_seekable(shard).await?.is_some() {
+            return Ok([SEEKABLE, 0, 0]);
+        }
+        let (sink, is_cut) = recipe(codec)
+            .run(fetcher, fetcher.sink(id, Priority::Foreground))
+            .await?;
+        let len = sink.position();
+        sink.finish();
+        Ok([codec as u64, len, is_cut.into()])
+    };
+    let [codec, len, is_cut] = *fetcher.recall(id.child("facts"), first_run).await?;
+    let source = match [Codec::Gzip, Codec::Zstd]
+        .into_iter()
+        .find(|&known| known as u64 == codec)
+    {
+        Some(codec) => Source::Derived {
+            id,
+            len,
+            recipe: Arc::new(recipe(codec)),
+        },
+        None if codec == SEEKABLE => open_seekable(shard).await?.unwrap_or(shard.source()),
+        None => shard.source(),
+    };
+    let is_cut = is_cut != 0;
+    Ok(Unpacked { source, is_cut })
+}
+
+struct Unpacking {
+    object: Arc<Object>,
+    codec: Codec,
+}
+
+impl Unpacking {
+    /// Also says whether the stream broke off.
+    async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<(Sink, bool)> {
+        let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
+        // One that evicted its own start would be unpacked anew for every member.
+        let room = (fetcher.cache().capacity() / 5 * 4).saturating_sub(object.size());
+        let input =
+            BlockingReader::open(fetcher, Source::Object(object.clone()), object.whole()).await?;
+        let unpack = move || {
+            let limit = plausible_size(&object).min(room);
+            let copied = codec
+                .decoder(input)
+                .and_then(|plain| io::copy(&mut plain.take(limit + 1), &mut sink));
+            let cause = match copied.map_err(io::Error::downcast::<Error>) {
+                Ok(len) if len <= limit => return Ok((sink, false)),
+                Ok(_) if limit == room => {
+                    "is too large to unpack into the cache; raise --cache-size".to_owned()
+                }
+                Ok(_) => return Err(implausible(&object)),
+                Err(Ok(fetch_error)) => return Err(fetch_error),
+                Err(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Ok((sink, true));
+                }
+                // A failed checksum does not say which bytes are wrong, so none is served.
+                Err(Err(error)) => format!("cannot be unpacked ({error}); upload it again"),
+            };
+            Err(Error::damaged(object, cause))
+        };
+        fetcher
+            .decode(&self.object, priority, codec.memory(), unpack)
+            .await
+    }
+}
+
+#[async_trait]
+impl Recipe for Unpacking {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
+        Ok(self.run(fetcher, sink).await?.0)
+    }
+}

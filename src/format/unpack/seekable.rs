@@ -1,0 +1,147 @@
+//! Seekable zstd: independent frames, and at the end a table of their sizes.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Buf;
+use twox_hash::XxHash64;
+
+use super::{implausible, plausible_size, unpacked_id};
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source, Weigh};
+use crate::format::Shard;
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::store::Object;
+use crate::text::grouped;
+
+/// The count of frames, a descriptor, and this.
+const FOOTER: u64 = 9;
+const FOOTER_MAGIC: u32 = 0x8F92_EAB1;
+/// The table is a skippable frame, which begins with this and its length.
+const TABLE_MAGIC: u32 = 0x184D_2A5E;
+const TABLE_HEADER: u64 = 8;
+const HAS_CHECKSUMS: u8 = 0x80;
+/// Holds the table of a few thousand frames.
+const FIRST_GUESS: u64 = 32 * KIB;
+/// A frame is checked whole before any of it is served. Past these, the shard is read as a stream.
+const LARGEST_FRAME: u64 = 128 * MIB;
+const LARGEST_TABLE: u64 = 64 * MIB;
+
+struct Frame {
+    stored: ObjectRange,
+    plain: ObjectRange,
+    checksum: Option<u32>,
+}
+
+struct Frames {
+    object: Arc<Object>,
+    /// None if the shard is not seekable.
+    frames: Arc<[Frame]>,
+}
+
+impl Weigh for Frames {
+    fn weight(&self) -> u64 {
+        size_of_val(&*self.frames) as u64
+    }
+}
+
+/// The shard's plain bytes, if it ends in a table that accounts for all of it.
+pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
+    let (object, id) = (&shard.object, unpacked_id(&shard.object));
+    let read = || async {
+        Ok(Frames {
+            object: object.clone(),
+            frames: read_table(shard).await?.unwrap_or_default().into(),
+        })
+    };
+    let recipe = shard.fetcher.memoize(id.child("frames"), read).await?;
+    match recipe.frames.last().map(|last| last.plain.end) {
+        Some(len) if len > plausible_size(object) => Err(implausible(object)),
+        len => Ok(len.map(|len| Source::Derived { id, len, recipe })),
+    }
+}
+
+async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
+    let (source, size) = (shard.source(), shard.object.size());
+    let last = |len| ObjectRange::new(size.saturating_sub(len), size);
+    let tail = shard.fetcher.bytes(&source, last(FIRST_GUESS)).await?;
+    let Some(footer) = tail.last_chunk::<{ FOOTER as usize }>() else {
+        return Ok(None);
+    };
+    let mut footer = &footer[..];
+    let (count, has_checksums) = (footer.get_u32_le(), footer.get_u8() & HAS_CHECKSUMS != 0);
+    let len = TABLE_HEADER + u64::from(count) * if has_checksums { 12 } else { 8 } + FOOTER;
+    if footer.get_u32_le() != FOOTER_MAGIC || len > size.min(LARGEST_TABLE) {
+        return Ok(None);
+    }
+    let mut table = shard.fetcher.bytes(&source, last(len)).await?;
+    if (table.get_u32_le(), u64::from(table.get_u32_le())) != (TABLE_MAGIC, len - TABLE_HEADER) {
+        return Ok(None);
+    }
+    let (mut stored, mut plain) = (ObjectRange::at(0, 0), ObjectRange::at(0, 0));
+    let frame = |_| {
+        stored = ObjectRange::at(stored.end, table.get_u32_le().into());
+        plain = ObjectRange::at(plain.end, table.get_u32_le().into());
+        let checksum = has_checksums.then(|| table.get_u32_le());
+        (stored.len().max(plain.len()) <= LARGEST_FRAME).then_some(Frame { stored, plain, checksum })
+    };
+    let frames: Option<_> = (0..count).map(frame).collect();
+    // After `cat a.zst b.zst`, the table knows only the second.
+    Ok(frames.filter(|_| stored.end == size - len))
+}
+
+impl Frames {
+    /// The frames that hold `range`, which is not empty.
+    fn holding(&self, range: ObjectRange) -> Range<usize> {
+        let first = self.frames.partition_point(|frame| frame.plain.end <= range.start);
+        first..self.frames.partition_point(|frame| frame.plain.start < range.end)
+    }
+}
+
+impl Frame {
+    fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>, String> {
+        let plain = zstd::bulk::decompress(stored, self.plain.len() as usize).map_err(|error| error.to_string())?;
+        if plain.len() as u64 != self.plain.len() {
+            return Err("it is shorter than the seek table says".into());
+        }
+        match self.checksum {
+            Some(checksum) if checksum != XxHash64::oneshot(0, &plain) as u32 => Err("its checksum is wrong".into()),
+            _ => Ok(plain),
+        }
+    }
+}
+
+#[async_trait]
+impl Recipe for Frames {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    fn made_with(&self, range: ObjectRange) -> Option<ObjectRange> {
+        let frames = &self.frames[self.holding(range)];
+        Some(frames.first()?.plain.hull(frames.last()?.plain))
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let (wanted, priority) = (sink.awaited(), sink.priority());
+        let (object, all, numbers) = (self.object.clone(), self.frames.clone(), self.holding(wanted));
+        let stored = all[numbers.start].stored.hull(all[numbers.end - 1].stored);
+        let sizes = all[numbers.clone()].iter().map(|frame| frame.stored.len() + frame.plain.len());
+        let memory = sizes.max().unwrap_or(0);
+        let mut input = BlockingReader::open(fetcher, Source::Object(object.clone()), stored).await?;
+        let unpack = move || {
+            for frame in all[numbers].iter().filter(|frame| !frame.plain.is_empty()) {
+                let stored = input.at_least(frame.stored)?.slice(..frame.stored.len() as usize);
+                let plain = frame.unpack(&stored).map_err(|why| {
+                    let offset = grouped(frame.stored.start);
+                    let cause = format!("its frame at offset {offset} cannot be unpacked ({why}); upload it again");
+                    Error::damaged(&object, cause)
+                })?;
+                sink.push(&plain[wanted.intersection(frame.plain).within(frame.plain)]);
+            }
+            Ok(sink)
+        };
+        fetcher.decode(&self.object, priority, memory, unpack).await
+    }
+}

@@ -1,0 +1,88 @@
+//! Every shard of a source, for the commands that work through all of them.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, stream};
+
+use super::{Catalog, Context, Item, Node, file_name, folder_of};
+use crate::error::Result;
+use crate::format::{Format, OWN_FOLDER, Objects, Shard, Shelf};
+use crate::store::Object;
+
+const FOLDERS_AT_ONCE: usize = 32;
+
+/// In the order of their keys. `root` may be any node of the source.
+pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Format)>> {
+    let context = root.context();
+    let (mut level, mut shards) = (vec![String::new()], Vec::new());
+    while !level.is_empty() {
+        let list = |folder: String| async move { (context.catalog.whole(&folder).await, folder) };
+        let mut listings = stream::iter(std::mem::take(&mut level))
+            .map(list)
+            .buffered(FOLDERS_AT_ONCE);
+        while let Some((snapshot, folder)) = listings.next().await {
+            snapshot.require_complete()?;
+            for item in snapshot
+                .items()
+                .iter()
+                .filter(|item| !is_own_folder(&folder, item))
+            {
+                match context.catalog.object(&snapshot, item) {
+                    None => level.push(snapshot.key_of(item)),
+                    Some(object) => shards.extend(
+                        context
+                            .format_of(&object.key)
+                            .map(|format| (context.shard(object), format)),
+                    ),
+                }
+            }
+        }
+    }
+    shards.sort_by(|(first, _), (second, _)| first.object.key.cmp(&second.object.key));
+    Ok(shards)
+}
+
+/// Whether `item` of `folder` is where the source keeps its indexes, which only `files/` shows.
+pub(super) fn is_own_folder(folder: &str, item: &Item) -> bool {
+    folder.is_empty() && item.is_folder() && item.name() == OWN_FOLDER.as_bytes()
+}
+
+/// Finds what belongs to a shard: its sidecars, and its stored index.
+pub(super) struct Belongings {
+    pub(super) catalog: Arc<Catalog>,
+    pub(super) own_shelf: Arc<Shelf>,
+    /// From `--index-url`.
+    pub(super) other_shelf: Option<Arc<Shelf>>,
+}
+
+#[async_trait]
+impl Objects for Belongings {
+    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>> {
+        let name = file_name(key).as_bytes();
+        let snapshot = self.catalog.covering(folder_of(key), name).await?;
+        Ok(snapshot
+            .find_even_if_hidden(name)?
+            .and_then(|item| self.catalog.object(&snapshot, item)))
+    }
+
+    async fn stored_index(&self, shard: &Object) -> Result<Option<(Arc<Shelf>, Object)>> {
+        let shelf = match &self.other_shelf {
+            Some(shelf) => shelf,
+            // The root's listing usually tells for free that there are none.
+            None if self.catalog.may_have_folder(OWN_FOLDER).await? => &self.own_shelf,
+            None => return Ok(None),
+        };
+        Ok(shelf.find(shard).await?.map(|index| (shelf.clone(), index)))
+    }
+}
+
+impl Context {
+    pub(super) fn shard(&self, object: Arc<Object>) -> Shard {
+        Shard {
+            object,
+            fetcher: self.fetcher.clone(),
+            store: self.belongings.clone(),
+        }
+    }
+}

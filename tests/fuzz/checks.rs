@@ -1,0 +1,68 @@
+//! What must hold of the parsers for any input.
+//!
+//! They do no I/O, so their files are compiled here alone, without the rest of the crate.
+
+#![allow(dead_code, reason = "only the parsers of these files are used")]
+
+#[path = "../../src/format/tar/header.rs"]
+mod header;
+#[path = "../../src/format/names.rs"]
+mod names;
+#[path = "../../src/format/tar/pax.rs"]
+mod pax;
+#[path = "../../src/range.rs"]
+mod range;
+#[path = "../../src/format/tar/sidecar.rs"]
+mod sidecar;
+#[path = "../../src/format/tar/sparse.rs"]
+mod sparse;
+#[path = "../../src/text.rs"]
+mod text;
+
+mod format {
+    pub(crate) use crate::names;
+}
+
+use header::{MemberKind, Stop};
+
+const CHECKSUM: std::ops::Range<usize> = 148..156;
+
+/// Walks an archive. Blocks whose checksum field ends in a space are given the right checksum, which
+/// a fuzzer would never find.
+pub fn tar_header(bytes: &[u8]) {
+    let mut archive = bytes.to_vec();
+    for block in archive.chunks_exact_mut(512).filter(|block| block[CHECKSUM.end - 1] == b' ') {
+        block[CHECKSUM].fill(b' ');
+        let sum: u32 = block.iter().map(|&byte| u32::from(byte)).sum();
+        block[CHECKSUM].copy_from_slice(format!("{sum:06o}\0 ").as_bytes());
+    }
+    let (mut offset, mut globals) = (0, pax::Overrides::default());
+    while let Some(rest) = archive.get(offset as usize..) {
+        let member = match header::parse(rest, offset, &globals) {
+            Ok(member) => member,
+            Err(Stop::Needs(len)) => return assert!(len > rest.len() as u64),
+            Err(_) => return,
+        };
+        let headers = &rest[..(member.data.start - offset) as usize];
+        assert_eq!(header::parse(headers, offset, &globals).as_ref(), Ok(&member));
+        assert!(member.end() > offset && member.path.len() <= header::LONGEST_PATH);
+        offset = member.end();
+        match member.kind {
+            MemberKind::Global(overrides) => globals = *overrides,
+            MemberKind::Sparse { size, runs } => {
+                assert!(runs.iter().all(|[start, len]| start + len <= size));
+                assert!(runs.is_sorted_by(|[start, len], [next, _]| start + len <= *next));
+                assert_eq!(runs.iter().map(|[_, len]| len).sum::<u64>(), member.data.len());
+            }
+            _ => {}
+        }
+    }
+}
+
+pub fn tar_sidecar(bytes: &[u8]) {
+    for member in sidecar::parse(bytes).into_iter().flatten().flatten() {
+        // Sums of these must not overflow.
+        assert!(member.offset.max(member.size) < 1 << 62);
+    }
+    assert!(sidecar::header_offsets(bytes).is_none_or(|offsets| offsets.len() <= bytes.len()));
+}

@@ -1,0 +1,105 @@
+import signal
+import subprocess
+
+import pytest
+
+from harness import SHARDFS
+from harness.mounts import contents, wait_until
+from harness.servers import BUCKET, environment
+from harness.writers import image_samples, write_file, write_shard
+from support import members, names
+
+
+@pytest.fixture
+def corpus(dataset):
+    for number in range(5):
+        write_shard(dataset / f"shards/{number}.tar", image_samples(number, 100, 20_000))
+    write_file(dataset / "README", b"no shard")
+    return dataset
+
+
+
+
+
+def index(dataset, *options, source=None):
+    """With a cache of its own, as on another node."""
+    outcome = dataset.run("index", "--cache-dir", dataset.home / "other", *options, source=source)
+    assert outcome.returncode == 0, outcome.stderr
+    return outcome.stdout.decode().split(";")[0]
+
+
+def stored_keys(dataset):
+    listed = dataset.server.client.list_objects_v2(Bucket=BUCKET, Prefix=f"{dataset.prefix}/.")
+    return [found["Key"].removeprefix(f"{dataset.prefix}/") for found in listed.get("Contents", [])]
+
+
+@pytest.mark.core
+@pytest.mark.parametrize("place", ["beside", "prefix", "folder", "beside a local source"])
+def test_an_indexed_shard_is_not_scanned_again(corpus, place):
+    url = {"prefix": f"{corpus.url}-indexes", "folder": corpus.home / "new/indexes"}.get(place)
+    source = corpus.folder if "local" in place else None
+    to, index_url = (["--to", url], ["--index-url", url]) if url else ([], [])
+    assert index(corpus, *to, source=source) == "5 indexed, 0 already done, 0 failed"
+    assert index(corpus, *to, source=source) == "0 indexed, 5 already done, 0 failed"
+    assert len(stored_keys(corpus)) == (5 if place == "beside" else 0)
+
+    mount = corpus.mount(*index_url, source=source)
+    expected = members(corpus / "shards/3.tar")
+    assert (mount / "samples/shards/3.tar/000042.jpg").read_bytes() == expected["000042.jpg"]
+    stats = mount.stats()
+    assert (stats["get_requests"], stats["bytes_fetched"] < 110_000) == (3, True)
+    assert contents(mount / "samples/shards/3.tar") == expected
+    assert names(mount / "samples") == names(mount / "tokens") == ["shards"]
+
+
+@pytest.mark.parametrize("first", [0, 1])
+def test_parts_cover_every_shard_once(corpus, first):
+    done = [index(corpus, "--part", f"{part}/3") for part in range(first, first + 3)]
+    assert sorted(done) == [f"{count} indexed, 0 already done, 0 failed" for count in [1, 2, 2]]
+
+
+def test_a_replaced_shard_or_a_damaged_index_brings_a_scan(corpus):
+    index(corpus)
+    replacement = write_shard(corpus.home / "new.tar", image_samples(9, 100, 20_000, first=500))
+    corpus.put("shards/0.tar", replacement.read_bytes())
+    key = stored_keys(corpus)[1]
+    stored = corpus.run("cat", f"files/{key}").stdout
+    corpus.put(key, stored[:200] + bytes([stored[200] ^ 1]) + stored[201:])
+
+    mount = corpus.mount()
+    assert contents(mount / "samples/shards/0.tar") == members(replacement)
+    assert contents(mount / "samples/shards/1.tar") == members(corpus / "shards/1.tar")
+    [warning] = mount.stats()["last_warnings"]
+    assert (warning["path"].endswith(key), "checksum" in warning["cause"]) == (True, True)
+    assert index(corpus) == "1 indexed, 4 already done, 0 failed"
+
+
+def test_a_damaged_shard_is_named_and_the_rest_are_indexed(corpus):
+    write_file(corpus / "shards/cut.tar", (corpus / "shards/0.tar").read_bytes()[:50_000])
+    outcome = corpus.run("index")
+    assert (outcome.returncode, len(stored_keys(corpus))) == (1, 5)
+    assert b"cut.tar: is damaged at offset" in outcome.stderr
+
+
+def test_a_store_that_refuses_writes_suggests_another_place(corpus, server):
+    corpus.upload()
+    server.configure(faults=[{"on": "other", "fault": {"status": 403}}])
+    outcome = corpus.run("index")
+    assert (outcome.returncode, b"pass --to" in outcome.stderr) == (1, True)
+
+
+def test_an_interrupted_run_is_finished_by_the_next(corpus, server):
+    corpus.upload()
+    server.configure(faults=[{"on": "other", "fault": {"status": 503}, "skip": 2}])
+    command = [SHARDFS, "index", corpus.url, "--endpoint-url", server.url]
+    with subprocess.Popen([*command, "--cache-dir", corpus.home / "first"], env=environment()) as run:
+        try:
+            wait_until(lambda: len(stored_keys(corpus)) == 2)
+        finally:
+            run.send_signal(signal.SIGINT)
+    server.configure()
+    assert index(corpus) == "3 indexed, 2 already done, 0 failed"
+    mount = corpus.mount()
+    for shard in (corpus / "shards").iterdir():
+        assert names(mount / "samples/shards" / shard.name) == sorted(members(shard))
+    assert mount.stats()["warnings"] == 0

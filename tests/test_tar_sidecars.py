@@ -1,0 +1,190 @@
+import errno
+import gzip
+import io
+import json
+import os
+import tarfile
+
+import numpy as np
+import pyarrow as pa
+import pytest
+import webdataset
+
+from harness import writers
+from harness.writers import image_samples, write_file, write_shard, write_sidecar
+from harness.mounts import contents
+from support import members, assert_damage, decoded_audio, fails_with, ffmpeg, names, noise, run
+
+
+
+
+
+from support import listed, write_tar
+from harness.writers import write_sidecar
+import pyzstd
+
+
+SIDECAR_FORMS = {
+    "tabs": lambda m: f"{m.name}\t{m.offset_data}\t{m.size}\n",
+    "commas and CRLF": lambda m: f"{m.name},{m.offset_data},{m.size}\r\n",
+    "quoted": lambda m: f'"{m.name}";"{m.offset_data}";"{m.size}"\n',
+    "aligned": lambda m: f"{m.name:<30} {m.offset_data:>12} {m.size:>8}\n",
+    "first headers": lambda m: f"{m.name} {m.offset} {m.size}\n",
+    "last headers": lambda m: f"{m.name} {m.offset_data - 512} {m.size}\n",
+}
+
+
+@pytest.mark.parametrize(
+    ("form", "encoding"),
+    [*((form, "utf-8") for form in SIDECAR_FORMS), ("tabs", "utf-16-le"), ("tabs", "utf-16-be")],
+)
+def test_a_sidecar_spares_the_scan_however_it_was_saved(dataset, server, form, encoding):
+    samples = [{"__key__": f"a b, {n}", "bin": noise(200_000, n), "txt": ""} for n in range(20)]
+    shard = write_shard(dataset / "a.tar", samples)
+    text = "\ufeffname offset size\n" + "".join(map(SIDECAR_FORMS[form], listed(shard))) + "\n"
+    write_file(dataset / "a.tar.idx", text.encode(encoding))
+    mount = dataset.mount()
+    assert names(mount / "samples/a.tar") == sorted(members(shard))
+    assert sum(get.bytes for get in server.take_gets()) < 50_000
+    assert contents(mount / "samples/a.tar") == members(shard)
+    assert mount.stats()["warnings"] == 0
+
+
+def swap_names(lines):
+    lines[4][0], lines[6][0] = lines[6][0], lines[4][0]
+
+
+WRONG_SIDECARS = {
+    "swapped names": swap_names,
+    "shifted": lambda lines: [line.__setitem__(1, line[1] + 1024) for line in lines[3:]],
+    "a member missing": lambda lines: lines.pop(5),
+    "the last missing": lambda lines: lines.pop(),
+    "the first missing": lambda lines: lines.pop(0),
+    "nonsense": lambda lines: lines.insert(3, ["what", "is", "this"]),
+    "empty": lambda lines: lines.clear(),
+}
+
+
+def write_lines(path, lines):
+    write_file(path, "".join(" ".join(map(str, line)) + "\n" for line in lines).encode())
+
+
+@pytest.mark.parametrize("fault", WRONG_SIDECARS)
+def test_a_wrong_sidecar_gives_a_warning_and_the_right_bytes(dataset, fault):
+    shard = write_shard(dataset / "a.tar", image_samples(1, 10, 10_000))
+    lines = [[member.name, member.offset_data, member.size] for member in listed(shard)]
+    WRONG_SIDECARS[fault](lines)
+    write_lines(dataset / "a.tar.idx", lines)
+    mount = dataset.mount()
+    assert contents(mount / "samples/a.tar") == members(shard)
+    [warning] = mount.stats()["last_warnings"]
+    assert warning["path"].endswith("a.tar.idx")
+
+
+def test_a_member_whose_size_the_sidecar_got_wrong_is_stale_and_then_right(dataset):
+    shard = write_shard(dataset / "a.tar", image_samples(1, 10, 10_000))
+    lines = [[member.name, member.offset_data, member.size] for member in listed(shard)]
+    lines[8][2] -= 1
+    write_lines(dataset / "a.tar.idx", lines)
+    path = dataset.mount() / "samples/a.tar/000004.jpg"
+    with fails_with(errno.ESTALE):
+        path.read_bytes()
+    assert path.read_bytes() == members(shard)["000004.jpg"]
+
+
+def test_a_hard_link_that_a_sidecar_lists_as_empty_has_its_bytes(dataset):
+    entries = [("a", b"shared"), ("link", tarfile.LNKTYPE, "a"), ("z", b"z")]
+    write_sidecar(write_tar(dataset / "a.tar", entries))
+    assert (dataset.mount() / "samples/a.tar/link").read_bytes() == b"shared"
+
+
+def test_a_sidecar_cannot_hide_a_member_where_a_folder_or_a_long_name_would_fit(dataset):
+    entries = [("a/" + "n" * 120, b"1"), ("a/small", b"2"), ("a/x", b"3")]
+    entries += [("a/link", tarfile.SYMTYPE, "x"), ("b/y", b"4"), ("b/z", b"5")]
+    for omitted in ["small", "link"]:
+        shard = write_tar(dataset / f"{omitted}.tar", entries, tarfile.GNU_FORMAT)
+        kept = [member for member in listed(shard) if member.name != f"a/{omitted}"]
+        write_lines(dataset / f"{omitted}.tar.idx", [[m.name, m.offset_data, m.size] for m in kept])
+    samples = dataset.mount() / "samples"
+    assert "small" in names(samples / "small.tar/a")
+    assert "link" in names(samples / "link.tar/a")
+
+
+def dali(found, shift=0):
+    samples = [found[first : first + 2] for first in range(0, len(found), 2)]
+    lines = [
+        " ".join(f"{m.name.split('.')[1]} {m.offset_data - shift} {m.size} {m.name}" for m in own)
+        for own in samples
+    ]
+    return "\n".join([f"v1.2 {len(samples)}", *lines, ""]).encode()
+
+
+def hfutils(found):
+    files = {m.name: {"offset": m.offset_data, "size": m.size, "sha256": ""} for m in found}
+    return json.dumps({"filesize": 0, "hash": "", "files": files}, indent=4).encode()
+
+
+def energon(found):
+    end = found[-1].offset_data + 512
+    return np.array([*(member.offset for member in found[::2]), end], "<u8").tobytes()
+
+
+def nameless_dali(found):
+    lines = [f"{m.name.split('.')[1]} {m.offset_data} {m.size}" for m in found]
+    return "\n".join([f"v1.1 {len(lines)}", *lines]).encode()
+
+
+@pytest.mark.parametrize(
+    ("name", "write", "spares_scan", "warnings"),
+    [
+        ("a.idx", dali, True, 0),
+        ("a.json", hfutils, True, 0),
+        ("a.idx", lambda found: dali(found, shift=1024), False, 1),
+        ("a.tar.idx", energon, False, 0),
+        ("a.tar.idx", lambda _: np.array([0, 8192, 9216], "<u8").tobytes(), False, 1),
+        ("a.json", lambda _: b'{"licence": "CC0"}', False, 0),
+    ],
+)
+def test_other_tools_sidecars(dataset, server, name, write, spares_scan, warnings):
+    shard = write_shard(dataset / "a.tar", image_samples(1, 20, 50_000))
+    write_file(dataset / name, write(listed(shard)))
+    mount = dataset.mount()
+    assert names(mount / "samples/a.tar") == sorted(members(shard))
+    assert (sum(get.bytes for get in server.take_gets()) < 50_000) == spares_scan
+    assert contents(mount / "samples/a.tar") == members(shard)
+    assert mount.stats()["warnings"] == warnings
+
+
+def test_random_archives_and_sidecars_agree_with_tarfile(dataset):
+    for seed in range(40):
+        random = np.random.default_rng(seed)
+        entries = [
+            (
+                random.choice(["", "a/", "a/b/", "é" * 60 + "/"]) + random.choice(list("wxyz")),
+                random.bytes(random.choice([0, 1, 511, 512, 513, 30_000, 700_000])),
+            )
+            for _ in range(random.integers(1, 30))
+        ]
+        dialect = random.choice([tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+        shard = write_tar(dataset / f"{seed}.tar", entries, dialect)
+        if seed % 4:
+            offset = random.choice(["offset", "offset_data"])
+            lines = [[m.name, getattr(m, offset), m.size] for m in listed(shard)]
+            if seed % 4 == 1:
+                del lines[random.integers(len(lines))]
+            write_lines(dataset / f"{seed}.tar.idx", lines)
+    samples = dataset.mount() / "samples"
+    for shard in dataset.folder.glob("*.tar"):
+        found = contents(samples / shard.name)
+        assert {name: found[name] for name in found if found[name] is not None} == members(shard)
+
+
+@pytest.mark.parametrize("write", [energon, nameless_dali])
+def test_offsets_with_no_names_let_the_scan_hop_over_large_members(dataset, server, write):
+    shard = write_shard(dataset / "a.tar", image_samples(1, 12, 3_000_000))
+    write_file(dataset / "a.tar.idx", write(listed(shard)))
+    mount = dataset.mount()
+    assert names(mount / "samples/a.tar") == sorted(members(shard))
+    assert sum(get.bytes for get in server.take_gets()) < 1_500_000
+    assert contents(mount / "samples/a.tar") == members(shard)
+    assert mount.stats()["warnings"] == 0
