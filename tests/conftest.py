@@ -10,6 +10,7 @@ import pytest
 from harness import SHARDFS, mounts, servers
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
+os.environ["HF_HUB_OFFLINE"] = "1"
 
 # A process that waits on a hung mount ignores the test's own timeout until the mount is gone.
 MOUNT_LIFETIME_SECONDS = 110

@@ -5,7 +5,6 @@ import subprocess
 import tarfile
 from contextlib import contextmanager
 
-
 import numpy as np
 import pytest
 
@@ -68,5 +67,3 @@ def write_tar(path, entries, dialect=tarfile.PAX_FORMAT):
                 info.type, info.linkname = rest
             archive.addfile(info, io.BytesIO(content))
     return path
-
-

@@ -12,6 +12,7 @@ from harness.writers import write_table
 from support import assert_damage, names, noise
 
 ROWS = 5000
+ALWAYS = ["values.arrow", "values.jsonl", "values.parquet"]
 LAYOUTS = {
     "defaults": {},
     "small groups and pages": {"row_group_size": 777, "data_page_size": 500},
@@ -67,13 +68,13 @@ def test_lists_of_numbers(dataset, layout):
     folder = dataset.mount() / "columns/t.parquet"
 
     np.testing.assert_array_equal(load(folder / "embedding/values.npy"), embeddings, strict=True)
-    assert names(folder / "embedding") == ["values.jsonl", "values.npy"]
+    assert names(folder / "embedding") == sorted([*ALWAYS, "values.npy"])
     values, offsets = load(folder / "ragged/values.npy"), load(folder / "ragged/offsets.npy")
     assert (values.dtype, offsets.dtype) == (np.int32, np.uint64)
     assert [row.tolist() for row in np.split(values, offsets[1:-1])] == ragged
     assert (offsets[0], offsets[-1]) == (0, len(values))
     np.testing.assert_array_equal(load(folder / "holes/values.npy"), [1.5, np.nan] * (ROWS // 2))
-    assert names(folder / "null number") == names(folder / "null list") == ["values.jsonl"]
+    assert names(folder / "null number") == names(folder / "null list") == ALWAYS
 
 
 @pytest.mark.core
@@ -101,7 +102,7 @@ def test_json_lines_lose_nothing(dataset):
     folder = dataset.mount() / "columns/t.parquet"
     found = {name: json_lines(folder / name / "values.jsonl") for name in cases}
     assert found == {name: expected for name, (_, expected) in cases.items()}
-    assert names(folder / "integer") == ["values.jsonl"]
+    assert names(folder / "integer") == ALWAYS
 
 
 @pytest.mark.core
@@ -114,7 +115,7 @@ def test_structs_are_folders_and_the_schema_describes_them(dataset):
     path = write_table(dataset / "t.parquet", columns, row_group_size=2)
     folder = dataset.mount() / "columns/t.parquet"
 
-    assert names(folder / "audio") == ["bytes", "path"]
+    assert names(folder / "audio") == ["bytes", "path", "values.parquet"]
     assert names(folder / "audio/bytes") == []
     assert json_lines(folder / "audio/path/values.jsonl") == ["0.wav", "1.wav", "2.wav"]
     assert json_lines(folder / "meta/inner/n/values.jsonl") == [7, None, 9]

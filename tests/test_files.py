@@ -5,8 +5,8 @@ import stat
 
 import pytest
 
-from harness.writers import write_file
 from harness.mounts import contents
+from harness.writers import write_file
 from support import assert_damage, fails_with, names, noise
 
 

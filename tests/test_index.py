@@ -18,9 +18,6 @@ def corpus(dataset):
     return dataset
 
 
-
-
-
 def index(dataset, *options, source=None):
     """With a cache of its own, as on another node."""
     outcome = dataset.run("index", "--cache-dir", dataset.home / "other", *options, source=source)
@@ -92,7 +89,9 @@ def test_an_interrupted_run_is_finished_by_the_next(corpus, server):
     corpus.upload()
     server.configure(faults=[{"on": "other", "fault": {"status": 503}, "skip": 2}])
     command = [SHARDFS, "index", corpus.url, "--endpoint-url", server.url]
-    with subprocess.Popen([*command, "--cache-dir", corpus.home / "first"], env=environment()) as run:
+    with subprocess.Popen(
+        [*command, "--cache-dir", corpus.home / "first"], env=environment()
+    ) as run:
         try:
             wait_until(lambda: len(stored_keys(corpus)) == 2)
         finally:

@@ -7,8 +7,8 @@ import pyarrow as pa
 import pytest
 
 from harness import writers
-from harness.writers import JPEG_MAGIC, write_file, write_table
 from harness.mounts import contents
+from harness.writers import JPEG_MAGIC, write_file, write_table
 from support import assert_damage, decoded_audio, fails_with, names, noise
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)

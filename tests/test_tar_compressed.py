@@ -1,27 +1,18 @@
 import errno
 import gzip
-import io
-import json
 import os
-import tarfile
 
-import numpy as np
 import pyarrow as pa
 import pytest
-import webdataset
-
-from harness import writers
-from harness.writers import image_samples, write_file, write_shard, write_sidecar
-from harness.mounts import contents
-from support import members, assert_damage, decoded_audio, fails_with, ffmpeg, names, noise, run
-
-
-
-
-
-from support import listed, write_tar
-from harness.writers import write_sidecar
 import pyzstd
+
+from harness.mounts import contents
+from harness.writers import image_samples, write_file, write_shard, write_sidecar
+from support import (
+    assert_damage,
+    fails_with,
+    members,
+)
 
 
 def compressed(content, codec):
@@ -92,7 +83,9 @@ def test_seekable_shards_that_are_joined_or_spoiled(dataset):
     first, second = (
         write_shard(dataset.home / f"{n}.tar", image_samples(n, 20, 50_000, 20 * n)) for n in [0, 1]
     )
-    packed = [seekable(dataset.home / "x", tar.read_bytes()).read_bytes() for tar in [first, second]]
+    packed = [
+        seekable(dataset.home / "x", tar.read_bytes()).read_bytes() for tar in [first, second]
+    ]
     write_file(dataset / "joined.tar.zst", b"".join(packed))
     frame = packed[0].index(b"\x28\xb5\x2f\xfd", 450_000)
     write_file(dataset / "spoiled.tar.zst", packed[0][:frame] + b"?" + packed[0][frame + 1 :])
@@ -106,7 +99,9 @@ def test_seekable_shards_that_are_joined_or_spoiled(dataset):
 
 
 def test_a_shard_that_unpacks_to_too_much_is_refused(dataset):
-    with pyzstd.SeekableZstdFile(dataset / "a.tar.zst", "w", max_frame_content_size=1 << 26) as file:
+    with pyzstd.SeekableZstdFile(
+        dataset / "a.tar.zst", "w", max_frame_content_size=1 << 26
+    ) as file:
         for _ in range(17):
             file.write(bytes(1 << 26))
     mount = dataset.mount()

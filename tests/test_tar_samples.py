@@ -1,27 +1,14 @@
-import errno
-import gzip
-import io
-import json
 import os
 import tarfile
 
 import numpy as np
-import pyarrow as pa
 import pytest
 import webdataset
 
 from harness import writers
-from harness.writers import image_samples, write_file, write_shard, write_sidecar
 from harness.mounts import contents
-from support import members, assert_damage, decoded_audio, fails_with, ffmpeg, names, noise, run
-
-
-
-
-
-from support import listed, write_tar
-from harness.writers import write_sidecar
-import pyzstd
+from harness.writers import image_samples, write_file, write_shard, write_sidecar
+from support import assert_damage, decoded_audio, ffmpeg, members, names, noise, run, write_tar
 
 
 def extracted(shard, folder):
@@ -176,7 +163,9 @@ def test_v7_headers_and_global_pax_records(dataset):
         archive.add(dataset.home / "in/folder/a.txt", "a.txt")
     samples = dataset.mount() / "samples"
     assert contents(samples / "v7.tar") == {"folder": None, "folder/a.txt": b"old"}
-    assert contents(samples / "global.tar") == members(dataset / "global.tar") == {"renamed": b"old"}
+    assert (
+        contents(samples / "global.tar") == members(dataset / "global.tar") == {"renamed": b"old"}
+    )
 
 
 def test_a_shard_past_a_limit_is_refused_by_that_limit(dataset):

@@ -1,28 +1,20 @@
 import errno
-import gzip
-import io
 import json
-import os
 import tarfile
 
 import numpy as np
-import pyarrow as pa
 import pytest
-import webdataset
 
-from harness import writers
-from harness.writers import image_samples, write_file, write_shard, write_sidecar
 from harness.mounts import contents
-from support import members, assert_damage, decoded_audio, fails_with, ffmpeg, names, noise, run
-
-
-
-
-
-from support import listed, write_tar
-from harness.writers import write_sidecar
-import pyzstd
-
+from harness.writers import image_samples, write_file, write_shard, write_sidecar
+from support import (
+    fails_with,
+    listed,
+    members,
+    names,
+    noise,
+    write_tar,
+)
 
 SIDECAR_FORMS = {
     "tabs": lambda m: f"{m.name}\t{m.offset_data}\t{m.size}\n",

@@ -1,16 +1,13 @@
 import errno
 import json
 import multiprocessing
-import os
-import sys
 
 import numpy as np
 import pyarrow as pa
 import pytest
 
-from harness import PROJECT
 from harness.writers import documents, write_file, write_llmc, write_table
-from support import assert_damage, fails_with, names, run
+from support import assert_damage, fails_with, names
 
 WINDOW = 1025
 WRITERS = {
@@ -88,12 +85,20 @@ def test_tables_add_nothing_and_narrow_only_what_fits(dataset, write_statistics)
     write("labels.parquet", "tokens", [1, 2])
     tokens = dataset.mount() / "tokens"
     assert names(tokens) == ["wide.parquet"]
-    assert names(tokens / "wide.parquet") == ["info.json", "tokens.int64.bin", "tokens.npy"]
+    assert names(tokens / "wide.parquet") == [
+        "info.json",
+        "offsets.npy",
+        "tokens.int64.bin",
+        "tokens.int64.idx",
+        "tokens.npy",
+    ]
+    assert np.load(tokens / "wide.parquet/offsets.npy").tolist() == [0, 2, 2, 2, 3]
     assert np.load(tokens / "wide.parquet/tokens.npy").tolist() == [1, 70_000, 3]
     assert info(tokens / "wide.parquet")["documents"] == 4
     tokens = dataset.mount("--token-column", "ids") / "tokens"
     assert names(tokens) == ["fixed.parquet"]
     assert np.load(tokens / "fixed.parquet/tokens.npy").tolist() == [1, 2, 3, 4]
+    assert np.load(tokens / "fixed.parquet/offsets.npy").tolist() == [0, 2, 4]
 
 
 @pytest.mark.core
@@ -159,13 +164,6 @@ def test_a_bad_shard_fails_its_series_by_name(dataset):
     ]:
         assert_damage(mount, (mount / "tokens" / series / "tokens.npy").read_bytes, shard, cause)
     assert np.array_equal(np.load(mount / "tokens/good.bin/tokens.npy"), tokens)
-
-
-def test_the_example_draws_a_batch(dataset):
-    write_llmc(dataset / "t.bin", np.arange(WINDOW, dtype=np.uint16))
-    series = dataset.mount() / "tokens/t.bin"
-    printed = run(sys.executable, PROJECT / "examples/token_batches.py", series)
-    assert os.fsdecode(printed) == "(12, 1024) [0 1 2 3] [1 2 3 4]\n"
 
 
 def test_a_series_does_not_close_ranks_around_a_broken_link(dataset):

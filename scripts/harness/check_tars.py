@@ -3,14 +3,11 @@
 import errno
 import os
 import subprocess
-import sys
 import tempfile
-import threading
 from pathlib import Path
 
-from harness.mounts import contents, mounted
-
-SECONDS_PER_SHARD = 300
+from harness.conformance import check_folder
+from harness.mounts import Mount, contents
 
 
 def extract(shard: Path, folder: Path) -> str:
@@ -30,44 +27,24 @@ def _is_left_out(path: Path, root: Path) -> bool:
     return not (path.is_file() or path.is_dir())
 
 
-def difference(shard: Path, shown: Path) -> str | None:
+def difference(shard: Path, mount: Mount, name: str) -> str | None:
     with tempfile.TemporaryDirectory() as folder:
         root = Path(folder).resolve()
         complaints = extract(shard, root)
         expected = contents(root)
     is_damaged = any(sign in complaints for sign in ["Unexpected EOF", "Skipping", "look like"])
     try:
-        found = contents(shown)
+        found = contents(mount / "samples" / name)
     except OSError as error:
         return None if is_damaged and error.errno == errno.EIO else str(error)
     if is_damaged:
         return "tar finds it damaged, and shardfs does not"
     missing = object()
     differing = [
-        name for name in found | expected if found.get(name, missing) != expected.get(name, missing)
+        path for path in found | expected if found.get(path, missing) != expected.get(path, missing)
     ]
     return f"differs in {sorted(differing)[:5]!r}" if differing else None
 
 
-def main() -> None:
-    folder, failures = Path(sys.argv[1]), 0
-    patterns = ["*.tar", "*.tar.gz", "*.tgz", "*.tar.zst"]
-    shards = sorted(shard for pattern in patterns for shard in folder.rglob(pattern))
-    with tempfile.TemporaryDirectory() as home, mounted(folder, Path(home, "mount"), Path(home)) as mount:
-        for shard in shards:
-            name = str(shard.relative_to(folder))
-            watchdog = threading.Timer(SECONDS_PER_SHARD, mount.end)
-            watchdog.start()
-            try:
-                fault = difference(shard, mount / "samples" / name)
-            finally:
-                watchdog.cancel()
-            if fault:
-                failures += 1
-                print(f"{name!r}: {fault}")
-    print(f"tars: {len(shards) - failures} passed, {failures} failed")
-    sys.exit(1 if failures or not shards else 0)
-
-
 if __name__ == "__main__":
-    main()
+    check_folder("tars", ["*.tar", "*.tar.gz", "*.tgz", "*.tar.zst"], difference)

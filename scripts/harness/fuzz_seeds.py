@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from harness.writers import write_file
+from harness.writers import write_file, write_table
 
 TAR_OPTIONS = [["--format=gnu"], ["--format=pax", "--pax-option=comment=global"]] + [
     ["--format=pax", f"--sparse-version={version}"] for version in ["0.0", "0.1", "1.0"]
@@ -37,9 +37,18 @@ def sidecars() -> list[bytes]:
     ]
 
 
+def footers_and_pages() -> list[bytes]:
+    with tempfile.TemporaryDirectory() as folder:
+        columns = {"nested": [{"list": [1, None]}], "text": ["a"]}
+        path = write_table(Path(folder, "table"), columns, data_page_version="2.0")
+        whole = path.read_bytes()
+    return [whole[4:], whole[-8 - int.from_bytes(whole[-8:-4], "little") : -8]]
+
+
 def main() -> None:
-    for target, seeds in {"tar-header": archives(), "tar-sidecar": sidecars()}.items():
-        for number, seed in enumerate(seeds):
+    makers = {"tar-header": archives, "tar-sidecar": sidecars, "parquet-thrift": footers_and_pages}
+    for target, make in makers.items():
+        for number, seed in enumerate(make()):
             write_file(Path(sys.argv[1], target, f"seed-{number}"), seed)
 
 

@@ -13,9 +13,9 @@ use super::stack::Stack;
 use super::values::{self, Part};
 use super::{log_to_stderr, print};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Format, Shard, Shelf};
+use crate::format::{IndexJob, PlanIndex, Shard, Shelf};
 use crate::range::GIB;
-use crate::store::Store;
+use crate::store::{Object, Store};
 use crate::text::printable;
 use crate::tree::all_shards;
 
@@ -44,6 +44,7 @@ impl IndexCommand {
         // With SHARDFS_INDEX_URL set for a whole cluster, indexes go where its mounts will look.
         let to = self.to.or(self.options.index_url.take());
         let (s3, retry_for) = (self.options.s3(), self.options.retry_for);
+        let tokens = self.options.tokens();
         let stack = Stack::open(&self.source, self.options)?;
         stack.handle.block_on(async {
             let shelf = match to {
@@ -52,20 +53,28 @@ impl IndexCommand {
                 )),
                 None => Shelf::in_source(stack.store.clone()),
             };
-            let shards = all_shards(&stack.root)
-                .await?
-                .into_iter()
-                .filter(|(_, format)| format.index.is_some());
-            let own: Vec<_> = shards
-                .skip(self.part.index)
-                .step_by(self.part.count)
-                .collect();
-            let (total, wanted) = (own.len(), not_yet_indexed(&shelf, own).await?);
-            let failed = index_all(&shelf, &wanted).await?;
+            let shards = all_shards(&stack.root).await?.into_iter();
+            let shards = shards.filter_map(|(shard, format)| Some((shard, format.index?)));
+            let plan = |(shard, plan): (Shard, PlanIndex)| {
+                task_for(&shelf, shard.object.clone(), plan(shard, tokens.clone()))
+            };
+            let tasks: Vec<_> = stream::iter(shards.skip(self.part.index).step_by(self.part.count))
+                .map(plan)
+                .buffered(LOOKUPS_AT_ONCE)
+                .try_collect()
+                .await?;
+            let (mut jobs, mut done) = (Vec::new(), 0);
+            for task in tasks {
+                match task {
+                    Task::Needless => {}
+                    Task::Done => done += 1,
+                    Task::Due(object, job) => jobs.push((object, job)),
+                }
+            }
+            let (due, failed) = (jobs.len(), index_all(&shelf, jobs).await?);
             let summary = format!(
-                "{} indexed, {} already done, {failed} failed; the indexes are in {}",
-                wanted.len() - failed,
-                total - wanted.len(),
+                "{} indexed, {done} already done, {failed} failed; the indexes are in {}",
+                due - failed,
                 printable(shelf.url().as_bytes())
             );
             print(format!("{summary}\n").as_bytes())?;
@@ -80,45 +89,51 @@ impl IndexCommand {
     }
 }
 
-type Job = (Shard, &'static Format);
+enum Task {
+    Needless,
+    Done,
+    /// Or it has failed already.
+    Due(Arc<Object>, Result<IndexJob>),
+}
 
-async fn not_yet_indexed(shelf: &Shelf, jobs: Vec<Job>) -> Result<Vec<Job>> {
-    let unless_done =
-        |job: Job| async move { Ok(shelf.find(&job.0.object).await?.is_none().then_some(job)) };
-    let wanted: Vec<_> = stream::iter(jobs)
-        .map(unless_done)
-        .buffered(LOOKUPS_AT_ONCE)
-        .try_collect()
-        .await?;
-    Ok(wanted.into_iter().flatten().collect())
+async fn task_for(
+    shelf: &Shelf,
+    shard: Arc<Object>,
+    plan: impl Future<Output = Result<Option<IndexJob>>>,
+) -> Result<Task> {
+    Ok(match plan.await.transpose() {
+        None => Task::Needless,
+        Some(Ok(job)) if shelf.find(&shard, &job.topic).await?.is_some() => Task::Done,
+        Some(job) => Task::Due(shard, job),
+    })
 }
 
 /// Goes on past a shard that cannot be read, and returns how many there were. An index that cannot
 /// be written ends it, since the next would fare no better.
-async fn index_all(shelf: &Shelf, jobs: &[Job]) -> Result<usize> {
+async fn index_all(shelf: &Shelf, jobs: Vec<(Arc<Object>, Result<IndexJob>)>) -> Result<usize> {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} shards, {eta} left");
     let progress =
         &ProgressBar::new(jobs.len() as u64).with_style(style.expect("the template is fixed"));
-    let index_one = |(shard, format): &Job| {
-        let (object, name) = (shard.object.clone(), format.name);
-        let built = format.index.expect("only such formats are jobs")(shard.clone());
-        async move {
-            let outcome = match built.await {
-                Ok(body) => shelf
-                    .put(&object, name, &body)
-                    .await
-                    .map(|()| 0)
-                    .map_err(cannot_write),
-                Err(error) => {
-                    let _ = progress.suspend(|| writeln!(io::stderr(), "shardfs: {error}"));
-                    Ok(1)
-                }
-            };
-            progress.inc(1);
-            outcome
-        }
+    let index_one = |(shard, job): (Arc<Object>, Result<IndexJob>)| async move {
+        let built = async {
+            let IndexJob { topic, body } = job?;
+            Ok::<_, Error>((topic, body.await?))
+        };
+        let outcome = match built.await {
+            Ok((topic, body)) => shelf
+                .put(&shard, &topic, &body)
+                .await
+                .map(|()| 0)
+                .map_err(cannot_write),
+            Err(error) => {
+                let _ = progress.suspend(|| writeln!(io::stderr(), "shardfs: {error}"));
+                Ok(1)
+            }
+        };
+        progress.inc(1);
+        outcome
     };
-    let largest = jobs.iter().map(|(shard, _)| shard.object.size()).fold(1, u64::max);
+    let largest = jobs.iter().map(|(shard, _)| shard.size()).fold(1, u64::max);
     let at_once = (BYTES_AT_ONCE / largest).clamp(*SCANS_AT_ONCE.start(), *SCANS_AT_ONCE.end());
     let outcomes = stream::iter(jobs)
         .map(index_one)

@@ -51,7 +51,7 @@ enum Command {
         after_help = "Example:\n  shardfs cat s3://registry/corpus/v3 samples/shard-000142.tar/000981.json"
     )]
     Cat(browse::CatCommand),
-    /// Scan tar shards once, and store their indexes for every mount to use
+    /// Scan tar shards and token tables once, and store their indexes for every mount to use
     #[command(
         after_help = "Example:\n  shardfs index s3://registry/corpus/v3 --to s3://scratch/indexes/v3"
     )]

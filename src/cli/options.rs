@@ -1,6 +1,7 @@
 //! The options of every command that reads a source.
 
 use std::path::PathBuf;
+use std::sync::Arc;
 use std::time::Duration;
 
 use clap::builder::{BoolishValueParser, PossibleValuesParser};
@@ -8,8 +9,8 @@ use clap::{Args, ValueEnum};
 use globset::GlobMatcher;
 
 use super::values;
-use crate::format::Format;
 use crate::format::npy::Dtype;
+use crate::format::{Format, TokenOptions};
 use crate::store::S3Options;
 use crate::tree::{NamedSeries, tree_names};
 
@@ -89,6 +90,13 @@ pub(super) struct Options {
 }
 
 impl Options {
+    pub(super) fn tokens(&self) -> Arc<TokenOptions> {
+        Arc::new(TokenOptions {
+            column: self.token_column.clone(),
+            dtypes: self.token_dtypes.clone(),
+        })
+    }
+
     pub(super) fn s3(&self) -> S3Options {
         S3Options {
             endpoint_url: self.endpoint_url.clone(),

@@ -11,7 +11,7 @@ use super::options::{Fill, Options};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::fetch::{Budget, Fetcher};
-use crate::format::{Shelf, TokenOptions};
+use crate::format::Shelf;
 use crate::stats::Stats;
 use crate::store::Store;
 use crate::tree::{self, Node, TreeOptions};
@@ -41,7 +41,7 @@ impl Stack {
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;
 
-        let (s3, stats) = (options.s3(), Arc::new(Stats::default()));
+        let (s3, tokens, stats) = (options.s3(), options.tokens(), Arc::new(Stats::default()));
         let connect = |url| Store::connect(url, &s3, options.retry_for, stats.clone());
         let connected = runtime.block_on(async {
             let (store, source) = connect(source).await?;
@@ -85,10 +85,7 @@ impl Stack {
             formats: options.formats,
             series: options.series,
             shelf,
-            tokens: Arc::new(TokenOptions {
-                column: options.token_column,
-                dtypes: options.token_dtypes,
-            }),
+            tokens,
         };
         Ok(Self {
             root: tree::root(

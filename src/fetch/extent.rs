@@ -67,23 +67,32 @@ impl Source {
         ObjectRange::at(0, self.len())
     }
 
+    /// What it is, or is computed from.
+    pub(crate) fn object(&self) -> &Object {
+        match self {
+            Self::Object(object) => object,
+            Self::Derived { recipe, .. } => recipe.object(),
+        }
+    }
+
     /// The whole blocks that come with `blocks`, or `None` if it can only be made from its start.
     pub(super) fn blocks_made_with(&self, blocks: ObjectRange) -> Option<ObjectRange> {
         let Self::Derived { recipe, len, .. } = self else {
             return Some(blocks);
         };
         let made = recipe.made_with(blocks)?;
-        let end = if made.end == *len { made.end } else { made.end / BLOCK * BLOCK };
+        let end = if made.end == *len {
+            made.end
+        } else {
+            made.end / BLOCK * BLOCK
+        };
         Some(ObjectRange::new(made.start.next_multiple_of(BLOCK), end).hull(blocks))
     }
 }
 
 impl fmt::Display for Source {
     fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        match self {
-            Self::Object(object) => object.fmt(formatter),
-            Self::Derived { recipe, .. } => recipe.object().fmt(formatter),
-        }
+        self.object().fmt(formatter)
     }
 }
 
@@ -246,6 +255,11 @@ impl Content {
     /// Whether it is small enough that its first read fetches all of it.
     pub(crate) fn is_fetched_whole(&self) -> bool {
         self.fetched_together.is_some()
+    }
+
+    /// Whether any miss brings all of its layout, which leaves nothing to read ahead or fill.
+    pub(super) fn comes_at_once(&self) -> bool {
+        self.fetched_together == Some(self.layout.whole())
     }
 
     /// Where `range` of the file lies in the layout.

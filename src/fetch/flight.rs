@@ -84,7 +84,10 @@ impl Flights {
         for flight in all.get(&source.id()).into_iter().flatten() {
             let pending = flight.pending();
             if !pending.intersection(reach.unwrap_or(blocks)).is_empty() {
-                gaps = gaps.into_iter().flat_map(|gap| without(gap, pending)).collect();
+                gaps = gaps
+                    .into_iter()
+                    .flat_map(|gap| without(gap, pending))
+                    .collect();
             }
             if is_needed(&pending) {
                 under_way.push((pending.intersection(blocks), flight.clone()));
@@ -95,7 +98,10 @@ impl Flights {
             .flat_map(|gap| cache.missing(source.id(), gap))
             .filter(is_needed);
         let wanted: Vec<_> = match (source, reach) {
-            (Source::Object(_), _) => wanted.flat_map(|gap| gap.pieces(piece)).take(most).collect(),
+            (Source::Object(_), _) => wanted
+                .flat_map(|gap| gap.pieces(piece))
+                .take(most)
+                .collect(),
             (_, Some(_)) => wanted.take(most).collect(),
             (_, None) => wanted.next().map(|_| source.whole()).into_iter().collect(),
         };

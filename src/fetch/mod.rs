@@ -111,7 +111,7 @@ impl Fetcher {
                 self.launch(source, range, SAMPLE_REQUEST);
             }
         }
-        let is_streaming = self.read_ahead(file, range);
+        let is_scattered = !file.comes_at_once() && !self.read_ahead(file, range);
 
         let parts = match cached {
             Some(parts) => {
@@ -125,7 +125,7 @@ impl Fetcher {
                         layout.damage.get_or_init(|| error.clone());
                     }
                 })?;
-                if !is_streaming {
+                if is_scattered {
                     self.consider_filling(file, started.elapsed());
                 }
                 parts

@@ -2,6 +2,7 @@
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
+use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -68,6 +69,30 @@ impl Watched {
 }
 
 impl Fetcher {
+    /// Counts `range` of `trail` as a sample that has been read, for a decoder that gets it by
+    /// `arrival`. Read-ahead and fill then work for the decoder, and keep to that trail.
+    pub(crate) async fn watch<T>(
+        self: &Arc<Self>,
+        trail: &Content,
+        range: FileRange,
+        arrival: impl Future<Output = T>,
+    ) -> T {
+        let mut sample = trail.clone();
+        // The decoder has asked for all of this sample, so only the next ones are in question.
+        (sample.window, sample.locality) = (FileRange::at(range.start, 0), Locality::Sample(range));
+        let (started, mut arrival) = (Instant::now(), pin!(arrival));
+        let at_once = arrival.as_mut().now_or_never();
+        let is_streaming = self.read_ahead(&sample, range);
+        if let Some(arrived) = at_once {
+            return arrived;
+        }
+        let arrived = arrival.await;
+        if !is_streaming {
+            self.consider_filling(&sample, started.elapsed());
+        }
+        arrived
+    }
+
     /// Orders what `read` makes due, and says whether it is part of a stream.
     pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, read: FileRange) -> bool {
         let (layout, capacity) = (&file.layout, self.cache.capacity());

@@ -6,8 +6,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::flight::Flight;
-use super::{Fetcher, Priority};
+use super::{Fetcher, Priority, Recipe, Source};
 use crate::cache::BLOCK;
+use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
@@ -44,6 +45,24 @@ impl Fetcher {
         };
         Sink::new(target, ObjectRange::new(0, u64::MAX), priority)
     }
+
+    /// What `recipe` makes. It runs now, unless an earlier run has left its length.
+    pub(crate) async fn measured(
+        self: &Arc<Self>,
+        id: ContentId,
+        recipe: Arc<dyn Recipe>,
+    ) -> Result<Source> {
+        let measure = || async {
+            let sink = recipe
+                .make(self, self.sink(id, Priority::Foreground))
+                .await?;
+            let len = sink.position();
+            sink.finish();
+            Ok([len])
+        };
+        let [len] = *self.recall(id.child("length"), measure).await?;
+        Ok(Source::Derived { id, len, recipe })
+    }
 }
 
 impl Sink {
@@ -79,6 +98,11 @@ impl Sink {
     /// Keeps `wanted` out of `produced`, for [`Self::finish`] to return.
     pub(super) fn capturing(produced: ObjectRange, wanted: ObjectRange) -> Self {
         Self::new(Target::Capture(wanted), produced, Priority::Foreground)
+    }
+
+    /// Keeps nothing but the count.
+    pub(crate) fn counting() -> Self {
+        Self::capturing(ObjectRange::new(0, u64::MAX), ObjectRange::at(0, 0))
     }
 
     pub(crate) fn priority(&self) -> Priority {

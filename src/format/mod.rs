@@ -1,7 +1,7 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each format is a folder here and a line in [`FORMATS`]. `table` and `unpack` are no formats,
-//! but what the columnar and the compressed ones share.
+//! Each format is a folder here and a line in [`FORMATS`]. `table`, `tokens` and `unpack` are no
+//! formats, but what the columnar, the tokenized and the compressed ones share.
 
 mod interior;
 pub(crate) mod names;
@@ -24,12 +24,18 @@ pub(crate) use self::interior::{
     Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat,
 };
 pub(crate) use self::shelf::{OWN_FOLDER, Shelf};
-pub(crate) use self::tokens::{TokenOptions, TokenShard};
+pub(crate) use self::tokens::{Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy};
 use crate::error::Result;
 use crate::fetch::{Content, Fetcher, Source};
 use crate::store::Object;
 
-pub(crate) static FORMATS: &[&Format] = &[&tar::FORMAT, &parquet::FORMAT, &raw::FORMAT];
+pub(crate) static FORMATS: &[&Format] = &[
+    &tar::FORMAT,
+    &parquet::FORMAT,
+    &raw::BIN,
+    &raw::NPY,
+    &raw::DS,
+];
 
 /// How a format's shards are named, and what each tree can show of one.
 pub(crate) struct Format {
@@ -42,22 +48,30 @@ pub(crate) struct Format {
     pub(crate) samples: Option<LookInside>,
     pub(crate) columns: Option<LookInside>,
     pub(crate) tokens: Option<Tokens>,
-    pub(crate) index: Option<BuildIndex>,
+    pub(crate) index: Option<PlanIndex>,
 }
 
 /// Reads nothing: the interior does, when it is first asked something.
 pub(crate) type LookInside = fn(Shard) -> Box<dyn Interior>;
 
-/// What `shardfs index` stores for a shard.
-type BuildIndex = fn(Shard) -> Pending<Result<Bytes>>;
+/// What `shardfs index` stores for a shard, if anything. Reads no more than a footer.
+pub(crate) type PlanIndex = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<IndexJob>>>;
+
+pub(crate) struct IndexJob {
+    /// Tells the index from others of the same shard.
+    pub(crate) topic: String,
+    pub(crate) body: Pending<Result<Bytes>>,
+}
+
+/// `None` for a shard that holds no tokens.
+type OpenTokens = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>;
 
 type Pending<T> = BoxFuture<'static, T>;
 
 pub(crate) struct Tokens {
     /// Whether shards of this format hold tokens only sometimes, so that one must be opened to tell.
     pub(crate) needs_probe: bool,
-    /// `None` for a shard that holds none.
-    pub(crate) open: fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>,
+    pub(crate) open: OpenTokens,
 }
 
 /// An object, and the means to read it.
@@ -72,7 +86,11 @@ pub(crate) struct Shard {
 #[async_trait]
 pub(crate) trait Objects: Send + Sync {
     async fn find(&self, key: &str) -> Result<Option<Arc<Object>>>;
-    async fn stored_index(&self, shard: &Object) -> Result<Option<(Arc<Shelf>, Object)>>;
+    async fn stored_index(
+        &self,
+        shard: &Object,
+        topic: &str,
+    ) -> Result<Option<(Arc<Shelf>, Object)>>;
 }
 
 impl Shard {

@@ -1,6 +1,8 @@
 //! NumPy's element types and its `.npy` header.
 
-use bytes::Bytes;
+use bytes::{Buf, Bytes};
+
+use crate::range::ObjectRange;
 
 pub(super) const MAGIC: &[u8] = b"\x93NUMPY";
 /// NumPy pads its header to this, so that mapped data is aligned.
@@ -77,4 +79,50 @@ pub(crate) fn header(dtype: Dtype, shape: &[u64]) -> Bytes {
     ]
     .concat()
     .into()
+}
+
+/// The type and the place of the elements of the array that starts with `head`, if those are
+/// little-endian integers in one or two dimensions, row after row.
+pub(super) fn integers(head: &[u8]) -> Result<Option<(Dtype, ObjectRange)>, &'static str> {
+    const MALFORMED: &str = "its NumPy header is cut short or malformed; upload it again";
+    let Some([major, _, rest @ ..]) = head.strip_prefix(MAGIC) else {
+        return Err(MALFORMED);
+    };
+    let mut rest = rest;
+    let len = rest
+        .try_get_uint_le(if *major == 1 { 2 } else { 4 })
+        .map_err(|_| MALFORMED)?;
+    let start = (head.len() - rest.len()) as u64 + len;
+    // Only a record type makes a header longer than `head`, and the type comes first.
+    let text: String = String::from_utf8_lossy(&rest[..rest.len().min(len as usize)])
+        .replace('"', "'")
+        .split_whitespace()
+        .collect();
+    let value = |key| Some(text.split_once(&format!("'{key}':"))?.1);
+    let descr = value("descr").ok_or(MALFORMED)?;
+    let is_meant = |dtype: &Dtype| descr.starts_with(&format!("'{}'", dtype.descr));
+    let Some(dtype) = Dtype::INTEGERS.into_iter().find(is_meant) else {
+        return Ok(None);
+    };
+    let shape = value("shape").and_then(|shape| shape.strip_prefix('(')?.split_once(')'));
+    let lengths = shape.ok_or(MALFORMED)?.0.split_terminator(',');
+    // Python 2 marked long integers.
+    let lengths: Result<Vec<u64>, _> = lengths
+        .map(|len| len.trim_end_matches('L').parse())
+        .collect();
+    let count = match lengths.map_err(|_| MALFORMED)?[..] {
+        [count] => count,
+        [rows, columns]
+            if value("fortran_order")
+                .ok_or(MALFORMED)?
+                .starts_with("False") =>
+        {
+            rows.saturating_mul(columns)
+        }
+        _ => return Ok(None),
+    };
+    Ok(Some((
+        dtype,
+        ObjectRange::at(start, count.saturating_mul(dtype.width)),
+    )))
 }

@@ -1,7 +1,8 @@
 //! Indexes kept in a store, so that a corpus is scanned once and not once on every node.
 //!
-//! An index's name holds a hash of its shard's size and ETag. So none is ever overwritten, and one
-//! for another version is never found. The layout is in docs/storage.md.
+//! An index's name holds a hash of its topic and of its shard's size and ETag. So none is ever
+//! overwritten, and one for another version is never found.
+//! The layout is in docs/storage.md.
 
 use std::sync::Arc;
 
@@ -44,16 +45,17 @@ impl Shelf {
         self.store.url(&self.root)
     }
 
-    fn key(&self, shard: &Object) -> String {
+    fn key(&self, shard: &Object, topic: &str) -> String {
         let version = ContentId::of(&*shard.version.mark())
             .nth(shard.size())
+            .child(topic)
             .short();
         format!("{}{VERSION_FOLDER}/{}.{version:016x}", self.root, shard.key)
     }
 
     /// The index of this version of `shard`, if there is one.
-    pub(crate) async fn find(&self, shard: &Object) -> Result<Option<Object>> {
-        let key = self.key(shard);
+    pub(crate) async fn find(&self, shard: &Object, topic: &str) -> Result<Option<Object>> {
+        let key = self.key(shard, topic);
         let found = self
             .store
             .list(&key, None)
@@ -64,10 +66,12 @@ impl Shelf {
         Ok(found.map(|(key, version)| self.store.object(key, version)))
     }
 
-    pub(crate) async fn put(&self, shard: &Object, format: &str, body: &[u8]) -> Result<()> {
-        let mut bytes = [&preamble(shard, format), body].concat();
+    pub(crate) async fn put(&self, shard: &Object, topic: &str, body: &[u8]) -> Result<()> {
+        let mut bytes = [&preamble(shard, topic), body].concat();
         bytes.put_u64_le(XxHash3_64::oneshot(&bytes));
-        self.store.create(&self.key(shard), bytes.into()).await
+        self.store
+            .create(&self.key(shard, topic), bytes.into())
+            .await
     }
 
     /// What `parse` makes of the body of `index`, which `find` gave for `shard`.
@@ -75,8 +79,8 @@ impl Shelf {
         &self,
         index: &Object,
         shard: &Object,
-        format: &str,
-        parse: fn(Bytes) -> Option<T>,
+        topic: &str,
+        parse: impl FnOnce(Bytes) -> Option<T>,
     ) -> Result<T> {
         let unusable = |why: &str| Error::damaged(index, format!("{why}; {REMEDY}"));
         if index.size() > LARGEST_INDEX {
@@ -98,16 +102,16 @@ impl Shelf {
             .filter(|(rest, sum)| XxHash3_64::oneshot(rest).to_le_bytes() == **sum);
         let (checked, _) = checked.ok_or_else(|| unusable("fails its checksum"))?;
         let body = checked
-            .strip_prefix(&preamble(shard, format)[..])
+            .strip_prefix(&preamble(shard, topic)[..])
             .ok_or_else(|| unusable("is for another shard"))?;
         parse(bytes.slice_ref(body)).ok_or_else(|| unusable("is malformed"))
     }
 }
 
-fn preamble(shard: &Object, format: &str) -> Vec<u8> {
+fn preamble(shard: &Object, topic: &str) -> Vec<u8> {
     let mut bytes = MAGIC.to_vec();
     bytes.put_u64_le(shard.size());
-    for text in [&*shard.version.mark(), format] {
+    for text in [&*shard.version.mark(), topic] {
         bytes.put_u32_le(text.len() as u32);
         bytes.put_slice(text.as_bytes());
     }

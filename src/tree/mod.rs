@@ -10,7 +10,6 @@ mod folder;
 mod node;
 mod samples;
 mod series;
-
 mod survey;
 mod tokens;
 

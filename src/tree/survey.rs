@@ -66,14 +66,21 @@ impl Objects for Belongings {
             .and_then(|item| self.catalog.object(&snapshot, item)))
     }
 
-    async fn stored_index(&self, shard: &Object) -> Result<Option<(Arc<Shelf>, Object)>> {
+    async fn stored_index(
+        &self,
+        shard: &Object,
+        topic: &str,
+    ) -> Result<Option<(Arc<Shelf>, Object)>> {
         let shelf = match &self.other_shelf {
             Some(shelf) => shelf,
             // The root's listing usually tells for free that there are none.
             None if self.catalog.may_have_folder(OWN_FOLDER).await? => &self.own_shelf,
             None => return Ok(None),
         };
-        Ok(shelf.find(shard).await?.map(|index| (shelf.clone(), index)))
+        Ok(shelf
+            .find(shard, topic)
+            .await?
+            .map(|index| (shelf.clone(), index)))
     }
 }
 

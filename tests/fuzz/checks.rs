@@ -18,6 +18,8 @@ mod sidecar;
 mod sparse;
 #[path = "../../src/text.rs"]
 mod text;
+#[path = "../../src/format/parquet/thrift.rs"]
+mod thrift;
 
 mod format {
     pub(crate) use crate::names;
@@ -31,7 +33,10 @@ const CHECKSUM: std::ops::Range<usize> = 148..156;
 /// a fuzzer would never find.
 pub fn tar_header(bytes: &[u8]) {
     let mut archive = bytes.to_vec();
-    for block in archive.chunks_exact_mut(512).filter(|block| block[CHECKSUM.end - 1] == b' ') {
+    for block in archive
+        .chunks_exact_mut(512)
+        .filter(|block| block[CHECKSUM.end - 1] == b' ')
+    {
         block[CHECKSUM].fill(b' ');
         let sum: u32 = block.iter().map(|&byte| u32::from(byte)).sum();
         block[CHECKSUM].copy_from_slice(format!("{sum:06o}\0 ").as_bytes());
@@ -44,7 +49,10 @@ pub fn tar_header(bytes: &[u8]) {
             Err(_) => return,
         };
         let headers = &rest[..(member.data.start - offset) as usize];
-        assert_eq!(header::parse(headers, offset, &globals).as_ref(), Ok(&member));
+        assert_eq!(
+            header::parse(headers, offset, &globals).as_ref(),
+            Ok(&member)
+        );
         assert!(member.end() > offset && member.path.len() <= header::LONGEST_PATH);
         offset = member.end();
         match member.kind {
@@ -52,7 +60,10 @@ pub fn tar_header(bytes: &[u8]) {
             MemberKind::Sparse { size, runs } => {
                 assert!(runs.iter().all(|[start, len]| start + len <= size));
                 assert!(runs.is_sorted_by(|[start, len], [next, _]| start + len <= *next));
-                assert_eq!(runs.iter().map(|[_, len]| len).sum::<u64>(), member.data.len());
+                assert_eq!(
+                    runs.iter().map(|[_, len]| len).sum::<u64>(),
+                    member.data.len()
+                );
             }
             _ => {}
         }
@@ -65,4 +76,15 @@ pub fn tar_sidecar(bytes: &[u8]) {
         assert!(member.offset.max(member.size) < 1 << 62);
     }
     assert!(sidecar::header_offsets(bytes).is_none_or(|offsets| offsets.len() <= bytes.len()));
+}
+
+pub fn parquet_thrift(bytes: &[u8]) {
+    if let Ok(found) = thrift::Inspection::of(bytes) {
+        assert_eq!(found.mend(bytes).len(), bytes.len());
+    }
+    let mut header = thrift::PageHeader::default();
+    if header.read(bytes).is_ok() {
+        // A walk from page to page always moves on.
+        assert!((1..1 << 32).contains(&header.stored_size));
+    }
 }

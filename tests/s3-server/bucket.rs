@@ -50,7 +50,8 @@ impl Bucket {
                 // SAFETY: whoever starts the server leaves these files alone while it runs.
                 let mapped = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
                 // Hashing the bytes would take long for a corpus of hard links.
-                let version = XxHash3_128::oneshot(format!("{:?}", path.metadata()?.modified()?).as_bytes());
+                let version =
+                    XxHash3_128::oneshot(format!("{:?}", path.metadata()?.modified()?).as_bytes());
                 self.insert(key, Bytes::from_owner(mapped), version);
             }
         }

@@ -2,6 +2,7 @@
 
 use arrow_array::ArrayRef;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
+use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::footer::Footer;
@@ -68,6 +69,7 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
                 .unencoded_byte_array_data_bytes()
                 .unwrap_or(chunk.uncompressed_size()),
         ),
+        is_compressed: chunk.compression_codec() != CompressionCodec::UNCOMPRESSED,
         entries,
         nulls,
         census,

@@ -6,9 +6,11 @@ use arrow_schema::{DataType, Fields, TimeUnit};
 use parquet::arrow::parquet_to_arrow_schema;
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{
-    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataReader,
+    ColumnChunkMetaData, FileMetaData, ParquetMetaData, ParquetMetaDataOptions,
+    ParquetMetaDataReader,
 };
 
+use super::thrift::{DEEPEST_SCHEMA, Inspection};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source, Weigh};
 use crate::format::impostor;
@@ -17,10 +19,11 @@ use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::grouped;
 
-const MAGIC: &[u8] = b"PAR1";
+pub(super) const MAGIC: &[u8] = b"PAR1";
 const ENCRYPTED_MAGIC: &[u8] = b"PARE";
+const ENCRYPTED: &str = "is encrypted, and shardfs reads only plain Parquet";
 /// The footer's length and the magic number.
-const TRAILER: u64 = 8;
+pub(super) const TRAILER: u64 = 8;
 /// Holds most footers, and the page index before them, at no cost in time.
 const FIRST_GUESS: u64 = 64 * KIB;
 /// Several times the footer of ten thousand columns in a hundred row groups.
@@ -55,15 +58,21 @@ impl Footer {
             let object = object.clone();
             let subject = object.clone();
             let parse = move || {
-                Self::parse(object.clone(), &bytes, range.start).map_err(|error| {
-                    Error::damaged(
-                        object,
-                        format!(
-                            "its footer cannot be used ({}); write it again",
-                            describe(error)
-                        ),
-                    )
-                })
+                let parsed = match Inspection::of(&bytes) {
+                    Ok(found) if found.is_encrypted => Err(ENCRYPTED.to_owned()),
+                    Ok(found) if found.is_too_deep => Err(format!(
+                        "its schema nests over the limit of {DEEPEST_SCHEMA} levels"
+                    )),
+                    Ok(found) => Self::parse(object.clone(), &found.mend(&bytes), range.start)
+                        .map_err(|error| {
+                            format!(
+                                "its footer cannot be used ({}); write it again",
+                                describe(error)
+                            )
+                        }),
+                    Err(_) => Err("its footer is malformed; write it again".to_owned()),
+                };
+                parsed.map_err(|cause| Error::damaged(object, cause))
             };
             fetcher
                 .decode(
@@ -80,7 +89,12 @@ impl Footer {
     }
 
     fn parse(object: Arc<Object>, bytes: &[u8], footer_start: u64) -> Result<Self, ParquetError> {
-        let metadata = mended(ParquetMetaDataReader::decode_metadata(bytes)?)?;
+        // The counts of pages by encoding tell which of them need the dictionary.
+        let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
+        let metadata = mended(ParquetMetaDataReader::decode_metadata_with_options(
+            bytes,
+            Some(&options),
+        )?)?;
         let file = metadata.file_metadata();
         // What an Arrow writer adds only refines the types, so a file is readable without it.
         let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())
@@ -184,9 +198,7 @@ async fn locate(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<ObjectRa
                 None => "its footer is longer than the file; upload it again".to_owned(),
             }
         }
-        Some((_, ENCRYPTED_MAGIC)) => {
-            "is encrypted, and shardfs reads only plain Parquet".to_owned()
-        }
+        Some((_, ENCRYPTED_MAGIC)) => ENCRYPTED.to_owned(),
         _ => {
             let head = fetcher
                 .bytes(&source, ObjectRange::at(0, KIB.min(size)))

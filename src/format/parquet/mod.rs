@@ -1,22 +1,29 @@
 //! Parquet files as tables. The `parquet` crate decodes; the reading of footers and pages is ours.
 
+mod excerpt;
 mod facts;
 mod footer;
 mod page_index;
+mod page_walk;
 mod pages;
 mod scan;
+mod thrift;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
+use arrow_schema::FieldRef;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use self::footer::Footer;
-use super::table::{Columns, Facts, Outline, Part, Rows, Scan, Table, TableRef, open_tokens};
+use self::footer::{Footer, describe};
+use super::table::{
+    Columns, Facts, Outline, Part, Rows, Scan, Table, TableRef, index_tokens, open_tokens,
+};
 use super::{Format, Shard, Tokens};
-use crate::error::Result;
-use crate::fetch::{Content, Fetcher};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Extent, Fetcher};
 
 pub(super) static FORMAT: Format = Format {
     name: "parquet",
@@ -49,11 +56,13 @@ pub(super) static FORMAT: Format = Format {
         let fetcher = shard.fetcher;
         Box::new(Columns { fetcher, source })
     }),
-    index: None,
+    index: Some(|shard, options| {
+        async move { index_tokens(&shard, &table(&shard), &options).await }.boxed()
+    }),
     tokens: Some(Tokens {
         needs_probe: true,
         open: |shard, options| {
-            async move { open_tokens(&shard.fetcher, &table(&shard), &options).await }.boxed()
+            async move { open_tokens(&shard, &table(&shard), &options).await }.boxed()
         },
     }),
 };
@@ -99,8 +108,16 @@ impl Table for Footer {
         fetcher: &Arc<Fetcher>,
         group: usize,
         leaves: &[usize],
+        from: u64,
     ) -> Result<Vec<u64>> {
-        page_index::cuts(self, fetcher, group, leaves).await
+        page_index::cuts(self, fetcher, (group, leaves), from).await
+    }
+
+    fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>> {
+        let extents = excerpt::of_column(self, field, leaves);
+        extents
+            .map(Some)
+            .map_err(|error| Error::damaged(&self.object, describe(error)))
     }
 
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan> {

@@ -10,13 +10,18 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
+use crate::format::table::Origins;
 use crate::range::{GIB, ObjectRange};
 use crate::text::grouped;
 
 /// The decoder allocates what a page's header claims. Ten times the largest pages that writers make.
 const LARGEST_PAGE: u64 = GIB;
+
+/// The start of a header, which has the page's sizes.
+const HEADER_SIZES: u64 = 16;
 
 /// The decoder turns errors into text, so the one that stopped it is kept here with its kind.
 pub(super) type Failure = Arc<Mutex<Option<Error>>>;
@@ -30,9 +35,15 @@ struct Inner {
     source: Source,
     /// The data pages that will be read.
     needed: ObjectRange,
+    handling: Handling,
+}
+
+pub(super) struct Handling {
     /// Whether the decoder knows where pages are, and so asks for header and body in one.
-    is_indexed: bool,
-    failure: Failure,
+    pub(super) is_indexed: bool,
+    /// For pages that are not compressed.
+    pub(super) origins: Option<Origins>,
+    pub(super) failure: Failure,
 }
 
 impl PageSource {
@@ -40,15 +51,13 @@ impl PageSource {
         fetcher: &Arc<Fetcher>,
         source: Source,
         needed: ObjectRange,
-        is_indexed: bool,
-        failure: Failure,
+        handling: Handling,
     ) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             reader: Mutex::new(BlockingReader::open(fetcher, source.clone(), needed).await?),
             source,
             needed,
-            is_indexed,
-            failure,
+            handling,
         })))
     }
 
@@ -57,42 +66,26 @@ impl PageSource {
     }
 
     fn check_header(&self, page: &[u8]) -> Result<()> {
-        match claimed_size(page) {
-            Some(size) if size > LARGEST_PAGE => {
-                let cause = format!(
+        let mut header = PageHeader::default();
+        // The sizes come first, and the rest may be longer than what is at hand.
+        let is_malformed = header.read(page) == Err(Stop::Malformed);
+        let cause = match header.decoded_size.max(header.stored_size) {
+            _ if is_malformed => "a page's header is malformed".to_owned(),
+            size if size > LARGEST_PAGE => {
+                format!(
                     "a page of {} bytes is over the limit of {}",
                     grouped(size),
                     grouped(LARGEST_PAGE)
-                );
-                Err(Error::damaged(&self.0.source, cause))
+                )
             }
-            _ => Ok(()),
-        }
+            _ => return Ok(()),
+        };
+        Err(Error::damaged(&self.0.source, cause))
     }
 
     fn fail(&self, error: Error) -> io::Error {
-        io::Error::other(self.0.failure.lock().insert(error).clone())
+        io::Error::other(self.0.handling.failure.lock().insert(error).clone())
     }
-}
-
-/// The size of a page once decompressed, which is its header's second field in Thrift's compact form.
-fn claimed_size(header: &[u8]) -> Option<u64> {
-    const NEXT_FIELD_IS_I32: u8 = 0x15;
-    let [
-        NEXT_FIELD_IS_I32,
-        _page_type,
-        NEXT_FIELD_IS_I32,
-        varint @ ..,
-    ] = header
-    else {
-        return None;
-    };
-    let len = varint.iter().take(9).position(|byte| byte & 0x80 == 0)? + 1;
-    let zigzag = varint[..len]
-        .iter()
-        .rev()
-        .fold(0, |value, byte| value << 7 | u64::from(byte & 0x7F));
-    Some(zigzag / 2)
 }
 
 impl Length for PageSource {
@@ -118,10 +111,13 @@ impl ChunkReader for PageSource {
             let bytes = self
                 .at_least(ObjectRange::at(start, len as u64))?
                 .slice(..len);
-            if self.0.is_indexed {
+            if self.0.handling.is_indexed {
                 self.check_header(&bytes)?;
             }
-            Ok(bytes)
+            Ok(match &self.0.handling.origins {
+                Some(origins) => origins.track(bytes, start),
+                None => bytes,
+            })
         };
         Ok(read().map_err(|error| self.fail(error))?)
     }
@@ -138,7 +134,7 @@ pub(super) struct HeaderReader {
 impl Read for HeaderReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         if self.unread.is_empty() {
-            let range = ObjectRange::at(self.next, 16).intersection(self.pages.0.needed);
+            let range = ObjectRange::at(self.next, HEADER_SIZES).intersection(self.pages.0.needed);
             if range.is_empty() {
                 return Ok(0);
             }
@@ -157,20 +153,32 @@ impl Read for HeaderReader {
     }
 }
 
+pub(super) struct CheckedPages(pub(super) SerializedPageReader<PageSource>);
+
 /// Refuses a dictionary that claims more values than it has bits, since the decoder would allocate
 /// for them all.
-pub(super) struct CheckedPages(pub(super) SerializedPageReader<PageSource>);
+fn checked(page: Option<Page>) -> Result<Option<Page>, ParquetError> {
+    match page {
+        Some(Page::DictionaryPage {
+            buf, num_values, ..
+        }) if num_values as usize > 8 * buf.len() => Err(ParquetError::General(
+            "its dictionary claims more values than it holds".into(),
+        )),
+        page => Ok(page),
+    }
+}
 
 impl PageReader for CheckedPages {
     fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
-        match self.0.get_next_page()? {
-            Some(Page::DictionaryPage {
-                buf, num_values, ..
-            }) if num_values as usize > 8 * buf.len() => Err(ParquetError::General(
-                "its dictionary claims more values than it holds".into(),
-            )),
-            page => Ok(page),
-        }
+        checked(self.0.get_next_page()?)
+    }
+
+    fn supports_deferred_dictionary(&self) -> bool {
+        self.0.supports_deferred_dictionary()
+    }
+
+    fn take_deferred_dictionary(&mut self) -> Result<Option<Page>, ParquetError> {
+        checked(self.0.take_deferred_dictionary()?)
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {

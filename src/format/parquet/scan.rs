@@ -11,16 +11,16 @@ use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelec
 use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
 
 use super::footer::{Footer, describe, stored_range};
-use super::page_index::Pages;
-use super::pages::{CheckedPages, Failure, PageSource};
+use super::page_index::{Pages, range_of};
+use super::pages::{CheckedPages, Failure, Handling, PageSource};
 use crate::error::{Error, Result};
-use crate::fetch::Fetcher;
+use crate::fetch::{Content, Extent, Fetcher, Weigh};
 use crate::format::table::{Batches, Part, Scan, Table};
-use crate::range::{MIB, ObjectRange};
+use crate::range::{FileRange, MIB, ObjectRange};
 
 /// A batch of this size is still in the processor's cache when it is written out.
 const BATCH_BYTES: u64 = MIB;
@@ -79,28 +79,116 @@ async fn prepare(
     let stored = stored_range(chunk);
     let pages = match part.rows == (0..footer.outline.rows_in(part.group)) {
         true => None,
-        false => Some(Pages::of(footer, fetcher, part.group, leaf).await?),
+        false => Pages::through(footer, fetcher, (part.group, leaf), part.rows.end - 1).await?,
     };
-    let ranges = pages
-        .as_ref()
-        .and_then(|pages| pages.ranges_for(stored, &part.rows));
-    let [dictionary, data] = ranges.unwrap_or([ObjectRange::at(0, 0), stored]);
+    let needs = pages.as_ref().map_or(Needs::of_chunk(chunk), |pages| {
+        Needs::of_rows(chunk, pages, &part.rows)
+    });
 
-    fetcher.request(&source, dictionary);
-    let data_pages =
-        PageSource::open(fetcher, source.clone(), data, ranges.is_some(), failure).await?;
-    fetcher.ensure(&source, dictionary).await?;
+    fetcher.request(&source, needs.dictionary);
+    let handling = Handling {
+        is_indexed: pages.is_some(),
+        origins: (!footer.facts(part.group, leaf).is_compressed).then(|| part.origins.clone()),
+        failure,
+    };
+    let opening = PageSource::open(fetcher, source.clone(), needs.data, handling);
+    let data_pages = if part.is_of_samples {
+        // The dictionary lies between one chunk's last page and the next one's first.
+        let read = if needs.data.start == needs.dictionary.end {
+            needs.data.hull(needs.dictionary)
+        } else {
+            needs.data
+        };
+        let trail = Trail::of(footer, fetcher, leaf).await?;
+        let place = FileRange::at(
+            trail.starts[part.group] + read.start - stored.start,
+            read.len(),
+        );
+        fetcher.watch(&trail.chunks, place, opening).await?
+    } else {
+        opening.await?
+    };
+    fetcher.ensure(&source, needs.dictionary).await?;
 
-    // A dictionary stays in memory throughout; data pages come and go.
     let growth = chunk.uncompressed_size() as u64 / stored.len().max(1) + 1;
-    let held = (chunk.data_page_offset() as u64)
-        .saturating_sub(stored.start)
-        .min(stored.len());
     Ok(Leaf {
-        memory: (held + data.len().min(USUAL_PAGE)).saturating_mul(1 + growth),
+        memory: needs.held.saturating_mul(1 + growth),
         source: data_pages,
-        pages: pages.filter(|_| ranges.is_some()),
+        pages,
     })
+}
+
+/// What is read of a chunk.
+struct Needs {
+    /// Empty if `data` has it, or does without.
+    dictionary: ObjectRange,
+    data: ObjectRange,
+    /// The stored size of what is in memory at once: the dictionary, and one page after another.
+    held: u64,
+}
+
+impl Needs {
+    fn of_chunk(chunk: &ColumnChunkMetaData) -> Self {
+        let data = stored_range(chunk);
+        let dictionary = (chunk.data_page_offset() as u64).saturating_sub(data.start);
+        // A dictionary grows large when the cells that a writer takes at a time are, and so do pages.
+        let held = dictionary
+            .saturating_add(dictionary.max(USUAL_PAGE))
+            .min(data.len());
+        Self {
+            dictionary: ObjectRange::at(data.start, 0),
+            data,
+            held,
+        }
+    }
+
+    fn of_rows(chunk: &ColumnChunkMetaData, pages: &Pages, rows: &Range<u64>) -> Self {
+        let (numbers, (mut dictionary, users)) = (pages.holding(rows), pages.dictionary(chunk));
+        if numbers.start >= users {
+            dictionary.end = dictionary.start;
+        }
+        let ranges = pages.list[numbers].iter().map(range_of);
+        Self {
+            dictionary,
+            held: dictionary.len() + ranges.clone().map(ObjectRange::len).max().unwrap_or(0),
+            data: ranges
+                .reduce(ObjectRange::hull)
+                .expect("every row is in a page"),
+        }
+    }
+}
+
+/// One leaf's chunks end to end, which is what a reader of rows moves through.
+struct Trail {
+    chunks: Content,
+    /// Where each row group's chunk is in it.
+    starts: Vec<u64>,
+}
+
+impl Weigh for Trail {
+    fn weight(&self) -> u64 {
+        self.chunks.weight()
+    }
+}
+
+impl Trail {
+    async fn of(footer: &Footer, fetcher: &Fetcher, leaf: usize) -> Result<Arc<Self>> {
+        let id = footer.object.id.child("trail").nth(leaf as u64);
+        let lay = || async {
+            let (mut extents, mut starts) = (Vec::new(), vec![0]);
+            for group in 0..footer.metadata.num_row_groups() {
+                let mut range = stored_range(footer.chunk(group, leaf));
+                if footer.outline.rows_in(group) == 0 {
+                    range.end = range.start;
+                }
+                extents.push(Extent::Stored(footer.source(), range));
+                starts.push(starts[group] + range.len());
+            }
+            let chunks = Content::joined(id, extents);
+            Ok(Self { chunks, starts })
+        };
+        fetcher.memoize(id, lay).await
+    }
 }
 
 struct Group {
@@ -130,7 +218,7 @@ impl Group {
         let projection = ProjectionMask::leaves(schema, self.leaves.keys().copied());
         // With no selection the reader goes on to the chunk's end, so that surplus rows are noticed.
         let selection = (rows.len() < self.num_rows())
-            .then(|| RowSelection::from_consecutive_ranges([rows].into_iter(), self.num_rows()));
+            .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), rows.end));
         let reader =
             parquet_to_arrow_field_levels(schema, projection, Some(&self.footer.decoded_fields))
                 .and_then(|levels| {
@@ -152,10 +240,12 @@ impl RowGroups for Group {
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {
         let Leaf { pages, source, .. } = &self.leaves[&leaf];
-        let locations = pages.as_ref().map(|pages| pages.0.clone());
+        let locations = pages.as_ref().map(|pages| pages.list.clone());
+        let rows = pages
+            .as_ref()
+            .map_or(self.num_rows(), |pages| pages.rows as usize);
         let chunk = self.footer.chunk(self.number, leaf);
-        let reader =
-            SerializedPageReader::new(Arc::new(source.clone()), chunk, self.num_rows(), locations)?;
+        let reader = SerializedPageReader::new(Arc::new(source.clone()), chunk, rows, locations)?;
         Ok(Box::new(OneChunk(Some(Box::new(CheckedPages(reader))))))
     }
 

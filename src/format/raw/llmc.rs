@@ -11,7 +11,7 @@ const EVALUATION_MAGIC: u32 = 20240522;
 
 /// The type of the tokens in a file of `size` bytes that starts with `head`, if that is such a header.
 pub(super) fn dtype(head: &[u8], size: u64) -> Result<Option<Dtype>, String> {
-    let words: Vec<_> = head
+    let words: Vec<_> = head[..head.len().min(HEADER as usize)]
         .as_chunks()
         .0
         .iter()

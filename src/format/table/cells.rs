@@ -48,7 +48,7 @@ pub(super) fn binary_leaves(data_type: &DataType) -> Vec<bool> {
     }
 }
 
-fn number_list(data_type: &DataType) -> Option<Shape> {
+pub(super) fn number_list(data_type: &DataType) -> Option<Shape> {
     Shape::of(data_type).filter(Shape::is_list)
 }
 

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use arrow_array::Array;
 
 use super::numbers::Flat;
-use super::outline::Values;
 use super::{Table, TableRef};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Priority};
@@ -26,14 +25,12 @@ pub(super) async fn take(
     column: usize,
     group: usize,
 ) -> Result<Census> {
-    let outline = table.outline();
-    let described = &outline.columns[column];
-    if let Some(census) = table.facts(group, described.leaves.start).census {
+    let leaf = table.outline().columns[column].leaves.start;
+    if let Some(census) = table.facts(group, leaf).census {
         return Ok(census);
     }
-    let depth = described.depth;
-    let count = move |totals: &mut [u64; 3], batch: &_| {
-        let flat = Flat::of(Values::of(batch, depth));
+    let count = |totals: &mut [u64; 3], values| {
+        let flat = Flat::of(values);
         totals[0] += flat.numbers.len() as u64;
         totals[1] += flat.null_numbers();
         totals[2] += flat.null_lists;
@@ -45,11 +42,10 @@ pub(super) async fn take(
         .child("census 1")
         .nth(column as u64)
         .nth(group as u64);
-    let what = described.describe();
     let read = || {
-        source.fold(
+        source.fold_chunk(
             fetcher,
-            (&what, outline.chunk(column, group)),
+            (column, group),
             Priority::Foreground,
             [0; 3],
             count,

@@ -13,7 +13,7 @@ use super::numbers::{Flat, Shape};
 use super::outline::Values;
 use super::{Table, TableRef, bad_values, json};
 use crate::error::{Error, Result};
-use crate::fetch::{Extent, Fetcher, Priority, Recipe, Sink, Source};
+use crate::fetch::{Extent, Fetcher, Recipe, Sink, Source};
 use crate::format::npy::{self, Dtype};
 use crate::id::ContentId;
 use crate::range::KIB;
@@ -22,7 +22,7 @@ use crate::store::Object;
 /// Binary cells that average more are media, which `samples/` shows.
 const MEDIA_CELL: u64 = 16 * KIB;
 /// Enough to hide the round trips when many small row groups have to be read for a size.
-const GROUPS_AT_ONCE: usize = 16;
+pub(super) const GROUPS_AT_ONCE: usize = 16;
 
 /// What to make of a column's values.
 #[derive(Clone, Copy, Debug)]
@@ -209,16 +209,9 @@ impl DecodedChunk {
     }
 
     async fn measured(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
-        let measure = || async {
-            let sink = self
-                .make(fetcher, fetcher.sink(self.id(), Priority::Foreground))
-                .await?;
-            let len = sink.position();
-            sink.finish();
-            Ok([len])
-        };
-        let [len] = *fetcher.recall(self.id().child("length"), measure).await?;
-        Ok(self.extent(len))
+        Ok(Extent::all_of(
+            fetcher.measured(self.id(), Arc::new(self)).await?,
+        ))
     }
 }
 
@@ -229,31 +222,26 @@ impl Recipe for DecodedChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let table = self.source.open(fetcher).await?;
-        let column = &table.outline().columns[self.column];
-        let (depth, priority) = (column.depth, sink.priority());
-        let part = (
-            &*column.describe(),
-            table.outline().chunk(self.column, self.group),
-        );
-        let step =
-            move |(sink, output): &mut _, batch: &_| write(Values::of(batch, depth), output, sink);
+        let (chunk, priority) = ((self.column, self.group), sink.priority());
+        let step = |(sink, output): &mut _, values| write(values, output, sink);
         match self
             .source
-            .fold(fetcher, part, priority, (sink, self.output), step)
+            .fold_chunk(fetcher, chunk, priority, (sink, self.output), step)
             .await?
         {
             (_, Output::ListEnds { start, end }) if start != end => {
-                let cause = format!(
-                    "{} in row group {}: its lists are not as long as the footer says",
-                    column.describe(),
-                    self.group
-                );
-                Err(Error::damaged(self.object(), cause))
+                Err(miscounted(self.object(), self.group))
             }
             (sink, _) => Ok(sink),
         }
     }
+}
+
+fn miscounted(table: &Object, group: usize) -> Error {
+    let cause = format!(
+        "the lists in row group {group} are not as long as the footer says; write it again"
+    );
+    Error::damaged(table, cause)
 }
 
 fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), ArrowError> {

@@ -1,12 +1,11 @@
 //! A table as a folder of its columns.
 
-use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::column_files::ColumnFiles;
-use super::{Table, TableRef, schema_file};
+use super::{Table, TableRef, arrow_file, schema_file};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
 use crate::format::{Entry, Interior, Kind, Listing, Ordinal, ROOT, Stat, names};
@@ -20,14 +19,18 @@ enum File {
     ValuesNpy,
     OffsetsNpy,
     ValuesJsonl,
+    ValuesArrow,
+    ValuesParquet,
 }
 
 impl File {
-    const ALL: [Self; 4] = [
+    const ALL: [Self; 6] = [
         Self::Schema,
         Self::ValuesNpy,
         Self::OffsetsNpy,
         Self::ValuesJsonl,
+        Self::ValuesArrow,
+        Self::ValuesParquet,
     ];
 
     fn name(self) -> &'static str {
@@ -36,6 +39,8 @@ impl File {
             Self::ValuesNpy => "values.npy",
             Self::OffsetsNpy => "offsets.npy",
             Self::ValuesJsonl => "values.jsonl",
+            Self::ValuesArrow => "values.arrow",
+            Self::ValuesParquet => "values.parquet",
         }
     }
 }
@@ -80,12 +85,20 @@ impl Columns {
     /// What a folder holds, and the arrays that it holds unless nulls rule them out.
     fn candidates(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
         let outline = table.outline();
-        let (fields, files): (Range<usize>, &[File]) = match split(folder).0 {
-            None => (outline.top_level.clone(), &[File::Schema]),
-            Some(column) if self.files(table, column).is_media() => {
-                (outline.columns[column].fields.clone(), &[])
+        let (fields, files) = match split(folder).0 {
+            None => (outline.top_level.clone(), vec![File::Schema]),
+            Some(column) => {
+                let is_media = self.files(table, column).is_media();
+                let has = |file: &File| match file {
+                    File::Schema => false,
+                    File::ValuesParquet => outline.top_level.contains(&column),
+                    _ => !is_media,
+                };
+                (
+                    outline.columns[column].fields.clone(),
+                    File::ALL.into_iter().filter(has).collect(),
+                )
             }
-            Some(column) => (outline.columns[column].fields.clone(), &File::ALL[1..]),
         };
         let folders = fields.map(|field| {
             (
@@ -106,7 +119,9 @@ impl Columns {
 
     async fn exists(&self, node: Ordinal) -> Result<bool> {
         match split(node).1 {
-            Some(File::ValuesNpy | File::OffsetsNpy) => Ok(self.made(node).await?.0.is_some()),
+            Some(File::ValuesNpy | File::OffsetsNpy | File::ValuesParquet) => {
+                Ok(self.made(node).await?.0.is_some())
+            }
             _ => Ok(true),
         }
     }
@@ -124,6 +139,11 @@ impl Columns {
                 Some(File::ValuesNpy) => files.values_npy().await?,
                 Some(File::OffsetsNpy) => files.offsets_npy().await?,
                 Some(File::ValuesJsonl) => Some(files.values_jsonl().await?),
+                Some(File::ValuesArrow) => Some(arrow_file::extents(&files).await?),
+                Some(File::ValuesParquet) => {
+                    let column = &table.outline().columns[files.column];
+                    table.as_parquet(&column.declared, column.leaves.clone())?
+                }
                 None => None,
             };
             Ok(Made(extents.map(|extents| Content::joined(id, extents))))

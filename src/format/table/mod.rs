@@ -1,32 +1,39 @@
 //! What columnar formats share: given a [`Table`], its rows, its columns and its tokens as files.
 
+mod arrow_file;
 mod cells;
 mod census;
 mod column_files;
 mod columns;
+mod documents;
 mod json;
 mod numbers;
+mod origins;
 mod outline;
+mod partitions;
 mod rows;
 mod schema_file;
 mod slab;
+mod slab_table;
 mod tokens;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::ArrowError;
+use arrow_schema::{ArrowError, FieldRef};
 use async_trait::async_trait;
 use futures_util::future::BoxFuture;
 
 pub(super) use self::census::Census;
 pub(super) use self::columns::Columns;
+pub(super) use self::origins::Origins;
+use self::outline::Values;
 pub(super) use self::outline::{Outline, retyped};
 pub(super) use self::rows::Rows;
-pub(super) use self::tokens::open_tokens;
+pub(super) use self::tokens::{index_tokens, open_tokens};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::{Extent, Fetcher, Priority};
 use crate::store::Object;
 
 /// A parsed footer. Leaves are the columns that have no fields or elements, numbered depth first.
@@ -40,13 +47,17 @@ pub(super) trait Table: Send + Sync {
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]>;
 
     /// The rows of `group`, counted from its first, at which it is cheap to start reading `leaves`.
-    /// The first is always 0.
+    /// They start with `from`, which is 0 or the last of an earlier call, and go on as far as is known.
     async fn cuts(
         &self,
         fetcher: &Arc<Fetcher>,
         group: usize,
         leaves: &[usize],
+        from: u64,
     ) -> Result<Vec<u64>>;
+
+    /// A top-level column as a Parquet file, if that takes no decoding.
+    fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>>;
 
     /// Starts fetching `part`, and returns once decoding it will not soon have to wait.
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan>;
@@ -56,6 +67,7 @@ pub(super) trait Table: Send + Sync {
 pub(super) struct Facts {
     pub(super) stored_bytes: u64,
     pub(super) decoded_bytes: u64,
+    pub(super) is_compressed: bool,
     /// Values and nulls, where an empty list counts as a null.
     pub(super) entries: u64,
     pub(super) nulls: Option<u64>,
@@ -68,6 +80,10 @@ pub(super) struct Part {
     /// Counted from the group's first.
     pub(super) rows: Range<u64>,
     pub(super) leaves: Vec<usize>,
+    /// Whether it is read for its rows, which have no file of their own for read-ahead to follow.
+    pub(super) is_of_samples: bool,
+    /// For the scan to fill in.
+    pub(super) origins: Origins,
 }
 
 pub(super) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
@@ -92,6 +108,26 @@ pub(super) struct TableRef {
 impl TableRef {
     async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
         (self.opener)(fetcher.clone(), self.object.clone()).await
+    }
+
+    /// As [`Self::fold`], for all of one column in one row group.
+    async fn fold_chunk<State: Send + 'static>(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        (column, group): (usize, usize),
+        priority: Priority,
+        state: State,
+        mut step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
+    ) -> Result<State> {
+        let table = self.open(fetcher).await?;
+        let (part, column) = (
+            table.outline().chunk(column, group),
+            &table.outline().columns[column],
+        );
+        let depth = column.depth;
+        let step = move |state: &mut State, batch: &_| step(state, Values::of(batch, depth));
+        self.fold(fetcher, (&column.describe(), part), priority, state, step)
+            .await
     }
 
     /// Passes each batch of `part` to `step`, on a decoder's thread. `what` is for error messages.

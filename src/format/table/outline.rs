@@ -8,7 +8,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
-use super::Part;
+use super::{Origins, Part};
 use crate::format::names;
 
 pub(in crate::format) struct Outline {
@@ -91,7 +91,7 @@ impl Outline {
     }
 
     /// The row groups that have rows.
-    pub(super) fn groups(&self) -> impl Iterator<Item = usize> + use<'_> {
+    pub(in crate::format) fn groups(&self) -> impl Iterator<Item = usize> + use<'_> {
         (0..self.group_count()).filter(|&group| self.rows_in(group) > 0)
     }
 
@@ -111,6 +111,8 @@ impl Outline {
             group,
             rows: 0..self.rows_in(group),
             leaves: self.columns[column].leaves.clone().collect(),
+            is_of_samples: false,
+            origins: Origins::default(),
         }
     }
 }
@@ -188,9 +190,8 @@ pub(in crate::format) fn retyped(
     use DataType::*;
     let within = |part| retyped(part, change);
     let data_type = match field.data_type() {
-        List(element) | LargeList(element) | ListView(element) | LargeListView(element) => {
-            List(within(element))
-        }
+        List(element) | ListView(element) => List(within(element)),
+        LargeList(element) | LargeListView(element) => LargeList(within(element)),
         FixedSizeList(element, len) => FixedSizeList(within(element), *len),
         Map(entries, is_sorted) => Map(within(entries), *is_sorted),
         Struct(fields) => Struct(fields.iter().map(within).collect()),
@@ -203,6 +204,7 @@ fn decoded(data_type: DataType) -> DataType {
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
         DataType::Binary | DataType::LargeBinary => DataType::BinaryView,
+        DataType::LargeList(element) => DataType::List(element),
         DataType::Dictionary(_, values) => decoded(*values),
         other => other,
     }

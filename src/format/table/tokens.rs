@@ -1,42 +1,61 @@
 //! A table's list-of-integers column as a shard of a token series.
 
-use std::sync::Arc;
-
 use arrow_array::Array;
 use arrow_schema::{ArrowError, DataType};
+use futures_util::FutureExt;
 
 use super::column_files::{ColumnFiles, Output};
+use super::documents::DocumentEnds;
 use super::numbers::{Flat, Shape};
 use super::outline::Values;
-use super::{TableRef, bad_values, schema_file};
+use super::{Outline, TableRef, bad_values, schema_file};
 use crate::error::{Error, Result};
-use crate::fetch::Fetcher;
 use crate::format::npy::Dtype;
-use crate::format::{TokenOptions, TokenShard};
+use crate::format::tokens::Documents;
+use crate::format::{IndexJob, Shard, TokenOptions, TokenShard};
 
 const USUAL_NAMES: [&str; 3] = ["input_ids", "tokens", "token_ids"];
 
-pub(in crate::format) async fn open_tokens(
-    fetcher: &Arc<Fetcher>,
-    source: &TableRef,
-    options: &TokenOptions,
-) -> Result<Option<TokenShard>> {
-    let table = source.open(fetcher).await?;
-    let outline = table.outline();
+fn token_column(outline: &Outline, options: &TokenOptions) -> Option<(usize, Dtype)> {
     let holds_tokens = |name: &str| {
         outline.top_level.clone().find_map(|number| {
             let field =
                 Some(&outline.columns[number].field).filter(|field| field.name() == name)?;
             let shape = Shape::of(field.data_type())?;
             let lists = usize::from(shape.is_ragged) + shape.item.len();
-            (lists == 1 && Dtype::INTEGERS.contains(&shape.dtype)).then_some((number, shape))
+            (lists == 1 && Dtype::INTEGERS.contains(&shape.dtype)).then_some((number, shape.dtype))
         })
     };
-    let found = match &options.column {
+    match &options.column {
         Some(name) => holds_tokens(name),
         None => USUAL_NAMES.into_iter().find_map(holds_tokens),
-    };
-    let Some((column, shape)) = found else {
+    }
+}
+
+/// Stores the lengths of the documents, which only decoding all the tokens tells.
+pub(in crate::format) async fn index_tokens(
+    shard: &Shard,
+    source: &TableRef,
+    options: &TokenOptions,
+) -> Result<Option<IndexJob>> {
+    let table = source.open(&shard.fetcher).await?;
+    Ok(token_column(table.outline(), options).map(|(column, _)| {
+        let ends = DocumentEnds::new(shard, source, table.outline(), column);
+        IndexJob {
+            topic: ends.topic.clone(),
+            body: async move { ends.index().await }.boxed(),
+        }
+    }))
+}
+
+pub(in crate::format) async fn open_tokens(
+    shard: &Shard,
+    source: &TableRef,
+    options: &TokenOptions,
+) -> Result<Option<TokenShard>> {
+    let (fetcher, table) = (&shard.fetcher, source.open(&shard.fetcher).await?);
+    let outline = table.outline();
+    let Some((column, dtype)) = token_column(outline, options) else {
         return Ok(None);
     };
     let files = ColumnFiles {
@@ -72,11 +91,15 @@ pub(in crate::format) async fn open_tokens(
         || schema_file::range(&*table, leaf)
             .is_some_and(|range| range.iter().all(|bound| fits(&**bound)));
     Ok(Some(TokenShard {
-        dtype: Some(shape.dtype),
+        dtype: Some(dtype),
         schema: Some(schema_file::signature(outline)),
-        tokens: files.numbers(&lengths, Output::Tokens, shape.dtype),
+        tokens: files.numbers(&lengths, Output::Tokens, dtype),
         narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
-        documents: Some(outline.rows()),
+        documents: Some(
+            Documents::ending_at(DocumentEnds::new(shard, source, outline, column).into_source())
+                .found(),
+        ),
+        piece_of: None,
     }))
 }
 

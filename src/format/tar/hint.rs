@@ -23,9 +23,9 @@ use super::sidecar::{self, Listed};
 use super::walker::Walker;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source};
+use crate::format::names::shorten;
 use crate::format::unpack::open_seekable;
 use crate::format::{Shard, without_shard_number};
-use crate::format::names::shorten;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, printable};
@@ -75,8 +75,16 @@ impl Hint {
     pub(super) async fn find(shard: &Shard) -> Result<Option<Self>> {
         let key = &shard.object.key;
         let stem = FORMAT.stem(key).unwrap_or(key);
-        let suffix = without_shard_number(key).get(stem.len()..).unwrap_or_default().to_ascii_lowercase();
-        let keys = [format!("{key}.idx"), format!("{stem}.tar.idx"), format!("{stem}.idx"), format!("{stem}.json")];
+        let suffix = without_shard_number(key)
+            .get(stem.len()..)
+            .unwrap_or_default()
+            .to_ascii_lowercase();
+        let keys = [
+            format!("{key}.idx"),
+            format!("{stem}.tar.idx"),
+            format!("{stem}.idx"),
+            format!("{stem}.json"),
+        ];
         let found = try_join_all(keys.iter().map(|key| shard.store.find(key))).await?;
         let Some(sidecar) = found.into_iter().flatten().next() else {
             return Ok(None);
@@ -95,7 +103,9 @@ impl Hint {
             let cause = format!("is over the limit of {} bytes", grouped(LARGEST_SIDECAR));
             return Err(Error::damaged(&self.sidecar, cause));
         }
-        fetcher.bytes(&Source::Object(self.sidecar.clone()), self.sidecar.whole()).await
+        fetcher
+            .bytes(&Source::Object(self.sidecar.clone()), self.sidecar.whole())
+            .await
     }
 
     /// Where a sidecar that names no members has headers. A scan does without if it cannot be read.
@@ -110,7 +120,10 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
     let wrong = |cause: &str| Error::damaged(sidecar, cause);
     // Asked for now, so that they cost no round trips of their own.
     for start in [0, source.len().saturating_sub(END_PIECE)] {
-        fetcher.request(source, ObjectRange::at(start, END_PIECE).intersection(source.whole()));
+        fetcher.request(
+            source,
+            ObjectRange::at(start, END_PIECE).intersection(source.whole()),
+        );
     }
     let text = hint.read(fetcher).await?;
     let subject = sidecar.clone();

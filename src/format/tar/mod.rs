@@ -29,7 +29,7 @@ use self::hint::Hint;
 use self::index::{Index, Node, NodeNumber};
 use super::unpack::{request_head, unpacked};
 use super::{
-    Entry, Format, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Shelf, Stat,
+    Entry, Format, IndexJob, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Shelf, Stat,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent, Record, Source, WHOLE_READ_LIMIT};
@@ -45,7 +45,11 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Tar::new(shard))),
     columns: None,
     tokens: None,
-    index: Some(|shard| async { Tar::new(shard).index_to_store().await }.boxed()),
+    index: Some(|shard, _| {
+        let body = async { Tar::new(shard).index_to_store().await }.boxed();
+        let topic = FORMAT.name.to_owned();
+        async { Ok(Some(IndexJob { topic, body })) }.boxed()
+    }),
 };
 
 /// Set in the ordinals that come from a sidecar, so that a corrected member gets a new inode.
@@ -134,7 +138,11 @@ impl Tar {
     /// What `shardfs index` has left of an earlier scan.
     async fn stored(&self) -> Result<&Option<(Arc<Shelf>, Object)>> {
         self.stored
-            .get_or_try_init(|| self.shard.store.stored_index(&self.shard.object))
+            .get_or_try_init(|| {
+                self.shard
+                    .store
+                    .stored_index(&self.shard.object, FORMAT.name)
+            })
             .await
     }
 

@@ -53,17 +53,29 @@ pub(super) struct Plan {
 impl Plan {
     pub(super) fn even(whole: ObjectRange, lane_len: u64) -> Self {
         let stretches = whole.pieces(lane_len).collect();
-        Self { stretches, stride: 0 }
+        Self {
+            stretches,
+            stride: 0,
+        }
     }
 
     /// Lanes that start on known headers read none of the data, if members are large enough to hop over.
     fn from_headers(whole: ObjectRange, headers: &[u64]) -> Option<Self> {
         let is_possible = |&&offset: &&u64| offset < whole.end && offset.is_multiple_of(TAR_BLOCK);
-        let starts = headers.iter().step_by(headers.len().div_ceil(MOST_HOPPING_LANES).max(1));
-        let mut bounds: Vec<_> = starts.filter(is_possible).copied().chain([0, whole.end]).collect();
+        let starts = headers
+            .iter()
+            .step_by(headers.len().div_ceil(MOST_HOPPING_LANES).max(1));
+        let mut bounds: Vec<_> = starts
+            .filter(is_possible)
+            .copied()
+            .chain([0, whole.end])
+            .collect();
         bounds.sort_unstable();
         bounds.dedup();
-        let stretches = bounds.windows(2).map(|pair| ObjectRange::new(pair[0], pair[1])).collect();
+        let stretches = bounds
+            .windows(2)
+            .map(|pair| ObjectRange::new(pair[0], pair[1]))
+            .collect();
         let stride = whole.len().checked_div(headers.len() as u64)?;
         (stride >= HOP_STRIDE).then_some(Self { stretches, stride })
     }
@@ -85,9 +97,14 @@ pub(super) async fn index(
     });
     let Chain { members, fault } = follow_chain(fetcher, &source, plan).await?;
     if let Some(hint) = hint.filter(|_| fault.is_none())
-        && let Some(&offset) = headers.iter().find(|&&offset| !is_in_headers(&members, offset))
+        && let Some(&offset) = headers
+            .iter()
+            .find(|&&offset| !is_in_headers(&members, offset))
     {
-        let cause = format!("has a sample at offset {}, where the shard has none", grouped(offset));
+        let cause = format!(
+            "has a sample at offset {}, where the shard has none",
+            grouped(offset)
+        );
         fetcher.stats().warn(&Error::damaged(&hint.sidecar, cause));
     }
     let fault =
@@ -110,7 +127,9 @@ pub(super) async fn index(
 
 fn is_in_headers(members: &[Member], offset: u64) -> bool {
     let next = members.partition_point(|member| member.data.start <= offset);
-    members.get(next).is_some_and(|member| member.start <= offset)
+    members
+        .get(next)
+        .is_some_and(|member| member.start <= offset)
 }
 
 pub(super) async fn follow_chain(

@@ -53,8 +53,11 @@ pub(super) fn header_offsets(bytes: &[u8]) -> Option<Vec<u64>> {
     // Each sample's first header, and then the end.
     let (words, rest) = bytes.as_chunks();
     let offsets = words.iter().map(|word| u64::from_le_bytes(*word));
-    (rest.is_empty() && offsets.clone().all(|offset| offset.is_multiple_of(TAR_BLOCK)))
-        .then(|| offsets.take(words.len().saturating_sub(1)).collect())
+    (rest.is_empty()
+        && offsets
+            .clone()
+            .all(|offset| offset.is_multiple_of(TAR_BLOCK)))
+    .then(|| offsets.take(words.len().saturating_sub(1)).collect())
 }
 
 /// Windows tools save text with a byte order mark, and some as UTF-16; old Mac ones end lines in CR.
@@ -69,7 +72,10 @@ fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
         [0xEF, 0xBB, 0xBF, text @ ..] | text => Cow::Borrowed(text),
     };
     if !text.contains(&b'\n') {
-        text.to_mut().iter_mut().filter(|byte| **byte == b'\r').for_each(|byte| *byte = b'\n');
+        text.to_mut()
+            .iter_mut()
+            .filter(|byte| **byte == b'\r')
+            .for_each(|byte| *byte = b'\n');
     }
     text
 }

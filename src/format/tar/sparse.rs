@@ -87,4 +87,3 @@ fn checked(size: u64, map: &[u64], stored: u64) -> Result<MemberKind, Stop> {
     let runs = runs.to_vec();
     Ok(MemberKind::Sparse { size, runs })
 }
-

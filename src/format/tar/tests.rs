@@ -28,7 +28,9 @@ fn random_archive(random: &mut fastrand::Rng, depth: u32) -> Vec<u8> {
 
 async fn scanned(rig: &Rig, archive: &[u8], lane_len: u64) -> Chain {
     let source = Source::Object(rig.store.put("a.tar", archive.to_vec()));
-    follow_chain(&rig.fetcher, &source, Plan::even(source.whole(), lane_len)).await.unwrap()
+    follow_chain(&rig.fetcher, &source, Plan::even(source.whole(), lane_len))
+        .await
+        .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
@@ -90,5 +92,6 @@ async fn large_members_are_hopped_over() {
     }
     let chain = scanned(&rig, &builder.into_inner().unwrap(), 128 * MIB).await;
     assert_eq!(chain.members.len(), 4);
-    assert!(rig.fetcher.stats().bytes_fetched.get() < MIB);
+    // A lane streams its first 4 MiB before it knows how large the members are.
+    assert!(rig.fetcher.stats().bytes_fetched.get() < 5 * MIB);
 }

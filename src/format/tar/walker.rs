@@ -47,10 +47,16 @@ impl Walker {
     }
 
     /// For reading all the headers in `stretch`, which are likely `stride` apart.
-    pub(super) fn through(fetcher: &Arc<Fetcher>, source: &Source, stretch: ObjectRange, stride: u64) -> Self {
+    pub(super) fn through(
+        fetcher: &Arc<Fetcher>,
+        source: &Source,
+        stretch: ObjectRange,
+        stride: u64,
+    ) -> Self {
         Self {
             buffer_size: SCAN_BUFFER,
-            unrequested: stretch, stride,
+            unrequested: stretch,
+            stride,
             ..Self::new(fetcher, source)
         }
     }

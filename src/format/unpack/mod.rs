@@ -83,7 +83,7 @@ fn unpacked_id(object: &Object) -> ContentId {
 }
 
 /// The most that `object` may unpack to.
-fn plausible_size(object: &Object) -> u64 {
+pub(super) fn plausible_size(object: &Object) -> u64 {
     ALWAYS_ALLOWED.max(object.size().saturating_mul(LARGEST_EXPANSION))
 }
 

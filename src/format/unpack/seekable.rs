@@ -84,7 +84,11 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
         stored = ObjectRange::at(stored.end, table.get_u32_le().into());
         plain = ObjectRange::at(plain.end, table.get_u32_le().into());
         let checksum = has_checksums.then(|| table.get_u32_le());
-        (stored.len().max(plain.len()) <= LARGEST_FRAME).then_some(Frame { stored, plain, checksum })
+        (stored.len().max(plain.len()) <= LARGEST_FRAME).then_some(Frame {
+            stored,
+            plain,
+            checksum,
+        })
     };
     let frames: Option<_> = (0..count).map(frame).collect();
     // After `cat a.zst b.zst`, the table knows only the second.
@@ -94,19 +98,27 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
 impl Frames {
     /// The frames that hold `range`, which is not empty.
     fn holding(&self, range: ObjectRange) -> Range<usize> {
-        let first = self.frames.partition_point(|frame| frame.plain.end <= range.start);
-        first..self.frames.partition_point(|frame| frame.plain.start < range.end)
+        let first = self
+            .frames
+            .partition_point(|frame| frame.plain.end <= range.start);
+        first
+            ..self
+                .frames
+                .partition_point(|frame| frame.plain.start < range.end)
     }
 }
 
 impl Frame {
     fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>, String> {
-        let plain = zstd::bulk::decompress(stored, self.plain.len() as usize).map_err(|error| error.to_string())?;
+        let plain = zstd::bulk::decompress(stored, self.plain.len() as usize)
+            .map_err(|error| error.to_string())?;
         if plain.len() as u64 != self.plain.len() {
             return Err("it is shorter than the seek table says".into());
         }
         match self.checksum {
-            Some(checksum) if checksum != XxHash64::oneshot(0, &plain) as u32 => Err("its checksum is wrong".into()),
+            Some(checksum) if checksum != XxHash64::oneshot(0, &plain) as u32 => {
+                Err("its checksum is wrong".into())
+            }
             _ => Ok(plain),
         }
     }
@@ -125,17 +137,28 @@ impl Recipe for Frames {
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
         let (wanted, priority) = (sink.awaited(), sink.priority());
-        let (object, all, numbers) = (self.object.clone(), self.frames.clone(), self.holding(wanted));
+        let (object, all, numbers) = (
+            self.object.clone(),
+            self.frames.clone(),
+            self.holding(wanted),
+        );
         let stored = all[numbers.start].stored.hull(all[numbers.end - 1].stored);
-        let sizes = all[numbers.clone()].iter().map(|frame| frame.stored.len() + frame.plain.len());
+        let sizes = all[numbers.clone()]
+            .iter()
+            .map(|frame| frame.stored.len() + frame.plain.len());
         let memory = sizes.max().unwrap_or(0);
-        let mut input = BlockingReader::open(fetcher, Source::Object(object.clone()), stored).await?;
+        let mut input =
+            BlockingReader::open(fetcher, Source::Object(object.clone()), stored).await?;
         let unpack = move || {
             for frame in all[numbers].iter().filter(|frame| !frame.plain.is_empty()) {
-                let stored = input.at_least(frame.stored)?.slice(..frame.stored.len() as usize);
+                let stored = input
+                    .at_least(frame.stored)?
+                    .slice(..frame.stored.len() as usize);
                 let plain = frame.unpack(&stored).map_err(|why| {
                     let offset = grouped(frame.stored.start);
-                    let cause = format!("its frame at offset {offset} cannot be unpacked ({why}); upload it again");
+                    let cause = format!(
+                        "its frame at offset {offset} cannot be unpacked ({why}); upload it again"
+                    );
                     Error::damaged(&object, cause)
                 })?;
                 sink.push(&plain[wanted.intersection(frame.plain).within(frame.plain)]);

@@ -14,9 +14,7 @@ use tokio::time::Instant;
 
 pub(super) use self::snapshot::{Item, Snapshot};
 use self::snapshot::{SnapshotBuilder, shared_prefix};
-
 use crate::error::{Error, Result};
-
 use crate::store::{Object, Page, Root, Store};
 
 /// An expired entry blocks `open` even of a cached file, so an old listing soon has to do.

@@ -3,181 +3,146 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
+use tokio::sync::OnceCell;
 
-use crate::error::{Error, Result};
-use crate::fetch::{Content, Extent, Weigh};
+use super::shards::Shards;
+use crate::error::Result;
+use crate::fetch::{Content, Extent};
 use crate::format::npy::{self, Dtype};
-use crate::format::{Entry, Interior, Kind, Listing, Ordinal, ROOT, Stat, TokenShard};
-use crate::id::ContentId;
+use crate::format::{
+    Entry, Interior, Kind, Listing, Ordinal, ROOT, Stat, megatron_index, offsets_npy,
+};
 use crate::tree::Context;
 use crate::tree::series::Series;
-
-/// A thousand footers take a few round trips, and not all of them are in memory at once.
-const SHARDS_AT_ONCE: usize = 128;
 
 pub(super) struct TokenArray {
     context: Arc<Context>,
     series: Arc<Series>,
-    id: ContentId,
+    /// Held here, since every read needs it and opening a thousand shards again would take long.
+    opened: OnceCell<Opened>,
 }
 
-/// A file's ordinal is its position here plus one.
-struct Files(Vec<(String, Content)>);
+struct Opened {
+    shards: Shards,
+    /// A file's ordinal is its position here plus one. Each is made alone, and so fails alone.
+    files: Vec<(File, OnceCell<Content>)>,
+}
 
-impl Weigh for Files {
-    fn weight(&self) -> u64 {
-        self.0.iter().map(|(_, content)| content.weight()).sum()
+#[derive(Clone, Copy)]
+enum File {
+    Info,
+    Npy(Dtype),
+    Bin(Option<Dtype>),
+    MegatronIndex(Dtype),
+    Offsets,
+}
+
+impl File {
+    fn all_of(shards: &Shards) -> Vec<Self> {
+        let Some(dtype) = shards.dtype() else {
+            return vec![Self::Info, Self::Bin(None)];
+        };
+        let narrow = (dtype != Dtype::U16 && shards.fit_uint16()).then_some(Dtype::U16);
+        let dtypes = || [dtype].into_iter().chain(narrow);
+        let mut files = vec![Self::Info, Self::Npy(dtype)];
+        files.extend(dtypes().map(Some).map(Self::Bin));
+        if shards.have_documents() {
+            files.extend(dtypes().map(Self::MegatronIndex).chain([Self::Offsets]));
+        }
+        files
+    }
+
+    fn name(self) -> String {
+        match self {
+            Self::Info => "info.json".into(),
+            Self::Npy(_) => "tokens.npy".into(),
+            Self::Bin(None) => "tokens.bin".into(),
+            Self::Bin(Some(dtype)) => format!("tokens.{}.bin", dtype.name),
+            Self::MegatronIndex(dtype) => format!("tokens.{}.idx", dtype.name),
+            Self::Offsets => "offsets.npy".into(),
+        }
     }
 }
 
 impl TokenArray {
     pub(super) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
-        let id = series.id().child("token files");
+        let opened = OnceCell::new();
         Self {
             context,
             series,
-            id,
+            opened,
         }
     }
 
-    async fn files(&self) -> Result<Arc<Files>> {
+    async fn opened(&self) -> Result<&Opened> {
         let open = || async {
-            let missing = self.series.missing_shards()?;
-            let shards = self.open_shards().await?;
-            self.check_agreement(&shards)?;
-            self.context.pins.pin(&self.series);
-            if let Some(first) = missing.first() {
-                let path = self
-                    .context
-                    .catalog
-                    .url(&format!("{}{}", self.series.folder, self.series.name));
-                let cause = format!(
-                    "lacks {} of its shards, the first being number {first}",
-                    missing.len()
-                );
-                self.context
-                    .fetcher
-                    .stats()
-                    .warn(&Error::damaged(path, cause));
+            let shards = Box::pin(Shards::open(&self.context, &self.series)).await?;
+            let files = File::all_of(&shards)
+                .into_iter()
+                .map(|file| (file, OnceCell::new()))
+                .collect();
+            Ok(Opened { shards, files })
+        };
+        self.opened.get_or_try_init(open).await
+    }
+
+    async fn make(&self, shards: &Shards, file: File) -> Result<Content> {
+        let extents = match file {
+            File::Info => vec![Extent::Inline(self.info(shards).await?.into())],
+            File::Npy(dtype) => {
+                let header = npy::header(dtype, &[shards.bytes() / dtype.width]);
+                [vec![Extent::Inline(header)], shards.tokens()].concat()
             }
-            Ok(self.assemble(&shards, &missing))
+            File::Bin(dtype) if dtype == shards.dtype() => shards.tokens(),
+            File::Bin(_) => shards.narrowed(),
+            File::MegatronIndex(dtype) => megatron_index(&shards.stretches().await?, dtype),
+            File::Offsets => offsets_npy(&shards.stretches().await?),
         };
-        self.context.fetcher.memoize(self.id, open).await
+        Ok(Content::joined(
+            self.series.id().child(file.name()),
+            extents,
+        ))
     }
 
-    async fn open_shards(&self) -> Result<Vec<TokenShard>> {
-        let open = |position: usize| async move {
-            let (object, format) = &self.series.shards[position];
-            let opened = match &format.tokens {
-                Some(tokens) => {
-                    (tokens.open)(
-                        self.context.shard(object.clone()),
-                        self.context.options.tokens.clone(),
-                    )
-                    .await?
-                }
-                None => None,
-            };
-            let name = &self.series.name;
-            opened.ok_or_else(|| {
-                Error::damaged(
-                    object,
-                    format!("has no token column, unlike others of series {name}"),
-                )
-            })
+    async fn info(&self, shards: &Shards) -> Result<String> {
+        let tokens = |bytes: u64| shards.dtype().map(|dtype| bytes / dtype.width);
+        let stretches = match shards.have_documents() {
+            true => Some(shards.stretches().await?),
+            false => None,
         };
-        stream::iter(0..self.series.shards.len())
-            .map(open)
-            .buffered(SHARDS_AT_ONCE)
-            .try_collect()
-            .await
-    }
-
-    fn check_agreement(&self, shards: &[TokenShard]) -> Result<()> {
-        let (first, type_name) = (&shards[0], |shard: &TokenShard| {
-            shard.dtype.map_or("untyped", |dtype| dtype.name)
-        });
-        for (shard, (object, _)) in shards.iter().zip(&self.series.shards) {
-            let (its, firsts) = match (&shard.schema, &first.schema) {
-                _ if shard.dtype != first.dtype => {
-                    (format!("{} tokens", type_name(shard)), type_name(first))
-                }
-                (Some(its), Some(firsts)) if its != firsts => {
-                    (format!("the columns {its}"), &**firsts)
-                }
-                _ => continue,
-            };
-            let other = self.series.relative_name(&self.series.shards[0].0);
-            return Err(Error::damaged(
-                object,
-                format!("has {its} where {other} in the same series has {firsts}"),
-            ));
-        }
-        Ok(())
-    }
-
-    fn assemble(&self, shards: &[TokenShard], missing: &[u64]) -> Files {
-        let dtype = shards[0].dtype;
-        let count = |shard: &TokenShard| {
-            let bytes = shard
-                .tokens
-                .iter()
-                .map(Extent::len)
-                .fold(0, u64::saturating_add);
-            dtype.map(|dtype| bytes / dtype.width)
-        };
-        let total = shards.iter().try_fold(0_u64, |total, shard| {
-            Some(total.saturating_add(count(shard)?))
-        });
-        let tokens = || shards.iter().flat_map(|shard| shard.tokens.iter().cloned());
-        let mut files = Vec::new();
-        let mut add = |name: String, extents: Vec<Extent>| {
-            files.push((name.clone(), Content::joined(self.id.child(name), extents)))
-        };
-
-        let describe = |(shard, (object, _)): (&TokenShard, &(Arc<_>, _))| json!({ "name": self.series.relative_name(object), "tokens": count(shard), "documents": shard.documents });
+        let counts: Option<Vec<_>> =
+            stretches.map(|all| all.iter().map(|one| one.documents.count()).collect());
+        // Pieces that share an index are cut anywhere, and so have no count of their own.
+        let own_counts = counts
+            .as_ref()
+            .filter(|counts| counts.len() == shards.all.len());
+        let described = self.series.shards.iter().zip(&shards.all).enumerate().map(
+            |(position, ((object, _), shard))| {
+                json!({
+                    "name": self.series.relative_name(object),
+                    "tokens": tokens(shard.bytes()),
+                    "documents": own_counts.map(|counts| counts[position]),
+                })
+            },
+        );
         let info = json!({
-            "dtype": dtype.map(|dtype| dtype.name),
-            "tokens": total,
-            "documents": shards.iter().map(|shard| shard.documents).sum::<Option<u64>>(),
+            "dtype": shards.dtype().map(|dtype| dtype.name),
+            "tokens": tokens(shards.bytes()),
+            "documents": counts.as_ref().map(|counts| counts.iter().sum::<u64>()),
             "fingerprint": self.series.fingerprint,
-            "missing_shards": missing,
-            "shards": shards.iter().zip(&self.series.shards).map(describe).collect::<Vec<_>>(),
+            "missing_shards": shards.missing,
+            "shards": described.collect::<Vec<_>>(),
         });
-        add(
-            "info.json".into(),
-            vec![Extent::Inline(format!("{info:#}\n").into())],
-        );
-
-        let Some((dtype, total)) = dtype.zip(total) else {
-            add("tokens.bin".into(), tokens().collect());
-            return Files(files);
-        };
-        let header = Extent::Inline(npy::header(dtype, &[total]));
-        add(
-            "tokens.npy".into(),
-            [header].into_iter().chain(tokens()).collect(),
-        );
-        add(format!("tokens.{}.bin", dtype.name), tokens().collect());
-        let narrowed: Option<Vec<_>> = shards.iter().map(|shard| shard.narrowed.clone()).collect();
-        if let Some(narrowed) = narrowed.filter(|_| dtype != Dtype::U16) {
-            add("tokens.uint16.bin".into(), narrowed.concat());
-        }
-        Files(files)
+        Ok(format!("{info:#}\n"))
     }
 }
 
 #[async_trait]
 impl Interior for TokenArray {
     async fn lookup(&self, _: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
-        let position = self
-            .files()
-            .await?
-            .0
-            .iter()
-            .position(|(own, _)| own.as_bytes() == name);
+        let mut files = self.opened().await?.files.iter();
+        let position = files.position(|(file, _)| file.name().as_bytes() == name);
         Ok(position.map(|position| position as Ordinal + 1))
     }
 
@@ -189,17 +154,28 @@ impl Interior for TokenArray {
     }
 
     async fn list(&self, _: Ordinal) -> Result<Listing> {
-        let entry = |((name, _), node): (&(String, _), _)| Entry {
-            name: name.clone().into_bytes(),
+        let entry = |((file, _), node): (&(File, _), _)| Entry {
+            name: file.name().into_bytes(),
             kind: Kind::File,
             node,
         };
         Ok(Listing::of(
-            self.files().await?.0.iter().zip(1..).map(entry).collect(),
+            self.opened()
+                .await?
+                .files
+                .iter()
+                .zip(1..)
+                .map(entry)
+                .collect(),
         ))
     }
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
-        Ok(self.files().await?.0[file as usize - 1].1.clone())
+        let Opened { shards, files } = self.opened().await?;
+        let (file, content) = &files[file as usize - 1];
+        content
+            .get_or_try_init(|| Box::pin(self.make(shards, *file)))
+            .await
+            .cloned()
     }
 }

@@ -1,6 +1,7 @@
 //! `tokens/`: each series of token shards as one flat array.
 
 mod array;
+mod shards;
 
 use std::sync::Arc;
 

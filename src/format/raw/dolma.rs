@@ -1,0 +1,90 @@
+//! The `x.csv.gz` beside dolma's and OLMo's `x.npy`: a row for each document, led by `start,end`.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use flate2::read::MultiGzDecoder;
+
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source};
+use crate::format::Shard;
+use crate::format::names::to_number;
+use crate::format::tokens::{Documents, FindDocuments};
+use crate::format::unpack::plausible_size;
+use crate::range::MIB;
+use crate::store::Object;
+
+pub(super) async fn documents(shard: &Shard) -> Result<Option<FindDocuments>> {
+    let key = &shard.object.key;
+    let stem = super::NPY.stem(key).unwrap_or(key);
+    let (table, fetcher) = (
+        shard.store.find(&format!("{stem}.csv.gz")).await?,
+        shard.fetcher.clone(),
+    );
+    Ok(table.map(|table| -> FindDocuments {
+        Box::new(move || {
+            let (fetcher, table) = (fetcher.clone(), table.clone());
+            Box::pin(async move {
+                let ends = fetcher
+                    .measured(table.id.child("document ends 1"), Arc::new(Ends(table)))
+                    .await?;
+                Ok(Documents::ending_at(ends))
+            })
+        })
+    }))
+}
+
+struct Ends(Arc<Object>);
+
+#[async_trait]
+impl Recipe for Ends {
+    fn object(&self) -> &Object {
+        &self.0
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let (table, priority) = (self.0.clone(), sink.priority());
+        let input =
+            BlockingReader::open(fetcher, Source::Object(table.clone()), table.whole()).await?;
+        let read = move || {
+            let text = MultiGzDecoder::new(input).take(plausible_size(&table));
+            match write_ends(text, &mut sink).map_err(io::Error::downcast::<Error>) {
+                Ok(()) => Ok(sink),
+                Err(Ok(fetch_error)) => Err(fetch_error),
+                Err(Err(error)) => Err(Error::damaged(
+                    table,
+                    format!("cannot be read ({error}); write it again"),
+                )),
+            }
+        };
+        fetcher.decode(&self.0, priority, MIB, read).await
+    }
+}
+
+fn write_ends(text: impl Read, sink: &mut Sink) -> io::Result<()> {
+    let rows = csv::ReaderBuilder::new()
+        .has_headers(false)
+        .flexible(true)
+        .from_reader(text);
+    let mut last = 0;
+    for (index, row) in rows.into_byte_records().enumerate() {
+        let row = row.map_err(|error| match error.into_kind() {
+            csv::ErrorKind::Io(error) => error,
+            other => io::Error::other(format!("{other:?}")),
+        })?;
+        match [0, 1].map(|column| to_number(row.get(column)?.trim_ascii())) {
+            [Some(start), Some(end)] if start == last => last = end,
+            // A header row.
+            [None, None] if index == 0 => continue,
+            _ => {
+                return Err(io::Error::other(format!(
+                    "row {} does not start with `{last},END`",
+                    index + 1
+                )));
+            }
+        }
+        sink.push(&last.to_le_bytes());
+    }
+    Ok(())
+}

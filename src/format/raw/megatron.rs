@@ -1,0 +1,211 @@
+//! Megatron-LM's `.idx`, and fairseq's older form of it that has no documents.
+//!
+//! After the header come each sequence's length as an `i32`, each one's offset in bytes as an `i64`,
+//! and an `i64` for each boundary between documents, counted in sequences.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::future::try_join;
+
+use super::{BIN, array};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Recipe, Sink, Source};
+use crate::format::npy::Dtype;
+use crate::format::tokens::{Cursor, Documents, WORD, Whole};
+use crate::format::{Shard, TokenShard, impostor, without_shard_number};
+use crate::range::{KIB, ObjectRange};
+use crate::store::Object;
+use crate::text::grouped;
+
+/// With the version, which is always 1.
+const MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
+const NAME: usize = 7;
+pub(in crate::format) const LENGTH: u64 = 4;
+const FAIRSEQ_HEADER: u64 = MAGIC.len() as u64 + 1 + WORD;
+const HEADER: u64 = FAIRSEQ_HEADER + WORD;
+
+/// The last two are fairseq's alone.
+const DTYPES: [(u8, Dtype); 8] = [
+    (1, Dtype::U8),
+    (2, Dtype::I8),
+    (3, Dtype::I16),
+    (4, Dtype::I32),
+    (5, Dtype::I64),
+    (8, Dtype::U16),
+    (9, Dtype::U32),
+    (10, Dtype::U64),
+];
+
+pub(in crate::format) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
+    // Megatron lacks these, and no vocabulary needs their top bit.
+    let dtype = match dtype {
+        Dtype::U32 => Dtype::I32,
+        Dtype::U64 => Dtype::I64,
+        other => other,
+    };
+    let (code, _) = DTYPES
+        .iter()
+        .find(|(_, own)| *own == dtype)
+        .expect("tokens are integers");
+    let mut header = [MAGIC, &[*code]].concat();
+    header.put_u64_le(sequences);
+    header.put_u64_le(documents + 1);
+    header.into()
+}
+
+/// The shard as the index beside it describes it, if there is one.
+pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
+    let (fetcher, key) = (&shard.fetcher, &shard.object.key);
+    let stem = BIN.stem(key).unwrap_or(key);
+    // Pythia has one for all the pieces of `x-N-of-M.bin`.
+    let keys = [stem, without_shard_number(stem)].map(|stem| format!("{stem}.idx"));
+    let (own, shared) = try_join(shard.store.find(&keys[0]), shard.store.find(&keys[1])).await?;
+    let Some(object) = own.or(shared) else {
+        return Ok(None);
+    };
+    let source = Source::Object(object.clone());
+    let head = fetcher
+        .bytes(
+            &source,
+            ObjectRange::at(0, KIB).intersection(object.whole()),
+        )
+        .await?;
+    if !head.starts_with(&MAGIC[..NAME]) {
+        let cause = format!(
+            "is left out: it {}",
+            impostor(&head).unwrap_or("is not a Megatron index")
+        );
+        fetcher.stats().warn(&Error::damaged(object, cause));
+        return Ok(None);
+    }
+    let index = Index::parse(source, &head).map_err(|cause| Error::damaged(&object, cause))?;
+
+    let last = |list: ObjectRange, width| {
+        fetcher.bytes(
+            &index.source,
+            ObjectRange::new(list.end - width, list.end).intersection(list),
+        )
+    };
+    let (mut pointer, mut len) =
+        try_join(last(index.pointers, WORD), last(index.lengths, LENGTH)).await?;
+    let (pointer, len) = (
+        pointer.try_get_u64_le().unwrap_or(0),
+        len.try_get_u32_le().unwrap_or(0),
+    );
+    let bytes = pointer.wrapping_add(u64::from(len) * index.dtype.width);
+
+    // The first boundary is 0, and some writers leave it at that.
+    let document_ends = ObjectRange::new(index.boundaries.start + WORD, index.boundaries.end);
+    let array = array(shard, Some(index.dtype), 0);
+    let documents = Documents {
+        grouping: (!document_ends.is_empty()).then(|| (index.source.clone(), document_ends)),
+        sequence_ends: Source::Derived {
+            id: object.id.child("sequence ends 1"),
+            len: index.pointers.len(),
+            recipe: Arc::new(index),
+        },
+    };
+    Ok(Some(TokenShard {
+        documents: Some(documents.found()),
+        piece_of: Some(Whole {
+            index: object,
+            bytes,
+        }),
+        ..array
+    }))
+}
+
+struct Index {
+    source: Source,
+    dtype: Dtype,
+    lengths: ObjectRange,
+    pointers: ObjectRange,
+    boundaries: ObjectRange,
+}
+
+impl Index {
+    fn parse(source: Source, head: &[u8]) -> Result<Self, String> {
+        let mut rest = head
+            .strip_prefix(MAGIC)
+            .ok_or("is a Megatron index of an unknown version")?;
+        let miscounted = || "is not as long as its own counts say; upload it again".to_owned();
+        let code = rest.try_get_u8().map_err(|_| miscounted())?;
+        let dtype = DTYPES
+            .iter()
+            .find(|(own, _)| *own == code)
+            .map(|(_, dtype)| *dtype);
+        let dtype = dtype.ok_or(format!(
+            "has tokens of type number {code}, which is no integer"
+        ))?;
+        let mut count = || {
+            rest.try_get_u64_le()
+                .ok()
+                .filter(|&count| count <= source.len())
+        };
+        let sequences = count().ok_or_else(miscounted)?;
+        let (header, boundaries) =
+            match source.len() == FAIRSEQ_HEADER + sequences * (LENGTH + WORD) {
+                true => (FAIRSEQ_HEADER, 0),
+                false => (HEADER, count().ok_or_else(miscounted)?),
+            };
+        let lengths = ObjectRange::at(header, sequences * LENGTH);
+        let pointers = ObjectRange::at(lengths.end, sequences * WORD);
+        let boundaries = ObjectRange::at(pointers.end, boundaries * WORD);
+        // A multimodal index adds a byte for each sequence.
+        if ![boundaries.end, boundaries.end + sequences].contains(&source.len()) {
+            return Err(miscounted());
+        }
+        Ok(Self {
+            source,
+            dtype,
+            lengths,
+            pointers,
+            boundaries,
+        })
+    }
+}
+
+/// Where each sequence ends, by the lengths. The pointers must agree.
+#[async_trait]
+impl Recipe for Index {
+    fn object(&self) -> &Object {
+        self.source.object()
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let cursor = |list, width| Cursor::new(fetcher, &self.source, list, width);
+        let damaged =
+            |cause: String| Error::damaged(&self.source, format!("{cause}; write it again"));
+        let first_boundary =
+            ObjectRange::at(self.boundaries.start, WORD).intersection(self.boundaries);
+        if cursor(first_boundary, WORD)
+            .next()
+            .await?
+            .is_some_and(|first| first != 0)
+        {
+            return Err(damaged("has sequences before its first document".into()));
+        }
+        let (mut lengths, mut pointers) =
+            (cursor(self.lengths, LENGTH), cursor(self.pointers, WORD));
+        let (mut end, mut has_overflowed) = (0_u64, false);
+        while let (Some(len), Some(pointer)) = (lengths.next().await?, pointers.next().await?) {
+            let expected = end.wrapping_mul(self.dtype.width);
+            if pointer as u32 != expected as u32 || len > i32::MAX as u64 {
+                let sequence = grouped(sink.position() / WORD);
+                return Err(damaged(format!(
+                    "its lengths and its pointers disagree at sequence {sequence}"
+                )));
+            }
+            has_overflowed |= pointer != expected;
+            end += len;
+            sink.push(&end.to_le_bytes());
+        }
+        if has_overflowed {
+            let cause = "has pointers that overflowed 32 bits; going by its lengths";
+            fetcher.stats().warn(&Error::damaged(&self.source, cause));
+        }
+        Ok(sink)
+    }
+}

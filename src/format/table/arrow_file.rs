@@ -1,0 +1,195 @@
+//! `values.arrow`: one column as an Arrow IPC file, with an extent of batches for each row group.
+
+use std::sync::Arc;
+
+use arrow_array::{BooleanArray, RecordBatch};
+use arrow_ipc::convert::IpcSchemaEncoder;
+use arrow_ipc::writer::{
+    DictionaryTracker, FileWriter, IpcDataGenerator, IpcWriteContext, IpcWriteOptions,
+    write_message,
+};
+use arrow_ipc::{Block, FooterBuilder, MetadataVersion};
+use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
+use async_trait::async_trait;
+use bytes::Bytes;
+use flatbuffers::FlatBufferBuilder;
+
+use super::TableRef;
+use super::column_files::ColumnFiles;
+use super::outline::{Column, Values, retyped};
+use crate::error::{Error, Result};
+use crate::fetch::{Extent, Fetcher, Priority, Recipe, Record, Sink, Source, Weigh};
+use crate::store::Object;
+
+const MAGIC: &[u8] = b"ARROW1";
+const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+
+/// Only writing it tells its size.
+pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
+    let schema = schema(&files.table.outline().columns[files.column]);
+    let header = FileWriter::try_new(Vec::new(), &schema).map(|writer| writer.get_ref().clone());
+    let header = header.map_err(|error| Error::damaged(&files.source.object, error))?;
+    let groups = files
+        .per_group(|group| measure(files, schema.clone(), group))
+        .await?;
+
+    let (mut blocks, mut end) = (Vec::new(), header.len() as u64);
+    let mut extents = vec![Extent::Inline(header.into())];
+    for (_, (source, sizes)) in groups {
+        for &[metadata, body] in &sizes.0 {
+            blocks.push(Block::new(end as i64, metadata as i32, body as i64));
+            end += metadata + body;
+        }
+        extents.push(Extent::all_of(source));
+    }
+    extents.push(Extent::Inline(footer(&schema, &blocks)));
+    Ok(extents)
+}
+
+/// The declared type, but for dictionaries: a file may have only one, and each row group has its own.
+fn schema(column: &Column) -> SchemaRef {
+    let plain = retyped(&column.declared, &|data_type| match data_type {
+        DataType::Dictionary(_, values) => *values,
+        other => other,
+    });
+    let is_nullable = plain.is_nullable() || column.depth > 0;
+    Arc::new(Schema::new(vec![
+        Field::clone(&plain).with_nullable(is_nullable),
+    ]))
+}
+
+fn footer(schema: &Schema, blocks: &[Block]) -> Bytes {
+    let mut buffer = FlatBufferBuilder::new();
+    let (dictionaries, batches) = (
+        buffer.create_vector::<Block>(&[]),
+        buffer.create_vector(blocks),
+    );
+    let schema = IpcSchemaEncoder::new().schema_to_fb_offset(&mut buffer, schema);
+    let mut footer = FooterBuilder::new(&mut buffer);
+    footer.add_version(MetadataVersion::V5);
+    footer.add_schema(schema);
+    footer.add_dictionaries(dictionaries);
+    footer.add_recordBatches(batches);
+    let root = footer.finish();
+    buffer.finish(root, None);
+    let footer = buffer.finished_data();
+    [
+        &END_OF_STREAM,
+        footer,
+        &(footer.len() as i32).to_le_bytes(),
+        MAGIC,
+    ]
+    .concat()
+    .into()
+}
+
+async fn measure(
+    files: &ColumnFiles<'_>,
+    schema: SchemaRef,
+    group: usize,
+) -> Result<(Source, Arc<BatchSizes>)> {
+    let ColumnFiles {
+        fetcher,
+        source,
+        column,
+        ..
+    } = *files;
+    // Another release of the library may lay out the same batches differently.
+    let id = source
+        .object
+        .id
+        .child("arrow batches 1")
+        .child(arrow_array::ARROW_VERSION);
+    let id = id.nth(column as u64).nth(group as u64);
+    let recipe = Arc::new(Batches {
+        source: source.clone(),
+        schema,
+        column,
+        group,
+    });
+    let write = || async {
+        let (sink, sizes) = recipe
+            .write(fetcher, fetcher.sink(id, Priority::Foreground))
+            .await?;
+        sink.finish();
+        Ok(sizes)
+    };
+    let sizes = fetcher.recall(id.child("sizes"), write).await?;
+    let len = sizes.0.as_flattened().iter().sum();
+    Ok((Source::Derived { id, len, recipe }, sizes))
+}
+
+/// Of each batch's metadata and body.
+struct BatchSizes(Vec<[u64; 2]>);
+
+impl Weigh for BatchSizes {
+    fn weight(&self) -> u64 {
+        size_of_val(&self.0[..]) as u64
+    }
+}
+
+impl Record for BatchSizes {
+    fn encode(&self) -> Bytes {
+        self.0.iter().flat_map(Record::encode).collect()
+    }
+
+    fn decode(bytes: Bytes) -> Option<Self> {
+        let pairs = bytes
+            .chunks(size_of::<[u64; 2]>())
+            .map(|pair| Record::decode(bytes.slice_ref(pair)));
+        pairs.collect::<Option<_>>().map(Self)
+    }
+}
+
+struct Batches {
+    source: TableRef,
+    schema: SchemaRef,
+    column: usize,
+    group: usize,
+}
+
+impl Batches {
+    async fn write(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<(Sink, BatchSizes)> {
+        let (schema, priority) = (self.schema.clone(), sink.priority());
+        let step = move |(sink, sizes): &mut (Sink, BatchSizes), values| {
+            sizes.0.push(write_batch(values, &schema, sink)?);
+            Ok(())
+        };
+        let state = (sink, BatchSizes(Vec::new()));
+        self.source
+            .fold_chunk(fetcher, (self.column, self.group), priority, state, step)
+            .await
+    }
+}
+
+#[async_trait]
+impl Recipe for Batches {
+    fn object(&self) -> &Object {
+        &self.source.object
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
+        Ok(self.write(fetcher, sink).await?.0)
+    }
+}
+
+fn write_batch(
+    Values { array, nulls }: Values,
+    schema: &SchemaRef,
+    sink: &mut Sink,
+) -> Result<[u64; 2], ArrowError> {
+    let mut array = arrow_cast::cast(&array, schema.field(0).data_type())?;
+    if let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > array.logical_null_count()) {
+        array = arrow_select::nullif::nullif(&array, &BooleanArray::new(!nulls.inner(), None))?;
+    }
+    let (batch, options) = (
+        RecordBatch::try_new(schema.clone(), vec![array])?,
+        IpcWriteOptions::default(),
+    );
+    let (mut dictionaries, mut context) =
+        (DictionaryTracker::new(true), IpcWriteContext::default());
+    let (_, message) =
+        IpcDataGenerator::default().encode(&batch, &mut dictionaries, &options, &mut context)?;
+    let (metadata, body) = write_message(sink, message, &options)?;
+    Ok([metadata as u64, body as u64])
+}

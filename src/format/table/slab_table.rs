@@ -1,0 +1,180 @@
+//! Where each file of a slab is, and the writer that lays the files out.
+
+use std::collections::HashMap;
+use std::ops::Range;
+
+use arrow_array::{RecordBatch, StructArray};
+use arrow_schema::ArrowError;
+use bytes::{Buf, BufMut, Bytes};
+
+use super::{Origins, cells, json};
+use crate::fetch::{Record, Sink, Weigh};
+use crate::range::ObjectRange;
+
+#[derive(Default)]
+pub(super) struct SlabTable {
+    suffixes: Vec<String>,
+    /// Each row's first file, and then the number of files.
+    row_starts: Vec<u64>,
+    files: Vec<SlabFile>,
+}
+
+struct SlabFile {
+    /// In the slab, where each file starts at the end of the one before.
+    end: u64,
+    /// Where the object itself has the same bytes, or 0, where no format has any.
+    origin: u64,
+    suffix: u32,
+}
+
+impl SlabTable {
+    pub(super) fn slab_len(&self) -> u64 {
+        self.files.last().map_or(0, |file| file.end)
+    }
+
+    pub(super) fn files_of(&self, row: usize) -> Range<usize> {
+        self.row_starts[row] as usize..self.row_starts[row + 1] as usize
+    }
+
+    /// What follows the owner's name in a file's name.
+    pub(super) fn suffix(&self, file: usize) -> &str {
+        &self.suffixes[self.files[file].suffix as usize]
+    }
+
+    pub(super) fn in_slab(&self, file: usize) -> ObjectRange {
+        let start = file
+            .checked_sub(1)
+            .map_or(0, |before| self.files[before].end);
+        ObjectRange::new(start, self.files[file].end)
+    }
+
+    pub(super) fn in_object(&self, file: usize) -> Option<ObjectRange> {
+        let origin = self.files[file].origin;
+        (origin > 0).then(|| ObjectRange::at(origin, self.in_slab(file).len()))
+    }
+}
+
+impl Weigh for SlabTable {
+    fn weight(&self) -> u64 {
+        let suffixes: usize = self
+            .suffixes
+            .iter()
+            .map(|suffix| suffix.len() + size_of::<String>())
+            .sum();
+        (suffixes + size_of_val(&self.row_starts[..]) + size_of_val(&self.files[..])) as u64
+    }
+}
+
+impl Record for SlabTable {
+    fn encode(&self) -> Bytes {
+        let mut bytes = Vec::new();
+        let counts = [self.row_starts.len() as u64, self.files.len() as u64];
+        for number in counts.iter().chain(&self.row_starts) {
+            bytes.put_u64_le(*number);
+        }
+        for file in &self.files {
+            bytes.put_u64_le(file.end);
+            bytes.put_u64_le(file.origin);
+            bytes.put_u32_le(file.suffix);
+        }
+        // No name holds a slash.
+        bytes.put_slice(self.suffixes.join("/").as_bytes());
+        bytes.into()
+    }
+
+    fn decode(mut bytes: Bytes) -> Option<Self> {
+        let mut number = || bytes.try_get_u64_le().ok();
+        let (rows, files) = (number()?, number()?);
+        let row_starts = (0..rows).map(|_| number()).collect::<Option<_>>()?;
+        let file = |_| {
+            Some(SlabFile {
+                end: bytes.try_get_u64_le().ok()?,
+                origin: bytes.try_get_u64_le().ok()?,
+                suffix: bytes.try_get_u32_le().ok()?,
+            })
+        };
+        Some(Self {
+            row_starts,
+            files: (0..files).map(file).collect::<Option<_>>()?,
+            suffixes: str::from_utf8(&bytes)
+                .ok()?
+                .split('/')
+                .map(str::to_owned)
+                .collect(),
+        })
+    }
+}
+
+pub(super) struct SlabWriter {
+    pub(super) sink: Sink,
+    pub(super) table: SlabTable,
+    origins: Origins,
+    suffix_numbers: HashMap<String, u32>,
+}
+
+impl SlabWriter {
+    pub(super) fn new(sink: Sink, origins: Origins) -> Self {
+        let table = SlabTable {
+            row_starts: vec![0],
+            ..SlabTable::default()
+        };
+        Self {
+            sink,
+            table,
+            origins,
+            suffix_numbers: HashMap::new(),
+        }
+    }
+
+    fn file(&mut self, suffix: &str, parts: &[&[u8]]) {
+        let suffix = self.suffix_numbers.get(suffix).copied().unwrap_or_else(|| {
+            let number = self.table.suffixes.len() as u32;
+            self.table.suffixes.push(suffix.to_owned());
+            self.suffix_numbers.insert(suffix.to_owned(), number);
+            number
+        });
+        parts.iter().for_each(|part| self.sink.push(part));
+        let origin = match parts {
+            [whole] => self.origins.offset_of(whole).unwrap_or(0),
+            _ => 0,
+        };
+        let end = self.sink.position();
+        self.table.files.push(SlabFile {
+            end,
+            origin,
+            suffix,
+        });
+    }
+
+    fn end_row(&mut self) {
+        self.table.row_starts.push(self.table.files.len() as u64);
+    }
+
+    pub(super) fn cells(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
+        for row in 0..batch.num_rows() {
+            cells::emit(batch.column(0), row, &mut |suffix, parts| {
+                self.file(suffix, parts)
+            })?;
+            self.end_row();
+        }
+        Ok(())
+    }
+
+    /// `partitions` is JSON for more members of each row's object.
+    pub(super) fn rows_as_json(
+        &mut self,
+        batch: &RecordBatch,
+        partitions: &[u8],
+    ) -> Result<(), ArrowError> {
+        json::for_each(&StructArray::from(batch.clone()), None, |object| {
+            let members = &object[..object.len() - 1];
+            let comma: &[u8] = if members.len() > 1 && !partitions.is_empty() {
+                b","
+            } else {
+                b""
+            };
+            self.file("", &[members, comma, partitions, b"}\n"]);
+            self.end_row();
+        })
+    }
+}

@@ -1,0 +1,203 @@
+//! Where a series' documents are: as `offsets.npy`, and as a Megatron index.
+//!
+//! Both are a header and then an extent for each shard, computed from the shard's own counts when it
+//! is first read.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::{Cursor, Documents, WORD};
+use crate::error::{Error, Result};
+use crate::fetch::{Extent, Fetcher, Recipe, Sink, Source};
+use crate::format::npy::{self, Dtype};
+use crate::format::raw::megatron;
+use crate::id::ContentId;
+use crate::store::Object;
+use crate::text::grouped;
+
+/// Some consecutive tokens of a series, and their documents.
+#[derive(Clone)]
+pub(crate) struct Stretch {
+    pub(crate) documents: Documents,
+    pub(crate) tokens: u64,
+}
+
+pub(crate) fn offsets_npy(stretches: &[Stretch]) -> Vec<Extent> {
+    let documents: u64 = stretches
+        .iter()
+        .map(|stretch| stretch.documents.count())
+        .sum();
+    let start = [
+        Extent::Inline(npy::header(Dtype::U64, &[documents + 1])),
+        Extent::Zeros(WORD),
+    ];
+    start
+        .into_iter()
+        .chain(extents(stretches, Column::DocumentEnds))
+        .collect()
+}
+
+pub(crate) fn megatron_index(stretches: &[Stretch], dtype: Dtype) -> Vec<Extent> {
+    let total = |count: fn(&Documents) -> u64| {
+        stretches
+            .iter()
+            .map(|stretch| count(&stretch.documents))
+            .sum()
+    };
+    let header = megatron::header(dtype, total(Documents::sequences), total(Documents::count));
+    std::iter::once(Extent::Inline(header))
+        .chain(extents(stretches, Column::Lengths))
+        .chain(extents(stretches, Column::Pointers { width: dtype.width }))
+        .chain([Extent::Zeros(WORD)])
+        .chain(extents(stretches, Column::Grouping))
+        .collect()
+}
+
+#[derive(Clone, Copy)]
+enum Column {
+    /// For each document, the tokens up to its end.
+    DocumentEnds,
+    /// For each document, the sequences up to its end.
+    Grouping,
+    /// For each sequence, its tokens as an `i32`.
+    Lengths,
+    /// For each sequence, the bytes before it, with tokens of this width.
+    Pointers { width: u64 },
+}
+
+fn extents(stretches: &[Stretch], column: Column) -> impl Iterator<Item = Extent> {
+    let (mut tokens, mut sequences) = (0_u64, 0);
+    stretches.iter().map(move |stretch| {
+        let documents = &stretch.documents;
+        let (label, before, len) = match column {
+            Column::DocumentEnds => (0, tokens, documents.count() * WORD),
+            Column::Grouping => (1, sequences, documents.count() * WORD),
+            Column::Lengths => (2, 0, documents.sequences() * megatron::LENGTH),
+            Column::Pointers { width } => (2 + width, tokens, documents.sequences() * WORD),
+        };
+        tokens = tokens.saturating_add(stretch.tokens);
+        sequences += documents.sequences();
+        let stretch = stretch.clone();
+        Extent::all_of(Source::Derived {
+            id: stretch.id().nth(label).nth(before),
+            len,
+            recipe: Arc::new(Counted {
+                stretch,
+                column,
+                before,
+            }),
+        })
+    })
+}
+
+impl Stretch {
+    fn id(&self) -> ContentId {
+        self.documents
+            .sequence_ends
+            .id()
+            .child("boundaries 1")
+            .nth(self.tokens)
+    }
+
+    fn ends<'a>(&'a self, fetcher: &'a Arc<Fetcher>) -> Cursor<'a> {
+        let source = &self.documents.sequence_ends;
+        Cursor::new(fetcher, source, source.whole(), WORD)
+    }
+
+    fn grouping<'a>(&'a self, fetcher: &'a Arc<Fetcher>) -> Option<Cursor<'a>> {
+        let (source, range) = self.documents.grouping.as_ref()?;
+        Some(Cursor::new(fetcher, source, *range, WORD))
+    }
+
+    /// Reads all the counts through, so that none is served from a list that proves wrong further on.
+    async fn check(&self, fetcher: &Arc<Fetcher>) -> Result<[u64; 0]> {
+        let lists = [
+            (Some(self.ends(fetcher)), self.tokens, "tokens"),
+            (
+                self.grouping(fetcher),
+                self.documents.sequences(),
+                "sequences",
+            ),
+        ];
+        for (cursor, total, unit) in lists {
+            let Some(mut cursor) = cursor else { continue };
+            let damaged = |cause| {
+                Error::damaged(
+                    &self.documents.sequence_ends,
+                    format!("{cause}; write it again"),
+                )
+            };
+            let mut last = 0;
+            while let Some(end) = cursor.next().await? {
+                if end < last {
+                    return Err(damaged(format!(
+                        "has a document that ends before it starts, at {}",
+                        grouped(last)
+                    )));
+                }
+                last = end;
+            }
+            if last != total {
+                let [last, total] = [last, total].map(grouped);
+                return Err(damaged(format!(
+                    "has documents of {last} {unit} in all where there are {total}"
+                )));
+            }
+        }
+        Ok([])
+    }
+}
+
+/// One column for one stretch, which has `before` tokens or sequences before it.
+struct Counted {
+    stretch: Stretch,
+    column: Column,
+    before: u64,
+}
+
+#[async_trait]
+impl Recipe for Counted {
+    fn object(&self) -> &Object {
+        self.stretch.documents.sequence_ends.object()
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let Self {
+            stretch,
+            column,
+            before,
+        } = self;
+        fetcher
+            .memoize(stretch.id(), || stretch.check(fetcher))
+            .await?;
+        let (mut ends, mut grouping) = (stretch.ends(fetcher), stretch.grouping(fetcher));
+        if let Column::Lengths | Column::Pointers { .. } = column {
+            grouping = None;
+        }
+        let (mut sequences, mut end) = (0, 0);
+        while !sink.awaited().is_empty() {
+            let (start, last) = match &mut grouping {
+                Some(grouping) => (end, grouping.next().await?.unwrap_or(sequences)),
+                None => (end, sequences + 1),
+            };
+            while sequences < last {
+                end = ends.next().await?.unwrap_or(end);
+                sequences += 1;
+            }
+            match column {
+                Column::DocumentEnds => sink.push(&(before + end).to_le_bytes()),
+                Column::Grouping => sink.push(&(before + sequences).to_le_bytes()),
+                Column::Pointers { width } => sink.push(&((before + start) * width).to_le_bytes()),
+                Column::Lengths => {
+                    let cause =
+                        "has a document of 2^31 tokens or more, which a Megatron index cannot hold";
+                    let len = i32::try_from(end - start)
+                        .map_err(|_| Error::damaged(self.object(), cause))?;
+                    sink.push(&len.to_le_bytes());
+                }
+            }
+        }
+        Ok(sink)
+    }
+}

@@ -1,0 +1,63 @@
+//! Reads an array of integers from start to end.
+
+use std::sync::Arc;
+
+use bytes::{Buf, Bytes};
+
+use crate::error::Result;
+use crate::fetch::{Fetcher, Source};
+use crate::range::{KIB, MIB, ObjectRange};
+
+/// The width of the numbers that say where documents end.
+pub(in crate::format) const WORD: u64 = 8;
+/// Under a millisecond of work, after which other tasks get the thread.
+const BUFFER: u64 = 256 * KIB;
+const LEAD: u64 = 16 * MIB;
+
+pub(in crate::format) struct Cursor<'a> {
+    fetcher: &'a Arc<Fetcher>,
+    source: &'a Source,
+    width: usize,
+    buffer: Bytes,
+    unread: ObjectRange,
+    requested_to: u64,
+}
+
+impl<'a> Cursor<'a> {
+    /// `range` holds unsigned little-endian numbers of `width` bytes.
+    pub(in crate::format) fn new(
+        fetcher: &'a Arc<Fetcher>,
+        source: &'a Source,
+        range: ObjectRange,
+        width: u64,
+    ) -> Self {
+        Self {
+            fetcher,
+            source,
+            width: width as usize,
+            buffer: Bytes::new(),
+            unread: range,
+            requested_to: range.start,
+        }
+    }
+
+    pub(in crate::format) async fn next(&mut self) -> Result<Option<u64>> {
+        if self.buffer.is_empty() && !self.unread.is_empty() {
+            Box::pin(self.refill()).await?;
+        }
+        Ok(self.buffer.try_get_uint_le(self.width).ok())
+    }
+
+    async fn refill(&mut self) -> Result<()> {
+        if self.requested_to < self.unread.start + LEAD {
+            let ahead = ObjectRange::at(self.requested_to, LEAD).intersection(self.unread);
+            self.fetcher.request(self.source, ahead);
+            self.requested_to += LEAD;
+        }
+        let next = ObjectRange::at(self.unread.start, BUFFER).intersection(self.unread);
+        self.buffer = self.fetcher.bytes(self.source, next).await?;
+        self.unread.start = next.end;
+        tokio::task::yield_now().await;
+        Ok(())
+    }
+}

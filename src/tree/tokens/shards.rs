@@ -1,0 +1,153 @@
+//! The shards of a token series, opened and found to fit together.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use crate::error::{Error, Result};
+use crate::fetch::Extent;
+use crate::format::npy::Dtype;
+use crate::format::{Stretch, TokenShard};
+use crate::tree::Context;
+use crate::tree::series::Series;
+
+/// A thousand footers take a few round trips, and not all of them are in memory at once.
+const SHARDS_AT_ONCE: usize = 128;
+
+pub(super) struct Shards {
+    /// In the series' order.
+    pub(super) all: Vec<TokenShard>,
+    pub(super) missing: Vec<u64>,
+}
+
+impl Shards {
+    pub(super) async fn open(context: &Context, series: &Arc<Series>) -> Result<Self> {
+        let missing = series.missing_shards()?;
+        let open = |position: usize| async move {
+            let (object, format) = &series.shards[position];
+            let tokens = format
+                .tokens
+                .as_ref()
+                .expect("only such formats are in the series");
+            let opened = (tokens.open)(
+                context.shard(object.clone()),
+                context.options.tokens.clone(),
+            )
+            .await?;
+            let cause = || format!("holds no tokens, unlike others of series {}", series.name);
+            opened.ok_or_else(|| Error::damaged(object, cause()))
+        };
+        let all = stream::iter(0..series.shards.len())
+            .map(open)
+            .buffered(SHARDS_AT_ONCE);
+        let shards = Self {
+            all: all.try_collect().await?,
+            missing,
+        };
+        shards.check_agreement(series)?;
+        for pieces in shards.arrays() {
+            if let Some(whole) = &pieces[0].piece_of {
+                whole.check(total_bytes(pieces))?;
+            }
+        }
+        context.pins.pin(series);
+        if let Some(first) = shards.missing.first() {
+            let path = context
+                .catalog
+                .url(&format!("{}{}", series.folder, series.name));
+            let cause = format!(
+                "lacks {} of its shards, the first being number {first}",
+                shards.missing.len()
+            );
+            context.fetcher.stats().warn(&Error::damaged(path, cause));
+        }
+        Ok(shards)
+    }
+
+    fn check_agreement(&self, series: &Series) -> Result<()> {
+        let first = &self.all[0];
+        let type_name = |shard: &TokenShard| shard.dtype.map_or("untyped", |dtype| dtype.name);
+        for (shard, (object, _)) in self.all.iter().zip(&series.shards) {
+            let (its, firsts) = match (&shard.schema, &first.schema) {
+                _ if shard.dtype != first.dtype => {
+                    (format!("{} tokens", type_name(shard)), type_name(first))
+                }
+                (Some(its), Some(firsts)) if its != firsts => {
+                    (format!("the columns {its}"), &**firsts)
+                }
+                _ => continue,
+            };
+            let other = series.relative_name(&series.shards[0].0);
+            let cause = format!("has {its} where {other} in the same series has {firsts}");
+            return Err(Error::damaged(object, cause));
+        }
+        Ok(())
+    }
+
+    /// Each shard alone, but for the pieces that one index describes.
+    fn arrays(&self) -> impl Iterator<Item = &[TokenShard]> {
+        self.all.chunk_by(|first, second| {
+            let wholes = first.piece_of.as_ref().zip(second.piece_of.as_ref());
+            wholes.is_some_and(|(first, second)| first.index.id == second.index.id)
+        })
+    }
+
+    pub(super) fn dtype(&self) -> Option<Dtype> {
+        self.all[0].dtype
+    }
+
+    pub(super) fn bytes(&self) -> u64 {
+        total_bytes(&self.all)
+    }
+
+    pub(super) fn tokens(&self) -> Vec<Extent> {
+        self.all
+            .iter()
+            .flat_map(|shard| &shard.tokens)
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn fit_uint16(&self) -> bool {
+        self.all.iter().all(|shard| shard.narrowed.is_some())
+    }
+
+    pub(super) fn narrowed(&self) -> Vec<Extent> {
+        self.all
+            .iter()
+            .flat_map(|shard| &shard.narrowed)
+            .flatten()
+            .cloned()
+            .collect()
+    }
+
+    pub(super) fn have_documents(&self) -> bool {
+        self.dtype().is_some() && self.all.iter().all(|shard| shard.documents.is_some())
+    }
+
+    pub(super) async fn stretches(&self) -> Result<Vec<Stretch>> {
+        let stretch = |pieces: &[TokenShard]| {
+            let (documents, tokens) = (
+                pieces[0].documents.as_ref()?(),
+                total_bytes(pieces) / self.dtype()?.width,
+            );
+            Some(async move {
+                documents
+                    .await
+                    .map(|documents| Stretch { documents, tokens })
+            })
+        };
+        let pending: Vec<_> = self.arrays().filter_map(stretch).collect();
+        stream::iter(pending)
+            .buffered(SHARDS_AT_ONCE)
+            .try_collect()
+            .await
+    }
+}
+
+fn total_bytes(shards: &[TokenShard]) -> u64 {
+    shards
+        .iter()
+        .map(TokenShard::bytes)
+        .fold(0, u64::saturating_add)
+}
