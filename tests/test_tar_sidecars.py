@@ -42,6 +42,28 @@ def test_a_sidecar_spares_the_scan_however_it_was_saved(dataset, server, form, e
     assert mount.stats()["warnings"] == 0
 
 
+@pytest.mark.parametrize(
+    ("head", "row"),
+    [
+        (",Size,File name,Offset\n", '7,{m.size},"{m.name}",{m.offset_data}\n'),
+        (
+            "sep=;\nIndex of a.tar;;\n;;\nname;offset;size;\n",
+            "{m.name};{m.offset_data}.0;{m.size};\n",
+        ),
+        ("", "{m.name} {m.offset_data} {m.size}\r"),
+    ],
+)
+def test_a_sidecar_that_has_been_through_a_spreadsheet(dataset, server, head, row):
+    shard = write_shard(
+        dataset / "a.tar", [{"__key__": f"a, {n}", "bin": noise(99_999)} for n in range(5)]
+    )
+    write_file(
+        dataset / "a.tar.idx", (head + "".join(row.format(m=m) for m in listed(shard))).encode()
+    )
+    assert names(dataset.mount() / "samples/a.tar") == sorted(members(shard))
+    assert sum(get.bytes for get in server.take_gets()) < 50_000
+
+
 def swap_names(lines):
     lines[4][0], lines[6][0] = lines[6][0], lines[4][0]
 

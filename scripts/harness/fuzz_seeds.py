@@ -30,6 +30,7 @@ def sidecars() -> list[bytes]:
     return [
         b"a b.jpg 512 10\na.json 1536 2\n",
         'name,offset,size\r\n"a ""b"".jpg",512,10\r\n'.encode("utf-16"),
+        b",size,name,offset\n0,10,a.jpg,512.0\n",
         b"v1.1 1\njpg 512 10 json 1536 2\n",
         b"v1.2 1\njpg 512 10 a.jpg json 1536 2 a.json\n",
         json.dumps({"files": {"a.jpg": {"offset": 512, "size": 10}}}).encode(),

@@ -10,7 +10,8 @@ from pathlib import Path
 
 from harness import RELEASE
 from harness.bench import contenders, data, report
-from harness.bench.workloads import SCENARIOS, Measurement, Run, Scenario
+from harness.bench.runs import Measurement, Run
+from harness.bench.scenarios import SCENARIOS, Scenario
 from harness.servers import LIKE_S3, CountingServer, counting_server
 
 DATA = RELEASE.parent / "bench-data"

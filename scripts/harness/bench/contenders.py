@@ -25,7 +25,7 @@ LOCAL = "local disk"
 OURS = "shardfs"
 
 
-def command(name: str, url: str, point: Path, cache_dir: Path) -> list[object]:
+def command(name: str, url: str, point: Path, cache_dir: Path, prefix: str) -> list[object]:
     """Each in the foreground, with its disk cache on."""
     rclone: list[object] = ["rclone", "mount", f":s3:{BUCKET}", point, "--read-only"]
     rclone += ["--config", os.devnull, "--s3-provider", "Other", "--s3-env-auth"]
@@ -37,7 +37,7 @@ def command(name: str, url: str, point: Path, cache_dir: Path) -> list[object]:
     )
     commands: dict[str, list[object]] = {
         OURS: [
-            *(SHARDFS, "mount", f"s3://{BUCKET}", point, "--foreground"),
+            *(SHARDFS, "mount", f"s3://{BUCKET}/{prefix}", point, "--foreground"),
             *("--endpoint-url", url, "--cache-dir", cache_dir),
         ],
         "s3fs": ["s3fs", BUCKET, point, "-f", "-o", s3fs],
@@ -70,12 +70,14 @@ class Mounted:
         self.cleanup = ExitStack()
         self.pids: list[int] = []
         self.options: Sequence[str] = ()
+        # For shardfs alone.
+        self.prefix = ""
         # Time spent starting helpers, which is no part of reading.
         self.excused_seconds = 0.0
 
     def start(self) -> None:
         (self.home / "cache").mkdir(exist_ok=True)
-        arguments = command(self.name, self.url, self.root, self.home / "cache")
+        arguments = command(self.name, self.url, self.root, self.home / "cache", self.prefix)
         self.serve([*arguments, *self.options], self.root)
 
     def stop(self) -> None:

@@ -5,6 +5,7 @@ import tarfile
 from pathlib import Path
 
 import numpy as np
+import webdataset
 
 from harness import writers
 
@@ -18,9 +19,14 @@ TABLE = "tables/wide.parquet"
 SPEECH = "tables/speech.parquet"
 TOKEN_TABLES = "tokenized"
 TENFOLD_TOKEN_TABLES = "tokenized-tenfold"
+MANY_TOKEN_TABLES = "tokenized-many"
+LONG_SPEECH = "tables/long-speech.parquet"
+LONG_SPEECH_ROWS = 16_000
+REGISTRY_SHARDS = 1024
+REGISTRY_SAMPLES = 4883
 
 # Raise it when the data changes.
-VERSION = "1"
+VERSION = "2"
 
 
 def prepare(folder: Path) -> None:
@@ -62,4 +68,30 @@ def prepare(folder: Path) -> None:
         (bucket / TENFOLD_TOKEN_TABLES).mkdir(exist_ok=True)
         for copy in range(number, 40, 4):
             (bucket / TENFOLD_TOKEN_TABLES / f"train-{copy:05}.parquet").hardlink_to(path)
+    _prepare_large(bucket)
     stamp.write_text(VERSION)
+
+
+def long_speech_clip(row: int) -> bytes:
+    return b"RIFF" + np.random.default_rng(row).bytes(125_000)
+
+
+def _prepare_large(bucket: Path) -> None:
+    """Hard links make a corpus of one shard. To a client they are so many different objects."""
+
+    def multiply(original: Path, folder: str, count: int) -> None:
+        (bucket / folder).mkdir()
+        for number in range(count):
+            (bucket / folder / f"train-{number:05}{original.suffix}").hardlink_to(original)
+
+    shard = bucket.parent / "labels.tar"
+    with shard.open("wb") as file, webdataset.TarWriter(file, mtime=1) as writer:
+        for index in range(REGISTRY_SAMPLES):
+            writer.write({"__key__": f"{index:06}", "txt": f"text {index}", "cls": index})
+    for count in [REGISTRY_SHARDS // 10, REGISTRY_SHARDS]:
+        multiply(shard, f"registry-{count}", count)
+    multiply(bucket / TOKEN_TABLES / "train-00000.parquet", MANY_TOKEN_TABLES, REGISTRY_SHARDS)
+    clips = [
+        {"bytes": long_speech_clip(row), "path": "clip.wav"} for row in range(LONG_SPEECH_ROWS)
+    ]
+    writers.write_table(bucket / LONG_SPEECH, {"audio": clips})

@@ -6,7 +6,7 @@ from pathlib import Path
 from statistics import median
 
 from harness.bench.contenders import LOCAL, OURS, rivals
-from harness.bench.workloads import Measurement
+from harness.bench.runs import Measurement
 
 Results = dict[str, dict[str, Measurement]]
 

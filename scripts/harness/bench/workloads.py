@@ -2,67 +2,23 @@
 
 import time
 import zlib
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
-from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from harness.bench import data
-from harness.bench.contenders import LOCAL, OURS, Local, Mounted
 from harness.bench.downloader import download
-from harness.servers import LIKE_S3, CountingServer
+from harness.bench.runs import Run
+from harness.servers import LIKE_S3
 
 READ = 1 << 20
 SIZE = 2 * data.TOKEN_COUNT
 BATCHES, WINDOWS, WINDOW = 500, 12, 1025
 # A cold run that takes longer is stopped, and credited with having finished then.
 PATIENCE_SECONDS = 30
-
-
-@dataclass
-class Measurement:
-    workload: str
-    contender: str
-    unit: str
-    value: float = 0
-    requests: int = 0
-    bytes_fetched: int = 0
-    peak_memory: int = 0
-    is_upper_bound: bool = False
-
-
-@dataclass
-class Run:
-    """One contender's turn at one scenario."""
-
-    mount: Mounted
-    local: Local
-    server: CountingServer
-    measurements: list[Measurement] = field(default_factory=list)
-
-    @contextmanager
-    def timed(self, workload: str, unit: str, amount: float = 0) -> Iterator[Measurement]:
-        """Measures `amount` per second, or with none the time."""
-        measurement = Measurement(workload, self.mount.name, unit)
-        self.server.take_requests()
-        self.mount.excused_seconds = 0
-        started = time.perf_counter()
-        yield measurement
-        seconds = time.perf_counter() - started - self.mount.excused_seconds
-        requests = self.server.take_requests()
-        measurement.value = measurement.value or (amount / seconds if amount else seconds)
-        measurement.requests = len(requests)
-        measurement.bytes_fetched = sum(request.bytes for request in requests)
-        measurement.peak_memory = self.mount.peak_memory()
-        self.measurements.append(measurement)
-
-    def check(self, found: object, expected: object) -> None:
-        if not np.array_equal(np.asarray(found), np.asarray(expected)):
-            raise RuntimeError(f"{self.mount.name} served wrong bytes")
 
 
 def read_through(path: Path, start: int = 0, size: int = SIZE) -> list[int]:
@@ -233,36 +189,3 @@ def stalls(run: Run) -> None:
                 run.check(found, read_samples(run.local.members(key), [index]))
         measurement.value = float(np.percentile(times, 99) / np.median(times))
     run.server.configure(**LIKE_S3)
-
-
-@dataclass
-class Scenario:
-    play: Callable[[Run], None]
-    # Besides the rivals, or without them.
-    entrants: Sequence[str] = (OURS,)
-    has_rivals: bool = True
-    # For shardfs alone.
-    options: Sequence[str] = ()
-
-
-SCENARIOS = {
-    "download": Scenario(plain_download, [LOCAL], has_rivals=False),
-    "sequential": Scenario(sequential, [OURS, LOCAL]),
-    "batches": Scenario(cold_batches),
-    "first-sample": Scenario(first_member("first sample, no index", data.IMAGES, "002500.jpg")),
-    "first-clip": Scenario(first_member("first video, no index", data.VIDEOS, "000020.mp4")),
-    "in-order": Scenario(samples_in_order, [OURS, LOCAL]),
-    "shuffled": Scenario(samples_shuffled),
-    "few-samples": Scenario(a_few_samples),
-    "column": Scenario(column),
-    "cell": Scenario(cell),
-    "token-tables": Scenario(first_batch("token Parquet to first batch", data.TOKEN_TABLES)),
-    "token-tables-tenfold": Scenario(
-        first_batch("token Parquet to first batch, 10x the data", data.TENFOLD_TOKEN_TABLES),
-        has_rivals=False,
-    ),
-    "8-readers": Scenario(many_readers(8), has_rivals=False),
-    "64-readers": Scenario(many_readers(64), has_rivals=False),
-    # Without fill, so that every read stays cold.
-    "stalls": Scenario(stalls, has_rivals=False, options=["--fill", "never"]),
-}

@@ -8,6 +8,10 @@ use serde::Deserialize;
 use super::header::TAR_BLOCK;
 use crate::format::names::to_number;
 
+const SEPARATORS: &[u8] = b"\t,;| ";
+/// A title, comments and a header row or two.
+const MOST_HEADER_LINES: usize = 8;
+
 /// A member as a sidecar lists it. `offset` may be that of its data or of a header.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Listed {
@@ -123,22 +127,84 @@ fn parse_hfutils(text: &[u8]) -> Option<Vec<Listed>> {
     Some(listed.collect())
 }
 
-/// Lines of `name offset size`.
+/// Lines of `name offset size`, or of other columns that a header row names.
 fn parse_table(text: &[u8]) -> Result<Vec<Listed>, String> {
-    let lines = text
-        .split(|&byte| byte == b'\n')
-        .map(<[u8]>::trim_ascii_end)
-        .enumerate();
-    let mut listed = Vec::new();
-    for (count, (index, line)) in lines.filter(|(_, line)| !line.is_empty()).enumerate() {
-        match parse_line(line) {
+    let (mut listed, mut columns) = (Vec::new(), None::<Columns>);
+    for (index, line) in text.split(|&byte| byte == b'\n').enumerate() {
+        // Spreadsheets pad rows with separators, and save empty ones.
+        let is_padding = |byte: &u8| byte.is_ascii_whitespace() || SEPARATORS.contains(byte);
+        let Some(last) = line.iter().rposition(|byte| !is_padding(byte)) else {
+            continue;
+        };
+        let line = &line[..=last];
+        match columns
+            .as_ref()
+            .map_or_else(|| parse_line(line), |columns| columns.parse(line))
+        {
             Some(member) => listed.push(member),
-            // A header row.
-            None if count == 0 => {}
+            None if listed.is_empty() && index < MOST_HEADER_LINES => {
+                columns = columns.or(Columns::named_by(line))
+            }
             None => return Err(format!("line {} is not `name offset size`", index + 1)),
         }
     }
     Ok(listed)
+}
+
+/// Where the name, the offset and the size are in a row.
+struct Columns {
+    separator: u8,
+    positions: [usize; 3],
+}
+
+impl Columns {
+    /// `None` too for the usual three in their usual order, whose names need no quotes.
+    fn named_by(header: &[u8]) -> Option<Self> {
+        let separator = *SEPARATORS
+            .iter()
+            .find(|separator| header.contains(separator))?;
+        let titles: Vec<_> = fields(header, separator)
+            .map(|title| String::from_utf8_lossy(&title).to_lowercase())
+            .collect();
+        let find = |words: &[&str]| {
+            titles
+                .iter()
+                .position(|title| words.iter().any(|word| title.ends_with(word)))
+        };
+        let positions = [
+            find(&["name", "path"])?,
+            find(&["offset", "offset_data"])?,
+            find(&["size", "length"])?,
+        ];
+        (positions != [0, 1, 2] || titles.len() > 3).then_some(Self {
+            separator,
+            positions,
+        })
+    }
+
+    fn parse(&self, line: &[u8]) -> Option<Listed> {
+        let fields: Vec<_> = fields(line, self.separator).collect();
+        let [path, offset, size] = self.positions.map(|position| fields.get(position));
+        Some(Listed {
+            path: path?.clone(),
+            offset: whole_number(offset?)?,
+            size: whole_number(size?)?,
+        })
+    }
+}
+
+fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = Vec<u8>> {
+    let mut is_quoted = false;
+    let splits = move |&byte: &u8| {
+        is_quoted ^= byte == b'"';
+        byte == separator && !is_quoted
+    };
+    line.split(splits).map(|field| unquoted(field.trim_ascii()))
+}
+
+/// pandas writes a column of integers that ever held a gap as floats.
+fn whole_number(text: &[u8]) -> Option<u64> {
+    to_number(text.strip_suffix(b".0").unwrap_or(text))
 }
 
 /// Splits from the right, since names hold spaces and commas.
@@ -150,8 +216,8 @@ fn parse_line(line: &[u8]) -> Option<Listed> {
 }
 
 fn split_last_number(line: &[u8]) -> Option<(&[u8], u64)> {
-    let separator = line.iter().rposition(|byte| b" \t,;|".contains(byte))?;
-    let number = to_number(&unquoted(&line[separator + 1..]))?;
+    let separator = line.iter().rposition(|byte| SEPARATORS.contains(byte))?;
+    let number = whole_number(&unquoted(&line[separator + 1..]))?;
     // Spaces may pad a column, or follow a comma.
     let rest = match line[separator] {
         b' ' | b'\t' => line[..separator].trim_ascii_end(),

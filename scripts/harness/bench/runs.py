@@ -1,0 +1,53 @@
+"""One contender's turn, and what is measured in it."""
+
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass, field
+
+import numpy as np
+
+from harness.bench.contenders import Local, Mounted
+from harness.servers import CountingServer
+
+
+@dataclass
+class Measurement:
+    workload: str
+    contender: str
+    unit: str
+    value: float = 0
+    requests: int = 0
+    bytes_fetched: int = 0
+    peak_memory: int = 0
+    is_upper_bound: bool = False
+
+
+@dataclass
+class Run:
+    """One contender's turn at one scenario."""
+
+    mount: Mounted
+    local: Local
+    server: CountingServer
+    measurements: list[Measurement] = field(default_factory=list)
+
+    @contextmanager
+    def timed(self, workload: str, unit: str, amount: float = 0) -> Iterator[Measurement]:
+        """Measures `amount` per second, or with none the time."""
+        measurement = Measurement(workload, self.mount.name, unit)
+        self.server.take_requests()
+        self.mount.excused_seconds = 0
+        started = time.perf_counter()
+        yield measurement
+        seconds = time.perf_counter() - started - self.mount.excused_seconds
+        requests = self.server.take_requests()
+        measurement.value = measurement.value or (amount / seconds if amount else seconds)
+        measurement.requests = len(requests)
+        measurement.bytes_fetched = sum(request.bytes for request in requests)
+        measurement.peak_memory = self.mount.peak_memory()
+        self.measurements.append(measurement)
+
+    def check(self, found: object, expected: object) -> None:
+        if not np.array_equal(np.asarray(found), np.asarray(expected)):
+            raise RuntimeError(f"{self.mount.name} served wrong bytes")
