@@ -8,6 +8,7 @@ export AWS_EC2_METADATA_DISABLED=true
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
 export PYTHONPATH="$PWD/scripts"
 export PATH="$CARGO_TARGET_DIR/venv/bin:$CARGO_TARGET_DIR/conda/bin:$PATH"
+export PATH="$CARGO_TARGET_DIR/npm/node_modules/.bin:$PATH"
 
 fail() {
     echo "$0: $*" >&2
@@ -37,6 +38,12 @@ need_from_conda() {
         fail "please put $2 on PATH, or install micromamba so that it can come from conda-forge"
     [ ! -d "$prefix" ] || action=install
     micromamba "$action" -y -q -p "$prefix" -c conda-forge "$1"
+}
+
+need_azurite() {
+    command -v azurite-blob >/dev/null && return
+    need npm command -v npm
+    npm install --silent --prefix "$CARGO_TARGET_DIR/npm" azurite@3.35.0
 }
 
 need_python_packages() {

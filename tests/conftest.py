@@ -7,6 +7,7 @@ from pathlib import Path
 
 import pytest
 
+import mocks
 from harness import SHARDFS, mounts, servers
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
@@ -64,25 +65,28 @@ class Dataset:
                 self.put(path.relative_to(self.folder).as_posix(), path.read_bytes())
             self.is_uploaded = True
 
-    def run(self, command, *arguments, source=None, env=None):
+    def run(self, command, *arguments, source=None, endpoint=None, env=None):
         self.upload()
-        endpoint = ["--endpoint-url", self.server.url]
+        endpoint = ["--endpoint-url", endpoint or self.server.url]
         return mounts.shardfs(
             self.home, command, source or self.url, *arguments, *endpoint, env=env
         )
 
-    def mount_locally(self, *options):
+    def mount_locally(self, *options, source=None):
         self.is_uploaded = True
-        return self.mount(*options, source=self.folder)
+        return self.mount(*options, source=source or self.folder)
 
-    def mount(self, *options, source=None):
+    def serve(self, answer):
+        return self.cleanup.enter_context(mocks.serving(answer))
+
+    def mount(self, *options, source=None, endpoint=None, env=None):
         if not os.path.exists("/dev/fuse"):
             pytest.fail("this test needs FUSE, and /dev/fuse is missing; run `modprobe fuse`")
         self.upload()
         path = self.home / f"mount {next(self.mount_numbers)}"
-        options = [*options, "--endpoint-url", self.server.url]
+        options = [*options, "--endpoint-url", endpoint or self.server.url]
         mount = self.cleanup.enter_context(
-            mounts.mounted(source or self.url, path, self.home, *options)
+            mounts.mounted(source or self.url, path, self.home, *options, env=env)
         )
         watchdog = threading.Timer(MOUNT_LIFETIME_SECONDS, mount.end)
         watchdog.start()

@@ -46,7 +46,7 @@ def test_ls_and_cat_need_no_mount(dataset):
     assert dataset.run("cat", "large", env={"SHARDFS_TREE": "files"}).stdout == content
     assert_fails(dataset.run("cat", "files/absent"), "files/absent: no such file")
     assert_fails(dataset.run("cat", "files"), "is a folder")
-    assert_fails(dataset.run("ls", source="ftp://host/x"), "ftp:// is not supported", code=2)
+    assert_fails(dataset.run("ls", source="ftp://host/x"), "ftp://…: is not supported", code=2)
     assert_fails(dataset.run("cat", "files/large", "--cache-size", "lots"), "256M", code=2)
 
 

@@ -7,6 +7,7 @@ from concurrent.futures import ThreadPoolExecutor
 import pytest
 
 from harness.mounts import wait_until
+from harness.servers import BUCKET
 from harness.writers import write_file
 from support import assert_damage, fails_with, noise
 
@@ -79,6 +80,14 @@ def test_a_store_that_ignores_if_match_is_caught(stored, server):
     server.configure(faults=[{"on": "get", "fault": "ignore_if_match"}])
     with fails_with(errno.ESTALE):
         read_middle(mount / "files/a")
+
+
+def test_a_deleted_object_is_stale_and_then_gone(stored, server):
+    mount = stored.mount()
+    server.client.delete_object(Bucket=BUCKET, Key=f"{stored.prefix}/a")
+    with fails_with(errno.ESTALE):
+        read_middle(mount / "files/a")
+    assert not (mount / "files/a").exists()
 
 
 def test_a_local_file_that_changes_is_stale(stored):

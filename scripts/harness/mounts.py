@@ -18,13 +18,17 @@ TIMEOUT_SECONDS = 60
 
 
 def shardfs(
-    home: Path, *arguments: object, env: dict[str, str] | None = None
+    home: Path, *arguments: object, env: dict[str, str] | None = None, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
     """Runs one command, with its cache and its logs under `home`."""
     settings = environment(XDG_CACHE_HOME=str(home / "cache"), XDG_STATE_HOME=str(home / "state"))
     command = [str(SHARDFS), *map(str, arguments)]
     return subprocess.run(
-        command, env=settings | (env or {}), capture_output=True, timeout=TIMEOUT_SECONDS
+        command,
+        env=settings | (env or {}),
+        input=stdin,
+        capture_output=True,
+        timeout=TIMEOUT_SECONDS,
     )
 
 
@@ -94,9 +98,11 @@ class Mount:
 
 
 @contextmanager
-def mounted(source: object, path: Path, home: Path, *options: object) -> Iterator[Mount]:
+def mounted(
+    source: object, path: Path, home: Path, *options: object, env: dict[str, str] | None = None
+) -> Iterator[Mount]:
     path.mkdir(parents=True, exist_ok=True)
-    _checked(shardfs(home, "mount", source, path, *options))
+    _checked(shardfs(home, "mount", source, path, *options, env=env))
     mount = Mount(path, home)
     try:
         mount.pid = mount.stats()["pid"]

@@ -31,7 +31,8 @@ def environment(**overrides: str) -> dict[str, str]:
     inherited = {
         name: value
         for name, value in os.environ.items()
-        if not name.startswith(("AWS_", "SHARDFS_")) and not name.lower().endswith("_proxy")
+        if not name.startswith(("AWS_", "AZURE_", "GOOGLE_", "SERVICE_ACCOUNT", "SHARDFS_"))
+        and not name.lower().endswith("_proxy")
     }
     return inherited | {
         "AWS_ACCESS_KEY_ID": ACCESS_KEY,
@@ -149,3 +150,18 @@ def _wait_until_ready(url: str) -> None:
             if time.monotonic() > deadline:
                 raise
             time.sleep(0.1)
+
+
+@contextmanager
+def azurite(account: str, key: str) -> Iterator[str]:
+    """Azure's own emulator. Gives the account's endpoint."""
+    command = ["azurite-blob", "--blobHost", "127.0.0.1", "--blobPort", str(port := free_port())]
+    command += ["--inMemoryPersistence", "--disableTelemetry", "--skipApiVersionCheck", "--silent"]
+    settings = environment(AZURITE_ACCOUNTS=f"{account}:{key}")
+    with subprocess.Popen(command, env=settings, stdout=subprocess.PIPE, text=True) as process:
+        try:
+            if not any("successfully listens" in line for line in process.stdout or []):
+                raise RuntimeError("Azurite did not start")
+            yield f"http://127.0.0.1:{port}/{account}"
+        finally:
+            process.kill()

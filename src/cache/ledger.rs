@@ -59,6 +59,21 @@ impl Ledger {
         if bytes == 0 {
             return Ok(());
         }
+        let ceiling = self.limit - (self.limit / 16).min(LARGEST_MARGIN);
+        let add = |count: Option<u64>| match count {
+            Some(used) if used.saturating_add(bytes) <= ceiling => Ok(used + bytes),
+            // Freeing a tenth at a time spreads the cost of listing the cache over many writes.
+            _ => Ok(self.evict_to((ceiling - ceiling / 10).saturating_sub(bytes))? + bytes),
+        };
+        self.update(add).map(drop)
+    }
+
+    pub(super) fn shrink_to(&self, most: u64) -> io::Result<u64> {
+        self.update(|_| self.evict_to(most))
+    }
+
+    /// Replaces the count, which is `None` if damaged, while no other process can.
+    fn update(&self, change: impl FnOnce(Option<u64>) -> io::Result<u64>) -> io::Result<u64> {
         let mut file = self.file.lock();
         // Someone cleared the folder, and new processes are keeping a new ledger.
         if file.metadata()?.nlink() == 0 {
@@ -66,13 +81,8 @@ impl Ledger {
             *file = open_file(&self.folder)?;
         }
         file.lock()?;
-        let ceiling = self.limit - (self.limit / 16).min(LARGEST_MARGIN);
-        let used = match read_count(&file) {
-            Some(used) if used.saturating_add(bytes) <= ceiling => Ok(used),
-            // Freeing a tenth at a time spreads the cost of listing the cache over many writes.
-            _ => self.evict_to((ceiling - ceiling / 10).saturating_sub(bytes)),
-        };
-        let outcome = used.and_then(|used| write_count(&file, used + bytes));
+        let outcome =
+            change(read_count(&file)).and_then(|used| write_count(&file, used).map(|()| used));
         file.unlock().and(outcome)
     }
 

@@ -12,22 +12,23 @@ mod segment;
 #[cfg(test)]
 mod tests;
 
-use std::fs::DirBuilder;
+use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::DirBuilderExt;
+use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
+use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
 use self::ledger::Ledger;
 use self::overflow::Overflow;
 use self::segment::{SEGMENT, Segment};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, ObjectRange};
 use crate::stats::Stats;
@@ -36,8 +37,8 @@ use crate::stats::Stats;
 /// sample or column chunk costs little more than its size.
 pub(crate) const BLOCK: u64 = 4 * KIB;
 
-/// The folder for this version of the stored format.
-const FORMAT_FOLDER: &str = "v1";
+/// The version of the stored format, with which each user's folder begins.
+const FORMAT: &str = "v1";
 /// Nobody expects a default to take more.
 const LARGEST_DEFAULT_SIZE: u64 = 100 * GIB;
 /// Marking a segment as used writes to the disk, so it is not done on every read.
@@ -46,6 +47,7 @@ const TOUCHES_KEPT: NonZeroUsize = NonZeroUsize::new(16 * 1024).unwrap();
 
 pub(crate) struct Cache {
     folder: PathBuf,
+    is_foreign: bool,
     /// `None` when the folder cannot be written to.
     ledger: Option<Ledger>,
     overflow: Overflow,
@@ -57,8 +59,14 @@ pub(crate) struct Cache {
 impl Cache {
     /// Without a `size`, the cache may take half of the space that is open to it.
     pub(crate) fn open(root: &Path, size: Option<u64>, memory: u64, stats: Arc<Stats>) -> Self {
-        let folder = root.join(FORMAT_FOLDER);
-        let ledger = create_private(&folder).and_then(|()| {
+        let folder = user_folder(root);
+        let claimed = create_private(&folder).and_then(|()| require_own(&folder));
+        // What another user has put there is not to be trusted, checksums or not.
+        let is_foreign = claimed.is_err()
+            && folder
+                .metadata()
+                .is_ok_and(|found| found.uid() != geteuid().as_raw());
+        let ledger = claimed.and_then(|()| {
             let mut ledger = Ledger::open(&folder)?;
             ledger.set_limit(match size {
                 Some(size) => size,
@@ -69,12 +77,27 @@ impl Cache {
         let ledger = ledger.inspect_err(|error| stats.warn(&cannot_write(&folder, error)));
         Self {
             folder,
+            is_foreign,
             ledger: ledger.ok(),
             overflow: Overflow::new(memory),
             is_disk_failing: AtomicBool::new(false),
             touched: Mutex::new(LruCache::sparse(TOUCHES_KEPT)),
             stats,
         }
+    }
+
+    pub(crate) fn folder(&self) -> &Path {
+        &self.folder
+    }
+
+    /// Counts the disk in use afresh, after unlinking what is over `most`. Safe under running mounts.
+    pub(crate) fn shrink_to(&self, most: u64) -> Result<u64> {
+        let ledger = self.ledger.as_ref().ok_or_else(|| {
+            Error::refused(self.folder.display(), "cannot be written; see --cache-dir")
+        })?;
+        ledger
+            .shrink_to(most)
+            .map_err(|error| Error::refused(self.folder.display(), error))
     }
 
     /// The disk that may be used.
@@ -99,6 +122,10 @@ impl Cache {
         (self.ledger.as_ref()).filter(|ledger| ledger.limit() >= 2 * SEGMENT)
     }
 
+    fn segment(&self, id: ContentId, offset: u64) -> Option<Segment> {
+        (!self.is_foreign).then(|| Segment::open(&self.folder, id, offset).ok())?
+    }
+
     /// Fills `out` with the blocks from `offset` on, and says whether all of them were there.
     ///
     /// Here and in [`Self::write`], `offset` starts a block and the bytes end one, or the content.
@@ -106,12 +133,12 @@ impl Cache {
         let range = ObjectRange::at(offset, out.len() as u64);
         range.split_at_multiples(SEGMENT).all(|part| {
             let out = &mut out[part.within(range)];
-            let absent = match Segment::open(&self.folder, id, part.start) {
-                Ok(segment) => {
+            let absent = match self.segment(id, part.start) {
+                Some(segment) => {
                     self.touch(&segment, id, part.start);
                     segment.read(part, out)
                 }
-                Err(_) => part.pieces(BLOCK).collect(),
+                None => part.pieces(BLOCK).collect(),
             };
             (absent.into_iter()).all(|block| {
                 self.overflow
@@ -124,9 +151,9 @@ impl Cache {
     pub(crate) fn missing(&self, id: ContentId, range: ObjectRange) -> Vec<ObjectRange> {
         let mut runs: Vec<ObjectRange> = Vec::new();
         for part in range.split_at_multiples(SEGMENT) {
-            let mut absent = match Segment::open(&self.folder, id, part.start) {
-                Ok(segment) => segment.absent(part),
-                Err(_) => part.pieces(BLOCK).collect(),
+            let mut absent = match self.segment(id, part.start) {
+                Some(segment) => segment.absent(part),
+                None => part.pieces(BLOCK).collect(),
             };
             self.overflow.drop_held(id, &mut absent);
             for block in absent {
@@ -188,9 +215,25 @@ impl Cache {
     }
 }
 
+fn user_folder(root: &Path) -> PathBuf {
+    root.join(format!("{FORMAT}-{}", geteuid()))
+}
+
 /// The cache holds data that only its user's credentials could read.
 fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
+}
+
+fn require_own(folder: &Path) -> io::Result<()> {
+    match folder.metadata()? {
+        found if found.uid() != geteuid().as_raw() => {
+            Err(io::Error::other("it belongs to another user"))
+        }
+        found if found.mode() & 0o077 != 0 => {
+            fs::set_permissions(folder, Permissions::from_mode(found.mode() & 0o700))
+        }
+        _ => Ok(()),
+    }
 }
 
 fn free_space(folder: &Path) -> io::Result<u64> {

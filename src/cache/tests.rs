@@ -17,7 +17,7 @@ fn read(cache: &Cache, id: ContentId, offset: u64, len: usize) -> Option<Vec<u8>
 }
 
 fn segment_files(root: &Path) -> Vec<PathBuf> {
-    let subfolders = fs::read_dir(root.join(FORMAT_FOLDER)).unwrap().flatten();
+    let subfolders = fs::read_dir(user_folder(root)).unwrap().flatten();
     subfolders
         .filter_map(|subfolder| fs::read_dir(subfolder.path()).ok())
         .flat_map(|entries| entries.map(|entry| entry.unwrap().path()))
@@ -103,7 +103,7 @@ fn deleting_the_folder_under_a_running_cache_loses_only_its_contents() {
     let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
     let (cache, bytes) = (open(root.path(), GIB), noise(4, 8192));
     cache.write(id, 0, &bytes);
-    fs::remove_dir_all(root.path().join(FORMAT_FOLDER)).unwrap();
+    fs::remove_dir_all(user_folder(root.path())).unwrap();
     assert_eq!(read(&cache, id, 0, 8192), None);
 
     cache.write(id, 0, &bytes);
@@ -127,7 +127,7 @@ fn a_folder_that_cannot_be_made_gives_a_warning_and_a_cache_in_memory() {
 fn only_the_owner_can_enter() {
     let root = TempDir::new().unwrap();
     open(root.path(), GIB);
-    let folder = root.path().join(FORMAT_FOLDER).metadata().unwrap();
+    let folder = user_folder(root.path()).metadata().unwrap();
     assert_eq!(folder.permissions().mode() & 0o777, 0o700);
 }
 

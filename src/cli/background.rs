@@ -3,10 +3,12 @@
 //! The child is this program again. Its standard error is the log, and its standard output carries
 //! one line back.
 
+use std::ffi::{OsStr, OsString};
 use std::fs::{DirBuilder, File};
 use std::io::{self, BufRead, BufReader, Write};
 use std::os::unix::ffi::OsStrExt;
 use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
@@ -36,7 +38,7 @@ enum Outcome {
 }
 
 /// Returns once the mount serves, with the path of its log.
-pub(super) fn launch(point: &MountPoint) -> Result<PathBuf> {
+pub(super) fn launch(point: &MountPoint, arguments: &[OsString]) -> Result<PathBuf> {
     let failed = |error: io::Error| Error::unavailable("starting the mount's process", error);
     let (log_path, log) = open_log(point.path()).or_else(|error| {
         let _ = writeln!(
@@ -49,7 +51,8 @@ pub(super) fn launch(point: &MountPoint) -> Result<PathBuf> {
         ))
     })?;
     let mut child = Command::new(std::env::current_exe().map_err(failed)?)
-        .args(std::env::args_os().skip(1))
+        .arg0("shardfs")
+        .args(arguments)
         .env(CHILD_VARIABLE, "1")
         .stdin(Stdio::null())
         .stdout(Stdio::piped())
@@ -102,9 +105,7 @@ fn open_log(point: &Path) -> io::Result<(PathBuf, File)> {
         "{}.log",
         point.to_string_lossy().trim_matches('/').replace('/', "-")
     );
-    let path = folder.join(std::ffi::OsStr::from_bytes(&names::shorten(
-        name.as_bytes(),
-    )));
+    let path = folder.join(OsStr::from_bytes(&names::shorten(name.as_bytes())));
     let log = File::options()
         .append(true)
         .create(true)

@@ -26,7 +26,7 @@ const LOOKUPS_AT_ONCE: usize = 64;
 
 #[derive(Args)]
 pub(super) struct IndexCommand {
-    /// s3://BUCKET/PREFIX or a local folder
+    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder
     source: String,
     /// Write to this prefix or folder, which mounts then need as --index-url [default: SOURCE/.shardfs]
     #[arg(long, env = "SHARDFS_TO", value_name = "URL")]
@@ -43,13 +43,13 @@ impl IndexCommand {
         log_to_stderr();
         // With SHARDFS_INDEX_URL set for a whole cluster, indexes go where its mounts will look.
         let to = self.to.or(self.options.index_url.take());
-        let (s3, retry_for) = (self.options.s3(), self.options.retry_for);
+        let (cloud, retry_for) = (self.options.cloud(), self.options.retry_for);
         let tokens = self.options.tokens();
         let stack = Stack::open(&self.source, self.options)?;
         stack.handle.block_on(async {
             let shelf = match to {
                 Some(url) => Shelf::apart(Arc::new(
-                    Store::connect_to_write(&url, &s3, retry_for).await?,
+                    Store::connect_to_write(&url, &cloud, retry_for).await?,
                 )),
                 None => Shelf::in_source(stack.store.clone()),
             };
@@ -149,7 +149,7 @@ fn cannot_write(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Denied => Error::denied(
             error.subject(),
-            "may not be written; allow s3:PutObject, or pass --to a place that you can write",
+            "may not be written; allow that (in S3, s3:PutObject), or pass --to a place that you can write",
         ),
         _ => error,
     }

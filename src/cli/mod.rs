@@ -2,13 +2,18 @@
 
 mod background;
 mod browse;
+mod cache;
+mod doctor;
+mod fstab;
 mod index;
+mod metrics;
 mod mount;
 mod options;
 mod reader;
 mod stack;
 mod stats;
 mod values;
+mod warm;
 
 use std::io::{self, Write};
 use std::path::PathBuf;
@@ -56,17 +61,34 @@ enum Command {
         after_help = "Example:\n  shardfs index s3://registry/corpus/v3 --to s3://scratch/indexes/v3"
     )]
     Index(index::IndexCommand),
+    /// Fill a mount's cache with some of its files
+    #[command(
+        after_help = "Example:\n  shardfs warm /mnt/data/tokens/train.parquet/tokens.uint16.bin"
+    )]
+    Warm(warm::WarmCommand),
+    /// Show or empty the local cache
+    #[command(after_help = "Example:\n  shardfs cache usage")]
+    Cache(cache::CacheCommand),
+    /// Check FUSE, the cache folder, and a source's credentials and reach
+    #[command(after_help = "Example:\n  shardfs doctor s3://registry/corpus/v3")]
+    Doctor(doctor::DoctorCommand),
 }
 
 /// Runs the `shardfs` command with this process's arguments.
 pub fn run() -> ExitCode {
-    let outcome = match Arguments::parse().command {
-        Command::Mount(command) => command.run(),
+    let Some(arguments) = fstab::arguments() else {
+        return ExitCode::SUCCESS;
+    };
+    let outcome = match Arguments::parse_from(&arguments).command {
+        Command::Mount(command) => command.run(&arguments[1..]),
         Command::Unmount { dir } => crate::fuse::unmount(&dir),
         Command::Stats(command) => command.run(),
         Command::Ls(command) => command.run(),
         Command::Cat(command) => command.run(),
         Command::Index(command) => command.run(),
+        Command::Warm(command) => command.run(),
+        Command::Cache(command) => command.run(),
+        Command::Doctor(command) => command.run(),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

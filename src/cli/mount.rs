@@ -1,6 +1,10 @@
 //! `mount`: checks what it can, mounts, and serves until it is unmounted or told to stop.
 
+use std::ffi::OsString;
 use std::io::{self, Write};
+use std::os::linux::net::SocketAddrExt;
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::net::{SocketAddr, UnixDatagram};
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
@@ -9,18 +13,18 @@ use clap::builder::BoolishValueParser;
 use tokio::signal::unix::{SignalKind, signal};
 
 use super::background::{self, Launcher};
-use super::log_to_stderr;
 use super::options::Options;
 use super::stack::Stack;
+use super::{log_to_stderr, metrics};
 use crate::error::{Error, Result};
 use crate::fuse::{Access, Mount, MountPoint, Reporter};
 use crate::text::printable;
 
 #[derive(Args)]
 pub(super) struct MountCommand {
-    /// s3://BUCKET/PREFIX or a local folder; or one object or file
+    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder; or one object or file
     source: String,
-    /// An empty folder to mount on
+    /// An empty folder to mount on, or /dev/fd/N for a /dev/fuse that is already mounted
     dir: PathBuf,
     /// Stay in the foreground and log to standard error
     #[arg(short, long, env = "SHARDFS_FOREGROUND", value_parser = BoolishValueParser::new())]
@@ -34,6 +38,9 @@ pub(super) struct MountCommand {
     /// The group that files are shown with [default: yours]
     #[arg(long, env = "SHARDFS_GID")]
     gid: Option<u32>,
+    /// Serve Prometheus metrics at /metrics on this address
+    #[arg(long, env = "SHARDFS_METRICS_ADDR", value_name = "HOST:PORT")]
+    metrics_addr: Option<String>,
     #[command(flatten)]
     options: Options,
 }
@@ -44,10 +51,11 @@ struct Mounted {
 }
 
 impl MountCommand {
-    pub(super) fn run(self) -> Result<()> {
+    /// `arguments` are those that this was parsed from, for the process in the background.
+    pub(super) fn run(self, arguments: &[OsString]) -> Result<()> {
         let launcher = Launcher::of_this_process();
         if launcher.is_none() && !self.foreground {
-            let log = background::launch(&MountPoint::check(&self.dir)?)?;
+            let log = background::launch(&MountPoint::check(&self.dir)?, arguments)?;
             let message = format!(
                 "mounted {} on {}; the log is {}",
                 self.source,
@@ -70,6 +78,9 @@ impl MountCommand {
             stack: _stack,
             mount,
         } = mounted?;
+        if let Err(error) = tell_systemd_of_readiness() {
+            tracing::warn!("NOTIFY_SOCKET: {error}");
+        }
         mount.serve()?;
         tracing::info!("unmounted");
         Ok(())
@@ -92,6 +103,11 @@ impl MountCommand {
             memory_limit,
             started: Instant::now(),
         };
+        if let Some(address) = &self.metrics_addr {
+            stack
+                .handle
+                .block_on(metrics::serve(address, reporter.clone()))?;
+        }
         let access = Access {
             allow_other: self.allow_other,
             uid: self.uid.unwrap_or(nix::unistd::getuid().as_raw()),
@@ -124,6 +140,19 @@ impl MountCommand {
         });
         Ok(Mounted { stack, mount })
     }
+}
+
+fn tell_systemd_of_readiness() -> io::Result<()> {
+    let Some(name) = std::env::var_os("NOTIFY_SOCKET") else {
+        return Ok(());
+    };
+    let address = match name.as_bytes().strip_prefix(b"@") {
+        Some(name) => SocketAddr::from_abstract_name(name)?,
+        None => SocketAddr::from_pathname(name)?,
+    };
+    UnixDatagram::unbound()?
+        .send_to_addr(b"READY=1", &address)
+        .map(drop)
 }
 
 fn stop_requested() -> io::Result<impl Future<Output = ()>> {

@@ -11,7 +11,7 @@ use globset::GlobMatcher;
 use super::values;
 use crate::format::npy::Dtype;
 use crate::format::{Format, TokenOptions};
-use crate::store::S3Options;
+use crate::store::CloudOptions;
 use crate::tree::{NamedSeries, tree_names};
 
 const STORE: &str = "Store";
@@ -20,7 +20,7 @@ const TREES: &str = "What is shown";
 
 #[derive(Args)]
 pub(super) struct Options {
-    /// An S3-compatible store's address; implies path-style requests
+    /// The store's address, if not the provider's own; implies path-style requests
     #[arg(long, env = "SHARDFS_ENDPOINT_URL", value_name = "URL", hide_env_values = true, help_heading = STORE)]
     pub(super) endpoint_url: Option<String>,
 
@@ -97,8 +97,8 @@ impl Options {
         })
     }
 
-    pub(super) fn s3(&self) -> S3Options {
-        S3Options {
+    pub(super) fn cloud(&self) -> CloudOptions {
+        CloudOptions {
             endpoint_url: self.endpoint_url.clone(),
             region: self.region.clone(),
             profile: self.profile.clone(),

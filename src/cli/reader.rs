@@ -37,7 +37,7 @@ struct OptionsAlone {
 }
 
 impl Reader {
-    /// Opens `s3://BUCKET/PREFIX` or a local folder. `options` are spelled as for `shardfs cat`.
+    /// Opens an `s3://`, `gs://` or `az://` URL, or a local folder. `options` are spelled as for `shardfs cat`.
     pub fn open(
         source: &str,
         options: impl IntoIterator<Item = impl Into<OsString>>,

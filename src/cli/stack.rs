@@ -41,8 +41,12 @@ impl Stack {
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;
 
-        let (s3, tokens, stats) = (options.s3(), options.tokens(), Arc::new(Stats::default()));
-        let connect = |url| Store::connect(url, &s3, options.retry_for, stats.clone());
+        let (cloud, tokens, stats) = (
+            options.cloud(),
+            options.tokens(),
+            Arc::new(Stats::default()),
+        );
+        let connect = |url| Store::connect(url, &cloud, options.retry_for, stats.clone());
         let connected = runtime.block_on(async {
             let (store, source) = connect(source).await?;
             let shelf = match options.index_url.as_deref() {
@@ -61,13 +65,8 @@ impl Stack {
         };
 
         let budget = Budget::new(options.memory_limit);
-        let cache_dir = options
-            .cache_dir
-            .unwrap_or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
-        let cache_dir =
-            std::path::absolute(&cache_dir).map_err(|error| Error::usage("--cache-dir", error))?;
         let cache = Cache::open(
-            &cache_dir,
+            &cache_folder(options.cache_dir)?,
             options.cache_size,
             budget.overflow,
             stats.clone(),
@@ -110,6 +109,11 @@ impl Drop for Stack {
             runtime.shutdown_background();
         }
     }
+}
+
+pub(super) fn cache_folder(given: Option<PathBuf>) -> Result<PathBuf> {
+    let folder = given.unwrap_or_else(|| user_folder("XDG_CACHE_HOME", ".cache"));
+    std::path::absolute(folder).map_err(|error| Error::usage("--cache-dir", error))
 }
 
 /// shardfs's folder under an XDG base directory, given by its variable and its default in the home.

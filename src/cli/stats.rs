@@ -1,8 +1,9 @@
 //! `stats`: a mount's report, for people or as JSON.
 
 use std::fmt::Write;
+use std::io::{self, IsTerminal};
 use std::path::PathBuf;
-use std::time::Duration;
+use std::time::{Duration, Instant};
 
 use clap::Args;
 
@@ -11,6 +12,9 @@ use crate::error::Result;
 use crate::fuse::Report;
 use crate::text::{grouped, printable, size};
 
+const WATCH_INTERVAL: Duration = Duration::from_secs(1);
+const CLEAR_SCREEN: &str = "\x1b[H\x1b[J";
+
 #[derive(Args)]
 pub(super) struct StatsCommand {
     /// The mount point
@@ -18,17 +22,55 @@ pub(super) struct StatsCommand {
     /// Print one JSON object
     #[arg(long)]
     json: bool,
+    /// Show it again every second, with rates; with --json, print a line each time
+    #[arg(long)]
+    watch: bool,
 }
 
 impl StatsCommand {
     pub(super) fn run(self) -> Result<()> {
-        let report = Report::of_mount(&self.dir)?;
-        let text = match self.json {
-            true => serde_json::to_string_pretty(&report).expect("a report is plain data") + "\n",
-            false => for_people(&report),
-        };
-        print(text.as_bytes()).map(drop)
+        let mut earlier = None;
+        loop {
+            let (report, now) = (Report::of_mount(&self.dir)?, Instant::now());
+            let encoded =
+                |json: serde_json::Result<String>| json.expect("a report is plain data") + "\n";
+            let text = match (self.json, self.watch) {
+                (true, true) => encoded(serde_json::to_string(&report)),
+                (true, false) => encoded(serde_json::to_string_pretty(&report)),
+                (false, true) => frame(&report, earlier.as_ref()),
+                (false, false) => for_people(&report),
+            };
+            if !print(text.as_bytes())? || !self.watch {
+                return Ok(());
+            }
+            earlier = Some((report, now));
+            std::thread::sleep(WATCH_INTERVAL);
+        }
     }
+}
+
+fn frame(report: &Report, earlier: Option<&(Report, Instant)>) -> String {
+    let rates = earlier.map_or("measuring".to_owned(), |(earlier, then)| {
+        let rate = |count: fn(&Report) -> u64| {
+            (count(report).saturating_sub(count(earlier)) as f64 / then.elapsed().as_secs_f64())
+                as u64
+        };
+        let [fetched, served] = [
+            rate(|report| report.bytes_fetched),
+            rate(|report| report.bytes_served),
+        ]
+        .map(size);
+        format!(
+            "{fetched}/s fetched, {served}/s served, {} GET/s",
+            grouped(rate(|report| report.get_requests))
+        )
+    });
+    let start = if io::stdout().is_terminal() {
+        CLEAR_SCREEN
+    } else {
+        "\n"
+    };
+    format!("{start}{:<10}{rates}\n{}", "now", for_people(report))
 }
 
 fn for_people(report: &Report) -> String {

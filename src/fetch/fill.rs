@@ -28,8 +28,8 @@ impl Misses {
     }
 }
 
-/// Whether everything that is being read at random fits, so that one fill will not evict another.
-pub(super) fn fits(working_set: u64, capacity: u64) -> bool {
+/// Whether all of `working_set` fits, so that bringing in the last of it will not evict the first.
+pub(crate) fn stays_cached(working_set: u64, capacity: u64) -> bool {
     // Eviction begins before the cache is quite full.
     working_set <= capacity / 5 * 4
 }

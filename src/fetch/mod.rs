@@ -30,6 +30,7 @@ use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority};
 pub(crate) use self::extent::{Content, Extent, Recipe, Source, WHOLE_READ_LIMIT};
 use self::extent::{Layout, Piece};
+pub(crate) use self::fill::stays_cached;
 use self::flight::Flights;
 use self::hedge::Hedge;
 use self::memo::Memo;

@@ -145,7 +145,7 @@ impl Fetcher {
             return;
         }
         pattern.misses = Misses::default();
-        if !fill::fits(watched.working_set(), self.cache.capacity()) {
+        if !fill::stays_cached(watched.working_set(), self.cache.capacity()) {
             return;
         }
         let set_filling = move |watched: &mut Watched, id, is_filling| {

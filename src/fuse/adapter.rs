@@ -14,7 +14,7 @@ use std::time::Duration;
 use fuser::{
     Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
     IoctlFlags, KernelConfig, LockOwner, Notifier, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory,
-    ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen, Request,
+    ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen, Request, RequestId,
 };
 use futures_util::FutureExt;
 use parking_lot::Mutex;
@@ -22,8 +22,9 @@ use tokio::runtime::Handle;
 
 use super::inodes::Inodes;
 use super::linger::Linger;
+use super::waiting::{LONG_WAIT, Waiting};
 use super::{Access, Reporter, control};
-use crate::error::{ErrorKind, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Kind, Listing, Stat};
 use crate::range::{FileRange, KIB};
 use crate::tree::{Node, NodeId};
@@ -40,6 +41,7 @@ const INVALIDATION_PATIENCE: Duration = Duration::from_secs(1);
 pub(super) struct Adapter {
     state: Arc<State>,
     runtime: Handle,
+    waiting: Waiting,
 }
 
 /// What exists only once the kernel has accepted the mount.
@@ -74,12 +76,17 @@ impl Adapter {
             access,
             connection,
         });
-        Self { state, runtime }
+        Self {
+            state,
+            runtime,
+            waiting: Waiting::default(),
+        }
     }
 
     /// A reply that is dropped, as in a panic, answers EIO.
     fn answer<F: Future<Output = ()> + Send + 'static>(
         &self,
+        (request, inode): (&Request, INodeNo),
         answer: impl FnOnce(Arc<State>) -> F,
     ) {
         let _in_runtime = self.runtime.enter();
@@ -89,7 +96,10 @@ impl Adapter {
                 .map(drop),
         );
         if answer.as_mut().now_or_never().is_none() {
-            self.runtime.spawn(answer);
+            let (state, caller) = (self.state.clone(), request.pid());
+            let note = move || state.note_long_wait(inode, caller);
+            self.runtime
+                .spawn(self.waiting.enter(request.request_id(), caller, answer, note));
         } else {
             self.linger();
         }
@@ -143,6 +153,18 @@ impl State {
             });
             let _ = tokio::time::timeout(INVALIDATION_PATIENCE, invalidation).await;
         }
+    }
+
+    fn note_long_wait(&self, inode: INodeNo, caller: u32) {
+        let cause = format!(
+            "process {caller} has waited {} seconds for it, and is still waiting",
+            LONG_WAIT.as_secs()
+        );
+        let path = self.inodes.path_of_branch(inode);
+        self.reporter
+            .fetcher
+            .stats()
+            .warn(&Error::unavailable(String::from_utf8_lossy(&path), cause));
     }
 
     fn attributes(&self, inode: INodeNo, node: &Node, stat: Stat) -> FileAttr {
@@ -255,9 +277,9 @@ impl Filesystem for Adapter {
         Ok(())
     }
 
-    fn lookup(&self, _: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
+    fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = name.as_bytes().to_vec();
-        self.answer(|state| async move {
+        self.answer((request, parent), |state| async move {
             let name = &name;
             let find = |folder: Node| async move {
                 let Some(found) = folder.lookup(name).await? else {
@@ -282,12 +304,16 @@ impl Filesystem for Adapter {
         });
     }
 
+    fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
+        self.waiting.interrupt(request)
+    }
+
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
         self.state.inodes.forget(inode, lookups);
     }
 
-    fn getattr(&self, _: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.answer(|state| async move {
+    fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
+        self.answer((request, inode), |state| async move {
             match state
                 .on(inode, |node| async move { Ok((node.stat().await?, node)) })
                 .await
@@ -298,10 +324,10 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn readlink(&self, _: &Request, inode: INodeNo, reply: ReplyData) {
-        self.answer(
-            |state| async move { state.read(inode, FileRange::new(0, u64::MAX), reply).await },
-        );
+    fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
+        self.answer((request, inode), |state| async move {
+            state.read(inode, FileRange::new(0, u64::MAX), reply).await
+        });
     }
 
     /// The kernel then never asks again, and keeps a file's pages from one open to the next.
@@ -311,7 +337,7 @@ impl Filesystem for Adapter {
 
     fn read(
         &self,
-        _: &Request,
+        request: &Request,
         inode: INodeNo,
         _: FileHandle,
         offset: u64,
@@ -320,7 +346,7 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.answer(|state| async move {
+        self.answer((request, inode), |state| async move {
             state
                 .read(inode, FileRange::at(offset, size.into()), reply)
                 .await
@@ -334,13 +360,13 @@ impl Filesystem for Adapter {
 
     fn readdir(
         &self,
-        _: &Request,
+        request: &Request,
         inode: INodeNo,
         handle: FileHandle,
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        self.answer(|state| async move {
+        self.answer((request, inode), |state| async move {
             match state.fill(inode, handle, offset, &mut reply).await {
                 Ok(()) => reply.ok(),
                 Err(errno) => reply.error(errno),

@@ -1,4 +1,4 @@
-//! How `shardfs stats` asks a mount about itself: an ioctl on any folder in it.
+//! How `shardfs stats` asks a mount about itself: an ioctl on any file or folder in it.
 //!
 //! That needs no socket and no hidden file, and whoever can read the mount can ask.
 
@@ -35,6 +35,7 @@ pub(crate) struct Report {
     pub(crate) bytes_fetched: u64,
     pub(crate) bytes_served: u64,
     pub(crate) reads: u64,
+    pub(crate) cache_hits: u64,
     pub(crate) hit_rate: Option<f64>,
     pub(crate) latency_p50_ms: Option<f64>,
     pub(crate) latency_p99_ms: Option<f64>,
@@ -64,6 +65,7 @@ impl Report {
     }
 }
 
+#[derive(Clone)]
 pub(crate) struct Reporter {
     pub(crate) source: String,
     pub(crate) fetcher: Arc<Fetcher>,
@@ -72,7 +74,7 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> Report {
         let (stats, cache) = (self.fetcher.stats(), self.fetcher.cache());
         let latency = |percent| {
             stats
@@ -92,6 +94,7 @@ impl Reporter {
             bytes_fetched: stats.bytes_fetched.get(),
             bytes_served: stats.bytes_served.get(),
             reads,
+            cache_hits: stats.cache_hits.get(),
             hit_rate: (reads > 0).then(|| stats.cache_hits.get() as f64 / reads as f64),
             latency_p50_ms: latency(50),
             latency_p99_ms: latency(99),

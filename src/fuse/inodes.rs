@@ -79,6 +79,19 @@ impl Inodes {
         )
     }
 
+    /// Within the mount, of the folder, object, shard or series that `inode` is or is in.
+    pub(super) fn path_of_branch(&self, inode: INodeNo) -> Vec<u8> {
+        let table = self.table.read();
+        let held = |inode| table.branches.get(&slot_of(inode));
+        let upwards = std::iter::successors(held(inode), |below| held(below.parent));
+        let mut names: Vec<_> = upwards
+            .take(table.branches.len())
+            .map(|held| &*held.name)
+            .collect();
+        names.reverse();
+        [b"/", &names.join(&b'/')[..]].concat()
+    }
+
     /// The number that `node` has, or would get now.
     pub(super) fn number(&self, node: NodeId) -> INodeNo {
         INodeNo(self.table.read().slot_for(node.branch) << ORDINAL_BITS | node.ordinal)

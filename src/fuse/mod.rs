@@ -5,6 +5,7 @@ mod control;
 mod inodes;
 mod linger;
 mod mount_point;
+mod waiting;
 
 use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
@@ -63,10 +64,15 @@ impl Mount {
 
         let connection = Arc::new(OnceLock::new());
         let adapter = Adapter::new(root, reporter, access, runtime, connection.clone());
-        let session = Session::new(adapter, point.path(), &config)
-            .map_err(|error| refused(point.path(), &error, access))?;
+        let session = match point.device() {
+            None => Session::new(adapter, point.path(), &config),
+            Some(device) => device
+                .try_clone()
+                .and_then(|device| Session::from_fd(adapter, device, config.acl, config)),
+        };
+        let session = session.map_err(|error| refused(point.path(), &error, access.allow_other))?;
         let device = session.as_fd().try_clone_to_owned();
-        let device = device.map_err(|error| refused(point.path(), &error, access))?;
+        let device = device.map_err(|error| refused(point.path(), &error, access.allow_other))?;
         connection.get_or_init(|| Connection {
             notifier: session.notifier(),
             linger: Linger::new(device),
@@ -82,11 +88,21 @@ impl Mount {
     }
 }
 
-fn refused(path: &Path, error: &std::io::Error, access: Access) -> Error {
-    let remedy = if access.allow_other {
+/// Mounts nothing on `point` and unmounts it, to see whether this user may.
+pub(crate) fn try_mounting(point: &MountPoint) -> Result<()> {
+    struct Nothing;
+    impl fuser::Filesystem for Nothing {}
+    let session = Session::new(Nothing, point.path(), &Config::default());
+    session
+        .map(drop)
+        .map_err(|error| refused(point.path(), &error, false))
+}
+
+fn refused(path: &Path, error: &std::io::Error, allow_other: bool) -> Error {
+    let remedy = if allow_other {
         "install fuse3 and put user_allow_other in /etc/fuse.conf, or mount as root"
     } else {
-        "install fuse3 and mount on a folder that you own; a container needs --cap-add SYS_ADMIN"
+        "install fuse3, see that /dev/fuse is open to you, and mount on a folder that you own; a container needs --cap-add SYS_ADMIN"
     };
     Error::denied(
         path.display(),

@@ -1,8 +1,11 @@
 //! Checks a folder before mounting on it, and unmounts.
 
 use std::ffi::OsString;
+use std::fs::Metadata;
 use std::io;
+use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
+use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
 
@@ -13,13 +16,27 @@ use super::SUBTYPE;
 use crate::error::{Error, Result};
 
 const DEVICE: &str = "/dev/fuse";
+const FUSE_DEVICE_NUMBER: u64 = libc::makedev(10, 229);
 
-/// A folder that is fit to mount on.
-pub(crate) struct MountPoint(PathBuf);
+/// A folder that is fit to mount on, or the device of a mount that someone with the right has made.
+pub(crate) struct MountPoint {
+    path: PathBuf,
+    device: Option<OwnedFd>,
+}
 
 impl MountPoint {
     /// Clears a mount there whose process has died.
     pub(crate) fn check(folder: &Path) -> Result<Self> {
+        if let Some(number) = folder
+            .to_str()
+            .and_then(|path| path.strip_prefix("/dev/fd/")?.parse().ok())
+        {
+            let device = Some(inherited_device(folder, number)?);
+            return Ok(Self {
+                path: folder.to_owned(),
+                device,
+            });
+        }
         let path = resolve(folder);
         let refuse = |cause: &str| Err(Error::refused(folder.display(), cause));
         if is_mounted(&path) {
@@ -41,17 +58,40 @@ impl MountPoint {
                          (`shardfs ls` and `shardfs cat` work without it)";
             return Err(Error::unavailable(DEVICE, cause));
         }
-        Ok(Self(path))
+        Ok(Self { path, device: None })
     }
 
     pub(crate) fn path(&self) -> &Path {
-        &self.0
+        &self.path
+    }
+
+    pub(super) fn device(&self) -> Option<&OwnedFd> {
+        self.device.as_ref()
     }
 
     /// Takes the mount out of the tree now, even if files in it are open.
     pub(crate) fn detach(&self) -> Result<()> {
-        detach(&self.0, true)
+        match self.device {
+            None => detach(&self.path, true),
+            // That is for whoever mounted it.
+            Some(_) => Ok(()),
+        }
     }
+}
+
+fn inherited_device(path: &Path, number: RawFd) -> Result<OwnedFd> {
+    let is_fuse =
+        |found: Metadata| found.file_type().is_char_device() && found.rdev() == FUSE_DEVICE_NUMBER;
+    if !path.metadata().is_ok_and(is_fuse) {
+        let cause =
+            format!("is not an open {DEVICE}; open that and mount it before starting shardfs");
+        return Err(Error::refused(path.display(), cause));
+    }
+    // SAFETY: it was inherited and is open, as its path has just shown, and nothing here closes it.
+    let inherited = unsafe { BorrowedFd::borrow_raw(number) };
+    inherited
+        .try_clone_to_owned()
+        .map_err(|error| Error::refused(path.display(), error))
 }
 
 pub(crate) fn unmount(folder: &Path) -> Result<()> {

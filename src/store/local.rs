@@ -193,7 +193,7 @@ fn io_error(path: &Path, error: &io::Error) -> Error {
     match error.kind() {
         io::ErrorKind::NotFound | io::ErrorKind::NotADirectory => Error::not_found(
             path,
-            "no such folder or file; give a local folder or s3://BUCKET/PREFIX",
+            "no such folder or file; give a local folder, or a URL such as s3://BUCKET/PREFIX",
         ),
         io::ErrorKind::PermissionDenied => Error::denied(path, error),
         _ => Error::unavailable(path, error),

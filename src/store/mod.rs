@@ -2,12 +2,12 @@
 //!
 //! A [`Backend`] makes single attempts and says which failures may pass. [`Store`] adds the rest.
 
+mod cloud;
 mod download;
 mod local;
 #[cfg(test)]
 pub(crate) mod memory;
 mod retry;
-mod s3;
 
 use std::borrow::Cow;
 use std::fmt;
@@ -20,9 +20,10 @@ use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures_util::stream::BoxStream;
 
+pub(crate) use self::cloud::CloudOptions;
+use self::cloud::{Cloud, Provider};
 pub(crate) use self::download::Download;
 use self::retry::{Backoff, Outages};
-pub(crate) use self::s3::S3Options;
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
@@ -127,23 +128,40 @@ pub(crate) enum Root {
 
 enum Location<'a> {
     Local(&'a Path),
-    /// What follows `s3://`.
-    S3(&'a str),
+    /// With what follows the scheme.
+    Cloud(Provider, &'a str),
 }
 
 impl<'a> Location<'a> {
     fn of(url: &'a str) -> Result<Self> {
-        match url.split_once("://") {
-            None => Ok(Self::Local(url.as_ref())),
-            Some(("file", path)) => Ok(Self::Local(path.as_ref())),
-            Some(("s3" | "s3a", path)) => Ok(Self::S3(path)),
-            Some((scheme, _)) => {
-                let cause = format!(
-                    "{scheme}:// is not supported; give s3://BUCKET/PREFIX or a local folder"
-                );
-                Err(Error::usage(url, cause))
-            }
+        let Some((scheme, path)) = url.split_once("://") else {
+            return Ok(Self::Local(url.as_ref()));
+        };
+        // Here the URL is not repeated, since it may hold a secret.
+        let refuse = |cause: &str| Err(Error::usage(format!("{scheme}://…"), cause));
+        let provider = match scheme {
+            "file" => return Ok(Self::Local(path.as_ref())),
+            "s3" | "s3a" => Provider::S3,
+            "gs" | "gcs" => Provider::Google,
+            "az" => Provider::Azure,
+            _ => return refuse("is not supported; give s3://, gs://, az:// or a local folder"),
+        };
+        let query = path
+            .split_once('?')
+            .map_or("", |(_, query)| query)
+            .to_ascii_lowercase();
+        if path
+            .split('/')
+            .next()
+            .is_some_and(|bucket| bucket.contains('@'))
+            || query.contains("sig=")
+            || query.contains("signature=")
+        {
+            return refuse(
+                "has credentials in it, which the mount table would show; put them in the environment",
+            );
         }
+        Ok(Self::Cloud(provider, path))
     }
 }
 
@@ -167,14 +185,16 @@ impl Store {
     /// Reaches `source`, or fails within seconds.
     pub(crate) async fn connect(
         source: &str,
-        options: &S3Options,
+        options: &CloudOptions,
         retry_for: Duration,
         stats: Arc<Stats>,
     ) -> Result<(Self, Root)> {
         let connect = async {
             let (backend, root) = match Location::of(source)? {
                 Location::Local(path) => local::open(path, &stats).await?,
-                Location::S3(path) => s3::open(path, options, &stats).await?,
+                Location::Cloud(provider, path) => {
+                    cloud::open(provider, path, options, &stats).await?
+                }
             };
             Ok((Self::new(backend, retry_for, stats.clone()), root))
         };
@@ -192,13 +212,13 @@ impl Store {
     /// A store to write to, which may be empty or, if it is a local folder, not there yet.
     pub(crate) async fn connect_to_write(
         url: &str,
-        options: &S3Options,
+        options: &CloudOptions,
         retry_for: Duration,
     ) -> Result<Self> {
         let stats = Arc::<Stats>::default();
         let backend = match Location::of(url)? {
             Location::Local(path) => local::open_to_write(path, &stats)?,
-            Location::S3(path) => Box::new(s3::S3::new(path, options).await?),
+            Location::Cloud(provider, path) => Box::new(Cloud::new(provider, path, options).await?),
         };
         first_list(&*backend, "", &stats).await?;
         Ok(Self::new(backend, retry_for, stats))

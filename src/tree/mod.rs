@@ -26,7 +26,7 @@ pub(crate) use self::node::{Found, Node, NodeId};
 pub(crate) use self::series::NamedSeries;
 use self::series::Pins;
 use self::survey::Belongings;
-pub(crate) use self::survey::all_shards;
+pub(crate) use self::survey::{all_shards, any_object};
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::format::{Format, Listing, Shelf, TokenOptions, names};

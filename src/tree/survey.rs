@@ -43,6 +43,23 @@ pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Forma
     Ok(shards)
 }
 
+/// The first object found that is not empty.
+pub(crate) async fn any_object(root: &Node) -> Result<Option<Arc<Object>>> {
+    let (catalog, mut folders) = (&root.context().catalog, vec![String::new()]);
+    while let Some(folder) = folders.pop() {
+        let snapshot = catalog.whole(&folder).await;
+        snapshot.require_complete()?;
+        for item in snapshot.items() {
+            match catalog.object(&snapshot, item) {
+                Some(object) if object.size() > 0 => return Ok(Some(object)),
+                Some(_) => {}
+                None => folders.push(snapshot.key_of(item)),
+            }
+        }
+    }
+    Ok(None)
+}
+
 /// Whether `item` of `folder` is where the source keeps its indexes, which only `files/` shows.
 pub(super) fn is_own_folder(folder: &str, item: &Item) -> bool {
     folder.is_empty() && item.is_folder() && item.name() == OWN_FOLDER.as_bytes()

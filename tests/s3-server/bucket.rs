@@ -46,6 +46,9 @@ impl Bucket {
             let key = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
             if path.is_dir() {
                 self.load(&path, &format!("{key}/"))?;
+            } else if path.metadata()?.len() == 0 {
+                // A process can have only so many mappings.
+                self.insert(key, Bytes::new(), 0);
             } else {
                 // SAFETY: whoever starts the server leaves these files alone while it runs.
                 let mapped = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };

@@ -24,6 +24,7 @@ LONG_SPEECH = "tables/long-speech.parquet"
 LONG_SPEECH_ROWS = 16_000
 REGISTRY_SHARDS = 1024
 REGISTRY_SAMPLES = 4883
+CROWDED, CROWDED_OBJECTS = "crowded", 200_000
 
 # Raise it when the data changes.
 VERSION = "2"
@@ -91,6 +92,9 @@ def _prepare_large(bucket: Path) -> None:
     for count in [REGISTRY_SHARDS // 10, REGISTRY_SHARDS]:
         multiply(shard, f"registry-{count}", count)
     multiply(bucket / TOKEN_TABLES / "train-00000.parquet", MANY_TOKEN_TABLES, REGISTRY_SHARDS)
+    (bucket / CROWDED).mkdir()
+    for number in range(CROWDED_OBJECTS):
+        (bucket / CROWDED / f"{number:09}.jpg").touch()
     clips = [
         {"bytes": long_speech_clip(row), "path": "clip.wav"} for row in range(LONG_SPEECH_ROWS)
     ]

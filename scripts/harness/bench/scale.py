@@ -72,6 +72,12 @@ def registry(shards: int) -> Callable[[Run], None]:
     return scenario
 
 
+def crowded_folder(run: Run) -> None:
+    with run.timed(f"list and stat a folder of {data.CROWDED_OBJECTS:,} objects", "s"):
+        sizes = [entry.stat().st_size for entry in os.scandir(run.mount.file(data.CROWDED))]
+    run.check(sizes, [0] * data.CROWDED_OBJECTS)
+
+
 def series_size(run: Run) -> None:
     with run.timed(f"size of a series of {data.REGISTRY_SHARDS:,} Parquet shards", "s"):
         size = run.mount.tokens(data.MANY_TOKEN_TABLES).stat().st_size

@@ -48,6 +48,7 @@ SCENARIOS = {
     "stalls": Scenario(workloads.stalls, has_rivals=False, options=["--fill", "never"]),
     "tars-tenth": Scenario(scale.registry(data.REGISTRY_SHARDS // 10), has_rivals=False),
     "tars": Scenario(scale.registry(data.REGISTRY_SHARDS), has_rivals=False),
+    "crowded": Scenario(scale.crowded_folder, has_rivals=False),
     "series-size": Scenario(scale.series_size, has_rivals=False),
     "series-through": Scenario(scale.series_through, has_rivals=False),
     "audio-column": Scenario(

@@ -2,6 +2,7 @@
 
 mod snapshot;
 
+use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
@@ -38,14 +39,19 @@ struct Folders {
     weight: u64,
 }
 
+/// A listing under way, and when it began.
+type Loading = (Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>);
+
 #[derive(Default)]
 struct Known {
     snapshot: Option<Arc<Snapshot>>,
     is_expired: bool,
-    loading: Option<(Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>)>,
+    loading: Option<Loading>,
     /// Tells a small folder from a large one, and is the start of its first snapshot.
     first_page: Arc<OnceCell<(Instant, Page)>>,
     probes: u32,
+    /// Until there is a snapshot of all of a large folder: those of some names, by their prefix.
+    probed: HashMap<String, Arc<Snapshot>>,
     weight: u64,
 }
 
@@ -90,6 +96,7 @@ impl Catalog {
     pub(super) fn expire(&self, folder: &str) {
         self.with_known(folder, |known| {
             known.is_expired = true;
+            known.probed.clear();
             known.first_page = Arc::default();
         });
     }
@@ -98,11 +105,8 @@ impl Catalog {
         let mut folders = self.folders.lock();
         let known = folders.known.get_or_insert_mut_ref(folder, Known::default);
         let outcome = act(known);
-        let weight = FOLDER_WEIGHT
-            + known
-                .snapshot
-                .as_ref()
-                .map_or(0, |snapshot| snapshot.weight);
+        let snapshots = known.snapshot.iter().chain(known.probed.values());
+        let weight = FOLDER_WEIGHT + snapshots.map(|snapshot| snapshot.weight).sum::<u64>();
         let old_weight = std::mem::replace(&mut known.weight, weight);
         folders.weight = folders.weight - old_weight + weight;
         // The latest stays, even if it alone is too much.
@@ -123,13 +127,7 @@ impl Catalog {
         match state {
             Ok(fresh) => fresh,
             Err((None, (_, loading))) => loading.await,
-            Err((Some(old), (started, loading))) => {
-                let loaded = tokio::time::timeout_at(started + REFRESH_PATIENCE, loading).await;
-                loaded
-                    .ok()
-                    .filter(|loaded| loaded.fault.is_none())
-                    .unwrap_or(old)
-            }
+            Err((Some(old), loading)) => refreshed(old, loading).await,
         }
     }
 
@@ -146,16 +144,40 @@ impl Catalog {
             let list =
                 || async { Ok::<_, Error>((Instant::now(), self.store.list(folder, None).await?)) };
             if first_page.get_or_try_init(list).await?.1.next.is_some() {
-                self.with_known(folder, |known| {
-                    known.probes += 1;
-                    if known.probes > PROBES_BEFORE_LISTING && known.snapshot.is_none() {
-                        drop(self.start_loading(folder, known));
-                    }
-                });
-                return Ok(Arc::new(self.load(folder, shared_prefix(name), None).await));
+                return Ok(self.probe(folder, shared_prefix(name)).await);
             }
         }
         Ok(self.whole(folder).await)
+    }
+
+    /// The entries that start with `prefix`, of a large folder that has not been listed.
+    async fn probe(self: &Arc<Self>, folder: &str, prefix: &str) -> Arc<Snapshot> {
+        let earlier = self.with_known(folder, |known| match known.probed.get(prefix).cloned() {
+            Some(old) if old.valid_for().is_zero() => {
+                Some((old, Some(self.start_loading(folder, known))))
+            }
+            Some(fresh) => Some((fresh, None)),
+            None => {
+                known.probes += 1;
+                if known.probes > PROBES_BEFORE_LISTING && known.snapshot.is_none() {
+                    drop(self.start_loading(folder, known));
+                }
+                None
+            }
+        });
+        match earlier {
+            Some((fresh, None)) => fresh,
+            Some((old, Some(loading))) => refreshed(old, loading).await,
+            None => {
+                let snapshot = Arc::new(self.load(folder, prefix, None).await);
+                self.with_known(folder, |known| {
+                    if snapshot.fault.is_none() && known.snapshot.is_none() {
+                        known.probed.insert(prefix.to_owned(), snapshot.clone());
+                    }
+                });
+                snapshot
+            }
+        }
     }
 
     /// A source that is one object shows nothing of its folder, so there the answer is always yes.
@@ -164,11 +186,7 @@ impl Catalog {
         Ok(self.only.is_some() || root.find(name.as_bytes())?.is_some_and(Item::is_folder))
     }
 
-    fn start_loading(
-        self: &Arc<Self>,
-        folder: &str,
-        known: &mut Known,
-    ) -> (Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>) {
+    fn start_loading(self: &Arc<Self>, folder: &str, known: &mut Known) -> Loading {
         let start = || {
             let (catalog, folder) = (self.clone(), folder.to_owned());
             let first_page = known
@@ -183,15 +201,16 @@ impl Catalog {
                     .map_or("", |name| shared_prefix(name.as_bytes()));
                 let snapshot = Arc::new(catalog.load(&folder, prefix, first_page).await);
                 catalog.with_known(&folder, |known| {
-                    (known.loading, known.first_page) = (None, Arc::default());
+                    known.loading = None;
                     match &snapshot.fault {
                         None => {
-                            (known.snapshot, known.is_expired) = (Some(snapshot.clone()), false)
+                            (known.snapshot, known.is_expired) = (Some(snapshot.clone()), false);
+                            (known.probed, known.first_page) = Default::default();
                         }
-                        Some(error) if known.snapshot.is_some() => {
+                        Some(error) if known.snapshot.is_some() || !known.probed.is_empty() => {
                             catalog.store.stats().warn(error)
                         }
-                        Some(_) => {}
+                        Some(_) => known.first_page = Arc::default(),
                     }
                 });
                 snapshot
@@ -226,4 +245,13 @@ impl Catalog {
         };
         builder.finish(listed_at + self.refresh, fault, self.only.as_deref())
     }
+}
+
+/// The new listing if it comes in time and whole, or else the old.
+async fn refreshed(old: Arc<Snapshot>, (started, loading): Loading) -> Arc<Snapshot> {
+    let loaded = tokio::time::timeout_at(started + REFRESH_PATIENCE, loading).await;
+    loaded
+        .ok()
+        .filter(|loaded| loaded.fault.is_none())
+        .unwrap_or(old)
 }

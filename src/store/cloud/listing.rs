@@ -1,4 +1,4 @@
-//! The answer to a ListObjectsV2 request.
+//! A ListObjectsV2 request, and its answer.
 
 use chrono::{DateTime, Utc};
 use percent_encoding::percent_decode_str;
@@ -34,6 +34,19 @@ struct CommonPrefix {
     prefix: String,
 }
 
+pub(super) fn target(prefix: &str, page: Option<&str>) -> String {
+    let token = page
+        .map(|token| format!("&continuation-token={token}"))
+        .unwrap_or_default();
+    // XML cannot carry every byte that a key can, hence the encoding.
+    format!("/?list-type=2&delimiter=%2F&encoding-type=url&prefix={prefix}{token}")
+}
+
+pub(super) fn relative(key: &str, root: &str) -> Result<String, String> {
+    let relative = key.strip_prefix(root).map(str::to_owned);
+    relative.ok_or_else(|| format!("the store listed {key}, which was not asked for"))
+}
+
 /// The page in `xml`, its keys made relative to `root`.
 pub(super) fn parse(xml: &[u8], root: &str) -> Result<Page, String> {
     let result: ListBucketResult = quick_xml::de::from_reader(xml).map_err(|error| {
@@ -41,11 +54,7 @@ pub(super) fn parse(xml: &[u8], root: &str) -> Result<Page, String> {
     })?;
     // Some stores ignore the request for encoded keys, and then do not claim to have met it.
     let is_encoded = result.encoding_type.as_deref() == Some("url");
-    let relative = |key: &str| {
-        let key = if is_encoded { decode(key) } else { key.into() };
-        let relative = key.strip_prefix(root).map(str::to_owned);
-        relative.ok_or_else(|| format!("the store listed {key}, which was not asked for"))
-    };
+    let relative = |key: &str| relative(&if is_encoded { decode(key) } else { key.into() }, root);
 
     let mut page = Page::default();
     for object in result.contents {

@@ -1,4 +1,4 @@
-//! What S3's answers mean, and whether a success is what was asked for.
+//! What a store's answers mean, and whether a success is what was asked for.
 
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
@@ -7,7 +7,7 @@ use http::{HeaderMap, StatusCode};
 use object_store::client::HttpResponse;
 use serde::Deserialize;
 
-use super::credentials::is_region;
+use super::aws_settings::is_region;
 use super::listing::bare_etag;
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
@@ -66,12 +66,19 @@ impl Refusal {
         )
     }
 
-    pub(super) fn into_error(self, subject: &str, was_signed: bool) -> Error {
+    /// `permissions` is what the credentials need, if there were any.
+    pub(super) fn into_error(self, subject: &str, permissions: Option<&str>) -> Error {
         use ErrorKind::{Denied, NotFound, Refused, Stale, Unavailable};
         let code = &*self.document.code;
+        let denial = match permissions {
+            Some(permissions) => format!("access is denied; the credentials need {permissions}"),
+            None => "access is denied without credentials; leave out --no-sign-request".to_owned(),
+        };
         let (kind, meaning) = match (self.status.as_u16(), code) {
             _ if self.is_expiry() => (Unavailable, "the credentials have expired; renew them"),
-            (_, "NoSuchBucket") => (NotFound, "no such bucket; check its name and the endpoint"),
+            (_, "NoSuchBucket" | "ContainerNotFound") => {
+                (NotFound, "no such bucket; check its name and the endpoint")
+            }
             (_, "InvalidAccessKeyId" | "InvalidToken" | "NotSignedUp") => (
                 Denied,
                 "the store does not know these credentials; check AWS_ACCESS_KEY_ID or --profile",
@@ -81,18 +88,16 @@ impl Refusal {
                 "the store refused the credentials; check AWS_SECRET_ACCESS_KEY or --profile",
             ),
             (_, "RequestTimeTooSkewed") => (Denied, "this machine's clock is wrong; set it"),
-            (_, "InvalidObjectState") => (Denied, "the object is archived; restore it first"),
-            (401 | 403, _) if was_signed => (
-                Denied,
-                "access is denied; the credentials need s3:ListBucket and s3:GetObject",
-            ),
-            (401 | 403, _) => (
-                Denied,
-                "access is denied without credentials; leave out --no-sign-request",
-            ),
-            (404, "NoSuchKey") | (412 | 416, _) => (Stale, "was replaced or deleted"),
+            (_, "InvalidObjectState" | "BlobArchived" | "BlobBeingRehydrated") => {
+                (Denied, "the object is archived; restore it first")
+            }
+            (401 | 403, _) => (Denied, &*denial),
+            (404, "NoSuchKey" | "BlobNotFound") | (409, "BlobAlreadyExists") | (412 | 416, _) => {
+                (Stale, "was replaced or deleted")
+            }
             (404, _) => (NotFound, "not found; check the bucket and --endpoint-url"),
-            (408 | 429 | 500 | 502..=599, _) | (_, "RequestTimeout") => {
+            (408 | 429 | 500 | 502..=599, _)
+            | (_, "RequestTimeout" | "ConditionalRequestConflict") => {
                 (Unavailable, "the store is failing or overloaded")
             }
             _ => (

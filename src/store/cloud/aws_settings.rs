@@ -15,7 +15,7 @@ use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvid
 use object_store::aws::AwsCredential;
 use tokio::sync::Mutex;
 
-use super::S3Options;
+use super::{CloudOptions, checked_endpoint};
 use crate::error::{Error, Result, root_cause};
 
 /// Answers for every bucket, if only to say where it is.
@@ -33,7 +33,7 @@ pub(super) struct Settings {
 }
 
 impl Settings {
-    pub(super) async fn load(options: &S3Options) -> Result<Self> {
+    pub(super) async fn load(options: &CloudOptions) -> Result<Self> {
         let region = region(options).await;
         if !is_region(region.as_ref()) {
             let cause = format!("{region} is not the name of a region, such as {DEFAULT_REGION}");
@@ -68,7 +68,7 @@ impl Settings {
 }
 
 /// Leaves out the metadata service, which is slow to be missed and knows no bucket's region.
-async fn region(options: &S3Options) -> Region {
+async fn region(options: &CloudOptions) -> Region {
     let mut profile = ProfileFileRegionProvider::builder();
     if let Some(name) = &options.profile {
         profile = profile.profile_name(name);
@@ -85,25 +85,6 @@ async fn region(options: &S3Options) -> Region {
 pub(super) fn is_region(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     !name.is_empty() && name.chars().all(allowed)
-}
-
-fn checked_endpoint(url: &str) -> Result<String> {
-    let is_usable = |uri: http::Uri| {
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.query().is_none()
-            && uri.authority().is_some_and(|authority| {
-                let after_host = authority.as_str().strip_prefix(authority.host());
-                !authority.host().is_empty()
-                    && (after_host == Some("")
-                        || (after_host.is_some() && authority.port().is_some()))
-            })
-    };
-    if url.parse().is_ok_and(is_usable) {
-        return Ok(url.trim_end_matches('/').to_owned());
-    }
-    // The URL is not repeated, since it may hold a password.
-    let cause = "must be http://HOST[:PORT] or https://HOST[:PORT]";
-    Err(Error::usage("--endpoint-url", cause))
 }
 
 /// The provider's credentials, renewed before they expire.
@@ -178,29 +159,4 @@ fn no_credentials(subject: &str, error: &CredentialsError) -> Error {
         other => format!("cannot load credentials ({}); {remedy}", root_cause(other)),
     };
     Error::denied(subject, cause)
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn an_endpoint_is_a_scheme_a_host_and_perhaps_a_port() {
-        for good in [
-            "http://127.0.0.1:9000",
-            "https://s3.example",
-            "http://[::1]:9",
-        ] {
-            assert_eq!(checked_endpoint(&format!("{good}/")).unwrap(), good);
-        }
-        for bad in [
-            "localhost:9000",
-            "ftp://x",
-            "http://",
-            "http://x:99999",
-            "http://u:p@x",
-        ] {
-            assert!(checked_endpoint(bad).is_err(), "{bad}");
-        }
-    }
 }

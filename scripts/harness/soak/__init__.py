@@ -1,0 +1,1 @@
+"""The soak test; docs/reliability.md gives its method and its results."""

@@ -1,0 +1,109 @@
+"""The soak's dataset, and the ways in which it is read. Every byte is compared with its source."""
+
+import mmap
+import os
+import random
+import tarfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from harness import writers
+
+SHARDS, SAMPLES, ROWS = 4, 1000, 400
+WINDOW = 2050
+
+
+class WrongBytes(Exception):
+    pass
+
+
+def write_dataset(bucket: Path, expected: Path) -> None:
+    """`expected` gets the files that a mount should show, under the same paths."""
+    noise = np.random.default_rng(0)
+    writers.write_file(bucket / "large", noise.bytes(200_000_000))
+    writers.write_file(expected / "files/large", (bucket / "large").read_bytes())
+    tokens = [noise.integers(0, 50_000, 5_000_000, np.int32) for _ in range(SHARDS)]
+    series = np.concatenate(tokens).astype(np.uint16).tobytes()
+    writers.write_file(expected / "tokens/train.parquet/tokens.uint16.bin", series)
+    for number in range(SHARDS):
+        columns = {"input_ids": writers.documents(tokens[number], number, 1000)}
+        writers.write_table(bucket / f"train-{number}.parquet", columns, row_group_size=250)
+        shard = bucket / f"{number}.tar"
+        writers.write_shard(shard, writers.image_samples(number, SAMPLES, 40_000))
+        if number % 2:
+            writers.write_sidecar(shard)
+        with tarfile.open(shard) as archive:
+            archive.extractall(expected / "samples" / shard.name, filter="data")
+    clips = [noise.bytes(100_000) for _ in range(ROWS)]
+    layouts = {"plain": writers.as_hugging_face_stores_media(2), "packed": {"row_group_size": 20}}
+    for name, options in layouts.items():
+        writers.write_table(bucket / f"{name}.parquet", {"clip": clips}, **options)
+        for row, clip in enumerate(clips):
+            writers.write_file(expected / f"samples/{name}.parquet/{row}/clip", clip)
+
+
+@dataclass
+class Reader:
+    mount: Path
+    expected: Path
+    chance: random.Random
+
+    def compare(
+        self, path: str, start: int = 0, size: int = 1 << 20, is_mapped: bool = False
+    ) -> int:
+        with (self.mount / path).open("rb", 0) as file, (self.expected / path).open("rb") as source:
+            if is_mapped:
+                with mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ) as mapped:
+                    found = mapped[start : start + size]
+            else:
+                found = os.pread(file.fileno(), size, start)
+            if found != os.pread(source.fileno(), size, start):
+                raise WrongBytes(f"{path} at {start}")
+            # Or the kernel would soon answer everything itself.
+            os.posix_fadvise(
+                file.fileno(), max(0, start - (1 << 17)), size + (1 << 18), os.POSIX_FADV_DONTNEED
+            )
+        return len(found)
+
+    def stream(self) -> int:
+        first = self.chance.randrange(180)
+        return sum(self.compare("files/large", piece << 20) for piece in range(first, first + 8))
+
+    def page_faults(self) -> int:
+        return self.compare(
+            "files/large", self.chance.randrange(200_000_000), WINDOW, is_mapped=True
+        )
+
+    def token_window(self) -> int:
+        start = self.chance.randrange(2 * SHARDS * 5_000_000)
+        return self.compare("tokens/train.parquet/tokens.uint16.bin", start, WINDOW, is_mapped=True)
+
+    def samples(self) -> int:
+        shard, first = self.chance.randrange(SHARDS), self.chance.randrange(SAMPLES - 20)
+        keys = range(first, first + self.chance.choice([1, 20]))
+        return sum(self.compare(f"samples/{shard}.tar/{key:06}.jpg") for key in keys)
+
+    def rows(self) -> int:
+        name, first = self.chance.choice(["plain", "packed"]), self.chance.randrange(ROWS - 5)
+        rows = range(first, first + self.chance.choice([1, 5]))
+        return sum(self.compare(f"samples/{name}.parquet/{row}/clip") for row in rows)
+
+    def listing(self) -> int:
+        path = f"samples/{self.chance.randrange(SHARDS)}.tar"
+        if sorted(os.listdir(self.mount / path)) != sorted(os.listdir(self.expected / path)):
+            raise WrongBytes(path)
+        return 0
+
+
+# Each returns the bytes that it has checked.
+WAYS: list[Callable[[Reader], int]] = [
+    Reader.stream,
+    Reader.page_faults,
+    Reader.token_window,
+    Reader.samples,
+    Reader.rows,
+    Reader.listing,
+]

@@ -1,0 +1,51 @@
+//! `cache usage` and `cache clear`.
+
+use std::path::PathBuf;
+
+use clap::{Args, Subcommand};
+use serde_json::json;
+
+use super::print;
+use super::stack::cache_folder;
+use crate::cache::Cache;
+use crate::error::Result;
+use crate::text::{printable, size};
+
+#[derive(Args)]
+pub(super) struct CacheCommand {
+    #[command(subcommand)]
+    action: Action,
+    /// Where fetched bytes are kept [default: $XDG_CACHE_HOME/shardfs]
+    #[arg(long, global = true, env = "SHARDFS_CACHE_DIR", value_name = "DIR")]
+    cache_dir: Option<PathBuf>,
+}
+
+#[derive(Subcommand)]
+enum Action {
+    /// Show the disk that the cache uses
+    Usage {
+        /// Print one JSON object
+        #[arg(long)]
+        json: bool,
+    },
+    /// Empty the cache; running mounts fetch again what they need
+    Clear,
+}
+
+impl CacheCommand {
+    pub(super) fn run(self) -> Result<()> {
+        let cache = Cache::open(&cache_folder(self.cache_dir)?, None, 0, Default::default());
+        let (used, folder) = (cache.shrink_to(u64::MAX)?, cache.folder().to_string_lossy());
+        let text = match self.action {
+            Action::Usage { json: true } => json!({ "folder": folder, "bytes": used }).to_string(),
+            Action::Usage { json: false } => {
+                printable(format!("{} in {folder}", size(used)).as_bytes())
+            }
+            Action::Clear => {
+                let freed = used.saturating_sub(cache.shrink_to(0)?);
+                printable(format!("freed {} in {folder}", size(freed)).as_bytes())
+            }
+        };
+        print(format!("{text}\n").as_bytes()).map(drop)
+    }
+}

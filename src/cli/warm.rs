@@ -1,0 +1,199 @@
+//! `warm`: fills a mount's cache by reading files through it, many at once.
+
+use std::collections::HashSet;
+use std::ffi::OsStr;
+use std::fs::{self, File};
+use std::io::{self, Read, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::MetadataExt;
+use std::path::{Path, PathBuf};
+use std::sync::atomic::{AtomicUsize, Ordering};
+
+use clap::Args;
+use indicatif::{ProgressBar, ProgressStyle};
+use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
+
+use super::print;
+use super::values::{self, Part};
+use crate::error::{Error, Result};
+use crate::fetch::stays_cached;
+use crate::fuse::Report;
+use crate::range::KIB;
+use crate::text::{grouped, size};
+
+/// Small files are all latency: at 30 ms each, this many bring 4,000 a second.
+const THREADS: usize = 128;
+const READ: u64 = 256 * KIB;
+
+#[derive(Args)]
+pub(super) struct WarmCommand {
+    /// Files or folders in a mount; - reads them from standard input, one to a line
+    #[arg(required = true)]
+    paths: Vec<PathBuf>,
+    /// Do the Ith of N equal parts of the files; I may count from 0 or from 1
+    #[arg(long, env = "SHARDFS_PART", value_name = "I/N", default_value = "0/1", value_parser = values::part)]
+    part: Part,
+}
+
+/// Goes on past what cannot be read, and counts it.
+struct Warming {
+    progress: ProgressBar,
+    failures: AtomicUsize,
+}
+
+impl WarmCommand {
+    pub(super) fn run(self) -> Result<()> {
+        let warming = Warming {
+            progress: ProgressBar::no_length(),
+            failures: AtomicUsize::new(0),
+        };
+        let given = warming.each(&self.given_paths()?, |path| {
+            Ok((path.to_owned(), path.metadata()?))
+        });
+        let (mut devices, mut cache_limit) = (HashSet::new(), u64::MAX);
+        for (path, _) in given
+            .iter()
+            .filter(|(_, found)| devices.insert(found.dev()))
+        {
+            cache_limit = cache_limit.min(Report::of_mount(path)?.cache_limit_bytes);
+        }
+        let all = warming.files_under(
+            given
+                .into_iter()
+                .map(|(path, found)| (path, found.is_dir()))
+                .collect(),
+        );
+        // Neighbours stay together, since they share shards and pages.
+        let bound = |index: usize| all.len() * index / self.part.count;
+        let own = &all[bound(self.part.index)..bound(self.part.index + 1)];
+        let (files, sizes): (Vec<_>, Vec<_>) = warming
+            .each(own, |path| Ok((path.to_owned(), path.metadata()?.len())))
+            .into_iter()
+            .unzip();
+
+        let total = sizes.iter().sum();
+        if !stays_cached(total, cache_limit) {
+            let [total, limit] = [total, cache_limit].map(size);
+            let _ = writeln!(
+                io::stderr(),
+                "shardfs: these {total} will not all stay in a cache of {limit}; mount with a larger --cache-size"
+            );
+        }
+        let style = ProgressStyle::with_template(
+            "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
+        );
+        warming
+            .progress
+            .set_style(style.expect("the template is fixed"));
+        warming.progress.set_length(total);
+        let read = warming.each(&files, |path| warming.read(path));
+        warming.progress.finish_and_clear();
+        print(
+            format!(
+                "warmed {} files, {}\n",
+                grouped(read.len() as u64),
+                size(read.iter().sum())
+            )
+            .as_bytes(),
+        )?;
+        match warming.failures.into_inner() {
+            0 => Ok(()),
+            count => Err(Error::damaged(
+                format!("{count} paths"),
+                "could not be read; `shardfs stats` has the causes",
+            )),
+        }
+    }
+
+    fn given_paths(&self) -> Result<Vec<PathBuf>> {
+        let mut paths = Vec::new();
+        for path in &self.paths {
+            if path != Path::new("-") {
+                paths.push(path.clone());
+                continue;
+            }
+            let mut text = Vec::new();
+            io::stdin()
+                .read_to_end(&mut text)
+                .map_err(|error| Error::usage("standard input", error))?;
+            let lines = text
+                .strip_prefix(b"\xEF\xBB\xBF")
+                .unwrap_or(&text)
+                .split(|&byte| byte == b'\n');
+            let lines = lines
+                .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
+                .filter(|line| !line.is_empty());
+            paths.extend(lines.map(|line| PathBuf::from(OsStr::from_bytes(line))));
+        }
+        Ok(paths)
+    }
+}
+
+impl Warming {
+    /// What `work` gives for each path where it succeeds, in the paths' order.
+    fn each<T: Send>(
+        &self,
+        paths: &[PathBuf],
+        work: impl Fn(&Path) -> io::Result<T> + Sync,
+    ) -> Vec<T> {
+        let next = AtomicUsize::new(0);
+        let take =
+            || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < paths.len());
+        let attempt = |index: usize| {
+            let outcome = work(&paths[index]).inspect_err(|error| {
+                self.failures.fetch_add(1, Ordering::Relaxed);
+                let error = Error::damaged(paths[index].display(), error);
+                let _ = self
+                    .progress
+                    .suspend(|| writeln!(io::stderr(), "shardfs: {error}"));
+            });
+            Some((index, outcome.ok()?))
+        };
+        let mut done: Vec<_> = std::thread::scope(|scope| {
+            let start = |_| {
+                scope.spawn(|| {
+                    std::iter::from_fn(take)
+                        .filter_map(attempt)
+                        .collect::<Vec<_>>()
+                })
+            };
+            let threads: Vec<_> = (0..THREADS.min(paths.len())).map(start).collect();
+            threads
+                .into_iter()
+                .flat_map(|thread| thread.join().expect("the work does not panic"))
+                .collect()
+        });
+        done.sort_unstable_by_key(|(index, _)| *index);
+        done.into_iter().map(|(_, outcome)| outcome).collect()
+    }
+
+    /// Each path comes with whether it is a folder. Links in folders lead within their shard, and are skipped.
+    fn files_under(&self, mut level: Vec<(PathBuf, bool)>) -> Vec<PathBuf> {
+        let list = |folder: &Path| {
+            let mut entries = Vec::new();
+            for entry in fs::read_dir(folder)? {
+                let entry = entry?;
+                let kind = entry.file_type()?;
+                entries.extend((!kind.is_symlink()).then(|| (entry.path(), kind.is_dir())));
+            }
+            Ok(entries)
+        };
+        let mut files = Vec::new();
+        while !level.is_empty() {
+            let mut folders = Vec::new();
+            for (path, is_folder) in level {
+                if is_folder { &mut folders } else { &mut files }.push(path);
+            }
+            level = self.each(&folders, list).concat();
+        }
+        files
+    }
+
+    fn read(&self, path: &Path) -> io::Result<u64> {
+        let file = File::open(path)?;
+        // What the kernel answers from its own cache would never reach the mount's.
+        posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
+        let mut reader = io::BufReader::with_capacity(READ as usize, self.progress.wrap_read(file));
+        io::copy(&mut reader, &mut io::sink())
+    }
+}

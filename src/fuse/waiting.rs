@@ -1,0 +1,61 @@
+//! The requests that are waiting, so that a caller that has been killed can go.
+//!
+//! The kernel holds such a caller in a lookup until there is an answer. It sends one interrupt for
+//! any signal, harmless ones too, so the caller's pending signals have to tell when to give up.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+use std::time::Duration;
+
+use fuser::{Errno, RequestId};
+use futures_util::future::{AbortHandle, abortable};
+use parking_lot::Mutex;
+
+/// Far longer than any request takes that is going well.
+pub(super) const LONG_WAIT: Duration = Duration::from_secs(15);
+
+/// Each with the thread that made it.
+#[derive(Clone, Default)]
+pub(super) struct Waiting(Arc<Mutex<HashMap<RequestId, (u32, AbortHandle)>>>);
+
+impl Waiting {
+    /// `answer`, given up if its caller is killed. `on_long_wait` is called after [`LONG_WAIT`].
+    pub(super) fn enter<A: Future<Output = ()> + Unpin, L: FnOnce()>(
+        &self,
+        request: RequestId,
+        caller: u32,
+        answer: A,
+        on_long_wait: L,
+    ) -> impl Future<Output = ()> + use<A, L> {
+        let (waiting, (mut answer, handle)) = (self.clone(), abortable(answer));
+        waiting.0.lock().insert(request, (caller, handle));
+        async move {
+            if tokio::time::timeout(LONG_WAIT, &mut answer).await.is_err() {
+                on_long_wait();
+                let _ = answer.await;
+            }
+            waiting.0.lock().remove(&request);
+        }
+    }
+
+    /// EAGAIN has fuser ask again, at least once a second, until the request is answered.
+    pub(super) fn interrupt(&self, request: RequestId) -> Result<(), Errno> {
+        let (caller, handle) = self.0.lock().get(&request).cloned().ok_or(Errno::EAGAIN)?;
+        is_being_killed(caller)
+            .then(|| handle.abort())
+            .ok_or(Errno::EAGAIN)
+    }
+}
+
+/// The kernel turns every fatal signal into a SIGKILL for each thread.
+fn is_being_killed(thread: u32) -> bool {
+    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
+    String::from_utf8_lossy(&status)
+        .lines()
+        .filter_map(|line| {
+            line.strip_prefix("SigPnd:")
+                .or(line.strip_prefix("ShdPnd:"))
+        })
+        .filter_map(|mask| u128::from_str_radix(mask.trim(), 16).ok())
+        .any(|mask| mask & 1 << (libc::SIGKILL - 1) != 0)
+}

@@ -1,0 +1,203 @@
+//! Azure Blob Storage. A bucket is a container of the account that the environment names.
+
+use async_trait::async_trait;
+use chrono::DateTime;
+use http::HeaderValue;
+use object_store::azure::{
+    AzureAuthorizer, AzureConfigKey, AzureCredentialProvider, MicrosoftAzureBuilder,
+};
+use object_store::client::HttpRequest;
+use percent_encoding::percent_decode_str;
+use serde::Deserialize;
+
+use super::listing::{bare_etag, relative};
+use super::{CloudOptions, Service, checked_endpoint, no_retries, no_token};
+use crate::error::{Error, Result, root_cause};
+use crate::store::{Page, Version};
+
+/// For unsigned requests, which would otherwise be answered as in 2009.
+const API_VERSION: HeaderValue = HeaderValue::from_static("2023-11-03");
+const REMEDY: &str = "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
+
+pub(super) struct Azure {
+    credentials: Option<AzureCredentialProvider>,
+    account: String,
+    endpoint: String,
+    container: String,
+}
+
+impl Azure {
+    pub(super) fn new(container: &str, options: &CloudOptions) -> Result<Self> {
+        let mut builder = MicrosoftAzureBuilder::from_env()
+            .with_container_name(container)
+            .with_retry(no_retries());
+        // The names that Azure's own command line reads.
+        for (variable, key) in [
+            ("AZURE_STORAGE_ACCOUNT", AzureConfigKey::AccountName),
+            ("AZURE_STORAGE_KEY", AzureConfigKey::AccessKey),
+        ] {
+            if let (None, Ok(value)) = (builder.get_config_value(&key), std::env::var(variable)) {
+                builder = builder.with_config(key, value.trim());
+            }
+        }
+        let account = builder.get_config_value(&AzureConfigKey::AccountName);
+        let account = account
+            .filter(|name| {
+                !name.is_empty() && name.bytes().all(|byte| byte.is_ascii_alphanumeric())
+            })
+            .ok_or_else(|| {
+                Error::usage(
+                    "AZURE_STORAGE_ACCOUNT",
+                    "must be set to the storage account's name",
+                )
+            })?;
+        let endpoint = (options.endpoint_url.clone())
+            .or(builder.get_config_value(&AzureConfigKey::Endpoint))
+            .unwrap_or(format!("https://{account}.blob.core.windows.net"));
+        let endpoint = checked_endpoint(&endpoint)?;
+        let find_credentials = || {
+            let store = builder
+                .build()
+                .map_err(|error| Error::denied("Azure's credentials", root_cause(&error)))?;
+            Ok(store.credentials().clone())
+        };
+        Ok(Self {
+            credentials: (!options.no_sign_request)
+                .then(find_credentials)
+                .transpose()?,
+            account,
+            endpoint,
+            container: container.to_owned(),
+        })
+    }
+}
+
+#[async_trait]
+impl Service for Azure {
+    fn endpoint(&self) -> &str {
+        &self.endpoint
+    }
+
+    fn bucket_url(&self) -> String {
+        format!("{}/{}", self.endpoint, self.container)
+    }
+
+    async fn sign(&self, request: &mut HttpRequest, subject: &str) -> Result<bool> {
+        let Some(credentials) = &self.credentials else {
+            request.headers_mut().insert("x-ms-version", API_VERSION);
+            return Ok(false);
+        };
+        let credential = credentials
+            .get_credential()
+            .await
+            .map_err(|error| no_token(subject, &error, REMEDY))?;
+        let signed = AzureAuthorizer::new(&credential, &self.account).try_authorize(request);
+        signed
+            .map(|()| true)
+            .map_err(|error| Error::denied(subject, root_cause(&error)))
+    }
+
+    fn permissions(&self) -> &'static str {
+        "to be the account's key, or to allow listing and reading blobs"
+    }
+
+    fn only_if_absent(&self) -> &'static [(&'static str, &'static str)] {
+        &[("if-none-match", "*"), ("x-ms-blob-type", "BlockBlob")]
+    }
+
+    fn list_target(&self, prefix: &str, page: Option<&str>) -> String {
+        let parameter = |name, value: Option<&str>| {
+            value
+                .map(|value| format!("&{name}={value}"))
+                .unwrap_or_default()
+        };
+        let prefix = parameter("prefix", Some(prefix).filter(|prefix| !prefix.is_empty()));
+        format!(
+            "?restype=container&comp=list&delimiter=%2F{prefix}{}",
+            parameter("marker", page)
+        )
+    }
+
+    fn parse_listing(&self, xml: &[u8], root: &str) -> Result<Page, String> {
+        let malformed = |error: &dyn std::fmt::Display| {
+            format!("the answer is not a list of blobs ({error}); check --endpoint-url")
+        };
+        let results: EnumerationResults =
+            quick_xml::de::from_reader(xml).map_err(|error| malformed(&error))?;
+        let mut page = Page {
+            next: results.next_marker.filter(|marker| !marker.is_empty()),
+            ..Page::default()
+        };
+        for entry in results.blobs.entries {
+            match entry {
+                Listed::BlobPrefix { name } => page.folders.push(relative(&name.decoded(), root)?),
+                // With a hierarchical namespace, a folder is a blob too.
+                Listed::Blob { properties, .. }
+                    if properties.resource_type.as_deref() == Some("directory") => {}
+                Listed::Blob { name, properties } => {
+                    let modified = DateTime::parse_from_rfc2822(&properties.last_modified);
+                    let version = Version {
+                        size: properties.content_length,
+                        etag: bare_etag(&properties.etag).into(),
+                        modified: modified.map_err(|error| malformed(&error))?.into(),
+                    };
+                    page.objects
+                        .push((relative(&name.decoded(), root)?, version));
+                }
+            }
+        }
+        Ok(page)
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "PascalCase")]
+struct EnumerationResults {
+    blobs: Blobs,
+    next_marker: Option<String>,
+}
+
+#[derive(Deserialize)]
+struct Blobs {
+    #[serde(default, rename = "$value")]
+    entries: Vec<Listed>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all_fields = "PascalCase")]
+enum Listed {
+    Blob { name: Name, properties: Properties },
+    BlobPrefix { name: Name },
+}
+
+#[derive(Deserialize)]
+struct Name {
+    /// Set for a name that XML cannot carry.
+    #[serde(default, rename = "@Encoded")]
+    is_encoded: bool,
+    #[serde(default, rename = "$text")]
+    text: String,
+}
+
+impl Name {
+    fn decoded(self) -> String {
+        match self.is_encoded {
+            true => percent_decode_str(&self.text)
+                .decode_utf8_lossy()
+                .into_owned(),
+            false => self.text,
+        }
+    }
+}
+
+#[derive(Deserialize)]
+struct Properties {
+    #[serde(rename = "Content-Length")]
+    content_length: u64,
+    #[serde(rename = "Last-Modified")]
+    last_modified: String,
+    #[serde(default, rename = "Etag")]
+    etag: String,
+    #[serde(rename = "ResourceType")]
+    resource_type: Option<String>,
+}

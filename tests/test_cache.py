@@ -1,0 +1,106 @@
+"""Whatever happens to the cache costs a refetch and nothing else."""
+
+import json
+import os
+import signal
+import stat
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import suppress
+
+from harness import servers
+from harness.mounts import is_running, mounted, shardfs, wait_until
+from harness.writers import write_file
+from support import noise, run
+
+CONTENT = noise(40_000_000)
+
+
+def disk_use(folder):
+    return int(run("du", "-s", "--block-size=1", folder).split()[0])
+
+
+def test_a_mount_killed_while_it_writes_leaves_a_cache_that_serves_right(dataset, server):
+    write_file(dataset / "a", CONTENT)
+    server.configure(bytes_per_second=5e6)
+    for _ in range(6):
+        mount = dataset.mount()
+        with ThreadPoolExecutor(1) as pool:
+            read = pool.submit((mount / "files/a").read_bytes)
+            wait_until(lambda m=mount, r=read: r.done() or m.stats()["bytes_fetched"] > 2_000_000)
+            os.kill(mount.pid, signal.SIGKILL)
+            with suppress(OSError):
+                assert read.result() == CONTENT
+    server.configure()
+    mount = dataset.mount()
+    assert (mount / "files/a").read_bytes() == CONTENT
+    assert mount.stats()["bytes_fetched"] < len(CONTENT) - 2_000_000
+
+
+def test_mount_replaces_a_mount_whose_process_has_died(dataset):
+    dataset.put("a", b"content")
+    dead = dataset.mount()
+    os.kill(dead.pid, signal.SIGKILL)
+    wait_until(lambda: not is_running(dead.pid))
+    assert dataset.run("mount", dead.path).returncode == 0
+    dead.pid = dead.stats()["pid"]
+    assert (dead / "files/a").read_bytes() == b"content"
+
+
+def test_mounts_that_share_a_folder_keep_to_its_size_together(dataset):
+    for name in "abc":
+        write_file(dataset / name, CONTENT)
+    mounts = [dataset.mount("--cache-size", "32M") for _ in range(3)]
+
+    def read_all(number):
+        paths = [mounts[number] / "files" / name for name in "abcab"[number : number + 3]]
+        return all(path.read_bytes() == CONTENT for path in paths)
+
+    with ThreadPoolExecutor(3) as pool:
+        assert all(pool.map(read_all, range(3)))
+    assert 16 << 20 < disk_use(dataset.home / "cache/shardfs") <= 32 << 20
+
+
+def test_usage_and_clear_work_under_a_running_mount(dataset):
+    write_file(dataset / "a", CONTENT)
+    mount, bystander = dataset.mount(), write_file(dataset.home / "cache/shardfs/notes/mine", b"x")
+    with (mount / "files/a").open("rb") as file:
+        assert file.read() == CONTENT
+        usage = json.loads(shardfs(dataset.home, "cache", "usage", "--json").stdout)
+        assert len(CONTENT) < usage["bytes"] == disk_use(usage["folder"]) - 4096
+        assert shardfs(dataset.home, "cache", "clear").stdout.startswith(b"freed 38.")
+        assert (disk_use(usage["folder"]) < 100_000, bystander.exists()) == (True, True)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+        assert os.pread(file.fileno(), len(CONTENT), 0) == CONTENT
+    assert mount.stats()["bytes_fetched"] >= 2 * len(CONTENT)
+
+
+def test_mounting_does_not_look_through_the_cache(dataset):
+    dataset.put("a", b"content")
+    assert dataset.run("cat", "files/a").stdout == b"content"
+    [folder] = (dataset.home / "cache/shardfs").iterdir()
+    subfolders = [path for path in folder.iterdir() if path.is_dir()]
+    before = [path.stat().st_atime_ns for path in subfolders]
+    stray = write_file(subfolders[0] / "uncounted", bytes(1_000_000))
+    assert dataset.mount().stats()["cache_bytes"] < stray.stat().st_size
+    assert [path.stat().st_atime_ns for path in subfolders] == before
+
+
+def test_the_folder_is_private_and_versioned(dataset):
+    folder = dataset.home / f"shared/v1-{os.geteuid()}"
+    folder.mkdir(0o777, parents=True)
+    dataset.put("a", b"content")
+    assert (dataset.mount("--cache-dir", folder.parent) / "files/a").read_bytes() == b"content"
+    assert stat.filemode(folder.stat().st_mode) == "drwx------"
+    assert (folder / "ledger").exists()
+
+
+def test_stores_with_the_same_names_and_etags_do_not_share_bytes(dataset):
+    for content in [b"first", b"other"]:
+        # The server makes the ETag of a loaded file from its time.
+        os.utime(write_file(dataset.home / "bucket/a", content), (1, 1))
+        point = dataset.home / content.decode()
+        server = dataset.cleanup.enter_context(servers.counting_server(dataset.home / "bucket"))
+        with mounted(
+            f"s3://{servers.BUCKET}", point, dataset.home, "--endpoint-url", server.url
+        ) as mount:
+            assert (mount / "files/a").read_bytes() == content

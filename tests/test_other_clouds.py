@@ -1,0 +1,111 @@
+"""Azure against Azurite, and Google against a mock of its XML API."""
+
+import base64
+import datetime
+import errno
+import os
+import uuid
+
+import pytest
+from azure.storage.blob import ContainerClient, generate_container_sas
+
+from harness import servers
+from harness.mounts import contents
+from harness.writers import image_samples, write_shard
+from mocks import bucket, refusal
+from support import fails_with, members, names, noise
+
+ACCOUNT, KEY = "loopback", base64.b64encode(b"a key for the emulator").decode()
+BY_KEY = {"AZURE_STORAGE_ACCOUNT": ACCOUNT, "AZURE_STORAGE_KEY": KEY}
+
+
+@pytest.fixture(scope="module")
+def azurite():
+    with servers.azurite(ACCOUNT, KEY) as endpoint:
+        yield endpoint
+
+
+@pytest.fixture
+def container(azurite):
+    credential = {"account_name": ACCOUNT, "account_key": KEY}
+    with ContainerClient(azurite, uuid.uuid4().hex, credential, use_env_settings=False) as client:
+        client.create_container()
+        client.where = {"source": f"az://{client.container_name}/v3", "endpoint": azurite}
+        yield client
+
+
+@pytest.mark.parametrize("access", ["key", "signature", "public"])
+def test_a_container_is_mirrored(dataset, container, access):
+    files = {"large": noise(9_000_000), "empty": b"", "d/ 100% a+b #1 猫 & <x> ": b"odd"}
+    for name, content in (files | {"d//left out": b""}).items():
+        container.upload_blob(f"v3/{name}", content)
+    expiry = datetime.datetime.now(datetime.UTC) + datetime.timedelta(hours=1)
+    name = container.container_name
+    signature = generate_container_sas(ACCOUNT, name, KEY, permission="rl", expiry=expiry)
+    env = {"AZURE_STORAGE_ACCOUNT_NAME": ACCOUNT} | {
+        "key": {"AZURE_STORAGE_ACCOUNT_KEY": KEY},
+        "signature": {"AZURE_STORAGE_SAS_TOKEN": signature},
+        "public": {"SHARDFS_NO_SIGN_REQUEST": "1"},
+    }[access]
+    if access == "public":
+        container.set_container_access_policy({}, public_access="container")
+    mount = dataset.mount(**container.where, env=env)
+    assert contents(mount / "files") == files | {"d": None}
+    assert "sig=" not in mount.log()
+
+
+def test_a_container_is_indexed(dataset, container):
+    shard = write_shard(dataset.home / "a.tar", image_samples(1, 100, 20_000))
+    container.upload_blob("v3/a.tar", shard.read_bytes())
+    for summary in [b"1 indexed, 0 already", b"0 indexed, 1 already"]:
+        options = ["--cache-dir", dataset.home / "other"]
+        assert dataset.run("index", *options, **container.where, env=BY_KEY).stdout.startswith(
+            summary
+        )
+    mount = dataset.mount(**container.where, env=BY_KEY)
+    assert (mount / "samples/a.tar/000042.jpg").read_bytes() == members(shard)["000042.jpg"]
+    assert mount.stats()["bytes_fetched"] < 110_000
+
+
+def test_a_replaced_blob_is_stale_and_a_wrong_key_is_refused(dataset, container):
+    container.upload_blob("v3/a", b"old")
+    mount = dataset.mount(**container.where, env=BY_KEY)
+    with (mount / "files/a").open("rb", 0) as file:
+        container.upload_blob("v3/a", b"new", overwrite=True)
+        with fails_with(errno.ESTALE):
+            os.pread(file.fileno(), 3, 0)
+    assert (mount / "files/a").read_bytes() == b"new"
+    wrong = dataset.run("ls", **container.where, env=BY_KEY | {"AZURE_STORAGE_KEY": "d3Jvbmc="})
+    assert (wrong.returncode, b"access is denied" in wrong.stderr) == (1, True)
+
+
+def test_a_listing_of_blobs_is_followed_through_its_pages(dataset):
+    def answer(call):
+        name, marker = (
+            ("a%07", "2!x/y") if "marker" not in call.query else (call.query["marker"][0], "")
+        )
+        folder = f'<BlobPrefix><Name Encoded="true">{name}/</Name></BlobPrefix>'
+        blobs = f"<Blobs>{folder}<BlobPrefix><Name>{len(marker)}/</Name></BlobPrefix></Blobs>"
+        return (
+            200,
+            f"<EnumerationResults>{blobs}<NextMarker>{marker}</NextMarker></EnumerationResults>",
+        )
+
+    mount = dataset.mount(source="az://container", endpoint=dataset.serve(answer).url, env=BY_KEY)
+    assert names(mount / "files") == ["0", "2", "5"]
+    assert r"a\u{7}/: is left out" in mount.log()
+
+
+def test_google_gets_its_token_and_its_own_condition_for_writing(dataset):
+    def refuse(call):
+        return call.headers.get("authorization") != "Bearer token" and refusal(401, "Unauthorized")
+
+    shard = write_shard(dataset.home / "a.tar", image_samples(1, 3, 1000))
+    store = dataset.serve(bucket({"a.tar": shard.read_bytes()}, refuse))
+    where = {"source": "gs://bucket", "endpoint": store.url}
+    env = {"GOOGLE_BEARER_TOKEN": "token", "HOME": str(dataset.home)}
+    assert contents(dataset.mount(**where, env=env) / "samples/a.tar") == members(shard)
+    assert dataset.run("index", **where, env=env).returncode == 0
+    [put] = [call for call in store.calls if call.method == "PUT"]
+    assert put.headers["x-goog-if-generation-match"] == "0"
+    assert b"leave out --no-sign-request" in dataset.run("ls", "--no-sign-request", **where).stderr
