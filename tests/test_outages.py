@@ -141,6 +141,9 @@ def test_a_folder_of_200_000_objects_is_listed_once_for_all_its_lookups(dataset)
         bucket({f"{number:06}": b"x" * (number % 5) for number in range(200_000)})
     )
     mount = dataset.mount(source="s3://bucket", endpoint=store.url)
-    sizes = [entry.stat().st_size for entry in os.scandir(mount / "files")]
+    with (mount / "files/000004").open("rb") as held:
+        sizes = [entry.stat().st_size for entry in os.scandir(mount / "files")]
+        assert len(store.calls) == 200
+        # By now the kernel has been asked to forget it.
+        assert held.read() == (mount / "files/000004").read_bytes() == b"xxxx"
     assert sizes == [number % 5 for number in range(200_000)]
-    assert len(store.calls) == 200

@@ -36,6 +36,8 @@ pub(crate) struct Budget {
     pub(crate) overflow: u64,
     /// Listings of the store's folders.
     pub(crate) listings: u64,
+    /// The objects that the kernel knows.
+    pub(crate) inodes: u64,
     transfers: u64,
     decoding: u64,
     cores: usize,
@@ -49,6 +51,7 @@ impl Budget {
             metadata: 2 * sixteenth,
             overflow: 2 * sixteenth,
             listings: sixteenth,
+            inodes: sixteenth,
             transfers: 3 * sixteenth,
             decoding: 6 * sixteenth,
             cores: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),

@@ -99,12 +99,14 @@ impl Fetcher {
         let mut watched = self.patterns.0.lock();
         // What has just been read is fresher than what was fetched ahead, so eviction spares a
         // window only if the cache holds it twice over, with room to spare.
-        let share_of_cache = capacity / 4 / watched.active_streams();
+        let streams = watched.active_streams();
+        let share_of_cache = capacity / 4 / streams;
         let around = Surroundings {
             locality: &file.locality,
             file: file.window,
             layout_end: layout.whole().end,
             widest: share_of_cache.min(self.slots.large_requests() * LARGEST_REQUEST),
+            streams,
         };
         let pattern = watched
             .layouts

@@ -24,8 +24,10 @@ const GROWTH_FROM_START: u64 = 16;
 const SMALLEST_REQUEST: u64 = 256 * KIB;
 /// In the range that AWS advises; at this size three quarters of a request's time is transfer.
 pub(super) const LARGEST_REQUEST: u64 = 8 * MIB;
-/// A window is cut into about this many requests, so that even a small one uses many connections.
-const REQUESTS_PER_WINDOW: u64 = 16;
+/// The streams' windows are cut into about this many requests, so that even one small window uses
+/// many connections. Many streams do that anyway, and there fewer requests cost less processor time.
+const REQUESTS_IN_ALL: u64 = 16;
+const FEWEST_REQUESTS_PER_WINDOW: u64 = 2;
 
 /// How a file's readers tend to move through its layout.
 #[derive(Clone)]
@@ -45,6 +47,8 @@ pub(super) struct Surroundings<'a> {
     pub(super) layout_end: u64,
     /// The largest window that the cache and the connections allow.
     pub(super) widest: u64,
+    /// In all layouts, and at least one.
+    pub(super) streams: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
@@ -141,7 +145,8 @@ impl Stream {
             return Verdict::Scattered;
         };
         let window = window.min(around.widest);
-        let request = (window / REQUESTS_PER_WINDOW + 1).next_power_of_two() / 2;
+        let requests = (REQUESTS_IN_ALL / around.streams).max(FEWEST_REQUESTS_PER_WINDOW);
+        let request = (window / requests + 1).next_power_of_two() / 2;
         let request = request.clamp(SMALLEST_REQUEST, LARGEST_REQUEST);
         // Stopping at a multiple keeps the next order's requests whole.
         let end = (self.run.end + window).next_multiple_of(request).min(limit);
@@ -219,6 +224,7 @@ mod tests {
             file,
             layout_end: GIB,
             widest: WIDEST,
+            streams: 1,
         };
         match streams.observe(read, &around) {
             Verdict::Fetch { range, .. } => Some(range),

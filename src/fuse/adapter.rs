@@ -19,12 +19,14 @@ use fuser::{
 use futures_util::FutureExt;
 use parking_lot::Mutex;
 use tokio::runtime::Handle;
+use tokio::task::JoinHandle;
 
-use super::inodes::Inodes;
+use super::inodes::{Inodes, Link};
 use super::linger::Linger;
 use super::waiting::{LONG_WAIT, Waiting};
 use super::{Access, Reporter, control};
 use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::Budget;
 use crate::format::{Kind, Listing, Stat};
 use crate::range::{FileRange, KIB};
 use crate::tree::{Node, NodeId};
@@ -69,7 +71,7 @@ impl Adapter {
         connection: Arc<OnceLock<Connection>>,
     ) -> Self {
         let state = Arc::new(State {
-            inodes: Inodes::new(root),
+            inodes: Inodes::new(root, Budget::new(reporter.memory_limit).inodes),
             listings: Mutex::default(),
             next_handle: AtomicU64::new(0),
             reporter,
@@ -98,8 +100,10 @@ impl Adapter {
         if answer.as_mut().now_or_never().is_none() {
             let (state, caller) = (self.state.clone(), request.pid());
             let note = move || state.note_long_wait(inode, caller);
-            self.runtime
-                .spawn(self.waiting.enter(request.request_id(), caller, answer, note));
+            self.runtime.spawn(
+                self.waiting
+                    .enter(request.request_id(), caller, answer, note),
+            );
         } else {
             self.linger();
         }
@@ -143,16 +147,24 @@ impl State {
 
     /// ESTALE does not heal by itself: the kernel would keep the old inode under its name.
     async fn invalidate(&self, inode: INodeNo) {
-        if let Some(((parent, name), notifier)) = self.inodes.retire(inode).zip(
-            self.connection
-                .get()
-                .map(|connection| connection.notifier.clone()),
-        ) {
-            let invalidation = tokio::task::spawn_blocking(move || {
-                notifier.inval_entry(parent, OsStr::from_bytes(&name))
-            });
-            let _ = tokio::time::timeout(INVALIDATION_PATIENCE, invalidation).await;
+        if let Some(dropping) = self.drop_links(self.inodes.retire(inode).into_iter().collect()) {
+            let _ = tokio::time::timeout(INVALIDATION_PATIENCE, dropping).await;
         }
+    }
+
+    /// Has the kernel look these up anew. Files that are open stay as they are.
+    fn drop_links(&self, links: Vec<Link>) -> Option<JoinHandle<()>> {
+        let notifier = self
+            .connection
+            .get()
+            .filter(|_| !links.is_empty())?
+            .notifier
+            .clone();
+        Some(tokio::task::spawn_blocking(move || {
+            for (folder, name) in links {
+                let _ = notifier.inval_entry(folder, OsStr::from_bytes(&name));
+            }
+        }))
     }
 
     fn note_long_wait(&self, inode: INodeNo, caller: u32) {
@@ -289,7 +301,7 @@ impl Filesystem for Adapter {
             };
             match state.on(parent, find).await {
                 Ok(Some((stat, found))) => {
-                    let inode = state.inodes.remember(&found.node, parent, name);
+                    let inode = state.inodes.remember(&found.node, stat.kind, parent, name);
                     let attributes = state.attributes(inode, &found.node, stat);
                     reply.entry_with_ttls(
                         &FOR_EVER,
@@ -297,6 +309,7 @@ impl Filesystem for Adapter {
                         &attributes,
                         Generation(0),
                     );
+                    state.drop_links(state.inodes.take_surplus());
                 }
                 Ok(None) => reply.error(Errno::ENOENT),
                 Err(errno) => reply.error(errno),

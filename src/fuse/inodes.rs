@@ -1,22 +1,30 @@
 //! Inode numbers: a branch's slot in the high bits, and an ordinal within the branch in the low.
 //!
 //! Only branches are remembered, for as long as the kernel knows any inode in them. A million
-//! members seen cost one entry.
+//! members seen cost one entry. Plain objects are a branch each, and the kernel may never forget
+//! them by itself, so past a limit it is asked to.
 
-use std::collections::HashMap;
+use std::collections::{HashMap, VecDeque};
 
 use fuser::INodeNo;
 use parking_lot::RwLock;
 
-use crate::format::{ORDINAL_BITS, ROOT};
+use crate::format::{Kind, ORDINAL_BITS, ROOT};
 use crate::id::ContentId;
 use crate::tree::{Node, NodeId};
 
 /// Slot 0 is the root's, whose inode number the kernel fixes.
 const SLOTS: u64 = 1 << (u64::BITS - ORDINAL_BITS);
 
+/// The memory that a plain object takes while the kernel knows it.
+const OBJECT_WEIGHT: u64 = 1024;
+
+/// A folder, and a name in it.
+pub(super) type Link = (INodeNo, Box<[u8]>);
+
 pub(super) struct Inodes {
     root: Node,
+    most_objects: usize,
     table: RwLock<Table>,
 }
 
@@ -24,10 +32,13 @@ pub(super) struct Inodes {
 struct Table {
     branches: HashMap<u64, Held>,
     slots: HashMap<ContentId, u64>,
+    /// The slots that plain objects were given, the oldest first.
+    objects: VecDeque<u64>,
 }
 
 struct Held {
     top: Node,
+    is_object: bool,
     /// Lookups of its inodes that the kernel has not forgotten.
     lookups: u64,
     parent: INodeNo,
@@ -60,9 +71,13 @@ impl Table {
 }
 
 impl Inodes {
-    pub(super) fn new(root: Node) -> Self {
-        let table = RwLock::default();
-        Self { root, table }
+    pub(super) fn new(root: Node, memory: u64) -> Self {
+        let (most_objects, table) = ((memory / OBJECT_WEIGHT) as usize, RwLock::default());
+        Self {
+            root,
+            most_objects,
+            table,
+        }
     }
 
     pub(super) fn node(&self, inode: INodeNo) -> Option<Node> {
@@ -98,19 +113,45 @@ impl Inodes {
     }
 
     /// Counts a lookup that is about to be answered.
-    pub(super) fn remember(&self, node: &Node, parent: INodeNo, name: &[u8]) -> INodeNo {
+    pub(super) fn remember(
+        &self,
+        node: &Node,
+        kind: Kind,
+        parent: INodeNo,
+        name: &[u8],
+    ) -> INodeNo {
         let NodeId { branch, ordinal } = node.id();
         let mut table = self.table.write();
         let slot = table.slot_for(branch);
         table.slots.insert(branch, slot);
+        let is_object = kind == Kind::File && ordinal == ROOT;
+        if is_object && !table.branches.contains_key(&slot) {
+            table.objects.push_back(slot);
+        }
         let held = table.branches.entry(slot).or_insert_with(|| Held {
             top: node.at(ROOT),
+            is_object,
             lookups: 0,
             parent,
             name: name.into(),
         });
         held.lookups += 1;
         INodeNo(slot << ORDINAL_BITS | ordinal)
+    }
+
+    /// The oldest plain objects, once there are too many.
+    pub(super) fn take_surplus(&self) -> Vec<Link> {
+        if self.table.read().objects.len() <= self.most_objects {
+            return Vec::new();
+        }
+        let Table {
+            objects, branches, ..
+        } = &mut *self.table.write();
+        let oldest = objects.drain(..objects.len().saturating_sub(self.most_objects / 16 * 15));
+        let held = oldest
+            .filter_map(|slot| branches.get(&slot))
+            .filter(|held| held.is_object);
+        held.map(|held| (held.parent, held.name.clone())).collect()
     }
 
     pub(super) fn forget(&self, inode: INodeNo, lookups: u64) {
@@ -128,7 +169,7 @@ impl Inodes {
 
     /// Gives the branch that `inode` is in new numbers from its next lookup on, so that the kernel
     /// cannot reuse what it has cached under it. Returns the folder and the name that lead to it.
-    pub(super) fn retire(&self, inode: INodeNo) -> Option<(INodeNo, Box<[u8]>)> {
+    pub(super) fn retire(&self, inode: INodeNo) -> Option<Link> {
         let mut table = self.table.write();
         let held = table.branches.get(&slot_of(inode))?;
         let (branch, entry) = (held.top.id().branch, (held.parent, held.name.clone()));

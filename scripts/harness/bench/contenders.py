@@ -61,6 +61,11 @@ def rivals() -> list[str]:
     )
 
 
+def peak_memory(pid: int) -> int:
+    lines = Path(f"/proc/{pid}/status").read_text().splitlines()
+    return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+
+
 class Mounted:
     """A plain mount of the bucket: tars go through ratarmount, and Parquet through pyarrow."""
 
@@ -88,12 +93,7 @@ class Mounted:
         self.pids.append(self.cleanup.enter_context(_serving(arguments, point, self.home)))
 
     def peak_memory(self) -> int:
-        lines = (
-            line
-            for pid in self.pids
-            for line in Path(f"/proc/{pid}/status").read_text().splitlines()
-        )
-        return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
+        return sum(map(peak_memory, self.pids))
 
     def file(self, key: str) -> Path:
         return self.root / key

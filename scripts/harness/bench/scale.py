@@ -13,7 +13,7 @@ from pyarrow.fs import FileSelector, S3FileSystem
 
 from harness import SHARDFS
 from harness.bench import data
-from harness.bench.contenders import OURS
+from harness.bench.contenders import OURS, peak_memory
 from harness.bench.runs import Measurement, Run
 from harness.bench.workloads import read_through
 from harness.servers import ACCESS_KEY, BUCKET, LIKE_S3, REGION, SECRET_KEY, environment
@@ -34,12 +34,17 @@ def registry(shards: int) -> Callable[[Run], None]:
             f"s3://{BUCKET}/{shelf}",
         ]
         command += ["--endpoint-url", run.server.url, "--cache-dir", str(run.mount.home / "other")]
-        with run.timed(f"{title}: index", "s") as indexing:
-            process = subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL)
-            _, status, usage = os.wait4(process.pid, 0)
-        if status:
+        with (
+            run.timed(f"{title}: index", "s") as indexing,
+            subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL) as process,
+        ):
+            peak = 0
+            while process.poll() is None:
+                peak = max(peak, peak_memory(process.pid))
+                time.sleep(0.02)
+        if process.returncode:
             raise RuntimeError("shardfs index failed")
-        indexing.peak_memory = usage.ru_maxrss * 1024
+        indexing.peak_memory = peak
         pages = run.server.client.get_paginator("list_objects_v2").paginate(
             Bucket=BUCKET, Prefix=shelf
         )

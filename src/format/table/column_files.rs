@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_cast::CastOptions;
-use arrow_schema::{ArrowError, DataType};
+use arrow_buffer::ToByteSlice;
+use arrow_schema::ArrowError;
 use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
@@ -254,19 +254,7 @@ fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), Arr
             sink.push(&flat.to_bytes()?);
         }
         Output::Tokens => sink.push(&super::tokens::flatten(values)?.to_bytes()?),
-        Output::NarrowedTokens => {
-            let mut flat = super::tokens::flatten(values)?;
-            let strictly = CastOptions {
-                safe: false,
-                ..CastOptions::default()
-            };
-            flat.numbers =
-                arrow_cast::cast_with_options(&flat.numbers, &DataType::UInt16, &strictly)
-                    .map_err(|_| {
-                        bad_values("has a token beyond uint16, though its statistics say otherwise")
-                    })?;
-            sink.push(&flat.to_bytes()?);
-        }
+        Output::NarrowedTokens => sink.push(super::tokens::narrowed(values)?.to_byte_slice()),
         Output::ListEnds { start, .. } => {
             for len in values.array.as_list::<i32>().offsets().lengths() {
                 *start += len as u64;

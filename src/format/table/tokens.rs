@@ -1,6 +1,7 @@
 //! A table's list-of-integers column as a shard of a token series.
 
-use arrow_array::Array;
+use arrow_array::{Array, downcast_integer_array};
+use arrow_buffer::ArrowNativeType;
 use arrow_schema::{ArrowError, DataType};
 use futures_util::FutureExt;
 
@@ -119,4 +120,17 @@ pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
         return Err(bad_values(NULL_TOKEN));
     }
     Ok(flat)
+}
+
+/// As [`flatten`], in 16 bits. Arrow's checked cast takes longer than decoding does.
+pub(super) fn narrowed(values: Values) -> Result<Vec<u16>, ArrowError> {
+    fn narrow<Token: ArrowNativeType>(tokens: &[Token]) -> Option<Vec<u16>> {
+        let bits = tokens.iter().fold(0, |bits, token| bits | token.as_usize());
+        (bits <= u16::MAX.into())
+            .then(|| tokens.iter().map(|token| token.as_usize() as u16).collect())
+    }
+    let tokens = &*flatten(values)?.numbers;
+    let narrowed = downcast_integer_array!(tokens => narrow(tokens.values()), _ => None);
+    narrowed
+        .ok_or_else(|| bad_values("has a token beyond uint16, though its statistics say otherwise"))
 }
