@@ -76,7 +76,7 @@ impl<Space: Copy> ByteRange<Space> {
     }
 
     /// Cut into pieces of `len` bytes, the last of which may be shorter.
-    pub(crate) fn pieces(self, len: u64) -> impl Iterator<Item = Self> {
+    pub(crate) fn pieces(self, len: u64) -> impl Iterator<Item = Self> + Clone {
         (self.start..self.end)
             .step_by(len as usize)
             .map(move |start| Self::at(start, len).intersection(self))

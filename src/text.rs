@@ -1,4 +1,6 @@
-//! Names and numbers as people read them in messages.
+//! Names and numbers as people read them in messages, and text as they save it.
+
+use std::borrow::Cow;
 
 /// `bytes` as text that cannot steer a terminal or forge a line of a log.
 pub(crate) fn printable(bytes: &[u8]) -> String {
@@ -24,6 +26,26 @@ pub(crate) fn grouped(number: u64) -> String {
 /// `bytes` in the largest binary unit that fits.
 pub(crate) fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
+}
+
+/// Windows tools save text with a byte order mark, and some as UTF-16; old Mac ones end lines in CR.
+pub(crate) fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
+    let from_utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
+        let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
+        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
+    };
+    let mut text = match bytes {
+        [0xFF, 0xFE, units @ ..] => from_utf16(units, u16::from_le_bytes),
+        [0xFE, 0xFF, units @ ..] => from_utf16(units, u16::from_be_bytes),
+        [0xEF, 0xBB, 0xBF, text @ ..] | text => Cow::Borrowed(text),
+    };
+    if !text.contains(&b'\n') {
+        text.to_mut()
+            .iter_mut()
+            .filter(|byte| **byte == b'\r')
+            .for_each(|byte| *byte = b'\n');
+    }
+    text
 }
 
 #[cfg(test)]

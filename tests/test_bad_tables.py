@@ -129,3 +129,37 @@ def test_flipped_bytes_never_end_the_mount_or_change_a_checksummed_value(dataset
             outcomes.add("refused")
     assert outcomes == {texts[500], "refused"}
     assert mount.stats()["errors"] > 0
+
+
+def test_a_delta_page_that_claims_a_trillion_values(dataset):
+    options = {"use_dictionary": False, "compression": "none"}
+    for encoding in ["DELTA_LENGTH_BYTE_ARRAY", "DELTA_BYTE_ARRAY"]:
+        columns = {"text": ["some words"] * 3}
+        path = write_table(dataset / f"{encoding}.pq", columns, column_encoding=encoding, **options)
+        whole = path.read_bytes()
+        count = whole.rindex(b"\x80\x01\x04\x03") + 3
+        path.write_bytes(whole[:count] + b"\x80" * 5 + b"\x20" + whole[count + 6 :])
+    mount = dataset.mount()
+    for name in os.listdir(dataset.folder):
+        cell = mount / f"samples/{name}/0/text.txt"
+        assert_damage(mount, cell.read_bytes, name, "claims more values")
+
+
+def test_list_pages_whose_writer_counted_values_as_rows(dataset):
+    lists = np.arange(400_000).reshape(-1, 2)
+    options = {"data_page_version": "2.0", "max_rows_per_page": 20_000, "use_dictionary": False}
+    path = write_table(dataset / "t.parquet", {"pair": lists.tolist()}, **options)
+    rows, values = b"\x15\xc0\xb8\x02", b"\x15\x80\xf1\x04"
+    whole, header = path.read_bytes(), values + b"\x15\x00"
+    assert header + rows in whole
+    path.write_bytes(whole.replace(header + rows, header + values))
+    edit_footer(path, f"version {pa.__version__}".encode(), b"version 11.0.0")
+    cell = dataset.mount() / "samples/t.parquet/50000/pair.npy"
+    assert np.load(cell).tolist() == lists[50_000].tolist()
+
+
+def test_times_beyond_the_calendar(dataset):
+    days = pa.array([0, 2**31 - 1, 1 - 2**31, 10**9], pa.date32())
+    write_table(dataset / "t.parquet", {"day": days})
+    lines = (dataset.mount() / "columns/t.parquet/day/values.jsonl").read_text().split()
+    assert lines == ['"1970-01-01"', '"Infinity"', '"-Infinity"', "1000000000"]

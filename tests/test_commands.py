@@ -39,7 +39,13 @@ def empty(dataset):
 def test_ls_and_cat_need_no_mount(dataset):
     write_shard(dataset / "a.tar", image_samples(1, 1, 100))
     content = write_file(dataset / "large", noise(3_000_000)).read_bytes()
-    assert dataset.run("ls").stdout.split() == [b"files", b"samples", b"columns", b"tokens"]
+    assert dataset.run("ls").stdout.split() == [
+        b"files",
+        b"samples",
+        b"columns",
+        b"tokens",
+        b"datasets",
+    ]
     listing = dataset.run("ls", "samples/a.tar", "-l").stdout.split()
     assert listing == [b"-", b"100", b"000000.jpg", b"-", b"12", b"000000.json"]
     assert dataset.run("cat", "/samples/a.tar/000000.json").stdout == b'{"label": 0}'

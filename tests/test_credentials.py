@@ -121,6 +121,23 @@ def test_credentials_that_expire_in_a_run_are_renewed(dataset):
     assert (len(issuer.calls), mount.stats()["errors"]) == (2, 0)
 
 
+def test_keys_that_a_tool_rewrites_in_a_profile_are_read_again(dataset):
+    current = []
+
+    def renew(token):
+        current[:] = [token]
+        keys = f"aws_access_key_id = k\naws_secret_access_key = s\naws_session_token = {token}"
+        return with_profile(dataset.home, keys)
+
+    def refuse(call):
+        return call.signer[2] != current[0] and refusal(400, "ExpiredToken")
+
+    store = dataset.serve(bucket(OBJECTS, refuse))
+    mount = dataset.mount(source=SOURCE, endpoint=store.url, env=renew("first"))
+    renew("second")
+    assert (mount / "files/b").read_bytes() == OBJECTS["b"]
+
+
 def test_the_region_is_found_out_once(dataset):
     def refuse(call):
         moved = refusal(301, "PermanentRedirect", **{"x-amz-bucket-region": "eu-north-1"})

@@ -24,7 +24,7 @@ def test_files_mirror_the_source(dataset, is_local):
     }.items():
         write_file(dataset / name, noise(size, size))
     mount = dataset.mount(source=dataset.folder if is_local else None)
-    assert names(mount.path) == ["columns", "files", "samples", "tokens"]
+    assert names(mount.path) == ["columns", "datasets", "files", "samples", "tokens"]
     assert contents(mount / "files") == contents(dataset.folder)
 
 

@@ -106,6 +106,6 @@ def test_google_gets_its_token_and_its_own_condition_for_writing(dataset):
     env = {"GOOGLE_BEARER_TOKEN": "token", "HOME": str(dataset.home)}
     assert contents(dataset.mount(**where, env=env) / "samples/a.tar") == members(shard)
     assert dataset.run("index", **where, env=env).returncode == 0
-    [put] = [call for call in store.calls if call.method == "PUT"]
-    assert put.headers["x-goog-if-generation-match"] == "0"
+    puts = [call for call in store.calls if call.method == "PUT"]
+    assert {put.headers["x-goog-if-generation-match"] for put in puts} == {"0"}
     assert b"leave out --no-sign-request" in dataset.run("ls", "--no-sign-request", **where).stderr

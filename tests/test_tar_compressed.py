@@ -106,3 +106,9 @@ def test_a_shard_that_unpacks_to_too_much_is_refused(dataset):
             file.write(bytes(1 << 26))
     mount = dataset.mount()
     assert_damage(mount, lambda: os.listdir(mount / "samples/a.tar.zst"), "a.tar.zst", "1000 times")
+
+
+def test_gzip_padded_with_zeros_as_bsdtar_writes_to_a_pipe(dataset):
+    plain = write_shard(dataset.home / "plain.tar", image_samples(1, 3, 500))
+    write_file(dataset / "a.tgz", gzip.compress(plain.read_bytes()).ljust(10_240, b"\0"))
+    assert contents(dataset.mount() / "samples/a.tgz") == members(plain)

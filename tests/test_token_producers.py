@@ -209,3 +209,23 @@ def test_stored_lengths_spare_reading_the_tokens(dataset, server):
     series = dataset.mount() / "tokens/train.parquet"
     assert (series / "tokens.int32.idx").read_bytes() == megatron_index(2 * pieces)
     assert sum(get.bytes for get in server.take_gets()) < 150_000
+
+
+def test_an_empty_list_of_documents_is_refused(dataset):
+    for name, ends in {"t-0.ds": [], "t-1.ds": [2]}.items():
+        write_file(dataset / name, bytes(4))
+        write_file(dataset / f"{name}.index", np.array(ends, "<u8").tobytes())
+    mount = dataset.mount("--token-dtype", "uint16")
+    offsets = mount / "tokens/t.ds/offsets.npy"
+    assert_damage(mount, offsets.read_bytes, "t-0.ds.index", "has no documents")
+
+
+def test_shards_with_no_rows_need_no_types(dataset):
+    write_table(dataset / "t-0.parquet", {"input_ids": [], "text": []})
+    write_table(dataset / "t-1.parquet", {"input_ids": [[1, 2], [3]], "text": ["a", "b"]})
+    write_table(dataset / "t-2.parquet", {})
+    write_table(dataset / "empty.parquet", {"text": []})
+    tokens = dataset.mount() / "tokens"
+    assert names(tokens) == ["t.parquet"]
+    assert np.load(tokens / "t.parquet/tokens.npy").tolist() == [1, 2, 3]
+    assert np.load(tokens / "t.parquet/offsets.npy").tolist() == [0, 2, 3]

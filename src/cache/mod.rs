@@ -236,7 +236,7 @@ fn require_own(folder: &Path) -> io::Result<()> {
     }
 }
 
-fn free_space(folder: &Path) -> io::Result<u64> {
+pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
     let disk = nix::sys::statvfs::statvfs(folder)?;
     Ok(disk.blocks_available() * disk.fragment_size())
 }

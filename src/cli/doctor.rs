@@ -107,11 +107,7 @@ fn check_source(source: &str, options: Options) -> Result<String> {
             return Ok(format!("{source} can be listed, but has nothing to read"));
         };
         let started = Instant::now();
-        stack
-            .store
-            .download(&object, ObjectRange::at(0, 1))
-            .next()
-            .await?;
+        stack.store.bytes(&object, ObjectRange::at(0, 1)).await?;
         Ok(format!(
             "{source} can be listed, and a byte of {} came in {} ms",
             object.key,

@@ -15,9 +15,9 @@ use super::{log_to_stderr, print};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{IndexJob, PlanIndex, Shard, Shelf};
 use crate::range::GIB;
-use crate::store::{Object, Store};
+use crate::store::Object;
 use crate::text::printable;
-use crate::tree::all_shards;
+use crate::tree::{SeriesIndexed, all_shards, index_series};
 
 /// One large shard's scan already uses many connections; small ones need company to fill the link.
 const BYTES_AT_ONCE: u64 = GIB;
@@ -42,21 +42,15 @@ impl IndexCommand {
     pub(super) fn run(mut self) -> Result<()> {
         log_to_stderr();
         // With SHARDFS_INDEX_URL set for a whole cluster, indexes go where its mounts will look.
-        let to = self.to.or(self.options.index_url.take());
-        let (cloud, retry_for) = (self.options.cloud(), self.options.retry_for);
+        self.options.index_url = self.to.or(self.options.index_url);
         let tokens = self.options.tokens();
-        let stack = Stack::open(&self.source, self.options)?;
+        let stack = Stack::open_to_index(&self.source, self.options)?;
+        let shelf = &*stack.shelf;
         stack.handle.block_on(async {
-            let shelf = match to {
-                Some(url) => Shelf::apart(Arc::new(
-                    Store::connect_to_write(&url, &cloud, retry_for).await?,
-                )),
-                None => Shelf::in_source(stack.store.clone()),
-            };
             let shards = all_shards(&stack.root).await?.into_iter();
             let shards = shards.filter_map(|(shard, format)| Some((shard, format.index?)));
             let plan = |(shard, plan): (Shard, PlanIndex)| {
-                task_for(&shelf, shard.object.clone(), plan(shard, tokens.clone()))
+                task_for(shelf, shard.object.clone(), plan(shard, tokens.clone()))
             };
             let tasks: Vec<_> = stream::iter(shards.skip(self.part.index).step_by(self.part.count))
                 .map(plan)
@@ -71,19 +65,25 @@ impl IndexCommand {
                     Task::Due(object, job) => jobs.push((object, job)),
                 }
             }
-            let (due, failed) = (jobs.len(), index_all(&shelf, jobs).await?);
+            let (due, failed) = (jobs.len(), index_all(shelf, jobs).await?);
             let summary = format!(
                 "{} indexed, {done} already done, {failed} failed; the indexes are in {}",
                 due - failed,
                 printable(shelf.url().as_bytes())
             );
             print(format!("{summary}\n").as_bytes())?;
-            match failed {
-                0 => Ok(()),
-                _ => Err(Error::damaged(
-                    &self.source,
-                    format!("{failed} of its shards could not be indexed"),
-                )),
+            let series = index_series(&stack.root, shelf, |position| position % self.part.count == self.part.index).await?;
+            let errors: Vec<_> = series.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
+            for &error in &errors {
+                let _ = writeln!(io::stderr(), "shardfs: {}", cannot_write(error.clone()));
+            }
+            let [now, already, waiting] = [SeriesIndexed::Now, SeriesIndexed::Already, SeriesIndexed::NotYet]
+                .map(|state| series.iter().flatten().filter(|&own| *own == state).count());
+            let summary = format!("series: {now} indexed, {already} already done, {waiting} waiting for other shards, {} failed\n", errors.len());
+            print(summary.as_bytes())?;
+            match (failed, errors.len()) {
+                (0, 0) => Ok(()),
+                (shards, series) => Err(Error::damaged(&self.source, format!("{shards} of its shards and {series} of its series could not be indexed"))),
             }
         })
     }

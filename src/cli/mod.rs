@@ -13,6 +13,7 @@ mod reader;
 mod stack;
 mod stats;
 mod values;
+mod verify;
 mod warm;
 
 use std::io::{self, Write};
@@ -20,6 +21,7 @@ use std::path::PathBuf;
 use std::process::ExitCode;
 
 use clap::{Parser, Subcommand};
+use indicatif::ProgressStyle;
 
 pub use self::reader::{File, Reader};
 use crate::error::{Error, ErrorKind, Result};
@@ -56,11 +58,16 @@ enum Command {
         after_help = "Example:\n  shardfs cat s3://registry/corpus/v3 samples/shard-000142.tar/000981.json"
     )]
     Cat(browse::CatCommand),
-    /// Scan tar shards and token tables once, and store their indexes for every mount to use
+    /// Index shards and series once, for every mount to use
     #[command(
         after_help = "Example:\n  shardfs index s3://registry/corpus/v3 --to s3://scratch/indexes/v3"
     )]
     Index(index::IndexCommand),
+    /// Run the acceptance checks on a delivered dataset
+    #[command(
+        after_help = "Example:\n  shardfs verify s3://registry/corpus/v3 --key-column id --min-rate 500"
+    )]
+    Verify(verify::VerifyCommand),
     /// Fill a mount's cache with some of its files
     #[command(
         after_help = "Example:\n  shardfs warm /mnt/data/tokens/train.parquet/tokens.uint16.bin"
@@ -86,6 +93,7 @@ pub fn run() -> ExitCode {
         Command::Ls(command) => command.run(),
         Command::Cat(command) => command.run(),
         Command::Index(command) => command.run(),
+        Command::Verify(command) => command.run(),
         Command::Warm(command) => command.run(),
         Command::Cache(command) => command.run(),
         Command::Doctor(command) => command.run(),
@@ -114,6 +122,11 @@ fn log_to_stderr() {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::Layer::with_subscriber(
         ours, subscriber,
     ));
+}
+
+fn bytes_style() -> ProgressStyle {
+    let template = "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left";
+    ProgressStyle::with_template(template).expect("the template is fixed")
 }
 
 /// Writes to standard output, and says whether anyone is still reading: `| head` is no failure.

@@ -155,7 +155,7 @@ fn tell_systemd_of_readiness() -> io::Result<()> {
         .map(drop)
 }
 
-fn stop_requested() -> io::Result<impl Future<Output = ()>> {
+pub(super) fn stop_requested() -> io::Result<impl Future<Output = ()>> {
     let (mut terminate, mut interrupt) = (
         signal(SignalKind::terminate())?,
         signal(SignalKind::interrupt())?,

@@ -80,6 +80,10 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDFS_SERIES", value_name = "NAME=GLOB", value_delimiter = ';', value_parser = values::series, help_heading = TREES)]
     pub(super) series: Vec<NamedSeries>,
 
+    /// The column of a table whose values name its rows in by-key; may be repeated
+    #[arg(long = "key-column", env = "SHARDFS_KEY_COLUMN", value_name = "[GLOB=]COLUMN", value_delimiter = ';', value_parser = values::key_column, help_heading = TREES)]
+    pub(super) key_columns: Vec<(Option<GlobMatcher>, String)>,
+
     /// The column that holds tokens, if not input_ids, tokens or token_ids
     #[arg(long, env = "SHARDFS_TOKEN_COLUMN", value_name = "COLUMN", help_heading = TREES)]
     pub(super) token_column: Option<String>,

@@ -22,6 +22,8 @@ const MOST_THREADS: usize = 32;
 pub(super) struct Stack {
     pub(super) root: Node,
     pub(super) store: Arc<Store>,
+    /// Where indexes are.
+    pub(super) shelf: Arc<Shelf>,
     pub(super) fetcher: Arc<Fetcher>,
     /// Taken only to be shut down.
     runtime: Option<Runtime>,
@@ -30,6 +32,15 @@ pub(super) struct Stack {
 
 impl Stack {
     pub(super) fn open(source: &str, options: Options) -> Result<Self> {
+        Self::build(source, options, false)
+    }
+
+    /// With an `--index-url` that need not have anything in it yet.
+    pub(super) fn open_to_index(source: &str, options: Options) -> Result<Self> {
+        Self::build(source, options, true)
+    }
+
+    fn build(source: &str, options: Options, writes_indexes: bool) -> Result<Self> {
         // Each transfer has a socket and a cache file open.
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
@@ -50,9 +61,13 @@ impl Stack {
         let connected = runtime.block_on(async {
             let (store, source) = connect(source).await?;
             let shelf = match options.index_url.as_deref() {
-                Some(url) => Some(Arc::new(Shelf::apart(Arc::new(connect(url).await?.0)))),
+                Some(url) if writes_indexes => {
+                    Some(Store::connect_to_write(url, &cloud, options.retry_for).await?)
+                }
+                Some(url) => Some(connect(url).await?.0),
                 None => None,
             };
+            let shelf = shelf.map(|store| Arc::new(Shelf::apart(Arc::new(store))));
             Ok((Arc::new(store), source, shelf))
         });
         let (store, source, shelf) = match connected {
@@ -78,12 +93,15 @@ impl Stack {
             options.fill == Fill::Auto,
             stats,
         );
+        let own_shelf = Arc::new(Shelf::in_source(store.clone()));
         let trees = TreeOptions {
             tree: options.tree,
             refresh: options.refresh,
             formats: options.formats,
             series: options.series,
-            shelf,
+            key_columns: options.key_columns,
+            // Other tasks may make the source's folder of indexes after its root has been listed.
+            shelf: shelf.clone().or(writes_indexes.then(|| own_shelf.clone())),
             tokens,
         };
         Ok(Self {
@@ -95,6 +113,7 @@ impl Stack {
                 budget.listings,
             ),
             fetcher,
+            shelf: shelf.unwrap_or(own_shelf),
             store,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),

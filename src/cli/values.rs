@@ -113,13 +113,23 @@ pub(super) fn series(text: &str) -> Result<NamedSeries, String> {
     })
 }
 
+/// `[GLOB=]VALUE`.
+fn scoped(text: &str) -> Result<(Option<GlobMatcher>, &str), String> {
+    match text.rsplit_once('=') {
+        Some((pattern, value)) => Ok((Some(glob(pattern)?), value)),
+        None => Ok((None, text)),
+    }
+}
+
+pub(super) fn key_column(text: &str) -> Result<(Option<GlobMatcher>, String), String> {
+    scoped(text).map(|(glob, column)| (glob, column.to_owned()))
+}
+
 pub(super) fn token_dtype(text: &str) -> Result<(Option<GlobMatcher>, Dtype), String> {
-    let (pattern, name) = text
-        .rsplit_once('=')
-        .map_or((None, text), |(pattern, name)| (Some(pattern), name));
+    let (glob, name) = scoped(text)?;
     let known = || Dtype::INTEGERS.map(|dtype| dtype.name).join(", ");
     let dtype = Dtype::integer_named(name).ok_or_else(|| format!("the types are {}", known()))?;
-    Ok((pattern.map(glob).transpose()?, dtype))
+    Ok((glob, dtype))
 }
 
 #[cfg(test)]

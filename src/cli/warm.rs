@@ -10,16 +10,16 @@ use std::path::{Path, PathBuf};
 use std::sync::atomic::{AtomicUsize, Ordering};
 
 use clap::Args;
-use indicatif::{ProgressBar, ProgressStyle};
+use indicatif::ProgressBar;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::print;
 use super::values::{self, Part};
+use super::{bytes_style, print};
 use crate::error::{Error, Result};
 use crate::fetch::stays_cached;
 use crate::fuse::Report;
 use crate::range::KIB;
-use crate::text::{grouped, size};
+use crate::text::{as_utf8, grouped, size};
 
 /// Small files are all latency: at 30 ms each, this many bring 4,000 a second.
 const THREADS: usize = 128;
@@ -79,12 +79,7 @@ impl WarmCommand {
                 "shardfs: these {total} will not all stay in a cache of {limit}; mount with a larger --cache-size"
             );
         }
-        let style = ProgressStyle::with_template(
-            "{wide_bar} {bytes}/{total_bytes}, {bytes_per_sec}, {eta} left",
-        );
-        warming
-            .progress
-            .set_style(style.expect("the template is fixed"));
+        warming.progress.set_style(bytes_style());
         warming.progress.set_length(total);
         let read = warming.each(&files, |path| warming.read(path));
         warming.progress.finish_and_clear();
@@ -116,10 +111,8 @@ impl WarmCommand {
             io::stdin()
                 .read_to_end(&mut text)
                 .map_err(|error| Error::usage("standard input", error))?;
-            let lines = text
-                .strip_prefix(b"\xEF\xBB\xBF")
-                .unwrap_or(&text)
-                .split(|&byte| byte == b'\n');
+            let text = as_utf8(&text);
+            let lines = text.split(|&byte| byte == b'\n');
             let lines = lines
                 .map(|line| line.strip_suffix(b"\r").unwrap_or(line))
                 .filter(|line| !line.is_empty());

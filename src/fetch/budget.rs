@@ -75,6 +75,7 @@ pub(super) struct Slots {
     background_decoders: Arc<Semaphore>,
     decoding_kib: Arc<Semaphore>,
     decoding_limit_kib: u32,
+    oversized_decoders: Arc<Semaphore>,
 }
 
 impl Slots {
@@ -95,6 +96,7 @@ impl Slots {
             background_decoders: semaphore(budget.cores),
             decoding_kib: semaphore(decoding_limit_kib as usize),
             decoding_limit_kib,
+            oversized_decoders: semaphore(1),
         }
     }
 
@@ -111,20 +113,29 @@ impl Slots {
         }
     }
 
-    /// A job that needs more than the whole share runs alone.
+    /// Jobs that need most of the share take turns, and leave some of it so that small ones go on.
     pub(super) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {
         let threads = match priority {
             Priority::Foreground => &self.foreground_decoders,
             Priority::ReadAhead | Priority::Fill => &self.background_decoders,
         };
-        let kib = memory.div_ceil(KIB).min(self.decoding_limit_kib.into()) as u32;
-        acquire(&[(threads, 1), (&self.decoding_kib, kib)]).await
+        let (kib, most) = (memory.div_ceil(KIB), self.decoding_limit_kib / 4 * 3);
+        let turn = (
+            &self.oversized_decoders,
+            u32::from(kib > u64::from(most / 2)),
+        );
+        acquire(&[
+            turn,
+            (threads, 1),
+            (&self.decoding_kib, kib.min(most.into()) as u32),
+        ])
+        .await
     }
 }
 
 async fn acquire(needs: &[(&Arc<Semaphore>, u32)]) -> Permit {
     let mut held = Vec::with_capacity(needs.len());
-    for &(semaphore, permits) in needs {
+    for &(semaphore, permits) in needs.iter().filter(|(_, permits)| *permits > 0) {
         let permit = semaphore.clone().acquire_many_owned(permits).await;
         held.push(permit.expect("the semaphores are never closed"));
     }

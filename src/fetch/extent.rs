@@ -248,6 +248,14 @@ impl Content {
         }
     }
 
+    /// Keeps read-ahead within the file, for a reader whose next file is known to lie elsewhere.
+    pub(crate) fn out_of_order(self) -> Self {
+        Self {
+            locality: Locality::Stream,
+            ..self
+        }
+    }
+
     pub(crate) fn len(&self) -> u64 {
         self.window.len()
     }

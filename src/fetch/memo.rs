@@ -43,6 +43,22 @@ impl<const N: usize> Record for [u64; N] {
     }
 }
 
+impl Weigh for Bytes {
+    fn weight(&self) -> u64 {
+        self.len() as u64
+    }
+}
+
+impl Record for Bytes {
+    fn encode(&self) -> Bytes {
+        self.clone()
+    }
+
+    fn decode(bytes: Bytes) -> Option<Self> {
+        Some(bytes)
+    }
+}
+
 type Cell = Arc<OnceCell<Result<Arc<dyn Any + Send + Sync>>>>;
 
 pub(super) struct Memo {
@@ -126,6 +142,19 @@ impl Fetcher {
             Ok(value)
         })
         .await
+    }
+
+    /// Has `id` be `value` from now on, whatever was known of it.
+    pub(crate) fn replace<T: Record>(&self, id: ContentId, value: &Arc<T>) {
+        self.cache.write_record(id, &value.encode());
+        let cell = Arc::new(OnceCell::from(Ok(value.clone() as _)));
+        self.memo
+            .settle(id, &cell, Some(value.weight() + ENTRY_WEIGHT));
+    }
+
+    /// Leaves a record that says nothing but that it is there.
+    pub(crate) fn mark(&self, id: ContentId) {
+        self.cache.write_record(id, &[]);
     }
 
     /// Whether the disk cache seems to have the record `id`.

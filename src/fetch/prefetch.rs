@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::extent::Layout;
 use super::fill::{self, Misses};
 use super::readahead::{LARGEST_REQUEST, Locality, Streams, Surroundings, Verdict};
-use super::{Content, Fetcher, Priority};
+use super::{Content, Fetcher, Priority, SAMPLE_REQUEST, WHOLE_READ_LIMIT};
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
@@ -25,6 +25,9 @@ const LAYOUTS_WATCHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 const WORKING_SET_AGE: Duration = Duration::from_secs(600);
 /// The streams that order read-ahead within this time share the cache.
 const STREAM_AGE: Duration = Duration::from_secs(5);
+
+/// What may lie between two members that are neighbours.
+const HEADERS: u64 = 4096;
 
 pub(super) struct Patterns(Mutex<Watched>);
 
@@ -91,6 +94,29 @@ impl Fetcher {
             self.consider_filling(&sample, started.elapsed());
         }
         arrived
+    }
+
+    /// Brings in the files of a sample that will soon be read, neighbours in one request.
+    pub(crate) async fn fetch_ahead(self: &Arc<Self>, files: &[Content]) -> Result<()> {
+        let start = FileRange::at(0, WHOLE_READ_LIMIT);
+        let mut wanted: Vec<_> = files
+            .iter()
+            .flat_map(|file| file.layout.stored(file.place(start)))
+            .collect();
+        wanted.sort_by_key(|(source, range)| (source.id().short(), range.start));
+        wanted.dedup_by(|(source, range), (earlier_source, earlier)| {
+            let is_near =
+                source.id() == earlier_source.id() && range.start <= earlier.end + HEADERS;
+            if is_near {
+                *earlier = earlier.hull(*range);
+            }
+            is_near
+        });
+        let launch = |(source, range)| self.launch(source, range, SAMPLE_REQUEST);
+        for arrival in wanted.into_iter().flat_map(launch).collect::<Vec<_>>() {
+            arrival.wait().await?;
+        }
+        Ok(())
     }
 
     /// Orders what `read` makes due, and says whether it is part of a stream.

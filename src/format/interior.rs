@@ -109,6 +109,11 @@ pub(crate) trait Interior: Send + Sync {
 
     async fn list(&self, folder: Ordinal) -> Result<Listing>;
 
+    /// Whether every use of the node's name should come here, and not only the first.
+    fn is_watched(&self, _node: Ordinal) -> bool {
+        false
+    }
+
     /// A file's bytes or a symlink's target. Called for every read, so it must be cheap the second time.
     async fn content(&self, file: Ordinal) -> Result<Content>;
 }

@@ -3,16 +3,21 @@
 //! Each format is a folder here and a line in [`FORMATS`]. `table`, `tokens` and `unpack` are no
 //! formats, but what the columnar, the tokenized and the compressed ones share.
 
+mod findings;
 mod interior;
+mod json_text;
+mod member_check;
 pub(crate) mod names;
 pub(crate) mod npy;
 mod parquet;
 mod raw;
+mod samples;
 mod shelf;
 mod table;
 mod tar;
 mod tokens;
 mod unpack;
+mod varint;
 
 use std::sync::Arc;
 
@@ -20,10 +25,13 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
+pub(crate) use self::findings::{Check, Finding, Findings, Place, Tally};
 pub(crate) use self::interior::{
     Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat,
 };
-pub(crate) use self::shelf::{OWN_FOLDER, Shelf};
+pub(crate) use self::raw::check_array;
+pub(crate) use self::samples::{Dataset, FileNumber, Keys, Samples};
+pub(crate) use self::shelf::{OWN_FOLDER, REMEDY as INDEX_REMEDY, Shelf};
 pub(crate) use self::tokens::{Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy};
 use crate::error::Result;
 use crate::fetch::{Content, Fetcher, Source};
@@ -48,6 +56,7 @@ pub(crate) struct Format {
     pub(crate) samples: Option<LookInside>,
     pub(crate) columns: Option<LookInside>,
     pub(crate) tokens: Option<Tokens>,
+    pub(crate) dataset: Option<Dataset>,
     pub(crate) index: Option<PlanIndex>,
 }
 

@@ -29,6 +29,20 @@ pub(crate) fn encode(name: &str) -> String {
     encoded
 }
 
+/// A sample's key as a name. Bytes that are not UTF-8 stay as they are.
+pub(crate) fn of_key(key: &[u8]) -> Vec<u8> {
+    let encoded = match str::from_utf8(key) {
+        Ok(text) => encode(text).into_bytes(),
+        Err(_) => (key.iter())
+            .flat_map(|&byte| match byte {
+                b'.' | 0x80.. => vec![byte],
+                _ => encode(char::from(byte).encode_utf8(&mut [0])).into_bytes(),
+            })
+            .collect(),
+    };
+    shorten(&encoded).into_owned()
+}
+
 /// `name`, or if that is too long its start, a hash of all of it and its extension.
 pub(crate) fn shorten(name: &[u8]) -> Cow<'_, [u8]> {
     if name.len() <= LONGEST_NAME {
@@ -102,6 +116,16 @@ pub(crate) fn matches(glob: &GlobMatcher, key: &str) -> bool {
         || key
             .rsplit_once('/')
             .is_some_and(|(_, name)| glob.is_match(name))
+}
+
+/// What a repeated `[GLOB=]VALUE` option says of the object at `key`: the first value whose pattern
+/// matches, or else the first with no pattern.
+pub(crate) fn chosen<'a, T>(choices: &'a [(Option<GlobMatcher>, T)], key: &str) -> Option<&'a T> {
+    let by_pattern = choices
+        .iter()
+        .find(|(glob, _)| glob.as_ref().is_some_and(|glob| matches(glob, key)));
+    let for_all = || choices.iter().find(|(glob, _)| glob.is_none());
+    by_pattern.or_else(for_all).map(|(_, value)| value)
 }
 
 #[cfg(test)]

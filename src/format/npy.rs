@@ -81,48 +81,139 @@ pub(crate) fn header(dtype: Dtype, shape: &[u64]) -> Bytes {
     .into()
 }
 
-/// The type and the place of the elements of the array that starts with `head`, if those are
-/// little-endian integers in one or two dimensions, row after row.
-pub(super) fn integers(head: &[u8]) -> Result<Option<(Dtype, ObjectRange)>, &'static str> {
-    const MALFORMED: &str = "its NumPy header is cut short or malformed; upload it again";
-    let Some([major, _, rest @ ..]) = head.strip_prefix(MAGIC) else {
-        return Err(MALFORMED);
-    };
-    let mut rest = rest;
-    let len = rest
-        .try_get_uint_le(if *major == 1 { 2 } else { 4 })
-        .map_err(|_| MALFORMED)?;
-    let start = (head.len() - rest.len()) as u64 + len;
-    // Only a record type makes a header longer than `head`, and the type comes first.
-    let text: String = String::from_utf8_lossy(&rest[..rest.len().min(len as usize)])
-        .replace('"', "'")
-        .split_whitespace()
-        .collect();
-    let value = |key| Some(text.split_once(&format!("'{key}':"))?.1);
-    let descr = value("descr").ok_or(MALFORMED)?;
-    let is_meant = |dtype: &Dtype| descr.starts_with(&format!("'{}'", dtype.descr));
-    let Some(dtype) = Dtype::INTEGERS.into_iter().find(is_meant) else {
-        return Ok(None);
-    };
-    let shape = value("shape").and_then(|shape| shape.strip_prefix('(')?.split_once(')'));
-    let lengths = shape.ok_or(MALFORMED)?.0.split_terminator(',');
-    // Python 2 marked long integers.
-    let lengths: Result<Vec<u64>, _> = lengths
-        .map(|len| len.trim_end_matches('L').parse())
-        .collect();
-    let count = match lengths.map_err(|_| MALFORMED)?[..] {
-        [count] => count,
-        [rows, columns]
-            if value("fortran_order")
-                .ok_or(MALFORMED)?
-                .starts_with("False") =>
-        {
-            rows.saturating_mul(columns)
+const MALFORMED: &str = "its NumPy header is cut short or malformed; upload it again";
+
+/// What a header says.
+pub(super) struct Described {
+    /// As `<f4`, and empty for a record type.
+    descr: String,
+    /// `None` for a record type, whose header may be longer than what was read.
+    shape: Option<Vec<u64>>,
+    is_row_after_row: bool,
+    /// Where the elements start.
+    pub(super) start: u64,
+}
+
+/// How an array's floats are stored. A complex number is two.
+#[derive(Clone, Copy)]
+pub(super) struct Floats {
+    width: usize,
+    is_big_endian: bool,
+}
+
+impl Described {
+    pub(super) fn read(head: &[u8]) -> Result<Self, &'static str> {
+        Self::parse(head).ok_or(MALFORMED)
+    }
+
+    fn parse(head: &[u8]) -> Option<Self> {
+        let [major, _, rest @ ..] = head.strip_prefix(MAGIC)? else {
+            return None;
+        };
+        let mut rest = rest;
+        let len = rest.try_get_uint_le(if *major == 1 { 2 } else { 4 }).ok()?;
+        let start = (head.len() - rest.len()) as u64 + len;
+        let text = String::from_utf8_lossy(&rest[..rest.len().min(len as usize)]).replace('"', "'");
+        let text: String = text.split_whitespace().collect();
+        let value = |key| Some(text.split_once(&format!("'{key}':"))?.1);
+        let Some(quoted) = value("descr")?.strip_prefix('\'') else {
+            return Some(Self {
+                descr: String::new(),
+                shape: None,
+                is_row_after_row: false,
+                start,
+            });
+        };
+        let lengths = value("shape")?
+            .strip_prefix('(')?
+            .split_once(')')?
+            .0
+            .split_terminator(',');
+        // Python 2 marked long integers.
+        let shape = lengths
+            .map(|len| len.trim_end_matches('L').parse().ok())
+            .collect::<Option<_>>()?;
+        Some(Self {
+            descr: quoted.split_once('\'')?.0.to_owned(),
+            shape: Some(shape),
+            is_row_after_row: value("fortran_order")?.starts_with("False"),
+            start,
+        })
+    }
+
+    /// The letter for the kind of the elements, and the number after it.
+    fn kind(&self) -> Option<(char, u64)> {
+        let (kind, width) = self.descr.get(1..)?.split_at_checked(1)?;
+        Some((kind.chars().next()?, width.split('[').next()?.parse().ok()?))
+    }
+
+    /// Where the elements are, unless they are records or pickles.
+    pub(super) fn data(&self) -> Option<ObjectRange> {
+        let (kind, width) = self.kind().filter(|(kind, _)| *kind != 'O')?;
+        let width = if kind == 'U' {
+            width.saturating_mul(4)
+        } else {
+            width
+        };
+        Some(ObjectRange::at(
+            self.start,
+            self.shape
+                .as_ref()?
+                .iter()
+                .fold(width, |len, &more| len.saturating_mul(more)),
+        ))
+    }
+
+    /// The type of little-endian integers in one or two dimensions, row after row.
+    pub(super) fn token_type(&self) -> Option<Dtype> {
+        let is_flat = match self.shape.as_ref()?.len() {
+            1 => true,
+            2 => self.is_row_after_row,
+            _ => false,
+        };
+        Dtype::INTEGERS
+            .into_iter()
+            .find(|dtype| is_flat && dtype.descr == self.descr)
+    }
+
+    /// `Err` says why there may be floats that cannot be looked at.
+    pub(super) fn floats(&self) -> Result<Option<Floats>, &'static str> {
+        let width = match self.kind() {
+            Some(('f', width @ (2 | 4 | 8))) => width,
+            Some(('c', width @ (8 | 16))) => width / 2,
+            None | Some(('f' | 'c' | 'O' | 'V', _)) => {
+                return Err("is an array of records, objects or long floats");
+            }
+            Some(_) => return Ok(None),
+        };
+        Ok(Some(Floats {
+            width: width as usize,
+            is_big_endian: self.descr.starts_with('>'),
+        }))
+    }
+}
+
+impl Floats {
+    pub(super) fn little_endian(width: usize) -> Self {
+        Self {
+            width,
+            is_big_endian: false,
         }
-        _ => return Ok(None),
-    };
-    Ok(Some((
-        dtype,
-        ObjectRange::at(start, count.saturating_mul(dtype.width)),
-    )))
+    }
+
+    /// Whether none of `numbers` has all its exponent bits set.
+    pub(super) fn are_finite(self, numbers: &[u8]) -> bool {
+        let exponent: u16 = match self.width {
+            2 => 0x7C00,
+            4 => 0x7F80,
+            _ => 0x7FF0,
+        };
+        let top = |float: &[u8]| match self.is_big_endian {
+            true => u16::from_be_bytes([float[0], float[1]]),
+            false => u16::from_le_bytes([float[self.width - 2], float[self.width - 1]]),
+        };
+        numbers
+            .chunks_exact(self.width)
+            .all(|float| top(float) & exponent != exponent)
+    }
 }

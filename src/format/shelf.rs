@@ -11,7 +11,7 @@ use twox_hash::XxHash3_64;
 
 use crate::error::{Error, Result};
 use crate::id::ContentId;
-use crate::range::GIB;
+use crate::range::{GIB, ObjectRange};
 use crate::store::{Object, Store};
 use crate::text::size;
 
@@ -22,7 +22,7 @@ const VERSION_FOLDER: &str = "index-v1";
 const MAGIC: &[u8] = b"shardfs index 1\n";
 /// Holds the most members that a shard may have, with names of 150 bytes.
 const LARGEST_INDEX: u64 = 2 * GIB;
-const REMEDY: &str = "delete it and run `shardfs index` again";
+pub(crate) const REMEDY: &str = "delete it and run `shardfs index` again";
 
 pub(crate) struct Shelf {
     store: Arc<Store>,
@@ -74,8 +74,25 @@ impl Shelf {
             .await
     }
 
+    /// `range` of the body of `index`, for the caller to check.
+    pub(crate) async fn read(
+        &self,
+        index: &Object,
+        shard: &Object,
+        topic: &str,
+        range: ObjectRange,
+    ) -> Result<Bytes> {
+        let range = ObjectRange::at(
+            preamble(shard, topic).len() as u64 + range.start,
+            range.len(),
+        );
+        self.store
+            .bytes(index, range.intersection(index.whole()))
+            .await
+    }
+
     /// What `parse` makes of the body of `index`, which `find` gave for `shard`.
-    pub(super) async fn load<T>(
+    pub(crate) async fn load<T>(
         &self,
         index: &Object,
         shard: &Object,
@@ -89,14 +106,7 @@ impl Shelf {
                 size(LARGEST_INDEX)
             )));
         }
-        let (mut download, mut bytes) = (
-            self.store.download(index, index.whole()),
-            Vec::with_capacity(index.size() as usize),
-        );
-        while let Some(part) = download.next().await? {
-            bytes.extend_from_slice(&part);
-        }
-        let bytes = Bytes::from(bytes);
+        let bytes = self.store.bytes(index, index.whole()).await?;
         let checked = bytes
             .split_last_chunk()
             .filter(|(rest, sum)| XxHash3_64::oneshot(rest).to_le_bytes() == **sum);

@@ -258,6 +258,17 @@ impl Store {
         list(&*self.backend, prefix, page, self.retry_for, &self.stats).await
     }
 
+    pub(crate) async fn bytes(&self, object: &Object, range: ObjectRange) -> Result<Bytes> {
+        let (mut download, mut bytes) = (
+            self.download(object, range),
+            Vec::with_capacity(range.len() as usize),
+        );
+        while let Some(part) = download.next().await? {
+            bytes.extend_from_slice(&part);
+        }
+        Ok(bytes.into())
+    }
+
     pub(crate) fn download<'a>(&'a self, object: &'a Object, range: ObjectRange) -> Download<'a> {
         Download::new(self, object, range)
     }

@@ -3,8 +3,11 @@
 //! Every tree repeats the store's folders, which `folder` does once for all of them from the
 //! `catalog` of listings. A tree's own file says only what it makes of a folder's objects.
 
+mod braces;
 mod catalog;
 mod columns;
+mod croissant;
+mod datasets;
 mod files;
 mod folder;
 mod node;
@@ -12,14 +15,18 @@ mod samples;
 mod series;
 mod survey;
 mod tokens;
+mod verify;
 
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use globset::GlobMatcher;
+use tokio::sync::OnceCell;
 
 use self::catalog::{Catalog, Item, Snapshot};
+use self::croissant::Descriptor;
+pub(crate) use self::datasets::{SeriesIndexed, index_series};
 use self::folder::{StoreFolder, Top};
 use self::node::Branch;
 pub(crate) use self::node::{Found, Node, NodeId};
@@ -27,6 +34,7 @@ pub(crate) use self::series::NamedSeries;
 use self::series::Pins;
 use self::survey::Belongings;
 pub(crate) use self::survey::{all_shards, any_object};
+pub(crate) use self::verify::{Verdict, VerifyOptions, verify};
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::format::{Format, Listing, Shelf, TokenOptions, names};
@@ -36,7 +44,8 @@ static TREES: &[&dyn Tree] = &[
     &files::FILES,
     &samples::SAMPLES,
     &columns::COLUMNS,
-    &tokens::Tokens,
+    &tokens::TOKENS,
+    &datasets::DATASETS,
 ];
 
 pub(crate) fn tree_names() -> impl Iterator<Item = &'static str> {
@@ -53,6 +62,7 @@ pub(crate) struct TreeOptions {
     pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
     pub(crate) series: Vec<NamedSeries>,
     pub(crate) tokens: Arc<TokenOptions>,
+    pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
     /// Where indexes are, if not in the source.
     pub(crate) shelf: Option<Arc<Shelf>>,
 }
@@ -80,6 +90,7 @@ struct Context {
     belongings: Arc<Belongings>,
     options: TreeOptions,
     pins: Pins,
+    descriptor: OnceCell<Option<Descriptor>>,
     /// Stores keep no times for folders.
     started: SystemTime,
 }
@@ -106,6 +117,7 @@ pub(crate) fn root(
         fetcher,
         options,
         pins: Pins::default(),
+        descriptor: OnceCell::new(),
         started: SystemTime::now(),
     });
     match alone {

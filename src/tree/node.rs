@@ -112,7 +112,7 @@ impl Node {
                     .await?
                     .map(|ordinal| Found {
                         node: self.at(ordinal),
-                        valid_for: None,
+                        valid_for: interior.is_watched(ordinal).then_some(Duration::ZERO),
                     }))
             }
         }

@@ -3,19 +3,25 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use super::{Catalog, Context, Item, Node, file_name, folder_of};
-use crate::error::Result;
+use super::series::{self, Series};
+use super::{Catalog, Context, Item, Node, Snapshot, file_name, folder_of};
+use crate::error::{Error, Result};
+use crate::fetch::Source;
 use crate::format::{Format, OWN_FOLDER, Objects, Shard, Shelf};
+use crate::range::MIB;
 use crate::store::Object;
+use crate::text::size;
 
 const FOLDERS_AT_ONCE: usize = 32;
+/// A descriptor or a list of checksums for millions of files.
+const LARGEST_ROOT_FILE: u64 = 512 * MIB;
 
-/// In the order of their keys. `root` may be any node of the source.
-pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Format)>> {
-    let context = root.context();
-    let (mut level, mut shards) = (vec![String::new()], Vec::new());
+/// The whole listing of every folder but the source's own, with the folder's key.
+pub(super) async fn all_folders(context: &Context) -> Result<Vec<(String, Arc<Snapshot>)>> {
+    let (mut level, mut folders) = (vec![String::new()], Vec::new());
     while !level.is_empty() {
         let list = |folder: String| async move { (context.catalog.whole(&folder).await, folder) };
         let mut listings = stream::iter(std::mem::take(&mut level))
@@ -23,24 +29,63 @@ pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Forma
             .buffered(FOLDERS_AT_ONCE);
         while let Some((snapshot, folder)) = listings.next().await {
             snapshot.require_complete()?;
-            for item in snapshot
+            let subfolders = snapshot
                 .items()
                 .iter()
-                .filter(|item| !is_own_folder(&folder, item))
-            {
-                match context.catalog.object(&snapshot, item) {
-                    None => level.push(snapshot.key_of(item)),
-                    Some(object) => shards.extend(
-                        context
-                            .format_of(&object.key)
-                            .map(|format| (context.shard(object), format)),
-                    ),
-                }
-            }
+                .filter(|item| item.is_folder() && !is_own_folder(&folder, item));
+            level.extend(subfolders.map(|item| snapshot.key_of(item)));
+            folders.push((folder, snapshot));
         }
     }
-    shards.sort_by(|(first, _), (second, _)| first.object.key.cmp(&second.object.key));
-    Ok(shards)
+    Ok(folders)
+}
+
+/// In the order of their keys.
+pub(super) fn objects_in(
+    context: &Context,
+    folders: &[(String, Arc<Snapshot>)],
+) -> Vec<Arc<Object>> {
+    let mut objects = Vec::new();
+    for (_, snapshot) in folders {
+        objects.extend(
+            snapshot
+                .items()
+                .iter()
+                .filter_map(|item| context.catalog.object(snapshot, item)),
+        );
+    }
+    objects.sort_by(|first, second| first.key.cmp(&second.key));
+    objects
+}
+
+pub(super) async fn series_in(
+    context: &Context,
+    folders: &[(String, Arc<Snapshot>)],
+    accepts: fn(&Format) -> bool,
+) -> Result<Vec<Arc<Series>>> {
+    let mut all = Vec::new();
+    for (folder, snapshot) in folders {
+        all.extend(
+            series::in_folder(context, folder, snapshot, accepts)
+                .await?
+                .into_values(),
+        );
+    }
+    Ok(all)
+}
+
+/// In the order of their keys. `root` may be any node of the source.
+pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Format)>> {
+    let context = root.context();
+    let shard = |object: Arc<Object>| {
+        context
+            .format_of(&object.key)
+            .map(|format| (context.shard(object), format))
+    };
+    Ok(objects_in(context, &all_folders(context).await?)
+        .into_iter()
+        .filter_map(shard)
+        .collect())
 }
 
 /// The first object found that is not empty.
@@ -102,6 +147,22 @@ impl Objects for Belongings {
 }
 
 impl Context {
+    /// The bytes of a small object at the source's root, if it is there.
+    pub(super) async fn root_file(&self, name: &str) -> Result<Option<Bytes>> {
+        match self.belongings.find(name).await? {
+            Some(object) if object.size() > LARGEST_ROOT_FILE => Err(Error::damaged(
+                object,
+                format!("is over the limit of {}", size(LARGEST_ROOT_FILE)),
+            )),
+            Some(object) => self
+                .fetcher
+                .bytes(&Source::Object(object.clone()), object.whole())
+                .await
+                .map(Some),
+            None => Ok(None),
+        }
+    }
+
     pub(super) fn shard(&self, object: Arc<Object>) -> Shard {
         Shard {
             object,

@@ -1,5 +1,7 @@
 """Training frameworks, unmodified, on both sides of a mount. scripts/test-consumers runs these."""
 
+import dataclasses
+import itertools
 import runpy
 from types import SimpleNamespace
 
@@ -95,3 +97,19 @@ def test_a_dataloader_with_workers_reads_audio_rows(dataset):
     loader = torch.utils.data.DataLoader(rows, batch_size=None, shuffle=True, **context)
     found = {int(text): bytes(frames) for frames, text in loader}
     assert found == {row: tone.tobytes() for row, tone in enumerate(tones)}
+
+
+def test_the_resumable_epoch_covers_every_sample_once(dataset):
+    for shard in range(2):
+        writers.write_shard(
+            dataset / f"s-{shard}.tar", writers.image_samples(0, 75, 99, 75 * shard)
+        )
+    example = runpy.run_path(str(PROJECT / "examples/resumable_epoch.py"))
+    checkpoint, keys = example["State"].start(dataset.mount() / "datasets/s.tar", seed=4), []
+    for ranks, steps in [(2, 3), (3, None)]:
+        states = [dataclasses.replace(checkpoint) for _ in range(ranks)]
+        for rank, state in enumerate(states):
+            for batch in itertools.islice(example["batches"](state, rank, ranks, size=8), steps):
+                keys += batch["key"]
+        checkpoint = states[0]
+    assert sorted(keys) == [f"{number:06}" for number in range(150)] != keys

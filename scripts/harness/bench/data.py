@@ -1,5 +1,6 @@
 """The benchmark's seeded datasets, which are kept between runs."""
 
+import io
 import shutil
 import tarfile
 from pathlib import Path
@@ -24,6 +25,7 @@ LONG_SPEECH = "tables/long-speech.parquet"
 LONG_SPEECH_ROWS = 16_000
 REGISTRY_SHARDS = 1024
 REGISTRY_SAMPLES = 4883
+KEYED, KEYED_SAMPLES = "keyed", 9766
 CROWDED, CROWDED_OBJECTS = "crowded", 200_000
 
 # Raise it when the data changes.
@@ -70,11 +72,29 @@ def prepare(folder: Path) -> None:
         for copy in range(number, 40, 4):
             (bucket / TENFOLD_TOKEN_TABLES / f"train-{copy:05}.parquet").hardlink_to(path)
     _prepare_large(bucket)
+    prepare_keyed(bucket)
     stamp.write_text(VERSION)
 
 
 def long_speech_clip(row: int) -> bytes:
     return b"RIFF" + np.random.default_rng(row).bytes(125_000)
+
+
+def key_of(shard: int, sample: int) -> str:
+    """Its first eight digits always have the same sum, and so a header keeps its checksum."""
+    return f"{shard:04}{9999 - shard:04}-{sample:04}"
+
+
+def prepare_keyed(bucket: Path) -> None:
+    """Ten million keys: one shard from the real writer, and copies with its names changed."""
+    file = io.BytesIO()
+    with webdataset.TarWriter(file, mtime=1) as writer:
+        for sample in range(KEYED_SAMPLES):
+            writer.write({"__key__": key_of(0, sample), "txt": f"text {sample}"})
+    blocks = np.frombuffer(file.getvalue(), np.uint8).reshape(-1, 512).copy()
+    for shard in range(REGISTRY_SHARDS):
+        blocks[: 2 * KEYED_SAMPLES : 2, :8] = list(key_of(shard, 0)[:8].encode())
+        writers.write_file(bucket / KEYED / f"train-{shard:05}.tar", blocks.tobytes())
 
 
 def _prepare_large(bucket: Path) -> None:

@@ -1,11 +1,13 @@
 """shardfs alone, on corpora of a real size."""
 
 import os
+import shutil
 import subprocess
 import time
 import uuid
 import zlib
 from collections.abc import Callable
+from pathlib import Path
 
 import numpy as np
 import pyarrow.parquet as pq
@@ -22,40 +24,47 @@ MEMBERS = 2 * data.REGISTRY_SAMPLES
 NAME_LENGTH = len("000000.txt")
 
 
+def index(run: Run, prefix: str, workload: str | None = None) -> str:
+    """Indexes `prefix` as on another node, and readies the stopped mount. Returns where to."""
+    shelf, cache = f"indexes/{uuid.uuid4()}", run.mount.home / "other"
+    run.mount.stop()
+    command = [str(SHARDFS), "index", f"s3://{BUCKET}/{prefix}", "--to", f"s3://{BUCKET}/{shelf}"]
+    command += ["--endpoint-url", run.server.url, "--cache-dir", str(cache)]
+    with (
+        run.timed(workload or "", "s") as indexing,
+        subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL) as process,
+    ):
+        peak = 0
+        while process.poll() is None:
+            peak = max(peak, peak_memory(process.pid))
+            time.sleep(0.02)
+    if process.returncode:
+        raise RuntimeError("shardfs index failed")
+    indexing.peak_memory = peak
+    if not workload:
+        run.measurements.pop()
+    # Writing back the indexer's cache would slow what follows.
+    shutil.rmtree(cache)
+    run.mount.prefix = prefix
+    run.mount.options = [*run.mount.options, "--index-url", f"s3://{BUCKET}/{shelf}"]
+    return shelf
+
+
 def registry(shards: int) -> Callable[[Run], None]:
     def scenario(run: Run) -> None:
-        title, prefix, shelf = f"{shards:,} tars", f"registry-{shards}", f"indexes/{uuid.uuid4()}"
-        run.mount.stop()
-        command = [
-            str(SHARDFS),
-            "index",
-            f"s3://{BUCKET}/{prefix}",
-            "--to",
-            f"s3://{BUCKET}/{shelf}",
-        ]
-        command += ["--endpoint-url", run.server.url, "--cache-dir", str(run.mount.home / "other")]
-        with (
-            run.timed(f"{title}: index", "s") as indexing,
-            subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL) as process,
-        ):
-            peak = 0
-            while process.poll() is None:
-                peak = max(peak, peak_memory(process.pid))
-                time.sleep(0.02)
-        if process.returncode:
-            raise RuntimeError("shardfs index failed")
-        indexing.peak_memory = peak
+        title = f"{shards:,} tars"
+        shelf = index(run, f"registry-{shards}", f"{title}: index")
         pages = run.server.client.get_paginator("list_objects_v2").paginate(
             Bucket=BUCKET, Prefix=shelf
         )
-        per_member = sum(pages.search("Contents[].Size")) / (shards * MEMBERS) - NAME_LENGTH
+        per_member = (
+            sum(pages.search("Contents[?!contains(Key, '/train.tar.')].Size")) / (shards * MEMBERS)
+            - NAME_LENGTH
+        )
         run.measurements.append(
             Measurement(f"{title}: index, less names", OURS, "bytes a member", per_member)
         )
-        # Writing back the indexer's cache would slow what follows.
-        subprocess.run(["rm", "-r", run.mount.home / "other"], check=True)
 
-        run.mount.prefix, run.mount.options = prefix, ["--index-url", f"s3://{BUCKET}/{shelf}"]
         with run.timed(f"{title}: mount", "s"):
             run.mount.start()
         with run.timed(f"{title}: first sample, worst of 10 shards", "round trips") as first:
@@ -75,6 +84,56 @@ def registry(shards: int) -> Callable[[Run], None]:
         run.check(size, walked * sum(len(f"text {n}{n}") for n in range(data.REGISTRY_SAMPLES)))
 
     return scenario
+
+
+def shuffled(run: Run) -> None:
+    index(run, Path(data.INDEXED[0]).parent.name)
+    count = 4000
+    for title, first in {"from the start": 0, "resumed": 12_345}.items():
+        shutil.rmtree(run.mount.home / "cache")
+        run.mount.start()
+        folder = run.mount.root / "datasets/shard.tar/shuffled/7"
+        with run.timed(f"shuffled, a quarter cached, {title}", "samples/s", count):
+            found = [
+                [
+                    zlib.crc32((folder / f"{at}/sample.{name}").read_bytes())
+                    for name in ["jpg", "json"]
+                ]
+                for at in range(first, first + count)
+            ]
+        keys = [(folder / f"{at}/__key__").read_text() for at in range(first, first + count)]
+        shards = [run.local.members(shard) for shard in data.INDEXED]
+        # Each shard has every key, so a sample has to be one of four.
+        originals = [
+            [
+                [zlib.crc32((shard / f"{key}.{name}").read_bytes()) for name in ["jpg", "json"]]
+                for shard in shards
+            ]
+            for key in keys
+        ]
+        run.check(
+            [own in candidates for own, candidates in zip(found, originals, strict=True)],
+            [True] * count,
+        )
+        run.mount.stop()
+
+
+def random_keys(run: Run) -> None:
+    index(run, data.KEYED, "10 million keys: index")
+    run.mount.start()
+    chosen = np.random.default_rng(6).integers(
+        0, [data.REGISTRY_SHARDS, data.KEYED_SAMPLES], (5000, 2)
+    )
+    folders = [run.mount.root / "datasets/train.tar/by-key" / data.key_of(*pair) for pair in chosen]
+    with run.timed("10 million keys: warm 5,000 at random", "s"):
+        paths = b"\n".join(map(bytes, folders))
+        subprocess.run([SHARDFS, "warm", "-"], input=paths, check=True, stdout=subprocess.DEVNULL)
+    texts = [(folder / "sample.txt").read_text() for folder in folders]
+    run.check(texts, [f"text {sample}" for _, sample in chosen])
+    run.check(
+        [(folder / "__key__").read_text() for folder in folders],
+        [folder.name for folder in folders],
+    )
 
 
 def crowded_folder(run: Run) -> None:

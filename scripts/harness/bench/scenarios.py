@@ -48,6 +48,8 @@ SCENARIOS = {
     "stalls": Scenario(workloads.stalls, has_rivals=False, options=["--fill", "never"]),
     "tars-tenth": Scenario(scale.registry(data.REGISTRY_SHARDS // 10), has_rivals=False),
     "tars": Scenario(scale.registry(data.REGISTRY_SHARDS), has_rivals=False),
+    "epoch": Scenario(scale.shuffled, has_rivals=False, options=["--cache-size", "256M"]),
+    "keys": Scenario(scale.random_keys, has_rivals=False),
     "crowded": Scenario(scale.crowded_folder, has_rivals=False),
     "series-size": Scenario(scale.series_size, has_rivals=False),
     "series-through": Scenario(scale.series_through, has_rivals=False),

@@ -149,6 +149,25 @@ impl Footer {
         })
     }
 
+    /// Before release 12, Arrow's writer gave the number of a version 2 page's values as its rows.
+    pub(super) fn miscounts_rows_of_lists(&self) -> bool {
+        let writer = self
+            .metadata
+            .file_metadata()
+            .created_by()
+            .filter(|writer| writer.starts_with("parquet-cpp"));
+        let major = writer.and_then(|writer| {
+            writer
+                .split_once("version ")?
+                .1
+                .split('.')
+                .next()?
+                .parse::<u32>()
+                .ok()
+        });
+        major.is_some_and(|major| major < 12)
+    }
+
     pub(super) fn source(&self) -> Source {
         Source::Object(self.object.clone())
     }

@@ -1,5 +1,6 @@
 //! Parquet files as tables. The `parquet` crate decodes; the reading of footers and pages is ours.
 
+mod delta;
 mod excerpt;
 mod facts;
 mod footer;
@@ -21,7 +22,7 @@ use self::footer::{Footer, describe};
 use super::table::{
     Columns, Facts, Outline, Part, Rows, Scan, Table, TableRef, index_tokens, open_tokens,
 };
-use super::{Format, Shard, Tokens};
+use super::{Dataset, Format, Shard, Tokens};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher};
 
@@ -46,10 +47,10 @@ pub(super) static FORMAT: Format = Format {
         ".pq",
     ],
     whole: Some(|shard| whole(shard).boxed()),
-    samples: Some(|shard| {
-        let source = table(&shard);
-        let fetcher = shard.fetcher;
-        Box::new(Rows { fetcher, source })
+    samples: Some(|shard| Box::new(rows(shard))),
+    dataset: Some(Dataset {
+        is_archive: false,
+        open: |shard| Box::new(rows(shard)),
     }),
     columns: Some(|shard| {
         let source = table(&shard);
@@ -66,6 +67,13 @@ pub(super) static FORMAT: Format = Format {
         },
     }),
 };
+
+fn rows(shard: Shard) -> Rows {
+    Rows {
+        source: table(&shard),
+        fetcher: shard.fetcher,
+    }
+}
 
 fn table(shard: &Shard) -> TableRef {
     TableRef {

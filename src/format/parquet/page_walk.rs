@@ -38,12 +38,16 @@ pub(super) async fn through(
         .nth(group as u64)
         .nth(leaf as u64);
     let chunk = footer.chunk(group, leaf);
+    let has_lists = chunk.column_descr().max_rep_level() > 0;
+    if has_lists && footer.miscounts_rows_of_lists() {
+        return Ok(None);
+    }
     let walk = Walk {
         fetcher,
         source: footer.source(),
         chunk: stored_range(chunk),
         rows: footer.outline.rows_in(group),
-        has_lists: chunk.column_descr().max_rep_level() > 0,
+        has_lists,
     };
     let mut known = Pages::default();
     while known.rows <= row {

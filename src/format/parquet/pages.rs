@@ -5,11 +5,13 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
+use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
+use super::delta;
 use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
@@ -153,44 +155,76 @@ impl Read for HeaderReader {
     }
 }
 
-pub(super) struct CheckedPages(pub(super) SerializedPageReader<PageSource>);
+pub(super) struct CheckedPages {
+    pub(super) reader: SerializedPageReader<PageSource>,
+    /// Of repetition and definition, how many come before a page's values.
+    pub(super) kinds_of_levels: usize,
+    /// Whether a page may be skipped by the number of rows that it claims.
+    pub(super) trusts_row_counts: bool,
+}
 
-/// Refuses a dictionary that claims more values than it has bits, since the decoder would allocate
-/// for them all.
-fn checked(page: Option<Page>) -> Result<Option<Page>, ParquetError> {
-    match page {
-        Some(Page::DictionaryPage {
-            buf, num_values, ..
-        }) if num_values as usize > 8 * buf.len() => Err(ParquetError::General(
-            "its dictionary claims more values than it holds".into(),
-        )),
-        page => Ok(page),
-    }
+/// Refuses a page that claims more values than it can have, since the decoder would allocate for
+/// them all.
+fn checked(page: Option<Page>, kinds_of_levels: usize) -> Result<Option<Page>, ParquetError> {
+    let Some(page) = page else { return Ok(None) };
+    let (bytes, count) = (&page.buffer()[..], page.num_values());
+    let values = match &page {
+        Page::DataPageV2 {
+            def_levels_byte_len,
+            rep_levels_byte_len,
+            ..
+        } => bytes.get(*def_levels_byte_len as usize + *rep_levels_byte_len as usize..),
+        _ => (0..kinds_of_levels).try_fold(bytes, |mut rest, _| {
+            rest.try_get_u32_le()
+                .ok()
+                .and_then(|len| rest.get(len as usize..))
+        }),
+    };
+    let streams_fit = |streams| {
+        values.is_none_or(|values| {
+            delta::claims(values)
+                .take(streams)
+                .all(|claim| claim <= count.into())
+        })
+    };
+    let is_possible = match page.encoding() {
+        _ if page.is_dictionary_page() => count as usize <= 8 * bytes.len(),
+        Encoding::DELTA_LENGTH_BYTE_ARRAY => streams_fit(1),
+        Encoding::DELTA_BYTE_ARRAY => streams_fit(2),
+        _ => true,
+    };
+    is_possible
+        .then_some(Some(page))
+        .ok_or_else(|| ParquetError::General("a page claims more values than it holds".into()))
 }
 
 impl PageReader for CheckedPages {
     fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
-        checked(self.0.get_next_page()?)
+        checked(self.reader.get_next_page()?, self.kinds_of_levels)
     }
 
     fn supports_deferred_dictionary(&self) -> bool {
-        self.0.supports_deferred_dictionary()
+        self.reader.supports_deferred_dictionary()
     }
 
     fn take_deferred_dictionary(&mut self) -> Result<Option<Page>, ParquetError> {
-        checked(self.0.take_deferred_dictionary()?)
+        checked(self.reader.take_deferred_dictionary()?, 0)
     }
 
     fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
-        self.0.peek_next_page()
+        let page = self.reader.peek_next_page()?;
+        Ok(page.map(|page| PageMetadata {
+            num_rows: page.num_rows.filter(|_| self.trusts_row_counts),
+            ..page
+        }))
     }
 
     fn skip_next_page(&mut self) -> Result<(), ParquetError> {
-        self.0.skip_next_page()
+        self.reader.skip_next_page()
     }
 
     fn at_record_boundary(&mut self) -> Result<bool, ParquetError> {
-        self.0.at_record_boundary()
+        self.reader.at_record_boundary()
     }
 }
 

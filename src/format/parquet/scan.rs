@@ -5,21 +5,23 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{RecordBatch, RecordBatchOptions};
-use arrow_schema::Schema;
+use arrow_schema::{DataType, Schema};
 use futures_util::future::try_join_all;
 use parquet::arrow::arrow_reader::{ParquetRecordBatchReader, RowGroups, RowSelection};
-use parquet::arrow::{ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels};
+use parquet::basic::ConvertedType;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::file::serialized_reader::SerializedPageReader;
+use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::{Pages, range_of};
 use super::pages::{CheckedPages, Failure, Handling, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
-use crate::format::table::{Batches, Part, Scan, Table};
+use crate::format::table::{Batches, Part, Scan, Table, retyped};
 use crate::range::{FileRange, MIB, ObjectRange};
 
 /// A batch of this size is still in the processor's cache when it is written out.
@@ -59,6 +61,7 @@ pub(super) async fn start(
     let group = Group {
         footer,
         number: part.group,
+        is_text_unchecked: part.is_text_unchecked,
         leaves: part.leaves.iter().copied().zip(leaves).collect(),
     };
     let rows = part.rows.start as usize..part.rows.end as usize;
@@ -195,9 +198,53 @@ struct Group {
     footer: Arc<Footer>,
     number: usize,
     leaves: HashMap<usize, Leaf>,
+    is_text_unchecked: bool,
+}
+
+/// `node` with nothing in it marked as text, since the decoder would check that.
+fn without_text(node: &TypePtr) -> Result<TypePtr, ParquetError> {
+    let info = node.get_basic_info();
+    Ok(match &**node {
+        Type::GroupType { fields, .. } => Arc::new(Type::GroupType {
+            basic_info: info.clone(),
+            fields: fields.iter().map(without_text).collect::<Result<_, _>>()?,
+        }),
+        _ if matches!(
+            info.converted_type(),
+            ConvertedType::UTF8 | ConvertedType::JSON
+        ) =>
+        {
+            let bytes = Type::primitive_type_builder(info.name(), node.get_physical_type());
+            Arc::new(bytes.with_repetition(info.repetition()).build()?)
+        }
+        _ => node.clone(),
+    })
 }
 
 impl Group {
+    fn levels(&self) -> Result<FieldLevels, ParquetError> {
+        let mut schema = self.footer.metadata.file_metadata().schema_descr_ptr();
+        let mut fields = self.footer.decoded_fields.clone();
+        if self.is_text_unchecked {
+            let as_bytes = |data_type| {
+                if data_type == DataType::Utf8View {
+                    DataType::BinaryView
+                } else {
+                    data_type
+                }
+            };
+            schema = Arc::new(SchemaDescriptor::new(without_text(
+                &schema.root_schema_ptr(),
+            )?));
+            fields = fields
+                .iter()
+                .map(|field| retyped(field, &as_bytes))
+                .collect();
+        }
+        let projection = ProjectionMask::leaves(&schema, self.leaves.keys().copied());
+        parquet_to_arrow_field_levels(&schema, projection, Some(&fields))
+    }
+
     fn batches(self, rows: Range<usize>, batch_rows: usize, failure: Failure) -> Result<Batches> {
         let object = self.footer.object.clone();
         let explain = move |cause: String| {
@@ -214,19 +261,17 @@ impl Group {
                 [batch.map_err(|error| explain(error.to_string()))].into_iter(),
             ));
         }
-        let schema = self.footer.metadata.file_metadata().schema_descr();
-        let projection = ProjectionMask::leaves(schema, self.leaves.keys().copied());
         // With no selection the reader goes on to the chunk's end, so that surplus rows are noticed.
         let selection = (rows.len() < self.num_rows())
             .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), rows.end));
-        let reader =
-            parquet_to_arrow_field_levels(schema, projection, Some(&self.footer.decoded_fields))
-                .and_then(|levels| {
-                    ParquetRecordBatchReader::try_new_with_row_groups(
-                        &levels, &self, batch_rows, selection,
-                    )
-                })
-                .map_err(|error| explain(error.to_string()))?;
+        let reader = self
+            .levels()
+            .and_then(|levels| {
+                ParquetRecordBatchReader::try_new_with_row_groups(
+                    &levels, &self, batch_rows, selection,
+                )
+            })
+            .map_err(|error| explain(error.to_string()))?;
         Ok(Box::new(reader.map(move |batch| {
             batch.map_err(|error| explain(error.to_string()))
         })))
@@ -246,7 +291,13 @@ impl RowGroups for Group {
             .map_or(self.num_rows(), |pages| pages.rows as usize);
         let chunk = self.footer.chunk(self.number, leaf);
         let reader = SerializedPageReader::new(Arc::new(source.clone()), chunk, rows, locations)?;
-        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages(reader))))))
+        let column = chunk.column_descr();
+        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages {
+            reader,
+            kinds_of_levels: usize::from(column.max_rep_level() > 0)
+                + usize::from(column.max_def_level() > 0),
+            trusts_row_counts: pages.is_some() || column.max_rep_level() == 0,
+        })))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

@@ -10,10 +10,13 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::npy::{self, Dtype};
-use super::{Format, OpenTokens, Shard, TokenOptions, TokenShard, Tokens, impostor};
+use super::findings::NOT_FINITE;
+use super::npy::{self, Described, Dtype};
+use super::{
+    Check, Findings, Format, OpenTokens, Shard, TokenOptions, TokenShard, Tokens, impostor,
+};
 use crate::error::{Error, Result};
-use crate::fetch::{BLOCK, Extent};
+use crate::fetch::{BLOCK, Extent, WHOLE_READ_LIMIT};
 use crate::range::ObjectRange;
 use crate::text::grouped;
 
@@ -40,6 +43,7 @@ const fn of_tokens(
         samples: None,
         columns: None,
         index: None,
+        dataset: None,
         tokens: Some(Tokens { needs_probe, open }),
     }
 }
@@ -65,18 +69,43 @@ async fn open_npy(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<Tok
         let documents = dolma::documents(&shard).await?;
         return Ok(Some(TokenShard { documents, ..array }));
     }
-    let described = npy::integers(&head).map_err(|cause| Error::damaged(object, cause))?;
-    let Some((dtype, data)) = described else {
-        return Ok(None);
-    };
-    if data.end != object.size() {
+    let described = described(&shard, &head)?;
+    let typed = |dtype| typed(&shard, Some(dtype), described.start);
+    described.token_type().map(typed).transpose()
+}
+
+/// The header of a NumPy file that is as long as that says.
+fn described(Shard { object, .. }: &Shard, head: &[u8]) -> Result<Described> {
+    let described = Described::read(head).map_err(|cause| Error::damaged(object, cause))?;
+    if let Some(data) = described.data().filter(|data| data.end != object.size()) {
         let [needed, size] = [data.end, object.size()].map(grouped);
         let cause = format!(
             "is not as long as its NumPy header says (needs {needed} bytes, has {size}); upload it again"
         );
         return Err(Error::damaged(object, cause));
     }
-    typed(&shard, Some(dtype), data.start).map(Some)
+    Ok(described)
+}
+
+/// `verify`'s look at a shard with no samples, which may be a NumPy array of floats.
+pub(crate) async fn check_array(shard: &Shard, findings: &mut Findings) -> Result<()> {
+    let head = head(shard).await?;
+    if !head.starts_with(npy::MAGIC) || !findings.wants(Check::Floats) {
+        return Ok(());
+    }
+    let described = described(shard, &head)?;
+    let floats = described
+        .floats()
+        .inspect_err(|why| findings.unchecked(Check::Floats, why));
+    let (Ok(Some(floats)), Some(data)) = (floats, described.data()) else {
+        return Ok(());
+    };
+    let mut are_finite = true;
+    for piece in data.pieces(WHOLE_READ_LIMIT) {
+        are_finite &= floats.are_finite(&shard.fetcher.bytes(&shard.source(), piece).await?);
+    }
+    findings.conclude(Check::Floats, (!are_finite).then_some(NOT_FINITE));
+    Ok(())
 }
 
 /// Enough for any header, of a file that is not plainly something else.

@@ -88,8 +88,24 @@ impl ColumnFiles<'_> {
         census::take(self.fetcher, self.source, self.table, self.column, group).await
     }
 
+    /// Once one row group has proved to have another length, all that follow would be out of place.
+    pub(super) fn refuse_if_miscounted(&self) -> Result<()> {
+        if self
+            .fetcher
+            .has_record(miscount_id(self.source, self.column))
+        {
+            let column = self.table.outline().columns[self.column].describe();
+            return Err(Error::damaged(
+                &self.source.object,
+                format!("{column} is not as long as the footer says; write it again"),
+            ));
+        }
+        Ok(())
+    }
+
     /// How many numbers each row group adds to the array, or `None` if nulls rule an array out.
     async fn array_lengths(&self, shape: &Shape) -> Result<Option<Vec<(usize, u64)>>> {
+        self.refuse_if_miscounted()?;
         let lengths = self.per_group(|group| async move {
             if shape.has_nan() && !shape.is_list() {
                 return Ok(Some(self.table.outline().rows_in(group)));
@@ -222,26 +238,35 @@ impl Recipe for DecodedChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let (chunk, priority) = ((self.column, self.group), sink.priority());
+        let (chunk, priority, promised) = (
+            (self.column, self.group),
+            sink.priority(),
+            sink.awaited().end,
+        );
         let step = |(sink, output): &mut _, values| write(values, output, sink);
-        match self
+        let (sink, output) = self
             .source
             .fold_chunk(fetcher, chunk, priority, (sink, self.output), step)
-            .await?
-        {
-            (_, Output::ListEnds { start, end }) if start != end => {
-                Err(miscounted(self.object(), self.group))
-            }
-            (sink, _) => Ok(sink),
+            .await?;
+        let is_miscounted = match output {
+            Output::ListEnds { start, end } => start != end,
+            Output::JsonLines => false,
+            _ => sink.position() != promised,
+        };
+        if is_miscounted {
+            fetcher.mark(miscount_id(&self.source, self.column));
+            let cause = format!(
+                "the lists in row group {} are not as long as the footer says; write it again",
+                self.group
+            );
+            return Err(Error::damaged(self.object(), cause));
         }
+        Ok(sink)
     }
 }
 
-fn miscounted(table: &Object, group: usize) -> Error {
-    let cause = format!(
-        "the lists in row group {group} are not as long as the footer says; write it again"
-    );
-    Error::damaged(table, cause)
+fn miscount_id(table: &TableRef, column: usize) -> ContentId {
+    table.object.id.child("miscounted").nth(column as u64)
 }
 
 fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), ArrowError> {

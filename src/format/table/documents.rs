@@ -36,7 +36,13 @@ impl DocumentEnds {
             source: source.clone(),
             column,
             rows: outline.rows(),
-            topic: format!("lengths of {}", outline.columns[column].field.name()),
+            topic: format!(
+                "lengths of {}",
+                outline
+                    .columns
+                    .get(column)
+                    .map_or("", |column| column.field.name())
+            ),
         }
     }
 

@@ -1,10 +1,9 @@
 //! Values as JSON: `arrow-json`'s encoders, with ours for what those would lose or refuse.
 
-use std::io::Write;
 use std::sync::{Arc, LazyLock};
 
 use arrow_array::cast::AsArray;
-use arrow_array::types::Float64Type;
+use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{Array, ArrayRef};
 use arrow_buffer::NullBuffer;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
@@ -110,14 +109,32 @@ fn floats(array: &dyn Array) -> Result<Box<dyn Encoder>, ArrowError> {
     })))
 }
 
-/// Formatted up front, since a time beyond the calendar is an error and an encoder cannot fail.
+/// Formatted up front, since the formatter borrows. A time beyond the calendar is its stored number.
 fn times(array: &ArrayRef, zone: &'static str) -> Result<Box<dyn Encoder>, ArrowError> {
     let formatter =
         ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
-    let texts = (0..array.len()).map(|index| formatter.value(index).try_to_string());
-    let texts = texts.collect::<Result<Vec<_>, _>>()?;
+    let json = |index| match formatter.value(index).try_to_string() {
+        Ok(text) => Ok(format!("\"{text}{zone}\"")),
+        Err(_) => {
+            let stored = arrow_cast::cast(&array.slice(index, 1), &DataType::Int64)?;
+            let greatest = if array.data_type().primitive_width() == Some(4) {
+                i32::MAX.into()
+            } else {
+                i64::MAX
+            };
+            // DuckDB's and PostgreSQL's infinities are the ends of the range.
+            Ok(match stored.as_primitive::<Int64Type>().value(0) {
+                number if number == greatest => "\"Infinity\"".to_owned(),
+                number if number <= -greatest => "\"-Infinity\"".to_owned(),
+                number => number.to_string(),
+            })
+        }
+    };
+    let texts = (0..array.len())
+        .map(json)
+        .collect::<Result<Vec<_>, ArrowError>>()?;
     Ok(Box::new(With(move |index: usize, out: &mut Vec<u8>| {
-        let _ = write!(out, "\"{}{zone}\"", texts[index]);
+        out.extend_from_slice(texts[index].as_bytes())
     })))
 }
 

@@ -3,6 +3,7 @@
 mod arrow_file;
 mod cells;
 mod census;
+mod check;
 mod column_files;
 mod columns;
 mod documents;
@@ -12,6 +13,7 @@ mod origins;
 mod outline;
 mod partitions;
 mod rows;
+mod samples;
 mod schema_file;
 mod slab;
 mod slab_table;
@@ -82,6 +84,8 @@ pub(super) struct Part {
     pub(super) leaves: Vec<usize>,
     /// Whether it is read for its rows, which have no file of their own for read-ahead to follow.
     pub(super) is_of_samples: bool,
+    /// Has text come as binary, whether or not it is UTF-8.
+    pub(super) is_text_unchecked: bool,
     /// For the scan to fill in.
     pub(super) origins: Origins,
 }

@@ -112,6 +112,7 @@ impl Outline {
             rows: 0..self.rows_in(group),
             leaves: self.columns[column].leaves.clone().collect(),
             is_of_samples: false,
+            is_text_unchecked: false,
             origins: Origins::default(),
         }
     }

@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher};
 use crate::format::{Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, names};
 
-const ROW_JSON: &str = "row.json";
+pub(super) const ROW_JSON: &str = "row.json";
 /// The kernel lets a folder have only one name, so each padding of a row's number is its own inode.
 const PADDINGS: u64 = 32;
 
@@ -23,9 +23,9 @@ pub(in crate::format) struct Rows {
 
 /// Shares the ordinals evenly among the rows, and a row's among its folder and its columns' files.
 #[derive(Clone, Copy)]
-struct Numbering {
+pub(super) struct Numbering {
     per_row: u64,
-    owners: u64,
+    pub(super) owners: u64,
 }
 
 impl Numbering {
@@ -36,17 +36,17 @@ impl Numbering {
         }
     }
 
-    fn folder(self, row: u64, name: &[u8]) -> Ordinal {
+    pub(super) fn folder(self, row: u64, name: &[u8]) -> Ordinal {
         1 + row * self.per_row + name.len() as u64 % PADDINGS
     }
 
-    fn file(self, row: u64, owner: Owner, nth: usize) -> Option<Ordinal> {
+    pub(super) fn file(self, row: u64, owner: Owner, nth: usize) -> Option<Ordinal> {
         let slot = PADDINGS + nth as u64 * self.owners + owner.number();
         (slot < self.per_row).then(|| 1 + row * self.per_row + slot)
     }
 
     /// The row, and for a file its owner and its position among the owner's.
-    fn split(self, ordinal: Ordinal) -> (u64, Option<(Owner, usize)>) {
+    pub(super) fn split(self, ordinal: Ordinal) -> (u64, Option<(Owner, usize)>) {
         let (row, slot) = ((ordinal - 1) / self.per_row, (ordinal - 1) % self.per_row);
         let file = |slot: u64| {
             (
@@ -59,7 +59,7 @@ impl Numbering {
 }
 
 impl Rows {
-    fn numbering(&self, outline: &Outline) -> Result<Numbering> {
+    pub(super) fn numbering(&self, outline: &Outline) -> Result<Numbering> {
         let numbering = Numbering::new(outline);
         numbering
             .file(0, Owner::RowJson, 1)
@@ -150,7 +150,7 @@ impl Rows {
     }
 }
 
-fn columns_with_files(outline: &Outline) -> impl Iterator<Item = usize> {
+pub(super) fn columns_with_files(outline: &Outline) -> impl Iterator<Item = usize> {
     (outline.top_level.clone())
         .filter(|&column| cells::has_files(outline.columns[column].field.data_type()))
 }

@@ -17,6 +17,9 @@ use crate::fetch::{Content, Extent, Fetcher, Priority, Recipe, Sink, Source, Wei
 use crate::id::ContentId;
 use crate::store::Object;
 
+/// Bounds a slab's table, at 32 bytes a file.
+const MOST_ROWS: u64 = 1 << 18;
+
 /// Whose files a slab holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum Owner {
@@ -86,7 +89,8 @@ impl Cell {
             let next = cuts.0.partition_point(|&cut| cut <= row);
             from = cuts.0[next - 1];
             if let Some(&end) = cuts.0.get(next) {
-                break from..end;
+                let start = row - (row - from) % MOST_ROWS;
+                break start..end.min(start + MOST_ROWS);
             }
         };
 
@@ -114,6 +118,11 @@ impl Cell {
     /// What follows the owner's name in each file's name.
     pub(super) fn suffixes(&self) -> impl Iterator<Item = &str> {
         self.files.clone().map(|file| self.table.suffix(file))
+    }
+
+    /// How many rows were decoded with this one.
+    pub(super) fn rows_together(&self) -> u64 {
+        self.slab.rows.end - self.slab.rows.start
     }
 
     pub(super) fn content(&self, nth: usize) -> Content {
@@ -172,6 +181,7 @@ impl Slab {
             rows: self.rows.clone(),
             leaves: owner.leaves(outline),
             is_of_samples: true,
+            is_text_unchecked: false,
             origins: Origins::default(),
         };
         let what = match owner {

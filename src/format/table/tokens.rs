@@ -56,7 +56,25 @@ pub(in crate::format) async fn open_tokens(
 ) -> Result<Option<TokenShard>> {
     let (fetcher, table) = (&shard.fetcher, source.open(&shard.fetcher).await?);
     let outline = table.outline();
-    let Some((column, dtype)) = token_column(outline, options) else {
+    let documents = |column| {
+        Some(
+            Documents::ending_at(DocumentEnds::new(shard, source, outline, column).into_source())
+                .found(),
+        )
+    };
+    let found = token_column(outline, options);
+    if outline.rows() == 0 {
+        let (dtype, narrowed) = (found.map(|(_, dtype)| dtype), Some(Vec::new()));
+        return Ok(Some(TokenShard {
+            dtype,
+            schema: None,
+            tokens: Vec::new(),
+            narrowed,
+            documents: documents(0),
+            piece_of: None,
+        }));
+    }
+    let Some((column, dtype)) = found else {
         return Ok(None);
     };
     let files = ColumnFiles {
@@ -65,6 +83,7 @@ pub(in crate::format) async fn open_tokens(
         table: &*table,
         column,
     };
+    files.refuse_if_miscounted()?;
     let (leaf, files) = (outline.columns[column].leaves.start, &files);
     let lengths = files.per_group(|group| async move {
         let facts = files.table.facts(group, leaf);
@@ -96,10 +115,7 @@ pub(in crate::format) async fn open_tokens(
         schema: Some(schema_file::signature(outline)),
         tokens: files.numbers(&lengths, Output::Tokens, dtype),
         narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
-        documents: Some(
-            Documents::ending_at(DocumentEnds::new(shard, source, outline, column).into_source())
-                .found(),
-        ),
+        documents: documents(column),
         piece_of: None,
     }))
 }

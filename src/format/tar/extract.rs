@@ -39,6 +39,8 @@ pub(super) struct Extraction {
     drafts: Vec<(DraftNumber, Draft)>,
     warnings: Vec<String>,
     left_out: usize,
+    /// How many files a later member has taken the name of, and the first.
+    replaced: Option<(usize, String)>,
 }
 
 impl Default for Extraction {
@@ -47,6 +49,7 @@ impl Default for Extraction {
             drafts: vec![(TOP, Draft::Folder(BTreeMap::new()))],
             warnings: Vec::new(),
             left_out: 0,
+            replaced: None,
         }
     }
 }
@@ -154,7 +157,12 @@ impl Extraction {
             Some(Draft::Folder(children)) if !children.is_empty() => {
                 return Err("an earlier folder has its name");
             }
-            _ => drop(self.insert(folder, name, draft)),
+            earlier => {
+                if let Some(Draft::File { .. } | Draft::Sparse { .. }) = earlier {
+                    self.replaced.get_or_insert_with(|| (0, printable(path))).0 += 1;
+                }
+                self.insert(folder, name, draft);
+            }
         }
         Ok(())
     }
@@ -228,6 +236,11 @@ impl Extraction {
         if self.left_out > MOST_WARNINGS {
             self.warnings
                 .push(format!("{} members in all are left out", self.left_out));
+        }
+        if let Some((count, first)) = self.replaced {
+            self.warnings.push(format!(
+                "later members of the same name hide {count} earlier ones, the first being {first}"
+            ));
         }
         (writer.finish(fault), self.warnings)
     }

@@ -134,8 +134,12 @@ impl Index {
         Row::read(&self.rows[number as usize * ROW..])
     }
 
-    fn len(&self) -> NodeNumber {
+    pub(super) fn len(&self) -> NodeNumber {
         (self.rows.len() / ROW) as NodeNumber
+    }
+
+    pub(super) fn parent(&self, number: NodeNumber) -> NodeNumber {
+        self.row(number).parent
     }
 
     pub(super) fn name(&self, number: NodeNumber) -> &[u8] {

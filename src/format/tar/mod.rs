@@ -4,11 +4,13 @@
 //! from another tool's `sidecar`. That is only a `hint`: each member is checked against its own
 //! headers as it is read, and the first mismatch brings on the scan after all.
 
+mod check;
 mod extract;
 mod header;
 mod hint;
 mod index;
 mod pax;
+mod samples;
 mod scan;
 mod sidecar;
 mod sparse;
@@ -29,7 +31,8 @@ use self::hint::Hint;
 use self::index::{Index, Node, NodeNumber};
 use super::unpack::{request_head, unpacked};
 use super::{
-    Entry, Format, IndexJob, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Shelf, Stat,
+    Dataset, Entry, Format, IndexJob, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Shelf,
+    Stat,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent, Record, Source, WHOLE_READ_LIMIT};
@@ -45,6 +48,10 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Tar::new(shard))),
     columns: None,
     tokens: None,
+    dataset: Some(Dataset {
+        is_archive: true,
+        open: |shard| Box::new(Tar::new(shard)),
+    }),
     index: Some(|shard, _| {
         let body = async { Tar::new(shard).index_to_store().await }.boxed();
         let topic = FORMAT.name.to_owned();
@@ -130,7 +137,7 @@ impl Tar {
                 }
             }
             let (unpacked, hint) = try_join(unpacked(&self.shard), self.hint()).await?;
-            scan::index(fetcher, unpacked, hint).await
+            scan::index(fetcher, &unpacked, hint).await
         };
         fetcher.recall(self.scan_id(), load_or_scan).await
     }

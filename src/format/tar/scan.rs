@@ -36,11 +36,15 @@ const CACHE_PER_LANE: u64 = 32 * MIB;
 /// Bounds the memory that a scan takes, at about 250 bytes a member.
 pub(super) const MOST_MEMBERS: usize = 10_000_000;
 
+pub(super) const NO_END_MARKER: &str =
+    "has no end-of-archive marker, so it may have been cut between two members";
+
 /// The members up to the end, or up to the damage.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Chain {
     pub(super) members: Vec<Member>,
     pub(super) fault: Option<String>,
+    pub(super) has_end_marker: bool,
 }
 
 /// Where lanes start and end.
@@ -83,9 +87,17 @@ impl Plan {
 
 pub(super) async fn index(
     fetcher: &Arc<Fetcher>,
-    Unpacked { source, is_cut }: Unpacked,
+    shard: &Unpacked,
     hint: Option<&Hint>,
 ) -> Result<Index> {
+    extracted(fetcher, &shard.source, chain(fetcher, shard, hint).await?).await
+}
+
+pub(super) async fn chain(
+    fetcher: &Arc<Fetcher>,
+    Unpacked { source, is_cut }: &Unpacked,
+    hint: Option<&Hint>,
+) -> Result<Chain> {
     let headers = match hint {
         Some(hint) => hint.header_offsets(fetcher).await,
         None => Vec::new(),
@@ -95,7 +107,11 @@ pub(super) async fn index(
         let lane_len = source.len().div_ceil(lanes).next_multiple_of(SHORTEST_LANE);
         Plan::even(source.whole(), lane_len.max(SHORTEST_LANE))
     });
-    let Chain { members, fault } = follow_chain(fetcher, &source, plan).await?;
+    let Chain {
+        members,
+        fault,
+        has_end_marker,
+    } = follow_chain(fetcher, source, plan).await?;
     if let Some(hint) = hint.filter(|_| fault.is_none())
         && let Some(&offset) = headers
             .iter()
@@ -109,6 +125,18 @@ pub(super) async fn index(
     }
     let fault =
         fault.or(is_cut.then(|| "its compressed stream is cut short; upload it again".into()));
+    Ok(Chain {
+        members,
+        fault,
+        has_end_marker,
+    })
+}
+
+pub(super) async fn extracted(
+    fetcher: &Fetcher,
+    source: &Source,
+    Chain { members, fault, .. }: Chain,
+) -> Result<Index> {
     let extract = move || {
         let mut extraction = Extraction::default();
         members
@@ -117,10 +145,10 @@ pub(super) async fn index(
         Ok(extraction.into_index(fault))
     };
     let (index, left_out) = fetcher
-        .decode(&source, Priority::Foreground, 0, extract)
+        .decode(source, Priority::Foreground, 0, extract)
         .await?;
     for cause in left_out {
-        fetcher.stats().warn(&Error::damaged(&source, cause));
+        fetcher.stats().warn(&Error::damaged(source, cause));
     }
     Ok(index)
 }
@@ -195,7 +223,11 @@ pub(super) async fn follow_chain(
                         grouped(offset)
                     );
                     let fault = Some(fault);
-                    return Ok(Chain { members, fault });
+                    return Ok(Chain {
+                        members,
+                        fault,
+                        has_end_marker,
+                    });
                 }
                 // Another archive may follow, as after `cat a.tar b.tar`.
                 Err(_) => offset += TAR_BLOCK,
@@ -214,15 +246,19 @@ pub(super) async fn follow_chain(
             "is cut short at {} bytes; upload it again",
             grouped(source.len())
         ));
-        return Ok(Chain { members, fault });
+        return Ok(Chain {
+            members,
+            fault,
+            has_end_marker,
+        });
     }
     if !has_end_marker {
-        let cause = "has no end-of-archive marker, so it may have been cut between two members";
-        fetcher.stats().warn(&Error::damaged(source, cause));
+        fetcher.stats().warn(&Error::damaged(source, NO_END_MARKER));
     }
     Ok(Chain {
         members,
         fault: None,
+        has_end_marker,
     })
 }
 

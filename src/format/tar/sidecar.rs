@@ -1,12 +1,12 @@
 //! Reads the index files that other tools leave beside a tar. Parses bytes and does no I/O.
 
-use std::borrow::Cow;
 use std::collections::HashMap;
 
 use serde::Deserialize;
 
 use super::header::TAR_BLOCK;
 use crate::format::names::to_number;
+use crate::text::as_utf8;
 
 const SEPARATORS: &[u8] = b"\t,;| ";
 /// A title, comments and a header row or two.
@@ -62,26 +62,6 @@ pub(super) fn header_offsets(bytes: &[u8]) -> Option<Vec<u64>> {
             .clone()
             .all(|offset| offset.is_multiple_of(TAR_BLOCK)))
     .then(|| offsets.take(words.len().saturating_sub(1)).collect())
-}
-
-/// Windows tools save text with a byte order mark, and some as UTF-16; old Mac ones end lines in CR.
-fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let from_utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
-        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-    };
-    let mut text = match bytes {
-        [0xFF, 0xFE, units @ ..] => from_utf16(units, u16::from_le_bytes),
-        [0xFE, 0xFF, units @ ..] => from_utf16(units, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, text @ ..] | text => Cow::Borrowed(text),
-    };
-    if !text.contains(&b'\n') {
-        text.to_mut()
-            .iter_mut()
-            .filter(|byte| **byte == b'\r')
-            .for_each(|byte| *byte = b'\n');
-    }
-    text
 }
 
 fn words(text: &[u8]) -> Vec<&[u8]> {

@@ -20,7 +20,7 @@ use crate::text::grouped;
 #[derive(Clone)]
 pub(crate) struct Stretch {
     pub(crate) documents: Documents,
-    pub(crate) tokens: u64,
+    tokens: u64,
 }
 
 pub(crate) fn offsets_npy(stretches: &[Stretch]) -> Vec<Extent> {
@@ -92,6 +92,18 @@ fn extents(stretches: &[Stretch], column: Column) -> impl Iterator<Item = Extent
 }
 
 impl Stretch {
+    pub(crate) fn new(documents: Documents, tokens: u64) -> Result<Self> {
+        // It would have no extent, whose first read makes the other checks.
+        if documents.count() == 0 && tokens > 0 {
+            let cause = format!(
+                "has no documents where there are {} tokens; write it again",
+                grouped(tokens)
+            );
+            return Err(Error::damaged(&documents.sequence_ends, cause));
+        }
+        Ok(Self { documents, tokens })
+    }
+
     fn id(&self) -> ContentId {
         self.documents
             .sequence_ends

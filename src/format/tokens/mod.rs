@@ -22,22 +22,13 @@ use crate::text::grouped;
 pub(crate) struct TokenOptions {
     /// The table column that holds tokens, if it has none of the usual names.
     pub(crate) column: Option<String>,
-    /// The types of headerless shards. The first whose pattern matches counts; no pattern matches all.
+    /// The types of headerless shards.
     pub(crate) dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
 }
 
 impl TokenOptions {
     pub(super) fn declared_dtype(&self, key: &str) -> Option<Dtype> {
-        let by_pattern = |(glob, _): &&(Option<GlobMatcher>, Dtype)| {
-            glob.as_ref()
-                .is_some_and(|glob| super::names::matches(glob, key))
-        };
-        let for_all = || self.dtypes.iter().find(|(glob, _)| glob.is_none());
-        self.dtypes
-            .iter()
-            .find(by_pattern)
-            .or_else(for_all)
-            .map(|(_, dtype)| *dtype)
+        super::names::chosen(&self.dtypes, key).copied()
     }
 }
 
@@ -112,6 +103,11 @@ impl Whole {
 }
 
 impl TokenShard {
+    /// Whether it is a table with no rows, and so perhaps with no types.
+    pub(crate) fn is_void(&self) -> bool {
+        self.tokens.is_empty()
+    }
+
     pub(crate) fn bytes(&self) -> u64 {
         self.tokens
             .iter()

@@ -1,6 +1,7 @@
 //! Shards that are compressed as a whole: unpacked once into the cache, and again if evicted.
 //! `seekable` zstd is instead unpacked a frame at a time, as it is read.
 
+mod gzip;
 mod seekable;
 
 use std::io::{self, Read};
@@ -57,7 +58,7 @@ impl Codec {
     /// Reads through every stream or frame that has been concatenated.
     fn decoder(self, input: BlockingReader) -> io::Result<Box<dyn Read>> {
         Ok(match self {
-            Self::Gzip => Box::new(flate2::read::MultiGzDecoder::new(input)),
+            Self::Gzip => Box::new(gzip::Members::new(input)),
             Self::Zstd => {
                 let mut decoder = zstd::Decoder::new(input)?;
                 decoder.window_log_max(ZSTD_WINDOW_BITS)?;
@@ -152,6 +153,17 @@ impl Unpacking {
         let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
         // One that evicted its own start would be unpacked anew for every member.
         let room = (fetcher.cache().capacity() / 5 * 4).saturating_sub(object.size());
+        let too_large = Error::refused(
+            &object,
+            "is too large to unpack into the cache; raise --cache-size",
+        );
+        let (overflowed, marker) = (
+            unpacked_id(&object).child("larger than").nth(room),
+            fetcher.clone(),
+        );
+        if fetcher.has_record(overflowed) {
+            return Err(too_large);
+        }
         let input =
             BlockingReader::open(fetcher, Source::Object(object.clone()), object.whole()).await?;
         let unpack = move || {
@@ -162,7 +174,8 @@ impl Unpacking {
             let cause = match copied.map_err(io::Error::downcast::<Error>) {
                 Ok(len) if len <= limit => return Ok((sink, false)),
                 Ok(_) if limit == room => {
-                    "is too large to unpack into the cache; raise --cache-size".to_owned()
+                    marker.mark(overflowed);
+                    return Err(too_large);
                 }
                 Ok(_) => return Err(implausible(&object)),
                 Err(Ok(fetch_error)) => return Err(fetch_error),

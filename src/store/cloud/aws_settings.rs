@@ -6,12 +6,13 @@
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use aws_config::Region;
 use aws_config::environment::EnvironmentVariableRegionProvider;
 use aws_config::meta::region::RegionProviderChain;
-use aws_config::profile::ProfileFileRegionProvider;
+use aws_config::profile::{ProfileFileCredentialsProvider, ProfileFileRegionProvider};
+use aws_config::provider_config::ProviderConfig;
+use aws_config::{Region, SdkConfig};
+use aws_credential_types::provider::ProvideCredentials;
 use aws_credential_types::provider::error::CredentialsError;
-use aws_credential_types::provider::{ProvideCredentials, SharedCredentialsProvider};
 use object_store::aws::AwsCredential;
 use tokio::sync::Mutex;
 
@@ -24,6 +25,10 @@ const DEFAULT_REGION: &str = "us-east-1";
 const RENEW_BEFORE: Duration = Duration::from_secs(4 * 60);
 /// Keeps credentials that are about to expire from being asked for on every request.
 const RENEW_PAUSE: Duration = Duration::from_secs(10);
+/// The same for the requests in flight that the store refuses together.
+const FORGET_PAUSE: Duration = Duration::from_secs(1);
+/// Every request waits for a renewal. The first load has no limit, since it may ask for a password.
+const RENEW_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Settings {
     pub(super) endpoint: Option<String>,
@@ -39,32 +44,36 @@ impl Settings {
             let cause = format!("{region} is not the name of a region, such as {DEFAULT_REGION}");
             return Err(Error::usage("--region", cause));
         }
-        let mut loader = aws_config::from_env().region(region.clone());
-        if let Some(profile) = &options.profile {
-            // As in the AWS CLI, a profile asked for by name outranks keys in the environment.
-            let provider = aws_config::profile::ProfileFileCredentialsProvider::builder()
-                .configure(
-                    &aws_config::provider_config::ProviderConfig::default()
-                        .with_region(Some(region.clone())),
-                )
-                .profile_name(profile)
-                .build();
-            loader = loader.profile_name(profile).credentials_provider(provider);
-        }
-        let config = loader.load().await;
+        let config = read_config(region.clone(), options.profile.as_deref()).await;
         let endpoint = (options.endpoint_url.clone())
             .or_else(|| std::env::var("AWS_ENDPOINT_URL_S3").ok())
             .or_else(|| config.endpoint_url().map(str::to_owned))
             .filter(|url| !url.is_empty());
-        let provider = config.credentials_provider();
+        let credentials = Credentials {
+            first_config: config,
+            region: region.clone(),
+            profile: options.profile.clone(),
+            held: Mutex::new(None),
+        };
         Ok(Self {
             endpoint: endpoint.as_deref().map(checked_endpoint).transpose()?,
             region: region.to_string(),
-            credentials: provider
-                .filter(|_| !options.no_sign_request)
-                .map(Credentials::new),
+            credentials: (!options.no_sign_request).then_some(credentials),
         })
     }
+}
+
+async fn read_config(region: Region, profile: Option<&str>) -> SdkConfig {
+    let mut loader = aws_config::from_env().region(region.clone());
+    if let Some(profile) = profile {
+        // As in the AWS CLI, a profile asked for by name outranks keys in the environment.
+        let provider = ProfileFileCredentialsProvider::builder()
+            .configure(&ProviderConfig::default().with_region(Some(region)))
+            .profile_name(profile)
+            .build();
+        loader = loader.profile_name(profile).credentials_provider(provider);
+    }
+    loader.load().await
 }
 
 /// Leaves out the metadata service, which is slow to be missed and knows no bucket's region.
@@ -89,41 +98,44 @@ pub(super) fn is_region(name: &str) -> bool {
 
 /// The provider's credentials, renewed before they expire.
 pub(super) struct Credentials {
-    provider: SharedCredentialsProvider,
+    first_config: SdkConfig,
+    region: Region,
+    profile: Option<String>,
     held: Mutex<Option<Held>>,
 }
 
 struct Held {
     credential: Arc<AwsCredential>,
+    asked_at: SystemTime,
     renew_at: Option<SystemTime>,
 }
 
 impl Credentials {
-    fn new(provider: SharedCredentialsProvider) -> Self {
-        Self {
-            provider,
-            held: Mutex::new(None),
-        }
-    }
-
     pub(super) async fn current(&self, subject: &str) -> Result<Arc<AwsCredential>> {
         let mut held = self.held.lock().await;
-        let now = SystemTime::now();
-        if let Some(held) = held
-            .as_ref()
-            .filter(|h| h.renew_at.is_none_or(|at| now < at))
-        {
-            return Ok(held.credential.clone());
-        }
-        let fresh = match (self.provider.provide_credentials().await, held.as_mut()) {
-            (Ok(fresh), _) => fresh,
-            // The old ones may have minutes left, and the store will say if not.
-            (Err(_), Some(old)) => {
-                old.renew_at = Some(now + RENEW_PAUSE);
+        let fresh = match held.as_mut() {
+            None => provide(&self.first_config)
+                .await
+                .map_err(|error| no_credentials(subject, &error))?,
+            Some(old) if old.renew_at.is_none_or(|at| SystemTime::now() < at) => {
                 return Ok(old.credential.clone());
             }
-            (Err(error), None) => return Err(no_credentials(subject, &error)),
+            Some(old) => {
+                // A provider reads its files only once, and tools renew keys by rewriting those.
+                let renew = async {
+                    provide(&read_config(self.region.clone(), self.profile.as_deref()).await).await
+                };
+                let Ok(Ok(fresh)) = tokio::time::timeout(RENEW_TIMEOUT, Box::pin(renew)).await
+                else {
+                    // The old ones may have minutes left, and the store will say if not.
+                    old.asked_at = SystemTime::now();
+                    old.renew_at = Some(old.asked_at + RENEW_PAUSE);
+                    return Ok(old.credential.clone());
+                };
+                fresh
+            }
         };
+        let now = SystemTime::now();
         let credential = Arc::new(AwsCredential {
             key_id: fresh.access_key_id().trim().to_owned(),
             secret_key: fresh.secret_access_key().trim().to_owned(),
@@ -138,17 +150,25 @@ impl Credentials {
         }
         *held = Some(Held {
             credential: credential.clone(),
+            asked_at: now,
             renew_at: (fresh.expiry()).map(|expiry| (expiry - RENEW_BEFORE).max(now + RENEW_PAUSE)),
         });
         Ok(credential)
     }
 
-    /// Has the next request ask the provider again.
+    /// Has the provider asked again soon.
     pub(super) async fn forget(&self) {
         if let Some(held) = self.held.lock().await.as_mut() {
-            held.renew_at = Some(SystemTime::UNIX_EPOCH);
+            held.renew_at = Some(held.asked_at + FORGET_PAUSE);
         }
     }
+}
+
+async fn provide(config: &SdkConfig) -> aws_credential_types::provider::Result {
+    let provider = config
+        .credentials_provider()
+        .ok_or_else(CredentialsError::not_loaded_no_source)?;
+    provider.provide_credentials().await
 }
 
 fn no_credentials(subject: &str, error: &CredentialsError) -> Error {

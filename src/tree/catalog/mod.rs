@@ -81,8 +81,8 @@ impl Catalog {
         })
     }
 
-    pub(super) fn url(&self, key: &str) -> String {
-        self.store.url(key)
+    pub(super) fn store(&self) -> &Store {
+        &self.store
     }
 
     /// `None` for a folder.

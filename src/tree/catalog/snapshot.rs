@@ -39,6 +39,8 @@ pub(in crate::tree) struct Snapshot {
     pub(super) weight: u64,
     /// Why there may be more items than these.
     pub(in crate::tree) fault: Option<Error>,
+    /// The first key that could be no path.
+    pub(in crate::tree) left_out: Option<String>,
 }
 
 impl Snapshot {
@@ -93,6 +95,7 @@ pub(super) fn shared_prefix(name: &[u8]) -> &str {
 }
 
 pub(super) struct SnapshotBuilder<'a> {
+    left_out: Option<String>,
     folder: &'a str,
     store: &'a Store,
     items: Vec<Item>,
@@ -102,6 +105,7 @@ impl<'a> SnapshotBuilder<'a> {
     pub(super) fn new(folder: &'a str, store: &'a Store) -> Self {
         let items = Vec::new();
         Self {
+            left_out: None,
             folder,
             store,
             items,
@@ -134,6 +138,7 @@ impl<'a> SnapshotBuilder<'a> {
                 self.store
                     .stats()
                     .warn(&Error::damaged(self.store.url(&key), cause));
+                self.left_out.get_or_insert(key);
                 continue;
             }
             self.items.push(Item {
@@ -175,6 +180,7 @@ impl<'a> SnapshotBuilder<'a> {
                 + item.version.as_ref().map_or(0, |v| v.etag.len())
         };
         Snapshot {
+            left_out: self.left_out,
             folder: self.folder.to_owned(),
             weight: items.iter().map(weigh).sum::<usize>() as u64,
             items,

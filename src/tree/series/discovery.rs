@@ -37,14 +37,16 @@ pub(in crate::tree) async fn in_folder(
     snapshot.require_complete()?;
     for named in context.options.series.iter().filter(|_| folder.is_empty()) {
         if !found.contains_key(&named.name) {
-            let shards = matching(context, &named.glob, accepts).await?;
+            let mut shards = matching(context, &named.glob).await?;
             if shards.is_empty() {
                 let cause = format!("no shard matches {}", named.glob.glob());
                 context
                     .fetcher
                     .stats()
                     .warn(&Error::not_found(format!("--series {}", named.name), cause));
-            } else {
+            }
+            shards.retain(|(_, format)| accepts(format));
+            if !shards.is_empty() {
                 found.insert(
                     named.name.clone(),
                     Series::new(folder, named.name.clone(), shards, false),
@@ -95,7 +97,6 @@ fn shards(
 async fn matching(
     context: &Context,
     glob: &GlobMatcher,
-    accepts: fn(&Format) -> bool,
 ) -> Result<Vec<(Arc<Object>, &'static Format)>> {
     let pattern = glob.glob().glob();
     let start = folder_of(
@@ -121,7 +122,7 @@ async fn matching(
                 .filter(|item| item.is_folder() && !is_hidden(item));
             level.extend(subfolders.map(|item| snapshot.key_of(item)));
             found.extend(
-                shards(context, &snapshot, accepts)
+                shards(context, &snapshot, |_| true)
                     .into_iter()
                     .filter(|(shard, _)| glob.is_match(&shard.key)),
             );

@@ -2,6 +2,7 @@
 
 mod discovery;
 mod naming;
+mod tree;
 
 use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
@@ -11,11 +12,12 @@ use parking_lot::Mutex;
 
 pub(crate) use self::discovery::NamedSeries;
 pub(super) use self::discovery::in_folder;
-use super::file_name;
+pub(super) use self::tree::PerSeries;
+use super::{Context, file_name};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::id::ContentId;
-use crate::store::Object;
+use crate::store::{Object, Version};
 
 /// Keeps a shard that claims to be one of a trillion from costing a trillion of anything.
 const MOST_MISSING_LISTED: usize = 10_000;
@@ -71,6 +73,47 @@ impl Series {
         times.max().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
+    /// Stands for the series where an object is needed: in messages, and to name its stored indexes.
+    pub(super) fn as_object(&self, context: &Context) -> Object {
+        let version = Version {
+            size: self.shards.iter().map(|(shard, _)| shard.size()).sum(),
+            etag: self.fingerprint.as_str().into(),
+            modified: self.modified(),
+        };
+        context
+            .catalog
+            .store()
+            .object(format!("{}{}", self.folder, self.name), version)
+    }
+
+    /// Keeps it as it is from now on, and warns of the shards that are `missing`.
+    pub(super) fn take_into_use(self: &Arc<Self>, context: &Context, missing: &[u64]) {
+        context.pins.pin(self);
+        if let Some(first) = missing.first() {
+            let cause = format!(
+                "lacks {} of its shards, the first being number {first}",
+                missing.len()
+            );
+            context
+                .fetcher
+                .stats()
+                .warn(&Error::damaged(self.as_object(context), cause));
+        }
+    }
+
+    /// The error for two shards that differ, each given with what it has.
+    pub(super) fn disagreement(
+        &self,
+        (shard, its): (&Object, &str),
+        (first, firsts): (&Object, &str),
+    ) -> Error {
+        let first = self.relative_name(first);
+        Error::damaged(
+            shard,
+            format!("has {its} where {first} in the same series has {firsts}"),
+        )
+    }
+
     /// The numbers that `N-of-M` promises and no shard has. Shards that disagree are an error.
     pub(super) fn missing_shards(&self) -> Result<Vec<u64>> {
         if !self.is_automatic {
@@ -115,7 +158,7 @@ impl Series {
 pub(super) struct Pins(Mutex<HashMap<String, Vec<Arc<Series>>>>);
 
 impl Pins {
-    pub(super) fn pin(&self, series: &Arc<Series>) {
+    fn pin(&self, series: &Arc<Series>) {
         let mut pins = self.0.lock();
         let in_folder = pins.entry(series.folder.clone()).or_default();
         if !in_folder.iter().any(|pinned| pinned.name == series.name) {

@@ -142,6 +142,7 @@ mod tests {
             columns: None,
             tokens: None,
             index: None,
+            dataset: None,
         }
     }
 

@@ -16,7 +16,7 @@ use crate::format::{
 use crate::tree::Context;
 use crate::tree::series::Series;
 
-pub(super) struct TokenArray {
+pub(in crate::tree) struct TokenArray {
     context: Arc<Context>,
     series: Arc<Series>,
     /// Held here, since every read needs it and opening a thousand shards again would take long.
@@ -66,7 +66,7 @@ impl File {
 }
 
 impl TokenArray {
-    pub(super) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
+    pub(in crate::tree) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
         let opened = OnceCell::new();
         Self {
             context,

@@ -40,32 +40,33 @@ impl Shards {
         let all = stream::iter(0..series.shards.len())
             .map(open)
             .buffered(SHARDS_AT_ONCE);
-        let shards = Self {
-            all: all.try_collect().await?,
-            missing,
-        };
+        let mut all: Vec<TokenShard> = all.try_collect().await?;
+        let dtype = all
+            .iter()
+            .find(|shard| !shard.is_void())
+            .unwrap_or(&all[0])
+            .dtype;
+        all.iter_mut()
+            .filter(|shard| shard.is_void())
+            .for_each(|shard| shard.dtype = dtype);
+        let shards = Self { all, missing };
         shards.check_agreement(series)?;
         for pieces in shards.arrays() {
             if let Some(whole) = &pieces[0].piece_of {
                 whole.check(total_bytes(pieces))?;
             }
         }
-        context.pins.pin(series);
-        if let Some(first) = shards.missing.first() {
-            let path = context
-                .catalog
-                .url(&format!("{}{}", series.folder, series.name));
-            let cause = format!(
-                "lacks {} of its shards, the first being number {first}",
-                shards.missing.len()
-            );
-            context.fetcher.stats().warn(&Error::damaged(path, cause));
-        }
+        series.take_into_use(context, &shards.missing);
         Ok(shards)
     }
 
     fn check_agreement(&self, series: &Series) -> Result<()> {
-        let first = &self.all[0];
+        let position = self
+            .all
+            .iter()
+            .position(|shard| !shard.is_void())
+            .unwrap_or(0);
+        let first = &self.all[position];
         let type_name = |shard: &TokenShard| shard.dtype.map_or("untyped", |dtype| dtype.name);
         for (shard, (object, _)) in self.all.iter().zip(&series.shards) {
             let (its, firsts) = match (&shard.schema, &first.schema) {
@@ -77,9 +78,7 @@ impl Shards {
                 }
                 _ => continue,
             };
-            let other = series.relative_name(&series.shards[0].0);
-            let cause = format!("has {its} where {other} in the same series has {firsts}");
-            return Err(Error::damaged(object, cause));
+            return Err(series.disagreement((object, &its), (&series.shards[position].0, firsts)));
         }
         Ok(())
     }
@@ -131,11 +130,7 @@ impl Shards {
                 pieces[0].documents.as_ref()?(),
                 total_bytes(pieces) / self.dtype()?.width,
             );
-            Some(async move {
-                documents
-                    .await
-                    .map(|documents| Stretch { documents, tokens })
-            })
+            Some(async move { Stretch::new(documents.await?, tokens) })
         };
         let pending: Vec<_> = self.arrays().filter_map(stretch).collect();
         stream::iter(pending)

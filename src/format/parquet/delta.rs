@@ -1,0 +1,45 @@
+//! Reads of delta-encoded integers only how many they claim to be. Does no I/O.
+
+use crate::format::varint;
+
+/// The count of each of the streams that `bytes` starts with.
+pub(super) fn claims(bytes: &[u8]) -> impl Iterator<Item = u64> {
+    let starts = std::iter::successors(Some(bytes), |&start| after_stream(start));
+    starts.map_while(|mut start| Some(header(&mut start)?[2]))
+}
+
+/// The values in a block, the miniblocks in one, and the values in all.
+fn header(bytes: &mut &[u8]) -> Option<[u64; 3]> {
+    Some([
+        varint::take(bytes)?,
+        varint::take(bytes)?,
+        varint::take(bytes)?,
+    ])
+}
+
+fn after_stream(mut bytes: &[u8]) -> Option<&[u8]> {
+    let [block, miniblocks, count] = header(&mut bytes)?;
+    // The first value is in the header, and each block starts with its least difference.
+    varint::take(&mut bytes)?;
+    let (miniblock, mut left) = (block.checked_div(miniblocks)?, count.saturating_sub(1));
+    while left > 0 {
+        varint::take(&mut bytes)?;
+        for &bits in bytes.split_off(..miniblocks as usize)? {
+            if left > 0 {
+                bytes.split_off(..(miniblock.checked_mul(bits.into())? / 8) as usize)?;
+                left = left.saturating_sub(miniblock);
+            }
+        }
+    }
+    Some(bytes)
+}
+
+#[cfg(test)]
+mod tests {
+    #[test]
+    fn the_second_stream_is_found_after_the_used_miniblocks_of_the_first() {
+        let first = [&[0x80, 1, 4, 34, 0][..], &[0, 1, 2, 9, 9], &[0xFF; 4 + 8]].concat();
+        let bytes = [&first[..], &[0x80, 1, 4, 0x80, 0x80, 4, 0]].concat();
+        assert_eq!(super::claims(&bytes).collect::<Vec<_>>(), [34, 1 << 16]);
+    }
+}

@@ -1,0 +1,146 @@
+//! A table's rows as samples.
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use async_trait::async_trait;
+
+use super::outline::Values;
+use super::rows::{Numbering, ROW_JSON, columns_with_files};
+use super::slab::{Cell, Owner};
+use super::{Rows, bad_values, check, schema_file};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Priority};
+use crate::format::{FileNumber, Findings, Interior, Keys, Listing, Ordinal, Samples};
+
+impl Rows {
+    /// The folder of `row`, as `samples/` numbers it.
+    async fn folder_of(&self, row: u64) -> Result<(Numbering, Ordinal)> {
+        let table = self.source.open(&self.fetcher).await?;
+        if row >= table.outline().rows() {
+            return Err(Error::damaged(
+                &self.source.object,
+                "has fewer rows than its series' index says",
+            ));
+        }
+        let numbering = self.numbering(table.outline())?;
+        Ok((numbering, numbering.folder(row, b"")))
+    }
+}
+
+fn file_number(numbering: Numbering, file: Ordinal) -> FileNumber {
+    let (owner, nth) = numbering.split(file).1.expect("a row holds only files");
+    nth as u64 * numbering.owners + owner.number()
+}
+
+#[async_trait]
+impl Samples for Rows {
+    async fn bytes_to_scan(&self) -> Result<u64> {
+        Ok(0)
+    }
+
+    async fn count(&self) -> Result<u64> {
+        Ok(self.source.open(&self.fetcher).await?.outline().rows())
+    }
+
+    async fn schema(&self) -> Result<String> {
+        let table = self.source.open(&self.fetcher).await?;
+        Ok(format!(
+            "the columns {}",
+            schema_file::signature(table.outline())
+        ))
+    }
+
+    /// By the first cell of the largest column.
+    async fn decoded_together(&self) -> Result<u64> {
+        let table = self.source.open(&self.fetcher).await?;
+        let outline = table.outline();
+        let Some(group) = outline.groups().next() else {
+            return Ok(1);
+        };
+        let size = |&column: &usize| {
+            outline.columns[column]
+                .leaves
+                .clone()
+                .map(|leaf| table.facts(group, leaf).stored_bytes)
+                .max()
+        };
+        let owner = columns_with_files(outline)
+            .max_by_key(size)
+            .map_or(Owner::RowJson, Owner::Column);
+        Ok(Cell::open(&self.fetcher, &self.source, owner, 0)
+            .await?
+            .rows_together())
+    }
+
+    async fn keys(&self, name: Option<&str>) -> Result<Keys> {
+        let table = self.source.open(&self.fetcher).await?;
+        let (outline, name) = (table.outline(), name.unwrap_or_default());
+        let column = outline
+            .top_level
+            .clone()
+            .find(|&column| outline.columns[column].field.name() == name);
+        let column = column.ok_or_else(|| {
+            Error::damaged(
+                &self.source.object,
+                format!("has no column {name} to take keys from"),
+            )
+        })?;
+        let add = |keys: &mut Keys, Values { array, .. }| {
+            if !array.data_type().is_integer() && *array.data_type() != DataType::Utf8View {
+                return Err(bad_values("cannot be a key, which is text or an integer"));
+            }
+            let texts = arrow_cast::cast(&array, &DataType::Utf8View)?;
+            texts
+                .as_string_view()
+                .iter()
+                .for_each(|key| keys.push(key.unwrap_or_default().as_bytes()));
+            Ok(())
+        };
+        let mut keys = Keys::default();
+        for group in outline.groups() {
+            keys = self
+                .source
+                .fold_chunk(
+                    &self.fetcher,
+                    (column, group),
+                    Priority::Foreground,
+                    keys,
+                    add,
+                )
+                .await?;
+        }
+        Ok(keys)
+    }
+
+    async fn lookup(&self, row: u64, name: &[u8]) -> Result<Option<FileNumber>> {
+        let (numbering, folder) = self.folder_of(row).await?;
+        Ok(Interior::lookup(self, folder, name)
+            .await?
+            .map(|file| file_number(numbering, file)))
+    }
+
+    async fn list(&self, row: u64) -> Result<Listing<FileNumber>> {
+        let (numbering, folder) = self.folder_of(row).await?;
+        Ok(Interior::list(self, folder)
+            .await?
+            .map_nodes(move |file| file_number(numbering, file)))
+    }
+
+    async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
+        let table = self.source.open(&self.fetcher).await?;
+        let owners = self.numbering(table.outline())?.owners;
+        let (owner, nth) = (Owner::from_number(file % owners), (file / owners) as usize);
+        let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
+        let stem = match owner {
+            Owner::RowJson => ROW_JSON.as_bytes(),
+            Owner::Column(column) => &table.outline().columns[column].file_name,
+        };
+        let suffix = cell.suffixes().nth(nth).unwrap_or_default();
+        Ok(([stem, suffix.as_bytes()].concat(), cell.content(nth)))
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        check::table(&self.fetcher, &self.source, findings).await
+    }
+}

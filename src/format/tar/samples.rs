@@ -1,0 +1,251 @@
+//! A shard's members as WebDataset's samples.
+//!
+//! These come from a scan or a stored index, and never from a sidecar: one that proved to have left a
+//! sample out would renumber all that follow.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use super::Tar;
+use super::index::{Index, Node, NodeNumber};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Priority, Record, Source, Weigh};
+use crate::format::unpack::unpacked;
+use crate::format::{Entry, FileNumber, Findings, Interior, Keys, Kind, Listing, Samples, names};
+use crate::range::ObjectRange;
+
+/// File 0. The members follow it.
+const KEY_FILE: &[u8] = b"__key__";
+
+/// A member's key and extension, if it belongs to a sample.
+pub(super) fn split_key(path: &[u8]) -> Option<(&[u8], &[u8])> {
+    let base = path
+        .iter()
+        .rposition(|&byte| byte == b'/')
+        .map_or(0, |slash| slash + 1);
+    let dot = base
+        + path[base..]
+            .iter()
+            .position(|&byte| byte == b'.')
+            .filter(|&dot| dot > 0)?;
+    let top = path.split(|&byte| byte == b'/').next()?;
+    let is_metadata = top.len() >= 4 && top.starts_with(b"__") && top.ends_with(b"__");
+    (!is_metadata).then(|| (&path[..dot], &path[dot + 1..]))
+}
+
+/// `u32`s: the count of samples, where each one's members start in the list and the last ends, and
+/// that list of node numbers.
+struct SampleTable(Bytes);
+
+impl SampleTable {
+    fn new(index: &Index) -> Self {
+        let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
+        let mut users: HashMap<u64, u32> = HashMap::new();
+        for number in 0..index.len() {
+            let offset = match index.node(number) {
+                Node::File { data, .. } => data.start,
+                Node::Sparse { stored_at, .. } => stored_at,
+                Node::Folder(_) | Node::Symlink(_) => continue,
+            };
+            *users.entry(offset).or_default() += 1;
+            if let Some((key, _)) = split_key(&index.path(number)) {
+                let key = &index.name(number)[..key
+                    .rsplit(|&byte| byte == b'/')
+                    .next()
+                    .map_or(0, <[u8]>::len)];
+                by_key
+                    .entry((index.parent(number), key))
+                    .or_default()
+                    .push((offset, number));
+            }
+        }
+        let mut samples: Vec<_> = by_key.into_values().collect();
+        // Data that hard links share says nothing of where a sample is, unless it has no other.
+        samples.sort_by_cached_key(|members| {
+            let places = members
+                .iter()
+                .map(|&(offset, number)| (users[&offset] > 1, offset, number));
+            places.min().map(|(_, offset, number)| (offset, number))
+        });
+        let mut words = vec![samples.len() as u32, 0];
+        for members in &samples {
+            words.push(words[words.len() - 1] + members.len() as u32);
+        }
+        words.extend(samples.iter().flatten().map(|(_, number)| number));
+        Self(words.into_iter().flat_map(u32::to_le_bytes).collect())
+    }
+
+    fn word(&self, position: usize) -> u32 {
+        u32::from_le_bytes(self.0.as_chunks().0[position])
+    }
+
+    fn count(&self) -> u64 {
+        self.word(0).into()
+    }
+
+    /// Never none.
+    fn members(&self, sample: u64) -> impl Iterator<Item = NodeNumber> {
+        let list = self.count() as usize + 2;
+        let [start, end] = [1, 2].map(|step| list + self.word(sample as usize + step) as usize);
+        (start..end).map(|position| self.word(position))
+    }
+
+    fn key(&self, index: &Index, sample: u64) -> Vec<u8> {
+        let path = self
+            .members(sample)
+            .next()
+            .map(|first| index.path(first))
+            .unwrap_or_default();
+        split_key(&path).map_or(Vec::new(), |(key, _)| key.to_vec())
+    }
+}
+
+impl Weigh for SampleTable {
+    fn weight(&self) -> u64 {
+        self.0.weight()
+    }
+}
+
+impl Record for SampleTable {
+    fn encode(&self) -> Bytes {
+        self.0.clone()
+    }
+
+    fn decode(bytes: Bytes) -> Option<Self> {
+        Some(Self(bytes))
+    }
+}
+
+impl Tar {
+    async fn sample_table(&self) -> Result<(Arc<Index>, Arc<SampleTable>)> {
+        let (fetcher, index) = (&self.shard.fetcher, self.scanned().await?);
+        self.fault(&index).map_or(Ok(()), Err)?;
+        let build = || {
+            let (index, memory) = (index.clone(), 4 * index.weight());
+            fetcher.decode(
+                &self.shard.object,
+                Priority::Foreground,
+                memory,
+                move || Ok(SampleTable::new(&index)),
+            )
+        };
+        let table = fetcher
+            .recall(self.scan_id().child("samples 1"), build)
+            .await?;
+        Ok((index, table))
+    }
+
+    /// The names of a sample's files, in the order of their numbers.
+    async fn file_names(
+        &self,
+        sample: u64,
+    ) -> Result<(Vec<Vec<u8>>, Arc<Index>, Arc<SampleTable>)> {
+        let (index, table) = self.sample_table().await?;
+        if sample >= table.count() {
+            return Err(Error::damaged(
+                &self.shard.object,
+                "has fewer samples than its series' index says",
+            ));
+        }
+        let name = |number| {
+            let extension = index
+                .name(number)
+                .splitn(2, |&byte| byte == b'.')
+                .nth(1)
+                .unwrap_or_default();
+            let lowered = str::from_utf8(extension)
+                .map_or(extension.to_ascii_lowercase(), |text| {
+                    text.to_lowercase().into()
+                });
+            [b"sample.", &lowered[..]].concat()
+        };
+        let wanted: Vec<_> = [KEY_FILE.to_vec()]
+            .into_iter()
+            .chain(table.members(sample).map(name))
+            .collect();
+        Ok((names::distinct(&wanted), index, table))
+    }
+}
+
+#[async_trait]
+impl Samples for Tar {
+    async fn bytes_to_scan(&self) -> Result<u64> {
+        let is_indexed =
+            self.shard.fetcher.has_record(self.scan_id()) || self.stored().await?.is_some();
+        Ok(if is_indexed {
+            0
+        } else {
+            self.shard.object.size()
+        })
+    }
+
+    async fn count(&self) -> Result<u64> {
+        Ok(self.sample_table().await?.1.count())
+    }
+
+    async fn schema(&self) -> Result<String> {
+        Ok("members".to_owned())
+    }
+
+    async fn decoded_together(&self) -> Result<u64> {
+        match unpacked(&self.shard).await?.source {
+            Source::Derived { recipe, len, .. } => {
+                let together = recipe
+                    .made_with(ObjectRange::at(0, 1))
+                    .map_or(len, ObjectRange::len);
+                Ok(self.count().await? / (len / together.max(1)).max(1))
+            }
+            Source::Object(_) => Ok(1),
+        }
+    }
+
+    async fn keys(&self, _: Option<&str>) -> Result<Keys> {
+        let ((index, table), mut keys) = (self.sample_table().await?, Keys::default());
+        (0..table.count()).for_each(|sample| keys.push(&table.key(&index, sample)));
+        Ok(keys)
+    }
+
+    async fn lookup(&self, sample: u64, name: &[u8]) -> Result<Option<FileNumber>> {
+        let (names, ..) = self.file_names(sample).await?;
+        Ok(names
+            .iter()
+            .position(|own| own == name)
+            .map(|position| position as FileNumber))
+    }
+
+    async fn list(&self, sample: u64) -> Result<Listing<FileNumber>> {
+        let entry = |(name, node)| Entry {
+            name,
+            kind: Kind::File,
+            node,
+        };
+        Ok(Listing::of(
+            self.file_names(sample)
+                .await?
+                .0
+                .into_iter()
+                .zip(0..)
+                .map(entry)
+                .collect(),
+        ))
+    }
+
+    async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
+        let (mut names, index, table) = self.file_names(sample).await?;
+        let member = file
+            .checked_sub(1)
+            .and_then(|nth| table.members(sample).nth(nth as usize));
+        let content = match member {
+            Some(member) => self.content(member.into()).await?,
+            None => Content::inline(table.key(&index, sample)),
+        };
+        Ok((names.swap_remove(file as usize), content))
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        super::check::shard(self, findings).await
+    }
+}

@@ -1,0 +1,221 @@
+//! A series as one list of samples: how many each shard has, and so where each one is.
+
+use std::sync::Arc;
+
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::keys::KeyIndex;
+use crate::error::{Error, Result};
+use crate::fetch::stays_cached;
+use crate::format::{Format, Objects, Samples};
+use crate::range::GIB;
+use crate::store::Object;
+use crate::text::size;
+use crate::tree::Context;
+use crate::tree::series::Series;
+
+pub(super) const COUNTS_TOPIC: &str = "sample counts";
+/// About a quarter of a minute. More would pass for a hang, on every node.
+const MOST_SCANNED: u64 = 8 * GIB;
+const SCANS_AT_ONCE: usize = 4;
+const SHARDS_AT_ONCE: usize = 64;
+/// Where reading a sample decodes this many, a shuffle that outruns the cache is mostly waste.
+const WASTEFUL: u64 = 8;
+
+pub(super) struct Dataset {
+    pub(super) context: Arc<Context>,
+    pub(super) series: Arc<Series>,
+    pub(super) object: Object,
+    pub(super) shards: Vec<Box<dyn Samples>>,
+    /// Each shard's first index, and then the number of samples.
+    starts: OnceCell<Vec<u64>>,
+    pub(super) keys: OnceCell<KeyIndex>,
+}
+
+impl Dataset {
+    pub(super) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
+        let open = |(object, format): &(Arc<Object>, &Format)| {
+            let dataset = format
+                .dataset
+                .as_ref()
+                .expect("only such formats are in the series");
+            (dataset.open)(context.shard(object.clone()))
+        };
+        Self {
+            object: series.as_object(&context),
+            shards: series.shards.iter().map(open).collect(),
+            starts: OnceCell::new(),
+            keys: OnceCell::new(),
+            context,
+            series,
+        }
+    }
+
+    pub(super) fn is_of_archives(&self) -> bool {
+        self.series.shards[0]
+            .1
+            .dataset
+            .as_ref()
+            .is_some_and(|dataset| dataset.is_archive)
+    }
+
+    pub(super) async fn starts(&self) -> Result<&[u64]> {
+        let find = || async {
+            let missing = self.series.missing_shards()?;
+            let counts = self
+                .context
+                .fetcher
+                .recall(self.object.id.child("sample counts 1"), || self.counts())
+                .await?;
+            self.series.take_into_use(&self.context, &missing);
+            let mut starts = vec![0_u64];
+            for count in counts.as_chunks().0 {
+                starts.push(starts[starts.len() - 1].saturating_add(u64::from_le_bytes(*count)));
+            }
+            Ok(starts)
+        };
+        Ok(self.starts.get_or_try_init(|| Box::pin(find())).await?)
+    }
+
+    pub(super) async fn count(&self) -> Result<u64> {
+        Ok(self.starts().await?[self.shards.len()])
+    }
+
+    /// The number of the shard that has sample `index`, and the sample's number in it.
+    pub(super) async fn place_of(&self, index: u64) -> Result<(usize, u64)> {
+        let starts = self.starts().await?;
+        let shard = starts.partition_point(|&start| start <= index) - 1;
+        Ok((shard, index - starts[shard]))
+    }
+
+    pub(super) async fn locate(&self, index: u64) -> Result<(&dyn Samples, u64)> {
+        let (shard, sample) = self.place_of(index).await?;
+        Ok((&*self.shards[shard], sample))
+    }
+
+    /// What `parse` makes of the series' stored index on `topic`. A bad one gives a warning.
+    pub(super) async fn stored<T>(
+        &self,
+        topic: &str,
+        parse: impl FnOnce(Bytes) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some((shelf, index)) = self
+            .context
+            .belongings
+            .stored_index(&self.object, topic)
+            .await?
+        else {
+            return Ok(None);
+        };
+        let loaded = shelf.load(&index, &self.object, topic, parse).await;
+        Ok(loaded
+            .inspect_err(|error| self.context.fetcher.stats().warn(error))
+            .ok())
+    }
+
+    /// A `u64` for each shard.
+    async fn counts(&self) -> Result<Bytes> {
+        let is_whole = |counts: Bytes| {
+            (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
+        };
+        if let Some(counts) = self.stored(COUNTS_TOPIC, is_whole).await? {
+            return Ok(counts);
+        }
+        let to_scan = self.bytes_to_scan().await?;
+        if to_scan > MOST_SCANNED {
+            return Err(
+                self.needs_index(&format!("would take scanning {} of shards", size(to_scan)))
+            );
+        }
+        let census = |position: usize| async move {
+            Ok::<_, Error>((
+                self.shards[position].count().await?,
+                self.shards[position].schema().await?,
+            ))
+        };
+        let at_once = if to_scan > 0 {
+            SCANS_AT_ONCE
+        } else {
+            SHARDS_AT_ONCE
+        };
+        let all: Vec<_> = stream::iter(0..self.shards.len())
+            .map(census)
+            .buffered(at_once)
+            .try_collect()
+            .await?;
+        // A table with no rows may have no types.
+        let mut schemas = all
+            .iter()
+            .zip(&self.series.shards)
+            .filter(|((count, _), _)| *count > 0);
+        if let Some(((_, firsts), (first, _))) = schemas.next()
+            && let Some(((_, its), (shard, _))) = schemas.find(|((_, its), _)| its != firsts)
+        {
+            return Err(self.series.disagreement((shard, its), (first, firsts)));
+        }
+        Ok(all
+            .iter()
+            .flat_map(|(count, _)| count.to_le_bytes())
+            .collect())
+    }
+
+    pub(super) async fn bytes_to_scan(&self) -> Result<u64> {
+        let sizes = stream::iter(0..self.shards.len())
+            .map(|position| self.shards[position].bytes_to_scan());
+        sizes
+            .buffer_unordered(SHARDS_AT_ONCE)
+            .try_fold(0, |total, size| async move { Ok(total + size) })
+            .await
+    }
+
+    pub(super) fn needs_index(&self, why: &str) -> Error {
+        let source = self.context.catalog.store().url("");
+        Error::refused(
+            &self.object,
+            format!("{why}; run `shardfs index {source}` once, and mount again"),
+        )
+    }
+
+    pub(super) async fn warn_if_a_shuffle_thrashes(&self) -> Result<()> {
+        let fetcher = &self.context.fetcher;
+        if stays_cached(self.object.size(), fetcher.cache().capacity()) {
+            return Ok(());
+        }
+        let together = self.locate(0).await?.0.decoded_together().await?;
+        if together >= WASTEFUL {
+            let cause = format!(
+                "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; raise --cache-size, or store it uncompressed with a page index"
+            );
+            fetcher.stats().warn(&Error::refused(&self.object, cause));
+        }
+        Ok(())
+    }
+
+    pub(super) async fn info(&self) -> Result<String> {
+        let starts = self.starts().await?;
+        let describe = |((shard, _), bounds): (&(Arc<Object>, _), &[u64])| json!({ "name": self.series.relative_name(shard), "samples": bounds[1] - bounds[0], "first_index": bounds[0] });
+        let info = json!({
+            "samples": starts[self.shards.len()],
+            "fingerprint": self.series.fingerprint,
+            "license": self.context.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
+            "key_column": self.key_column().await?,
+            "missing_shards": self.series.missing_shards()?,
+            "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
+        });
+        Ok(format!("{info:#}\n"))
+    }
+
+    pub(super) async fn key_column(&self) -> Result<Option<&str>> {
+        match self.is_of_archives() {
+            true => Ok(None),
+            false => self.context.key_column(&self.series.shards[0].0.key).await,
+        }
+    }
+
+    pub(super) async fn has_keys(&self) -> Result<bool> {
+        Ok(self.is_of_archives() || self.key_column().await?.is_some())
+    }
+}

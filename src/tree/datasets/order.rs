@@ -1,0 +1,211 @@
+//! A folder of all the samples of a dataset, in one of its orders.
+
+use std::sync::{Arc, Once};
+
+use async_trait::async_trait;
+
+use super::dataset::Dataset;
+use super::keys::MOST_KEYS_LISTED;
+use super::permutation::sample_at;
+use super::scout::{Habit, Scout};
+use crate::error::{Error, Result};
+use crate::fetch::Content;
+use crate::format::{
+    Entry, FileNumber, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Samples, Stat, names,
+};
+use crate::text::grouped;
+
+/// The kernel lets a folder have only one name, so each padding of a position is its own inode.
+const PADDINGS: u64 = 24;
+/// Set in the ordinals of files.
+const FILE: Ordinal = 1 << (ORDINAL_BITS - 1);
+
+#[derive(Clone, Copy, PartialEq)]
+pub(super) enum Order {
+    ByIndex,
+    /// Here a sample's position is its index.
+    ByKey,
+    Shuffled(u64),
+}
+
+pub(super) struct SampleFolders {
+    dataset: Arc<Dataset>,
+    order: Order,
+    scout: Scout,
+    first_read: Once,
+}
+
+fn folder(position: u64, name: &[u8]) -> Ordinal {
+    1 + position * PADDINGS + name.len() as u64 % PADDINGS
+}
+
+fn position_of(folder: Ordinal) -> u64 {
+    (folder - 1) / PADDINGS
+}
+
+impl SampleFolders {
+    pub(super) fn new(dataset: Arc<Dataset>, order: Order) -> Self {
+        Self {
+            dataset,
+            order,
+            scout: Scout::default(),
+            first_read: Once::new(),
+        }
+    }
+
+    async fn count(&self) -> Result<u64> {
+        let count = self.dataset.count().await?;
+        (count < FILE / PADDINGS)
+            .then_some(count)
+            .ok_or_else(|| self.too_many_files())
+    }
+
+    fn too_many_files(&self) -> Error {
+        let cause = format!(
+            "its samples times the files in one are over the limit of 2^{}; split it with --series",
+            ORDINAL_BITS - 1
+        );
+        Error::damaged(&self.dataset.object, cause)
+    }
+
+    fn index_at(&self, position: u64, count: u64) -> u64 {
+        match self.order {
+            Order::Shuffled(seed) => sample_at(position, count, seed),
+            Order::ByIndex | Order::ByKey => position,
+        }
+    }
+
+    async fn sample(&self, position: u64) -> Result<(&dyn Samples, u64)> {
+        self.dataset
+            .locate(self.index_at(position, self.count().await?))
+            .await
+    }
+
+    fn file(&self, position: u64, file: FileNumber, count: u64) -> Result<Ordinal> {
+        let ordinal = file
+            .checked_mul(count)
+            .and_then(|first| first.checked_add(position));
+        Ok(FILE
+            | ordinal
+                .filter(|&ordinal| ordinal < FILE)
+                .ok_or_else(|| self.too_many_files())?)
+    }
+
+    async fn open(&self, file: Ordinal) -> Result<(Vec<u8>, Content)> {
+        let (count, file) = (self.count().await?, file & !FILE);
+        let (shard, sample) = self.sample(file % count).await?;
+        shard.open(sample, file / count).await
+    }
+
+    async fn find_sample(&self, name: &[u8]) -> Result<Option<u64>> {
+        if self.order == Order::ByKey {
+            self.count().await?;
+            return self.dataset.find(name).await;
+        }
+        let Some(position) = names::to_number(name) else {
+            return Ok(None);
+        };
+        let count = self.count().await?;
+        if position >= count {
+            return Ok(None);
+        }
+        // Neighbours in a shard are better left to read-ahead, whose requests are large.
+        let index_of = |next, stride| {
+            (self.order != Order::ByIndex || stride > 1).then(|| self.index_at(next, count))
+        };
+        self.scout.step(&self.dataset, position, count, index_of);
+        Ok(Some(position))
+    }
+
+    async fn list_samples(&self) -> Result<Listing> {
+        let entry = |(name, position): (Vec<u8>, u64)| Entry {
+            node: folder(position, &name),
+            name,
+            kind: Kind::Folder,
+        };
+        match self.count().await? {
+            count if self.order != Order::ByKey => Ok(Listing::new(count, move |position| {
+                entry((names::of_number(position), position))
+            })),
+            ..=MOST_KEYS_LISTED => Ok(Listing::of(
+                self.dataset
+                    .key_names()
+                    .await?
+                    .into_iter()
+                    .map(entry)
+                    .collect(),
+            )),
+            _ => {
+                let cause = format!(
+                    "has over {} keys, too many to list; open them by name",
+                    grouped(MOST_KEYS_LISTED)
+                );
+                Err(Error::refused(&self.dataset.object, cause))
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Interior for SampleFolders {
+    async fn lookup(&self, parent: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        if parent == ROOT {
+            return Ok(self
+                .find_sample(name)
+                .await?
+                .map(|position| folder(position, name)));
+        }
+        let (count, position) = (self.count().await?, position_of(parent));
+        let (shard, sample) = self.sample(position).await?;
+        self.scout.note(Habit::Lookup(name.to_vec()));
+        shard
+            .lookup(sample, name)
+            .await?
+            .map(|file| self.file(position, file, count))
+            .transpose()
+    }
+
+    /// A name that the kernel has cached would tell look-ahead nothing.
+    fn is_watched(&self, node: Ordinal) -> bool {
+        node & FILE == 0 && self.order != Order::ByKey
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        match node & FILE {
+            0 => Ok(Stat::FOLDER),
+            _ => Ok(Stat::file(self.open(node).await?.1.len())),
+        }
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        if folder == ROOT {
+            return self.list_samples().await;
+        }
+        let (count, position) = (self.count().await?, position_of(folder));
+        let (shard, sample) = self.sample(position).await?;
+        self.scout.note(Habit::List);
+        let files = shard.list(sample).await?;
+        let entry = |Entry { name, kind, node }| {
+            Ok(Entry {
+                name,
+                kind,
+                node: self.file(position, node, count)?,
+            })
+        };
+        let entries = files.entries_from(0).map(entry).collect::<Result<_>>()?;
+        Ok(Listing::of(entries).with_fault(files.fault))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        let (name, content) = self.open(file).await?;
+        self.scout.note(Habit::Read(name));
+        if let Order::Shuffled(_) = self.order {
+            self.first_read.call_once(|| {
+                let dataset = self.dataset.clone();
+                tokio::spawn(async move { dataset.warn_if_a_shuffle_thrashes().await });
+            });
+            return Ok(content.out_of_order());
+        }
+        Ok(content)
+    }
+}

@@ -1,0 +1,57 @@
+//! What `shardfs index` stores for whole series: their counts, and an index of their keys.
+
+use super::DATASETS;
+use super::dataset::{COUNTS_TOPIC, Dataset};
+use crate::error::Result;
+use crate::format::Shelf;
+use crate::tree::Node;
+use crate::tree::survey::{all_folders, series_in};
+
+#[derive(PartialEq)]
+pub(crate) enum SeriesIndexed {
+    Now,
+    Already,
+    /// Some of its shards are another task's, and the last task to finish will do it.
+    NotYet,
+}
+
+/// `is_own` picks by their position the series of tables that are this task's.
+pub(crate) async fn index_series(
+    root: &Node,
+    shelf: &Shelf,
+    is_own: impl Fn(usize) -> bool,
+) -> Result<Vec<Result<SeriesIndexed>>> {
+    let (context, mut outcomes) = (root.context(), Vec::new());
+    let all = series_in(context, &all_folders(context).await?, DATASETS.accepts).await?;
+    for (position, series) in all.into_iter().enumerate() {
+        let dataset = Dataset::new(context.clone(), series);
+        if dataset.is_of_archives() || is_own(position) {
+            outcomes.push(index(&dataset, shelf).await);
+        }
+    }
+    Ok(outcomes)
+}
+
+async fn index(dataset: &Dataset, shelf: &Shelf) -> Result<SeriesIndexed> {
+    let keys_topic = dataset.keys_topic().await?;
+    let needs_counts = shelf.find(&dataset.object, COUNTS_TOPIC).await?.is_none();
+    let needs_keys =
+        dataset.has_keys().await? && shelf.find(&dataset.object, &keys_topic).await?.is_none();
+    if !needs_counts && !needs_keys {
+        return Ok(SeriesIndexed::Already);
+    }
+    if dataset.bytes_to_scan().await? > 0 {
+        return Ok(SeriesIndexed::NotYet);
+    }
+    if needs_counts {
+        let bounds = dataset.starts().await?.windows(2);
+        let counts: Vec<_> = bounds
+            .flat_map(|bounds| (bounds[1] - bounds[0]).to_le_bytes())
+            .collect();
+        shelf.put(&dataset.object, COUNTS_TOPIC, &counts).await?;
+    }
+    if needs_keys {
+        dataset.store_keys(shelf, &keys_topic).await?;
+    }
+    Ok(SeriesIndexed::Now)
+}

@@ -1,0 +1,131 @@
+//! A tree that shows each series of a folder under the series' name.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::{BoxFuture, join_all};
+
+use super::{Series, in_folder};
+use crate::error::Result;
+use crate::format::{Entry, Format, Kind, Listing, names};
+use crate::id::ContentId;
+use crate::tree::folder::StoreFolder;
+use crate::tree::node::Inside;
+use crate::tree::survey::is_own_folder;
+use crate::tree::{Branch, Context, Found, Node, NodeId, Snapshot, Tree};
+
+pub(in crate::tree) struct PerSeries {
+    pub(in crate::tree) name: &'static str,
+    pub(in crate::tree) accepts: fn(&Format) -> bool,
+    /// For what the format alone does not settle.
+    pub(in crate::tree) is_shown: for<'a> fn(&'a Context, &'a Series) -> BoxFuture<'a, bool>,
+    /// Given the id of the series' folder. Reads nothing.
+    pub(in crate::tree) inside: fn(Arc<Context>, Arc<Series>, ContentId) -> Inside,
+}
+
+impl PerSeries {
+    fn id(&self, series: &Series, shown_as: &[u8]) -> ContentId {
+        series.id().child(self.name).child(shown_as)
+    }
+}
+
+/// The series of a folder, each under a name that none of its subfolders has.
+async fn named_series(
+    tree: &PerSeries,
+    context: &Context,
+    folder: &str,
+    snapshot: &Snapshot,
+) -> Result<Vec<(Vec<u8>, Arc<Series>)>> {
+    let found = in_folder(context, folder, snapshot, tree.accepts).await?;
+    let subfolders = snapshot
+        .items()
+        .iter()
+        .filter(|item| item.is_folder())
+        .map(|item| item.name());
+    let wanted: Vec<_> = subfolders
+        .chain(found.keys().map(String::as_bytes))
+        .collect();
+    let granted = names::distinct(&wanted).split_off(wanted.len() - found.len());
+    Ok(granted.into_iter().zip(found.into_values()).collect())
+}
+
+#[async_trait]
+impl Tree for PerSeries {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    async fn lookup(
+        &'static self,
+        context: &Arc<Context>,
+        folder: &str,
+        name: &[u8],
+    ) -> Result<Option<Found>> {
+        let nearby = context.catalog.covering(folder, name).await?;
+        if let Some(item) = nearby
+            .find(name)?
+            .filter(|item| item.is_folder() && !is_own_folder(folder, item))
+        {
+            return Ok(Some(Found {
+                node: StoreFolder::node(context, self, nearby.key_of(item)),
+                valid_for: Some(nearby.valid_for()),
+            }));
+        }
+        let snapshot = context.catalog.whole(folder).await;
+        let is_meant = |(own, series): &(Vec<u8>, Arc<Series>)| match name.strip_prefix(&own[..]) {
+            Some([]) => true,
+            Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
+            _ => false,
+        };
+        let Some((_, series)) = named_series(self, context, folder, &snapshot)
+            .await?
+            .into_iter()
+            .find(is_meant)
+        else {
+            return Ok(None);
+        };
+        if !(self.is_shown)(context, &series).await {
+            return Ok(None);
+        }
+        let id = self.id(&series, name);
+        let node = Node::from(Branch {
+            id,
+            context: context.clone(),
+            listed_in: folder.to_owned(),
+            modified: series.modified(),
+            inside: (self.inside)(context.clone(), series, id),
+        });
+        let valid_for = Some(snapshot.valid_for());
+        Ok(Some(Found { node, valid_for }))
+    }
+
+    async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>> {
+        let snapshot = context.catalog.whole(folder).await;
+        let subfolders = snapshot
+            .items()
+            .iter()
+            .filter(|item| item.is_folder() && !is_own_folder(folder, item));
+        let mut entries: Vec<_> = subfolders
+            .map(|item| StoreFolder::entry(self, &snapshot, item))
+            .collect();
+        let found = match named_series(self, context, folder, &snapshot).await {
+            Ok(found) => found,
+            Err(error) => return Ok(Listing::of(entries).with_fault(Some(error))),
+        };
+        let are_shown = join_all(
+            found
+                .iter()
+                .map(|(_, series)| (self.is_shown)(context, series)),
+        )
+        .await;
+        for ((name, series), _) in found
+            .into_iter()
+            .zip(are_shown)
+            .filter(|(_, is_shown)| *is_shown)
+        {
+            let (kind, node) = (Kind::Folder, self.id(&series, &name).into());
+            entries.push(Entry { name, kind, node });
+        }
+        Ok(Listing::of(entries))
+    }
+}

@@ -1,0 +1,222 @@
+//! The acceptance checks for a delivered source, in one pass over its objects.
+//!
+//! What is `declared` is held against the listing, each `object` is hashed and parsed, and what spans
+//! shards is gathered `across` them. Formats do their own part, in `Samples::check`.
+
+mod across;
+mod declared;
+mod merkle;
+mod object;
+mod rate;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use self::across::Across;
+use self::declared::Declarations;
+use super::croissant::Descriptor;
+use super::datasets::DATASETS;
+use super::survey::{all_folders, objects_in, series_in};
+use super::tokens::TOKENS;
+use super::{Context, Node};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{Check, Findings, Place};
+use crate::store::Object;
+
+const CHECKSUMS_NAME: &str = "SHA256SUMS";
+/// Training must not run at the very limit of the link.
+const RATE_MARGIN: f64 = 1.25;
+const MOST_AT_ONCE: u64 = 32;
+
+/// Takes a number of bytes that have been read.
+type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+
+pub(crate) struct VerifyOptions {
+    /// Each a name and its content, in place of what is at the source's root.
+    pub(crate) croissant: Option<(String, Vec<u8>)>,
+    pub(crate) checksums: Option<(String, Vec<u8>)>,
+    /// In bytes a second.
+    pub(crate) min_rate: Option<f64>,
+    pub(crate) skipped: Vec<Check>,
+}
+
+pub(crate) struct Verdict {
+    pub(crate) objects: u64,
+    pub(crate) bytes: u64,
+    pub(crate) shards: u64,
+    pub(crate) samples: u64,
+    pub(crate) licence: Option<String>,
+    /// `None` if an object could not be read.
+    pub(crate) merkle_root: Option<String>,
+    pub(crate) rate: Option<f64>,
+    pub(crate) findings: Findings,
+}
+
+/// `start` is told how many bytes there are to read.
+pub(crate) async fn verify(
+    root: &Node,
+    options: &VerifyOptions,
+    start: impl FnOnce(u64) -> Progress,
+) -> Result<Verdict> {
+    let (context, skipped) = (root.context(), &options.skipped[..]);
+    let folders = all_folders(context).await?;
+    let objects = objects_in(context, &folders);
+    let Declarations {
+        mut findings,
+        digests,
+        ..
+    } = declarations(context, &objects, options).await?;
+    let left_out: Vec<_> = folders
+        .iter()
+        .filter_map(|(_, snapshot)| snapshot.left_out.as_ref())
+        .collect();
+    for key in &left_out {
+        let mut more = Findings::new(key, skipped);
+        more.conclude(
+            Check::Files,
+            Some("cannot be read, since its name is no path"),
+        );
+        findings.merge(more);
+    }
+    let rate = match options.min_rate.filter(|_| !skipped.contains(&Check::Rate)) {
+        Some(least) => check_rate(context, &objects, least, &mut findings).await,
+        None => None,
+    };
+
+    let bytes = objects.iter().map(|object| object.size()).sum();
+    let progress = start(bytes);
+    // Each is parsed from the cache after it has been hashed, so all that are under way have to fit.
+    let largest = objects.iter().map(|object| object.size()).fold(1, u64::max);
+    let at_once = (context.fetcher.cache().capacity() / 4 / largest).clamp(1, MOST_AT_ONCE);
+    let examine = |object: &Arc<Object>| {
+        let (declared, object, progress) = (
+            digests.get(&object.key).cloned().unwrap_or_default(),
+            object.clone(),
+            progress.clone(),
+        );
+        let (context, skipped) = (context.clone(), skipped.to_vec());
+        tokio::spawn(async move {
+            object::examine(&context, &object, &declared, (&skipped, &progress)).await
+        })
+    };
+    let mut across = Across::new(
+        context,
+        series_in(context, &folders, DATASETS.accepts).await?,
+        skipped,
+    );
+    let (mut leaves, mut shards) = (left_out.is_empty().then(Vec::new), 0);
+    let mut examined = stream::iter(&objects)
+        .map(examine)
+        .buffered(at_once as usize)
+        .zip(stream::iter(&objects));
+    while let Some((outcome, object)) = examined.next().await {
+        let outcome = outcome.map_err(|error| Error::damaged(object, error))?;
+        findings.merge(outcome.findings);
+        leaves = leaves.zip(outcome.sha256).map(|(mut leaves, digest)| {
+            leaves.push(merkle::leaf(&object.key, &digest));
+            leaves
+        });
+        shards += u64::from(context.format_of(&object.key).is_some());
+        if let Some(parsed) = outcome.shard {
+            across.add(object, parsed)?;
+        }
+    }
+    let (more, samples) = across.finish().await?;
+    findings.merge(more);
+    for series in series_in(context, &folders, |format| {
+        format.tokens.is_some() && format.dataset.is_none()
+    })
+    .await?
+    {
+        if (TOKENS.is_shown)(context, &series).await {
+            findings.merge(across::check_tokens(context, series, skipped).await);
+        }
+    }
+    Ok(Verdict {
+        objects: objects.len() as u64,
+        bytes,
+        shards,
+        samples,
+        licence: context
+            .descriptor()
+            .await?
+            .and_then(|descriptor| descriptor.licence.clone()),
+        merkle_root: leaves.map(|leaves| merkle::hex(&merkle::root(&leaves))),
+        rate,
+        findings,
+    })
+}
+
+async fn declarations<'a>(
+    context: &Context,
+    objects: &'a [Arc<Object>],
+    options: &'a VerifyOptions,
+) -> Result<Declarations<'a>> {
+    let mut declared = Declarations {
+        objects,
+        skipped: &options.skipped,
+        findings: Findings::default(),
+        digests: BTreeMap::new(),
+    };
+    let descriptor = match &options.croissant {
+        Some((name, bytes)) => Some(
+            Descriptor::parse(name, bytes, &context.catalog.store().url(""))?
+                .ok_or_else(|| Error::usage(name, "describes no Dataset"))?,
+        ),
+        None => context.find_descriptor().await.or_else(|error| {
+            let mut findings = Findings::new(error.subject(), &options.skipped);
+            findings.found(Check::Files, Place::default(), error.cause());
+            declared.findings.merge(findings);
+            if error.kind() == ErrorKind::Damaged {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })?,
+    };
+    if let Some(descriptor) = context
+        .descriptor
+        .get_or_init(|| async { descriptor })
+        .await
+    {
+        declared.add_descriptor(descriptor);
+    }
+    match &options.checksums {
+        Some((name, bytes)) => declared.add_checksums(name, bytes),
+        None => {
+            if let Some(bytes) = context.root_file(CHECKSUMS_NAME).await? {
+                declared.add_checksums(CHECKSUMS_NAME, &bytes);
+            }
+        }
+    }
+    Ok(declared)
+}
+
+async fn check_rate(
+    context: &Arc<Context>,
+    objects: &[Arc<Object>],
+    least: f64,
+    all: &mut Findings,
+) -> Option<f64> {
+    let (mut findings, needed) = (
+        Findings::new(&context.catalog.store().url(""), &[]),
+        RATE_MARGIN * least,
+    );
+    let measured = rate::measure(context, objects).await;
+    let rate = measured
+        .inspect_err(|error| findings.unchecked(Check::Rate, &error.to_string()))
+        .ok()
+        .flatten();
+    if let Some(rate) = rate {
+        let fault = format!(
+            "delivers {:.1} MB/s where {:.1} are needed",
+            rate / 1e6,
+            needed / 1e6
+        );
+        findings.conclude(Check::Rate, (rate < needed).then_some(fault));
+    }
+    all.merge(findings);
+    rate
+}
