@@ -157,7 +157,10 @@ def test_a_footer_that_miscounts_a_list_column_fails_its_files(dataset):
     assert pq.read_metadata(path).row_group(0).column(0).num_values == 12_346
     mount = dataset.mount()
     column = mount / "columns/t.parquet/lists"
-    assert_damage(mount, (column / "offsets.npy").read_bytes, "t.parquet", "not as long as")
-    assert_damage(mount, (column / "values.npy").read_bytes, "t.parquet", "own counts promise")
     with (column / "values.npy").open("rb") as file:
-        assert_damage(mount, lambda: os.pread(file.fileno(), 8, 450_000), "t.parquet", "promise")
+        assert_damage(mount, file.read, "t.parquet", "not as long as")
+        assert_damage(mount, lambda: os.pread(file.fileno(), 8, 450_000), "t.parquet", "as long")
+    mount.unmount()
+    mount = dataset.mount()
+    for name in ["values.npy", "offsets.npy"]:
+        assert_damage(mount, (mount / f"columns/t.parquet/lists/{name}").stat, "t.parquet", "long")

@@ -143,7 +143,8 @@ def test_a_folder_of_200_000_objects_is_listed_once_for_all_its_lookups(dataset)
     mount = dataset.mount(source="s3://bucket", endpoint=store.url)
     with (mount / "files/000004").open("rb") as held:
         sizes = [entry.stat().st_size for entry in os.scandir(mount / "files")]
-        assert len(store.calls) == 200
+        # A page for each thousand, and one for the name that was opened first.
+        assert len(store.calls) == 201
         # By now the kernel has been asked to forget it.
         assert held.read() == (mount / "files/000004").read_bytes() == b"xxxx"
     assert sizes == [number % 5 for number in range(200_000)]

@@ -48,11 +48,13 @@ impl IndexCommand {
         let shelf = &*stack.shelf;
         stack.handle.block_on(async {
             let shards = all_shards(&stack.root).await?.into_iter();
-            let shards = shards.filter_map(|(shard, format)| Some((shard, format.index?)));
+            let shards = shards.filter(|(_, format)| !format.indexes.is_empty());
+            let own = shards.skip(self.part.index).step_by(self.part.count);
+            let plans = own.flat_map(|(shard, format)| format.indexes.iter().map(move |&plan| (shard.clone(), plan)));
             let plan = |(shard, plan): (Shard, PlanIndex)| {
                 task_for(shelf, shard.object.clone(), plan(shard, tokens.clone()))
             };
-            let tasks: Vec<_> = stream::iter(shards.skip(self.part.index).step_by(self.part.count))
+            let tasks: Vec<_> = stream::iter(plans)
                 .map(plan)
                 .buffered(LOOKUPS_AT_ONCE)
                 .try_collect()

@@ -6,11 +6,10 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-use super::{Fetcher, Source};
+use super::{Fetcher, Lead, Source};
 use crate::error::Result;
-use crate::range::{KIB, MIB, ObjectRange};
+use crate::range::{KIB, ObjectRange};
 
-const LONGEST_LEAD: u64 = 32 * MIB;
 /// Small reads are taken from the cache several at a time.
 const BUFFER: u64 = 64 * KIB;
 
@@ -22,7 +21,7 @@ pub(crate) struct BlockingReader {
     stretch: ObjectRange,
     buffer: Bytes,
     buffered: ObjectRange,
-    requested_to: u64,
+    lead: Lead,
     position: u64,
 }
 
@@ -33,10 +32,10 @@ impl BlockingReader {
         source: Source,
         stretch: ObjectRange,
     ) -> Result<Self> {
-        let first = |len| ObjectRange::at(stretch.start, len).intersection(stretch);
-        let ahead = first(lead(fetcher));
-        fetcher.request(&source, ahead);
-        fetcher.ensure(&source, first(lead(fetcher) / 8)).await?;
+        let mut lead = Lead::over(stretch);
+        lead.keep_ahead(fetcher, &source, stretch.start);
+        let first = ObjectRange::at(stretch.start, Lead::len(fetcher) / 8);
+        fetcher.ensure(&source, first.intersection(stretch)).await?;
         Ok(Self {
             fetcher: fetcher.clone(),
             runtime: Handle::current(),
@@ -44,9 +43,14 @@ impl BlockingReader {
             stretch,
             buffer: Bytes::new(),
             buffered: ObjectRange::at(0, 0),
-            requested_to: ahead.end,
+            lead,
             position: stretch.start,
         })
+    }
+
+    /// Goes on with another stretch of the same source.
+    pub(crate) fn move_to(&mut self, stretch: ObjectRange) {
+        (self.stretch, self.lead, self.position) = (stretch, Lead::over(stretch), stretch.start);
     }
 
     /// `range`, which may lie outside the stretch, and whatever follows it in the buffer.
@@ -56,7 +60,8 @@ impl BlockingReader {
             if self.stretch.contains(range) {
                 wanted =
                     range.hull(ObjectRange::at(range.start, BUFFER).intersection(self.stretch));
-                self.request_beyond(range.end);
+                self.lead
+                    .keep_ahead(&self.fetcher, &self.source, range.start);
             }
             // Dropped first, so that two large pages are not held at once.
             (self.buffer, self.buffered) = (Bytes::new(), ObjectRange::at(0, 0));
@@ -69,21 +74,6 @@ impl BlockingReader {
             .buffer
             .slice((range.start - self.buffered.start) as usize..))
     }
-
-    fn request_beyond(&mut self, offset: u64) {
-        let lead = lead(&self.fetcher);
-        if self.requested_to < offset + lead / 2 {
-            let ahead =
-                ObjectRange::new(self.requested_to, offset + lead).intersection(self.stretch);
-            self.fetcher.request(&self.source, ahead);
-            self.requested_to = ahead.end;
-        }
-    }
-}
-
-/// How far ahead to request, leaving room in the cache for other decoders and for their output.
-fn lead(fetcher: &Fetcher) -> u64 {
-    LONGEST_LEAD.min(fetcher.cache.capacity() / 16)
 }
 
 impl io::Read for BlockingReader {

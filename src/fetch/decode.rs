@@ -1,11 +1,43 @@
 //! Runs parsers and decoders off the network's threads, within the budget.
 
 use std::fmt::Display;
+use std::sync::Arc;
 
-use super::{Fetcher, Priority};
+use bytes::Bytes;
+
+use super::{Fetcher, Priority, Source};
 use crate::error::{Error, Result};
+use crate::range::ObjectRange;
+
+/// What a parser makes of a sample is up to about this many times its size.
+const PARSED_GROWTH: u64 = 4;
 
 impl Fetcher {
+    /// Runs `parse` on a sample, which is in memory only while that has its turn.
+    pub(crate) async fn parse_sample<T: Send + 'static>(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+        parse: impl Fn(Bytes) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        self.fetch_sample(source, range).await?;
+        let (parse, memory) = (Arc::new(parse), range.len() * PARSED_GROWTH);
+        // A decoder must not wait for the source, which may itself need a decoder.
+        let from_cache = {
+            let (fetcher, source, parse) = (self.clone(), source.clone(), parse.clone());
+            move || fetcher.cached(&source, range).map(&*parse).transpose()
+        };
+        if let Some(parsed) = self
+            .decode(source, Priority::Foreground, memory, from_cache)
+            .await?
+        {
+            return Ok(parsed);
+        }
+        let bytes = self.bytes(source, range).await?;
+        self.decode(source, Priority::Foreground, memory, move || parse(bytes))
+            .await
+    }
+
     /// Runs `work`, which may block and may hold about `memory` bytes at once.
     ///
     /// Libraries can panic on malformed input, so a panic counts as damage to `subject`.

@@ -240,6 +240,12 @@ impl Content {
         }
     }
 
+    /// As [`Self::member`], for a file that brings no other along.
+    pub(crate) fn stored(shard: Source, range: ObjectRange, sample: ObjectRange) -> Self {
+        let together = ObjectRange::at(range.start, range.len().min(WHOLE_READ_LIMIT));
+        Self::member(shard, range, sample, together)
+    }
+
     /// Marks a file as made of column chunks that start at `starts`, in ascending order.
     pub(crate) fn with_columns(self, starts: Arc<[u64]>) -> Self {
         Self {

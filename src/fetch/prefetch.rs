@@ -14,7 +14,7 @@ use tokio::time::Instant;
 use super::extent::Layout;
 use super::fill::{self, Misses};
 use super::readahead::{LARGEST_REQUEST, Locality, Streams, Surroundings, Verdict};
-use super::{Content, Fetcher, Priority, SAMPLE_REQUEST, WHOLE_READ_LIMIT};
+use super::{Content, Extent, Fetcher, Priority, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
@@ -94,6 +94,22 @@ impl Fetcher {
             self.consider_filling(&sample, started.elapsed());
         }
         arrived
+    }
+
+    /// Brings in a sample that has to be parsed, as a read of it would.
+    pub(crate) async fn fetch_sample(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Result<()> {
+        self.launch(source, range, SAMPLE_REQUEST);
+        let whole = Content::joined(source.id(), [Extent::all_of(source.clone())]);
+        self.watch(
+            &whole,
+            FileRange::new(range.start, range.end),
+            self.ensure(source, range),
+        )
+        .await
     }
 
     /// Brings in the files of a sample that will soon be read, neighbours in one request.

@@ -66,6 +66,9 @@ impl Fetcher {
 }
 
 impl Sink {
+    /// Of up to this many bytes, none can be read before the recipe has succeeded.
+    pub(crate) const HELD_BACK: u64 = WRITE_SIZE as u64;
+
     fn new(target: Target, range: ObjectRange, priority: Priority) -> Self {
         Self {
             target,

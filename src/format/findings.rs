@@ -5,6 +5,8 @@ use std::collections::BTreeMap;
 use icu_normalizer::ComposingNormalizerBorrowed;
 use serde::Serialize;
 
+use crate::text::printable;
+
 /// More would bury the other objects' findings. All are counted.
 const KEPT_PER_OBJECT: u64 = 10;
 const KEPT_PER_CHECK: usize = 1000;
@@ -40,6 +42,15 @@ pub(crate) struct Place {
     pub(crate) member: Option<String>,
     pub(crate) row: Option<u64>,
     pub(crate) column: Option<String>,
+}
+
+impl Place {
+    pub(super) fn of_member(path: &[u8]) -> Self {
+        Self {
+            member: Some(printable(path)),
+            ..Self::default()
+        }
+    }
 }
 
 #[derive(Serialize)]

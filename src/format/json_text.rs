@@ -1,5 +1,6 @@
-//! JSON as Python writes it, which has the words `NaN` and `Infinity` too. Does no I/O.
+//! Writes JSON, and reads it as Python writes it, with the words `NaN` and `Infinity`. Does no I/O.
 
+use serde::Serialize;
 use serde::de::IgnoredAny;
 
 /// Each string with its quotes, and each byte outside strings.
@@ -39,4 +40,18 @@ pub(super) fn strict(text: &[u8]) -> Vec<u8> {
 pub(super) fn syntax_error(text: &[u8]) -> Option<serde_json::Error> {
     let error = |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text).err();
     error(text).and_then(|_| error(&strict(text)))
+}
+
+pub(super) fn write(value: impl Serialize, out: &mut Vec<u8>) {
+    serde_json::to_writer(out, &value).expect("a vector takes any write");
+}
+
+/// What JSON has no number for becomes a string.
+pub(super) fn write_float(number: f64, out: &mut Vec<u8>) {
+    match number {
+        f64::INFINITY => write("Infinity", out),
+        f64::NEG_INFINITY => write("-Infinity", out),
+        _ if number.is_nan() => write("NaN", out),
+        _ => write(number, out),
+    }
 }

@@ -9,6 +9,7 @@ use super::{Check, Findings, Place, json_text};
 use crate::error::Result;
 use crate::fetch::{Content, Fetcher};
 use crate::range::{FileRange, MIB};
+use crate::text::printable;
 
 const TEXT: [&str; 8] = [
     "txt",
@@ -33,12 +34,13 @@ enum Kind {
 /// Checks the file called `name`, which is at `place`, if it is of a kind that has text or floats.
 pub(super) async fn file(
     fetcher: &Arc<Fetcher>,
-    name: &str,
+    name: &[u8],
     content: &Content,
     place: &Place,
     findings: &mut Findings,
 ) -> Result<()> {
-    let Some(kind) = Kind::of(name) else {
+    let name = printable(name);
+    let Some(kind) = Kind::of(&name) else {
         return Ok(());
     };
     for &check in kind.checks() {

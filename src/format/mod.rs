@@ -1,24 +1,35 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each format is a folder here and a line in [`FORMATS`]. `table`, `tokens` and `unpack` are no
-//! formats, but what the columnar, the tokenized and the compressed ones share.
+//! Each format is a folder here and a line in [`FORMATS`]. `archive`, `records`, `table`, `tokens` and
+//! `unpack` are no formats, but what those of one kind share.
 
+mod archive;
+mod array_record;
+mod arrow;
 mod findings;
 mod interior;
 mod json_text;
+mod jsonl;
+mod magic;
+mod mds;
 mod member_check;
 pub(crate) mod names;
 pub(crate) mod npy;
 mod parquet;
 mod raw;
+mod records;
 mod samples;
+mod scanned;
 mod shelf;
 mod table;
 mod tar;
+mod tfrecord;
 mod tokens;
 mod unpack;
 mod varint;
+mod zip;
 
+use std::fmt::Display;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -31,15 +42,24 @@ pub(crate) use self::interior::{
 };
 pub(crate) use self::raw::check_array;
 pub(crate) use self::samples::{Dataset, FileNumber, Keys, Samples};
+use self::scanned::Scanned;
 pub(crate) use self::shelf::{OWN_FOLDER, REMEDY as INDEX_REMEDY, Shelf};
 pub(crate) use self::tokens::{Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher, Source};
+use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 
 pub(crate) static FORMATS: &[&Format] = &[
     &tar::FORMAT,
+    &zip::ZIP,
+    &zip::NPZ,
     &parquet::FORMAT,
+    &arrow::FORMAT,
+    &mds::FORMAT,
+    &tfrecord::FORMAT,
+    &array_record::FORMAT,
+    &jsonl::FORMAT,
     &raw::BIN,
     &raw::NPY,
     &raw::DS,
@@ -57,8 +77,19 @@ pub(crate) struct Format {
     pub(crate) columns: Option<LookInside>,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) dataset: Option<Dataset>,
-    pub(crate) index: Option<PlanIndex>,
+    pub(crate) indexes: &'static [PlanIndex],
+    pub(crate) manifest: Option<Manifest>,
 }
+
+/// A file that says which shards are a series, and in what order.
+pub(crate) struct Manifest {
+    pub(crate) name: &'static str,
+    /// Lists nothing for another kind of file of that name.
+    pub(crate) read: fn(Shard) -> Pending<Result<Vec<Forms>>>,
+}
+
+/// The paths, below the manifest's folder, that one shard may have, each with its size. The best is first.
+pub(crate) type Forms = Vec<(String, u64)>;
 
 /// Reads nothing: the interior does, when it is first asked something.
 pub(crate) type LookInside = fn(Shard) -> Box<dyn Interior>;
@@ -106,9 +137,59 @@ impl Shard {
     fn source(&self) -> Source {
         Source::Object(self.object.clone())
     }
+
+    /// Up to `len` of its first bytes.
+    async fn head(&self, len: u64) -> Result<Bytes> {
+        let range = ObjectRange::at(0, len).intersection(self.object.whole());
+        self.fetcher.bytes(&self.source(), range).await
+    }
+
+    fn damaged(&self, cause: impl Display) -> Error {
+        Error::damaged(&self.object, cause)
+    }
+
+    /// The error for a shard that is not `what` at all.
+    async fn is_not(&self, what: &str) -> Error {
+        match self.head(KIB).await {
+            Ok(head) => {
+                self.damaged(impostor(&head).map_or(format!("is not {what}"), str::to_owned))
+            }
+            Err(error) => error,
+        }
+    }
+
+    /// What `parse` makes of its stored index on `topic`. A bad one gives a warning.
+    pub(crate) async fn stored<T>(
+        &self,
+        topic: &str,
+        parse: impl FnOnce(Bytes) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some((shelf, index)) = self.store.stored_index(&self.object, topic).await? else {
+            return Ok(None);
+        };
+        let loaded = shelf.load(&index, &self.object, topic, parse).await;
+        Ok(loaded
+            .inspect_err(|error| self.fetcher.stats().warn(error))
+            .ok())
+    }
 }
 
 impl Format {
+    /// With a place in no tree but `files/`, for a format to fill in.
+    const fn new(name: &'static str, suffixes: &'static [&'static str]) -> Self {
+        Self {
+            name,
+            suffixes,
+            whole: None,
+            samples: None,
+            columns: None,
+            tokens: None,
+            dataset: None,
+            indexes: &[],
+            manifest: None,
+        }
+    }
+
     pub(crate) fn named(name: &str) -> Option<&'static Self> {
         FORMATS
             .iter()

@@ -2,7 +2,7 @@
 
 use async_trait::async_trait;
 
-use super::{Findings, Listing, Shard};
+use super::{Findings, Listing, Scanned, Shard};
 use crate::error::Result;
 use crate::fetch::Content;
 
@@ -10,17 +10,16 @@ use crate::fetch::Content;
 pub(crate) type FileNumber = u64;
 
 pub(crate) struct Dataset {
-    /// Whether samples have keys of their own and only an index counts them, as against a table's rows.
+    /// Whether samples have keys of their own, as against a table's rows.
     pub(crate) is_archive: bool,
+    /// For a format that has no footer to count them by.
+    pub(crate) scanned: Option<&'static Scanned>,
     /// Reads nothing.
     pub(crate) open: fn(Shard) -> Box<dyn Samples>,
 }
 
 #[async_trait]
 pub(crate) trait Samples: Send + Sync {
-    /// The most that counting would fetch beyond a footer or an index.
-    async fn bytes_to_scan(&self) -> Result<u64>;
-
     async fn count(&self) -> Result<u64>;
 
     /// What the shards of a series must agree in.

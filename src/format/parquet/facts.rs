@@ -73,6 +73,7 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
         entries,
         nulls,
         census,
+        plain: None,
     }
 }
 

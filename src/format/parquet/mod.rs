@@ -19,68 +19,40 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use self::footer::{Footer, describe};
-use super::table::{
-    Columns, Facts, Outline, Part, Rows, Scan, Table, TableRef, index_tokens, open_tokens,
-};
-use super::{Dataset, Format, Shard, Tokens};
+use super::table::{self, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
+use super::{Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher};
 
 pub(super) static FORMAT: Format = Format {
-    name: "parquet",
-    // Spark puts the codec before the extension, and pandas's manual after it.
-    suffixes: &[
-        ".snappy.parquet",
-        ".gz.parquet",
-        ".gzip.parquet",
-        ".zstd.parquet",
-        ".zst.parquet",
-        ".lz4.parquet",
-        ".lz4raw.parquet",
-        ".lz4hadoop.parquet",
-        ".br.parquet",
-        ".brotli.parquet",
-        ".parquet",
-        ".parquet.snappy",
-        ".parquet.gzip",
-        ".parq",
-        ".pq",
-    ],
     whole: Some(|shard| whole(shard).boxed()),
-    samples: Some(|shard| Box::new(rows(shard))),
-    dataset: Some(Dataset {
-        is_archive: false,
-        open: |shard| Box::new(rows(shard)),
-    }),
-    columns: Some(|shard| {
-        let source = table(&shard);
-        let fetcher = shard.fetcher;
-        Box::new(Columns { fetcher, source })
-    }),
-    index: Some(|shard, options| {
-        async move { index_tokens(&shard, &table(&shard), &options).await }.boxed()
-    }),
-    tokens: Some(Tokens {
-        needs_probe: true,
-        open: |shard, options| {
-            async move { open_tokens(&shard, &table(&shard), &options).await }.boxed()
-        },
-    }),
+    indexes: &[table::index_tokens::<Footer>],
+    ..table::format::<Footer>("parquet", SUFFIXES)
 };
 
-fn rows(shard: Shard) -> Rows {
-    Rows {
-        source: table(&shard),
-        fetcher: shard.fetcher,
-    }
-}
+/// Spark puts the codec before the extension, and pandas's manual after it.
+const SUFFIXES: &[&str] = &[
+    ".snappy.parquet",
+    ".gz.parquet",
+    ".gzip.parquet",
+    ".zstd.parquet",
+    ".zst.parquet",
+    ".lz4.parquet",
+    ".lz4raw.parquet",
+    ".lz4hadoop.parquet",
+    ".br.parquet",
+    ".brotli.parquet",
+    ".parquet",
+    ".parquet.snappy",
+    ".parquet.gzip",
+    ".parq",
+    ".pq",
+];
 
-fn table(shard: &Shard) -> TableRef {
-    TableRef {
-        object: shard.object.clone(),
-        opener: |fetcher, object| {
-            async move { Ok(Footer::open(&fetcher, &object).await? as Arc<dyn Table>) }.boxed()
-        },
+impl TableFormat for Footer {
+    fn open(shard: Shard) -> Opening {
+        async move { Ok(Footer::open(&shard.fetcher, &shard.object).await? as Arc<dyn Table>) }
+            .boxed()
     }
 }
 

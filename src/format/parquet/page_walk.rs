@@ -12,14 +12,12 @@ use super::footer::{Footer, stored_range};
 use super::page_index::{Pages, range_of};
 use super::thrift::{PageContent, PageHeader, Stop};
 use crate::error::Result;
-use crate::fetch::{Fetcher, Record, Source};
+use crate::fetch::{Fetcher, Lead, Record, Source};
 use crate::range::{KIB, MIB, ObjectRange};
 
 /// Each stage is as long as all before it, within these.
 const SHORTEST_STAGE: u64 = 4 * MIB;
 const LONGEST_STAGE: u64 = 64 * MIB;
-/// From this size on, a round trip for each header is quicker than fetching the pages between.
-const HOP_STRIDE: u64 = 8 * MIB;
 const USUAL_HEADER: u64 = KIB;
 /// Statistics can put two whole cells in a header.
 const LARGEST_HEADER: u64 = 256 * MIB;
@@ -107,7 +105,7 @@ impl Walk<'_> {
                 _ => break,
             }
             offset = page.end;
-            if !is_requested && page.len() < HOP_STRIDE {
+            if !is_requested && page.len() < Lead::HOP_STRIDE {
                 self.fetcher
                     .request(&self.source, ObjectRange::new(page.start, stage.end));
                 is_requested = true;

@@ -20,9 +20,9 @@ use super::footer::{Footer, describe, stored_range};
 use super::page_index::{Pages, range_of};
 use super::pages::{CheckedPages, Failure, Handling, PageSource};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Extent, Fetcher, Weigh};
-use crate::format::table::{Batches, Part, Scan, Table, retyped};
-use crate::range::{FileRange, MIB, ObjectRange};
+use crate::fetch::Fetcher;
+use crate::format::table::{Batches, Part, Scan, Table, Trail, retyped};
+use crate::range::{MIB, ObjectRange};
 
 /// A batch of this size is still in the processor's cache when it is written out.
 const BATCH_BYTES: u64 = MIB;
@@ -102,12 +102,18 @@ async fn prepare(
         } else {
             needs.data
         };
-        let trail = Trail::of(footer, fetcher, leaf).await?;
-        let place = FileRange::at(
-            trail.starts[part.group] + read.start - stored.start,
-            read.len(),
-        );
-        fetcher.watch(&trail.chunks, place, opening).await?
+        let chunk_of = |group| match footer.outline.rows_in(group) {
+            0 => ObjectRange::at(0, 0),
+            _ => stored_range(footer.chunk(group, leaf)),
+        };
+        let trail = Trail::of(
+            fetcher,
+            &source,
+            leaf,
+            (0..footer.metadata.num_row_groups()).map(chunk_of),
+        )
+        .await?;
+        trail.watch(fetcher, part.group, read, opening).await?
     } else {
         opening.await?
     };
@@ -158,39 +164,6 @@ impl Needs {
                 .reduce(ObjectRange::hull)
                 .expect("every row is in a page"),
         }
-    }
-}
-
-/// One leaf's chunks end to end, which is what a reader of rows moves through.
-struct Trail {
-    chunks: Content,
-    /// Where each row group's chunk is in it.
-    starts: Vec<u64>,
-}
-
-impl Weigh for Trail {
-    fn weight(&self) -> u64 {
-        self.chunks.weight()
-    }
-}
-
-impl Trail {
-    async fn of(footer: &Footer, fetcher: &Fetcher, leaf: usize) -> Result<Arc<Self>> {
-        let id = footer.object.id.child("trail").nth(leaf as u64);
-        let lay = || async {
-            let (mut extents, mut starts) = (Vec::new(), vec![0]);
-            for group in 0..footer.metadata.num_row_groups() {
-                let mut range = stored_range(footer.chunk(group, leaf));
-                if footer.outline.rows_in(group) == 0 {
-                    range.end = range.start;
-                }
-                extents.push(Extent::Stored(footer.source(), range));
-                starts.push(starts[group] + range.len());
-            }
-            let chunks = Content::joined(id, extents);
-            Ok(Self { chunks, starts })
-        };
-        fetcher.memoize(id, lay).await
     }
 }
 

@@ -37,14 +37,8 @@ const fn of_tokens(
     open: OpenTokens,
 ) -> Format {
     Format {
-        name,
-        suffixes,
-        whole: None,
-        samples: None,
-        columns: None,
-        index: None,
-        dataset: None,
         tokens: Some(Tokens { needs_probe, open }),
+        ..Format::new(name, suffixes)
     }
 }
 
@@ -110,8 +104,7 @@ pub(crate) async fn check_array(shard: &Shard, findings: &mut Findings) -> Resul
 
 /// Enough for any header, of a file that is not plainly something else.
 async fn head(shard: &Shard) -> Result<Bytes> {
-    let range = ObjectRange::at(0, BLOCK).intersection(shard.object.whole());
-    let head = shard.fetcher.bytes(&shard.source(), range).await?;
+    let head = shard.head(BLOCK).await?;
     match impostor(&head) {
         Some(cause) => Err(Error::damaged(&shard.object, cause)),
         None => Ok(head),

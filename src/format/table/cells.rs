@@ -3,11 +3,10 @@
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StructArray};
 use arrow_schema::{ArrowError, DataType, Fields};
-use infer::MatcherType;
 
 use super::numbers::{Flat, Shape};
 use super::outline::{Values, parts};
-use crate::format::{names, npy};
+use crate::format::{magic, names, npy};
 
 pub(super) fn is_binary(data_type: &DataType) -> bool {
     matches!(
@@ -95,7 +94,7 @@ fn emit_blobs(array: &dyn Array, index: usize, stem: &str, emit: Emit<'_>) {
     let mut emit_blob = |bytes: &[u8], path: Option<&str>| {
         let extension = path
             .and_then(names::extension)
-            .unwrap_or_else(|| by_magic(bytes));
+            .unwrap_or_else(|| magic::extension(bytes));
         emit(&format!("{stem}.{extension}"), &[bytes]);
     };
     let elements = match array.data_type() {
@@ -137,16 +136,4 @@ fn media(cells: &StructArray, index: usize) -> Option<(&[u8], Option<&str>)> {
         .filter(|paths| paths.is_valid(index))
         .map(|paths| paths.value(index));
     bytes.is_valid(index).then(|| (bytes.value(index), path))
-}
-
-fn by_magic(bytes: &[u8]) -> &'static str {
-    match infer::get(bytes).map(|found| (found.matcher_type(), found.extension())) {
-        // The other kinds have magic numbers so short that hashes and noise would match them.
-        Some(
-            (MatcherType::Image | MatcherType::Audio | MatcherType::Video, extension)
-            | (_, extension @ "pdf"),
-        ) => extension,
-        _ if bytes.starts_with(npy::MAGIC) => "npy",
-        _ => "bin",
-    }
 }

@@ -144,9 +144,16 @@ impl ColumnFiles<'_> {
         output: Output,
         dtype: Dtype,
     ) -> Vec<Extent> {
-        let extent = |&(group, len): &(usize, u64)| {
-            self.chunk(group, output)
-                .extent(len.saturating_mul(dtype.width))
+        let leaf = self.table.outline().columns[self.column].leaves.start;
+        let is_as_stored = !matches!(output, Output::NarrowedTokens);
+        let extent = |&(group, len): &(usize, u64)| match (
+            self.table.facts(group, leaf).plain,
+            len.saturating_mul(dtype.width),
+        ) {
+            (Some(plain), len) if is_as_stored && plain.len() == len => {
+                Extent::Stored(Source::Object(self.source.object.clone()), plain)
+            }
+            (_, len) => self.chunk(group, output).extent(len),
         };
         lengths.iter().map(extent).collect()
     }

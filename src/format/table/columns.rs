@@ -58,9 +58,9 @@ fn split(ordinal: Ordinal) -> (Option<usize>, Option<File>) {
     )
 }
 
-pub(in crate::format) struct Columns {
-    pub(in crate::format) fetcher: Arc<Fetcher>,
-    pub(in crate::format) source: TableRef,
+pub(super) struct Columns {
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) source: TableRef,
 }
 
 /// A file's content, if the column has that file.

@@ -68,22 +68,6 @@ impl DocumentEnds {
         Ok(index.into())
     }
 
-    async fn stored(&self) -> Result<Option<Bytes>> {
-        let Shard {
-            object,
-            fetcher,
-            store,
-        } = &self.shard;
-        let Some((shelf, index)) = store.stored_index(object, &self.topic).await? else {
-            return Ok(None);
-        };
-        let parse = |body: Bytes| {
-            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
-        };
-        let loaded = shelf.load(&index, object, &self.topic, parse).await;
-        Ok(loaded.inspect_err(|error| fetcher.stats().warn(error)).ok())
-    }
-
     /// Gives `take` the lengths of each row group in turn, as an index has them.
     async fn decode(&self, priority: Priority, mut take: impl FnMut(&[u8])) -> Result<()> {
         let fetcher = &self.shard.fetcher;
@@ -134,7 +118,10 @@ impl Recipe for DocumentEnds {
                 sink.push(&end.to_le_bytes());
             }
         };
-        match self.stored().await? {
+        let is_whole = |body: Bytes| {
+            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
+        };
+        match self.shard.stored(&self.topic, is_whole).await? {
             Some(lengths) => add(&lengths),
             None => self.decode(priority, add).await?,
         }

@@ -12,6 +12,8 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 
+use crate::format::json_text;
+
 static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
     EncoderOptions::default()
         .with_explicit_nulls(true)
@@ -47,10 +49,6 @@ fn encode(encoder: &mut NullableEncoder<'_>, index: usize, out: &mut Vec<u8>) {
     }
 }
 
-pub(super) fn write_string(text: &str, out: &mut Vec<u8>) {
-    serde_json::to_writer(out, text).expect("a vector takes any write");
-}
-
 #[derive(Debug)]
 struct Lossless;
 
@@ -70,7 +68,7 @@ impl EncoderFactory for Lossless {
         options: &'a EncoderOptions,
     ) -> Result<Option<NullableEncoder<'a>>, ArrowError> {
         let base64 =
-            |bytes: &[u8], out: &mut Vec<u8>| write_string(&BASE64_STANDARD.encode(bytes), out);
+            |bytes: &[u8], out: &mut Vec<u8>| json_text::write(BASE64_STANDARD.encode(bytes), out);
         let encoder: Box<dyn Encoder> = match array.data_type() {
             DataType::Float16 | DataType::Float32 | DataType::Float64 => floats(array)?,
             DataType::BinaryView => Box::new(With(move |index, out: &mut _| {
@@ -100,12 +98,7 @@ impl EncoderFactory for Lossless {
 fn floats(array: &dyn Array) -> Result<Box<dyn Encoder>, ArrowError> {
     let wide = arrow_cast::cast(array, &DataType::Float64)?;
     Ok(Box::new(With(move |index, out: &mut Vec<u8>| {
-        match wide.as_primitive::<Float64Type>().value(index) {
-            f64::INFINITY => write_string("Infinity", out),
-            f64::NEG_INFINITY => write_string("-Infinity", out),
-            number if number.is_nan() => write_string("NaN", out),
-            number => serde_json::to_writer(out, &number).expect("a vector takes any write"),
-        }
+        json_text::write_float(wide.as_primitive::<Float64Type>().value(index), out);
     })))
 }
 
@@ -159,7 +152,7 @@ fn map<'a>(
             if key.starts_with(b"\"") {
                 out.extend(key);
             } else {
-                write_string(&String::from_utf8_lossy(&key), out);
+                json_text::write(String::from_utf8_lossy(&key), out);
             }
             out.push(b':');
             encode(&mut values, entry, out);

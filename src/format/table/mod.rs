@@ -18,6 +18,7 @@ mod schema_file;
 mod slab;
 mod slab_table;
 mod tokens;
+mod trail;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -25,18 +26,90 @@ use std::sync::Arc;
 use arrow_array::{ArrayRef, RecordBatch};
 use arrow_schema::{ArrowError, FieldRef};
 use async_trait::async_trait;
-use futures_util::future::BoxFuture;
+use futures_util::FutureExt;
 
 pub(super) use self::census::Census;
-pub(super) use self::columns::Columns;
+use self::columns::Columns;
 pub(super) use self::origins::Origins;
 use self::outline::Values;
 pub(super) use self::outline::{Outline, retyped};
-pub(super) use self::rows::Rows;
-pub(super) use self::tokens::{index_tokens, open_tokens};
+use self::rows::Rows;
+pub(super) use self::trail::Trail;
+use super::{Dataset, Format, IndexJob, Objects, Pending, Scanned, Shard, TokenOptions, Tokens};
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority};
+use crate::range::ObjectRange;
 use crate::store::Object;
+
+pub(super) type Opening = Pending<Result<Arc<dyn Table>>>;
+
+pub(super) trait TableFormat {
+    /// For a format whose row groups only a scan may find.
+    const SCANNED: Option<&'static Scanned> = None;
+
+    fn open(shard: Shard) -> Opening;
+
+    /// The table with or without its row groups, whichever costs less.
+    fn open_for_schema(shard: Shard) -> Opening {
+        Self::open(shard)
+    }
+}
+
+/// With a place in every tree.
+pub(super) const fn format<T: TableFormat>(
+    name: &'static str,
+    suffixes: &'static [&'static str],
+) -> Format {
+    Format {
+        samples: Some(|shard| {
+            Box::new(Rows {
+                source: TableRef::to::<T>(&shard),
+                fetcher: shard.fetcher,
+            })
+        }),
+        columns: Some(|shard| {
+            Box::new(Columns {
+                source: TableRef::to::<T>(&shard),
+                fetcher: shard.fetcher,
+            })
+        }),
+        tokens: Some(Tokens {
+            needs_probe: true,
+            open: |shard, options| {
+                async move { tokens::open(&shard, &TableRef::to::<T>(&shard), &options).await }
+                    .boxed()
+            },
+        }),
+        dataset: Some(Dataset {
+            is_archive: false,
+            scanned: T::SCANNED,
+            open: |shard| {
+                Box::new(Rows {
+                    source: TableRef::to::<T>(&shard),
+                    fetcher: shard.fetcher,
+                })
+            },
+        }),
+        ..Format::new(name, suffixes)
+    }
+}
+
+/// Plans to store the lengths of a table's documents, which only decoding all its tokens tells.
+pub(super) fn index_tokens<T: TableFormat>(
+    shard: Shard,
+    options: Arc<TokenOptions>,
+) -> Pending<Result<Option<IndexJob>>> {
+    let (source, opening) = (TableRef::to::<T>(&shard), T::open_for_schema(shard.clone()));
+    async move {
+        Ok(tokens::index(
+            &shard,
+            &source,
+            opening.await?.outline(),
+            &options,
+        ))
+    }
+    .boxed()
+}
 
 /// A parsed footer. Leaves are the columns that have no fields or elements, numbered depth first.
 #[async_trait]
@@ -66,6 +139,7 @@ pub(super) trait Table: Send + Sync {
 }
 
 /// What the footer says of one leaf in one row group.
+#[derive(Default)]
 pub(super) struct Facts {
     pub(super) stored_bytes: u64,
     pub(super) decoded_bytes: u64,
@@ -74,6 +148,8 @@ pub(super) struct Facts {
     pub(super) entries: u64,
     pub(super) nulls: Option<u64>,
     pub(super) census: Option<Census>,
+    /// Where its numbers are, if they are stored as they are in memory and none is null.
+    pub(super) plain: Option<ObjectRange>,
 }
 
 /// Some leaves of some rows of one row group.
@@ -99,19 +175,30 @@ pub(super) struct Scan {
     pub(super) start: Box<dyn FnOnce() -> Result<Batches> + Send>,
 }
 
-pub(super) type OpenTable =
-    fn(Arc<Fetcher>, Arc<Object>) -> BoxFuture<'static, Result<Arc<dyn Table>>>;
-
 /// A table that is opened again for each use, so that holding one pins no footer in memory.
 #[derive(Clone)]
-pub(super) struct TableRef {
-    pub(super) object: Arc<Object>,
-    pub(super) opener: OpenTable,
+struct TableRef {
+    object: Arc<Object>,
+    store: Arc<dyn Objects>,
+    opener: fn(Shard) -> Opening,
 }
 
 impl TableRef {
+    fn to<T: TableFormat>(shard: &Shard) -> Self {
+        Self {
+            object: shard.object.clone(),
+            store: shard.store.clone(),
+            opener: T::open,
+        }
+    }
+
     async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
-        (self.opener)(fetcher.clone(), self.object.clone()).await
+        (self.opener)(Shard {
+            object: self.object.clone(),
+            fetcher: fetcher.clone(),
+            store: self.store.clone(),
+        })
+        .await
     }
 
     /// As [`Self::fold`], for all of one column in one row group.

@@ -165,7 +165,7 @@ fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<Column> 
 /// The fields or the element that a nested type is made of.
 pub(super) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
     match data_type {
-        DataType::Struct(fields) => Some(fields),
+        DataType::Struct(fields) if !fields.is_empty() => Some(fields),
         DataType::List(element)
         | DataType::LargeList(element)
         | DataType::ListView(element)

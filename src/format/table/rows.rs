@@ -16,9 +16,9 @@ pub(super) const ROW_JSON: &str = "row.json";
 /// The kernel lets a folder have only one name, so each padding of a row's number is its own inode.
 const PADDINGS: u64 = 32;
 
-pub(in crate::format) struct Rows {
-    pub(in crate::format) fetcher: Arc<Fetcher>,
-    pub(in crate::format) source: TableRef,
+pub(super) struct Rows {
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) source: TableRef,
 }
 
 /// Shares the ordinals evenly among the rows, and a row's among its folder and its columns' files.

@@ -35,10 +35,6 @@ fn file_number(numbering: Numbering, file: Ordinal) -> FileNumber {
 
 #[async_trait]
 impl Samples for Rows {
-    async fn bytes_to_scan(&self) -> Result<u64> {
-        Ok(0)
-    }
-
     async fn count(&self) -> Result<u64> {
         Ok(self.source.open(&self.fetcher).await?.outline().rows())
     }

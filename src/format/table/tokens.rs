@@ -33,23 +33,20 @@ fn token_column(outline: &Outline, options: &TokenOptions) -> Option<(usize, Dty
     }
 }
 
-/// Stores the lengths of the documents, which only decoding all the tokens tells.
-pub(in crate::format) async fn index_tokens(
+pub(super) fn index(
     shard: &Shard,
     source: &TableRef,
+    outline: &Outline,
     options: &TokenOptions,
-) -> Result<Option<IndexJob>> {
-    let table = source.open(&shard.fetcher).await?;
-    Ok(token_column(table.outline(), options).map(|(column, _)| {
-        let ends = DocumentEnds::new(shard, source, table.outline(), column);
-        IndexJob {
-            topic: ends.topic.clone(),
-            body: async move { ends.index().await }.boxed(),
-        }
-    }))
+) -> Option<IndexJob> {
+    let ends = DocumentEnds::new(shard, source, outline, token_column(outline, options)?.0);
+    Some(IndexJob {
+        topic: ends.topic.clone(),
+        body: async move { ends.index().await }.boxed(),
+    })
 }
 
-pub(in crate::format) async fn open_tokens(
+pub(super) async fn open(
     shard: &Shard,
     source: &TableRef,
     options: &TokenOptions,

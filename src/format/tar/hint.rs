@@ -15,14 +15,12 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use super::FORMAT;
-use super::extract::{Extraction, components};
 use super::header::{Member, MemberKind, Stop, TAR_BLOCK, padded};
-use super::index::Index;
-use super::scan::MOST_MEMBERS;
 use super::sidecar::{self, Listed};
 use super::walker::Walker;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source};
+use crate::format::archive::{self, Index, Item, MOST_MEMBERS, components};
 use crate::format::names::shorten;
 use crate::format::unpack::open_seekable;
 use crate::format::{Shard, without_shard_number};
@@ -182,25 +180,11 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
         return Err(wrong("leaves out the shard's last members"));
     }
 
-    let build = move || {
-        let mut extraction = Extraction::default();
-        for Claim { path, size, region } in claims {
-            extraction.add(Member {
-                start: region.start,
-                data: ObjectRange::new(region.end - size, region.end),
-                path,
-                kind: MemberKind::File,
-            });
-        }
-        Ok(extraction.into_index(None))
+    let item = |Claim { path, size, region }| {
+        let data = ObjectRange::new(region.end - size, region.end);
+        (path, Item::File { region, data })
     };
-    let (index, left_out) = fetcher
-        .decode(sidecar, Priority::Foreground, 0, build)
-        .await?;
-    for cause in left_out {
-        fetcher.stats().warn(&Error::damaged(source, cause));
-    }
-    Ok(index)
+    archive::extracted(fetcher, source, claims.into_iter().map(item), None).await
 }
 
 /// Drops the folders that some tools list, which look like empty files.

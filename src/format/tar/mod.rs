@@ -5,12 +5,9 @@
 //! headers as it is read, and the first mismatch brings on the scan after all.
 
 mod check;
-mod extract;
 mod header;
 mod hint;
-mod index;
 mod pax;
-mod samples;
 mod scan;
 mod sidecar;
 mod sparse;
@@ -22,47 +19,46 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
-use bytes::Bytes;
-use futures_util::FutureExt;
 use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
 use self::hint::Hint;
-use self::index::{Index, Node, NodeNumber};
-use super::unpack::{request_head, unpacked};
+use super::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
+use super::unpack::{request_head, samples_together, unpacked};
 use super::{
-    Dataset, Entry, Format, IndexJob, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Shelf,
-    Stat,
+    Dataset, Entry, Findings, Format, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Scanned,
+    Shard, Shelf, Stat,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Content, Extent, Record, Source, WHOLE_READ_LIMIT};
+use crate::fetch::{Content, Extent, Record, Source};
 use crate::id::ContentId;
-use crate::range::{KIB, ObjectRange};
+use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::printable;
 
 pub(super) static FORMAT: Format = Format {
-    name: "tar",
-    suffixes: &[".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.zstd", ".tzst"],
-    whole: None,
     samples: Some(|shard| Box::new(Tar::new(shard))),
-    columns: None,
-    tokens: None,
     dataset: Some(Dataset {
         is_archive: true,
-        open: |shard| Box::new(Tar::new(shard)),
+        scanned: Some(&SCANNED),
+        open: |shard| Box::new(Members(Tar::new(shard))),
     }),
-    index: Some(|shard, _| {
-        let body = async { Tar::new(shard).index_to_store().await }.boxed();
-        let topic = FORMAT.name.to_owned();
-        async { Ok(Some(IndexJob { topic, body })) }.boxed()
-    }),
+    indexes: &[|shard, _| {
+        SCANNED.job(async { Ok(Tar::new(shard).proven_index().await?.0.encode()) })
+    }],
+    ..Format::new(
+        "tar",
+        &[".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.zstd", ".tzst"],
+    )
+};
+
+static SCANNED: Scanned = Scanned {
+    topic: "tar",
+    label: "tar index 1",
 };
 
 /// Set in the ordinals that come from a sidecar, so that a corrected member gets a new inode.
 const HINTED: Ordinal = 1 << (ORDINAL_BITS - 1);
-/// The rest of a sample comes along with a member if it is no larger: under a millisecond's worth.
-const SMALL_NEIGHBOURS: u64 = 64 * KIB;
 
 struct Tar {
     shard: Shard,
@@ -99,12 +95,7 @@ impl Place {
     /// The sample that this file is part of, and what to fetch along with the file.
     fn surroundings(&self, own: ObjectRange) -> (ObjectRange, ObjectRange) {
         let sample = self.index.sample_around(self.number);
-        let together = match own.len() {
-            len if len > WHOLE_READ_LIMIT => ObjectRange::at(own.start, 4 * SMALL_NEIGHBOURS),
-            len if sample.len() - len <= SMALL_NEIGHBOURS => sample,
-            _ => own,
-        };
-        (sample, together)
+        (sample, fetched_with(own, sample))
     }
 }
 
@@ -119,7 +110,7 @@ impl Tar {
     }
 
     fn scan_id(&self) -> ContentId {
-        self.shard.object.id.child("tar index 1")
+        SCANNED.id(&self.shard)
     }
 
     async fn scanned(&self) -> Result<Arc<Index>> {
@@ -129,7 +120,7 @@ impl Tar {
                 // The first read will need to know whether the shard is compressed.
                 request_head(&self.shard);
                 match shelf
-                    .load(stored, &self.shard.object, FORMAT.name, Index::checked)
+                    .load(stored, &self.shard.object, SCANNED.topic, Index::checked)
                     .await
                 {
                     Ok(index) => return Ok(index),
@@ -148,14 +139,9 @@ impl Tar {
             .get_or_try_init(|| {
                 self.shard
                     .store
-                    .stored_index(&self.shard.object, FORMAT.name)
+                    .stored_index(&self.shard.object, SCANNED.topic)
             })
             .await
-    }
-
-    async fn index_to_store(&self) -> Result<Bytes> {
-        let index = self.scanned().await?;
-        self.fault(&index).map_or_else(|| Ok(index.encode()), Err)
     }
 
     async fn hint(&self) -> Result<Option<&Hint>> {
@@ -260,6 +246,29 @@ impl Tar {
         index
             .fault()
             .map(|cause| Error::damaged(&self.shard.object, cause))
+    }
+}
+
+#[async_trait]
+impl Archive for Tar {
+    fn shard(&self) -> &Shard {
+        &self.shard
+    }
+
+    async fn proven_index(&self) -> Result<(Arc<Index>, ContentId)> {
+        let index = self.scanned().await?;
+        self.fault(&index).map_or(Ok((index, self.scan_id())), Err)
+    }
+
+    async fn unpacked_together(&self, count: u64) -> Result<u64> {
+        Ok(samples_together(
+            &unpacked(&self.shard).await?.source,
+            count,
+        ))
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        check::shard(self, findings).await
     }
 }
 

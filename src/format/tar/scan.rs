@@ -12,14 +12,13 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::task::JoinHandle;
 
-use super::extract::Extraction;
 use super::header::{Member, MemberKind, Stop, TAR_BLOCK};
 use super::hint::Hint;
-use super::index::Index;
 use super::pax::Overrides;
 use super::walker::{HOP_STRIDE, Walker};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority, Source};
+use crate::fetch::{Fetcher, Source};
+use crate::format::archive::{self, Index, Item, MOST_MEMBERS};
 use crate::format::impostor;
 use crate::format::unpack::Unpacked;
 use crate::range::{MIB, ObjectRange};
@@ -33,8 +32,6 @@ const MOST_HOPPING_LANES: usize = 64;
 const SHORTEST_LANE: u64 = 4 * MIB;
 /// Several times what a lane has in flight, so that lanes do not evict each other's bytes.
 const CACHE_PER_LANE: u64 = 32 * MIB;
-/// Bounds the memory that a scan takes, at about 250 bytes a member.
-pub(super) const MOST_MEMBERS: usize = 10_000_000;
 
 pub(super) const NO_END_MARKER: &str =
     "has no end-of-archive marker, so it may have been cut between two members";
@@ -137,20 +134,31 @@ pub(super) async fn extracted(
     source: &Source,
     Chain { members, fault, .. }: Chain,
 ) -> Result<Index> {
-    let extract = move || {
-        let mut extraction = Extraction::default();
-        members
-            .into_iter()
-            .for_each(|member| extraction.add(member));
-        Ok(extraction.into_index(fault))
+    let item = |Member {
+                    start,
+                    data,
+                    path,
+                    kind,
+                }| {
+        let item = match kind {
+            MemberKind::File => Item::File {
+                region: ObjectRange::new(start, data.end),
+                data,
+            },
+            MemberKind::Folder => Item::Folder,
+            MemberKind::HardLink(target) => Item::HardLink(target),
+            MemberKind::Symlink(target) => Item::Symlink(target),
+            MemberKind::Sparse { size, runs } => Item::Sparse {
+                size,
+                stored_at: data.start,
+                runs,
+            },
+            MemberKind::Special => Item::Special,
+            MemberKind::Label | MemberKind::Global(_) => return None,
+        };
+        Some((path, item))
     };
-    let (index, left_out) = fetcher
-        .decode(source, Priority::Foreground, 0, extract)
-        .await?;
-    for cause in left_out {
-        fetcher.stats().warn(&Error::damaged(source, cause));
-    }
-    Ok(index)
+    archive::extracted(fetcher, source, members.into_iter().filter_map(item), fault).await
 }
 
 fn is_in_headers(members: &[Member], offset: u64) -> bool {

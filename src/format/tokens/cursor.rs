@@ -5,14 +5,13 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use crate::error::Result;
-use crate::fetch::{Fetcher, Source};
-use crate::range::{KIB, MIB, ObjectRange};
+use crate::fetch::{Fetcher, Lead, Source};
+use crate::range::{KIB, ObjectRange};
 
 /// The width of the numbers that say where documents end.
 pub(in crate::format) const WORD: u64 = 8;
 /// Under a millisecond of work, after which other tasks get the thread.
 const BUFFER: u64 = 256 * KIB;
-const LEAD: u64 = 16 * MIB;
 
 pub(in crate::format) struct Cursor<'a> {
     fetcher: &'a Arc<Fetcher>,
@@ -20,7 +19,7 @@ pub(in crate::format) struct Cursor<'a> {
     width: usize,
     buffer: Bytes,
     unread: ObjectRange,
-    requested_to: u64,
+    lead: Lead,
 }
 
 impl<'a> Cursor<'a> {
@@ -37,7 +36,7 @@ impl<'a> Cursor<'a> {
             width: width as usize,
             buffer: Bytes::new(),
             unread: range,
-            requested_to: range.start,
+            lead: Lead::over(range),
         }
     }
 
@@ -49,11 +48,8 @@ impl<'a> Cursor<'a> {
     }
 
     async fn refill(&mut self) -> Result<()> {
-        if self.requested_to < self.unread.start + LEAD {
-            let ahead = ObjectRange::at(self.requested_to, LEAD).intersection(self.unread);
-            self.fetcher.request(self.source, ahead);
-            self.requested_to += LEAD;
-        }
+        self.lead
+            .keep_ahead(self.fetcher, self.source, self.unread.start);
         let next = ObjectRange::at(self.unread.start, BUFFER).intersection(self.unread);
         self.buffer = self.fetcher.bytes(self.source, next).await?;
         self.unread.start = next.end;

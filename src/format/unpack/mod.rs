@@ -1,6 +1,7 @@
 //! Shards that are compressed as a whole: unpacked once into the cache, and again if evicted.
 //! `seekable` zstd is instead unpacked a frame at a time, as it is read.
 
+mod frames;
 mod gzip;
 mod seekable;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+pub(super) use self::frames::{Frame, Frames};
 pub(super) use self::seekable::open as open_seekable;
 use super::Shard;
 use crate::error::{Error, Result};
@@ -75,6 +77,21 @@ pub(super) struct Unpacked {
     pub(super) is_cut: bool,
 }
 
+impl Unpacked {
+    pub(super) const CUT: &str = "its compressed stream breaks off; upload it again";
+}
+
+/// Of `count` samples spread over `source`, how many are unpacked to read one.
+pub(super) fn samples_together(source: &Source, count: u64) -> u64 {
+    let Source::Derived { recipe, len, .. } = source else {
+        return 1;
+    };
+    let together = recipe
+        .made_with(ObjectRange::at(0, 1))
+        .map_or(*len, ObjectRange::len);
+    count / (len / together.max(1)).max(1)
+}
+
 fn head(object: &Object) -> ObjectRange {
     ObjectRange::at(0, HEAD).intersection(object.whole())
 }
@@ -103,6 +120,14 @@ pub(super) fn request_head(shard: &Shard) {
 
 /// Goes by content, since compressed shards are often named as plain ones, and the other way round.
 pub(super) async fn unpacked(shard: &Shard) -> Result<Unpacked> {
+    unpacked_unless(shard, |_| false).await
+}
+
+/// For a format with no magic number, whose first bytes can be a codec's by chance.
+pub(super) async fn unpacked_unless(
+    shard: &Shard,
+    is_plain: fn(&[u8]) -> bool,
+) -> Result<Unpacked> {
     let Shard {
         fetcher, object, ..
     } = shard;
@@ -112,7 +137,8 @@ pub(super) async fn unpacked(shard: &Shard) -> Result<Unpacked> {
         codec,
     };
     let first_run = || async {
-        let Some(codec) = Codec::of(&fetcher.bytes(&shard.source(), head(object)).await?) else {
+        let head = shard.head(HEAD).await?;
+        let Some(codec) = Codec::of(&head).filter(|_| !is_plain(&head)) else {
             return Ok([0; 3]);
         };
         if matches!(codec, Codec::Zstd) && open_seekable(shard).await?.is_some() {

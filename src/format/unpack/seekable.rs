@@ -1,19 +1,13 @@
 //! Seekable zstd: independent frames, and at the end a table of their sizes.
 
-use std::ops::Range;
-use std::sync::Arc;
-
-use async_trait::async_trait;
 use bytes::Buf;
 use twox_hash::XxHash64;
 
-use super::{implausible, plausible_size, unpacked_id};
-use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source, Weigh};
+use super::{Frames, implausible, plausible_size, unpacked_id};
+use crate::error::Result;
+use crate::fetch::Source;
 use crate::format::Shard;
 use crate::range::{KIB, MIB, ObjectRange};
-use crate::store::Object;
-use crate::text::grouped;
 
 /// The count of frames, a descriptor, and this.
 const FOOTER: u64 = 9;
@@ -28,23 +22,8 @@ const FIRST_GUESS: u64 = 32 * KIB;
 const LARGEST_FRAME: u64 = 128 * MIB;
 const LARGEST_TABLE: u64 = 64 * MIB;
 
-struct Frame {
-    stored: ObjectRange,
-    plain: ObjectRange,
-    checksum: Option<u32>,
-}
-
-struct Frames {
-    object: Arc<Object>,
-    /// None if the shard is not seekable.
-    frames: Arc<[Frame]>,
-}
-
-impl Weigh for Frames {
-    fn weight(&self) -> u64 {
-        size_of_val(&*self.frames) as u64
-    }
-}
+/// With its checksum, if the table has those.
+type Frame = super::Frame<Option<u32>>;
 
 /// The shard's plain bytes, if it ends in a table that accounts for all of it.
 pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
@@ -53,6 +32,8 @@ pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
         Ok(Frames {
             object: object.clone(),
             frames: read_table(shard).await?.unwrap_or_default().into(),
+            noun: "frame",
+            unpack,
         })
     };
     let recipe = shard.fetcher.memoize(id.child("frames"), read).await?;
@@ -83,11 +64,11 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
     let frame = |_| {
         stored = ObjectRange::at(stored.end, table.get_u32_le().into());
         plain = ObjectRange::at(plain.end, table.get_u32_le().into());
-        let checksum = has_checksums.then(|| table.get_u32_le());
+        let detail = has_checksums.then(|| table.get_u32_le());
         (stored.len().max(plain.len()) <= LARGEST_FRAME).then_some(Frame {
             stored,
             plain,
-            checksum,
+            detail,
         })
     };
     let frames: Option<_> = (0..count).map(frame).collect();
@@ -95,76 +76,16 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
     Ok(frames.filter(|_| stored.end == size - len))
 }
 
-impl Frames {
-    /// The frames that hold `range`, which is not empty.
-    fn holding(&self, range: ObjectRange) -> Range<usize> {
-        let first = self
-            .frames
-            .partition_point(|frame| frame.plain.end <= range.start);
-        first
-            ..self
-                .frames
-                .partition_point(|frame| frame.plain.start < range.end)
+fn unpack(frame: &Frame, stored: &[u8]) -> Result<Vec<u8>, String> {
+    let plain = zstd::bulk::decompress(stored, frame.plain.len() as usize)
+        .map_err(|error| error.to_string())?;
+    if plain.len() as u64 != frame.plain.len() {
+        return Err("it is shorter than the seek table says".into());
     }
-}
-
-impl Frame {
-    fn unpack(&self, stored: &[u8]) -> Result<Vec<u8>, String> {
-        let plain = zstd::bulk::decompress(stored, self.plain.len() as usize)
-            .map_err(|error| error.to_string())?;
-        if plain.len() as u64 != self.plain.len() {
-            return Err("it is shorter than the seek table says".into());
+    match frame.detail {
+        Some(checksum) if checksum != XxHash64::oneshot(0, &plain) as u32 => {
+            Err("its checksum is wrong".into())
         }
-        match self.checksum {
-            Some(checksum) if checksum != XxHash64::oneshot(0, &plain) as u32 => {
-                Err("its checksum is wrong".into())
-            }
-            _ => Ok(plain),
-        }
-    }
-}
-
-#[async_trait]
-impl Recipe for Frames {
-    fn object(&self) -> &Object {
-        &self.object
-    }
-
-    fn made_with(&self, range: ObjectRange) -> Option<ObjectRange> {
-        let frames = &self.frames[self.holding(range)];
-        Some(frames.first()?.plain.hull(frames.last()?.plain))
-    }
-
-    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let (wanted, priority) = (sink.awaited(), sink.priority());
-        let (object, all, numbers) = (
-            self.object.clone(),
-            self.frames.clone(),
-            self.holding(wanted),
-        );
-        let stored = all[numbers.start].stored.hull(all[numbers.end - 1].stored);
-        let sizes = all[numbers.clone()]
-            .iter()
-            .map(|frame| frame.stored.len() + frame.plain.len());
-        let memory = sizes.max().unwrap_or(0);
-        let mut input =
-            BlockingReader::open(fetcher, Source::Object(object.clone()), stored).await?;
-        let unpack = move || {
-            for frame in all[numbers].iter().filter(|frame| !frame.plain.is_empty()) {
-                let stored = input
-                    .at_least(frame.stored)?
-                    .slice(..frame.stored.len() as usize);
-                let plain = frame.unpack(&stored).map_err(|why| {
-                    let offset = grouped(frame.stored.start);
-                    let cause = format!(
-                        "its frame at offset {offset} cannot be unpacked ({why}); upload it again"
-                    );
-                    Error::damaged(&object, cause)
-                })?;
-                sink.push(&plain[wanted.intersection(frame.plain).within(frame.plain)]);
-            }
-            Ok(sink)
-        };
-        fetcher.decode(&self.object, priority, memory, unpack).await
+        _ => Ok(plain),
     }
 }

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 use super::keys::KeyIndex;
 use crate::error::{Error, Result};
 use crate::fetch::stays_cached;
-use crate::format::{Format, Objects, Samples};
+use crate::format::{Format, Samples, Shard};
 use crate::range::GIB;
 use crate::store::Object;
 use crate::text::size;
@@ -28,24 +28,27 @@ const WASTEFUL: u64 = 8;
 pub(super) struct Dataset {
     pub(super) context: Arc<Context>,
     pub(super) series: Arc<Series>,
-    pub(super) object: Object,
+    pub(super) object: Arc<Object>,
     pub(super) shards: Vec<Box<dyn Samples>>,
     /// Each shard's first index, and then the number of samples.
     starts: OnceCell<Vec<u64>>,
     pub(super) keys: OnceCell<KeyIndex>,
 }
 
+fn kind_of(format: &Format) -> &crate::format::Dataset {
+    format
+        .dataset
+        .as_ref()
+        .expect("only such formats are in the series")
+}
+
 impl Dataset {
     pub(super) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
-        let open = |(object, format): &(Arc<Object>, &Format)| {
-            let dataset = format
-                .dataset
-                .as_ref()
-                .expect("only such formats are in the series");
-            (dataset.open)(context.shard(object.clone()))
+        let open = |(object, format): &(Arc<Object>, &'static Format)| {
+            (kind_of(format).open)(context.shard(object.clone()))
         };
         Self {
-            object: series.as_object(&context),
+            object: Arc::new(series.as_object(&context)),
             shards: series.shards.iter().map(open).collect(),
             starts: OnceCell::new(),
             keys: OnceCell::new(),
@@ -55,11 +58,11 @@ impl Dataset {
     }
 
     pub(super) fn is_of_archives(&self) -> bool {
-        self.series.shards[0]
-            .1
-            .dataset
-            .as_ref()
-            .is_some_and(|dataset| dataset.is_archive)
+        kind_of(self.series.shards[0].1).is_archive
+    }
+
+    pub(super) fn needs_scans(&self) -> bool {
+        kind_of(self.series.shards[0].1).scanned.is_some()
     }
 
     pub(super) async fn starts(&self) -> Result<&[u64]> {
@@ -96,24 +99,9 @@ impl Dataset {
         Ok((&*self.shards[shard], sample))
     }
 
-    /// What `parse` makes of the series' stored index on `topic`. A bad one gives a warning.
-    pub(super) async fn stored<T>(
-        &self,
-        topic: &str,
-        parse: impl FnOnce(Bytes) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let Some((shelf, index)) = self
-            .context
-            .belongings
-            .stored_index(&self.object, topic)
-            .await?
-        else {
-            return Ok(None);
-        };
-        let loaded = shelf.load(&index, &self.object, topic, parse).await;
-        Ok(loaded
-            .inspect_err(|error| self.context.fetcher.stats().warn(error))
-            .ok())
+    /// For the series' own stored indexes.
+    pub(super) fn as_shard(&self) -> Shard {
+        self.context.shard(self.object.clone())
     }
 
     /// A `u64` for each shard.
@@ -121,7 +109,7 @@ impl Dataset {
         let is_whole = |counts: Bytes| {
             (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
         };
-        if let Some(counts) = self.stored(COUNTS_TOPIC, is_whole).await? {
+        if let Some(counts) = self.as_shard().stored(COUNTS_TOPIC, is_whole).await? {
             return Ok(counts);
         }
         let to_scan = self.bytes_to_scan().await?;
@@ -163,8 +151,18 @@ impl Dataset {
     }
 
     pub(super) async fn bytes_to_scan(&self) -> Result<u64> {
-        let sizes = stream::iter(0..self.shards.len())
-            .map(|position| self.shards[position].bytes_to_scan());
+        let size = |position: usize| async move {
+            let (object, format) = &self.series.shards[position];
+            match kind_of(format).scanned {
+                Some(scanned) => {
+                    scanned
+                        .bytes_to_scan(&self.context.shard(object.clone()))
+                        .await
+                }
+                None => Ok(0),
+            }
+        };
+        let sizes = stream::iter(0..self.shards.len()).map(size);
         sizes
             .buffer_unordered(SHARDS_AT_ONCE)
             .try_fold(0, |total, size| async move { Ok(total + size) })

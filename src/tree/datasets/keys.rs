@@ -111,7 +111,11 @@ impl Dataset {
                 .is_multiple_of(DIRECTORY_ENTRY)
                 .then_some(directory)
         };
-        if let Some(directory) = self.stored(&self.keys_topic().await?, is_whole).await? {
+        if let Some(directory) = self
+            .as_shard()
+            .stored(&self.keys_topic().await?, is_whole)
+            .await?
+        {
             let volumes = vec![(); (directory.len() / DIRECTORY_ENTRY).div_ceil(PAGES_PER_VOLUME)];
             let volumes = volumes.into_iter().map(|()| OnceCell::new()).collect();
             return Ok(KeyIndex::Stored { directory, volumes });

@@ -15,7 +15,7 @@ pub(crate) enum SeriesIndexed {
     NotYet,
 }
 
-/// `is_own` picks by their position the series of tables that are this task's.
+/// `is_own` picks by their position this task's among the series that wait for no scan.
 pub(crate) async fn index_series(
     root: &Node,
     shelf: &Shelf,
@@ -25,7 +25,7 @@ pub(crate) async fn index_series(
     let all = series_in(context, &all_folders(context).await?, DATASETS.accepts).await?;
     for (position, series) in all.into_iter().enumerate() {
         let dataset = Dataset::new(context.clone(), series);
-        if dataset.is_of_archives() || is_own(position) {
+        if dataset.needs_scans() || is_own(position) {
             outcomes.push(index(&dataset, shelf).await);
         }
     }

@@ -1,4 +1,4 @@
-//! Finds the series in a folder: by the shards' names, and by `--series`.
+//! Finds the series in a folder: by the shards' names, by a manifest, and by `--series`.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -6,9 +6,9 @@ use std::sync::Arc;
 use futures_util::future::join_all;
 use globset::GlobMatcher;
 
-use super::{Series, naming};
+use super::{Series, listed, naming};
 use crate::error::{Error, Result};
-use crate::format::Format;
+use crate::format::{FORMATS, Format};
 use crate::store::Object;
 use crate::tree::{Context, Item, Snapshot, file_name, folder_of};
 
@@ -56,7 +56,23 @@ pub(in crate::tree) async fn in_folder(
     }
 
     let mut groups: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    for (object, format) in shards(context, snapshot, accepts) {
+    let mut by_name = shards(context, snapshot, accepts);
+    for &format in FORMATS
+        .iter()
+        .filter(|format| format.manifest.is_some() && accepts(format))
+    {
+        let own = by_name
+            .iter()
+            .filter(|(_, its)| its.name == format.name)
+            .map(|(shard, _)| shard.clone());
+        if let Some(series) =
+            listed::in_folder(context, folder, format, &own.collect::<Vec<_>>()).await?
+        {
+            by_name.retain(|(_, its)| its.name != format.name);
+            found.entry(series.name.clone()).or_insert(Arc::new(series));
+        }
+    }
+    for (object, format) in by_name {
         let name = naming::parse(file_name(&object.key), format).series;
         groups.entry(name).or_default().push((object, format));
     }

@@ -1,6 +1,7 @@
 //! Shards that together are one dataset.
 
 mod discovery;
+mod listed;
 mod naming;
 mod tree;
 
@@ -32,6 +33,8 @@ pub(super) struct Series {
     is_automatic: bool,
     /// Of the shards' relative names, sizes and ETags, so that it holds wherever they are mounted.
     pub(super) fingerprint: String,
+    /// Why these are not the shards that its manifest lists.
+    pub(super) fault: Option<Error>,
 }
 
 impl Series {
@@ -42,6 +45,15 @@ impl Series {
         is_automatic: bool,
     ) -> Arc<Self> {
         shards.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
+        Arc::new(Self::in_order(folder, name, shards, is_automatic))
+    }
+
+    fn in_order(
+        folder: &str,
+        name: String,
+        shards: Vec<(Arc<Object>, &'static Format)>,
+        is_automatic: bool,
+    ) -> Self {
         let fingerprint = shards
             .iter()
             .fold(ContentId::of("fingerprint 1"), |hash, (shard, _)| {
@@ -49,13 +61,14 @@ impl Series {
                     .nth(shard.size())
                     .child(&*shard.version.mark())
             });
-        Arc::new(Self {
+        Self {
+            fault: None,
             folder: folder.to_owned(),
             name,
             shards,
             is_automatic,
             fingerprint: format!("{:016x}", fingerprint.short()),
-        })
+        }
     }
 
     pub(super) fn id(&self) -> ContentId {
@@ -117,7 +130,7 @@ impl Series {
     /// The numbers that `N-of-M` promises and no shard has. Shards that disagree are an error.
     pub(super) fn missing_shards(&self) -> Result<Vec<u64>> {
         if !self.is_automatic {
-            return Ok(Vec::new());
+            return self.fault.clone().map_or(Ok(Vec::new()), Err);
         }
         let position = |(shard, format): &(Arc<Object>, &Format)| {
             naming::parse(file_name(&shard.key), format).position

@@ -133,32 +133,8 @@ pub(super) fn natural_order(first: &str, second: &str) -> Ordering {
 mod tests {
     use super::*;
 
-    const fn named(name: &'static str, suffixes: &'static [&'static str]) -> Format {
-        Format {
-            name,
-            suffixes,
-            whole: None,
-            samples: None,
-            columns: None,
-            tokens: None,
-            index: None,
-            dataset: None,
-        }
-    }
-
-    /// The rules also hold for names that no registered format has.
-    static OTHERS: [Format; 2] = [
-        named("jsonl", &[".json.gz"]),
-        named("tfrecord", &[".tfrecord"]),
-    ];
-
     fn parsed(file_name: &str) -> ShardName {
-        let other = || {
-            OTHERS
-                .iter()
-                .find(|format| format.stem(file_name).is_some())
-        };
-        parse(file_name, Format::of(file_name).or_else(other).unwrap())
+        parse(file_name, Format::of(file_name).unwrap())
     }
 
     #[test]

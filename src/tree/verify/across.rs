@@ -198,6 +198,9 @@ fn check_numbering(series: &Series, findings: &mut Findings) {
                 missing[0]
             ),
         ),
+        Err(error) if series.fault.is_some() => {
+            findings.found(Check::Files, Place::default(), error)
+        }
         Err(error) => findings.found(Check::Schemas, Place::default(), error),
     }
 }

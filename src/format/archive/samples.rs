@@ -9,19 +9,17 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::Tar;
+use super::Archive;
 use super::index::{Index, Node, NodeNumber};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Priority, Record, Source, Weigh};
-use crate::format::unpack::unpacked;
-use crate::format::{Entry, FileNumber, Findings, Interior, Keys, Kind, Listing, Samples, names};
-use crate::range::ObjectRange;
+use crate::fetch::{Content, Priority, Record, Weigh};
+use crate::format::{Entry, FileNumber, Findings, Keys, Kind, Listing, Samples, Shard, names};
 
 /// File 0. The members follow it.
 const KEY_FILE: &[u8] = b"__key__";
 
 /// A member's key and extension, if it belongs to a sample.
-pub(super) fn split_key(path: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(in crate::format) fn split_key(path: &[u8]) -> Option<(&[u8], &[u8])> {
     let base = path
         .iter()
         .rposition(|&byte| byte == b'/')
@@ -119,22 +117,23 @@ impl Record for SampleTable {
     }
 }
 
-impl Tar {
+pub(in crate::format) struct Members<A>(pub(in crate::format) A);
+
+impl<A: Archive> Members<A> {
     async fn sample_table(&self) -> Result<(Arc<Index>, Arc<SampleTable>)> {
-        let (fetcher, index) = (&self.shard.fetcher, self.scanned().await?);
-        self.fault(&index).map_or(Ok(()), Err)?;
+        let (
+            Shard {
+                fetcher, object, ..
+            },
+            (index, id),
+        ) = (self.0.shard(), self.0.proven_index().await?);
         let build = || {
             let (index, memory) = (index.clone(), 4 * index.weight());
-            fetcher.decode(
-                &self.shard.object,
-                Priority::Foreground,
-                memory,
-                move || Ok(SampleTable::new(&index)),
-            )
+            fetcher.decode(object, Priority::Foreground, memory, move || {
+                Ok(SampleTable::new(&index))
+            })
         };
-        let table = fetcher
-            .recall(self.scan_id().child("samples 1"), build)
-            .await?;
+        let table = fetcher.recall(id.child("samples 1"), build).await?;
         Ok((index, table))
     }
 
@@ -146,7 +145,7 @@ impl Tar {
         let (index, table) = self.sample_table().await?;
         if sample >= table.count() {
             return Err(Error::damaged(
-                &self.shard.object,
+                &self.0.shard().object,
                 "has fewer samples than its series' index says",
             ));
         }
@@ -171,17 +170,7 @@ impl Tar {
 }
 
 #[async_trait]
-impl Samples for Tar {
-    async fn bytes_to_scan(&self) -> Result<u64> {
-        let is_indexed =
-            self.shard.fetcher.has_record(self.scan_id()) || self.stored().await?.is_some();
-        Ok(if is_indexed {
-            0
-        } else {
-            self.shard.object.size()
-        })
-    }
-
+impl<A: Archive> Samples for Members<A> {
     async fn count(&self) -> Result<u64> {
         Ok(self.sample_table().await?.1.count())
     }
@@ -191,15 +180,7 @@ impl Samples for Tar {
     }
 
     async fn decoded_together(&self) -> Result<u64> {
-        match unpacked(&self.shard).await?.source {
-            Source::Derived { recipe, len, .. } => {
-                let together = recipe
-                    .made_with(ObjectRange::at(0, 1))
-                    .map_or(len, ObjectRange::len);
-                Ok(self.count().await? / (len / together.max(1)).max(1))
-            }
-            Source::Object(_) => Ok(1),
-        }
+        self.0.unpacked_together(self.count().await?).await
     }
 
     async fn keys(&self, _: Option<&str>) -> Result<Keys> {
@@ -239,13 +220,13 @@ impl Samples for Tar {
             .checked_sub(1)
             .and_then(|nth| table.members(sample).nth(nth as usize));
         let content = match member {
-            Some(member) => self.content(member.into()).await?,
+            Some(member) => self.0.content(member.into()).await?,
             None => Content::inline(table.key(&index, sample)),
         };
         Ok((names.swap_remove(file as usize), content))
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {
-        super::check::shard(self, findings).await
+        self.0.check(findings).await
     }
 }

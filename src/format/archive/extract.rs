@@ -2,9 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::header::{Member, MemberKind};
-use super::index::{Index, IndexWriter, NodeNumber};
-use super::sparse::Run;
+use super::index::{Index, IndexWriter, NodeNumber, Run};
 use crate::format::names::shorten;
 use crate::range::ObjectRange;
 use crate::text::printable;
@@ -12,9 +10,27 @@ use crate::text::printable;
 /// As in Linux.
 const MOST_SYMLINKS_FOLLOWED: u32 = 40;
 /// A symlink's target must fit in a page.
-const LONGEST_TARGET: usize = 4095;
+pub(in crate::format) const LONGEST_TARGET: usize = 4095;
 /// Past these, the members left out of one shard are only counted.
 const MOST_WARNINGS: usize = 5;
+
+/// What a member is.
+pub(in crate::format) enum Item {
+    /// `region` is `data` and the headers before it.
+    File {
+        region: ObjectRange,
+        data: ObjectRange,
+    },
+    Folder,
+    HardLink(Vec<u8>),
+    Symlink(Vec<u8>),
+    Sparse {
+        size: u64,
+        stored_at: u64,
+        runs: Vec<Run>,
+    },
+    Special,
+}
 
 type DraftNumber = usize;
 const TOP: DraftNumber = 0;
@@ -34,7 +50,7 @@ enum Draft {
     Symlink(Vec<u8>),
 }
 
-pub(super) struct Extraction {
+pub(in crate::format) struct Extraction {
     /// Each with its parent.
     drafts: Vec<(DraftNumber, Draft)>,
     warnings: Vec<String>,
@@ -55,37 +71,34 @@ impl Default for Extraction {
 }
 
 /// The names along `path`, with no leading slash and no `.`.
-pub(super) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
+pub(in crate::format) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
     path.split(|&byte| byte == b'/')
         .filter(|name| !matches!(*name, b"" | b"."))
 }
 
 impl Extraction {
-    pub(super) fn add(&mut self, member: Member) {
-        let Member { start, data, .. } = member;
-        let region = ObjectRange::new(start, data.end);
-        let draft = match member.kind {
-            MemberKind::File => Ok(Draft::File { region, data }),
-            MemberKind::Folder => Ok(Draft::Folder(BTreeMap::new())),
-            MemberKind::Sparse { size, runs } => Ok(Draft::Sparse {
+    pub(super) fn add(&mut self, path: &[u8], item: Item) {
+        let draft = match item {
+            Item::File { region, data } => Ok(Draft::File { region, data }),
+            Item::Folder => Ok(Draft::Folder(BTreeMap::new())),
+            Item::Sparse {
                 size,
-                stored_at: data.start,
+                stored_at,
+                runs,
+            } => Ok(Draft::Sparse {
+                size,
+                stored_at,
                 runs,
             }),
-            MemberKind::Symlink(target) if (1..=LONGEST_TARGET).contains(&target.len()) => {
+            Item::Symlink(target) if (1..=LONGEST_TARGET).contains(&target.len()) => {
                 Ok(Draft::Symlink(target))
             }
-            MemberKind::Symlink(_) => Err("its link is empty or too long"),
-            MemberKind::HardLink(target) => {
-                self.linked(&target).ok_or("it links to no earlier file")
-            }
-            MemberKind::Special => {
-                Err("it is a device, a pipe or part of a file from another volume")
-            }
-            MemberKind::Label | MemberKind::Global(_) => return,
+            Item::Symlink(_) => Err("its link is empty or too long"),
+            Item::HardLink(target) => self.linked(&target).ok_or("it links to no earlier file"),
+            Item::Special => Err("it is a device, a pipe or part of a file from another volume"),
         };
-        if let Err(why) = draft.and_then(|draft| self.place(&member.path, draft)) {
-            self.leave_out(&member.path, why);
+        if let Err(why) = draft.and_then(|draft| self.place(path, draft)) {
+            self.leave_out(path, why);
         }
     }
 
@@ -199,7 +212,7 @@ impl Extraction {
     }
 
     /// The finished tree, and a warning for the members that are not in it.
-    pub(super) fn into_index(mut self, fault: Option<String>) -> (Index, Vec<String>) {
+    pub(in crate::format) fn into_index(mut self, fault: Option<String>) -> (Index, Vec<String>) {
         let mut writer = IndexWriter::default();
         let mut escaping = Vec::new();
         // Breadth first, which numbers each folder's children consecutively.

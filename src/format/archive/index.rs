@@ -8,15 +8,17 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::extract::components;
-use super::sparse::Run;
 use crate::fetch::{Record, Weigh};
 use crate::format::{Kind, Stat};
 use crate::range::ObjectRange;
 
-pub(super) type NodeNumber = u32;
+pub(in crate::format) type NodeNumber = u32;
+/// Where some stored bytes belong in a sparse file, and how many they are.
+pub(in crate::format) type Run = [u64; 2];
 
 const HEAD: usize = 8;
 const ROW: usize = 32;
+const HEADER_BLOCK: u64 = 512;
 const FOLDER: u8 = 0;
 const FILE: u8 = 1;
 const SYMLINK: u8 = 2;
@@ -26,7 +28,7 @@ const MOST_SAMPLE_MEMBERS: usize = 64;
 /// Between two members of a sample there is padding, and perhaps another small member.
 const SAMPLE_GAP: u64 = 4096;
 
-pub(super) enum Node<'a> {
+pub(in crate::format) enum Node<'a> {
     Folder(Range<NodeNumber>),
     /// `region` is `data` and the headers before it.
     File {
@@ -42,7 +44,7 @@ pub(super) enum Node<'a> {
 }
 
 impl Node<'_> {
-    pub(super) fn stat(&self) -> Stat {
+    pub(in crate::format) fn stat(&self) -> Stat {
         match self {
             Self::Folder(_) => Stat::FOLDER,
             Self::File { data, .. } => Stat::file(data.len()),
@@ -55,7 +57,7 @@ impl Node<'_> {
     }
 }
 
-pub(super) struct Runs<'a>(&'a [u8]);
+pub(in crate::format) struct Runs<'a>(&'a [u8]);
 
 impl Iterator for Runs<'_> {
     type Item = Run;
@@ -100,7 +102,7 @@ impl Row {
     }
 }
 
-pub(super) struct Index {
+pub(in crate::format) struct Index {
     bytes: Bytes,
     rows: Bytes,
     heap: Bytes,
@@ -109,7 +111,7 @@ pub(super) struct Index {
 
 impl Index {
     /// An index from outside this machine's cache, if its nodes form a tree that is safe to walk.
-    pub(super) fn checked(bytes: Bytes) -> Option<Self> {
+    pub(in crate::format) fn checked(bytes: Bytes) -> Option<Self> {
         let index = Self::decode(bytes)?;
         let (mut heap_end, mut next_child) = (0, 1);
         for number in 0..index.len() {
@@ -134,20 +136,20 @@ impl Index {
         Row::read(&self.rows[number as usize * ROW..])
     }
 
-    pub(super) fn len(&self) -> NodeNumber {
+    pub(in crate::format) fn len(&self) -> NodeNumber {
         (self.rows.len() / ROW) as NodeNumber
     }
 
-    pub(super) fn parent(&self, number: NodeNumber) -> NodeNumber {
+    pub(in crate::format) fn parent(&self, number: NodeNumber) -> NodeNumber {
         self.row(number).parent
     }
 
-    pub(super) fn name(&self, number: NodeNumber) -> &[u8] {
+    pub(in crate::format) fn name(&self, number: NodeNumber) -> &[u8] {
         let row = self.row(number);
         &self.heap[row.heap_start as usize..][..row.name_len.into()]
     }
 
-    pub(super) fn node(&self, number: NodeNumber) -> Node<'_> {
+    pub(in crate::format) fn node(&self, number: NodeNumber) -> Node<'_> {
         let row = self.row(number);
         let after_name = || {
             let next = (number + 1 < self.len()).then(|| self.row(number + 1).heap_start as usize);
@@ -164,21 +166,21 @@ impl Index {
             },
             _ => {
                 let data = ObjectRange::at(row.offset, row.size);
-                let headers = u64::from(row.header_blocks) * super::header::TAR_BLOCK;
+                let headers = u64::from(row.header_blocks) * HEADER_BLOCK;
                 let region = ObjectRange::new(data.start.saturating_sub(headers), data.end);
                 Node::File { region, data }
             }
         }
     }
 
-    pub(super) fn children(&self, folder: NodeNumber) -> Range<NodeNumber> {
+    pub(in crate::format) fn children(&self, folder: NodeNumber) -> Range<NodeNumber> {
         match self.node(folder) {
             Node::Folder(children) => children,
             _ => 0..0,
         }
     }
 
-    pub(super) fn child(&self, folder: NodeNumber, name: &[u8]) -> Option<NodeNumber> {
+    pub(in crate::format) fn child(&self, folder: NodeNumber, name: &[u8]) -> Option<NodeNumber> {
         let Range { mut start, mut end } = self.children(folder);
         while start < end {
             let middle = start.midpoint(end);
@@ -191,11 +193,11 @@ impl Index {
         None
     }
 
-    pub(super) fn find(&self, path: &[u8]) -> Option<NodeNumber> {
+    pub(in crate::format) fn find(&self, path: &[u8]) -> Option<NodeNumber> {
         components(path).try_fold(0, |folder, name| self.child(folder, name))
     }
 
-    pub(super) fn path(&self, number: NodeNumber) -> Vec<u8> {
+    pub(in crate::format) fn path(&self, number: NodeNumber) -> Vec<u8> {
         let upwards = std::iter::successors(Some(number), |&number| Some(self.row(number).parent));
         let mut names: Vec<_> = upwards
             .take_while(|&number| number != 0)
@@ -206,7 +208,7 @@ impl Index {
     }
 
     /// The bytes of a file and of the files beside it in the shard that share its WebDataset key.
-    pub(super) fn sample_around(&self, file: NodeNumber) -> ObjectRange {
+    pub(in crate::format) fn sample_around(&self, file: NodeNumber) -> ObjectRange {
         let key = |number| self.name(number).split(|&byte| byte == b'.').next();
         let region = |number| match self.node(number) {
             Node::File { region, .. } => Some(region),
@@ -231,7 +233,7 @@ impl Index {
     }
 
     /// Why members may be missing.
-    pub(super) fn fault(&self) -> Option<String> {
+    pub(in crate::format) fn fault(&self) -> Option<String> {
         (!self.fault.is_empty()).then(|| String::from_utf8_lossy(&self.fault).into_owned())
     }
 }
@@ -262,17 +264,22 @@ impl Record for Index {
 
 /// Takes nodes in the order of their numbers.
 #[derive(Default)]
-pub(super) struct IndexWriter {
+pub(in crate::format) struct IndexWriter {
     rows: Vec<u8>,
     heap: Vec<u8>,
 }
 
 impl IndexWriter {
-    pub(super) fn next_number(&self) -> NodeNumber {
+    pub(in crate::format) fn next_number(&self) -> NodeNumber {
         (self.rows.len() / ROW) as NodeNumber
     }
 
-    pub(super) fn folder(&mut self, parent: NodeNumber, name: &[u8], children: Range<NodeNumber>) {
+    pub(in crate::format) fn folder(
+        &mut self,
+        parent: NodeNumber,
+        name: &[u8],
+        children: Range<NodeNumber>,
+    ) {
         self.push(
             parent,
             name,
@@ -281,7 +288,7 @@ impl IndexWriter {
         );
     }
 
-    pub(super) fn file(
+    pub(in crate::format) fn file(
         &mut self,
         parent: NodeNumber,
         name: &[u8],
@@ -296,12 +303,12 @@ impl IndexWriter {
         );
     }
 
-    pub(super) fn symlink(&mut self, parent: NodeNumber, name: &[u8], target: &[u8]) {
+    pub(in crate::format) fn symlink(&mut self, parent: NodeNumber, name: &[u8], target: &[u8]) {
         self.push(parent, name, SYMLINK, [0; 3]);
         self.heap.extend_from_slice(target);
     }
 
-    pub(super) fn sparse(
+    pub(in crate::format) fn sparse(
         &mut self,
         parent: NodeNumber,
         name: &[u8],
@@ -331,15 +338,13 @@ impl IndexWriter {
             parent,
             kind,
             name_len: name.len().try_into().expect("names are shortened"),
-            header_blocks: (headers / super::header::TAR_BLOCK)
-                .try_into()
-                .unwrap_or(u16::MAX),
+            header_blocks: (headers / HEADER_BLOCK).try_into().unwrap_or(u16::MAX),
         };
         row.write(&mut self.rows);
         self.heap.extend_from_slice(name);
     }
 
-    pub(super) fn finish(self, fault: Option<String>) -> Index {
+    pub(in crate::format) fn finish(self, fault: Option<String>) -> Index {
         let fault = fault.unwrap_or_default();
         let mut head = Vec::with_capacity(HEAD);
         head.put_u32_le(self.next_number());

@@ -1,0 +1,255 @@
+//! ArrayRecord: `riegeli` chunks of records, and a footer that lists them.
+//!
+//! The rows are ranges of the chunks' plain bytes laid end to end. There, a chunk of several records
+//! starts with a `u64` for where each of them ends.
+
+mod riegeli;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Buf;
+use prost::Message;
+
+use self::riegeli::{Chunk, LARGEST_CHUNK};
+use super::records::{RECORD, RecordRows, Records, Row};
+use super::unpack::{Frame, Frames};
+use super::{Dataset, Format, Shard};
+use crate::error::{Error, Result};
+use crate::fetch::{BLOCK, Priority, Source};
+use crate::range::{MIB, ObjectRange};
+use crate::text::size;
+
+pub(super) static FORMAT: Format = Format {
+    samples: Some(|shard| Box::new(RecordRows(ArrayRecord(shard)))),
+    dataset: Some(Dataset {
+        is_archive: false,
+        scanned: None,
+        open: |shard| Box::new(RecordRows(ArrayRecord(shard))),
+    }),
+    ..Format::new(
+        "array_record",
+        &[".array_record", ".arrayrecord", ".array_records"],
+    )
+};
+
+const MAGIC: u64 = 0x7193_0E70_4FDA_E05E;
+/// How every Riegeli file begins.
+const SIGNATURE: &[u8] = b"\x83\xAF\x70\xD1\x0D\x88\x4A\x3F";
+/// Some ten million chunks.
+const LARGEST_FOOTER: u64 = 256 * MIB;
+/// A parsed footer is about this many times its stored size.
+const PARSED_GROWTH: u64 = 16;
+const END: u64 = size_of::<u64>() as u64;
+
+/// In the last block.
+#[derive(Message)]
+struct Postscript {
+    #[prost(uint64, tag = "1")]
+    footer_offset: u64,
+    #[prost(uint64, tag = "2")]
+    magic: u64,
+}
+
+/// Each record of the footer but the first.
+#[derive(Message)]
+struct Listed {
+    #[prost(uint64, tag = "1")]
+    offset: u64,
+    #[prost(uint64, tag = "2")]
+    size: u64,
+    #[prost(uint64, tag = "3")]
+    rows: u64,
+}
+
+/// What one chunk holds.
+struct Held {
+    first_row: u64,
+    rows: u64,
+    /// Of the records in all.
+    size: u64,
+}
+
+impl Held {
+    fn ends_len(&self) -> u64 {
+        if self.rows == 1 { 0 } else { self.rows * END }
+    }
+}
+
+struct ArrayRecord(Shard);
+
+impl ArrayRecord {
+    async fn chunks(&self) -> Result<Arc<Frames<Held>>> {
+        let read = || async {
+            let (footer, own) = (self.find_footer().await?, self.0.clone());
+            let bytes = self.0.fetcher.bytes(&self.0.source(), footer).await?;
+            let parse = move || {
+                let frames = Chunk::unpack(&bytes, footer.start)
+                    .and_then(|chunk| lay_out(&chunk, footer.start));
+                frames.map_err(|why| {
+                    own.damaged(format!("its footer cannot be used ({why}); write it again"))
+                })
+            };
+            let frames = self
+                .0
+                .fetcher
+                .decode(
+                    &self.0.object,
+                    Priority::Foreground,
+                    footer.len() * PARSED_GROWTH,
+                    parse,
+                )
+                .await?;
+            Ok(Frames {
+                object: self.0.object.clone(),
+                frames: frames.into(),
+                noun: "chunk",
+                unpack,
+            })
+        };
+        self.0
+            .fetcher
+            .memoize(self.0.object.id.child("array record footer"), read)
+            .await
+    }
+
+    async fn find_footer(&self) -> Result<ObjectRange> {
+        let (shard, end) = (&self.0, self.0.object.size());
+        let [tail, last] =
+            [2, 1].map(|blocks| ObjectRange::new(end.saturating_sub(blocks * riegeli::BLOCK), end));
+        // Most footers are in the block before the last.
+        let bytes = shard.fetcher.bytes(&shard.source(), tail).await?;
+        let chunk = Chunk::unpack(&bytes[last.within(tail)], last.start).ok();
+        let postscript = chunk.and_then(|chunk| Postscript::decode(chunk.records().next()?).ok());
+        match postscript
+            .filter(|postscript| postscript.magic == MAGIC)
+            .map(|postscript| {
+                ObjectRange::new(postscript.footer_offset.min(last.start), last.start)
+            }) {
+            Some(footer) if footer.len() > LARGEST_FOOTER => Err(shard.damaged(format!(
+                "its footer is over the limit of {}",
+                size(LARGEST_FOOTER)
+            ))),
+            Some(footer) => Ok(footer),
+            None if shard.head(SIGNATURE.len() as u64).await? == SIGNATURE => {
+                Err(shard.damaged("ends before its footer; close its writer, and upload it again"))
+            }
+            None => Err(shard.is_not("an ArrayRecord file").await),
+        }
+    }
+
+    fn plain(&self, chunks: Arc<Frames<Held>>) -> Source {
+        let (id, len) = (
+            self.0.object.id.child("array record chunks 1"),
+            chunks.frames.last().map_or(0, |last| last.plain.end),
+        );
+        Source::Derived {
+            id,
+            len,
+            recipe: chunks,
+        }
+    }
+}
+
+/// `end` is where the footer starts.
+fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<Held>>, String> {
+    let mut frames: Vec<Frame<Held>> = Vec::new();
+    for record in footer.records().skip(1) {
+        let Listed { offset, size, rows } =
+            Listed::decode(record).map_err(|error| error.to_string())?;
+        if offset >= end
+            || frames
+                .last()
+                .is_some_and(|last| last.stored.start >= offset)
+        {
+            return Err("its chunks are out of order".into());
+        }
+        if size.max(rows.saturating_mul(END)) > LARGEST_CHUNK {
+            return Err(format!(
+                "a chunk is over the limit of {}",
+                crate::text::size(LARGEST_CHUNK)
+            ));
+        }
+        let (mut detail, mut start) = (
+            Held {
+                first_row: 0,
+                rows,
+                size,
+            },
+            0,
+        );
+        if let Some(last) = frames.last_mut() {
+            // Sharing a block of the cache would have a neighbour fetched too, which only tiny ones bear.
+            if size.max(last.detail.size) >= BLOCK {
+                last.plain.end = last.plain.end.next_multiple_of(BLOCK);
+            }
+            last.stored.end = offset.min(last.stored.end);
+            (detail.first_row, start) = (last.detail.first_row + last.detail.rows, last.plain.end);
+        }
+        let stored = ObjectRange::new(offset, end.min(offset + 2 * LARGEST_CHUNK));
+        frames.push(Frame {
+            stored,
+            plain: ObjectRange::at(start, detail.ends_len() + size),
+            detail,
+        });
+    }
+    Ok(frames)
+}
+
+fn unpack(frame: &Frame<Held>, stored: &[u8]) -> Result<Vec<u8>, String> {
+    let Chunk { ends, mut values } = Chunk::unpack(stored, frame.stored.start)?;
+    if (ends.len() as u64, values.len() as u64) != (frame.detail.rows, frame.detail.size) {
+        return Err("it is not as the footer says".into());
+    }
+    if frame.detail.ends_len() > 0 {
+        values.splice(..0, ends.into_iter().flat_map(u64::to_le_bytes));
+    }
+    values.resize(frame.plain.len() as usize, 0);
+    Ok(values)
+}
+
+#[async_trait]
+impl Records for ArrayRecord {
+    fn shard(&self) -> &Shard {
+        &self.0
+    }
+
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
+        Ok((
+            self.chunks()
+                .await?
+                .frames
+                .last()
+                .map_or(0, |last| last.detail.first_row + last.detail.rows),
+            None,
+        ))
+    }
+
+    async fn source(&self) -> Result<Source> {
+        Ok(self.plain(self.chunks().await?))
+    }
+
+    async fn row(&self, number: u64, _: bool) -> Result<Arc<Row>> {
+        let chunks = self.chunks().await?;
+        let Frame { plain, detail, .. } = &chunks.frames[chunks
+            .frames
+            .partition_point(|frame| frame.detail.first_row <= number)
+            - 1];
+        let (source, nth, values) = (
+            self.plain(chunks.clone()),
+            number - detail.first_row,
+            plain.start + detail.ends_len(),
+        );
+        let mut range = ObjectRange::at(values, detail.size);
+        if detail.rows > 1 {
+            let ends = ObjectRange::new(
+                plain.start + nth.saturating_sub(1) * END,
+                plain.start + (nth + 1) * END,
+            );
+            let mut ends = self.0.fetcher.bytes(&source, ends).await?;
+            let start = if nth > 0 { ends.get_u64_le() } else { 0 };
+            range = ObjectRange::new(values + start, values + ends.get_u64_le());
+        }
+        Ok(Arc::new(Row::default().with_stored(RECORD, &source, range)))
+    }
+}

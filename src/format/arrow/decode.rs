@@ -1,0 +1,445 @@
+//! Builds arrays of some rows of some leaves of a batch. Does no I/O of its own.
+//!
+//! `arrow-ipc`'s reader needs a batch's whole body in memory, and a batch can be a whole table.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_array::{
+    Array, ArrayRef, BinaryViewArray, BooleanArray, FixedSizeListArray, LargeBinaryArray,
+    ListArray, MapArray, NullArray, RecordBatch, StructArray, UInt32Array, make_array,
+};
+use arrow_buffer::{BooleanBuffer, Buffer, NullBuffer, OffsetBuffer};
+use arrow_data::{ArrayData, ByteView, MAX_INLINE_VIEW_LEN};
+use arrow_schema::{ArrowError, DataType, Field, FieldRef};
+use arrow_select::take::{TakeOptions, take};
+use bytes::{Buf, Bytes};
+
+use super::buffers::{Buffers, invalid};
+use super::layout::{Batch, Layout};
+
+/// List views may overlap, and so claim far more elements than there are.
+const MOST_GATHERED: u64 = 1 << 26;
+
+type Result<T> = std::result::Result<T, ArrowError>;
+
+pub(super) struct Decoder {
+    pub(super) buffers: Buffers,
+    /// Ascending.
+    pub(super) leaves: Vec<usize>,
+    /// Has text come as binary, whether or not it is UTF-8.
+    pub(super) is_text_unchecked: bool,
+    /// By node, as far as they have been needed. A decoder is for one batch.
+    pub(super) dictionaries: HashMap<usize, ArrayRef>,
+}
+
+/// Some rows of one stored array.
+struct Slice<'a> {
+    batch: &'a Batch,
+    array: usize,
+    rows: Range<u64>,
+}
+
+impl Slice<'_> {
+    fn len(&self) -> usize {
+        (self.rows.end - self.rows.start) as usize
+    }
+}
+
+impl Decoder {
+    /// Bytes and text come as views, all lists of no fixed size as plain ones, and dictionaries as values.
+    pub(super) fn rows(
+        &mut self,
+        layout: &Layout,
+        batch: &Batch,
+        rows: Range<u64>,
+    ) -> Result<RecordBatch> {
+        Ok(self
+            .fields(
+                layout,
+                &layout.top_level,
+                &Slice {
+                    batch,
+                    array: 0,
+                    rows,
+                },
+                None,
+            )?
+            .into())
+    }
+
+    fn fields(
+        &mut self,
+        layout: &Layout,
+        nodes: &[usize],
+        slice: &Slice<'_>,
+        nulls: Option<NullBuffer>,
+    ) -> Result<StructArray> {
+        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        for &node in nodes {
+            let own = &layout.nodes[node].leaves;
+            if self
+                .leaves
+                .get(self.leaves.partition_point(|&leaf| leaf < own.start))
+                .is_some_and(|leaf| own.contains(leaf))
+            {
+                let (field, array) = self.field(
+                    layout,
+                    Slice {
+                        batch: slice.batch,
+                        array: node,
+                        rows: slice.rows.clone(),
+                    },
+                )?;
+                fields.push(field);
+                arrays.push(array);
+            }
+        }
+        StructArray::try_new_with_length(fields.into(), arrays, nulls, slice.len())
+    }
+
+    fn field(&mut self, layout: &Layout, slice: Slice<'_>) -> Result<(FieldRef, ArrayRef)> {
+        let (declared, array) = (
+            &layout.nodes[slice.array].field,
+            self.array(layout, &slice)?,
+        );
+        // Writers do not hold data to what is declared.
+        let is_nullable = declared.is_nullable() || array.logical_null_count() > 0;
+        Ok((
+            Arc::new(Field::new(
+                declared.name(),
+                array.data_type().clone(),
+                is_nullable,
+            )),
+            array,
+        ))
+    }
+
+    fn array(&mut self, layout: &Layout, slice: &Slice<'_>) -> Result<ArrayRef> {
+        use DataType::*;
+        if slice.rows.end > slice.batch.arrays[slice.array].len {
+            return Err(invalid("an array is shorter than its rows need"));
+        }
+        let node = &layout.nodes[slice.array];
+        let child = |rows| Slice {
+            batch: slice.batch,
+            array: slice.array + 1,
+            rows,
+        };
+        Ok(match node.field.data_type() {
+            Struct(_) => {
+                let nulls = self.nulls(slice)?;
+                Arc::new(self.fields(layout, &node.children, slice, nulls)?)
+            }
+            &FixedSizeList(_, len) => {
+                let (field, elements) = self.field(
+                    layout,
+                    child(slice.rows.start * len as u64..slice.rows.end * len as u64),
+                )?;
+                Arc::new(FixedSizeListArray::try_new_with_length(
+                    field,
+                    len,
+                    elements,
+                    self.nulls(slice)?,
+                    slice.len(),
+                )?)
+            }
+            list @ (List(_) | LargeList(_) | ListView(_) | LargeListView(_) | Map(..)) => {
+                let nulls = self.nulls(slice)?;
+                let spans = self.spans(list, slice, nulls.as_ref())?;
+                let (field, elements) = self.gathered(layout, child(0..0), &spans)?;
+                let offsets = OffsetBuffer::from_lengths(
+                    spans.iter().map(|span| (span.end - span.start) as usize),
+                );
+                match (list, elements.as_struct_opt()) {
+                    (Map(_, is_sorted), Some(entries)) => Arc::new(MapArray::try_new(
+                        field,
+                        offsets,
+                        entries.clone(),
+                        nulls,
+                        *is_sorted,
+                    )?),
+                    _ => Arc::new(ListArray::try_new(field, offsets, elements, nulls)?),
+                }
+            }
+            Dictionary(keys, values) => {
+                let (keys, values) = (
+                    self.leaf(keys, slice)?,
+                    self.dictionary(layout, values, slice)?,
+                );
+                take(&values, &keys, Some(TakeOptions { check_bounds: true }))?
+            }
+            other => self.leaf(other, slice)?,
+        })
+    }
+
+    /// Where each row's elements are. A null list has none, whatever lies under it.
+    fn spans(
+        &mut self,
+        list: &DataType,
+        slice: &Slice<'_>,
+        nulls: Option<&NullBuffer>,
+    ) -> Result<Vec<Range<u64>>> {
+        let width = if matches!(list, DataType::LargeList(_) | DataType::LargeListView(_)) {
+            8
+        } else {
+            4
+        };
+        let mut spans: Vec<_> = match list {
+            DataType::ListView(_) | DataType::LargeListView(_) => {
+                let (starts, lens) = (
+                    self.numbers(slice, 1, width, 0)?,
+                    self.numbers(slice, 2, width, 0)?,
+                );
+                starts
+                    .into_iter()
+                    .zip(lens)
+                    .map(|(start, len)| start..start.saturating_add(len))
+                    .collect()
+            }
+            _ => self
+                .offsets(slice, width)?
+                .windows(2)
+                .map(|pair| pair[0]..pair[1])
+                .collect(),
+        };
+        spans
+            .iter_mut()
+            .zip(nulls.into_iter().flatten())
+            .filter(|(_, is_valid)| !is_valid)
+            .for_each(|(span, _)| *span = 0..0);
+        Ok(spans)
+    }
+
+    /// The elements of `spans`, end to end.
+    fn gathered(
+        &mut self,
+        layout: &Layout,
+        elements: Slice<'_>,
+        spans: &[Range<u64>],
+    ) -> Result<(FieldRef, ArrayRef)> {
+        let used = || spans.iter().filter(|span| !span.is_empty());
+        let hull = used()
+            .cloned()
+            .reduce(|hull, span| hull.start.min(span.start)..hull.end.max(span.end))
+            .unwrap_or(0..0);
+        let (first, (field, array)) = (
+            hull.start,
+            self.field(
+                layout,
+                Slice {
+                    rows: hull,
+                    ..elements
+                },
+            )?,
+        );
+        if used()
+            .zip(used().skip(1))
+            .all(|(span, next)| span.end == next.start)
+        {
+            return Ok((field, array));
+        }
+        if used().map(|span| span.end - span.start).sum::<u64>() > MOST_GATHERED {
+            return Err(invalid(
+                "lists that are not end to end have over the limit of 2^26 elements",
+            ));
+        }
+        let positions: UInt32Array = used()
+            .cloned()
+            .flatten()
+            .map(|position| (position - first) as u32)
+            .collect();
+        Ok((field, take(&array, &positions, None)?))
+    }
+
+    fn dictionary(
+        &mut self,
+        layout: &Layout,
+        values: &DataType,
+        user: &Slice<'_>,
+    ) -> Result<ArrayRef> {
+        if !self.dictionaries.contains_key(&user.array) {
+            let whole = |batch: &Batch| {
+                self.leaf(
+                    values,
+                    &Slice {
+                        batch,
+                        array: 0,
+                        rows: 0..batch.arrays[0].len,
+                    },
+                )
+            };
+            let parts = layout
+                .dictionary_of(user.batch, user.array)
+                .map(whole)
+                .collect::<Result<Vec<_>>>()?;
+            // A column of nothing but nulls may come with none.
+            let none = self.leaf(
+                values,
+                &Slice {
+                    batch: &Batch::of_nothing(),
+                    array: 0,
+                    rows: 0..0,
+                },
+            )?;
+            let parts: Vec<_> = parts.iter().rev().chain([&none]).map(Arc::as_ref).collect();
+            self.dictionaries
+                .insert(user.array, arrow_select::concat::concat(&parts)?);
+        }
+        Ok(self.dictionaries[&user.array].clone())
+    }
+
+    fn leaf(&mut self, data_type: &DataType, slice: &Slice<'_>) -> Result<ArrayRef> {
+        use DataType::*;
+        let width = match data_type {
+            Null => return Ok(Arc::new(NullArray::new(slice.len()))),
+            Boolean => {
+                return Ok(Arc::new(BooleanArray::new(
+                    self.bits(slice, 1)?,
+                    self.nulls(slice)?,
+                )));
+            }
+            Binary | Utf8 | LargeBinary | LargeUtf8 | BinaryView | Utf8View => {
+                let bytes = match data_type {
+                    BinaryView | Utf8View => self.views(slice)?,
+                    _ => self.blobs(
+                        slice,
+                        if matches!(data_type, Binary | Utf8) {
+                            4
+                        } else {
+                            8
+                        },
+                    )?,
+                };
+                let is_text =
+                    matches!(data_type, Utf8 | LargeUtf8 | Utf8View) && !self.is_text_unchecked;
+                return Ok(if is_text {
+                    Arc::new(bytes.to_string_view()?)
+                } else {
+                    Arc::new(bytes)
+                });
+            }
+            FixedSizeBinary(len) => *len as u64,
+            other => other.primitive_width().ok_or_else(|| {
+                invalid("is a union or is run-end encoded, which shardfs does not read")
+            })? as u64,
+        };
+        let values = self.read(slice, 1, slice.rows.start * width..slice.rows.end * width)?;
+        let data = ArrayData::builder(data_type.clone())
+            .len(slice.len())
+            .nulls(self.nulls(slice)?);
+        Ok(make_array(
+            data.add_buffer(values.into()).align_buffers(true).build()?,
+        ))
+    }
+
+    /// Cells stay where they were read, so that one that is stored plain can be told by its address.
+    fn blobs(&mut self, slice: &Slice<'_>, width: u64) -> Result<BinaryViewArray> {
+        let offsets = self.offsets(slice, width)?;
+        let values = self.read(slice, 2, offsets[0]..offsets[offsets.len() - 1])?;
+        let offsets =
+            OffsetBuffer::from_lengths(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize));
+        Ok((&LargeBinaryArray::try_new(offsets, values.into(), self.nulls(slice)?)?).into())
+    }
+
+    /// Reads only the stretch of each data buffer that the views point into.
+    fn views(&mut self, slice: &Slice<'_>) -> Result<BinaryViewArray> {
+        let (stored, nulls) = (
+            self.read(slice, 1, slice.rows.start * 16..slice.rows.end * 16)?,
+            self.nulls(slice)?,
+        );
+        let mut views: Vec<_> = stored
+            .as_chunks()
+            .0
+            .iter()
+            .copied()
+            .map(u128::from_le_bytes)
+            .collect();
+        views
+            .iter_mut()
+            .zip(nulls.iter().flatten())
+            .filter(|(_, is_valid)| !is_valid)
+            .for_each(|(view, _)| *view = 0);
+        let is_long = |view: &u128| *view as u32 > MAX_INLINE_VIEW_LEN;
+        let mut stretches = vec![(u64::MAX, 0); slice.batch.arrays[slice.array].buffers.len() - 2];
+        for view in views.iter().copied().filter(is_long).map(ByteView::from) {
+            let (start, end) = stretches
+                .get_mut(view.buffer_index as usize)
+                .ok_or_else(|| invalid("a view is of no buffer"))?;
+            (*start, *end) = (
+                u64::from(view.offset).min(*start),
+                (u64::from(view.offset) + u64::from(view.length)).max(*end),
+            );
+        }
+        for view in views.iter_mut().filter(|view| is_long(view)) {
+            let long = ByteView::from(*view);
+            *view = long
+                .with_offset(long.offset - stretches[long.buffer_index as usize].0 as u32)
+                .as_u128();
+        }
+        let read = |(buffer, (start, end))| self.read(slice, buffer, start..end).map(Buffer::from);
+        let buffers: Vec<_> = (2..).zip(stretches).map(read).collect::<Result<_>>()?;
+        BinaryViewArray::try_new(views.into(), buffers, nulls)
+    }
+
+    fn offsets(&mut self, slice: &Slice<'_>, width: u64) -> Result<Vec<u64>> {
+        // An empty array need not have even one.
+        let offsets = if slice.rows.is_empty() {
+            vec![0]
+        } else {
+            self.numbers(slice, 1, width, 1)?
+        };
+        offsets
+            .is_sorted()
+            .then_some(offsets)
+            .ok_or_else(|| invalid("its offsets are out of order"))
+    }
+
+    /// One for each row, and `extra`. Negative ones become too large for any buffer.
+    fn numbers(
+        &mut self,
+        slice: &Slice<'_>,
+        buffer: usize,
+        width: u64,
+        extra: u64,
+    ) -> Result<Vec<u64>> {
+        let bytes = self.read(
+            slice,
+            buffer,
+            slice.rows.start * width..(slice.rows.end + extra) * width,
+        )?;
+        Ok(bytes
+            .chunks(width as usize)
+            .map(|mut number| number.get_int_le(width as usize) as u64)
+            .collect())
+    }
+
+    fn nulls(&mut self, slice: &Slice<'_>) -> Result<Option<NullBuffer>> {
+        (slice.batch.arrays[slice.array].nulls > 0)
+            .then(|| self.bits(slice, 0).map(NullBuffer::new))
+            .transpose()
+    }
+
+    fn bits(&mut self, slice: &Slice<'_>, buffer: usize) -> Result<BooleanBuffer> {
+        let bytes = self.read(
+            slice,
+            buffer,
+            slice.rows.start / 8..slice.rows.end.div_ceil(8),
+        )?;
+        Ok(BooleanBuffer::new(
+            bytes.into(),
+            slice.rows.start as usize % 8,
+            slice.len(),
+        ))
+    }
+
+    fn read(&mut self, slice: &Slice<'_>, buffer: usize, part: Range<u64>) -> Result<Bytes> {
+        self.buffers.read(
+            slice.batch.arrays[slice.array].buffers[buffer],
+            slice.batch.codec,
+            part,
+        )
+    }
+}

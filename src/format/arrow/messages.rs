@@ -1,0 +1,232 @@
+//! Finds the messages of an Arrow file by its footer, and those of a stream by walking it.
+//!
+//! Only a batch's own message counts its rows, so all are gathered, and kept as the shard's index.
+//! Its layout is in docs/storage.md.
+
+use std::sync::Arc;
+
+use arrow_ipc::{Block, root_as_footer, root_as_message};
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::layout::{Layout, Message};
+use crate::error::Result;
+use crate::fetch::{BLOCK, Lead};
+use crate::format::{Scanned, Shard};
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::text::{grouped, size};
+
+pub(super) static SCANNED: Scanned = Scanned {
+    topic: "arrow messages",
+    label: "arrow messages 1",
+};
+
+const MAGIC: &[u8] = b"ARROW1";
+/// The footer's length and the magic number.
+const TRAILER: u64 = 10;
+const CONTINUATION: u32 = u32::MAX;
+/// For all messages together: several times those of a thousand columns in a thousand batches.
+const LARGEST_METADATA: u64 = 256 * MIB;
+const FIRST_GUESS: u64 = 64 * KIB;
+const MESSAGES_AT_ONCE: usize = 64;
+/// Messages that are this close on average cost less to fetch along with their bodies.
+const DENSE: u64 = 32 * KIB;
+const CUT: &str = "is cut short; upload it again";
+
+/// Each message as where its body starts and ends, its length, and its flatbuffer. The first is the
+/// schema's, or the footer with a body at 0.
+#[derive(Default)]
+struct Gathered(Vec<u8>);
+
+impl Gathered {
+    fn push(&mut self, shard: &Shard, metadata: &[u8], body: ObjectRange) -> Result<()> {
+        self.0.put_u64_le(body.start);
+        self.0.put_u64_le(body.end);
+        self.0.put_u32_le(metadata.len() as u32);
+        self.0.put_slice(metadata);
+        within_limit(shard, self.0.len() as u64)
+    }
+}
+
+fn within_limit(shard: &Shard, len: u64) -> Result<()> {
+    let cause = || {
+        shard.damaged(format!(
+            "its metadata is over the limit of {}",
+            size(LARGEST_METADATA)
+        ))
+    };
+    (len <= LARGEST_METADATA).then_some(()).ok_or_else(cause)
+}
+
+pub(super) fn parse(mut gathered: &[u8]) -> Result<Layout, String> {
+    let mut messages = std::iter::from_fn(|| {
+        let body = ObjectRange::new(
+            gathered.try_get_u64_le().ok()?,
+            gathered.try_get_u64_le().ok()?,
+        );
+        let len = gathered.try_get_u32_le().ok()?;
+        Some(Message {
+            metadata: gathered.split_off(..len as usize)?,
+            body,
+        })
+    });
+    let head = messages.next().ok_or("has no schema")?;
+    let mut layout = Layout::new(head.metadata, head.body.start == 0)?;
+    layout.add(messages)?;
+    Ok(layout)
+}
+
+pub(super) async fn all(shard: &Shard) -> Result<Arc<Bytes>> {
+    let load_or_gather = || async {
+        match shard.stored(SCANNED.topic, Some).await? {
+            Some(stored) => Ok(stored),
+            None => gather(shard, true).await,
+        }
+    };
+    shard
+        .fetcher
+        .recall(SCANNED.id(shard), load_or_gather)
+        .await
+}
+
+/// Without `wants_batches`, only the schema.
+pub(super) async fn gather(shard: &Shard, wants_batches: bool) -> Result<Bytes> {
+    let (head, mut gathered) = (shard.head(BLOCK).await?, Gathered::default());
+    if head.starts_with(MAGIC) {
+        let footer = footer(shard).await?;
+        gathered.push(shard, &footer, ObjectRange::at(0, 0))?;
+        if wants_batches {
+            follow_footer(shard, &footer, &mut gathered).await?;
+        }
+    } else if head.starts_with(b"FEA1") {
+        return Err(shard.damaged("is Feather version 1, which is not Arrow; write it again"));
+    } else {
+        // Streams of before 2019 have no mark, so a small length has to do.
+        let is_possible = matches!(head[..], [0xFF, 0xFF, 0xFF, 0xFF, ..] | [_, _, _, 0, ..]);
+        let first = if is_possible {
+            message_at(shard, 0).await?
+        } else {
+            None
+        };
+        let Some((schema, body)) = first else {
+            return Err(shard.is_not("an Arrow file or stream").await);
+        };
+        gathered.push(shard, &schema, body)?;
+        if wants_batches {
+            walk(shard, body.end, &mut gathered).await?;
+        }
+    }
+    Ok(gathered.0.into())
+}
+
+async fn read(shard: &Shard, range: ObjectRange) -> Result<Bytes> {
+    if !shard.object.whole().contains(range) {
+        return Err(shard.damaged(CUT));
+    }
+    within_limit(shard, range.len())?;
+    shard.fetcher.bytes(&shard.source(), range).await
+}
+
+async fn footer(shard: &Shard) -> Result<Bytes> {
+    let end = shard.object.size();
+    let tail = read(
+        shard,
+        ObjectRange::new(end.saturating_sub(FIRST_GUESS), end),
+    )
+    .await?;
+    let len = tail
+        .strip_suffix(MAGIC)
+        .and_then(<[u8]>::last_chunk)
+        .map(|len| u64::from(u32::from_le_bytes(*len)));
+    let range = len.and_then(|len| Some(ObjectRange::at(end.checked_sub(TRAILER + len)?, len)));
+    read(
+        shard,
+        range.ok_or_else(|| shard.damaged("ends before its footer; upload it again"))?,
+    )
+    .await
+}
+
+async fn follow_footer(shard: &Shard, footer: &[u8], gathered: &mut Gathered) -> Result<()> {
+    let blocks: Vec<_> = root_as_footer(footer)
+        .into_iter()
+        .flat_map(|footer| [footer.dictionaries(), footer.recordBatches()])
+        .flatten()
+        .flatten()
+        .copied()
+        .collect();
+    let mut lead = (blocks.len() as u64 * DENSE > shard.object.size())
+        .then(|| Lead::over(shard.object.whole()));
+    let find = |block: Block| {
+        let place = ObjectRange::at(block.offset() as u64, block.metaDataLength() as u64)
+            .intersection(shard.object.whole());
+        if let Some(lead) = &mut lead {
+            lead.keep_ahead(&shard.fetcher, &shard.source(), place.start);
+        }
+        async move {
+            // Its length is known here, which saves a round trip.
+            read(shard, place).await?;
+            message_at(shard, place.start).await?.ok_or_else(|| {
+                shard.damaged("has no message where its footer says; write it again")
+            })
+        }
+    };
+    let mut messages = stream::iter(blocks).map(find).buffered(MESSAGES_AT_ONCE);
+    while let Some((metadata, body)) = messages.try_next().await? {
+        gathered.push(shard, &metadata, body)?;
+    }
+    Ok(())
+}
+
+async fn walk(shard: &Shard, mut offset: u64, gathered: &mut Gathered) -> Result<()> {
+    let mut lead = Lead::over(shard.object.whole());
+    // A stream may end without saying so.
+    while offset < shard.object.size()
+        && let Some((metadata, body)) = message_at(shard, offset).await?
+    {
+        gathered.push(shard, &metadata, body)?;
+        offset = body.end;
+        if body.len() < Lead::HOP_STRIDE {
+            lead.keep_ahead(&shard.fetcher, &shard.source(), offset);
+        }
+        tokio::task::coop::consume_budget().await;
+    }
+    // Whatever follows the mark would be left out unnoticed.
+    match shard.object.size() - offset {
+        ..=8 => Ok(()),
+        _ => Err(shard.damaged(format!(
+            "goes on after its stream ends at offset {}; is it two files in one?",
+            grouped(offset)
+        ))),
+    }
+}
+
+/// Its flatbuffer and the place of its body, or `None` at the mark that ends a stream.
+async fn message_at(shard: &Shard, offset: u64) -> Result<Option<(Bytes, ObjectRange)>> {
+    let word = async |offset| {
+        Ok::<_, crate::Error>(read(shard, ObjectRange::at(offset, 4)).await?.get_u32_le())
+    };
+    let (len, start) = match word(offset).await? {
+        CONTINUATION => (word(offset + 4).await?, offset + 8),
+        len => (len, offset + 4),
+    };
+    if len == 0 {
+        return Ok(None);
+    }
+    let metadata = read(shard, ObjectRange::at(start, len.into())).await?;
+    let body_len = root_as_message(&metadata)
+        .ok()
+        .and_then(|message| u64::try_from(message.bodyLength()).ok());
+    let body_len = body_len.ok_or_else(|| {
+        shard.damaged(format!(
+            "its message at offset {} is malformed; write it again",
+            grouped(offset)
+        ))
+    })?;
+    let body = ObjectRange::at(start + u64::from(len), body_len);
+    shard
+        .object
+        .whole()
+        .contains(body)
+        .then_some(Some((metadata, body)))
+        .ok_or_else(|| shard.damaged(CUT))
+}

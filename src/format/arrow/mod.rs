@@ -1,0 +1,204 @@
+//! Arrow IPC files and streams as tables, whose row groups are the record batches.
+
+mod buffers;
+mod decode;
+mod layout;
+mod messages;
+mod scan;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::ArrayRef;
+use arrow_schema::{DataType, FieldRef};
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::FutureExt;
+
+use self::layout::Layout;
+use self::messages::SCANNED;
+use super::table::{self, Census, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
+use super::{Format, Scanned, Shard};
+use crate::error::Result;
+use crate::fetch::{Extent, Fetcher, Priority, Weigh};
+use crate::range::{KIB, ObjectRange};
+use crate::store::Object;
+
+pub(super) static FORMAT: Format = Format {
+    indexes: &[
+        |shard, _| SCANNED.job(index(shard)),
+        table::index_tokens::<Ipc>,
+    ],
+    ..table::format::<Ipc>("arrow", &[".arrow", ".arrows", ".feather", ".ipc"])
+};
+
+/// A run of rows smaller than this takes no less time to fetch, and more runs mean more records.
+const SMALLEST_RUN: u64 = 128 * KIB;
+/// Parsed messages are about this many times their stored size.
+const PARSED_GROWTH: u64 = 3;
+
+struct Ipc {
+    object: Arc<Object>,
+    layout: Layout,
+    outline: Outline,
+    weight: u64,
+}
+
+impl Weigh for Ipc {
+    fn weight(&self) -> u64 {
+        self.weight
+    }
+}
+
+impl Ipc {
+    async fn parse(shard: &Shard, messages: Bytes) -> Result<Self> {
+        let (own, weight) = (shard.clone(), messages.len() as u64 * PARSED_GROWTH);
+        let parse = move || {
+            let layout = messages::parse(&messages).map_err(|cause| own.damaged(cause))?;
+            let outline = Outline::new(
+                &layout.fields,
+                layout.batches.iter().map(|batch| batch.rows),
+            );
+            Ok(Self {
+                object: own.object,
+                layout,
+                outline,
+                weight,
+            })
+        };
+        shard
+            .fetcher
+            .decode(&shard.object, Priority::Foreground, weight, parse)
+            .await
+    }
+}
+
+async fn index(shard: Shard) -> Result<Bytes> {
+    Ipc::open(shard.clone()).await?;
+    Ok(Bytes::clone(&*messages::all(&shard).await?))
+}
+
+impl TableFormat for Ipc {
+    const SCANNED: Option<&'static Scanned> = Some(&SCANNED);
+
+    fn open(shard: Shard) -> Opening {
+        let open = async move {
+            let parse = || async {
+                Self::parse(&shard, Bytes::clone(&*messages::all(&shard).await?)).await
+            };
+            Ok(shard
+                .fetcher
+                .memoize(shard.object.id.child("arrow table"), parse)
+                .await? as Arc<dyn Table>)
+        };
+        open.boxed()
+    }
+
+    fn open_for_schema(shard: Shard) -> Opening {
+        async move {
+            Ok(
+                Arc::new(Self::parse(&shard, messages::gather(&shard, false).await?).await?)
+                    as Arc<dyn Table>,
+            )
+        }
+        .boxed()
+    }
+}
+
+#[async_trait]
+impl Table for Ipc {
+    fn outline(&self) -> &Outline {
+        &self.outline
+    }
+
+    fn facts(&self, group: usize, leaf: usize) -> Facts {
+        let (layout, node) = (&self.layout, self.layout.leaves[leaf]);
+        let (batch, type_of) = (&layout.batches[group], |node: usize| {
+            layout.nodes[node].field.data_type()
+        });
+        let (array, above) = (&batch.arrays[node], || layout.upwards(node).skip(1));
+        let stored_bytes = array
+            .needed_buffers()
+            .map(ObjectRange::len)
+            .fold(0, u64::saturating_add);
+        // Nulls above it, overlapping lists and a dictionary's own nulls are only counted by decoding.
+        let is_counted = layout.nodes[node].dictionary.is_none()
+            && above().all(|node| {
+                batch.arrays[node].nulls == 0
+                    && !matches!(
+                        type_of(node),
+                        DataType::ListView(_) | DataType::LargeListView(_)
+                    )
+            });
+        // Only a list's offsets tell which of its elements are used.
+        let is_plain = is_counted
+            && array.nulls == 0
+            && batch.codec.is_none()
+            && above().all(|node| {
+                matches!(
+                    type_of(node),
+                    DataType::Struct(_) | DataType::FixedSizeList(..)
+                )
+            });
+        let plain = type_of(node)
+            .primitive_width()
+            .filter(|_| is_plain)
+            .map(|width| ObjectRange::at(array.buffers[1].start, array.len * width as u64));
+        Facts {
+            stored_bytes,
+            decoded_bytes: stored_bytes,
+            is_compressed: batch.codec.is_some(),
+            entries: array.len,
+            nulls: is_counted.then_some(array.nulls),
+            census: is_counted.then_some(Census {
+                numbers: array.len,
+                null_numbers: array.nulls,
+                null_lists: 0,
+            }),
+            plain: plain.filter(|&plain| array.buffers[1].contains(plain)),
+        }
+    }
+
+    fn bounds(&self, _: usize) -> Option<[ArrayRef; 2]> {
+        None
+    }
+
+    /// Any row will do, unless buffers or a dictionary would be decoded again for each run.
+    async fn cuts(
+        &self,
+        _: &Arc<Fetcher>,
+        group: usize,
+        leaves: &[usize],
+        from: u64,
+    ) -> Result<Vec<u64>> {
+        let (layout, batch) = (&self.layout, &self.layout.batches[group]);
+        let dictionaries = leaves
+            .iter()
+            .flat_map(|&leaf| layout.dictionary_of(batch, layout.leaves[leaf]));
+        let shared = dictionaries
+            .flat_map(|part| part.arrays[0].needed_buffers())
+            .map(ObjectRange::len)
+            .fold(0, u64::saturating_add);
+        let bytes = leaves
+            .iter()
+            .map(|&leaf| self.facts(group, leaf).stored_bytes)
+            .fold(0, u64::saturating_add);
+        let runs = if batch.codec.is_some() {
+            1
+        } else {
+            (bytes / SMALLEST_RUN.max(shared)).max(1)
+        };
+        Ok((from..batch.rows)
+            .step_by(batch.rows.div_ceil(runs) as usize)
+            .chain([batch.rows])
+            .collect())
+    }
+
+    fn as_parquet(&self, _: &FieldRef, _: Range<usize>) -> Result<Option<Vec<Extent>>> {
+        Ok(None)
+    }
+
+    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan> {
+        scan::start(self, fetcher, part).await
+    }
+}

@@ -1,0 +1,39 @@
+//! Splits text into lines, whichever way they end. Does no I/O.
+
+use crate::format::json_text::syntax_error;
+use crate::format::records::Piece;
+use crate::range::ObjectRange;
+
+/// `cat` leaves these at the starts of later lines too.
+const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+
+/// Only the first line and an unfinished last one are parsed, which tells JSON Lines that is whole.
+pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
+    let (len, mut start, mut is_first) = (piece.bytes.len(), 0, piece.offset == 0);
+    for end in memchr::memchr2_iter(b'\n', b'\r', piece.bytes).chain(piece.is_last().then_some(len))
+    {
+        let line = &piece.bytes[start..end];
+        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        start = end + 1;
+        if line.trim_ascii().is_empty() {
+            continue;
+        }
+        let error = (is_first || end == len)
+            .then(|| syntax_error(line))
+            .flatten();
+        if end == len && (piece.is_cut || error.as_ref().is_some_and(serde_json::Error::is_eof)) {
+            return Err("is cut short; upload it again".to_owned());
+        }
+        if let Some(error) = error.filter(|_| is_first) {
+            return Err(format!(
+                "is not a JSON value on one line ({error}), so this is not JSON Lines"
+            ));
+        }
+        emit(ObjectRange::at(
+            piece.offset + (end - line.len()) as u64,
+            line.len() as u64,
+        ));
+        is_first = false;
+    }
+    Ok(piece.offset + start.min(len) as u64)
+}

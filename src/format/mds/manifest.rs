@@ -1,0 +1,113 @@
+//! `index.json`: a dataset's shards in order, each with its columns and its count.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use serde::Deserialize;
+
+use super::sample::Columns;
+use crate::error::Result;
+use crate::fetch::{Priority, Weigh};
+use crate::format::{Forms, Shard};
+use crate::range::MIB;
+use crate::text::{as_utf8, size};
+
+pub(super) const NAME: &str = "index.json";
+/// Half a million shards.
+const LARGEST: u64 = 512 * MIB;
+
+#[derive(Default, Deserialize)]
+pub(super) struct Listing {
+    shards: Vec<Listed>,
+    /// Each form's path, with its shard's position and its size.
+    #[serde(skip)]
+    by_path: HashMap<String, (usize, u64)>,
+    #[serde(skip)]
+    weight: u64,
+}
+
+#[derive(Deserialize)]
+pub(super) struct Listed {
+    #[serde(flatten)]
+    pub(super) columns: Columns,
+    pub(super) samples: u64,
+    format: String,
+    raw_data: Form,
+    zip_data: Option<Form>,
+}
+
+#[derive(Deserialize)]
+struct Form {
+    basename: String,
+    bytes: u64,
+}
+
+impl Weigh for Listing {
+    fn weight(&self) -> u64 {
+        self.weight
+    }
+}
+
+impl Listing {
+    /// Empty for another tool's file of that name, such as litdata's.
+    pub(super) async fn read(manifest: &Shard) -> Result<Arc<Self>> {
+        let (
+            Shard {
+                fetcher, object, ..
+            },
+            weight,
+        ) = (manifest, 2 * manifest.object.size());
+        let read = || async {
+            if object.size() > LARGEST {
+                return Err(manifest.damaged(format!("is over the limit of {}", size(LARGEST))));
+            }
+            let (bytes, own) = (manifest.head(LARGEST).await?, manifest.clone());
+            let parse = move || {
+                let text = as_utf8(&bytes);
+                if memchr::memmem::find(&text, b"\"mds\"").is_none() {
+                    return Ok(Self::default());
+                }
+                let Self { mut shards, .. } = serde_json::from_slice(&text).map_err(|error| {
+                    own.damaged(format!("is no MDS index ({error}); upload it again"))
+                })?;
+                shards.retain(|shard| shard.format == "mds");
+                let paths = shards.iter().enumerate().flat_map(|(position, shard)| {
+                    shard
+                        .forms()
+                        .into_iter()
+                        .map(move |(path, size)| (path, (position, size)))
+                });
+                Ok(Self {
+                    by_path: paths.collect(),
+                    shards,
+                    weight,
+                })
+            };
+            fetcher
+                .decode(object, Priority::Foreground, weight, parse)
+                .await
+        };
+        fetcher.memoize(object.id.child("mds index"), read).await
+    }
+
+    pub(super) fn forms(&self) -> Vec<Forms> {
+        self.shards.iter().map(Listed::forms).collect()
+    }
+
+    /// What it says of the shard at `path`, if that has the size that it gives.
+    pub(super) fn find(&self, path: &str, size: u64) -> Option<&Listed> {
+        self.by_path
+            .get(path)
+            .filter(|(_, listed)| *listed == size)
+            .map(|(position, _)| &self.shards[*position])
+    }
+}
+
+impl Listed {
+    fn forms(&self) -> Forms {
+        let forms = [&self.raw_data].into_iter().chain(&self.zip_data);
+        forms
+            .map(|form| (form.basename.clone(), form.bytes))
+            .collect()
+    }
+}

@@ -1,0 +1,258 @@
+//! MosaicML's MDS: a count, the offsets of the samples, the columns in JSON, and each `sample`.
+//!
+//! A shard describes itself. The `manifest` orders the shards, and counts those that are compressed
+//! without unpacking them.
+
+mod manifest;
+mod sample;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::{Buf, Bytes};
+use futures_util::FutureExt;
+
+use self::manifest::{Listed, Listing};
+use self::sample::Columns;
+use super::records::{LARGEST_RECORD, RecordRows, Records, Row};
+use super::unpack::{Unpacked, unpacked};
+use super::{Dataset, Findings, Format, Manifest, Shard, names};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::{Source, Weigh};
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::text::{grouped, size};
+
+pub(super) static FORMAT: Format = Format {
+    samples: Some(|shard| Box::new(RecordRows(Mds(shard)))),
+    dataset: Some(Dataset {
+        is_archive: false,
+        scanned: None,
+        open: |shard| Box::new(RecordRows(Mds(shard))),
+    }),
+    manifest: Some(Manifest {
+        name: manifest::NAME,
+        read: |shard| async move { Ok(Listing::read(&shard).await?.forms()) }.boxed(),
+    }),
+    // The last three are here to be refused with a reason.
+    ..Format::new(
+        "mds",
+        &[
+            ".mds",
+            ".mds.zstd",
+            ".mds.zst",
+            ".mds.gz",
+            ".mds.br",
+            ".mds.bz2",
+            ".mds.snappy",
+        ],
+    )
+};
+
+const WORD: u64 = size_of::<u32>() as u64;
+/// Holds the header of a shard of ten thousand samples.
+const FIRST_GUESS: u64 = 64 * KIB;
+const MOST_SAMPLES: u64 = 50_000_000;
+const LARGEST_CONFIG: u64 = 16 * MIB;
+
+struct Header {
+    source: Source,
+    columns: Columns,
+    /// Where each sample starts, and the last ends.
+    bounds: Vec<u64>,
+}
+
+impl Weigh for Header {
+    fn weight(&self) -> u64 {
+        size_of_val(&self.bounds[..]) as u64 + 4 * KIB
+    }
+}
+
+impl Header {
+    fn count(&self) -> u64 {
+        self.bounds.len() as u64 - 1
+    }
+}
+
+struct Mds(Shard);
+
+impl Mds {
+    fn is_named_plain(&self) -> bool {
+        names::strip_suffix_in_any_case(&self.0.object.key, ".mds").is_some()
+    }
+
+    /// What `take` makes of a compressed shard's entry in the manifest beside it.
+    async fn listed<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
+        let key = &self.0.object.key;
+        let (folder, name) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
+        if self.is_named_plain() {
+            return Ok(None);
+        }
+        let Some(object) = self
+            .0
+            .store
+            .find(&format!("{folder}{}", manifest::NAME))
+            .await?
+        else {
+            return Ok(None);
+        };
+        match Listing::read(&Shard {
+            object,
+            ..self.0.clone()
+        })
+        .await
+        {
+            Ok(listing) => Ok(listing.find(name, self.0.object.size()).map(take)),
+            Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
+            Err(error) => Err(error),
+        }
+    }
+
+    async fn header(&self) -> Result<Arc<Header>> {
+        let read = || async {
+            // The name decides, since a count can look like a codec's magic number.
+            let source = match self.is_named_plain() {
+                true => self.0.source(),
+                false => match unpacked(&self.0).await? {
+                    Unpacked { is_cut: true, .. } => return Err(self.0.damaged(Unpacked::CUT)),
+                    Unpacked { source, .. } => source,
+                },
+            };
+            let Some(header) = self.read_header(source).await? else {
+                return Err(self
+                    .0
+                    .is_not("an MDS shard that is plain, zstd or gzip")
+                    .await);
+            };
+            let [needed, found] = [header.bounds[header.bounds.len() - 1], header.source.len()];
+            if needed != found {
+                return Err(self.0.damaged(format!(
+                    "is not as long as its offsets say (needs {} bytes, has {}); upload it again",
+                    grouped(needed),
+                    grouped(found)
+                )));
+            }
+            match self
+                .listed(|listed| {
+                    listed.samples == header.count() && listed.columns == header.columns
+                })
+                .await?
+            {
+                Some(false) => Err(self.0.damaged(format!(
+                    "has other samples or columns than {} says; write both again",
+                    manifest::NAME
+                ))),
+                _ => Ok(header),
+            }
+        };
+        self.0
+            .fetcher
+            .memoize(self.0.object.id.child("mds header"), read)
+            .await
+    }
+
+    async fn read_header(&self, source: Source) -> Result<Option<Header>> {
+        let read = async |range: ObjectRange| {
+            self.0
+                .fetcher
+                .bytes(&source, range.intersection(source.whole()))
+                .await
+        };
+        let mut head = read(ObjectRange::at(0, FIRST_GUESS)).await?;
+        let (Ok(count), Ok(first)) = (head.try_get_u32_le().map(u64::from), head.try_get_u32_le())
+        else {
+            return Ok(None);
+        };
+        let config = ObjectRange::new((count + 2) * WORD, first.into());
+        if config.is_empty() || config.len() > LARGEST_CONFIG || config.end > source.len() {
+            return Ok(None);
+        }
+        if count > MOST_SAMPLES {
+            return Err(self.0.damaged(format!(
+                "is over the limit of {} samples; split it",
+                grouped(MOST_SAMPLES)
+            )));
+        }
+        let all = ObjectRange::new(WORD, config.end);
+        let bytes = read(all).await?;
+        let (offsets, config) = bytes.split_at(config.within(all).start);
+        let columns = serde_json::from_slice(config)
+            .ok()
+            .filter(Columns::are_sound);
+        Ok(columns.map(|columns| Header {
+            source,
+            columns,
+            bounds: unwrapped(offsets),
+        }))
+    }
+}
+
+/// The writer lets offsets wrap around at 4 GiB.
+fn unwrapped(offsets: &[u8]) -> Vec<u64> {
+    let next = |last: &mut u64, offset: &[u8; 4]| {
+        *last += u64::from(u32::from_le_bytes(*offset).wrapping_sub(*last as u32));
+        Some(*last)
+    };
+    offsets.as_chunks().0.iter().scan(0, next).collect()
+}
+
+#[async_trait]
+impl Records for Mds {
+    fn shard(&self) -> &Shard {
+        &self.0
+    }
+
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
+        match self.listed(|listed| listed.samples).await? {
+            Some(count) => Ok((count, None)),
+            None => Ok((self.header().await?.count(), None)),
+        }
+    }
+
+    async fn source(&self) -> Result<Source> {
+        Ok(self.header().await?.source.clone())
+    }
+
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
+        let (fetcher, header) = (&self.0.fetcher, self.header().await?);
+        let range = match header.bounds.get(number as usize..) {
+            Some(&[start, end, ..]) if end - start <= LARGEST_RECORD => {
+                ObjectRange::new(start, end)
+            }
+            Some([_, _, ..]) => {
+                return Err(self.0.damaged(format!(
+                    "row {number} is over the limit of {}",
+                    size(LARGEST_RECORD)
+                )));
+            }
+            _ => {
+                return Err(self
+                    .0
+                    .damaged(format!("has fewer samples than {} says", manifest::NAME)));
+            }
+        };
+        let own = header.clone();
+        let parse = move |sample: Bytes| {
+            let cells = own.columns.cells(sample.clone(), wants_json);
+            let cells = cells.map_err(|why| {
+                Error::damaged(&own.source, format!("row {number} {why}; write it again"))
+            })?;
+            Ok(Row::default().with_cells(cells, &sample, &own.source, range))
+        };
+        let id = Row::id(&header.source, range).nth(wants_json.into());
+        fetcher
+            .memoize(id, || fetcher.parse_sample(&header.source, range, parse))
+            .await
+    }
+
+    async fn schema(&self) -> Result<String> {
+        let signature = match self.listed(|listed| listed.columns.signature()).await? {
+            Some(signature) => signature,
+            None => self.header().await?.columns.signature(),
+        };
+        Ok(format!("the columns {signature}"))
+    }
+
+    async fn check(&self, _: &mut Findings) -> Result<()> {
+        self.header().await.map(drop)
+    }
+}

@@ -1,0 +1,135 @@
+//! One row's files, as extents of the shard wherever they can be.
+
+use bytes::Bytes;
+
+use super::Cells;
+use crate::fetch::{Content, Extent, Source, Weigh};
+use crate::format::names;
+use crate::id::ContentId;
+use crate::range::ObjectRange;
+
+pub(in crate::format) const ROW_JSON: &str = "row.json";
+/// A record that is only bytes.
+pub(in crate::format) const RECORD: &str = "record.bin";
+/// A file's names and extents.
+const FILE_WEIGHT: u64 = 512;
+
+#[derive(Default)]
+pub(in crate::format) struct Row {
+    pub(super) files: Vec<File>,
+    pub(super) not_finite: Vec<String>,
+    inline_bytes: u64,
+}
+
+pub(super) struct File {
+    pub(super) name: Vec<u8>,
+    pub(super) column: Option<String>,
+    pub(super) is_blob: bool,
+    /// `None` for a `row.json` that was not asked for.
+    pub(super) content: Option<Content>,
+}
+
+impl File {
+    /// Whether it is the `row.json` that shardfs makes of the other files.
+    pub(super) fn is_made_up(&self) -> bool {
+        self.content.is_none()
+    }
+}
+
+impl Weigh for Row {
+    fn weight(&self) -> u64 {
+        self.inline_bytes + self.files.len() as u64 * FILE_WEIGHT
+    }
+}
+
+impl Row {
+    /// Adds `range` of `source` as a file that belongs to no column.
+    pub(in crate::format) fn with_stored(
+        mut self,
+        name: &str,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Self {
+        let content = Some(Content::stored(source.clone(), range, range));
+        self.files.push(File {
+            name: name.into(),
+            column: None,
+            is_blob: false,
+            content,
+        });
+        self
+    }
+
+    /// Adds `row.json`, and the files that were found in `record`, which is `range` of `source`.
+    pub(in crate::format) fn with_cells(
+        mut self,
+        cells: Cells,
+        record: &Bytes,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Self {
+        let json = cells.json();
+        self.inline_bytes += json.as_ref().map_or(0, Vec::len) as u64;
+        self.files.push(File {
+            name: ROW_JSON.into(),
+            column: None,
+            is_blob: false,
+            content: json.map(Content::inline),
+        });
+        for file in cells.files {
+            let extent = |part: Bytes| match record.as_ptr_range().contains(&part.as_ptr()) {
+                true => {
+                    let start =
+                        range.start + (part.as_ptr().addr() - record.as_ptr().addr()) as u64;
+                    Extent::Stored(source.clone(), ObjectRange::at(start, part.len() as u64))
+                }
+                false => {
+                    self.inline_bytes += part.len() as u64;
+                    // A slice would keep all of what it is cut from in memory.
+                    Extent::Inline(Bytes::copy_from_slice(&part))
+                }
+            };
+            let extents: Vec<_> = file.parts.into_iter().map(extent).collect();
+            let content = match extents[..] {
+                [Extent::Stored(_, own)] => Content::stored(source.clone(), own, range),
+                _ => Content::joined(
+                    Self::id(source, range).nth(self.files.len() as u64),
+                    extents,
+                ),
+            };
+            self.files.push(File {
+                name: file.name.into(),
+                column: Some(file.column),
+                is_blob: file.is_blob,
+                content: Some(content),
+            });
+        }
+        let granted =
+            names::distinct(&self.files.iter().map(|file| &file.name).collect::<Vec<_>>());
+        self.files
+            .iter_mut()
+            .zip(granted)
+            .for_each(|(file, name)| file.name = name);
+        Self {
+            not_finite: cells.not_finite,
+            ..self
+        }
+    }
+
+    /// Of the row that is parsed from `range` of `source`.
+    pub(in crate::format) fn id(source: &Source, range: ObjectRange) -> ContentId {
+        source.id().child("row").nth(range.start).nth(range.end)
+    }
+
+    /// By its name, or else by its column's bare name.
+    pub(super) fn find(&self, name: &[u8]) -> Option<usize> {
+        let is_bare = |file: &File| {
+            file.is_blob
+                && file.column.as_ref().is_some_and(|column| {
+                    *names::shorten(names::encode(column).as_bytes()) == *name
+                })
+        };
+        let position = |is_meant: &dyn Fn(&File) -> bool| self.files.iter().position(is_meant);
+        position(&|file| file.name == name).or_else(|| position(&is_bare))
+    }
+}

@@ -1,0 +1,62 @@
+//! One leaf's chunks end to end, which is what a reader of rows moves through.
+
+use std::sync::Arc;
+
+use crate::error::Result;
+use crate::fetch::{Content, Extent, Fetcher, Source, Weigh};
+use crate::range::{FileRange, ObjectRange};
+
+pub(in crate::format) struct Trail {
+    chunks: Content,
+    /// For each row group, where its chunk is in the trail and in the object.
+    starts: Vec<(u64, u64)>,
+}
+
+impl Weigh for Trail {
+    fn weight(&self) -> u64 {
+        self.chunks.weight()
+    }
+}
+
+impl Trail {
+    /// `chunks` has a range for every row group.
+    pub(in crate::format) async fn of(
+        fetcher: &Fetcher,
+        source: &Source,
+        leaf: usize,
+        chunks: impl Iterator<Item = ObjectRange>,
+    ) -> Result<Arc<Self>> {
+        let id = source.id().child("trail").nth(leaf as u64);
+        let lay = || async {
+            let (mut extents, mut starts, mut end) = (Vec::new(), Vec::new(), 0);
+            for chunk in chunks {
+                extents.push(Extent::Stored(source.clone(), chunk));
+                starts.push((end, chunk.start));
+                end += chunk.len();
+            }
+            Ok(Self {
+                chunks: Content::joined(id, extents),
+                starts,
+            })
+        };
+        fetcher.memoize(id, lay).await
+    }
+
+    /// Shows read-ahead that `read` of a group's chunk is being read, by a decoder that gets it by `arrival`.
+    pub(in crate::format) async fn watch<T>(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        group: usize,
+        read: ObjectRange,
+        arrival: impl Future<Output = T>,
+    ) -> T {
+        let (in_trail, in_object) = self.starts[group];
+        fetcher
+            .watch(
+                &self.chunks,
+                FileRange::at(in_trail + read.start - in_object, read.len()),
+                arrival,
+            )
+            .await
+    }
+}

@@ -1,0 +1,94 @@
+//! A record's frame: its length and its data, each with a checksum. Does no I/O.
+
+use crate::format::records::{LARGEST_RECORD, Piece};
+use crate::range::ObjectRange;
+use crate::text::{as_utf8, grouped, size};
+
+/// The length and its checksum.
+pub(super) const HEADER: usize = 12;
+/// The data's checksum.
+const TRAILER: usize = 4;
+const OVERHEAD: u64 = (HEADER + TRAILER) as u64;
+
+fn checksum(bytes: &[u8]) -> [u8; 4] {
+    crc_fast::crc32_iscsi(bytes)
+        .rotate_right(15)
+        .wrapping_add(0xA282_EAD8)
+        .to_le_bytes()
+}
+
+/// The length of the frame that `bytes` starts with, if its header is sound.
+pub(super) fn length(bytes: &[u8]) -> Option<u64> {
+    let (len, rest) = bytes.split_first_chunk()?;
+    rest.starts_with(&checksum(len))
+        .then(|| u64::from_le_bytes(*len).saturating_add(OVERHEAD))
+}
+
+/// The data of a frame that has the right length, if that is sound.
+pub(super) fn data(frame: &[u8]) -> Option<&[u8]> {
+    let (data, stated) = frame.get(HEADER..)?.split_last_chunk()?;
+    (checksum(data) == *stated).then_some(data)
+}
+
+pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
+    let mut offset = piece.offset;
+    while let Some(rest @ [_, ..]) = piece.bytes.get((offset - piece.offset) as usize..) {
+        let (place, left) = (|| grouped(offset), piece.end - offset);
+        let len =
+            match length(rest) {
+                None if rest.len() < HEADER && !piece.is_last() => break,
+                None if offset == 0 => return Err(
+                    "has no length with a right checksum, so this is not TFRecord, plain or gzip"
+                        .to_owned(),
+                ),
+                None if rest.len() >= HEADER => {
+                    return Err(format!(
+                        "at offset {} has a length that fails its checksum; upload it again",
+                        place()
+                    ));
+                }
+                Some(len) if len > LARGEST_RECORD => {
+                    return Err(format!("is over the limit of {}", size(LARGEST_RECORD)));
+                }
+                Some(len) if len <= left => len,
+                _ => {
+                    return Err(format!(
+                        "at offset {} is cut short; upload it again",
+                        place()
+                    ));
+                }
+            };
+        emit(ObjectRange::at(offset, len));
+        offset += len;
+    }
+    Ok(offset)
+}
+
+/// Where each frame starts and the last ends, by a DALI index: lines of a start and a length.
+pub(super) fn listed_bounds(sidecar: &[u8]) -> Result<Vec<u64>, String> {
+    let (text, mut bounds) = (as_utf8(sidecar), vec![0]);
+    for (number, line) in (1..).zip(String::from_utf8_lossy(&text).lines()) {
+        let fields = line
+            .split(|c: char| c.is_whitespace() || ",;|\"".contains(c))
+            .filter(|field| !field.is_empty());
+        let end = bounds[bounds.len() - 1];
+        match fields
+            .map(str::parse)
+            .collect::<Result<Vec<u64>, _>>()
+            .as_deref()
+        {
+            Ok([]) => {}
+            Ok(&[start, len @ OVERHEAD..=LARGEST_RECORD]) if start == end => {
+                bounds.push(start + len)
+            }
+            // A header row, or a title.
+            Err(_) if end == 0 => {}
+            _ => {
+                return Err(format!(
+                    "its line {number} is not the start and the length of the next record"
+                ));
+            }
+        }
+    }
+    Ok(bounds)
+}

@@ -1,0 +1,133 @@
+//! TFRecord: records in checksummed `frame`s, each of which may be an `example`.
+//!
+//! Only a scan finds them, unless a `sidecar` lists them.
+
+mod example;
+mod frame;
+mod sidecar;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::FutureExt;
+
+use self::sidecar::Hinted;
+use super::records::{Framing, RECORD, RecordRows, Records, Row, Spans};
+use super::unpack::unpacked_unless;
+use super::{Dataset, Findings, Format, Scanned, Shard};
+use crate::error::{Error, Result};
+use crate::fetch::Source;
+use crate::range::ObjectRange;
+use crate::store::Object;
+use crate::text::grouped;
+
+pub(super) static FORMAT: Format = Format {
+    samples: Some(|shard| Box::new(Hinted::new(shard))),
+    dataset: Some(Dataset {
+        is_archive: false,
+        scanned: Some(&FRAMING.scanned),
+        open: |shard| Box::new(RecordRows(Frames::new(shard))),
+    }),
+    indexes: &[|shard, _| FRAMING.scanned.job(Frames::new(shard).0.into_index())],
+    ..Format::new(
+        "tfrecord",
+        &[
+            ".tfrecord",
+            ".tfrecords",
+            ".tfrec",
+            ".tfrecord.gz",
+            ".tfrecords.gz",
+            ".tfrec.gz",
+        ],
+    )
+};
+
+static FRAMING: Framing = Framing {
+    scanned: Scanned {
+        topic: "tfrecord",
+        label: "tfrecord frames 1",
+    },
+    plain: |shard| {
+        async move { unpacked_unless(&shard, |head| frame::length(head).is_some()).await }.boxed()
+    },
+    split: frame::split,
+};
+
+struct Frames(Spans);
+
+impl Frames {
+    fn new(shard: Shard) -> Self {
+        Self(Spans {
+            shard,
+            framing: &FRAMING,
+        })
+    }
+}
+
+#[async_trait]
+impl Records for Frames {
+    fn shard(&self) -> &Shard {
+        &self.0.shard
+    }
+
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
+        self.0.count().await
+    }
+
+    async fn source(&self) -> Result<Source> {
+        self.0.source().await
+    }
+
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
+        let (shard, (source, span)) = (self.shard(), self.0.get(number).await?);
+        row_at(shard, &source, span, &shard.object, wants_json).await
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        self.0.prove().await?;
+        sidecar::check(&self.0, findings).await
+    }
+}
+
+/// The row in the frame at `span`. If none is there, that is the fault of `witness`.
+async fn row_at(
+    shard: &Shard,
+    source: &Source,
+    span: ObjectRange,
+    witness: &Arc<Object>,
+    wants_json: bool,
+) -> Result<Arc<Row>> {
+    let id = Row::id(source, span)
+        .with(witness.id)
+        .nth(wants_json.into());
+    let read = || {
+        let (own, witness) = (source.clone(), witness.clone());
+        let parse = move |frame: Bytes| {
+            let place = grouped(span.start);
+            if frame::length(&frame) != Some(span.len()) {
+                return Err(Error::damaged(
+                    &witness,
+                    format!("has a record at offset {place} that the shard has not"),
+                ));
+            }
+            let data = frame::data(&frame).ok_or_else(|| {
+                Error::damaged(
+                    &own,
+                    format!("its record at offset {place} fails its checksum; upload it again"),
+                )
+            })?;
+            let (data, range) = (
+                frame.slice_ref(data),
+                ObjectRange::at(span.start + frame::HEADER as u64, data.len() as u64),
+            );
+            let row = Row::default().with_stored(RECORD, &own, range);
+            Ok(match example::cells(data.clone(), wants_json) {
+                Some(cells) => row.with_cells(cells, &data, &own, range),
+                None => row,
+            })
+        };
+        shard.fetcher.parse_sample(source, span, parse)
+    };
+    shard.fetcher.memoize(id, read).await
+}

@@ -1,0 +1,298 @@
+//! Numbers a shard's rows by a DALI index beside it, until a record is not where that says.
+
+use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
+
+use async_trait::async_trait;
+use tokio::sync::OnceCell;
+
+use super::{FRAMING, Frames, frame, row_at};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::{Content, Priority, Source, Weigh};
+use crate::format::records::{ROW_BITS, RecordRows, Records, Row, Spans};
+use crate::format::{Check, Findings, Interior, Listing, Ordinal, Place, ROOT, Shard, Stat, names};
+use crate::range::{GIB, ObjectRange};
+use crate::store::Object;
+use crate::text::{grouped, printable, size};
+
+/// Set in the ordinals that come from the sidecar, so that a corrected row gets new inodes.
+const HINTED: Ordinal = 1 << ROW_BITS;
+/// DALI's, and the `tfrecord` package's.
+const EXTENSIONS: [&str; 3] = ["idx", "tfindex", "index"];
+const LARGEST_SIDECAR: u64 = GIB;
+
+struct Bounds(Vec<u64>);
+
+impl Weigh for Bounds {
+    fn weight(&self) -> u64 {
+        size_of_val(&self.0[..]) as u64
+    }
+}
+
+/// The rows as the sidecar has them.
+struct Listed {
+    shard: Shard,
+    sidecar: Arc<Object>,
+}
+
+impl Listed {
+    async fn find(shard: &Shard) -> Result<Option<Self>> {
+        let key = &*shard.object.key;
+        let stem = key
+            .rsplit_once('.')
+            .filter(|(_, extension)| !extension.contains(['/', '-']))
+            .map(|(stem, _)| stem);
+        for name in [key]
+            .into_iter()
+            .chain(stem)
+            .filter(|_| !key.ends_with(".gz"))
+        {
+            for extension in EXTENSIONS {
+                if let Some(sidecar) = shard.store.find(&format!("{name}.{extension}")).await? {
+                    return Ok(Some(Self {
+                        shard: shard.clone(),
+                        sidecar,
+                    }));
+                }
+            }
+        }
+        Ok(None)
+    }
+
+    async fn bounds(&self) -> Result<Arc<Bounds>> {
+        let (
+            Shard {
+                fetcher, object, ..
+            },
+            sidecar,
+        ) = (&self.shard, &self.sidecar);
+        let read = || async {
+            if sidecar.size() > LARGEST_SIDECAR {
+                return Err(Error::damaged(
+                    sidecar,
+                    format!("is over the limit of {}", size(LARGEST_SIDECAR)),
+                ));
+            }
+            let text = fetcher
+                .bytes(&Source::Object(sidecar.clone()), sidecar.whole())
+                .await?;
+            let parsed = fetcher.decode(
+                sidecar,
+                Priority::Foreground,
+                2 * sidecar.size(),
+                move || Ok(frame::listed_bounds(&text)),
+            );
+            let bounds = parsed
+                .await?
+                .map_err(|cause| Error::damaged(sidecar, cause))?;
+            let [listed, found] = [bounds[bounds.len() - 1], object.size()];
+            let cause = || {
+                format!(
+                    "lists {} bytes of records where there are {}",
+                    grouped(listed),
+                    grouped(found)
+                )
+            };
+            (listed == found)
+                .then_some(Bounds(bounds))
+                .ok_or_else(|| Error::damaged(sidecar, cause()))
+        };
+        fetcher
+            .memoize(object.id.with(sidecar.id).child("bounds"), read)
+            .await
+    }
+
+    async fn span(&self, row: u64) -> Result<ObjectRange> {
+        let bounds = self.bounds().await?;
+        Ok(ObjectRange::new(
+            bounds.0[row as usize],
+            bounds.0[row as usize + 1],
+        ))
+    }
+
+    async fn agrees_on(&self, row: u64, scanned: &Spans) -> Result<bool> {
+        Ok(row < scanned.count().await?.0 && scanned.get(row).await?.1 == self.span(row).await?)
+    }
+
+    fn is_at_fault(&self, error: &Error) -> bool {
+        error.kind() != ErrorKind::Unavailable
+            && error.subject() == printable(self.sidecar.url.as_bytes())
+    }
+}
+
+#[async_trait]
+impl Records for Listed {
+    fn shard(&self) -> &Shard {
+        &self.shard
+    }
+
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
+        Ok((self.bounds().await?.0.len() as u64 - 1, None))
+    }
+
+    async fn source(&self) -> Result<Source> {
+        Ok(self.shard.source())
+    }
+
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
+        row_at(
+            &self.shard,
+            &self.shard.source(),
+            self.span(number).await?,
+            &self.sidecar,
+            wants_json,
+        )
+        .await
+    }
+}
+
+pub(super) async fn check(scanned: &Spans, findings: &mut Findings) -> Result<()> {
+    let Some(listed) = Listed::find(&scanned.shard).await? else {
+        return Ok(());
+    };
+    let compare = async {
+        for row in 0..listed.count().await?.0 {
+            if !listed.agrees_on(row, scanned).await? {
+                return Err(Error::damaged(
+                    &listed.sidecar,
+                    format!("has row {row} in the wrong place"),
+                ));
+            }
+        }
+        Ok(())
+    };
+    match compare.await {
+        Err(error) if listed.is_at_fault(&error) => {
+            findings.found(
+                Check::Shards,
+                Place::default(),
+                format!("its sidecar {}: {}", listed.sidecar.key, error.cause()),
+            );
+            Ok(())
+        }
+        outcome => outcome,
+    }
+}
+
+pub(super) struct Hinted {
+    scanned: RecordRows<Frames>,
+    /// By the sidecar that was there, and needed, when the shard was first looked into.
+    listed: OnceCell<Option<RecordRows<Listed>>>,
+    is_sidecar_wrong: AtomicBool,
+}
+
+impl Hinted {
+    pub(super) fn new(shard: Shard) -> Self {
+        Self {
+            scanned: RecordRows(Frames::new(shard)),
+            listed: OnceCell::new(),
+            is_sidecar_wrong: AtomicBool::new(false),
+        }
+    }
+
+    async fn listed(&self) -> Result<Option<&RecordRows<Listed>>> {
+        let shard = self.scanned.0.shard();
+        let find = || async {
+            match Listed::find(shard).await? {
+                Some(listed) if FRAMING.scanned.bytes_to_scan(shard).await? > 0 => {
+                    Ok(Some(RecordRows(listed)))
+                }
+                _ => Ok::<_, Error>(None),
+            }
+        };
+        Ok(self.listed.get_or_try_init(find).await?.as_ref())
+    }
+
+    /// The rows that now answer for `folder`, its ordinal among them, and the mark for their ordinals.
+    async fn in_force(&self, folder: Ordinal) -> Result<(&dyn Interior, Ordinal, Ordinal)> {
+        let Some(listed) = self
+            .listed()
+            .await?
+            .filter(|_| folder == ROOT || folder & HINTED != 0)
+        else {
+            return Ok((&self.scanned, folder, 0));
+        };
+        let folder = folder & !HINTED;
+        let row = if folder == ROOT {
+            None
+        } else {
+            Some(listed.split(folder).await?.0)
+        };
+        if !self.is_sidecar_wrong.load(Ordering::Relaxed) {
+            let confirmed = match row {
+                None => listed.0.count().await.map(drop),
+                Some(row) => listed.0.row(row, false).await.map(drop),
+            };
+            match confirmed {
+                Err(error) if listed.0.is_at_fault(&error) => self.distrust(&listed.0, &error),
+                outcome => return outcome.map(|()| (listed as _, folder, HINTED)),
+            }
+        }
+        let Some(row) = row else {
+            return Ok((&self.scanned, ROOT, 0));
+        };
+        let found = self.scanned.lookup(ROOT, &names::of_number(row)).await?;
+        Ok((&self.scanned, found.ok_or_else(|| self.moved(row))?, 0))
+    }
+
+    fn distrust(&self, listed: &Listed, error: &Error) {
+        if !self.is_sidecar_wrong.swap(true, Ordering::Relaxed) {
+            let cause = format!("{}; scanning the shard instead", error.cause());
+            listed
+                .shard
+                .fetcher
+                .stats()
+                .warn(&Error::damaged(&listed.sidecar, cause));
+        }
+    }
+
+    fn moved(&self, row: u64) -> Error {
+        Error::stale(
+            &self.scanned.0.shard().object,
+            format!("row {row} is not as its sidecar said; open it again"),
+        )
+    }
+
+    /// The rows that gave `node`, if it still stands, and its ordinal among them.
+    async fn owner(&self, node: Ordinal) -> Result<(&dyn Interior, Ordinal)> {
+        if node & HINTED == 0 {
+            return Ok((&self.scanned, node));
+        }
+        let (listed, node) = (
+            self.listed().await?.expect("it gave the ordinal"),
+            node & !HINTED,
+        );
+        match listed.split(node).await? {
+            (row, Some(_))
+                if self.is_sidecar_wrong.load(Ordering::Relaxed)
+                    && !listed.0.agrees_on(row, &self.scanned.0.0).await? =>
+            {
+                Err(self.moved(row))
+            }
+            _ => Ok((listed, node)),
+        }
+    }
+}
+
+#[async_trait]
+impl Interior for Hinted {
+    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        let (rows, folder, mark) = self.in_force(folder).await?;
+        Ok(rows.lookup(folder, name).await?.map(|node| node | mark))
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        let (rows, node) = self.owner(node).await?;
+        rows.stat(node).await
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        let (rows, folder, mark) = self.in_force(folder).await?;
+        Ok(rows.list(folder).await?.map_nodes(move |node| node | mark))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        let (rows, file) = self.owner(file).await?;
+        rows.content(file).await
+    }
+}

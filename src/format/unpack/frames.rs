@@ -1,0 +1,95 @@
+//! Bytes that are stored in independent pieces, and unpacked a piece at a time as they are read.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source, Weigh};
+use crate::range::ObjectRange;
+use crate::store::Object;
+use crate::text::grouped;
+
+pub(in crate::format) struct Frame<Detail> {
+    pub(in crate::format) stored: ObjectRange,
+    /// Starts where the frame before ends.
+    pub(in crate::format) plain: ObjectRange,
+    pub(in crate::format) detail: Detail,
+}
+
+/// Gives all of a frame's plain bytes, or says why not.
+type Unpack<Detail> = fn(&Frame<Detail>, &[u8]) -> Result<Vec<u8>, String>;
+
+pub(in crate::format) struct Frames<Detail> {
+    pub(in crate::format) object: Arc<Object>,
+    pub(in crate::format) frames: Arc<[Frame<Detail>]>,
+    /// What the format calls one.
+    pub(in crate::format) noun: &'static str,
+    pub(in crate::format) unpack: Unpack<Detail>,
+}
+
+impl<Detail: Send + Sync + 'static> Weigh for Frames<Detail> {
+    fn weight(&self) -> u64 {
+        size_of_val(&*self.frames) as u64
+    }
+}
+
+impl<Detail> Frames<Detail> {
+    /// The frames that hold `range`, which is not empty.
+    fn holding(&self, range: ObjectRange) -> Range<usize> {
+        let first = self
+            .frames
+            .partition_point(|frame| frame.plain.end <= range.start);
+        first
+            ..self
+                .frames
+                .partition_point(|frame| frame.plain.start < range.end)
+    }
+}
+
+#[async_trait]
+impl<Detail: Send + Sync + 'static> Recipe for Frames<Detail> {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    fn made_with(&self, range: ObjectRange) -> Option<ObjectRange> {
+        let frames = &self.frames[self.holding(range)];
+        Some(frames.first()?.plain.hull(frames.last()?.plain))
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let (wanted, priority) = (sink.awaited(), sink.priority());
+        let (object, all, numbers) = (
+            self.object.clone(),
+            self.frames.clone(),
+            self.holding(wanted),
+        );
+        let stored = all[numbers.start].stored.hull(all[numbers.end - 1].stored);
+        let sizes = all[numbers.clone()]
+            .iter()
+            .map(|frame| frame.stored.len() + frame.plain.len());
+        let memory = sizes.max().unwrap_or(0);
+        let mut input =
+            BlockingReader::open(fetcher, Source::Object(object.clone()), stored).await?;
+        let (noun, unpack_frame) = (self.noun, self.unpack);
+        let unpack = move || {
+            for frame in all[numbers].iter().filter(|frame| !frame.plain.is_empty()) {
+                let stored = input
+                    .at_least(frame.stored)?
+                    .slice(..frame.stored.len() as usize);
+                let plain = unpack_frame(frame, &stored).map_err(|why| {
+                    let offset = grouped(frame.stored.start);
+                    let cause = format!(
+                        "its {noun} at offset {offset} cannot be unpacked ({why}); upload it again"
+                    );
+                    Error::damaged(&object, cause)
+                })?;
+                sink.push(&plain[wanted.intersection(frame.plain).within(frame.plain)]);
+            }
+            Ok(sink)
+        };
+        fetcher.decode(&self.object, priority, memory, unpack).await
+    }
+}

@@ -1,0 +1,195 @@
+//! Reads the central directory, with `rawzip`, into a tree of members.
+
+use std::io;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
+use rawzip::{
+    CreatorSystem, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ReaderAt, ZipFileHeaderRecord, ZipLocator,
+};
+
+use super::member::{self, Member};
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Priority, Weigh};
+use crate::format::archive::{self, Index, Item, LONGEST_TARGET, MOST_MEMBERS};
+use crate::format::{Kind, Shard};
+use crate::range::{FileRange, KIB, MIB, ObjectRange};
+use crate::text::grouped;
+
+/// The end record, and the longest comment that can follow it.
+const TAIL: u64 = 65 * KIB;
+const LINKS_AT_ONCE: usize = 32;
+
+pub(super) struct Directory {
+    /// A file's offset in it is its position in `members`.
+    pub(super) index: Arc<Index>,
+    /// In the order in which they are stored.
+    pub(super) members: Vec<Member>,
+}
+
+impl Weigh for Directory {
+    fn weight(&self) -> u64 {
+        2 * self.index.weight() + size_of_val(&self.members[..]) as u64
+    }
+}
+
+impl Directory {
+    pub(super) async fn open(shard: &Shard) -> Result<Arc<Self>> {
+        let read = || async {
+            let members = list(shard).await?;
+            let items = stream::iter(0..members.len()).map(|number| item(shard, &members, number));
+            let items: Vec<_> = items.buffered(LINKS_AT_ONCE).try_collect().await?;
+            let index =
+                archive::extracted(&shard.fetcher, &shard.source(), items.into_iter(), None)
+                    .await?;
+            Ok(Self {
+                index: Arc::new(index),
+                members,
+            })
+        };
+        shard
+            .fetcher
+            .memoize(shard.object.id.child("zip directory"), read)
+            .await
+    }
+}
+
+async fn item(shard: &Shard, members: &[Member], number: usize) -> Result<(Vec<u8>, Item)> {
+    let (member, data) = (
+        &members[number],
+        ObjectRange::at(number as u64, members[number].size),
+    );
+    let item = match member.kind {
+        Kind::Folder => Item::Folder,
+        Kind::File => Item::File { region: data, data },
+        Kind::Symlink if member.size > LONGEST_TARGET as u64 => Item::Symlink(Vec::new()),
+        Kind::Symlink => {
+            let target = member::content(shard, members, number).await?;
+            Item::Symlink(
+                shard
+                    .fetcher
+                    .read(&target, FileRange::at(0, member.size))
+                    .await?
+                    .into(),
+            )
+        }
+    };
+    Ok((member.path.to_vec(), item))
+}
+
+async fn list(shard: &Shard) -> Result<Vec<Member>> {
+    let size = shard.object.size();
+    let tail = ObjectRange::new(size.saturating_sub(TAIL), size);
+    let input = Input(
+        Mutex::new(BlockingReader::open(&shard.fetcher, shard.source(), tail).await?),
+        size,
+    );
+    let own = shard.clone();
+    let read = move || {
+        let failed = |error: rawzip::Error| match error.into_kind() {
+            rawzip::ErrorKind::IO(error) => error
+                .downcast()
+                .unwrap_or_else(|error| malformed(&own, error)),
+            other => malformed(&own, other),
+        };
+        let mut buffer = vec![0; TAIL as usize];
+        let archive = match ZipLocator::new().max_search_space(TAIL).locate_in_reader(
+            &input,
+            &mut buffer,
+            size,
+        ) {
+            Ok(archive) => archive,
+            Err((_, error))
+                if matches!(
+                    error.kind(),
+                    rawzip::ErrorKind::MissingEndOfCentralDirectory
+                ) =>
+            {
+                return Ok(None);
+            }
+            Err((_, error)) => return Err(failed(error)),
+        };
+        let end = archive.directory_offset().min(size);
+        input.0.lock().move_to(ObjectRange::new(end, size));
+        buffer.resize(MAX_CENTRAL_DIRECTORY_RECORD_SIZE, 0);
+        let (mut entries, mut members) = (archive.entries(&mut buffer), Vec::new());
+        while let Some(entry) = entries.next_entry().map_err(failed)? {
+            if members.len() == MOST_MEMBERS {
+                return Err(own.damaged(format!(
+                    "is over the limit of {} members",
+                    grouped(MOST_MEMBERS as u64)
+                )));
+            }
+            members.push(member_of(&entry, end));
+        }
+        // Writers without zip64 let the count wrap around.
+        if members.len() as u16 != archive.entries_hint() as u16
+            && archive.entries_hint() != u64::from(u16::MAX)
+        {
+            return Err(malformed(&own, "it has other entries than it counts"));
+        }
+        members.sort_by_key(|member| member.region.start);
+        for next in 1..members.len() {
+            members[next - 1].region.end = members[next].region.start;
+        }
+        Ok(Some(members))
+    };
+    match shard
+        .fetcher
+        .decode(&shard.object, Priority::Foreground, MIB, read)
+        .await?
+    {
+        Some(members) => Ok(members),
+        None if shard.head(2).await? == b"PK"[..] => {
+            Err(shard.damaged("ends before its central directory; upload it again"))
+        }
+        None => Err(shard.is_not("a zip archive").await),
+    }
+}
+
+fn malformed(shard: &Shard, why: impl std::fmt::Display) -> Error {
+    shard.damaged(format!(
+        "its central directory is malformed ({why}); upload it again"
+    ))
+}
+
+/// `end` is where the directory starts.
+fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> Member {
+    let mut path: Box<[u8]> = entry.file_path().as_bytes().into();
+    // Some Windows tools separate folders their own way.
+    if entry.version_made_by().creator_system() != CreatorSystem::UNIX && !path.contains(&b'/') {
+        path.iter_mut()
+            .filter(|byte| **byte == b'\\')
+            .for_each(|byte| *byte = b'/');
+    }
+    Member {
+        kind: match path.last() {
+            Some(b'/') => Kind::Folder,
+            _ if entry.mode().is_symlink() => Kind::Symlink,
+            _ => Kind::File,
+        },
+        path,
+        region: ObjectRange::new(entry.local_header_offset().min(end), end),
+        stored_size: entry.compressed_size_hint(),
+        size: entry.uncompressed_size_hint(),
+        crc: entry.crc32(),
+        method: entry.compression_method(),
+        is_encrypted: entry.flags().is_encrypted(),
+    }
+}
+
+/// With the object's size.
+struct Input(Mutex<BlockingReader>, u64);
+
+impl ReaderAt for Input {
+    fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
+        let range = ObjectRange::new(offset, offset.saturating_add(out.len() as u64).min(self.1));
+        let len = range.len() as usize;
+        if len > 0 {
+            out[..len]
+                .copy_from_slice(&self.0.lock().at_least(range).map_err(io::Error::other)?[..len]);
+        }
+        Ok(len)
+    }
+}

@@ -1,0 +1,231 @@
+//! One member's bytes: a range of the archive if it is stored, and else inflated into the cache.
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Buf;
+use flate2::CrcReader;
+use flate2::read::DeflateDecoder;
+use rawzip::CompressionMethod;
+
+use crate::error::{Error, Result};
+use crate::fetch::{
+    BlockingReader, Content, Extent, Fetcher, Recipe, Sink, Source, WHOLE_READ_LIMIT, stays_cached,
+};
+use crate::format::archive::{fetched_with, split_key};
+use crate::format::{Kind, Shard};
+use crate::range::{MIB, ObjectRange};
+use crate::store::Object;
+use crate::text::printable;
+
+const LOCAL_MAGIC: &[u8] = b"PK\x03\x04";
+/// It ends in the lengths of the name and of the extra fields that follow it.
+const LOCAL_HEADER: u64 = 30;
+/// Bounds the search for a sample's members.
+const MOST_NEIGHBOURS: usize = 64;
+
+/// What the central directory says of it.
+pub(super) struct Member {
+    pub(super) path: Box<[u8]>,
+    pub(super) kind: Kind,
+    /// From its local header to the next.
+    pub(super) region: ObjectRange,
+    pub(super) stored_size: u64,
+    pub(super) size: u64,
+    pub(super) crc: u32,
+    pub(super) method: CompressionMethod,
+    pub(super) is_encrypted: bool,
+}
+
+impl Member {
+    pub(super) fn is_file(&self) -> bool {
+        self.kind == Kind::File
+    }
+}
+
+/// The checksum is checked before any of it is served, unless it is stored and too large to fetch whole.
+pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
+    let (
+        Shard {
+            fetcher, object, ..
+        },
+        member,
+    ) = (shard, &members[number]);
+    let id = object.id.child("zip member 1").nth(number as u64);
+    let open = || async {
+        let (unpacking, sample) = (
+            locate(shard, members, number).await?,
+            sample_around(members, number),
+        );
+        if member.method == CompressionMethod::STORE {
+            if member.size <= WHOLE_READ_LIMIT {
+                unpacking.make(fetcher, Sink::counting()).await?;
+            }
+            return Ok(Content::member(
+                shard.source(),
+                unpacking.data,
+                sample,
+                fetched_with(member.region, sample),
+            ));
+        }
+        let (len, recipe) = (member.size, Arc::new(unpacking));
+        let source = match len {
+            ..=Sink::HELD_BACK => Source::Derived { id, len, recipe },
+            _ if stays_cached(len, fetcher.cache().capacity()) => {
+                fetcher.measured(id, recipe).await?
+            }
+            _ => {
+                return Err(Error::refused(
+                    object,
+                    about(
+                        &member.path,
+                        "is too large to unpack into the cache; raise --cache-size",
+                    ),
+                ));
+            }
+        };
+        Ok(Content::joined(id, [Extent::all_of(source)]))
+    };
+    Ok(Content::clone(&*fetcher.memoize(id, open).await?))
+}
+
+/// As [`content`], and checked whatever its size.
+pub(super) async fn proven(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
+    locate(shard, members, number)
+        .await?
+        .make(&shard.fetcher, Sink::counting())
+        .await?;
+    content(shard, members, number).await
+}
+
+fn about(path: &[u8], cause: &str) -> String {
+    format!("member {} {cause}", printable(path))
+}
+
+/// The regions of a member and of its neighbours that share its key.
+fn sample_around(members: &[Member], number: usize) -> ObjectRange {
+    let key = split_key(&members[number].path).map(|(key, _)| key);
+    let has_key =
+        |member: &&Member| key.is_some() && split_key(&member.path).map(|(key, _)| key) == key;
+    let before = members[..number]
+        .iter()
+        .rev()
+        .take_while(has_key)
+        .take(MOST_NEIGHBOURS);
+    let after = members[number..]
+        .iter()
+        .take_while(has_key)
+        .take(MOST_NEIGHBOURS);
+    before
+        .chain(after)
+        .fold(members[number].region, |sample, member| {
+            sample.hull(member.region)
+        })
+}
+
+/// Only a member's local header says where its data starts.
+async fn locate(shard: &Shard, members: &[Member], number: usize) -> Result<Unpacking> {
+    let (fetcher, source, member) = (&shard.fetcher, shard.source(), &members[number]);
+    let refuse = |cause: &str| Err(shard.damaged(about(&member.path, cause)));
+    if member.is_encrypted {
+        return refuse("is encrypted");
+    }
+    if ![CompressionMethod::STORE, CompressionMethod::DEFLATE].contains(&member.method) {
+        return refuse(&format!(
+            "is compressed with method {}; write it stored or deflated",
+            member.method
+        ));
+    }
+    fetcher
+        .fetch_sample(
+            &source,
+            fetched_with(member.region, sample_around(members, number)),
+        )
+        .await?;
+    let start = ObjectRange::at(member.region.start, LOCAL_HEADER + member.path.len() as u64);
+    let header = fetcher
+        .bytes(&source, start.intersection(member.region))
+        .await?;
+    let data = header
+        .split_at_checked(LOCAL_HEADER as usize)
+        .and_then(|(fixed, name)| {
+            let mut lengths = &fixed
+                .strip_prefix(LOCAL_MAGIC)
+                .and(fixed.last_chunk::<4>())?[..];
+            let (name_len, extra_len) = (lengths.get_u16_le(), lengths.get_u16_le());
+            let is_same =
+                |(local, listed): (&u8, &u8)| local == listed || (*local, *listed) == (b'\\', b'/');
+            (usize::from(name_len) == member.path.len()
+                && name.iter().zip(&member.path).all(is_same))
+            .then(|| ObjectRange::at(start.end + u64::from(extra_len), member.stored_size))
+        });
+    let is_deflated = member.method == CompressionMethod::DEFLATE;
+    match data
+        .filter(|&data| member.region.contains(data) && (is_deflated || data.len() == member.size))
+    {
+        Some(data) => Ok(Unpacking {
+            object: shard.object.clone(),
+            path: member.path[..].into(),
+            data,
+            is_deflated,
+            size: member.size,
+            crc: member.crc,
+        }),
+        None => refuse("is not where the central directory says; upload it again"),
+    }
+}
+
+#[derive(Clone)]
+struct Unpacking {
+    object: Arc<Object>,
+    path: Arc<[u8]>,
+    data: ObjectRange,
+    is_deflated: bool,
+    size: u64,
+    crc: u32,
+}
+
+#[async_trait]
+impl Recipe for Unpacking {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let Self {
+            object,
+            path,
+            data,
+            is_deflated,
+            size,
+            crc,
+        } = self.clone();
+        let (input, priority) = (
+            BlockingReader::open(fetcher, Source::Object(object.clone()), data).await?,
+            sink.priority(),
+        );
+        let unpack = move || {
+            let plain: Box<dyn Read> = if is_deflated {
+                Box::new(DeflateDecoder::new(input))
+            } else {
+                Box::new(input)
+            };
+            let mut plain = CrcReader::new(plain.take(size.saturating_add(1)));
+            let cause = match io::copy(&mut plain, &mut sink).map_err(io::Error::downcast::<Error>)
+            {
+                Ok(len) if len == size && plain.crc().sum() == crc => return Ok(sink),
+                Ok(_) => "fails its checksum".to_owned(),
+                Err(Ok(fetch_error)) => return Err(fetch_error),
+                Err(Err(error)) => format!("cannot be inflated ({error})"),
+            };
+            Err(Error::damaged(
+                object,
+                about(&path, &format!("{cause}; upload it again")),
+            ))
+        };
+        fetcher
+            .decode(&self.object, priority, MIB / 4, unpack)
+            .await
+    }
+}

@@ -1,0 +1,122 @@
+//! Zip archives, NumPy's `.npz` among them: a `directory` at the end lists each `member`.
+
+mod directory;
+mod member;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use self::directory::Directory;
+use super::archive::{Archive, Index, Members, Node, NodeNumber, check_member, check_samples};
+use super::{
+    Check, Dataset, Entry, Findings, Format, Interior, Listing, Ordinal, Place, ROOT, Shard, Stat,
+};
+use crate::error::{ErrorKind, Result};
+use crate::fetch::Content;
+use crate::id::ContentId;
+
+pub(super) static ZIP: Format = format("zip", &[".zip"]);
+pub(super) static NPZ: Format = format("npz", &[".npz"]);
+
+const fn format(name: &'static str, suffixes: &'static [&'static str]) -> Format {
+    Format {
+        samples: Some(|shard| Box::new(Zip(shard))),
+        dataset: Some(Dataset {
+            is_archive: true,
+            scanned: None,
+            open: |shard| Box::new(Members(Zip(shard))),
+        }),
+        ..Format::new(name, suffixes)
+    }
+}
+
+struct Zip(Shard);
+
+impl Zip {
+    async fn index(&self) -> Result<Arc<Index>> {
+        Ok(Directory::open(&self.0).await?.index.clone())
+    }
+}
+
+#[async_trait]
+impl Interior for Zip {
+    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        Ok(self
+            .index()
+            .await?
+            .child(folder as NodeNumber, name)
+            .map(Ordinal::from))
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        if node == ROOT {
+            return Ok(Stat::FOLDER);
+        }
+        Ok(self.index().await?.node(node as NodeNumber).stat())
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        let index = self.index().await?;
+        let children = index.children(folder as NodeNumber);
+        Ok(Listing::new(children.len() as u64, move |position| {
+            let child = children.start + position as NodeNumber;
+            Entry {
+                name: index.name(child).to_vec(),
+                kind: index.node(child).stat().kind,
+                node: child.into(),
+            }
+        }))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        let directory = Directory::open(&self.0).await?;
+        match directory.index.node(file as NodeNumber) {
+            Node::File { data, .. } => {
+                member::content(&self.0, &directory.members, data.start as usize).await
+            }
+            Node::Symlink(target) => Ok(Content::inline(target.to_vec())),
+            Node::Folder(_) | Node::Sparse { .. } => {
+                unreachable!("a folder is never read, and no member is sparse")
+            }
+        }
+    }
+}
+
+#[async_trait]
+impl Archive for Zip {
+    fn shard(&self) -> &Shard {
+        &self.0
+    }
+
+    async fn proven_index(&self) -> Result<(Arc<Index>, ContentId)> {
+        Ok((self.index().await?, self.0.object.id.child("zip index 1")))
+    }
+
+    async fn unpacked_together(&self, _: u64) -> Result<u64> {
+        Ok(1)
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        let members = &Directory::open(&self.0).await?.members;
+        check_samples(
+            members
+                .iter()
+                .filter(|member| member.is_file())
+                .map(|member| &member.path[..]),
+            false,
+            findings,
+        );
+        for number in (0..members.len()).filter(|&number| members[number].is_file()) {
+            let path = &members[number].path;
+            match member::proven(&self.0, members, number).await {
+                Ok(content) => check_member(&self.0, path, &content, findings).await?,
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    findings.found(Check::Shards, Place::of_member(path), error.cause())
+                }
+                Err(error) => return Err(error),
+            }
+        }
+        Ok(())
+    }
+}

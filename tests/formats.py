@@ -1,0 +1,209 @@
+"""A conformance case for each format: how its real writer stores `corpus`, and what a mount shows."""
+
+import base64
+import gzip
+import io
+import json
+import zipfile
+from collections.abc import Callable
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+import pyarrow as pa
+import pyzstd
+import tfrecord
+from array_record.python.array_record_module import ArrayRecordWriter
+from tfrecord.tools.tfrecord2idx import create_index
+
+from corpus import IMAGE_SIZE, SHARDS, sample
+from harness import writers
+
+MDS = Path(__file__).parent / "mds"
+BLOCK = 4096
+
+
+@dataclass
+class Case:
+    """`write` stores some samples at a path, and `files` is what one of them becomes.
+
+    `cost` bounds the bytes fetched for one sample of a shard whose index has been read, with None for
+    the whole shard. `main` is the file that has the image.
+    """
+
+    suffix: str
+    write: Callable
+    files: Callable
+    main: str
+    cost: int | None = IMAGE_SIZE + 3 * BLOCK
+    series: str = ""
+    key_column: str | None = "id"
+    is_archive: bool = False
+    is_checksummed: bool = False
+    is_repetitive: bool = False
+
+    def shard(self, number):
+        return f"shard.{number:05}{self.suffix}"
+
+    def samples(self, shard):
+        return [sample(number, self.is_repetitive) for number in SHARDS[shard]]
+
+    def store(self, folder):
+        for number in range(len(SHARDS)):
+            self.write(folder / self.shard(number), self.samples(number))
+
+    def path_in_shard(self, row, one, name):
+        return name.replace("sample", one["id"]) if self.is_archive else f"{row:09}/{name}"
+
+
+def compact(value):
+    return json.dumps(value, separators=(",", ":")).encode() + b"\n"
+
+
+def npy(array):
+    file = io.BytesIO()
+    np.save(file, array)
+    return file.getvalue()
+
+
+def row_files(one):
+    row = compact({"id": one["id"], "label": one["label"]})
+    return {"id.txt": one["id"].encode(), "image.jpg": one["image"], "row.json": row}
+
+
+def member_files(one):
+    return {"sample.jpg": one["image"], "sample.cls": b"%d" % one["label"]}
+
+
+def write_tar(path, samples):
+    members = ({"__key__": one["id"], "jpg": one["image"], "cls": one["label"]} for one in samples)
+    writers.write_shard(path, members)
+
+
+def write_zip(path, samples, method):
+    with zipfile.ZipFile(path, "w", method) as archive:
+        for one in samples:
+            for name, content in member_files(one).items():
+                archive.writestr(name.replace("sample", one["id"]), content)
+
+
+def write_parquet(path, samples):
+    options = writers.as_hugging_face_stores_media(1) | {"data_page_size": 1}
+    writers.write_table(path, pa.Table.from_pylist(samples).to_pydict(), **options)
+
+
+def write_arrow(path, samples, new=pa.ipc.new_file, rows=None, **options):
+    table = pa.Table.from_pylist(samples)
+    with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
+        writer.write_table(table, max_chunksize=rows)
+
+
+def copy_mds(path, _):
+    """A plain shard is what the library's reader unpacks a compressed one to."""
+    stored = (MDS / "corpus" / path.name).with_name(f"{path.name.removesuffix('.zstd')}.zstd")
+    content = stored.read_bytes()
+    path.write_bytes(content if path.suffix == ".zstd" else pyzstd.decompress(content))
+    path.with_name("index.json").write_bytes(stored.with_name("index.json").read_bytes())
+
+
+def features(one):
+    return {"id": (one["id"].encode(), "byte"), "image": (one["image"], "byte"), "label": (one["label"], "int")}
+
+
+def write_tfrecord(path, samples, has_sidecar=False):
+    writer = tfrecord.TFRecordWriter(str(path))
+    for one in samples:
+        writer.write(features(one))
+    writer.close()
+    if has_sidecar:
+        create_index(str(path), f"{path}.idx")
+
+
+def example_files(one):
+    return {
+        "record.bin": tfrecord.TFRecordWriter.serialize_tf_example(features(one)),
+        "id.bin": one["id"].encode(),
+        "image.jpg": one["image"],
+        "label.npy": npy([one["label"]]),
+        "row.json": compact({"label": [one["label"]]}),
+    }
+
+
+def write_array_record(path, samples, options):
+    writer = ArrayRecordWriter(str(path), options)
+    for one in samples:
+        writer.write(one["image"])
+    writer.close()
+
+
+def line(one):
+    return json.dumps(one | {"image": base64.b85encode(one["image"]).decode()}).encode()
+
+
+def write_jsonl(path, samples):
+    path.write_bytes(b"".join(line(one) + b"\n" for one in samples))
+
+
+def then(write, compress):
+    def write_compressed(path, samples):
+        write(path, samples)
+        path.write_bytes(compress(path.read_bytes()))
+
+    return write_compressed
+
+
+def zstd(content):
+    return pyzstd.compress(content, {pyzstd.CParameter.checksumFlag: 1})
+
+
+def seekable_zstd(content):
+    file = io.BytesIO()
+    with pyzstd.SeekableZstdFile(file, "w", max_frame_content_size=50_000) as writer:
+        writer.write(content)
+    return file.getvalue()
+
+
+def archive(suffix, write, **options):
+    return Case(suffix, write, member_files, "sample.jpg", key_column=None, is_archive=True, **options)
+
+
+def table(suffix, write, **options):
+    return Case(suffix, write, row_files, "image.jpg", **options)
+
+
+def examples(suffix, write, **options):
+    return Case(suffix, write, example_files, "image.jpg", series="shard.tfrecord", is_checksummed=True, **options)
+
+
+def records(options, **more):
+    write = partial(write_array_record, options=options)
+    return Case(".array_record", write, lambda one: {"record.bin": one["image"]}, "record.bin", key_column=None, is_checksummed=True, **more)
+
+
+def lines(suffix, write, **options):
+    return Case(suffix, write, lambda one: {"row.json": line(one)}, "row.json", series="shard.jsonl", **options)
+
+
+CASES = {
+    "tar": archive(".tar", write_tar),
+    "zip stored": archive(".zip", partial(write_zip, method=zipfile.ZIP_STORED), is_checksummed=True),
+    "zip deflated": archive(".zip", partial(write_zip, method=zipfile.ZIP_DEFLATED), is_checksummed=True),
+    "parquet": table(".parquet", write_parquet, cost=8 * IMAGE_SIZE),
+    "arrow file": table(".arrow", write_arrow, cost=8 * IMAGE_SIZE),
+    "arrow stream": table(".arrow", partial(write_arrow, new=pa.ipc.new_stream, rows=25), cost=11 * IMAGE_SIZE),
+    "arrow lz4": table(".feather", partial(write_arrow, rows=10, compression="lz4"), cost=11 * IMAGE_SIZE, series="shard.arrow"),
+    "mds": table(".mds", copy_mds, is_repetitive=True),
+    "mds zstd": table(".mds.zstd", copy_mds, cost=None, series="shard.mds", is_repetitive=True),
+    "tfrecord": examples(".tfrecord", write_tfrecord),
+    "tfrecord with sidecar": examples(".tfrecord", partial(write_tfrecord, has_sidecar=True)),
+    "tfrecord gzip": examples(".tfrecord.gz", then(write_tfrecord, gzip.compress), cost=None),
+    "array_record": records("group_size:1"),
+    "array_record brotli": records("group_size:4,brotli:1", cost=5 * IMAGE_SIZE),
+    "array_record snappy": records("group_size:1,snappy"),
+    "array_record plain": records("group_size:2,uncompressed", cost=3 * IMAGE_SIZE),
+    "jsonl": lines(".jsonl", write_jsonl, cost=2 * IMAGE_SIZE),
+    "jsonl gzip": lines(".json.gz", then(write_jsonl, gzip.compress), cost=None, is_checksummed=True),
+    "jsonl zstd": lines(".jsonl.zst", then(write_jsonl, zstd), cost=None, is_checksummed=True),
+    "jsonl seekable": lines(".jsonl.zst", then(write_jsonl, seekable_zstd), cost=5 * IMAGE_SIZE),
+}
