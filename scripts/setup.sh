@@ -24,7 +24,7 @@ need() {
     if ! command -v apt-get >/dev/null || ! "${as_root[@]}" true 2>/dev/null; then
         fail "please install $package (on Debian or Ubuntu: sudo apt-get install $package)"
     fi
-    echo "Installing $package"
+    echo "Installing $package" >&2
     "${as_root[@]}" apt-get update -qq
     "${as_root[@]}" env DEBIAN_FRONTEND=noninteractive \
         apt-get install -y -qq --no-install-recommends "$package" >/dev/null
@@ -59,11 +59,15 @@ need_python_packages() {
     hash -r
 }
 
-need_basics() {
+need_rust() {
     command -v cargo >/dev/null || fail "please install Rust 1.95 or later (https://rustup.rs)"
+    need build-essential command -v cc
+}
+
+need_basics() {
+    need_rust
     [ -e /dev/fuse ] ||
         fail "/dev/fuse is missing: run 'modprobe fuse', or start the container with --device /dev/fuse"
-    need build-essential command -v cc
     need fuse3 command -v fusermount3
     need ffmpeg command -v ffmpeg
     need_python_packages

@@ -1,4 +1,4 @@
-"""A conformance case for each format: how its real writer stores `corpus`, and what a mount shows."""
+"""For each format: how its real writer stores `corpus`, and what a mount shows."""
 
 import base64
 import gzip
@@ -28,8 +28,8 @@ BLOCK = 4096
 class Case:
     """`write` stores some samples at a path, and `files` is what one of them becomes.
 
-    `cost` bounds the bytes fetched for one sample of a shard whose index has been read, with None for
-    the whole shard. `main` is the file that has the image.
+    `cost` bounds the bytes fetched for one sample of a shard whose index has been read, with None
+    for the whole shard. `main` is the file that has the image.
     """
 
     suffix: str
@@ -93,10 +93,13 @@ def write_parquet(path, samples):
     writers.write_table(path, pa.Table.from_pylist(samples).to_pydict(), **options)
 
 
-def write_arrow(path, samples, new=pa.ipc.new_file, rows=None, **options):
-    table = pa.Table.from_pylist(samples)
+def write_batches(path, table, new=pa.ipc.new_file, rows=None, **options):
     with new(path, table.schema, options=pa.ipc.IpcWriteOptions(**options)) as writer:
         writer.write_table(table, max_chunksize=rows)
+
+
+def write_arrow(path, samples, **options):
+    write_batches(path, pa.Table.from_pylist(samples), **options)
 
 
 def copy_mds(path, _):
@@ -108,7 +111,11 @@ def copy_mds(path, _):
 
 
 def features(one):
-    return {"id": (one["id"].encode(), "byte"), "image": (one["image"], "byte"), "label": (one["label"], "int")}
+    return {
+        "id": (one["id"].encode(), "byte"),
+        "image": (one["image"], "byte"),
+        "label": (one["label"], "int"),
+    }
 
 
 def write_tfrecord(path, samples, has_sidecar=False):
@@ -130,10 +137,10 @@ def example_files(one):
     }
 
 
-def write_array_record(path, samples, options):
+def write_array_record(path, records, options):
     writer = ArrayRecordWriter(str(path), options)
-    for one in samples:
-        writer.write(one["image"])
+    for record in records:
+        writer.write(record)
     writer.close()
 
 
@@ -165,7 +172,9 @@ def seekable_zstd(content):
 
 
 def archive(suffix, write, **options):
-    return Case(suffix, write, member_files, "sample.jpg", key_column=None, is_archive=True, **options)
+    return Case(
+        suffix, write, member_files, "sample.jpg", key_column=None, is_archive=True, **options
+    )
 
 
 def table(suffix, write, **options):
@@ -173,26 +182,62 @@ def table(suffix, write, **options):
 
 
 def examples(suffix, write, **options):
-    return Case(suffix, write, example_files, "image.jpg", series="shard.tfrecord", is_checksummed=True, **options)
+    return Case(
+        suffix,
+        write,
+        example_files,
+        "image.jpg",
+        series="shard.tfrecord",
+        is_checksummed=True,
+        **options,
+    )
 
 
 def records(options, **more):
-    write = partial(write_array_record, options=options)
-    return Case(".array_record", write, lambda one: {"record.bin": one["image"]}, "record.bin", key_column=None, is_checksummed=True, **more)
+    def write(path, samples):
+        write_array_record(path, [one["image"] for one in samples], options)
+
+    return Case(
+        ".array_record",
+        write,
+        lambda one: {"record.bin": one["image"]},
+        "record.bin",
+        key_column=None,
+        is_checksummed=True,
+        **more,
+    )
 
 
 def lines(suffix, write, **options):
-    return Case(suffix, write, lambda one: {"row.json": line(one)}, "row.json", series="shard.jsonl", **options)
+    return Case(
+        suffix,
+        write,
+        lambda one: {"row.json": line(one)},
+        "row.json",
+        series="shard.jsonl",
+        **options,
+    )
 
 
 CASES = {
     "tar": archive(".tar", write_tar),
-    "zip stored": archive(".zip", partial(write_zip, method=zipfile.ZIP_STORED), is_checksummed=True),
-    "zip deflated": archive(".zip", partial(write_zip, method=zipfile.ZIP_DEFLATED), is_checksummed=True),
+    "zip stored": archive(
+        ".zip", partial(write_zip, method=zipfile.ZIP_STORED), is_checksummed=True
+    ),
+    "zip deflated": archive(
+        ".zip", partial(write_zip, method=zipfile.ZIP_DEFLATED), is_checksummed=True
+    ),
     "parquet": table(".parquet", write_parquet, cost=8 * IMAGE_SIZE),
     "arrow file": table(".arrow", write_arrow, cost=8 * IMAGE_SIZE),
-    "arrow stream": table(".arrow", partial(write_arrow, new=pa.ipc.new_stream, rows=25), cost=11 * IMAGE_SIZE),
-    "arrow lz4": table(".feather", partial(write_arrow, rows=10, compression="lz4"), cost=11 * IMAGE_SIZE, series="shard.arrow"),
+    "arrow stream": table(
+        ".arrow", partial(write_arrow, new=pa.ipc.new_stream, rows=25), cost=11 * IMAGE_SIZE
+    ),
+    "arrow lz4": table(
+        ".feather",
+        partial(write_arrow, rows=10, compression="lz4"),
+        cost=11 * IMAGE_SIZE,
+        series="shard.arrow",
+    ),
     "mds": table(".mds", copy_mds, is_repetitive=True),
     "mds zstd": table(".mds.zstd", copy_mds, cost=None, series="shard.mds", is_repetitive=True),
     "tfrecord": examples(".tfrecord", write_tfrecord),
@@ -203,7 +248,9 @@ CASES = {
     "array_record snappy": records("group_size:1,snappy"),
     "array_record plain": records("group_size:2,uncompressed", cost=3 * IMAGE_SIZE),
     "jsonl": lines(".jsonl", write_jsonl, cost=2 * IMAGE_SIZE),
-    "jsonl gzip": lines(".json.gz", then(write_jsonl, gzip.compress), cost=None, is_checksummed=True),
+    "jsonl gzip": lines(
+        ".json.gz", then(write_jsonl, gzip.compress), cost=None, is_checksummed=True
+    ),
     "jsonl zstd": lines(".jsonl.zst", then(write_jsonl, zstd), cost=None, is_checksummed=True),
     "jsonl seekable": lines(".jsonl.zst", then(write_jsonl, seekable_zstd), cost=5 * IMAGE_SIZE),
 }

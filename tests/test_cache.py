@@ -104,3 +104,11 @@ def test_stores_with_the_same_names_and_etags_do_not_share_bytes(dataset):
             f"s3://{servers.BUCKET}", point, dataset.home, "--endpoint-url", server.url
         ) as mount:
             assert (mount / "files/a").read_bytes() == content
+
+
+def test_a_command_with_no_size_keeps_a_larger_one_that_was_given(dataset):
+    dataset.put("a", b"content")
+    assert dataset.run("cat", "files/a", "--cache-size", "5T").returncode == 0
+    assert dataset.mount().stats()["cache_limit_bytes"] == 5 << 40
+    assert dataset.run("cat", "files/a", "--cache-size", "9M").returncode == 0
+    assert 9 << 20 < dataset.mount().stats()["cache_limit_bytes"] <= 100 << 30

@@ -11,8 +11,8 @@ import pytest
 from harness import SHARDFS
 from harness.mounts import is_mounted, is_running, shardfs, wait_until
 from harness.servers import BUCKET, environment, free_port
-from harness.writers import image_samples, write_file, write_shard
-from support import names, noise
+from harness.writers import image_samples, write_file, write_shard, write_table
+from support import names, noise, run
 
 # Far beyond what a refusal takes, and far short of --retry-for.
 PROMPTLY = 15
@@ -169,3 +169,28 @@ def test_the_demo_runs_and_cleans_up(tmp_path, options):
     assert '{"semitone": 1}' in printed
     assert printed.count("\n64000\n") == 2
     wait_until(lambda: names(tmp_path) == [])
+
+
+def test_a_long_listing_goes_on_past_a_damaged_entry(dataset):
+    write_table(
+        path := dataset / "t.parquet",
+        {"a": ["text"]},
+        compression="none",
+        write_page_checksum=True,
+        write_statistics=False,
+    )
+    path.write_bytes(path.read_bytes().replace(b"text", b"next"))
+    outcome = dataset.run("ls", "columns/t.parquet/a", "-l")
+    assert outcome.returncode == 1
+    assert sorted(line.split()[-1] for line in outcome.stdout.splitlines()) == [
+        b"values.arrow",
+        b"values.jsonl",
+        b"values.parquet",
+    ]
+
+
+def test_completions_are_for_the_shell_asked_for(tmp_path):
+    script = shardfs(tmp_path, "completions", "bash").stdout.decode()
+    complete = "COMP_WORDS=(shardfs mount --cache-s) COMP_CWORD=2; _shardfs shardfs --cache-s mount"
+    assert run("bash", "-c", f'{script}\n{complete}; echo "$COMPREPLY"') == b"--cache-size\n"
+    assert shardfs(tmp_path, "completions", "fish").stdout.count(b"complete -c shardfs") > 100

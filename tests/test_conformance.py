@@ -89,7 +89,9 @@ def test_once_indexed_a_sample_costs_what_the_format_needs(case, dataset, server
     assert not any(case.shard(0) in get.key for get in server.take_gets())
 
     assert_image(case, mount, 30)
-    assert sum(get.bytes for get in server.take_gets()) < (0.2 * size if case.cost else 1.1 * size + 5000)
+    assert sum(get.bytes for get in server.take_gets()) < (
+        0.2 * size if case.cost else 1.1 * size + 5000
+    )
     assert_image(case, mount, 70)
     gets = server.take_gets()
     assert sum(get.bytes for get in gets) <= (case.cost or 0)

@@ -7,7 +7,7 @@ import json
 import pytest
 
 from harness.mounts import shardfs
-from harness.servers import SECRET_KEY
+from harness.servers import ACCESS_KEY, SECRET_KEY
 from harness.writers import write_file
 from mocks import bucket, refusal
 from support import noise
@@ -183,3 +183,11 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(dataset, source, endpoint
     logs = b"".join(log.read_bytes() for log in dataset.home.rglob("*.log"))
     assert (outcome.returncode, store.calls) == (2, [])
     assert SECRET_KEY.encode() not in outcome.stderr + logs
+
+
+def test_a_helper_program_may_take_its_time(dataset):
+    dataset.put("a", b"content")
+    keys = {"Version": 1, "AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY}
+    issued = write_file(dataset.home / "issued", json.dumps(keys).encode())
+    env = with_profile(dataset.home, f"credential_process = sh -c 'sleep 9; cat {issued}'")
+    assert dataset.run("cat", "files/a", env=env).stdout == b"content"

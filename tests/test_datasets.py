@@ -1,3 +1,4 @@
+import contextlib
 import errno
 import json
 import os
@@ -5,6 +6,7 @@ import runpy
 import tarfile
 
 import duckdb
+import numpy as np
 import pytest
 import webdataset
 
@@ -212,3 +214,14 @@ def test_a_duckdb_filter_is_warmed_and_read_by_key(dataset, server):
     labels = [json.loads((folder / "sample.json").read_bytes())["label"] for folder in folders]
     assert (labels, server.take_gets()) == (list(range(91, 100)), [])
     assert run("ls", folders[0]).split() == [b"__key__", b"sample.jpg", b"sample.json"]
+
+
+@pytest.mark.parametrize("first", ["tokens", "datasets"])
+def test_a_named_series_never_drops_the_shards_that_a_tree_cannot_read(dataset, first):
+    write_table(dataset / "a.parquet", {"tokens": [[1, 2]]})
+    np.save(dataset / "b.npy", np.array([3]))
+    mount = dataset.mount("--series", "all=*")
+    with contextlib.suppress(OSError):
+        (mount / first / "all/info.json").read_bytes()
+    assert_damage(mount, (mount / "datasets/all/info.json").read_bytes, "b.npy", "narrow its glob")
+    assert np.load(mount / "tokens/all/tokens.npy").tolist() == [1, 2, 3]

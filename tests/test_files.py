@@ -136,3 +136,15 @@ def test_a_source_can_be_one_object(dataset, is_local):
     write_file(dataset / "d/a.txt.bak", b"other")
     source = dataset / "d/a.txt" if is_local else f"{dataset.url}/d/a.txt"
     assert contents(dataset.mount(source=source) / "files") == {"a.txt": b"wanted"}
+
+
+def test_links_that_go_round_in_circles(dataset):
+    write_file(dataset / "a/file", b"content")
+    (dataset / "b").mkdir()
+    for link, target in {"here": ".", "a/b": "../b", "b/a": "../a"}.items():
+        (dataset / link).symlink_to(target)
+    mount = dataset.mount_locally()
+    assert set(contents(mount / "files")) == {"a", "a/b", "a/file", "b", "b/a", "b/a/file"}
+    (dataset / "b/itself").symlink_to("itself")
+    mount = dataset.mount_locally()
+    assert_damage(mount, (mount / "files/b/itself").read_bytes, "itself", "symbolic links")

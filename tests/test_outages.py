@@ -7,6 +7,7 @@ import subprocess
 import sys
 import time
 import zlib
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -148,3 +149,14 @@ def test_a_folder_of_200_000_objects_is_listed_once_for_all_its_lookups(dataset)
         # By now the kernel has been asked to forget it.
         assert held.read() == (mount / "files/000004").read_bytes() == b"xxxx"
     assert sizes == [number % 5 for number in range(200_000)]
+
+
+def test_lookups_that_queue_for_a_listing_share_one_wait(dataset, server):
+    dataset.put("folder/a", b"content")
+    folder = dataset.mount("--retry-for", "1s") / "files/folder"
+    folder.stat()
+    server.configure(**OUTAGE)
+    server.take_requests()
+    with ThreadPoolExecutor(16) as pool:
+        assert not any(pool.map(os.path.exists, [folder / str(name) for name in range(16)]))
+    assert 16 <= len(server.take_requests()) < 48

@@ -9,7 +9,7 @@ import pytest
 from harness import writers
 from harness.mounts import contents
 from harness.writers import JPEG_MAGIC, write_file, write_table
-from support import assert_damage, decoded_audio, fails_with, names, noise
+from support import assert_damage, decoded_audio, fails_with, ffmpeg, names, noise
 
 PNG = b"\x89PNG\r\n\x1a\n" + bytes(20)
 LAYOUTS = {
@@ -116,3 +116,21 @@ def test_a_damaged_table_fails_alone(dataset):
     flipped = samples / "flipped.parquet/0/text.txt"
     assert_damage(mount, flipped.read_bytes, "flipped.parquet", "column text in row group 0")
     assert (samples / "good.parquet/999/text.txt").read_text() == texts[999]
+
+
+def test_short_magic_numbers_name_media_and_nothing_else(dataset):
+    sound, picture = (
+        ["-f", "lavfi", "-i", "sine=d=1"],
+        ["-f", "lavfi", "-i", "testsrc", "-frames", "1"],
+    )
+    media = {
+        "bare.mp3": ffmpeg(*sound, "-id3v2_version", "0", "-f", "mp3", "-"),
+        "tagged.mp3": ffmpeg(*sound, "-f", "mp3", "-"),
+        "a.aac": ffmpeg(*sound, "-f", "adts", "-"),
+        "b.bmp": ffmpeg(*picture, "-c", "bmp", "-f", "image2", "-"),
+        "c.gif": ffmpeg(*picture, "-f", "gif", "-"),
+    }
+    starts = [b"BMW", b"GIFT", b"ID3 ", b"\xff\xfb\x90", b"\xff\xf1", b"\xff\x0a", b"\0\0\1\0"]
+    cells = media | {f"{number}.bin": start + noise(9000) for number, start in enumerate(starts)}
+    write_table(dataset / "t.parquet", {name[:-4]: [cell] for name, cell in cells.items()})
+    assert names(dataset.mount() / "samples/t.parquet/0") == sorted([*cells, "row.json"])

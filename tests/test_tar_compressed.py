@@ -8,11 +8,7 @@ import pyzstd
 
 from harness.mounts import contents
 from harness.writers import image_samples, write_file, write_shard, write_sidecar
-from support import (
-    assert_damage,
-    fails_with,
-    members,
-)
+from support import assert_damage, fails_with, members, noise
 
 
 def compressed(content, codec):
@@ -112,3 +108,13 @@ def test_gzip_padded_with_zeros_as_bsdtar_writes_to_a_pipe(dataset):
     plain = write_shard(dataset.home / "plain.tar", image_samples(1, 3, 500))
     write_file(dataset / "a.tgz", gzip.compress(plain.read_bytes()).ljust(10_240, b"\0"))
     assert contents(dataset.mount() / "samples/a.tgz") == members(plain)
+
+
+@pytest.mark.parametrize("codec", ["gzip", "zstd"])
+def test_an_unfinished_download_gives_no_made_up_member(dataset, codec):
+    texts = ({"__key__": str(number), "txt": noise(5000, number).hex()} for number in range(20))
+    plain = write_shard(dataset.home / "plain.tar", texts).read_bytes()
+    whole = pa.compress(plain, codec, asbytes=True)
+    write_file(dataset / "a.tar", whole[: len(whole) // 2].ljust(len(whole), b"\0"))
+    mount = dataset.mount()
+    assert_damage(mount, (mount / "samples/a.tar/10.txt").read_bytes, "a.tar", "upload it again")

@@ -60,9 +60,9 @@ def has_large_cell(array: Any) -> bool:
     return bool(types.is_nested(array.type)) and has_large_cell(array.values)
 
 
-def check_column(folder: Path, described: dict[str, Any], stored: Any, is_top: bool) -> None:
+def check_column(folder: Path, described: dict[str, Any], stored: Any, has_excerpt: bool) -> None:
     array, expected = plain(stored), {field["folder"] for field in described.get("fields", [])}
-    if is_top:
+    if has_excerpt:
         expected.add("values.parquet")
         path = folder / "values.parquet"
         expect(is_same_column(pq.ParquetFile(path).read(), stored), path)
@@ -83,7 +83,7 @@ def check_column(folder: Path, described: dict[str, Any], stored: Any, is_top: b
     expect(set(os.listdir(folder)) == expected, folder, f"does not hold just {sorted(expected)}")
     if types.is_struct(array.type):
         for field, inner in zip(described["fields"], array.flatten(), strict=True):
-            check_column(folder / field["folder"], field, inner, is_top=False)
+            check_column(folder / field["folder"], field, inner, has_excerpt=False)
 
 
 def blobs(stem: str, cell: Any) -> Iterator[tuple[str, bytes]]:
@@ -138,7 +138,7 @@ def check_table(table: Any, mount: Mount, name: str) -> None:
     expect([column["name"] for column in described] == table.column_names, path)
     arrays = [column.combine_chunks() for column in table.columns]
     for column, array in zip(described, arrays, strict=True):
-        check_column(path.parent / column["folder"], column, array, is_top=True)
+        check_column(path.parent / column["folder"], column, array, name.endswith(".parquet"))
     folder, rows = mount / "samples" / name, pa.StructArray.from_arrays(arrays, table.column_names)
     names = sorted(os.listdir(folder))
     expect(names == [f"{row:09}" for row in range(len(table))], folder)

@@ -18,6 +18,9 @@ use crate::range::MIB;
 const STAT_BLOCK: u64 = 512;
 /// Covers the writes that were charged but not yet on disk when the files were last counted.
 const LARGEST_MARGIN: u64 = 64 * MIB;
+/// Where the file has the disk in use, and the size that the cache was last given.
+const COUNT: u64 = 0;
+const GIVEN_SIZE: u64 = 16;
 
 pub(super) struct Ledger {
     folder: PathBuf,
@@ -45,13 +48,19 @@ impl Ledger {
         self.limit
     }
 
-    /// Takes effect at the next write.
-    pub(super) fn set_limit(&mut self, limit: u64) {
-        self.limit = limit;
+    /// Takes effect at the next write. A size that was given outlasts a smaller `default`, so that one
+    /// command without it does not evict a large cache.
+    pub(super) fn set_limit(&mut self, given: Option<u64>, default: u64) {
+        let file = self.file.get_mut();
+        self.limit = given.unwrap_or(read(file, GIVEN_SIZE).unwrap_or(0).max(default));
+        if let Some(size) = given {
+            // A full disk is reported when the cache is written to.
+            let _ = write(file, GIVEN_SIZE, size);
+        }
     }
 
     pub(super) fn used(&self) -> u64 {
-        read_count(&self.file.lock()).unwrap_or(0)
+        read(&self.file.lock(), COUNT).unwrap_or(0)
     }
 
     /// Counts `bytes` more, first evicting if they would not fit.
@@ -82,7 +91,7 @@ impl Ledger {
         }
         file.lock()?;
         let outcome =
-            change(read_count(&file)).and_then(|used| write_count(&file, used).map(|()| used));
+            change(read(&file, COUNT)).and_then(|used| write(&file, COUNT, used).map(|()| used));
         file.unlock().and(outcome)
     }
 
@@ -136,14 +145,17 @@ fn open_file(folder: &Path) -> io::Result<File> {
     options.mode(0o600).open(folder.join("ledger"))
 }
 
-/// The count is stored with its complement, so that a damaged one is counted again.
-fn read_count(file: &File) -> Option<u64> {
+/// A number is stored with its complement, which tells a damaged one.
+fn read(file: &File, offset: u64) -> Option<u64> {
     let mut words = [[0; 8]; 2];
-    file.read_exact_at(words.as_flattened_mut(), 0).ok()?;
-    let [count, complement] = words.map(u64::from_le_bytes);
-    (count == !complement).then_some(count)
+    file.read_exact_at(words.as_flattened_mut(), offset).ok()?;
+    let [number, complement] = words.map(u64::from_le_bytes);
+    (number == !complement).then_some(number)
 }
 
-fn write_count(file: &File, count: u64) -> io::Result<()> {
-    file.write_all_at([count, !count].map(u64::to_le_bytes).as_flattened(), 0)
+fn write(file: &File, offset: u64, number: u64) -> io::Result<()> {
+    file.write_all_at(
+        [number, !number].map(u64::to_le_bytes).as_flattened(),
+        offset,
+    )
 }

@@ -68,10 +68,8 @@ impl Cache {
                 .is_ok_and(|found| found.uid() != geteuid().as_raw());
         let ledger = claimed.and_then(|()| {
             let mut ledger = Ledger::open(&folder)?;
-            ledger.set_limit(match size {
-                Some(size) => size,
-                None => ((free_space(&folder)? + ledger.used()) / 2).min(LARGEST_DEFAULT_SIZE),
-            });
+            let half = (free_space(&folder)? + ledger.used()) / 2;
+            ledger.set_limit(size, half.min(LARGEST_DEFAULT_SIZE));
             Ok(ledger)
         });
         let ledger = ledger.inspect_err(|error| stats.warn(&cannot_write(&folder, error)));

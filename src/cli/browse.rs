@@ -51,20 +51,23 @@ impl ListCommand {
             let name = self.path.as_os_str().as_bytes();
             return print(&line(name, self.long.then_some(stat), is_terminal)).map(drop);
         }
-        let (listing, mut lines) = (reader.listing(&node)?, Vec::new());
+        let (listing, mut lines, mut fault) = (reader.listing(&node)?, Vec::new(), None);
         for entry in listing.entries_from(0) {
-            let found = if self.long {
-                reader.child(&node, &entry.name)?
-            } else {
-                None
-            };
+            // An entry that fails is still listed, by its name alone.
+            let found = self.long.then(|| reader.child(&node, &entry.name));
+            let found = found.and_then(|found| {
+                found.unwrap_or_else(|error| {
+                    fault.get_or_insert(error);
+                    None
+                })
+            });
             lines.extend(line(&entry.name, found.map(|(_, stat)| stat), is_terminal));
             if lines.len() as u64 >= CHUNK && !print(&std::mem::take(&mut lines))? {
                 return Ok(());
             }
         }
         print(&lines)?;
-        listing.fault.map_or(Ok(()), Err)
+        listing.fault.or(fault).map_or(Ok(()), Err)
     }
 }
 

@@ -55,11 +55,9 @@ impl DoctorCommand {
 }
 
 fn check_fuse() -> Result<String> {
-    let folder = std::env::temp_dir().join(format!("shardfs-doctor-{:016x}", fastrand::u64(..)));
-    fs::create_dir(&folder).map_err(|error| Error::refused(folder.display(), error))?;
-    let mounted = MountPoint::check(&folder).and_then(|point| try_mounting(&point));
-    let _ = fs::remove_dir(&folder);
-    mounted?;
+    let folder =
+        tempfile::tempdir().map_err(|error| Error::refused("a temporary folder", error))?;
+    try_mounting(&MountPoint::check(folder.path())?)?;
     let settings = fs::read_to_string(FUSE_CONF).unwrap_or_default();
     let may_share = nix::unistd::geteuid().is_root()
         || settings

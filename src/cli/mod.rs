@@ -10,6 +10,8 @@ mod metrics;
 mod mount;
 mod options;
 mod reader;
+mod reference;
+mod signals;
 mod stack;
 mod stats;
 mod values;
@@ -29,6 +31,10 @@ use crate::error::{Error, ErrorKind, Result};
 /// Samples, columns and tokens of ML datasets in object storage, as ordinary files
 #[derive(Parser)]
 #[command(name = "shardfs", version, max_term_width = 100)]
+#[command(
+    after_help = "Example:\n  shardfs mount s3://registry/corpus/v3 /mnt/data\n  \
+    ls /mnt/data/samples\n  shardfs unmount /mnt/data"
+)]
 struct Arguments {
     #[command(subcommand)]
     command: Command,
@@ -79,6 +85,15 @@ enum Command {
     /// Check FUSE, the cache folder, and a source's credentials and reach
     #[command(after_help = "Example:\n  shardfs doctor s3://registry/corpus/v3")]
     Doctor(doctor::DoctorCommand),
+    /// Print a script that completes shardfs's commands and options
+    #[command(after_help = "Example:\n  source <(shardfs completions bash)")]
+    Completions {
+        /// The shell that it is for
+        shell: clap_complete::Shell,
+    },
+    /// Write the man pages into a folder, for packaging
+    #[command(hide = true)]
+    ManPages { dir: PathBuf },
 }
 
 /// Runs the `shardfs` command with this process's arguments.
@@ -97,6 +112,8 @@ pub fn run() -> ExitCode {
         Command::Warm(command) => command.run(),
         Command::Cache(command) => command.run(),
         Command::Doctor(command) => command.run(),
+        Command::Completions { shell } => reference::completions(shell),
+        Command::ManPages { dir } => reference::man_pages(&dir),
     };
     match outcome {
         Ok(()) => ExitCode::SUCCESS,

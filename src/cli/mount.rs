@@ -10,10 +10,10 @@ use std::time::Instant;
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
-use tokio::signal::unix::{SignalKind, signal};
 
 use super::background::{self, Launcher};
 use super::options::Options;
+use super::signals::stop_requested;
 use super::stack::Stack;
 use super::{log_to_stderr, metrics};
 use crate::error::{Error, Result};
@@ -116,7 +116,7 @@ impl MountCommand {
         // Listening first leaves no moment in which a signal would orphan the mount.
         let stop_requested = {
             let _in_runtime = stack.handle.enter();
-            stop_requested().map_err(|error| Error::unavailable("listening for signals", error))?
+            stop_requested()?
         };
         let mount = Mount::new(
             &point,
@@ -153,17 +153,4 @@ fn tell_systemd_of_readiness() -> io::Result<()> {
     UnixDatagram::unbound()?
         .send_to_addr(b"READY=1", &address)
         .map(drop)
-}
-
-pub(super) fn stop_requested() -> io::Result<impl Future<Output = ()>> {
-    let (mut terminate, mut interrupt) = (
-        signal(SignalKind::terminate())?,
-        signal(SignalKind::interrupt())?,
-    );
-    Ok(async move {
-        tokio::select! {
-            _ = terminate.recv() => {}
-            _ = interrupt.recv() => {}
-        }
-    })
 }

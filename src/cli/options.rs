@@ -56,7 +56,7 @@ pub(super) struct Options {
     #[arg(long, env = "SHARDFS_CACHE_DIR", value_name = "DIR", help_heading = CACHE)]
     pub(super) cache_dir: Option<PathBuf>,
 
-    /// The most disk that the cache takes [default: half of the free space, up to 100G]
+    /// The most disk that the cache takes [default: half of the free space up to 100G, or the size last given if that is more]
     #[arg(long, env = "SHARDFS_CACHE_SIZE", value_name = "SIZE", value_parser = values::size, help_heading = CACHE)]
     pub(super) cache_size: Option<u64>,
 

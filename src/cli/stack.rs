@@ -1,6 +1,5 @@
 //! Builds the layers for one source, from the store up to the trees.
 
-use std::num::NonZeroUsize;
 use std::path::PathBuf;
 use std::sync::Arc;
 
@@ -10,7 +9,7 @@ use tokio::runtime::{self, Handle, Runtime};
 use super::options::{Fill, Options};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
-use crate::fetch::{Budget, Fetcher};
+use crate::fetch::{Budget, Fetcher, cores};
 use crate::format::Shelf;
 use crate::stats::Stats;
 use crate::store::Store;
@@ -45,9 +44,9 @@ impl Stack {
         if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
         }
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
+
         let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads(cores.clamp(2, MOST_THREADS))
+            .worker_threads(cores().clamp(2, MOST_THREADS))
             .enable_all()
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;

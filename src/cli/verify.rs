@@ -10,7 +10,7 @@ use serde::Serialize;
 
 use super::options::Options;
 use super::stack::{Stack, cache_folder};
-use super::{bytes_style, log_to_stderr, mount, print};
+use super::{bytes_style, log_to_stderr, print, signals};
 use crate::error::{Error, Result};
 use crate::format::{Check, Finding, Tally};
 use crate::range::GIB;
@@ -113,7 +113,7 @@ impl VerifyCommand {
             Arc::new(move |read| progress.inc(read)) as _
         };
         let verdict = stack.handle.block_on(async {
-            let stop_requested = mount::stop_requested().map_err(|error| Error::unavailable("listening for signals", error))?;
+            let stop_requested = signals::stop_requested()?;
             tokio::select! {
                 verdict = verify(&stack.root, &options, start) => verdict,
                 () = stop_requested => Err(Error::refused(&self.source, "its checks were stopped by a signal")),

@@ -54,9 +54,13 @@ impl Budget {
             inodes: sixteenth,
             transfers: 3 * sixteenth,
             decoding: 6 * sixteenth,
-            cores: std::thread::available_parallelism().map_or(1, NonZeroUsize::get),
+            cores: cores(),
         }
     }
+}
+
+pub(crate) fn cores() -> usize {
+    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
 /// Held for as long as the work that it admits.

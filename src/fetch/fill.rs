@@ -30,8 +30,12 @@ impl Misses {
 
 /// Whether all of `working_set` fits, so that bringing in the last of it will not evict the first.
 pub(crate) fn stays_cached(working_set: u64, capacity: u64) -> bool {
-    // Eviction begins before the cache is quite full.
-    working_set <= capacity / 5 * 4
+    working_set <= room_in(capacity)
+}
+
+/// Eviction begins before the cache is quite full.
+pub(crate) fn room_in(capacity: u64) -> u64 {
+    capacity / 5 * 4
 }
 
 #[cfg(test)]

@@ -16,6 +16,7 @@ mod member_check;
 pub(crate) mod names;
 pub(crate) mod npy;
 mod parquet;
+mod partitions;
 mod raw;
 mod records;
 mod samples;

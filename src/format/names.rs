@@ -7,6 +7,10 @@ use std::fmt::Write;
 use globset::GlobMatcher;
 use twox_hash::XxHash3_64;
 
+pub(super) const ROW_JSON: &str = "row.json";
+/// The kernel lets a folder have only one name, so each padding of a row's number is its own inode.
+pub(super) const PADDINGS: u64 = 32;
+
 const LONGEST_NAME: usize = 255;
 /// Anything longer after the last dot is not an extension.
 const LONGEST_EXTENSION: usize = 16;

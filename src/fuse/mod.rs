@@ -7,7 +7,6 @@ mod linger;
 mod mount_point;
 mod waiting;
 
-use std::num::NonZeroUsize;
 use std::os::fd::AsFd;
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
@@ -20,6 +19,7 @@ pub(crate) use self::control::{Report, Reporter};
 use self::linger::Linger;
 pub(crate) use self::mount_point::{MountPoint, unmount};
 use crate::error::{Error, Result};
+use crate::fetch::cores;
 use crate::tree::Node;
 
 /// What the mount table calls the filesystem, after `fuse.`.
@@ -59,8 +59,8 @@ impl Mount {
         } else {
             SessionACL::Owner
         };
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        config.n_threads = Some(cores.clamp(2, MOST_THREADS));
+
+        config.n_threads = Some(cores().clamp(2, MOST_THREADS));
 
         let connection = Arc::new(OnceLock::new());
         let adapter = Adapter::new(root, reporter, access, runtime, connection.clone());

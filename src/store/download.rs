@@ -1,6 +1,6 @@
 //! A range of an object as a stream that resumes where a failure cut it.
 
-use std::time::Duration;
+
 
 use bytes::Bytes;
 use futures_util::StreamExt;
@@ -8,7 +8,7 @@ use tokio::time::Instant;
 
 use super::retry::Backoff;
 use super::{Body, Object, Store};
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error,  Result};
 use crate::range::ObjectRange;
 
 pub(crate) struct Download<'a> {
@@ -38,20 +38,14 @@ impl<'a> Download<'a> {
             return Ok(None);
         }
         let Store { outages, stats, .. } = self.store;
-        let mut backoff = Backoff::new(if outages.is_recent(self.object.id) {
-            Duration::ZERO
-        } else {
-            self.store.retry_for
-        });
+        let mut backoff = Backoff::new(outages.patience(self.object.id, self.store.retry_for));
         loop {
             let error = match self.attempt().await {
                 Ok(bytes) => return Ok(Some(bytes)),
                 Err(error) => error,
             };
             if let Err(error) = backoff.wait(error, stats).await {
-                if error.kind() == ErrorKind::Unavailable {
-                    outages.note(self.object.id);
-                }
+                outages.note(self.object.id, &error);
                 return Err(error);
             }
         }

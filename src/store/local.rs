@@ -149,6 +149,9 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
             continue;
         }
         match fs::metadata(entry.path()) {
+            Ok(metadata) if is_above(&metadata, &path) => {
+                leave_out("it is a link to a folder that it is in")
+            }
             Ok(metadata) if metadata.is_dir() => page.folders.push(key + "/"),
             Ok(metadata) if metadata.is_file() => page.objects.push((key, version(&metadata))),
             Ok(_) => leave_out("it is neither a file nor a folder"),
@@ -165,6 +168,15 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
         }
     }
     Ok(page)
+}
+
+/// Whether `entry` is `folder`, or one that the way to it leads through.
+fn is_above(entry: &Metadata, folder: &Path) -> bool {
+    let is_entry = |other: Metadata| (other.dev(), other.ino()) == (entry.dev(), entry.ino());
+    entry.is_dir()
+        && folder
+            .ancestors()
+            .any(|above| above.metadata().is_ok_and(is_entry))
 }
 
 /// `None` if the file is no longer the version that was listed.
@@ -196,6 +208,14 @@ fn io_error(path: &Path, error: &io::Error) -> Error {
             "no such folder or file; give a local folder, or a URL such as s3://BUCKET/PREFIX",
         ),
         io::ErrorKind::PermissionDenied => Error::denied(path, error),
+        // Waiting mends none of these.
+        _ if matches!(
+            error.raw_os_error(),
+            Some(libc::ELOOP | libc::EISDIR | libc::ENAMETOOLONG)
+        ) =>
+        {
+            Error::refused(path, error)
+        }
         _ => Error::unavailable(path, error),
     }
 }

@@ -97,6 +97,21 @@ pub(crate) struct Page {
     pub(crate) next: Option<String>,
 }
 
+impl Page {
+    /// About the memory that it takes.
+    pub(crate) fn weight(&self) -> u64 {
+        let objects = self
+            .objects
+            .iter()
+            .map(|(key, version)| size_of::<(String, Version)>() + key.len() + version.etag.len());
+        let folders = self
+            .folders
+            .iter()
+            .map(|key| size_of::<String>() + key.len());
+        objects.chain(folders).sum::<usize>() as u64
+    }
+}
+
 pub(crate) type Body = BoxStream<'static, Result<Bytes>>;
 
 /// A kind of store, rooted at one prefix. Failures of kind `Unavailable` are tried again.
@@ -182,31 +197,30 @@ impl Store {
         }
     }
 
-    /// Reaches `source`, or fails within seconds.
+    /// Reaches `source`, or fails within seconds of having credentials.
     pub(crate) async fn connect(
         source: &str,
         options: &CloudOptions,
         retry_for: Duration,
         stats: Arc<Stats>,
     ) -> Result<(Self, Root)> {
-        let connect = async {
-            let (backend, root) = match Location::of(source)? {
-                Location::Local(path) => local::open(path, &stats).await?,
-                Location::Cloud(provider, path) => {
-                    cloud::open(provider, path, options, &stats).await?
-                }
-            };
-            Ok((Self::new(backend, retry_for, stats.clone()), root))
+        let (backend, root) = match Location::of(source)? {
+            Location::Local(path) => local::open(path, &stats).await?,
+            Location::Cloud(provider, path) => {
+                let cloud = Cloud::new(provider, path, options).await?;
+                cloud.log_in(source).await?;
+                let opened =
+                    tokio::time::timeout(FIRST_CONTACT_TIMEOUT, cloud.open(source, path, &stats));
+                opened.await.map_err(|_| {
+                    let cause = format!(
+                        "no answer in {} seconds; check --endpoint-url and the network",
+                        FIRST_CONTACT_TIMEOUT.as_secs()
+                    );
+                    Error::unavailable(source, cause)
+                })??
+            }
         };
-        tokio::time::timeout(FIRST_CONTACT_TIMEOUT, connect)
-            .await
-            .unwrap_or_else(|_| {
-                let cause = format!(
-                    "no answer in {} seconds; check --endpoint-url and the network",
-                    FIRST_CONTACT_TIMEOUT.as_secs()
-                );
-                Err(Error::unavailable(source, cause))
-            })
+        Ok((Self::new(backend, retry_for, stats), root))
     }
 
     /// A store to write to, which may be empty or, if it is a local folder, not there yet.
@@ -255,7 +269,10 @@ impl Store {
     }
 
     pub(crate) async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page> {
-        list(&*self.backend, prefix, page, self.retry_for, &self.stats).await
+        let id = ContentId::of("listing").child(prefix);
+        let patience = self.outages.patience(id, self.retry_for);
+        let listed = list(&*self.backend, prefix, page, patience, &self.stats).await;
+        listed.inspect_err(|error| self.outages.note(id, error))
     }
 
     pub(crate) async fn bytes(&self, object: &Object, range: ObjectRange) -> Result<Bytes> {

@@ -62,10 +62,10 @@ impl Backoff {
     }
 }
 
-/// The objects that were just given up on.
+/// The objects and listings that were just given up on.
 ///
-/// The kernel tries a failed read two or three times more. Without this, each try would wait out
-/// `--retry-for` anew.
+/// The kernel tries a failed read two or three times more, and lookups queue for one listing. Without
+/// this, each would wait out `--retry-for` anew.
 pub(super) struct Outages(Mutex<LruCache<ContentId, Instant>>);
 
 impl Default for Outages {
@@ -75,14 +75,17 @@ impl Default for Outages {
 }
 
 impl Outages {
-    pub(super) fn note(&self, object: ContentId) {
-        self.0.lock().put(object, Instant::now());
+    pub(super) fn note(&self, id: ContentId, error: &Error) {
+        if error.kind() == ErrorKind::Unavailable {
+            self.0.lock().put(id, Instant::now());
+        }
     }
 
-    pub(super) fn is_recent(&self, object: ContentId) -> bool {
-        let outages = self.0.lock();
-        outages
-            .peek(&object)
-            .is_some_and(|gave_up| gave_up.elapsed() < REPEAT_WINDOW)
+    /// `usual`, or none right after giving up.
+    pub(super) fn patience(&self, id: ContentId, usual: Duration) -> Duration {
+        match self.0.lock().peek(&id) {
+            Some(gave_up) if gave_up.elapsed() < REPEAT_WINDOW => Duration::ZERO,
+            _ => usual,
+        }
     }
 }

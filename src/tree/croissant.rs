@@ -8,12 +8,15 @@ use serde_json::Value;
 
 use super::{Context, braces};
 use crate::error::{Error, ErrorKind, Result};
+use crate::range::MIB;
 use crate::text::as_utf8;
 
 /// The second is also the name of many files that are no descriptor.
 const NAMES: [&str; 2] = ["croissant.json", "metadata.json"];
 /// Tells a broken descriptor from those.
 const MARK: &[u8] = b"\"@";
+/// Describes a few hundred thousand files, and takes several times this to parse.
+const LARGEST: u64 = 64 * MIB;
 
 pub(super) struct Descriptor {
     /// Where it is, for messages.
@@ -235,18 +238,21 @@ impl Context {
     /// The descriptor at the source's root.
     pub(super) async fn find_descriptor(&self) -> Result<Option<Descriptor>> {
         for name in NAMES {
-            let Some(bytes) = self.root_file(name).await? else {
-                continue;
-            };
-            let is_meant = name == NAMES[0]
-                || as_utf8(&bytes)
-                    .windows(MARK.len())
-                    .any(|window| window == MARK);
-            match Descriptor::parse(name, &bytes, &self.catalog.store().url("")) {
-                Ok(None) if name == NAMES[0] => {
-                    return Err(Error::damaged(name, "describes no Dataset"));
+            // The second name may be any other file's.
+            let is_certain = name == NAMES[0];
+            let bytes = match self.root_file(name, LARGEST).await {
+                Ok(Some(bytes))
+                    if is_certain || memchr::memmem::find(&as_utf8(&bytes), MARK).is_some() =>
+                {
+                    bytes
                 }
-                Err(_) if !is_meant => {}
+                Err(error) if is_certain || error.kind() != ErrorKind::Damaged => {
+                    return Err(error);
+                }
+                _ => continue,
+            };
+            match Descriptor::parse(name, &bytes, &self.catalog.store().url("")) {
+                Ok(None) if is_certain => return Err(Error::damaged(name, "describes no Dataset")),
                 Ok(None) => {}
                 outcome => return outcome,
             }

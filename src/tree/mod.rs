@@ -3,6 +3,7 @@
 //! Every tree repeats the store's folders, which `folder` does once for all of them from the
 //! `catalog` of listings. A tree's own file says only what it makes of a folder's objects.
 
+mod belongings;
 mod braces;
 mod catalog;
 mod columns;
@@ -21,9 +22,11 @@ use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use globset::GlobMatcher;
 use tokio::sync::OnceCell;
 
+use self::belongings::Belongings;
 use self::catalog::{Catalog, Item, Snapshot};
 use self::croissant::Descriptor;
 pub(crate) use self::datasets::{SeriesIndexed, index_series};
@@ -32,13 +35,13 @@ use self::node::Branch;
 pub(crate) use self::node::{Found, Node, NodeId};
 pub(crate) use self::series::NamedSeries;
 use self::series::Pins;
-use self::survey::Belongings;
 pub(crate) use self::survey::{all_shards, any_object};
 pub(crate) use self::verify::{Verdict, VerifyOptions, verify};
-use crate::error::Result;
-use crate::fetch::Fetcher;
-use crate::format::{Format, Listing, Shelf, TokenOptions, names};
-use crate::store::{Root, Store};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Source};
+use crate::format::{Format, Listing, Objects, Shard, Shelf, TokenOptions, names};
+use crate::store::{Object, Root, Store};
+use crate::text::size;
 
 static TREES: &[&dyn Tree] = &[
     &files::FILES,
@@ -127,6 +130,31 @@ pub(crate) fn root(
 }
 
 impl Context {
+    fn shard(&self, object: Arc<Object>) -> Shard {
+        Shard {
+            object,
+            fetcher: self.fetcher.clone(),
+            store: self.belongings.clone(),
+        }
+    }
+
+    /// The bytes of an object at the source's root, if it is there.
+    async fn root_file(&self, name: &str, largest: u64) -> Result<Option<Bytes>> {
+        let Some(object) = self.belongings.find(name).await? else {
+            return Ok(None);
+        };
+        if object.size() > largest {
+            return Err(Error::damaged(
+                object,
+                format!("is over the limit of {}", size(largest)),
+            ));
+        }
+        self.fetcher
+            .bytes(&Source::Object(object.clone()), object.whole())
+            .await
+            .map(Some)
+    }
+
     fn format_of(&self, key: &str) -> Option<&'static Format> {
         let declared = self
             .options

@@ -1,4 +1,4 @@
-"""Writes the shards beside it again. Needs mosaicml-streaming 0.13.0, which is too heavy for tests."""
+"""Writes the shards beside it again. Needs mosaicml-streaming 0.13.0, too heavy for the tests."""
 
 import io
 import json
@@ -9,7 +9,8 @@ from pathlib import Path
 
 import numpy as np
 from PIL import Image
-from streaming import LocalDataset, MDSWriter
+from streaming import MDSWriter
+from streaming.base.format import reader_from_json
 
 HERE = Path(__file__).parent
 sys.path.insert(0, str(HERE.parent))
@@ -69,7 +70,8 @@ def main():
     columns = {name: encoding for name, (encoding, _) in EVERY_ENCODING.items()}
     write("encodings", columns, [{name: value for name, (_, value) in EVERY_ENCODING.items()}])
     # What the library's own reader makes of it, with images as their pixels.
-    [read] = LocalDataset(str(HERE / "encodings"), allow_unsafe_types=True)
+    [listed] = json.loads((HERE / "encodings/index.json").read_text())["shards"]
+    read = reader_from_json(str(HERE / "encodings"), None, listed)[0]
     arrays = {name: np.array(value).tolist() for name, value in read.items() if name != "bytes"}
     (HERE / "encodings.json").write_text(json.dumps(arrays, default=str) + "\n")
 

@@ -1,6 +1,6 @@
 //! Parts of a batch's buffers, which may be compressed. Does no I/O of its own.
 
-use std::collections::HashMap;
+use std::collections::hash_map::{Entry, HashMap};
 use std::io::Read;
 use std::ops::Range;
 
@@ -21,8 +21,8 @@ pub(super) type Fetch = Box<dyn FnMut(ObjectRange, ObjectRange) -> Result<Bytes,
 
 pub(super) struct Buffers {
     fetch: Fetch,
-    /// By where they are stored.
-    unpacked: HashMap<(u64, u64), Bytes>,
+    /// The plain bytes of whole buffers, by where they are stored.
+    held: HashMap<(u64, u64), Bytes>,
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> ArrowError {
@@ -33,22 +33,23 @@ impl Buffers {
     pub(super) fn new(fetch: Fetch) -> Self {
         Self {
             fetch,
-            unpacked: HashMap::new(),
+            held: HashMap::new(),
         }
     }
 
-    /// `part` of the plain bytes of `buffer`.
+    /// `part` of the plain bytes of `buffer`. One that is compressed, or read all over, is held whole.
     pub(super) fn read(
         &mut self,
         buffer: ObjectRange,
         codec: Option<CompressionType>,
         part: Range<u64>,
+        is_scattered: bool,
     ) -> Result<Bytes, ArrowError> {
         let too_short = || invalid("a buffer is shorter than its array needs");
         if part.is_empty() {
             return Ok(Bytes::new());
         }
-        let Some(codec) = codec else {
+        if codec.is_none() && !is_scattered {
             (part.end <= buffer.len())
                 .then_some(())
                 .ok_or_else(too_short)?;
@@ -56,13 +57,17 @@ impl Buffers {
                 buffer,
                 ObjectRange::new(buffer.start + part.start, buffer.start + part.end),
             );
-        };
-        let key = (buffer.start, buffer.end);
-        if !self.unpacked.contains_key(&key) {
-            self.unpacked
-                .insert(key, unpack((self.fetch)(buffer, buffer)?, codec)?);
         }
-        let plain = &self.unpacked[&key];
+        let plain = match self.held.entry((buffer.start, buffer.end)) {
+            Entry::Occupied(held) => held.into_mut(),
+            Entry::Vacant(place) => {
+                let stored = (self.fetch)(buffer, buffer)?;
+                place.insert(match codec {
+                    Some(codec) => unpack(stored, codec)?,
+                    None => stored,
+                })
+            }
+        };
         (part.end <= plain.len() as u64)
             .then(|| plain.slice(part.start as usize..part.end as usize))
             .ok_or_else(too_short)

@@ -379,8 +379,26 @@ impl Decoder {
                 .with_offset(long.offset - stretches[long.buffer_index as usize].0 as u32)
                 .as_u128();
         }
-        let read = |(buffer, (start, end))| self.read(slice, buffer, start..end).map(Buffer::from);
-        let buffers: Vec<_> = (2..).zip(stretches).map(read).collect::<Result<_>>()?;
+        // Polars leaves the strings where they were when it shuffles or sorts the rows.
+        let spanned: u64 = stretches
+            .iter()
+            .map(|(start, end)| end.saturating_sub(*start))
+            .sum();
+        let is_scattered = spanned
+            > 4 * views
+                .iter()
+                .map(|&view| u64::from(view as u32))
+                .sum::<u64>();
+        let read = |(&buffer, (start, end))| {
+            self.buffers
+                .read(buffer, slice.batch.codec, start..end, is_scattered)
+                .map(Buffer::from)
+        };
+        let buffers: Vec<_> = slice.batch.arrays[slice.array].buffers[2..]
+            .iter()
+            .zip(stretches)
+            .map(read)
+            .collect::<Result<_>>()?;
         BinaryViewArray::try_new(views.into(), buffers, nulls)
     }
 
@@ -440,6 +458,7 @@ impl Decoder {
             slice.batch.arrays[slice.array].buffers[buffer],
             slice.batch.codec,
             part,
+            false,
         )
     }
 }

@@ -24,10 +24,21 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
         if end == len && (piece.is_cut || error.as_ref().is_some_and(serde_json::Error::is_eof)) {
             return Err("is cut short; upload it again".to_owned());
         }
-        if let Some(error) = error.filter(|_| is_first) {
-            return Err(format!(
-                "is not a JSON value on one line ({error}), so this is not JSON Lines"
-            ));
+        match error {
+            Some(error) if is_first => {
+                return Err(format!(
+                    "is not a JSON value on one line ({error}), so this is not JSON Lines"
+                ));
+            }
+            Some(_) => return Err("is neither whole nor JSON; upload it again".to_owned()),
+            None if is_first
+                && line.starts_with(b"[{")
+                && piece.is_last()
+                && piece.bytes[end..].trim_ascii().is_empty() =>
+            {
+                return Err("is a whole JSON array, so this is not JSON Lines".to_owned());
+            }
+            None => {}
         }
         emit(ObjectRange::at(
             piece.offset + (end - line.len()) as u64,

@@ -8,7 +8,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use super::records::{Framing, ROW_JSON, RecordRows, Records, Row, Spans};
+use super::names::ROW_JSON;
+use super::records::{Framing, RecordRows, Records, Row, Spans};
 use super::unpack::unpacked;
 use super::{Dataset, Findings, Format, Scanned, Shard};
 use crate::error::{Error, Result};

@@ -4,14 +4,13 @@ use std::io::{self, Read};
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use flate2::read::MultiGzDecoder;
 
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source};
 use crate::format::Shard;
 use crate::format::names::to_number;
 use crate::format::tokens::{Documents, FindDocuments};
-use crate::format::unpack::plausible_size;
+use crate::format::unpack::{GzipMembers, plausible_size};
 use crate::range::MIB;
 use crate::store::Object;
 
@@ -48,7 +47,7 @@ impl Recipe for Ends {
         let input =
             BlockingReader::open(fetcher, Source::Object(table.clone()), table.whole()).await?;
         let read = move || {
-            let text = MultiGzDecoder::new(input).take(plausible_size(&table));
+            let text = GzipMembers::new(input).take(plausible_size(&table));
             match write_ends(text, &mut sink).map_err(io::Error::downcast::<Error>) {
                 Ok(()) => Ok(sink),
                 Err(Ok(fetch_error)) => Err(fetch_error),

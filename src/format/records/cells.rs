@@ -3,13 +3,13 @@
 use bytes::{Buf, Bytes};
 
 use crate::format::npy::{self, Dtype, Floats};
-use crate::format::{json_text, magic, names};
+use crate::format::{json_text, magic, names, partitions};
 
 #[derive(Default)]
 pub(in crate::format) struct Cells {
     pub(in crate::format) files: Vec<CellFile>,
-    /// The members of `row.json`, if they are wanted: an array's are many times its size.
-    members: Option<Vec<u8>>,
+    /// By column, the members of `row.json` if they are wanted: an array's are many times its size.
+    members: Option<Vec<(String, Vec<u8>)>>,
     /// The columns with a NaN or an infinity and no file to show it.
     pub(in crate::format) not_finite: Vec<String>,
 }
@@ -63,10 +63,10 @@ impl Cells {
 
     pub(in crate::format) fn member(&mut self, column: &str, write: impl FnOnce(&mut Vec<u8>)) {
         if let Some(members) = &mut self.members {
-            members.push(b',');
-            json_text::write(column, members);
-            members.push(b':');
-            write(members);
+            let (_, member) = members.push_mut((column.to_owned(), Vec::new()));
+            json_text::write(column, member);
+            member.push(b':');
+            write(member);
         }
     }
 
@@ -90,15 +90,22 @@ impl Cells {
         }
     }
 
-    pub(in crate::format) fn json(&self) -> Option<Vec<u8>> {
-        Some(
-            [
-                b"{",
-                self.members.as_ref()?.get(1..).unwrap_or_default(),
-                b"}\n",
-            ]
-            .concat(),
-        )
+    /// With the fields of the `key=value` folders in the shard's `url`.
+    pub(in crate::format) fn json(&self, url: &str) -> Option<Vec<u8>> {
+        let members = self.members.as_ref()?;
+        let is_column = |name: &str| {
+            members.iter().any(|(column, _)| column == name)
+                || self.files.iter().any(|file| file.column == name)
+        };
+        let partitions =
+            Some(partitions::json_members(url, is_column)).filter(|members| !members.is_empty());
+        let all: Vec<_> = members
+            .iter()
+            .map(|(_, member)| member)
+            .chain(&partitions)
+            .map(Vec::as_slice)
+            .collect();
+        Some([b"{", &all.join(&b',')[..], b"}\n"].concat())
     }
 }
 

@@ -11,9 +11,10 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(super) use self::cells::Cells;
-pub(super) use self::row::{RECORD, ROW_JSON, Row};
+pub(super) use self::row::{RECORD, Row};
 pub(super) use self::spans::{Framing, Spans};
 pub(super) use self::split::{LARGEST_RECORD, Piece};
+use super::names::PADDINGS;
 use super::{
     Entry, FileNumber, Findings, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat,
     names,
@@ -21,8 +22,6 @@ use super::{
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Source};
 
-/// The kernel lets a folder have only one name, so each padding of a row's number is its own inode.
-const PADDINGS: u64 = 32;
 /// Leaves a bit for a format that numbers its rows by a sidecar first.
 pub(super) const ROW_BITS: u32 = ORDINAL_BITS - 1;
 

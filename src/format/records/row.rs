@@ -4,11 +4,10 @@ use bytes::Bytes;
 
 use super::Cells;
 use crate::fetch::{Content, Extent, Source, Weigh};
-use crate::format::names;
+use crate::format::names::{self, ROW_JSON};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 
-pub(in crate::format) const ROW_JSON: &str = "row.json";
 /// A record that is only bytes.
 pub(in crate::format) const RECORD: &str = "record.bin";
 /// A file's names and extents.
@@ -68,7 +67,7 @@ impl Row {
         source: &Source,
         range: ObjectRange,
     ) -> Self {
-        let json = cells.json();
+        let json = cells.json(&source.object().url);
         self.inline_bytes += json.as_ref().map_or(0, Vec::len) as u64;
         self.files.push(File {
             name: ROW_JSON.into(),
@@ -121,13 +120,23 @@ impl Row {
         source.id().child("row").nth(range.start).nth(range.end)
     }
 
-    /// By its name, or else by its column's bare name.
+    /// By its name. A blob also goes by its column's bare name, and as the first of a list, since an
+    /// `Example` does not tell a list of one from a value.
     pub(super) fn find(&self, name: &[u8]) -> Option<usize> {
         let is_bare = |file: &File| {
-            file.is_blob
-                && file.column.as_ref().is_some_and(|column| {
-                    *names::shorten(names::encode(column).as_bytes()) == *name
-                })
+            let Some(column) = file
+                .column
+                .as_deref()
+                .filter(|_| file.is_blob)
+                .map(names::encode)
+            else {
+                return false;
+            };
+            let as_first = file
+                .name
+                .strip_prefix(column.as_bytes())
+                .map(|extension| [column.as_bytes(), b".0", extension].concat());
+            *names::shorten(column.as_bytes()) == *name || as_first.as_deref() == Some(name)
         };
         let position = |is_meant: &dyn Fn(&File) -> bool| self.files.iter().position(is_meant);
         position(&|file| file.name == name).or_else(|| position(&is_bare))

@@ -1,15 +1,18 @@
 //! Records as samples.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
 use serde_json::Value;
+use serde_json::value::RawValue;
 
-use super::{ROW_JSON, RecordRows, Records, Row, entries};
+use super::{RecordRows, Records, Row, entries};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
 use crate::format::findings::NOT_FINITE;
+use crate::format::names::ROW_JSON;
 use crate::format::unpack::samples_together;
 use crate::format::{
     Check, FileNumber, Findings, Keys, Listing, Place, Samples, json_text, member_check,
@@ -51,12 +54,22 @@ impl<R: Records> RecordRows<R> {
         let (text, damaged) = (self.read(number, file).await?, |why| {
             self.0.shard().damaged(format!("row {number}: {why}"))
         });
-        let parsed = serde_json::from_slice(&text)
-            .or_else(|_| serde_json::from_slice(&json_text::strict(&text)));
-        let object: Value = parsed.map_err(|error| damaged(format!("is not JSON ({error})")))?;
+        if !text.trim_ascii_start().starts_with(b"{") {
+            return Ok(None);
+        }
+        // Only the key is decoded: other members may hold what is no Unicode, or no float.
+        let member = |text: &[u8]| {
+            let members: HashMap<String, &RawValue> = serde_json::from_slice(text)?;
+            members
+                .get(column)
+                .map(|value| serde_json::from_str::<Value>(value.get()))
+                .transpose()
+        };
+        let parsed = member(&text).or_else(|_| member(&json_text::strict(&text)));
+        let value = parsed.map_err(|error| damaged(format!("is not JSON ({error})")))?;
         // A `tf.train.Example` has only lists.
-        let value = object
-            .get(column)
+        let value = value
+            .as_ref()
             .map(|value| match value.as_array().map(Vec::as_slice) {
                 Some([only]) => only,
                 _ => value,

@@ -5,7 +5,7 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::{Buf, Bytes};
+use bytes::{Buf, BufMut, Bytes};
 
 use super::split::{LARGEST_RECORD, Piece, Split};
 use crate::error::{Error, Result};
@@ -144,18 +144,32 @@ impl Spans {
             if let Some(cause) = impostor(&bytes).filter(|_| offset == 0) {
                 return Ok(Some(cause.to_owned()));
             }
-            let next = (self.framing.split)(
-                &Piece {
-                    bytes: &bytes,
-                    offset,
-                    end,
-                    is_cut,
-                },
-                &mut |span| {
-                    sink.push(&span.start.to_le_bytes());
-                    sink.push(&(span.len() as u32).to_le_bytes());
-                },
-            );
+            let split = self.framing.split;
+            let parse = move || {
+                let mut spans = Vec::new();
+                let next = split(
+                    &Piece {
+                        bytes: &bytes,
+                        offset,
+                        end,
+                        is_cut,
+                    },
+                    &mut |span| {
+                        spans.put_u64_le(span.start);
+                        spans.put_u32_le(span.len() as u32);
+                    },
+                );
+                Ok((spans, next))
+            };
+            let (spans, next) = match len {
+                ..=PIECE => parse()?,
+                _ => {
+                    fetcher
+                        .decode(&self.shard.object, Priority::Foreground, len, parse)
+                        .await?
+                }
+            };
+            sink.push(&spans);
             let row = sink.position() / SPAN;
             (offset, len) = match next {
                 _ if row > MOST_RECORDS => {

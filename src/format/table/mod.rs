@@ -11,7 +11,7 @@ mod json;
 mod numbers;
 mod origins;
 mod outline;
-mod partitions;
+
 mod rows;
 mod samples;
 mod schema_file;

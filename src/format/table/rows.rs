@@ -10,11 +10,8 @@ use super::slab::{Cell, Owner};
 use super::{TableRef, cells};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher};
+use crate::format::names::{PADDINGS, ROW_JSON};
 use crate::format::{Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, names};
-
-pub(super) const ROW_JSON: &str = "row.json";
-/// The kernel lets a folder have only one name, so each padding of a row's number is its own inode.
-const PADDINGS: u64 = 32;
 
 pub(super) struct Rows {
     pub(super) fetcher: Arc<Fetcher>,

@@ -6,11 +6,12 @@ use arrow_schema::DataType;
 use async_trait::async_trait;
 
 use super::outline::Values;
-use super::rows::{Numbering, ROW_JSON, columns_with_files};
+use super::rows::{Numbering, columns_with_files};
 use super::slab::{Cell, Owner};
 use super::{Rows, bad_values, check, schema_file};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority};
+use crate::format::names::ROW_JSON;
 use crate::format::{FileNumber, Findings, Interior, Keys, Listing, Ordinal, Samples};
 
 impl Rows {

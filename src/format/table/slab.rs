@@ -11,9 +11,10 @@ use async_trait::async_trait;
 
 use super::outline::Outline;
 use super::slab_table::{SlabTable, SlabWriter};
-use super::{Origins, Part, Table, TableRef, cells, partitions};
+use super::{Origins, Part, Table, TableRef, cells};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Priority, Recipe, Sink, Source, Weigh};
+use crate::format::partitions;
 use crate::id::ContentId;
 use crate::store::Object;
 
@@ -188,7 +189,13 @@ impl Slab {
             Owner::RowJson => "a column".to_owned(),
             Owner::Column(column) => outline.columns[column].describe(),
         };
-        let partitions = partitions::json_members(&self.source.object.url, outline);
+        let is_column = |name: &str| {
+            outline
+                .top_level
+                .clone()
+                .any(|column| outline.columns[column].field.name() == name)
+        };
+        let partitions = partitions::json_members(&self.source.object.url, is_column);
         let writer = SlabWriter::new(sink, part.origins.clone());
         let step = move |writer: &mut SlabWriter, batch: &_| match owner {
             Owner::RowJson => writer.rows_as_json(batch, &partitions),

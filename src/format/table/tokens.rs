@@ -90,6 +90,14 @@ pub(super) async fn open(
             (None, Some(nulls)) => return Ok(facts.entries.saturating_sub(nulls)),
             (None, None) => files.census(group).await?,
         };
+        // A null list of fixed size has places that are no tokens, and may be null themselves.
+        if let DataType::FixedSizeList(_, len) = outline.columns[column].field.data_type()
+            && facts.census.is_none()
+        {
+            return Ok(census
+                .numbers
+                .saturating_sub(census.null_lists * *len as u64));
+        }
         if census.null_numbers > 0 {
             let cause = format!(
                 "{} in row group {group}: {NULL_TOKEN}",

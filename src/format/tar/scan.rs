@@ -120,8 +120,7 @@ pub(super) async fn chain(
         );
         fetcher.stats().warn(&Error::damaged(&hint.sidecar, cause));
     }
-    let fault =
-        fault.or(is_cut.then(|| "its compressed stream is cut short; upload it again".into()));
+    let fault = fault.or(is_cut.then(|| Unpacked::CUT.into()));
     Ok(Chain {
         members,
         fault,

@@ -2,13 +2,13 @@
 
 use crate::format::records::{LARGEST_RECORD, Piece};
 use crate::range::ObjectRange;
-use crate::text::{as_utf8, grouped, size};
+use crate::text::{grouped, size};
 
 /// The length and its checksum.
 pub(super) const HEADER: usize = 12;
 /// The data's checksum.
 const TRAILER: usize = 4;
-const OVERHEAD: u64 = (HEADER + TRAILER) as u64;
+pub(super) const OVERHEAD: u64 = (HEADER + TRAILER) as u64;
 
 fn checksum(bytes: &[u8]) -> [u8; 4] {
     crc_fast::crc32_iscsi(bytes)
@@ -62,33 +62,4 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
         offset += len;
     }
     Ok(offset)
-}
-
-/// Where each frame starts and the last ends, by a DALI index: lines of a start and a length.
-pub(super) fn listed_bounds(sidecar: &[u8]) -> Result<Vec<u64>, String> {
-    let (text, mut bounds) = (as_utf8(sidecar), vec![0]);
-    for (number, line) in (1..).zip(String::from_utf8_lossy(&text).lines()) {
-        let fields = line
-            .split(|c: char| c.is_whitespace() || ",;|\"".contains(c))
-            .filter(|field| !field.is_empty());
-        let end = bounds[bounds.len() - 1];
-        match fields
-            .map(str::parse)
-            .collect::<Result<Vec<u64>, _>>()
-            .as_deref()
-        {
-            Ok([]) => {}
-            Ok(&[start, len @ OVERHEAD..=LARGEST_RECORD]) if start == end => {
-                bounds.push(start + len)
-            }
-            // A header row, or a title.
-            Err(_) if end == 0 => {}
-            _ => {
-                return Err(format!(
-                    "its line {number} is not the start and the length of the next record"
-                ));
-            }
-        }
-    }
-    Ok(bounds)
 }

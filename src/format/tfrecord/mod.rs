@@ -2,6 +2,7 @@
 //!
 //! Only a scan finds them, unless a `sidecar` lists them.
 
+mod dali;
 mod example;
 mod frame;
 mod sidecar;

@@ -6,7 +6,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::{FRAMING, Frames, frame, row_at};
+use super::{FRAMING, Frames, dali, row_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
 use crate::format::records::{ROW_BITS, RecordRows, Records, Row, Spans};
@@ -80,7 +80,7 @@ impl Listed {
                 sidecar,
                 Priority::Foreground,
                 2 * sidecar.size(),
-                move || Ok(frame::listed_bounds(&text)),
+                move || Ok(dali::bounds(&text)),
             );
             let bounds = parsed
                 .await?

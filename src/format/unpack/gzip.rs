@@ -7,10 +7,10 @@ use flate2::bufread::GzDecoder;
 const BUFFER: usize = 32 * 1024;
 
 /// `None` after the last.
-pub(super) struct Members<R>(Option<GzDecoder<BufReader<R>>>);
+pub(in crate::format) struct Members<R>(Option<GzDecoder<BufReader<R>>>);
 
 impl<R: Read> Members<R> {
-    pub(super) fn new(input: R) -> Self {
+    pub(in crate::format) fn new(input: R) -> Self {
         Self(Some(GzDecoder::new(BufReader::with_capacity(
             BUFFER, input,
         ))))

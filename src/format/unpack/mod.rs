@@ -11,10 +11,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(super) use self::frames::{Frame, Frames};
+pub(super) use self::gzip::Members as GzipMembers;
 pub(super) use self::seekable::open as open_seekable;
 use super::Shard;
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Fetcher, Priority, Recipe, Sink, Source};
+use crate::fetch::{BlockingReader, Fetcher, Priority, Recipe, Sink, Source, room_in};
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
@@ -26,8 +27,10 @@ const HEAD: u64 = 64 * KIB;
 const LARGEST_EXPANSION: u64 = 1000;
 /// Any shard may unpack to this much.
 const ALWAYS_ALLOWED: u64 = GIB;
-/// Two to this is the window of `zstd --long`, and the largest that zstd itself reads unasked.
-const ZSTD_WINDOW_BITS: u32 = 27;
+/// Two to this is the window of `zstd --long=31`, the largest that there is.
+const ZSTD_WINDOW_BITS: u32 = 31;
+/// No compressor writes this many zeros in a row, except in a part that it stores plain.
+const ZERO_TAIL: u64 = 32;
 
 /// The numbers are stored in the cache.
 #[derive(Clone, Copy)]
@@ -49,12 +52,22 @@ impl Codec {
         }
     }
 
-    fn memory(self) -> u64 {
-        match self {
-            Self::Gzip => MIB,
-            // The window at level 19. Longer ones are rare, and only their header tells.
-            Self::Zstd => 10 * MIB,
-        }
+    /// By the first frame, if it is zstd.
+    fn memory(self, head: &[u8]) -> u64 {
+        const IS_ONE_SEGMENT: u8 = 0x20;
+        let window = match (self, head) {
+            (Self::Gzip, _) => 0,
+            (_, [0x28, _, _, _, flags, window, ..]) if flags & IS_ONE_SEGMENT == 0 => {
+                KIB << (window >> 3)
+            }
+            // Level 19's, where the header does not tell.
+            _ => zstd::zstd_safe::get_frame_content_size(head)
+                .ok()
+                .flatten()
+                .unwrap_or(0)
+                .max(8 * MIB),
+        };
+        MIB + window.min(1 << ZSTD_WINDOW_BITS)
     }
 
     /// Reads through every stream or frame that has been concatenated.
@@ -78,7 +91,7 @@ pub(super) struct Unpacked {
 }
 
 impl Unpacked {
-    pub(super) const CUT: &str = "its compressed stream breaks off; upload it again";
+    pub(super) const CUT: &str = "its compressed stream is cut short; upload it again";
 }
 
 /// Of `count` samples spread over `source`, how many are unpacked to read one.
@@ -178,7 +191,7 @@ impl Unpacking {
     async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<(Sink, bool)> {
         let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
         // One that evicted its own start would be unpacked anew for every member.
-        let room = (fetcher.cache().capacity() / 5 * 4).saturating_sub(object.size());
+        let room = room_in(fetcher.cache().capacity()).saturating_sub(object.size());
         let too_large = Error::refused(
             &object,
             "is too large to unpack into the cache; raise --cache-size",
@@ -190,8 +203,9 @@ impl Unpacking {
         if fetcher.has_record(overflowed) {
             return Err(too_large);
         }
-        let input =
-            BlockingReader::open(fetcher, Source::Object(object.clone()), object.whole()).await?;
+        let stored = Source::Object(object.clone());
+        let input = BlockingReader::open(fetcher, stored.clone(), object.whole()).await?;
+        let memory = codec.memory(&fetcher.bytes(&stored, head(&object)).await?);
         let unpack = move || {
             let limit = plausible_size(&object).min(room);
             let copied = codec
@@ -213,9 +227,22 @@ impl Unpacking {
             };
             Err(Error::damaged(object, cause))
         };
-        fetcher
-            .decode(&self.object, priority, codec.memory(), unpack)
-            .await
+        let (sink, is_cut) = fetcher
+            .decode(&self.object, priority, memory, unpack)
+            .await?;
+        // Zeros unpack to made-up bytes, and a stream that breaks off has no checksum to say so.
+        let tail = ObjectRange::new(stored.len().saturating_sub(ZERO_TAIL), stored.len());
+        if is_cut
+            && fetcher
+                .bytes(&stored, tail)
+                .await?
+                .iter()
+                .all(|&byte| byte == 0)
+        {
+            let cause = "its compressed stream ends in zeros, as an unfinished download does; upload it again";
+            return Err(Error::damaged(&self.object, cause));
+        }
+        Ok((sink, is_cut))
     }
 }
 

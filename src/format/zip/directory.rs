@@ -10,7 +10,7 @@ use rawzip::{
 };
 
 use super::member::{self, Member};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Priority, Weigh};
 use crate::format::archive::{self, Index, Item, LONGEST_TARGET, MOST_MEMBERS};
 use crate::format::{Kind, Shard};
@@ -65,14 +65,18 @@ async fn item(shard: &Shard, members: &[Member], number: usize) -> Result<(Vec<u
         Kind::File => Item::File { region: data, data },
         Kind::Symlink if member.size > LONGEST_TARGET as u64 => Item::Symlink(Vec::new()),
         Kind::Symlink => {
-            let target = member::content(shard, members, number).await?;
-            Item::Symlink(
+            let read = async {
+                let target = member::content(shard, members, number).await?;
                 shard
                     .fetcher
                     .read(&target, FileRange::at(0, member.size))
-                    .await?
-                    .into(),
-            )
+                    .await
+            };
+            // One with no target is left out with a warning.
+            Item::Symlink(match read.await {
+                Err(error) if error.kind() == ErrorKind::Damaged => Vec::new(),
+                target => target?.into(),
+            })
         }
     };
     Ok((member.path.to_vec(), item))

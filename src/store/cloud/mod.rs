@@ -83,6 +83,11 @@ trait Service: Send + Sync {
     /// Says whether there were credentials to sign with.
     async fn sign(&self, request: &mut HttpRequest, subject: &str) -> Result<bool>;
 
+    /// For credentials that may be slow to come.
+    async fn log_in(&self, _subject: &str) -> Result<()> {
+        Ok(())
+    }
+
     /// What credentials need, for a message.
     fn permissions(&self) -> &'static str;
 
@@ -111,36 +116,6 @@ pub(super) struct Cloud {
     name: String,
     /// Empty, or ends in a slash.
     root: String,
-}
-
-/// `path` is what follows the scheme.
-pub(super) async fn open(
-    provider: Provider,
-    path: &str,
-    options: &CloudOptions,
-    stats: &Arc<Stats>,
-) -> Result<(Box<dyn Backend>, Root)> {
-    let mut cloud = Cloud::new(provider, path, options).await?;
-    let key = path.split_once('/').map_or("", |(_, key)| key);
-    let page = first_list(&cloud, "", stats).await?;
-    if cloud.root.is_empty()
-        || !page.objects.is_empty()
-        || !page.folders.is_empty()
-        || page.next.is_some()
-    {
-        return Ok((Box::new(cloud), Root::Folder(page)));
-    }
-    let (parent, name) = key.rsplit_once('/').unwrap_or(("", key));
-    cloud.root = as_folder(parent);
-    let page = first_list(&cloud, name, stats).await?;
-    if page.objects.iter().any(|(key, _)| key == name) {
-        return Ok((Box::new(cloud), Root::Object(name.to_owned())));
-    }
-    let cause = "no object has this name or lies under it; check the prefix";
-    Err(Error::not_found(
-        format!("{}://{path}", provider.scheme()),
-        cause,
-    ))
 }
 
 fn as_folder(path: &str) -> String {
@@ -210,6 +185,39 @@ impl Cloud {
             name: format!("{scheme}://{bucket}"),
             root: as_folder(folder),
         })
+    }
+
+    /// Gets credentials, which takes as long as a person does if a helper program asks one.
+    pub(super) async fn log_in(&self, source: &str) -> Result<()> {
+        self.service.log_in(source).await
+    }
+
+    /// Finds out whether `path`, which it was made from, is a folder or an object.
+    pub(super) async fn open(
+        mut self,
+        source: &str,
+        path: &str,
+        stats: &Arc<Stats>,
+    ) -> Result<(Box<dyn Backend>, Root)> {
+        let key = path.split_once('/').map_or("", |(_, key)| key);
+        let page = first_list(&self, "", stats).await?;
+        if self.root.is_empty()
+            || !page.objects.is_empty()
+            || !page.folders.is_empty()
+            || page.next.is_some()
+        {
+            return Ok((Box::new(self), Root::Folder(page)));
+        }
+        let (parent, name) = key.rsplit_once('/').unwrap_or(("", key));
+        self.root = as_folder(parent);
+        let page = first_list(&self, name, stats).await?;
+        if page.objects.iter().any(|(key, _)| key == name) {
+            return Ok((Box::new(self), Root::Object(name.to_owned())));
+        }
+        Err(Error::not_found(
+            source,
+            "no object has this name or lies under it; check the prefix",
+        ))
     }
 
     fn target(&self, key: &str) -> String {

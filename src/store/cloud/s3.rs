@@ -78,6 +78,13 @@ impl Service for S3 {
         &[("if-none-match", "*")]
     }
 
+    async fn log_in(&self, subject: &str) -> Result<()> {
+        match &self.credentials {
+            Some(credentials) => credentials.current(subject).await.map(drop),
+            None => Ok(()),
+        }
+    }
+
     async fn heed(&self, refusal: &Refusal) -> Option<String> {
         if let Some(credentials) = self.credentials.as_ref().filter(|_| refusal.is_expiry()) {
             credentials.forget().await;

@@ -106,11 +106,14 @@ impl Catalog {
         let known = folders.known.get_or_insert_mut_ref(folder, Known::default);
         let outcome = act(known);
         let snapshots = known.snapshot.iter().chain(known.probed.values());
-        let weight = FOLDER_WEIGHT + snapshots.map(|snapshot| snapshot.weight).sum::<u64>();
+        let first_page = known.first_page.get().map_or(0, |(_, page)| page.weight());
+        let weight =
+            FOLDER_WEIGHT + first_page + snapshots.map(|snapshot| snapshot.weight).sum::<u64>();
+        // Else a listing over the share would be dropped, and fetched again, whenever another is used.
+        let weight = weight.min(self.memory / 4 * 3);
         let old_weight = std::mem::replace(&mut known.weight, weight);
         folders.weight = folders.weight - old_weight + weight;
-        // The latest stays, even if it alone is too much.
-        while folders.weight > self.memory && folders.known.len() > 1 {
+        while folders.weight > self.memory {
             folders.weight -= folders.known.pop_lru().map_or(0, |(_, known)| known.weight);
         }
         outcome

@@ -12,7 +12,7 @@ use crate::format::{FORMATS, Format};
 use crate::store::Object;
 use crate::tree::{Context, Item, Snapshot, file_name, folder_of};
 
-/// Bounds the walk for a `**`, since links can make a local folder endless.
+/// Bounds the walk for a `**`.
 const DEEPEST: usize = 32;
 
 /// What `--series NAME=GLOB` asks for.
@@ -30,7 +30,7 @@ pub(in crate::tree) async fn in_folder(
     accepts: fn(&Format) -> bool,
 ) -> Result<BTreeMap<String, Arc<Series>>> {
     let mut found: BTreeMap<_, _> = (context.pins.in_folder(folder).into_iter())
-        .filter(|series| accepts(series.shards[0].1))
+        .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
         .map(|series| (series.name.clone(), series))
         .collect();
     // Part of a listing would give part of a series.
@@ -45,12 +45,17 @@ pub(in crate::tree) async fn in_folder(
                     .stats()
                     .warn(&Error::not_found(format!("--series {}", named.name), cause));
             }
-            shards.retain(|(_, format)| accepts(format));
-            if !shards.is_empty() {
-                found.insert(
-                    named.name.clone(),
-                    Series::new(folder, named.name.clone(), shards, false),
+            let stranger = shards.extract_if(.., |(_, format)| !accepts(format)).last();
+            let fault = stranger.map(|(shard, _)| {
+                let cause = format!(
+                    "is of a format that cannot be in --series {} here; narrow its glob",
+                    named.name
                 );
+                Error::damaged(shard, cause)
+            });
+            if !shards.is_empty() {
+                let series = Series::new(folder, named.name.clone(), shards, false);
+                found.insert(named.name.clone(), Arc::new(Series { fault, ..series }));
             }
         }
     }
@@ -80,7 +85,7 @@ pub(in crate::tree) async fn in_folder(
         for (name, shards) in groups {
             found
                 .entry(name.clone())
-                .or_insert_with(|| Series::new(folder, name, shards, true));
+                .or_insert_with(|| Arc::new(Series::new(folder, name, shards, true)));
         }
     }
     Ok(found)

@@ -31,9 +31,9 @@ pub(super) struct Series {
     pub(super) shards: Vec<(Arc<Object>, &'static Format)>,
     /// Whether the shards' names alone put them together.
     is_automatic: bool,
-    /// Of the shards' relative names, sizes and ETags, so that it holds wherever they are mounted.
+    /// Of the shards' relative names, sizes and ETags, so that it holds on every node.
     pub(super) fingerprint: String,
-    /// Why these are not the shards that its manifest lists.
+    /// Why these are not the shards that its manifest or its glob asks for.
     pub(super) fault: Option<Error>,
 }
 
@@ -43,9 +43,9 @@ impl Series {
         name: String,
         mut shards: Vec<(Arc<Object>, &'static Format)>,
         is_automatic: bool,
-    ) -> Arc<Self> {
+    ) -> Self {
         shards.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
-        Arc::new(Self::in_order(folder, name, shards, is_automatic))
+        Self::in_order(folder, name, shards, is_automatic)
     }
 
     fn in_order(
@@ -102,16 +102,20 @@ impl Series {
     /// Keeps it as it is from now on, and warns of the shards that are `missing`.
     pub(super) fn take_into_use(self: &Arc<Self>, context: &Context, missing: &[u64]) {
         context.pins.pin(self);
-        if let Some(first) = missing.first() {
-            let cause = format!(
-                "lacks {} of its shards, the first being number {first}",
-                missing.len()
-            );
+        if let Some(cause) = Self::gap(missing) {
             context
                 .fetcher
                 .stats()
                 .warn(&Error::damaged(self.as_object(context), cause));
         }
+    }
+
+    /// What to say of the shards that are `missing`, if any are.
+    pub(super) fn gap(missing: &[u64]) -> Option<String> {
+        let (count, first) = (missing.len(), missing.first()?);
+        Some(format!(
+            "lacks {count} of its shards, the first being number {first}"
+        ))
     }
 
     /// The error for two shards that differ, each given with what it has.

@@ -188,16 +188,11 @@ impl<'a> Across<'a> {
 
 fn check_numbering(series: &Series, findings: &mut Findings) {
     match series.missing_shards() {
-        Ok(missing) if missing.is_empty() => {}
-        Ok(missing) => findings.found(
-            Check::Files,
-            Place::default(),
-            format!(
-                "lacks {} of its shards, the first being number {}",
-                missing.len(),
-                missing[0]
-            ),
-        ),
+        Ok(missing) => {
+            if let Some(cause) = Series::gap(&missing) {
+                findings.found(Check::Files, Place::default(), cause);
+            }
+        }
         Err(error) if series.fault.is_some() => {
             findings.found(Check::Files, Place::default(), error)
         }

@@ -23,9 +23,12 @@ use super::tokens::TOKENS;
 use super::{Context, Node};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Check, Findings, Place};
+use crate::range::MIB;
 use crate::store::Object;
 
 const CHECKSUMS_NAME: &str = "SHA256SUMS";
+/// Millions of lines.
+const LARGEST_CHECKSUMS: u64 = 512 * MIB;
 /// Training must not run at the very limit of the link.
 const RATE_MARGIN: f64 = 1.25;
 const MOST_AT_ONCE: u64 = 32;
@@ -186,7 +189,7 @@ async fn declarations<'a>(
     match &options.checksums {
         Some((name, bytes)) => declared.add_checksums(name, bytes),
         None => {
-            if let Some(bytes) = context.root_file(CHECKSUMS_NAME).await? {
+            if let Some(bytes) = context.root_file(CHECKSUMS_NAME, LARGEST_CHECKSUMS).await? {
                 declared.add_checksums(CHECKSUMS_NAME, &bytes);
             }
         }

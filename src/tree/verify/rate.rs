@@ -8,6 +8,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::time::{Instant, sleep};
 
 use crate::error::Result;
+use crate::fetch::cores;
 use crate::range::MIB;
 use crate::store::Object;
 use crate::tree::Context;
@@ -50,7 +51,7 @@ pub(super) async fn measure(
         };
         async { tokio::spawn(task).await.unwrap_or(Ok(())) }
     };
-    let at_once = REQUESTS_PER_CORE * std::thread::available_parallelism().map_or(1, usize::from);
+    let at_once = REQUESTS_PER_CORE * cores();
     let downloads = stream::iter(requests.cycle())
         .map(download)
         .buffer_unordered(at_once);

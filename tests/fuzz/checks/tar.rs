@@ -1,29 +1,11 @@
-//! What must hold of the parsers for any input.
-//!
-//! They do no I/O, so their files are compiled here alone, without the rest of the crate.
-
-#![allow(dead_code, reason = "only the parsers of these files are used")]
-
-#[path = "../../src/format/tar/header.rs"]
+#[path = "../../../src/format/tar/header.rs"]
 mod header;
-#[path = "../../src/format/names.rs"]
-mod names;
-#[path = "../../src/format/tar/pax.rs"]
+#[path = "../../../src/format/tar/pax.rs"]
 mod pax;
-#[path = "../../src/range.rs"]
-mod range;
-#[path = "../../src/format/tar/sidecar.rs"]
+#[path = "../../../src/format/tar/sidecar.rs"]
 mod sidecar;
-#[path = "../../src/format/tar/sparse.rs"]
+#[path = "../../../src/format/tar/sparse.rs"]
 mod sparse;
-#[path = "../../src/text.rs"]
-mod text;
-#[path = "../../src/format/parquet/thrift.rs"]
-mod thrift;
-
-mod format {
-    pub(crate) use crate::names;
-}
 
 use header::{MemberKind, Stop};
 
@@ -76,15 +58,4 @@ pub fn tar_sidecar(bytes: &[u8]) {
         assert!(member.offset.max(member.size) < 1 << 62);
     }
     assert!(sidecar::header_offsets(bytes).is_none_or(|offsets| offsets.len() <= bytes.len()));
-}
-
-pub fn parquet_thrift(bytes: &[u8]) {
-    if let Ok(found) = thrift::Inspection::of(bytes) {
-        assert_eq!(found.mend(bytes).len(), bytes.len());
-    }
-    let mut header = thrift::PageHeader::default();
-    if header.read(bytes).is_ok() {
-        // A walk from page to page always moves on.
-        assert!((1..1 << 32).contains(&header.stored_size));
-    }
 }

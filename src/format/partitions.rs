@@ -2,14 +2,12 @@
 
 use percent_encoding::percent_decode_str;
 
-use super::outline::Outline;
-
 /// What Hive writes for a null partition value.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
 /// The `key=value` folders in `url` as members of a JSON object. A column outranks a folder, and an
 /// inner folder an outer.
-pub(super) fn json_members(url: &str, outline: &Outline) -> Vec<u8> {
+pub(super) fn json_members(url: &str, is_column: impl Fn(&str) -> bool) -> Vec<u8> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let folders = url
         .rsplit_once('/')
@@ -18,11 +16,7 @@ pub(super) fn json_members(url: &str, outline: &Outline) -> Vec<u8> {
     let mut members = serde_json::Map::new();
     for (key, value) in folders.filter_map(|folder| folder.split_once('=')) {
         let key = decode(key);
-        let is_column = outline
-            .top_level
-            .clone()
-            .any(|column| *outline.columns[column].field.name() == key);
-        if !key.is_empty() && !is_column {
+        if !key.is_empty() && !is_column(&key) {
             members.insert(key, (value != HIVE_NULL).then(|| decode(value)).into());
         }
     }

@@ -1,0 +1,70 @@
+#[path = "../../../src/format/arrow/buffers.rs"]
+mod buffers;
+#[path = "../../../src/format/arrow/decode.rs"]
+mod decode;
+#[path = "../../../src/format/arrow/layout.rs"]
+mod layout;
+
+use arrow_array::Array;
+use bytes::Bytes;
+
+use self::buffers::Buffers;
+use self::decode::Decoder;
+use self::layout::{Layout, Message};
+use crate::range::ObjectRange;
+
+/// Decodes the ends of each batch, a leaf at a time and all together.
+pub fn arrow_stream(bytes: &[u8]) {
+    let mut messages = std::iter::successors(message_at(bytes, 0), |last| {
+        message_at(bytes, last.body.end)
+    });
+    let Some(Ok(mut layout)) = messages
+        .next()
+        .map(|head| Layout::new(head.metadata, false))
+    else {
+        return;
+    };
+    if layout.add(messages).is_err() {
+        return;
+    }
+    let (stored, all) = (
+        Bytes::copy_from_slice(bytes),
+        Vec::from_iter(0..layout.leaves.len()),
+    );
+    for batch in &layout.batches {
+        for leaves in all.chunks(1).chain([&all[..]]) {
+            let stored = stored.clone();
+            let fetch = move |_, part: ObjectRange| {
+                Ok(stored.slice(part.start as usize..part.end as usize))
+            };
+            let mut decoder = Decoder {
+                buffers: Buffers::new(Box::new(fetch)),
+                leaves: leaves.to_vec(),
+                is_text_unchecked: false,
+                dictionaries: Default::default(),
+            };
+            for rows in [
+                0..batch.rows.min(3),
+                batch.rows.saturating_sub(2)..batch.rows,
+            ] {
+                if let Ok(decoded) = decoder.rows(&layout, batch, rows.clone()) {
+                    assert_eq!(decoded.num_rows(), rows.count());
+                    decoded
+                        .columns()
+                        .iter()
+                        .for_each(|column| column.to_data().validate_full().unwrap());
+                }
+            }
+        }
+    }
+}
+
+fn message_at(stream: &[u8], offset: u64) -> Option<Message<'_>> {
+    let (len, rest) = stream.get(offset as usize + 4..)?.split_first_chunk()?;
+    let (metadata, rest) = rest.split_at_checked(u32::from_le_bytes(*len) as usize)?;
+    let body = rest.get(..arrow_ipc::root_as_message(metadata).ok()?.bodyLength() as usize)?;
+    Some(Message {
+        metadata,
+        body: ObjectRange::at((stream.len() - rest.len()) as u64, body.len() as u64),
+    })
+}
