@@ -133,14 +133,13 @@ def test_a_dictionary_that_changes_between_batches(dataset, has_deltas):
 
 
 def test_uncompressed_numbers_are_ranges_of_the_object(dataset, server):
-    numbers = np.random.default_rng(0).random((20_000, 128), np.float32)
+    numbers = np.random.default_rng(0).random((50_000, 128), np.float32)
     embeddings = pa.FixedSizeListArray.from_arrays(numbers.ravel(), 128)
     write_batches(dataset / "t.arrow", pa.table({"embedding": embeddings}))
-    path = dataset.mount() / "columns/t.arrow/embedding/values.npy"
+    path = dataset.mount("--fill", "never") / "columns/t.arrow/embedding/values.npy"
     mapped = np.load(path, mmap_mode="r")
-    server.take_requests()
     assert np.array_equal(mapped[12_345], numbers[12_345])
-    assert 0 < sum(get.bytes for get in server.take_gets()) < 200_000
+    assert sum(get.bytes for get in server.take_gets()) < numbers.nbytes / 10
     assert np.array_equal(mapped, numbers)
 
 

@@ -3,7 +3,6 @@ import sys
 
 import fastavro
 import h5py
-import lance
 import numpy as np
 import pyarrow as pa
 import pyarrow.csv
@@ -13,6 +12,11 @@ from harness import PROJECT, writers
 from support import run
 
 EXAMPLES = PROJECT / "examples"
+# In a process of its own, since Lance does not survive the forks of other tests.
+ORC_TO_LANCE = """
+import sys, lance, pyarrow.orc
+lance.write_dataset(pyarrow.orc.read_table(sys.argv[1]), sys.argv[2], max_rows_per_file=20_000)
+"""
 
 
 def test_token_batches(dataset):
@@ -41,8 +45,8 @@ def test_other_formats(dataset):
     scores = np.random.default_rng(0).random(50_000).tolist()
     columns = {"score": scores, "text": [f"row {score} 猫" for score in scores]}
     table = pa.table(columns)
-    lance.write_dataset(table, dataset / "t.lance", max_rows_per_file=20_000)
     pyarrow.orc.write_table(table, dataset / "t.orc")
+    run(sys.executable, "-c", ORC_TO_LANCE, dataset / "t.orc", dataset / "t.lance")
     pyarrow.csv.write_csv(table, dataset / "t.csv")
     with h5py.File(dataset / "t.h5", "w") as file:
         for name, values in columns.items():
