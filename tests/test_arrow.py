@@ -163,3 +163,12 @@ def test_what_is_not_one_arrow_table_is_refused(dataset):
         "old.feather": "Feather version 1",
     }.items():
         assert_damage(mount, lambda name=name: names(mount / "samples" / name), name, cause)
+
+
+def test_what_hugging_face_has_computed_beside_its_shards_is_no_series(dataset):
+    datasets.Dataset.from_dict({"tokens": [[1], [2]]}).save_to_disk(dataset.folder)
+    datasets.load_from_disk(dataset.folder).map(lambda row: row).shuffle(0)
+    mount = dataset.mount("--token-column", "tokenz")
+    assert len(names(mount / "samples")) == 3
+    assert (names(mount / "datasets"), names(mount / "tokens")) == (["data.arrow"], [])
+    assert "no list of integers named tokenz" in mount.log()

@@ -73,3 +73,11 @@ def test_verify_names_the_row(dataset):
     checks = json.loads(dataset.run("verify", "--json").stdout)["checks"]
     found = {(check["check"], finding["row"]) for check in checks for finding in check["findings"]}
     assert found == {("floats", 1), ("shards", 2), ("text", 3)}
+
+
+def test_a_shard_and_its_compressed_copy_are_not_both_counted(dataset):
+    write_file(dataset / "part-0.jsonl", b"{}")
+    write_file(dataset / "part-0.jsonl.gz", gzip.compress(b"{}"))
+    mount = dataset.mount()
+    info = mount / "datasets/part.jsonl/info.json"
+    assert_damage(mount, info.read_bytes, "part-0.jsonl.gz", "differs only in its suffix")

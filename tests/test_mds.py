@@ -118,3 +118,16 @@ def test_an_index_that_disagrees_renumbers_nothing(dataset):
     ]:
         series = mount / f"datasets/{folder}/shard.mds"
         assert_damage(mount, lambda series=series: first_id(series), name, cause)
+
+
+@pytest.mark.parametrize("case", ["mds", "mds zstd"])
+def test_verify_holds_a_shard_to_the_hashes_in_its_index(dataset, case):
+    def checks():
+        report = json.loads(dataset.run("verify", "--json").stdout)
+        return {check["check"]: (check["status"], check["found"]) for check in report["checks"]}
+
+    CASES[case].store(dataset.folder)
+    assert [checks()[name] for name in ["files", "digests"]] == [("passed", 0)] * 2
+    whole = (dataset / CASES[case].shard(1)).read_bytes()
+    dataset.put(CASES[case].shard(1), whole[:-20] + bytes([whole[-20] ^ 1]) + whole[-19:])
+    assert checks()["digests"] == ("failed", 5)

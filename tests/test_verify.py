@@ -347,3 +347,8 @@ def test_a_list_made_in_place_names_itself_and_the_indexes(dataset):
         "files",
         "digests",
     ]
+
+
+def test_a_delivery_that_never_came_fails(dataset):
+    outcome = dataset.run("verify", source=dataset.folder)
+    assert (outcome.returncode, b"has no objects" in outcome.stdout) == (1, True)

@@ -12,6 +12,7 @@ use super::stack::Stack;
 use crate::error::{Error, Result};
 use crate::format::{Kind, Listing, Stat};
 use crate::range::FileRange;
+use crate::text::printable;
 use crate::tree::{Node, NodeId};
 
 /// As in Linux.
@@ -117,21 +118,25 @@ impl Reader {
                 .map(Vec::from)
                 .collect::<Vec<_>>()
         };
-        let missing = || {
-            Error::not_found(
-                path.display(),
-                "no such file or folder; `shardfs ls` shows what there is",
-            )
+        let missing = |name: &[u8]| {
+            let cause = format!(
+                "no such file or folder as {}; `shardfs ls` on the folder before it shows what there is",
+                printable(name)
+            );
+            Error::not_found(path.display(), cause)
         };
         let mut names = VecDeque::from(split(path.as_os_str().as_bytes()));
         let (mut above, mut current, mut followed) =
             (Vec::new(), (self.0.root.clone(), Stat::FOLDER), 0);
         while let Some(name) = names.pop_front() {
             match &name[..] {
-                _ if current.1.kind != Kind::Folder => return Err(missing()),
+                _ if current.1.kind != Kind::Folder => return Err(missing(&name)),
                 b"" | b"." => {}
                 b".." => current = above.pop().unwrap_or(current),
-                _ => match self.child(&current.0, &name)?.ok_or_else(missing)? {
+                _ => match self
+                    .child(&current.0, &name)?
+                    .ok_or_else(|| missing(&name))?
+                {
                     (
                         link,
                         Stat {

@@ -193,7 +193,10 @@ impl Report {
             let reason = outcome
                 .reason
                 .as_ref()
-                .map(|reason| format!(" ({reason})"))
+                .map(|reason| match outcome.found {
+                    0 => format!(" ({reason})"),
+                    _ => format!(" (and not run on {reason})"),
+                })
                 .unwrap_or_default();
             lines.push(format!("{name:<9}{}{reason}", outcome.status));
             lines.extend(outcome.findings.iter().map(describe));

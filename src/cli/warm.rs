@@ -94,8 +94,8 @@ impl WarmCommand {
         match warming.failures.into_inner() {
             0 => Ok(()),
             count => Err(Error::damaged(
-                format!("{count} paths"),
-                "could not be read; `shardfs stats` has the causes",
+                "warm",
+                format!("{count} of the paths could not be read; `shardfs stats` has the causes"),
             )),
         }
     }

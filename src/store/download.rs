@@ -1,14 +1,12 @@
 //! A range of an object as a stream that resumes where a failure cut it.
 
-
-
 use bytes::Bytes;
 use futures_util::StreamExt;
 use tokio::time::Instant;
 
 use super::retry::Backoff;
 use super::{Body, Object, Store};
-use crate::error::{Error,  Result};
+use crate::error::{Error, Result};
 use crate::range::ObjectRange;
 
 pub(crate) struct Download<'a> {

@@ -65,7 +65,8 @@ def main():
     columns = {"id": "str", "image": "bytes", "label": "int"}
     samples = [sample(number, is_repetitive=True) for shard in SHARDS for number in shard]
     size_limit = int(len(samples[0]["image"]) * (len(SHARDS[0]) + 0.5))
-    write("corpus", columns, samples, compression="zstd:19", size_limit=size_limit)
+    hashes = ["md5", "sha1", "sha256", "xxh3_64", "xxh64"]
+    write("corpus", columns, samples, hashes=hashes, compression="zstd:19", size_limit=size_limit)
 
     columns = {name: encoding for name, (encoding, _) in EVERY_ENCODING.items()}
     write("encodings", columns, [{name: value for name, (_, value) in EVERY_ENCODING.items()}])

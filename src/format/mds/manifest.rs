@@ -1,6 +1,6 @@
 //! `index.json`: a dataset's shards in order, each with its columns and its count.
 
-use std::collections::HashMap;
+use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
 
 use serde::Deserialize;
@@ -40,6 +40,8 @@ pub(super) struct Listed {
 struct Form {
     basename: String,
     bytes: u64,
+    #[serde(default)]
+    hashes: BTreeMap<String, String>,
 }
 
 impl Weigh for Listing {
@@ -104,6 +106,15 @@ impl Listing {
 }
 
 impl Listed {
+    pub(super) fn hashes(&self, is_plain: bool) -> BTreeMap<String, String> {
+        let form = if is_plain {
+            Some(&self.raw_data)
+        } else {
+            self.zip_data.as_ref()
+        };
+        form.map(|form| form.hashes.clone()).unwrap_or_default()
+    }
+
     fn forms(&self) -> Forms {
         let forms = [&self.raw_data].into_iter().chain(&self.zip_data);
         forms

@@ -3,6 +3,7 @@
 //! A shard describes itself. The `manifest` orders the shards, and counts those that are compressed
 //! without unpacking them.
 
+mod hashes;
 mod manifest;
 mod sample;
 
@@ -80,13 +81,19 @@ impl Mds {
         names::strip_suffix_in_any_case(&self.0.object.key, ".mds").is_some()
     }
 
-    /// What `take` makes of a compressed shard's entry in the manifest beside it.
+    /// As [`Self::entry`], but only for a compressed shard: a plain one's own header costs no more.
     async fn listed<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
+        match self.is_named_plain() {
+            true => Ok(None),
+            false => self.entry(take).await,
+        }
+    }
+
+    /// What `take` makes of the shard's entry in the manifest beside it.
+    async fn entry<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
         let key = &self.0.object.key;
         let (folder, name) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
-        if self.is_named_plain() {
-            return Ok(None);
-        }
+
         let Some(object) = self
             .0
             .store
@@ -252,7 +259,11 @@ impl Records for Mds {
         Ok(format!("the columns {signature}"))
     }
 
-    async fn check(&self, _: &mut Findings) -> Result<()> {
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        let declared = self
+            .entry(|listed| listed.hashes(self.is_named_plain()))
+            .await?;
+        hashes::check(&self.0, declared.unwrap_or_default(), findings).await?;
         self.header().await.map(drop)
     }
 }

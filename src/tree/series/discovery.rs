@@ -77,6 +77,7 @@ pub(in crate::tree) async fn in_folder(
             found.entry(series.name.clone()).or_insert(Arc::new(series));
         }
     }
+    by_name.retain(|(object, _)| !naming::is_leftover(file_name(&object.key)));
     for (object, format) in by_name {
         let name = naming::parse(file_name(&object.key), format).series;
         groups.entry(name).or_default().push((object, format));

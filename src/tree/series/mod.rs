@@ -131,18 +131,30 @@ impl Series {
         )
     }
 
+    /// The first shard's `M` of `N-of-M`.
+    fn declared_count(&self) -> Option<u64> {
+        let (shard, format) = &self.shards[0];
+        Some(naming::parse(file_name(&shard.key), format).position?.1)
+    }
+
+    /// Whether `N-of-M` or a manifest says which shards it must have.
+    pub(super) fn declares_shards(&self) -> bool {
+        match self.is_automatic {
+            true => self.declared_count().is_some(),
+            false => self.shards[0].1.manifest.is_some(),
+        }
+    }
+
     /// The numbers that `N-of-M` promises and no shard has. Shards that disagree are an error.
     pub(super) fn missing_shards(&self) -> Result<Vec<u64>> {
         if !self.is_automatic {
             return self.fault.clone().map_or(Ok(Vec::new()), Err);
         }
-        let position = |(shard, format): &(Arc<Object>, &Format)| {
-            naming::parse(file_name(&shard.key), format).position
-        };
-        let count = position(&self.shards[0]).map(|(_, count)| count);
-        let mut present = HashSet::new();
+        let count = self.declared_count();
+        let (mut present, mut names) = (HashSet::new(), HashSet::new());
         for shard in &self.shards {
-            let (number, its_count) = position(shard).unzip();
+            let name = naming::parse(file_name(&shard.0.key), shard.1);
+            let (number, its_count) = name.position.unzip();
             let clash = if its_count != count {
                 format!(
                     "is not numbered like {}",
@@ -150,6 +162,8 @@ impl Series {
                 )
             } else if number.is_some_and(|number| !present.insert(number)) {
                 "has the number of another shard".to_owned()
+            } else if !names.insert(name.bare) {
+                "differs only in its suffix from another shard".to_owned()
             } else {
                 continue;
             };

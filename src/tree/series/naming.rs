@@ -17,6 +17,8 @@ pub(super) struct ShardName {
     pub(super) series: String,
     /// `N` and `M` of `N-of-M`.
     pub(super) position: Option<(u64, u64)>,
+    /// Less its suffixes, and so the same for a compressed copy.
+    pub(super) bare: String,
 }
 
 /// A stretch of a name between separators, and the separator before it.
@@ -64,7 +66,20 @@ pub(super) fn parse(file_name: &str, format: &Format) -> ShardName {
         &stem
     };
     let series = format!("{stem}.{}", format.name);
-    ShardName { series, position }
+    ShardName {
+        series,
+        position,
+        bare: name,
+    }
+}
+
+/// Hugging Face leaves what `map`, `filter` and `shuffle` compute beside the shards.
+pub(super) fn is_leftover(file_name: &str) -> bool {
+    let rest = file_name
+        .strip_prefix("cache-")
+        .filter(|rest| rest.ends_with(".arrow"));
+    rest.and_then(|rest| rest.get(..SHORTEST_HASH))
+        .is_some_and(is_hex)
 }
 
 fn split(name: &str) -> Vec<Part<'_>> {

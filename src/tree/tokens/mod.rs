@@ -9,6 +9,7 @@ pub(super) use self::array::TokenArray;
 use super::Context;
 use super::node::Inside;
 use super::series::{PerSeries, Series};
+use crate::error::Error;
 
 pub(super) static TOKENS: PerSeries = PerSeries {
     name: "tokens",
@@ -29,7 +30,19 @@ async fn may_hold_tokens(context: &Context, series: &Series) -> bool {
         )
         .await
         {
-            Ok(shard) => shard.is_some_and(|shard| shard.dtype.is_some() || !shard.is_void()),
+            Ok(Some(shard)) => shard.dtype.is_some() || !shard.is_void(),
+            Ok(None) => {
+                if let Some(column) = &context.options.tokens.column {
+                    let cause = format!(
+                        "is not in tokens/, since it has no list of integers named {column}"
+                    );
+                    context
+                        .fetcher
+                        .stats()
+                        .warn(&Error::not_found(object, cause));
+                }
+                false
+            }
             Err(_) => true,
         },
         None => true,

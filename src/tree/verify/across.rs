@@ -163,7 +163,10 @@ impl<'a> Across<'a> {
                 .into_iter()
                 .for_each(|check| findings.unchecked(check, "has a shard that does not parse"));
         } else if parsed().any(|(_, parsed)| parsed.is_some_and(|(_, has_keys)| !has_keys)) {
-            findings.unchecked(Check::Keys, "has no key column; pass --key-column");
+            findings.unchecked(
+                Check::Keys,
+                "has no keys; name their column with --key-column",
+            );
             findings.checked(Check::Schemas);
         } else {
             [Check::Schemas, Check::Keys]
@@ -188,11 +191,10 @@ impl<'a> Across<'a> {
 
 fn check_numbering(series: &Series, findings: &mut Findings) {
     match series.missing_shards() {
-        Ok(missing) => {
-            if let Some(cause) = Series::gap(&missing) {
-                findings.found(Check::Files, Place::default(), cause);
-            }
+        Ok(missing) if series.declares_shards() => {
+            findings.conclude(Check::Files, Series::gap(&missing))
         }
+        Ok(_) => {}
         Err(error) if series.fault.is_some() => {
             findings.found(Check::Files, Place::default(), error)
         }

@@ -18,7 +18,3 @@ pub(super) fn root(leaves: &[Hash]) -> Hash {
         }
     }
 }
-
-pub(super) fn hex(bytes: &[u8]) -> String {
-    bytes.iter().map(|byte| format!("{byte:02x}")).collect()
-}

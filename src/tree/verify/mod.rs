@@ -25,6 +25,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Check, Findings, Place};
 use crate::range::MIB;
 use crate::store::Object;
+use crate::text::hex;
 
 const CHECKSUMS_NAME: &str = "SHA256SUMS";
 /// Millions of lines.
@@ -81,6 +82,11 @@ pub(crate) async fn verify(
             Check::Files,
             Some("cannot be read, since its name is no path"),
         );
+        findings.merge(more);
+    }
+    if objects.is_empty() {
+        let mut more = Findings::new(&context.catalog.store().url(""), skipped);
+        more.conclude(Check::Files, Some("has no objects"));
         findings.merge(more);
     }
     let rate = match options.min_rate.filter(|_| !skipped.contains(&Check::Rate)) {
@@ -146,7 +152,7 @@ pub(crate) async fn verify(
             .descriptor()
             .await?
             .and_then(|descriptor| descriptor.licence.clone()),
-        merkle_root: leaves.map(|leaves| merkle::hex(&merkle::root(&leaves))),
+        merkle_root: leaves.map(|leaves| hex(&merkle::root(&leaves))),
         rate,
         findings,
     })

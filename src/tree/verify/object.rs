@@ -7,13 +7,13 @@ use md5::Md5;
 use sha2::{Digest as _, Sha256};
 
 use super::declared::Digest;
-use super::merkle::{Hash, hex};
+use super::merkle::Hash;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Priority, Source};
 use crate::format::{Check, Findings, Format, Keys, Place, Samples, check_array};
 use crate::range::MIB;
 use crate::store::Object;
-use crate::text::printable;
+use crate::text::{hex, printable};
 use crate::tree::Context;
 
 pub(super) struct Examined {
