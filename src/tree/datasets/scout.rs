@@ -14,7 +14,7 @@ use crate::error::Result;
 
 /// At 30 ms each, enough for thousands of samples a second, and few enough to leave readers their slots.
 const AT_ONCE: usize = 64;
-const WIDEST: u64 = 128;
+const MOST_AHEAD: u64 = 1024;
 /// A reader that only looks at names can outrun the store.
 const MOST_QUEUED: usize = 4096;
 const HABITS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
@@ -73,9 +73,9 @@ impl Scout {
     ) {
         // What is fetched ahead for all the ranks of a node has to stay cached until it is read.
         let room =
-            dataset.context.fetcher.cache().capacity() / 16 / (dataset.object.size() / count + 1);
+            dataset.context.fetcher.cache().capacity() / 8 / (dataset.object.size() / count + 1);
         let mut state = self.state.lock();
-        let (stride, due) = state.strides.step(position, room.clamp(1, WIDEST));
+        let (stride, due) = state.strides.step(position, room.min(MOST_AHEAD));
         let is_alive = |(_, seen): &(&Habit, &u64)| state.ordered - **seen <= HABIT_LIFE;
         let habits: Arc<[Habit]> = state
             .habits

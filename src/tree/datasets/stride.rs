@@ -11,6 +11,8 @@ const NEIGHBOURS: usize = 32;
 const LONGEST_RUN: u64 = 32;
 /// Two positions always have a stride.
 const SHORTEST_RUN: u64 = 2;
+/// How far ahead one rank is fetched.
+const WIDEST: u64 = 128;
 /// Holds a few batches of each of a node's workers.
 const REMEMBERED: usize = 16 * 1024;
 /// A sample's files are opened within this many other samples. Later than that is another epoch.
@@ -25,11 +27,13 @@ pub(super) struct Strides {
     ordered_in_order: VecDeque<u64>,
     steps: u64,
     latest_stride: u64,
+    longest_run_yet: u64,
 }
 
 impl Strides {
-    /// The stride that `position` is on, and those of the next `widest` on it that are newly due.
-    pub(super) fn step(&mut self, position: u64, widest: u64) -> (u64, Vec<u64>) {
+    /// The stride that `position` is on, and the coming positions on it that are newly due. All
+    /// readers together stay about `room` positions ahead.
+    pub(super) fn step(&mut self, position: u64, room: u64) -> (u64, Vec<u64>) {
         match self.opened.get(&position) {
             Some(step) if self.steps - step <= SAME_VISIT => return (0, Vec::new()),
             Some(_) => *self = Self::default(),
@@ -45,6 +49,8 @@ impl Strides {
             return (0, Vec::new());
         }
         self.latest_stride = stride;
+        self.longest_run_yet = self.longest_run_yet.max(run);
+        let widest = (room / self.lanes(position, stride, run)).clamp(1, WIDEST);
         // A reader that stops after a few samples has wasted only a few.
         let coming = (1..=(run * run).min(widest))
             .filter_map(|steps| position.checked_add(steps.checked_mul(stride)?));
@@ -58,6 +64,13 @@ impl Strides {
             }
         }
         (stride, due)
+    }
+
+    /// How many runs advance side by side at `stride`: one for each rank, or for each place in a batch
+    /// when the stride is the distance between workers. The start of the run has them all filled in.
+    fn lanes(&self, position: u64, stride: u64, run: u64) -> u64 {
+        let start = position - run * stride;
+        self.opened.range(start..start + stride).count() as u64
     }
 
     /// The stride with the longest run behind `position`, and that run.
@@ -78,7 +91,9 @@ impl Strides {
         for (&earlier, _) in self.opened.range(..position).rev().take(NEIGHBOURS) {
             // The nearest neighbours come first, and none further back can do better than a full run.
             let candidate = run(position - earlier);
-            if candidate.1 > best.1 || (candidate.1 == best.1 && candidate.0 < best.0) {
+            let is_better = candidate.1 > best.1 || (candidate.1 == best.1 && candidate.0 < best.0);
+            // Early in a batch, the ranks that lie side by side look like a run, but never a long one.
+            if is_better && candidate.1 >= self.longest_run_yet {
                 best = candidate;
             }
             if best.1 == LONGEST_RUN && best.0 <= candidate.0 {
@@ -99,6 +114,8 @@ fn push_bounded(queue: &mut VecDeque<u64>, position: u64) -> Option<u64> {
 mod tests {
     use super::*;
 
+    const ROOM: u64 = 512;
+
     /// How many of `positions` were not foreseen, and how many were foreseen in vain.
     fn play(positions: &[u64]) -> (usize, usize) {
         let (mut strides, mut foreseen, mut missed) = (Strides::default(), HashSet::new(), 0);
@@ -108,16 +125,17 @@ mod tests {
             foreseen.extend(
                 [position; 2]
                     .into_iter()
-                    .flat_map(|position| strides.step(position, 64).1),
+                    .flat_map(|position| strides.step(position, ROOM).1),
             );
         }
         (missed, foreseen.len())
     }
 
-    /// `ranks` of `world` on one node, each with 4 workers that take batches of 16 at their own pace.
-    fn node(ranks: u64, world: u64, consumed: u64) -> Vec<u64> {
+    /// `ranks` of `world` on one node, each with 4 workers that take batches at their own pace.
+    fn node(ranks: u64, world: u64, batch: u64, consumed: u64) -> Vec<u64> {
         let worker = |number: u64| {
-            let steps = (0..1000).map(move |step| step / 16 * 64 + number % 4 * 16 + step % 16);
+            let steps =
+                (0..1000).map(move |step| (step / batch * 4 + number % 4) * batch + step % batch);
             steps.map(move |step| consumed + number / 4 + step * world)
         };
         let (mut workers, mut random): (Vec<_>, _) = (
@@ -136,21 +154,37 @@ mod tests {
     fn one_reader_is_foreseen_from_its_fourth_sample_at_any_stride_and_start() {
         for (start, stride) in [(0, 1), (5, 8), (1 << 40, 1000)] {
             let positions: Vec<_> = (0..500).map(|step| start + step * stride).collect();
-            assert_eq!(play(&positions), (3, 64));
+            assert_eq!(play(&positions), (3, WIDEST as usize));
         }
     }
 
     #[test]
     fn workers_and_ranks_are_foreseen_with_little_waste() {
-        for (ranks, world) in [(1, 1), (1, 16), (8, 8), (8, 64)] {
-            let positions = node(ranks, world, 12_345);
+        let jobs = [
+            (1, 1, 16),
+            (1, 16, 16),
+            (8, 8, 16),
+            (8, 64, 16),
+            (8, 64, 2),
+            (4, 16, 250),
+        ];
+        for (ranks, world, batch) in jobs {
+            let positions = node(ranks, world, batch, 12_345);
             let (missed, wasted) = play(&positions);
             let allowed = positions.len() / 20;
+            // What was ahead when the readers stopped counts as wasted.
             assert!(
-                missed < allowed && wasted < 2 * allowed,
-                "{ranks} of {world}: {missed}, {wasted}"
+                missed < allowed && wasted < ROOM as usize + allowed,
+                "{ranks} of {world}, batches of {batch}: {missed}, {wasted}"
             );
         }
+    }
+
+    #[test]
+    fn a_reader_with_another_stride_is_foreseen_once_its_run_is_as_long() {
+        let later = (0..500).map(|step| 10_000 + step * 3);
+        let positions: Vec<_> = (0..500).chain(later).collect();
+        assert_eq!(play(&positions).0 as u64, 3 + LONGEST_RUN + 1);
     }
 
     #[test]
