@@ -167,8 +167,8 @@ def test_what_is_not_one_arrow_table_is_refused(dataset):
 
 def test_what_hugging_face_has_computed_beside_its_shards_is_no_series(dataset):
     datasets.Dataset.from_dict({"tokens": [[1], [2]]}).save_to_disk(dataset.folder)
-    datasets.load_from_disk(dataset.folder).map(lambda row: row).shuffle(0)
+    datasets.load_from_disk(dataset.folder).map(lambda row: row)
     mount = dataset.mount("--token-column", "tokenz")
-    assert len(names(mount / "samples")) == 3
+    assert [name.split("-")[0] for name in names(mount / "samples")] == ["cache", "data"]
     assert (names(mount / "datasets"), names(mount / "tokens")) == (["data.arrow"], [])
     assert "no list of integers named tokenz" in mount.log()

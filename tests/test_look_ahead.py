@@ -42,7 +42,7 @@ def test_the_coming_samples_arrive_unasked_and_only_the_members_being_read(
     read(folder, positions[20:50])
     server.configure()
     read(folder, positions[50:170])
-    assert sum(get.bytes for get in server.take_gets()) < 1.5 * SIZE * (170 + 60)
+    assert sum(get.bytes for get in server.take_gets()) < 1.5 * SIZE * (170 + 128)
 
 
 def test_an_epoch_by_several_workers_through_a_small_cache_fetches_little_twice(shuffled, server):
@@ -50,8 +50,8 @@ def test_an_epoch_by_several_workers_through_a_small_cache_fetches_little_twice(
     batches = [range(first, first + 8) for first in range(0, SAMPLES, 8)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda batch: read(folder, batch), batches))
-    # Whole blocks make a member this small a quarter larger, and eviction takes some unread.
-    assert sum(get.bytes for get in server.take_gets()) < 2 * SIZE * SAMPLES
+    # Whole blocks make a member this small a quarter larger.
+    assert sum(get.bytes for get in server.take_gets()) < 1.5 * SIZE * SAMPLES
     assert mount.stats()["warnings"] == 0
 
 

@@ -66,6 +66,7 @@ def test_an_indexed_seekable_shard_costs_only_a_members_frames(dataset, server, 
     if index == "sidecar":
         write_sidecar(plain)
     else:
+        plain = plain.rename(dataset.home / plain.name)
         assert dataset.run("index", "--cache-dir", dataset.home / "other").returncode == 0
     mount, expected = dataset.mount(), members(plain)
     server.take_requests()
