@@ -27,7 +27,8 @@ def index(dataset, *options, source=None):
 
 def stored_keys(dataset):
     """Of the shards' indexes, and not their series'."""
-    listed = dataset.server.client.list_objects_v2(Bucket=BUCKET, Prefix=f"{dataset.prefix}/.")
+    shelf = f"{dataset.prefix}/.shardfs/"
+    listed = dataset.server.client.list_objects_v2(Bucket=BUCKET, Prefix=shelf)
     keys = [found["Key"].removeprefix(f"{dataset.prefix}/") for found in listed.get("Contents", [])]
     return [key for key in keys if "default.tar" not in key]
 
