@@ -46,8 +46,8 @@ use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
 
-/// A sample is cut into parallel requests only where a connection's rate costs more than its latency.
-const SAMPLE_REQUEST: u64 = 4 * MIB;
+/// A sample is cut into parallel requests where a connection's rate costs about as much as its latency.
+const SAMPLE_REQUEST: u64 = 2 * MIB;
 /// Bytes that vanish from the cache this often between arriving and being read are fetched past it.
 const TRIES_THROUGH_CACHE: usize = 2;
 

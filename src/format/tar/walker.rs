@@ -17,6 +17,8 @@ const SCAN_BUFFER: u64 = 64 * KIB;
 /// A hop costs a round trip, in which a connection would have carried a few times this.
 pub(super) const HOP_STRIDE: u64 = MIB;
 const STREAM_REQUEST: u64 = 4 * MIB;
+/// What is in flight when a header turns up inside large members is wasted, so seeking asks for less.
+const SEEK_REQUEST: u64 = 2 * MIB;
 
 pub(super) struct Walker {
     fetcher: Arc<Fetcher>,
@@ -84,8 +86,12 @@ impl Walker {
     }
 
     fn stream_from(&mut self, offset: u64) {
-        if !self.is_hopping() && offset + STREAM_REQUEST * 3 / 4 >= self.unrequested.start {
-            let next = ObjectRange::at(self.unrequested.start.max(offset), STREAM_REQUEST);
+        let (request, lead) = match self.stride {
+            0 => (SEEK_REQUEST, SEEK_REQUEST),
+            _ => (STREAM_REQUEST, STREAM_REQUEST * 3 / 4),
+        };
+        if !self.is_hopping() && offset + lead >= self.unrequested.start {
+            let next = ObjectRange::at(self.unrequested.start.max(offset), request);
             let next = next.intersection(self.unrequested);
             self.fetcher.request_whole(&self.source, next);
             self.unrequested = ObjectRange::new(next.end, self.unrequested.end);
