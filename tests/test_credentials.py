@@ -185,6 +185,29 @@ def test_a_secret_in_a_url_is_refused_and_not_repeated(dataset, source, endpoint
     assert SECRET_KEY.encode() not in outcome.stderr + logs
 
 
+def test_a_helper_program_that_hangs_on_a_renewal_is_run_again(dataset):
+    hang, issued = dataset.home / "hang", dataset.home / "issued"
+    current = []
+
+    def renew(token):
+        current[:] = [token]
+        issued.write_text(json.dumps(ISSUED | {"Version": 1, "SessionToken": token}))
+
+    def refuse(call):
+        return call.signer[2] != current[0] and refusal(400, "ExpiredToken")
+
+    wait = f"if mv {hang} {hang}ing; then while [ -e {hang}ing ]; do sleep 0.1; done; fi"
+    env = with_profile(dataset.home, f"credential_process = sh -c '{wait}; cat {issued}'")
+    renew("first")
+    mount = dataset.mount(
+        source=SOURCE, endpoint=dataset.serve(bucket(OBJECTS, refuse)).url, env=env
+    )
+    renew("second")
+    hang.touch()
+    dataset.cleanup.callback((dataset.home / "hanging").unlink)
+    assert (mount / "files/b").read_bytes() == OBJECTS["b"]
+
+
 def test_a_helper_program_may_take_its_time(dataset):
     dataset.put("a", b"content")
     keys = {"Version": 1, "AccessKeyId": ACCESS_KEY, "SecretAccessKey": SECRET_KEY}

@@ -8,7 +8,7 @@ from harness import writers
 from harness.mounts import wait_until
 from support import noise
 
-SAMPLES, SIZE = 2000, 20_000
+SAMPLES, SIZE, AHEAD = 2000, 20_000, 128
 
 
 @pytest.fixture
@@ -37,12 +37,14 @@ def test_the_coming_samples_arrive_unasked_and_only_the_members_being_read(
     mount, folder = shuffled
     positions = range(start, SAMPLES, stride)
     read(folder, positions[:20])
-    wait_until(lambda: mount.stats()["bytes_fetched"] > 70 * SIZE)
+    wait_until(lambda: mount.stats()["bytes_fetched"] > (20 + AHEAD) * SIZE)
     server.configure(faults=[{"on": "get", "fault": {"status": 403}}])
     read(folder, positions[20:50])
     server.configure()
     read(folder, positions[50:170])
-    assert sum(get.bytes for get in server.take_gets()) < 1.5 * SIZE * (170 + 128)
+    # Whole blocks add a quarter, and a sample that was refused ahead comes with its other member.
+    # With both members of all, this would be 2.25.
+    assert sum(get.bytes for get in server.take_gets()) < 1.75 * SIZE * (170 + AHEAD)
 
 
 def test_an_epoch_by_several_workers_through_a_small_cache_fetches_little_twice(shuffled, server):

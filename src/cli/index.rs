@@ -13,7 +13,7 @@ use super::stack::Stack;
 use super::values::{self, Part};
 use super::{log_to_stderr, print};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{IndexJob, PlanIndex, Shard, Shelf};
+use crate::format::{IndexJob, PlanIndex, Shard, Shelf, TokenOptions};
 use crate::range::GIB;
 use crate::store::Object;
 use crate::text::printable;
@@ -45,50 +45,78 @@ impl IndexCommand {
         self.options.index_url = self.to.or(self.options.index_url);
         let tokens = self.options.tokens();
         let stack = Stack::open_to_index(&self.source, self.options)?;
-        let shelf = &*stack.shelf;
         stack.handle.block_on(async {
-            let shards = all_shards(&stack.root).await?.into_iter();
-            let shards = shards.filter(|(_, format)| !format.indexes.is_empty());
-            let own = shards.skip(self.part.index).step_by(self.part.count);
-            let plans = own.flat_map(|(shard, format)| format.indexes.iter().map(move |&plan| (shard.clone(), plan)));
-            let plan = |(shard, plan): (Shard, PlanIndex)| {
-                task_for(shelf, shard.object.clone(), plan(shard, tokens.clone()))
-            };
-            let tasks: Vec<_> = stream::iter(plans)
-                .map(plan)
-                .buffered(LOOKUPS_AT_ONCE)
-                .try_collect()
-                .await?;
-            let (mut jobs, mut done) = (Vec::new(), 0);
-            for task in tasks {
-                match task {
-                    Task::Needless => {}
-                    Task::Done => done += 1,
-                    Task::Due(object, job) => jobs.push((object, job)),
-                }
+            let shards = complete_shards(&stack, self.part, &tokens).await?;
+            let series = complete_series(&stack, self.part).await?;
+            if shards + series == 0 {
+                return Ok(());
             }
-            let (due, failed) = (jobs.len(), index_all(shelf, jobs).await?);
-            let summary = format!(
-                "{} indexed, {done} already done, {failed} failed; the indexes are in {}",
-                due - failed,
-                printable(shelf.url().as_bytes())
-            );
-            print(format!("{summary}\n").as_bytes())?;
-            let series = index_series(&stack.root, shelf, |position| position % self.part.count == self.part.index).await?;
-            let errors: Vec<_> = series.iter().filter_map(|outcome| outcome.as_ref().err()).collect();
-            for &error in &errors {
-                let _ = writeln!(io::stderr(), "shardfs: {}", cannot_write(error.clone()));
-            }
-            let [now, already, waiting] = [SeriesIndexed::Now, SeriesIndexed::Already, SeriesIndexed::NotYet]
-                .map(|state| series.iter().flatten().filter(|&own| *own == state).count());
-            let summary = format!("series: {now} indexed, {already} already done, {waiting} waiting for other shards, {} failed\n", errors.len());
-            print(summary.as_bytes())?;
-            match (failed, errors.len()) {
-                (0, 0) => Ok(()),
-                (shards, series) => Err(Error::damaged(&self.source, format!("{shards} of its shards and {series} of its series could not be indexed"))),
-            }
+            let cause =
+                format!("{shards} of its shards and {series} of its series could not be indexed");
+            Err(Error::damaged(&self.source, cause))
         })
     }
+}
+
+/// Prints a summary, and returns how many failed.
+async fn complete_shards(stack: &Stack, part: Part, tokens: &Arc<TokenOptions>) -> Result<usize> {
+    let shelf = &*stack.shelf;
+    let shards = all_shards(&stack.root).await?.into_iter();
+    let shards = shards.filter(|(_, format)| !format.indexes.is_empty());
+    let own = shards.skip(part.index).step_by(part.count);
+    let plans = own.flat_map(|(shard, format)| {
+        format
+            .indexes
+            .iter()
+            .map(move |&plan| (shard.clone(), plan))
+    });
+    let plan = |(shard, plan): (Shard, PlanIndex)| {
+        task_for(shelf, shard.object.clone(), plan(shard, tokens.clone()))
+    };
+    let tasks: Vec<_> = stream::iter(plans)
+        .map(plan)
+        .buffered(LOOKUPS_AT_ONCE)
+        .try_collect()
+        .await?;
+    let (mut jobs, mut done) = (Vec::new(), 0);
+    for task in tasks {
+        match task {
+            Task::Needless => {}
+            Task::Done => done += 1,
+            Task::Due(object, job) => jobs.push((object, job)),
+        }
+    }
+    let (due, failed) = (jobs.len(), index_all(shelf, jobs).await?);
+    let summary = format!(
+        "{} indexed, {done} already done, {failed} failed; the indexes are in {}\n",
+        due - failed,
+        printable(shelf.url().as_bytes())
+    );
+    print(summary.as_bytes())?;
+    Ok(failed)
+}
+
+/// Prints a summary, and returns how many failed.
+async fn complete_series(stack: &Stack, part: Part) -> Result<usize> {
+    let is_own = |position| position % part.count == part.index;
+    let (mut now, mut already, mut waiting, mut failed) = (0, 0, 0, 0);
+    for outcome in index_series(&stack.root, &stack.shelf, is_own).await? {
+        match outcome {
+            Ok(SeriesIndexed::Now) => now += 1,
+            Ok(SeriesIndexed::Already) => already += 1,
+            Ok(SeriesIndexed::NotYet) => waiting += 1,
+            Err(error) => {
+                failed += 1;
+                let _ = writeln!(io::stderr(), "shardfs: {}", cannot_write(error));
+            }
+        }
+    }
+    let summary = format!(
+        "series: {now} indexed, {already} already done, {waiting} waiting for other shards, \
+         {failed} failed\n"
+    );
+    print(summary.as_bytes())?;
+    Ok(failed)
 }
 
 enum Task {

@@ -116,7 +116,9 @@ impl VerifyCommand {
             let stop_requested = signals::stop_requested()?;
             tokio::select! {
                 verdict = verify(&stack.root, &options, start) => verdict,
-                () = stop_requested => Err(Error::refused(&self.source, "its checks were stopped by a signal")),
+                () = stop_requested => {
+                    Err(Error::refused(&self.source, "its checks were stopped by a signal"))
+                }
             }
         });
         progress.finish_and_clear();

@@ -194,7 +194,13 @@ impl Dataset {
 
     pub(super) async fn info(&self) -> Result<String> {
         let starts = self.starts().await?;
-        let describe = |((shard, _), bounds): (&(Arc<Object>, _), &[u64])| json!({ "name": self.series.relative_name(shard), "samples": bounds[1] - bounds[0], "first_index": bounds[0] });
+        let describe = |((shard, _), bounds): (&(Arc<Object>, _), &[u64])| {
+            json!({
+                "name": self.series.relative_name(shard),
+                "samples": bounds[1] - bounds[0],
+                "first_index": bounds[0],
+            })
+        };
         let info = json!({
             "samples": starts[self.shards.len()],
             "fingerprint": self.series.fingerprint,

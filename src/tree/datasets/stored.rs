@@ -7,7 +7,6 @@ use crate::format::Shelf;
 use crate::tree::Node;
 use crate::tree::survey::{all_folders, series_in};
 
-#[derive(PartialEq)]
 pub(crate) enum SeriesIndexed {
     Now,
     Already,

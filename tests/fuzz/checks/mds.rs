@@ -12,7 +12,11 @@ pub fn mds_sample(bytes: &[u8]) {
     };
     let (encoding, value) = (String::from_utf8_lossy(&bytes[..end]), &bytes[end + 1..]);
     for size in [Some(value.len()), None] {
-        let columns = serde_json::json!({"column_names": ["a"], "column_encodings": [encoding], "column_sizes": [size]});
+        let columns = serde_json::json!({
+            "column_names": ["a"],
+            "column_encodings": [encoding],
+            "column_sizes": [size],
+        });
         let columns: sample::Columns = serde_json::from_value(columns).unwrap();
         if let Ok(cells) = columns.cells(Bytes::copy_from_slice(value), true) {
             check(&cells);
