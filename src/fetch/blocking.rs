@@ -6,9 +6,9 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-use super::{Fetcher, Lead, Source};
+use super::{Fetcher, Lead, Priority, Source};
 use crate::error::Result;
-use crate::range::{KIB, ObjectRange};
+use crate::range::{KIB, MIB, ObjectRange};
 
 /// Small reads are taken from the cache several at a time.
 const BUFFER: u64 = 64 * KIB;
@@ -87,5 +87,25 @@ impl io::Read for BlockingReader {
         let len = bytes.reader().read(out)?;
         self.position += len as u64;
         Ok(len)
+    }
+}
+
+impl Fetcher {
+    /// Gives all of `source` to `take`, in order and on a decoder's thread.
+    pub(crate) async fn fold<S: Send + 'static>(
+        self: &Arc<Self>,
+        source: Source,
+        mut state: S,
+        take: impl Fn(&mut S, &[u8]) + Send + 'static,
+    ) -> Result<S> {
+        let whole = source.whole();
+        let mut input = BlockingReader::open(self, source.clone(), whole).await?;
+        let work = move || {
+            for piece in whole.pieces(BUFFER) {
+                take(&mut state, &input.at_least(piece)?[..piece.len() as usize]);
+            }
+            Ok(state)
+        };
+        self.decode(source, Priority::Foreground, MIB, work).await
     }
 }

@@ -3,15 +3,53 @@
 use std::collections::BTreeMap;
 use std::hash::Hasher;
 
-use sha2::Digest;
+use md5::Md5;
+use sha1::Sha1;
+use sha2::{Digest, Sha256};
 use twox_hash::{XxHash3_64, XxHash64};
 
 use super::manifest::NAME;
 use crate::error::Result;
-use crate::fetch::Lead;
 use crate::format::{Check, Findings, Shard};
-use crate::range::MIB;
 use crate::text::{hex, printable};
+
+enum Running {
+    Md5(Md5),
+    Sha1(Sha1),
+    Sha256(Sha256),
+    Xxh(Box<dyn Hasher + Send>),
+}
+
+impl Running {
+    fn start(algorithm: &str) -> Option<Self> {
+        Some(match algorithm {
+            "md5" => Self::Md5(Md5::new()),
+            "sha1" => Self::Sha1(Sha1::new()),
+            "sha256" => Self::Sha256(Sha256::new()),
+            "xxh64" => Self::Xxh(Box::new(XxHash64::default())),
+            "xxh3_64" => Self::Xxh(Box::new(XxHash3_64::new())),
+            _ => return None,
+        })
+    }
+
+    fn update(&mut self, bytes: &[u8]) {
+        match self {
+            Self::Md5(hash) => hash.update(bytes),
+            Self::Sha1(hash) => hash.update(bytes),
+            Self::Sha256(hash) => hash.update(bytes),
+            Self::Xxh(hash) => hash.write(bytes),
+        }
+    }
+
+    fn finish(self) -> String {
+        match self {
+            Self::Md5(hash) => hex(&hash.finalize()),
+            Self::Sha1(hash) => hex(&hash.finalize()),
+            Self::Sha256(hash) => hex(&hash.finalize()),
+            Self::Xxh(hash) => hex(&hash.finish().to_be_bytes()),
+        }
+    }
+}
 
 /// `declared` has each in hex, by the name of its algorithm.
 pub(super) async fn check(
@@ -19,47 +57,29 @@ pub(super) async fn check(
     declared: BTreeMap<String, String>,
     findings: &mut Findings,
 ) -> Result<()> {
+    let mut hashes = Vec::new();
     for (algorithm, wanted) in declared {
-        let found = match algorithm.as_str() {
-            "md5" => digest::<md5::Md5>(shard).await?,
-            "sha1" => digest::<sha1::Sha1>(shard).await?,
-            "sha256" => digest::<sha2::Sha256>(shard).await?,
-            "xxh64" => hash(shard, XxHash64::default()).await?,
-            "xxh3_64" => hash(shard, XxHash3_64::new()).await?,
-            other => {
-                findings.unchecked(
-                    Check::Digests,
-                    &format!("shardfs has no {}", printable(other.as_bytes())),
-                );
-                continue;
+        match Running::start(&algorithm) {
+            Some(hash) => hashes.push((hash, algorithm, wanted)),
+            None => {
+                let reason = format!("shardfs has no {}", printable(algorithm.as_bytes()));
+                findings.unchecked(Check::Digests, &reason);
             }
-        };
+        }
+    }
+    if hashes.is_empty() {
+        return Ok(());
+    }
+    let pass = shard.fetcher.fold(shard.source(), hashes, |hashes, bytes| {
+        hashes.iter_mut().for_each(|(hash, ..)| hash.update(bytes));
+    });
+    for (hash, algorithm, wanted) in pass.await? {
+        let found = hash.finish();
         let fault = format!("has the {algorithm} {found} where {NAME} declares {wanted}");
         findings.conclude(
             Check::Digests,
             (!found.eq_ignore_ascii_case(&wanted)).then_some(fault),
         );
-    }
-    Ok(())
-}
-
-async fn digest<D: Digest>(shard: &Shard) -> Result<String> {
-    let mut digest = D::new();
-    feed(shard, |bytes| digest.update(bytes)).await?;
-    Ok(hex(&digest.finalize()))
-}
-
-async fn hash(shard: &Shard, mut hasher: impl Hasher) -> Result<String> {
-    feed(shard, |bytes| hasher.write(bytes)).await?;
-    Ok(hex(&hasher.finish().to_be_bytes()))
-}
-
-async fn feed(shard: &Shard, mut take: impl FnMut(&[u8])) -> Result<()> {
-    let (source, mut lead) = (shard.source(), Lead::over(shard.object.whole()));
-    for piece in source.whole().pieces(MIB) {
-        lead.keep_ahead(&shard.fetcher, &source, piece.start);
-        take(&shard.fetcher.bytes(&source, piece).await?);
-        tokio::task::yield_now().await;
     }
     Ok(())
 }

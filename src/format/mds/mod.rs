@@ -93,7 +93,6 @@ impl Mds {
     async fn entry<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
         let key = &self.0.object.key;
         let (folder, name) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
-
         let Some(object) = self
             .0
             .store

@@ -1,6 +1,5 @@
 //! Reads one object: for its digests, and then, while it is still cached, as the shard that it is.
 
-use std::io::{self, BufRead};
 use std::sync::Arc;
 
 use md5::Md5;
@@ -9,9 +8,8 @@ use sha2::{Digest as _, Sha256};
 use super::declared::Digest;
 use super::merkle::Hash;
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{BlockingReader, Priority, Source};
+use crate::fetch::Source;
 use crate::format::{Check, Findings, Format, Keys, Place, Samples, check_array};
-use crate::range::MIB;
 use crate::store::Object;
 use crate::text::{hex, printable};
 use crate::tree::Context;
@@ -92,37 +90,16 @@ async fn hash(
     needs_md5: bool,
     on_bytes: super::Progress,
 ) -> Result<(Hash, [u8; 16])> {
-    let input = BlockingReader::open(
-        &context.fetcher,
-        Source::Object(object.clone()),
-        object.whole(),
-    )
-    .await?;
-    let subject = object.clone();
-    let work = move || {
-        let (mut input, mut sha256, mut md5) = (
-            io::BufReader::with_capacity(MIB as usize / 4, input),
-            Sha256::new(),
-            Md5::new(),
-        );
-        let failed = |error: io::Error| {
-            error
-                .downcast()
-                .unwrap_or_else(|error| Error::unavailable(&subject, error))
-        };
-        while let bytes @ [_, ..] = input.fill_buf().map_err(failed)? {
+    let (source, start) = (Source::Object(object.clone()), (Sha256::new(), Md5::new()));
+    let pass = context
+        .fetcher
+        .fold(source, start, move |(sha256, md5), bytes| {
             sha256.update(bytes);
             md5.update(if needs_md5 { bytes } else { &[] });
-            let len = bytes.len();
-            input.consume(len);
-            on_bytes(len as u64);
-        }
-        Ok((sha256.finalize().into(), md5.finalize().into()))
-    };
-    context
-        .fetcher
-        .decode(object, Priority::Foreground, MIB, work)
-        .await
+            on_bytes(bytes.len() as u64);
+        });
+    let (sha256, md5) = pass.await?;
+    Ok((sha256.finalize().into(), md5.finalize().into()))
 }
 
 async fn parse(
