@@ -29,7 +29,7 @@ use tokio::time::Instant;
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
-pub(crate) use self::extent::{Content, Extent, Recipe, Source, WHOLE_READ_LIMIT};
+pub(crate) use self::extent::{Content, Extent, Recipe, WHOLE_READ_LIMIT};
 use self::extent::{Layout, Piece};
 pub(crate) use self::fill::{room_in, stays_cached};
 use self::flight::Flights;

@@ -1,33 +1,17 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each format is a folder here and a line in [`FORMATS`]. `archive`, `records`, `table`, `tokens` and
-//! `unpack` are no formats, but what those of one kind share.
+//! Each file format is one folder here and one line in [`FORMATS`]. The only other folder is `shared`,
+//! which holds what formats have in common.
 
-mod archive;
 mod array_record;
 mod arrow;
-mod findings;
-mod interior;
-mod json_text;
 mod jsonl;
-mod magic;
 mod mds;
-mod member_check;
-pub(crate) mod names;
-pub(crate) mod npy;
 mod parquet;
-mod partitions;
 mod raw;
-mod records;
-mod samples;
-mod scanned;
-mod shelf;
-mod table;
+mod shared;
 mod tar;
 mod tfrecord;
-mod tokens;
-mod unpack;
-mod varint;
 mod zip;
 
 use std::fmt::Display;
@@ -37,15 +21,20 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::findings::{Check, Finding, Findings, Place, Tally};
-pub(crate) use self::interior::{
+pub(crate) use self::raw::check_array;
+pub(crate) use self::shared::check::findings::{Check, Finding, Findings, Place, Tally};
+pub(crate) use self::shared::encoding::npy;
+pub(crate) use self::shared::files::interior::{
     Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat,
 };
-pub(crate) use self::raw::check_array;
-pub(crate) use self::samples::{Dataset, FileNumber, Keys, Samples};
-use self::scanned::Scanned;
-pub(crate) use self::shelf::{OWN_FOLDER, REMEDY as INDEX_REMEDY, Shelf};
-pub(crate) use self::tokens::{Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy};
+pub(crate) use self::shared::files::names;
+pub(crate) use self::shared::shard::samples::{Dataset, FileNumber, Keys, Samples};
+use self::shared::shard::scanned::Scanned;
+pub(crate) use self::shared::shard::shelf::{OWN_FOLDER, REMEDY as INDEX_REMEDY, Shelf};
+pub(crate) use self::shared::shard::{Objects, Shard};
+pub(crate) use self::shared::tokens::{
+    Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy,
+};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher, Source};
 use crate::range::{KIB, ObjectRange};
@@ -115,66 +104,6 @@ pub(crate) struct Tokens {
     pub(crate) open: OpenTokens,
 }
 
-/// An object, and the means to read it.
-#[derive(Clone)]
-pub(crate) struct Shard {
-    pub(crate) object: Arc<Object>,
-    pub(crate) fetcher: Arc<Fetcher>,
-    pub(crate) store: Arc<dyn Objects>,
-}
-
-/// Finds the sidecars and the stored index that belong to a shard.
-#[async_trait]
-pub(crate) trait Objects: Send + Sync {
-    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>>;
-    async fn stored_index(
-        &self,
-        shard: &Object,
-        topic: &str,
-    ) -> Result<Option<(Arc<Shelf>, Object)>>;
-}
-
-impl Shard {
-    fn source(&self) -> Source {
-        Source::Object(self.object.clone())
-    }
-
-    /// Up to `len` of its first bytes.
-    async fn head(&self, len: u64) -> Result<Bytes> {
-        let range = ObjectRange::at(0, len).intersection(self.object.whole());
-        self.fetcher.bytes(&self.source(), range).await
-    }
-
-    fn damaged(&self, cause: impl Display) -> Error {
-        Error::damaged(&self.object, cause)
-    }
-
-    /// The error for a shard that is not `what` at all.
-    async fn is_not(&self, what: &str) -> Error {
-        match self.head(KIB).await {
-            Ok(head) => {
-                self.damaged(impostor(&head).map_or(format!("is not {what}"), str::to_owned))
-            }
-            Err(error) => error,
-        }
-    }
-
-    /// What `parse` makes of its stored index on `topic`. A bad one gives a warning.
-    pub(crate) async fn stored<T>(
-        &self,
-        topic: &str,
-        parse: impl FnOnce(Bytes) -> Option<T>,
-    ) -> Result<Option<T>> {
-        let Some((shelf, index)) = self.store.stored_index(&self.object, topic).await? else {
-            return Ok(None);
-        };
-        let loaded = shelf.load(&index, &self.object, topic, parse).await;
-        Ok(loaded
-            .inspect_err(|error| self.fetcher.stats().warn(error))
-            .ok())
-    }
-}
-
 impl Format {
     /// With a place in no tree but `files/`, for a format to fill in.
     const fn new(name: &'static str, suffixes: &'static [&'static str]) -> Self {
@@ -219,22 +148,6 @@ pub(crate) fn without_shard_number(name: &str) -> &str {
     match name.rsplitn(4, '-').collect::<Vec<_>>()[..] {
         [count, "of", number, rest] if is_number(count) && is_number(number) => rest,
         _ => name,
-    }
-}
-
-/// Says what a file is when it is plainly not what its name claims.
-fn impostor(head: &[u8]) -> Option<&'static str> {
-    let text = head.trim_ascii_start();
-    let starts_with = |tag: &str| {
-        text.get(..tag.len())
-            .is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()))
-    };
-    if starts_with("version https://git-lfs") {
-        Some("is a Git LFS pointer, not the data; run `git lfs pull` and upload it again")
-    } else if starts_with("<!doctype html") || starts_with("<html") {
-        Some("is a web page, not the data; download it again")
-    } else {
-        None
     }
 }
 

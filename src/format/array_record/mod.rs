@@ -12,8 +12,8 @@ use bytes::Buf;
 use prost::Message;
 
 use self::riegeli::{Chunk, LARGEST_CHUNK};
-use super::records::{RECORD, RecordRows, Records, Row};
-use super::unpack::{Frame, Frames};
+use super::shared::codecs::{Frame, Frames};
+use super::shared::records::{RECORD, RecordRows, Records, Row};
 use super::{Dataset, Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Priority, Source};

@@ -5,7 +5,7 @@ use std::io::Read;
 use bytes::Buf;
 use highway::{HighwayHash, HighwayHasher, Key};
 
-use crate::format::varint;
+use crate::format::shared::encoding::varint;
 use crate::range::{GIB, KIB};
 
 /// A header interrupts the file at each multiple of this.

@@ -17,7 +17,7 @@ use futures_util::FutureExt;
 
 use self::layout::Layout;
 use self::messages::SCANNED;
-use super::table::{self, Census, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
+use super::shared::table::{self, Census, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
 use super::{Format, Scanned, Shard};
 use crate::error::Result;
 use crate::fetch::{Extent, Fetcher, Priority, Weigh};

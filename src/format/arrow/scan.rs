@@ -12,7 +12,7 @@ use super::decode::Decoder;
 use super::layout::Batch;
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::table::{Batches, Origins, Part, Scan, Trail};
+use crate::format::shared::table::{Batches, Origins, Part, Scan, Trail};
 use crate::range::{KIB, MIB, ObjectRange};
 
 /// A step of this size is still in the processor's cache when it is written out.

@@ -1,7 +1,7 @@
 //! Splits text into lines, whichever way they end. Does no I/O.
 
-use crate::format::json_text::syntax_error;
-use crate::format::records::Piece;
+use crate::format::shared::encoding::json_text::syntax_error;
+use crate::format::shared::records::Piece;
 use crate::range::ObjectRange;
 
 /// `cat` leaves these at the starts of later lines too.

@@ -9,8 +9,8 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use super::names::ROW_JSON;
-use super::records::{Framing, RecordRows, Records, Row, Spans};
-use super::unpack::unpacked;
+use super::shared::codecs::unpacked;
+use super::shared::records::{Framing, RecordRows, Records, Row, Spans};
 use super::{Dataset, Findings, Format, Scanned, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;

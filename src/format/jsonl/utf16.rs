@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Lead, Recipe, Sink, Source};
-use crate::format::unpack::Unpacked;
+use crate::format::shared::codecs::Unpacked;
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 

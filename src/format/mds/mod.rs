@@ -15,8 +15,8 @@ use futures_util::FutureExt;
 
 use self::manifest::{Listed, Listing};
 use self::sample::Columns;
-use super::records::{LARGEST_RECORD, RecordRows, Records, Row};
-use super::unpack::{Unpacked, unpacked};
+use super::shared::codecs::{Unpacked, unpacked};
+use super::shared::records::{LARGEST_RECORD, RecordRows, Records, Row};
 use super::{Dataset, Findings, Format, Manifest, Shard, names};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Source, Weigh};

@@ -3,9 +3,9 @@
 use bytes::{Buf, Bytes};
 use serde::Deserialize;
 
-use crate::format::json_text;
 use crate::format::npy::{self, Dtype};
-use crate::format::records::Cells;
+use crate::format::shared::encoding::json_text;
+use crate::format::shared::records::Cells;
 
 const CUT: &str = "is cut short";
 /// Each with the number that stands for it in an array that declares its own.

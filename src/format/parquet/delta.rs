@@ -1,6 +1,6 @@
 //! Reads of delta-encoded integers only how many they claim to be. Does no I/O.
 
-use crate::format::varint;
+use crate::format::shared::encoding::varint;
 
 /// The count of each of the streams that `bytes` starts with.
 pub(super) fn claims(bytes: &[u8]) -> impl Iterator<Item = u64> {

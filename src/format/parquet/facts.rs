@@ -6,7 +6,7 @@ use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::footer::Footer;
-use crate::format::table::{Census, Facts};
+use crate::format::shared::table::{Census, Facts};
 
 pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
     let unsigned = |number: i64| u64::try_from(number).unwrap_or(0);

@@ -13,8 +13,8 @@ use parquet::file::metadata::{
 use super::thrift::{DEEPEST_SCHEMA, Inspection};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source, Weigh};
-use crate::format::impostor;
-use crate::format::table::{Outline, retyped};
+use crate::format::shared::shard::impostor;
+use crate::format::shared::table::{Outline, retyped};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::grouped;

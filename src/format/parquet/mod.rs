@@ -19,7 +19,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use self::footer::{Footer, describe};
-use super::table::{self, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
+use super::shared::table::{self, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
 use super::{Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher};

@@ -15,7 +15,7 @@ use super::delta;
 use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::table::Origins;
+use crate::format::shared::table::Origins;
 use crate::range::{GIB, ObjectRange};
 use crate::text::grouped;
 

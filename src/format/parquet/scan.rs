@@ -21,7 +21,7 @@ use super::page_index::{Pages, range_of};
 use super::pages::{CheckedPages, Failure, Handling, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::format::table::{Batches, Part, Scan, Table, Trail, retyped};
+use crate::format::shared::table::{Batches, Part, Scan, Table, Trail, retyped};
 use crate::range::{MIB, ObjectRange};
 
 /// A batch of this size is still in the processor's cache when it is written out.

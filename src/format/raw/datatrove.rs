@@ -8,7 +8,7 @@ use super::{head, typed};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Source};
 use crate::format::npy::Dtype;
-use crate::format::tokens::{Documents, FindDocuments, WORD};
+use crate::format::shared::tokens::{Documents, FindDocuments, WORD};
 use crate::format::{Shard, TokenOptions, TokenShard};
 use crate::range::ObjectRange;
 use crate::store::Object;

@@ -9,8 +9,8 @@ use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source};
 use crate::format::Shard;
 use crate::format::names::to_number;
-use crate::format::tokens::{Documents, FindDocuments};
-use crate::format::unpack::{GzipMembers, plausible_size};
+use crate::format::shared::codecs::{GzipMembers, plausible_size};
+use crate::format::shared::tokens::{Documents, FindDocuments};
 use crate::range::MIB;
 use crate::store::Object;
 

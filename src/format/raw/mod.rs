@@ -10,11 +10,10 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::findings::NOT_FINITE;
 use super::npy::{self, Described, Dtype};
-use super::{
-    Check, Findings, Format, OpenTokens, Shard, TokenOptions, TokenShard, Tokens, impostor,
-};
+use super::shared::check::findings::NOT_FINITE;
+use super::shared::shard::impostor;
+use super::{Check, Findings, Format, OpenTokens, Shard, TokenOptions, TokenShard, Tokens};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Extent, WHOLE_READ_LIMIT};
 use crate::range::ObjectRange;

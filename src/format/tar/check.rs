@@ -7,8 +7,8 @@ use super::hint::Hint;
 use super::{Tar, scan};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
-use crate::format::archive::{Index, Node, check_member, check_samples};
-use crate::format::unpack::unpacked;
+use crate::format::shared::archive::{Index, Node, check_member, check_samples};
+use crate::format::shared::codecs::unpacked;
 use crate::format::{Check, Findings, Place};
 
 pub(super) async fn shard(tar: &Tar, findings: &mut Findings) -> Result<()> {

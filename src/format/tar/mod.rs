@@ -23,8 +23,8 @@ use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
 use self::hint::Hint;
-use super::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
-use super::unpack::{request_head, samples_together, unpacked};
+use super::shared::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
+use super::shared::codecs::{request_head, samples_together, unpacked};
 use super::{
     Dataset, Entry, Findings, Format, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Scanned,
     Shard, Shelf, Stat,

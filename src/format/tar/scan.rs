@@ -18,9 +18,9 @@ use super::pax::Overrides;
 use super::walker::{HOP_STRIDE, Walker};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::archive::{self, Index, Item, MOST_MEMBERS};
-use crate::format::impostor;
-use crate::format::unpack::Unpacked;
+use crate::format::shared::archive::{self, Index, Item, MOST_MEMBERS};
+use crate::format::shared::codecs::Unpacked;
+use crate::format::shared::shard::impostor;
 use crate::range::{MIB, ObjectRange};
 use crate::text::grouped;
 

@@ -1,7 +1,7 @@
 //! DALI's index: a line with the start and the length of each frame. Does no I/O.
 
 use super::frame::OVERHEAD;
-use crate::format::records::LARGEST_RECORD;
+use crate::format::shared::records::LARGEST_RECORD;
 use crate::text::as_utf8;
 
 /// Where each frame starts, and the last ends.

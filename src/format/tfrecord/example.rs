@@ -6,7 +6,7 @@ use bytes::Bytes;
 use prost::{Message, Oneof};
 
 use crate::format::npy::Dtype;
-use crate::format::records::Cells;
+use crate::format::shared::records::Cells;
 
 #[derive(Message)]
 struct Example {

@@ -1,6 +1,6 @@
 //! A record's frame: its length and its data, each with a checksum. Does no I/O.
 
-use crate::format::records::{LARGEST_RECORD, Piece};
+use crate::format::shared::records::{LARGEST_RECORD, Piece};
 use crate::range::ObjectRange;
 use crate::text::{grouped, size};
 

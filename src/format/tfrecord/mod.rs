@@ -14,8 +14,8 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use self::sidecar::Hinted;
-use super::records::{Framing, RECORD, RecordRows, Records, Row, Spans};
-use super::unpack::unpacked_unless;
+use super::shared::codecs::unpacked_unless;
+use super::shared::records::{Framing, RECORD, RecordRows, Records, Row, Spans};
 use super::{Dataset, Findings, Format, Scanned, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;

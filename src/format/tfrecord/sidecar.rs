@@ -9,7 +9,7 @@ use tokio::sync::OnceCell;
 use super::{FRAMING, Frames, dali, row_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
-use crate::format::records::{ROW_BITS, RecordRows, Records, Row, Spans};
+use crate::format::shared::records::{ROW_BITS, RecordRows, Records, Row, Spans};
 use crate::format::{Check, Findings, Interior, Listing, Ordinal, Place, ROOT, Shard, Stat, names};
 use crate::range::{GIB, ObjectRange};
 use crate::store::Object;

@@ -12,7 +12,7 @@ use rawzip::{
 use super::member::{self, Member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Priority, Weigh};
-use crate::format::archive::{self, Index, Item, LONGEST_TARGET, MOST_MEMBERS};
+use crate::format::shared::archive::{self, Index, Item, LONGEST_TARGET, MOST_MEMBERS};
 use crate::format::{Kind, Shard};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
 use crate::text::grouped;

@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::fetch::{
     BlockingReader, Content, Extent, Fetcher, Recipe, Sink, Source, WHOLE_READ_LIMIT, stays_cached,
 };
-use crate::format::archive::{fetched_with, split_key};
+use crate::format::shared::archive::{fetched_with, split_key};
 use crate::format::{Kind, Shard};
 use crate::range::{MIB, ObjectRange};
 use crate::store::Object;

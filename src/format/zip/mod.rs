@@ -8,7 +8,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::directory::Directory;
-use super::archive::{Archive, Index, Members, Node, NodeNumber, check_member, check_samples};
+use super::shared::archive::{
+    Archive, Index, Members, Node, NodeNumber, check_member, check_samples,
+};
 use super::{
     Check, Dataset, Entry, Findings, Format, Interior, Listing, Ordinal, Place, ROOT, Shard, Stat,
 };

@@ -1,0 +1,60 @@
+//! `verify`'s look at an archive's members.
+
+use std::collections::HashSet;
+
+use super::{components, split_key};
+use crate::error::Result;
+use crate::fetch::Content;
+use crate::format::shared::check::member_check;
+use crate::format::{Check, Findings, Place, Shard};
+
+/// `paths` are those of its files, in order. A format that is streamed needs samples to be adjacent.
+pub(in crate::format) fn check_samples<'a>(
+    paths: impl Iterator<Item = &'a [u8]>,
+    is_streamed: bool,
+    findings: &mut Findings,
+) {
+    let (mut keys, mut files, mut current) = (HashSet::new(), HashSet::new(), Vec::new());
+    for stored in paths {
+        let path = components(stored).collect::<Vec<_>>().join(&b'/');
+        let Some((key, extension)) = split_key(&path) else {
+            continue;
+        };
+        let resumes = key != current && !keys.insert(key.to_vec());
+        if !files.insert((key.to_vec(), extension.to_ascii_lowercase())) {
+            findings.found(
+                Check::Samples,
+                Place::of_member(stored),
+                "repeats an earlier member",
+            );
+        } else if resumes && is_streamed {
+            findings.found(
+                Check::Samples,
+                Place::of_member(stored),
+                "is apart from the rest of its sample",
+            );
+        }
+        key.clone_into(&mut current);
+    }
+    findings.checked(Check::Samples);
+}
+
+pub(in crate::format) async fn check_member(
+    shard: &Shard,
+    path: &[u8],
+    content: &Content,
+    findings: &mut Findings,
+) -> Result<()> {
+    // macOS's `._x.json` is no JSON.
+    if split_key(path).is_none() {
+        return Ok(());
+    }
+    member_check::file(
+        &shard.fetcher,
+        path,
+        content,
+        &Place::of_member(path),
+        findings,
+    )
+    .await
+}

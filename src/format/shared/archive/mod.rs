@@ -1,0 +1,70 @@
+//! What archives share: the tree that their members make, and those members as samples.
+
+mod check;
+mod extract;
+mod index;
+mod samples;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(in crate::format) use self::check::{check_member, check_samples};
+use self::extract::Extraction;
+pub(in crate::format) use self::extract::{Item, LONGEST_TARGET, components};
+pub(in crate::format) use self::index::{Index, Node, NodeNumber};
+pub(in crate::format) use self::samples::{Members, split_key};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority, Source, WHOLE_READ_LIMIT};
+use crate::format::{Findings, Interior, Shard};
+use crate::id::ContentId;
+use crate::range::{KIB, ObjectRange};
+
+/// Bounds the memory that building an index takes, at about 250 bytes a member.
+pub(in crate::format) const MOST_MEMBERS: usize = 10_000_000;
+/// The rest of a sample comes along with a member if it is no larger: under a millisecond's worth.
+const SMALL_NEIGHBOURS: u64 = 64 * KIB;
+
+/// As an interior, it takes the node numbers of its index for ordinals.
+#[async_trait]
+pub(in crate::format) trait Archive: Interior + 'static {
+    fn shard(&self) -> &Shard;
+
+    /// An index of all the members, which no sidecar had a say in, and its id.
+    async fn proven_index(&self) -> Result<(Arc<Index>, ContentId)>;
+
+    /// How many of its `count` samples are unpacked to read one.
+    async fn unpacked_together(&self, count: u64) -> Result<u64>;
+
+    async fn check(&self, findings: &mut Findings) -> Result<()>;
+}
+
+/// The index of `members`, each a path and what it is, with a warning of those that are not in it.
+pub(in crate::format) async fn extracted(
+    fetcher: &Fetcher,
+    source: &Source,
+    members: impl Iterator<Item = (Vec<u8>, Item)> + Send + 'static,
+    fault: Option<String>,
+) -> Result<Index> {
+    let extract = move || {
+        let mut extraction = Extraction::default();
+        members.for_each(|(path, item)| extraction.add(&path, item));
+        Ok(extraction.into_index(fault))
+    };
+    let (index, warnings) = fetcher
+        .decode(source, Priority::Foreground, 0, extract)
+        .await?;
+    for cause in warnings {
+        fetcher.stats().warn(&Error::damaged(source, cause));
+    }
+    Ok(index)
+}
+
+/// What to fetch along with a member that is stored at `own`, within `sample`.
+pub(in crate::format) fn fetched_with(own: ObjectRange, sample: ObjectRange) -> ObjectRange {
+    match own.len() {
+        len if len > WHOLE_READ_LIMIT => ObjectRange::at(own.start, 4 * SMALL_NEIGHBOURS),
+        len if sample.len() - len <= SMALL_NEIGHBOURS => sample,
+        _ => own,
+    }
+}

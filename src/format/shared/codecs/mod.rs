@@ -1,0 +1,258 @@
+//! Shards that are compressed as a whole: unpacked once into the cache, and again if evicted.
+//! `seekable` zstd is instead unpacked a frame at a time, as it is read.
+
+mod frames;
+mod gzip;
+mod seekable;
+
+use std::io::{self, Read};
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(in crate::format) use self::frames::{Frame, Frames};
+pub(in crate::format) use self::gzip::Members as GzipMembers;
+pub(in crate::format) use self::seekable::open as open_seekable;
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Fetcher, Priority, Recipe, Sink, Source, room_in};
+use crate::format::Shard;
+use crate::id::ContentId;
+use crate::range::{GIB, KIB, MIB, ObjectRange};
+use crate::store::Object;
+use crate::text::size;
+
+/// What a scan of a plain shard reads first anyway.
+const HEAD: u64 = 64 * KIB;
+/// Text compresses tenfold and media not at all; only filler comes near this.
+const LARGEST_EXPANSION: u64 = 1000;
+/// Any shard may unpack to this much.
+const ALWAYS_ALLOWED: u64 = GIB;
+/// Two to this is the window of `zstd --long=31`, the largest that there is.
+const ZSTD_WINDOW_BITS: u32 = 31;
+/// No compressor writes this many zeros in a row, except in a part that it stores plain.
+const ZERO_TAIL: u64 = 32;
+
+/// The numbers are stored in the cache.
+#[derive(Clone, Copy)]
+enum Codec {
+    Gzip = 1,
+    Zstd = 2,
+}
+
+/// Stored in place of a [`Codec`].
+const SEEKABLE: u64 = 3;
+
+impl Codec {
+    fn of(head: &[u8]) -> Option<Self> {
+        match head {
+            [0x1F, 0x8B, 8, ..] => Some(Self::Gzip),
+            // The second is a skippable frame, with which `pzstd` begins.
+            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
+            _ => None,
+        }
+    }
+
+    /// By the first frame, if it is zstd.
+    fn memory(self, head: &[u8]) -> u64 {
+        const IS_ONE_SEGMENT: u8 = 0x20;
+        let window = match (self, head) {
+            (Self::Gzip, _) => 0,
+            (_, [0x28, _, _, _, flags, window, ..]) if flags & IS_ONE_SEGMENT == 0 => {
+                KIB << (window >> 3)
+            }
+            // Level 19's, where the header does not tell.
+            _ => zstd::zstd_safe::get_frame_content_size(head)
+                .ok()
+                .flatten()
+                .unwrap_or(0)
+                .max(8 * MIB),
+        };
+        MIB + window.min(1 << ZSTD_WINDOW_BITS)
+    }
+
+    /// Reads through every stream or frame that has been concatenated.
+    fn decoder(self, input: BlockingReader) -> io::Result<Box<dyn Read>> {
+        Ok(match self {
+            Self::Gzip => Box::new(gzip::Members::new(input)),
+            Self::Zstd => {
+                let mut decoder = zstd::Decoder::new(input)?;
+                decoder.window_log_max(ZSTD_WINDOW_BITS)?;
+                Box::new(decoder)
+            }
+        })
+    }
+}
+
+/// A shard's plain bytes.
+pub(in crate::format) struct Unpacked {
+    pub(in crate::format) source: Source,
+    /// Whether the compressed stream breaks off, so that these are only its first bytes.
+    pub(in crate::format) is_cut: bool,
+}
+
+impl Unpacked {
+    pub(in crate::format) const CUT: &str = "its compressed stream is cut short; upload it again";
+}
+
+/// Of `count` samples spread over `source`, how many are unpacked to read one.
+pub(in crate::format) fn samples_together(source: &Source, count: u64) -> u64 {
+    let Source::Derived { recipe, len, .. } = source else {
+        return 1;
+    };
+    let together = recipe
+        .made_with(ObjectRange::at(0, 1))
+        .map_or(*len, ObjectRange::len);
+    count / (len / together.max(1)).max(1)
+}
+
+fn head(object: &Object) -> ObjectRange {
+    ObjectRange::at(0, HEAD).intersection(object.whole())
+}
+
+fn unpacked_id(object: &Object) -> ContentId {
+    object.id.child("unpacked 1")
+}
+
+/// The most that `object` may unpack to.
+pub(in crate::format) fn plausible_size(object: &Object) -> u64 {
+    ALWAYS_ALLOWED.max(object.size().saturating_mul(LARGEST_EXPANSION))
+}
+
+fn implausible(object: &Object) -> Error {
+    let cause = format!(
+        "unpacks to over the limit of {}, or {LARGEST_EXPANSION} times its size",
+        size(ALWAYS_ALLOWED)
+    );
+    Error::damaged(object, cause)
+}
+
+/// Spares a later call of [`unpacked`] its round trip.
+pub(in crate::format) fn request_head(shard: &Shard) {
+    shard.fetcher.request(&shard.source(), head(&shard.object));
+}
+
+/// Goes by content, since compressed shards are often named as plain ones, and the other way round.
+pub(in crate::format) async fn unpacked(shard: &Shard) -> Result<Unpacked> {
+    unpacked_unless(shard, |_| false).await
+}
+
+/// For a format with no magic number, whose first bytes can be a codec's by chance.
+pub(in crate::format) async fn unpacked_unless(
+    shard: &Shard,
+    is_plain: fn(&[u8]) -> bool,
+) -> Result<Unpacked> {
+    let Shard {
+        fetcher, object, ..
+    } = shard;
+    let id = unpacked_id(object);
+    let recipe = |codec| Unpacking {
+        object: object.clone(),
+        codec,
+    };
+    let first_run = || async {
+        let head = shard.head(HEAD).await?;
+        let Some(codec) = Codec::of(&head).filter(|_| !is_plain(&head)) else {
+            return Ok([0; 3]);
+        };
+        if matches!(codec, Codec::Zstd) && open_seekable(shard).await?.is_some() {
+            return Ok([SEEKABLE, 0, 0]);
+        }
+        let (sink, is_cut) = recipe(codec)
+            .run(fetcher, fetcher.sink(id, Priority::Foreground))
+            .await?;
+        let len = sink.position();
+        sink.finish();
+        Ok([codec as u64, len, is_cut.into()])
+    };
+    let [codec, len, is_cut] = *fetcher.recall(id.child("facts"), first_run).await?;
+    let source = match [Codec::Gzip, Codec::Zstd]
+        .into_iter()
+        .find(|&known| known as u64 == codec)
+    {
+        Some(codec) => Source::Derived {
+            id,
+            len,
+            recipe: Arc::new(recipe(codec)),
+        },
+        None if codec == SEEKABLE => open_seekable(shard).await?.unwrap_or(shard.source()),
+        None => shard.source(),
+    };
+    let is_cut = is_cut != 0;
+    Ok(Unpacked { source, is_cut })
+}
+
+struct Unpacking {
+    object: Arc<Object>,
+    codec: Codec,
+}
+
+impl Unpacking {
+    /// Also says whether the stream broke off.
+    async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<(Sink, bool)> {
+        let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
+        // One that evicted its own start would be unpacked anew for every member.
+        let room = room_in(fetcher.cache().capacity()).saturating_sub(object.size());
+        let too_large = Error::refused(
+            &object,
+            "is too large to unpack into the cache; raise --cache-size",
+        );
+        let (overflowed, marker) = (
+            unpacked_id(&object).child("larger than").nth(room),
+            fetcher.clone(),
+        );
+        if fetcher.has_record(overflowed) {
+            return Err(too_large);
+        }
+        let stored = Source::Object(object.clone());
+        let input = BlockingReader::open(fetcher, stored.clone(), object.whole()).await?;
+        let memory = codec.memory(&fetcher.bytes(&stored, head(&object)).await?);
+        let unpack = move || {
+            let limit = plausible_size(&object).min(room);
+            let copied = codec
+                .decoder(input)
+                .and_then(|plain| io::copy(&mut plain.take(limit + 1), &mut sink));
+            let cause = match copied.map_err(io::Error::downcast::<Error>) {
+                Ok(len) if len <= limit => return Ok((sink, false)),
+                Ok(_) if limit == room => {
+                    marker.mark(overflowed);
+                    return Err(too_large);
+                }
+                Ok(_) => return Err(implausible(&object)),
+                Err(Ok(fetch_error)) => return Err(fetch_error),
+                Err(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
+                    return Ok((sink, true));
+                }
+                // A failed checksum does not say which bytes are wrong, so none is served.
+                Err(Err(error)) => format!("cannot be unpacked ({error}); upload it again"),
+            };
+            Err(Error::damaged(object, cause))
+        };
+        let (sink, is_cut) = fetcher
+            .decode(&self.object, priority, memory, unpack)
+            .await?;
+        // Zeros unpack to made-up bytes, and a stream that breaks off has no checksum to say so.
+        let tail = ObjectRange::new(stored.len().saturating_sub(ZERO_TAIL), stored.len());
+        if is_cut
+            && fetcher
+                .bytes(&stored, tail)
+                .await?
+                .iter()
+                .all(|&byte| byte == 0)
+        {
+            let cause = "its compressed stream ends in zeros, as an unfinished download does; upload it again";
+            return Err(Error::damaged(&self.object, cause));
+        }
+        Ok((sink, is_cut))
+    }
+}
+
+#[async_trait]
+impl Recipe for Unpacking {
+    fn object(&self) -> &Object {
+        &self.object
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
+        Ok(self.run(fetcher, sink).await?.0)
+    }
+}

@@ -1,0 +1,50 @@
+//! The extension for a blob that has no name.
+
+use infer::MatcherType;
+
+use crate::format::npy;
+
+/// Of MPEG-1 Layer III, by the numbers in a frame's header.
+const MP3_KILOBITS: [usize; 15] = [
+    0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320,
+];
+const MP3_HERTZ: [usize; 3] = [44_100, 48_000, 32_000];
+
+pub(in crate::format) fn extension(bytes: &[u8]) -> &'static str {
+    match infer::get(bytes).map(|found| (found.matcher_type(), found.extension())) {
+        // The other kinds have magic numbers so short that hashes and noise would match them.
+        Some(
+            (MatcherType::Image | MatcherType::Audio | MatcherType::Video, extension)
+            | (_, extension @ "pdf"),
+        ) if is_confirmed(bytes).unwrap_or(false) => extension,
+        _ if bytes.starts_with(npy::MAGIC) => "npy",
+        _ => "bin",
+    }
+}
+
+/// Text, tokens and hashes start with the shortest magic numbers by chance, so those need more.
+fn is_confirmed(bytes: &[u8]) -> Option<bool> {
+    let has_frame_at = |offset: usize| Some(bytes.get(offset..)?.starts_with(&bytes[..2]));
+    match *bytes {
+        [b'B', b'M', ref size @ ..] => {
+            Some(u32::from_le_bytes(*size.first_chunk()?) as usize == bytes.len())
+        }
+        [b'G', b'I', b'F', ref version @ ..] => {
+            Some(matches!(version, [b'8', b'7' | b'9', b'a', ..]))
+        }
+        [b'I', b'D', b'3', ref version @ ..] => Some(matches!(version, [2..=4, 0, ..])),
+        [0xFF, 0xFB, rates, ..] => {
+            let rates = usize::from(rates);
+            let len = 144_000 * MP3_KILOBITS.get(rates >> 4)? / MP3_HERTZ.get(rates >> 2 & 3)?;
+            has_frame_at((len + (rates >> 1 & 1)).max(2))
+        }
+        // AAC's header has the frame's length in 13 bits.
+        [0xFF, 0xF1 | 0xF9, _, high, middle, low, ..] => {
+            has_frame_at((u32::from_be_bytes([0, high & 3, middle, low]) as usize >> 5).max(2))
+        }
+        [0xFF, 0xD8, ..] => Some(true),
+        // The rest that start so, such as bare JPEG XL, and icons.
+        [0xFF, ..] | [0, 0, 1, 0, ..] => None,
+        _ => Some(true),
+    }
+}

@@ -1,0 +1,20 @@
+//! What formats share. None of these folders is a file format.
+//!
+//! | Folder | Shared by |
+//! |---|---|
+//! | `archive` | Formats that store named members: tar, zip |
+//! | `records` | Formats that store one record after another: MDS, TFRecord, ArrayRecord, JSON Lines |
+//! | `table` | Formats that store columns: Parquet, Arrow |
+//! | `tokens` | Formats that can be part of a token series |
+//! | `codecs` | Formats whose shards may be compressed as a whole |
+//! | `shard`, `files`, `encoding`, `check` | All of them |
+
+pub(super) mod archive;
+pub(super) mod check;
+pub(super) mod codecs;
+pub(super) mod encoding;
+pub(super) mod files;
+pub(super) mod records;
+pub(super) mod shard;
+pub(super) mod table;
+pub(super) mod tokens;

@@ -1,0 +1,134 @@
+//! The files and the `row.json` of one record, as a format's parser finds them. Does no I/O.
+
+use bytes::{Buf, Bytes};
+
+use crate::format::names;
+use crate::format::npy::{self, Dtype, Floats};
+use crate::format::shared::encoding::{json_text, partitions};
+use crate::format::shared::files::magic;
+
+#[derive(Default)]
+pub(in crate::format) struct Cells {
+    pub(in crate::format) files: Vec<CellFile>,
+    /// By column, the members of `row.json` if they are wanted: an array's are many times its size.
+    members: Option<Vec<(String, Vec<u8>)>>,
+    /// The columns with a NaN or an infinity and no file to show it.
+    pub(in crate::format) not_finite: Vec<String>,
+}
+
+pub(in crate::format) struct CellFile {
+    pub(in crate::format) column: String,
+    pub(in crate::format) name: String,
+    /// Whether the column's bare name opens it too.
+    pub(in crate::format) is_blob: bool,
+    /// Those that are slices of the record are served from the shard.
+    pub(in crate::format) parts: Vec<Bytes>,
+}
+
+impl Cells {
+    pub(in crate::format) fn new(wants_json: bool) -> Self {
+        Self {
+            members: wants_json.then(Vec::new),
+            ..Self::default()
+        }
+    }
+
+    /// `nth` is its place in a list.
+    pub(in crate::format) fn file(
+        &mut self,
+        column: &str,
+        nth: Option<usize>,
+        extension: &str,
+        parts: Vec<Bytes>,
+    ) -> &mut CellFile {
+        let nth = nth.map(|nth| format!(".{nth}")).unwrap_or_default();
+        let name = format!("{}{nth}.{extension}", names::encode(column));
+        self.files.push_mut(CellFile {
+            column: column.to_owned(),
+            name,
+            is_blob: false,
+            parts,
+        })
+    }
+
+    /// With no `extension`, its magic bytes choose one.
+    pub(in crate::format) fn blob(
+        &mut self,
+        column: &str,
+        nth: Option<usize>,
+        extension: Option<&str>,
+        bytes: Bytes,
+    ) {
+        let extension = extension.unwrap_or_else(|| magic::extension(&bytes));
+        self.file(column, nth, extension, vec![bytes]).is_blob = nth.is_none();
+    }
+
+    pub(in crate::format) fn member(&mut self, column: &str, write: impl FnOnce(&mut Vec<u8>)) {
+        if let Some(members) = &mut self.members {
+            let (_, member) = members.push_mut((column.to_owned(), Vec::new()));
+            json_text::write(column, member);
+            member.push(b':');
+            write(member);
+        }
+    }
+
+    /// One number if `shape` is empty, and else an array that is a file too. `bytes` fit the shape.
+    pub(in crate::format) fn numbers(
+        &mut self,
+        column: &str,
+        dtype: Dtype,
+        shape: &[u64],
+        bytes: Bytes,
+    ) {
+        self.member(column, |out| {
+            write_numbers(dtype, shape, &mut &bytes[..], out)
+        });
+        if !shape.is_empty() {
+            self.file(column, None, "npy", vec![npy::header(dtype, shape), bytes]);
+        } else if dtype.name.starts_with("float")
+            && !Floats::little_endian(bytes.len()).are_finite(&bytes)
+        {
+            self.not_finite.push(column.to_owned());
+        }
+    }
+
+    /// With the fields of the `key=value` folders in the shard's `url`.
+    pub(in crate::format) fn json(&self, url: &str) -> Option<Vec<u8>> {
+        let members = self.members.as_ref()?;
+        let is_column = |name: &str| {
+            members.iter().any(|(column, _)| column == name)
+                || self.files.iter().any(|file| file.column == name)
+        };
+        let partitions =
+            Some(partitions::json_members(url, is_column)).filter(|members| !members.is_empty());
+        let all: Vec<_> = members
+            .iter()
+            .map(|(_, member)| member)
+            .chain(&partitions)
+            .map(Vec::as_slice)
+            .collect();
+        Some([b"{", &all.join(&b',')[..], b"}\n"].concat())
+    }
+}
+
+fn write_numbers(dtype: Dtype, shape: &[u64], bytes: &mut &[u8], out: &mut Vec<u8>) {
+    let Some((&len, inner)) = shape.split_first() else {
+        return match dtype {
+            Dtype::F16 => {
+                json_text::write_float(half::f16::from_bits(bytes.get_u16_le()).into(), out)
+            }
+            Dtype::F32 => json_text::write_float(bytes.get_f32_le().into(), out),
+            Dtype::F64 => json_text::write_float(bytes.get_f64_le(), out),
+            _ if dtype.name.starts_with('u') => {
+                json_text::write(bytes.get_uint_le(dtype.width as usize), out)
+            }
+            _ => json_text::write(bytes.get_int_le(dtype.width as usize), out),
+        };
+    };
+    out.push(b'[');
+    for position in 0..len {
+        out.extend((position > 0).then_some(b','));
+        write_numbers(dtype, inner, bytes, out);
+    }
+    out.push(b']');
+}

@@ -1,0 +1,154 @@
+//! What formats that store one record after another share: given [`Records`], a folder for each.
+
+mod cells;
+mod row;
+mod samples;
+mod spans;
+mod split;
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(in crate::format) use self::cells::Cells;
+pub(in crate::format) use self::row::{RECORD, Row};
+pub(in crate::format) use self::spans::{Framing, Spans};
+pub(in crate::format) use self::split::{LARGEST_RECORD, Piece};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Source};
+use crate::format::names::{self, PADDINGS};
+use crate::format::{
+    Entry, FileNumber, Findings, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat,
+};
+
+/// Leaves a bit for a format that numbers its rows by a sidecar first.
+pub(in crate::format) const ROW_BITS: u32 = ORDINAL_BITS - 1;
+
+#[async_trait]
+pub(in crate::format) trait Records: Send + Sync + 'static {
+    fn shard(&self) -> &Shard;
+
+    /// How many rows there are, and why there may be more.
+    async fn count(&self) -> Result<(u64, Option<Error>)>;
+
+    /// What the rows are ranges of.
+    async fn source(&self) -> Result<Source>;
+
+    /// A row below the count. Its files are the same, and in the same order, whatever `wants_json` is.
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>>;
+
+    /// What the shards of a series must agree in.
+    async fn schema(&self) -> Result<String> {
+        Ok("records".to_owned())
+    }
+
+    /// For `verify`, before anything else: has all that follows rest on the shard alone.
+    async fn check(&self, _findings: &mut Findings) -> Result<()> {
+        Ok(())
+    }
+}
+
+pub(in crate::format) struct RecordRows<R>(pub(in crate::format) R);
+
+impl<R: Records> RecordRows<R> {
+    /// The ordinals are shared evenly among the rows, and a row's among its folder and its files.
+    async fn ordinals_per_row(&self) -> Result<u64> {
+        Ok(((1 << ROW_BITS) - 1) / self.0.count().await?.0.max(1))
+    }
+
+    /// The row that `node` is or is in, and the file that it is.
+    pub(in crate::format) async fn split(
+        &self,
+        node: Ordinal,
+    ) -> Result<(u64, Option<FileNumber>)> {
+        let per_row = self.ordinals_per_row().await?;
+        Ok((
+            (node - 1) / per_row,
+            ((node - 1) % per_row).checked_sub(PADDINGS),
+        ))
+    }
+
+    /// The first ordinal of `row`, which has to have room for `files`.
+    async fn first_ordinal(&self, row: u64, files: usize) -> Result<Ordinal> {
+        let per_row = self.ordinals_per_row().await?;
+        if PADDINGS + files as u64 > per_row {
+            return Err(self.0.shard().damaged(format!(
+                "its rows times the files in a row are over the limit of 2^{ROW_BITS}; split it"
+            )));
+        }
+        Ok(1 + row * per_row)
+    }
+
+    async fn file(&self, row: u64, file: FileNumber) -> Result<Content> {
+        let content = |found: Arc<Row>| found.files[file as usize].content.clone();
+        match content(self.0.row(row, false).await?) {
+            Some(content) => Ok(content),
+            None => Ok(content(self.0.row(row, true).await?).expect("it was asked for")),
+        }
+    }
+}
+
+fn entries(row: &Row, first: Ordinal) -> Listing {
+    let entry = |(file, node): (&row::File, _)| Entry {
+        name: file.name.clone(),
+        kind: Kind::File,
+        node,
+    };
+    Listing::of(row.files.iter().zip(first..).map(entry).collect())
+}
+
+#[async_trait]
+impl<R: Records> Interior for RecordRows<R> {
+    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        if folder == ROOT {
+            return match (names::to_number(name), self.0.count().await?) {
+                (Some(row), (count, _)) if row < count => Ok(Some(
+                    self.first_ordinal(row, 1).await? + name.len() as u64 % PADDINGS,
+                )),
+                // The row may lie beyond the damage.
+                (Some(_), (_, Some(fault))) => Err(fault),
+                _ => Ok(None),
+            };
+        }
+        let (number, _) = self.split(folder).await?;
+        let row = self.0.row(number, false).await?;
+        let first = self.first_ordinal(number, row.files.len()).await? + PADDINGS;
+        Ok(row.find(name).map(|file| first + file as u64))
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        if node != ROOT
+            && let (row, Some(file)) = self.split(node).await?
+        {
+            return Ok(Stat::file(self.file(row, file).await?.len()));
+        }
+        Ok(Stat::FOLDER)
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        if folder == ROOT {
+            let ((count, fault), per_row) = (self.0.count().await?, self.ordinals_per_row().await?);
+            let first = self.first_ordinal(0, 1).await?;
+            let entry = move |row| {
+                let name = names::of_number(row);
+                Entry {
+                    node: first + row * per_row + name.len() as u64 % PADDINGS,
+                    kind: Kind::Folder,
+                    name,
+                }
+            };
+            return Ok(Listing::new(count, entry).with_fault(fault));
+        }
+        let (number, _) = self.split(folder).await?;
+        let row = self.0.row(number, false).await?;
+        Ok(entries(
+            &row,
+            self.first_ordinal(number, row.files.len()).await? + PADDINGS,
+        ))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        let (row, file) = self.split(file).await?;
+        self.file(row, file.expect("a folder is never read")).await
+    }
+}

@@ -1,0 +1,209 @@
+//! Where the records of a shard with no footer are: from a stored index, or else from one scan.
+//!
+//! The list stays in the cache and not in memory. Its layout is in docs/storage.md.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::{Buf, BufMut, Bytes};
+
+use super::split::{LARGEST_RECORD, Piece, Split};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Lead, Priority, Recipe, Sink, Source};
+use crate::format::shared::codecs::Unpacked;
+use crate::format::shared::shard::impostor;
+use crate::format::{Pending, Scanned, Shard};
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::store::Object;
+use crate::text::{grouped, size};
+
+/// A `u64` offset and a `u32` length.
+const SPAN: u64 = 12;
+/// Their stored index is within its own limit.
+const MOST_RECORDS: u64 = 100_000_000;
+/// About a millisecond of work.
+const PIECE: u64 = MIB;
+/// Read first, and after a record so large that the next header is hopped to.
+const SHORT_PIECE: u64 = 64 * KIB;
+
+pub(in crate::format) struct Framing {
+    pub(in crate::format) scanned: Scanned,
+    pub(in crate::format) plain: fn(Shard) -> Pending<Result<Unpacked>>,
+    pub(in crate::format) split: Split,
+}
+
+#[derive(Clone)]
+pub(in crate::format) struct Spans {
+    pub(in crate::format) shard: Shard,
+    pub(in crate::format) framing: &'static Framing,
+}
+
+impl Spans {
+    pub(in crate::format) async fn source(&self) -> Result<Source> {
+        Ok((self.framing.plain)(self.shard.clone()).await?.source)
+    }
+
+    /// How many records there are, and why there may be more.
+    pub(in crate::format) async fn count(&self) -> Result<(u64, Option<Error>)> {
+        self.first_run(true).await
+    }
+
+    /// Keeps a stored index from being used, if nothing has been asked yet.
+    pub(in crate::format) async fn prove(&self) -> Result<()> {
+        self.first_run(false).await.map(drop)
+    }
+
+    async fn first_run(&self, trusts_index: bool) -> Result<(u64, Option<Error>)> {
+        let (fetcher, id) = (&self.shard.fetcher, self.framing.scanned.id(&self.shard));
+        let run = || async {
+            let mut sink = fetcher.sink(id.child("spans"), Priority::Foreground);
+            let fault = self
+                .write(&mut sink, trusts_index)
+                .await?
+                .unwrap_or_default();
+            let count = sink.position() / SPAN;
+            sink.finish();
+            Ok(Bytes::from(
+                [&count.to_le_bytes(), fault.as_bytes()].concat(),
+            ))
+        };
+        let mut facts = &fetcher.recall(id, run).await?[..];
+        let count = facts.get_u64_le();
+        Ok((
+            count,
+            (!facts.is_empty()).then(|| self.shard.damaged(String::from_utf8_lossy(facts))),
+        ))
+    }
+
+    async fn list(&self) -> Result<Source> {
+        let (id, len) = (
+            self.framing.scanned.id(&self.shard).child("spans"),
+            self.count().await?.0 * SPAN,
+        );
+        Ok(Source::Derived {
+            id,
+            len,
+            recipe: Arc::new(self.clone()),
+        })
+    }
+
+    /// The plain bytes, and where in them a record is.
+    pub(in crate::format) async fn get(&self, number: u64) -> Result<(Source, ObjectRange)> {
+        let mut span = self
+            .shard
+            .fetcher
+            .bytes(&self.list().await?, ObjectRange::at(number * SPAN, SPAN))
+            .await?;
+        let (source, range) = (
+            self.source().await?,
+            ObjectRange::at(span.get_u64_le(), span.get_u32_le().into()),
+        );
+        match source.whole().contains(range) && range.len() <= LARGEST_RECORD {
+            true => Ok((source, range)),
+            false => Err(self.shard.damaged("is shorter than its index says")),
+        }
+    }
+
+    pub(in crate::format) async fn into_index(self) -> Result<Bytes> {
+        self.count().await?.1.map_or(Ok(()), Err)?;
+        let list = self.list().await?;
+        self.shard.fetcher.bytes(&list, list.whole()).await
+    }
+
+    /// Returns the fault.
+    async fn write(&self, sink: &mut Sink, trusts_index: bool) -> Result<Option<String>> {
+        let is_whole = |list: Bytes| (list.len() as u64).is_multiple_of(SPAN).then_some(list);
+        if trusts_index
+            && let Some(list) = self
+                .shard
+                .stored(self.framing.scanned.topic, is_whole)
+                .await?
+        {
+            sink.push(&list);
+            return Ok(None);
+        }
+        self.scan(sink).await
+    }
+
+    async fn scan(&self, sink: &mut Sink) -> Result<Option<String>> {
+        let (fetcher, Unpacked { source, is_cut }) = (
+            &self.shard.fetcher,
+            (self.framing.plain)(self.shard.clone()).await?,
+        );
+        let (mut lead, mut offset, mut len, end) =
+            (Lead::over(source.whole()), 0, SHORT_PIECE, source.len());
+        while offset < end {
+            if len > SHORT_PIECE {
+                lead.keep_ahead(fetcher, &source, offset);
+            }
+            let bytes = fetcher
+                .bytes(
+                    &source,
+                    ObjectRange::at(offset, len).intersection(source.whole()),
+                )
+                .await?;
+            if let Some(cause) = impostor(&bytes).filter(|_| offset == 0) {
+                return Ok(Some(cause.to_owned()));
+            }
+            let split = self.framing.split;
+            let parse = move || {
+                let mut spans = Vec::new();
+                let next = split(
+                    &Piece {
+                        bytes: &bytes,
+                        offset,
+                        end,
+                        is_cut,
+                    },
+                    &mut |span| {
+                        spans.put_u64_le(span.start);
+                        spans.put_u32_le(span.len() as u32);
+                    },
+                );
+                Ok((spans, next))
+            };
+            let (spans, next) = match len {
+                ..=PIECE => parse()?,
+                _ => {
+                    fetcher
+                        .decode(&self.shard.object, Priority::Foreground, len, parse)
+                        .await?
+                }
+            };
+            sink.push(&spans);
+            let row = sink.position() / SPAN;
+            (offset, len) = match next {
+                _ if row > MOST_RECORDS => {
+                    return Ok(Some(format!(
+                        "is over the limit of {} rows; split it",
+                        grouped(MOST_RECORDS)
+                    )));
+                }
+                Err(why) => return Ok(Some(format!("row {row} {why}"))),
+                Ok(next) if next >= offset + len + Lead::HOP_STRIDE => (next, SHORT_PIECE),
+                Ok(next) if next > offset => (next, PIECE),
+                Ok(_) if len < LARGEST_RECORD => (offset, 2 * len),
+                Ok(_) => {
+                    return Ok(Some(format!(
+                        "row {row} is over the limit of {}",
+                        size(LARGEST_RECORD)
+                    )));
+                }
+            };
+            tokio::task::yield_now().await;
+        }
+        Ok(is_cut.then(|| Unpacked::CUT.to_owned()))
+    }
+}
+
+#[async_trait]
+impl Recipe for Spans {
+    fn object(&self) -> &Object {
+        &self.shard.object
+    }
+
+    async fn make(&self, _: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        self.write(&mut sink, true).await?;
+        Ok(sink)
+    }
+}

@@ -1,0 +1,93 @@
+//! One shard as every format sees it: the object, its sidecars and indexes, and its samples.
+
+pub(in crate::format) mod samples;
+pub(in crate::format) mod scanned;
+pub(in crate::format) mod shelf;
+
+use std::fmt::Display;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use self::shelf::Shelf;
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Source};
+use crate::range::{KIB, ObjectRange};
+use crate::store::Object;
+
+/// An object, and the means to read it.
+#[derive(Clone)]
+pub(crate) struct Shard {
+    pub(crate) object: Arc<Object>,
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) store: Arc<dyn Objects>,
+}
+
+/// Finds the sidecars and the stored index that belong to a shard.
+#[async_trait]
+pub(crate) trait Objects: Send + Sync {
+    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>>;
+    async fn stored_index(
+        &self,
+        shard: &Object,
+        topic: &str,
+    ) -> Result<Option<(Arc<Shelf>, Object)>>;
+}
+
+impl Shard {
+    pub(in crate::format) fn source(&self) -> Source {
+        Source::Object(self.object.clone())
+    }
+
+    /// Up to `len` of its first bytes.
+    pub(in crate::format) async fn head(&self, len: u64) -> Result<Bytes> {
+        let range = ObjectRange::at(0, len).intersection(self.object.whole());
+        self.fetcher.bytes(&self.source(), range).await
+    }
+
+    pub(in crate::format) fn damaged(&self, cause: impl Display) -> Error {
+        Error::damaged(&self.object, cause)
+    }
+
+    /// The error for a shard that is not `what` at all.
+    pub(in crate::format) async fn is_not(&self, what: &str) -> Error {
+        match self.head(KIB).await {
+            Ok(head) => {
+                self.damaged(impostor(&head).map_or(format!("is not {what}"), str::to_owned))
+            }
+            Err(error) => error,
+        }
+    }
+
+    /// What `parse` makes of its stored index on `topic`. A bad one gives a warning.
+    pub(crate) async fn stored<T>(
+        &self,
+        topic: &str,
+        parse: impl FnOnce(Bytes) -> Option<T>,
+    ) -> Result<Option<T>> {
+        let Some((shelf, index)) = self.store.stored_index(&self.object, topic).await? else {
+            return Ok(None);
+        };
+        let loaded = shelf.load(&index, &self.object, topic, parse).await;
+        Ok(loaded
+            .inspect_err(|error| self.fetcher.stats().warn(error))
+            .ok())
+    }
+}
+
+/// Says what a file is when it is plainly not what its name claims.
+pub(in crate::format) fn impostor(head: &[u8]) -> Option<&'static str> {
+    let text = head.trim_ascii_start();
+    let starts_with = |tag: &str| {
+        text.get(..tag.len())
+            .is_some_and(|start| start.eq_ignore_ascii_case(tag.as_bytes()))
+    };
+    if starts_with("version https://git-lfs") {
+        Some("is a Git LFS pointer, not the data; run `git lfs pull` and upload it again")
+    } else if starts_with("<!doctype html") || starts_with("<html") {
+        Some("is a web page, not the data; download it again")
+    } else {
+        None
+    }
+}

@@ -1,0 +1,130 @@
+//! Where the rows of a token column end, from a stored index or else by decoding the column.
+
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use async_trait::async_trait;
+use bytes::{BufMut, Bytes};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::column_files::GROUPS_AT_ONCE;
+use super::outline::Values;
+use super::{Outline, TableRef};
+use crate::error::Result;
+use crate::fetch::{Fetcher, Priority, Recipe, Sink, Source};
+use crate::format::Shard;
+use crate::format::shared::tokens::WORD;
+use crate::store::Object;
+
+/// A stored index is a `u32` length for each row.
+const LENGTH: usize = 4;
+
+pub(super) struct DocumentEnds {
+    shard: Shard,
+    source: TableRef,
+    column: usize,
+    rows: u64,
+    pub(super) topic: String,
+}
+
+impl DocumentEnds {
+    pub(super) fn new(shard: &Shard, source: &TableRef, outline: &Outline, column: usize) -> Self {
+        Self {
+            shard: shard.clone(),
+            source: source.clone(),
+            column,
+            rows: outline.rows(),
+            topic: format!(
+                "lengths of {}",
+                outline
+                    .columns
+                    .get(column)
+                    .map_or("", |column| column.field.name())
+            ),
+        }
+    }
+
+    pub(super) fn into_source(self) -> Source {
+        Source::Derived {
+            id: self
+                .shard
+                .object
+                .id
+                .child("document ends 1")
+                .nth(self.column as u64),
+            len: self.rows.saturating_mul(WORD),
+            recipe: Arc::new(self),
+        }
+    }
+
+    pub(super) async fn index(&self) -> Result<Bytes> {
+        let mut index = Vec::new();
+        self.decode(Priority::Foreground, |lengths| {
+            index.extend_from_slice(lengths)
+        })
+        .await?;
+        Ok(index.into())
+    }
+
+    /// Gives `take` the lengths of each row group in turn, as an index has them.
+    async fn decode(&self, priority: Priority, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let fetcher = &self.shard.fetcher;
+        let groups: Vec<_> = self
+            .source
+            .open(fetcher)
+            .await?
+            .outline()
+            .groups()
+            .collect();
+        let decode = |group| {
+            let step = |lengths: &mut Vec<u8>, values| {
+                put_lengths(&values, lengths);
+                Ok(())
+            };
+            self.source
+                .fold_chunk(fetcher, (self.column, group), priority, Vec::new(), step)
+        };
+        let mut decoded = stream::iter(groups).map(decode).buffered(GROUPS_AT_ONCE);
+        while let Some(lengths) = decoded.try_next().await? {
+            take(&lengths);
+        }
+        Ok(())
+    }
+}
+
+fn put_lengths(Values { array, .. }: &Values, lengths: &mut Vec<u8>) {
+    for row in 0..array.len() {
+        lengths.put_i32_le(match array.data_type() {
+            _ if array.is_null(row) => 0,
+            DataType::FixedSizeList(_, len) => *len,
+            _ => array.as_list::<i32>().value_length(row),
+        });
+    }
+}
+
+#[async_trait]
+impl Recipe for DocumentEnds {
+    fn object(&self) -> &Object {
+        &self.shard.object
+    }
+
+    async fn make(&self, _: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let (priority, mut end) = (sink.priority(), 0);
+        let mut add = |lengths: &[u8]| {
+            for len in lengths.as_chunks::<LENGTH>().0 {
+                end += u64::from(u32::from_le_bytes(*len));
+                sink.push(&end.to_le_bytes());
+            }
+        };
+        let is_whole = |body: Bytes| {
+            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
+        };
+        match self.shard.stored(&self.topic, is_whole).await? {
+            Some(lengths) => add(&lengths),
+            None => self.decode(priority, add).await?,
+        }
+        Ok(sink)
+    }
+}

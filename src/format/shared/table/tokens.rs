@@ -1,0 +1,157 @@
+//! A table's list-of-integers column as a shard of a token series.
+
+use arrow_array::{Array, downcast_integer_array};
+use arrow_buffer::ArrowNativeType;
+use arrow_schema::{ArrowError, DataType};
+use futures_util::FutureExt;
+
+use super::column_files::{ColumnFiles, Output};
+use super::documents::DocumentEnds;
+use super::numbers::{Flat, Shape};
+use super::outline::Values;
+use super::{Outline, TableRef, bad_values, schema_file};
+use crate::error::{Error, Result};
+use crate::format::npy::Dtype;
+use crate::format::shared::tokens::Documents;
+use crate::format::{IndexJob, Shard, TokenOptions, TokenShard};
+
+const USUAL_NAMES: [&str; 3] = ["input_ids", "tokens", "token_ids"];
+
+fn token_column(outline: &Outline, options: &TokenOptions) -> Option<(usize, Dtype)> {
+    let holds_tokens = |name: &str| {
+        outline.top_level.clone().find_map(|number| {
+            let field =
+                Some(&outline.columns[number].field).filter(|field| field.name() == name)?;
+            let shape = Shape::of(field.data_type())?;
+            let lists = usize::from(shape.is_ragged) + shape.item.len();
+            (lists == 1 && Dtype::INTEGERS.contains(&shape.dtype)).then_some((number, shape.dtype))
+        })
+    };
+    match &options.column {
+        Some(name) => holds_tokens(name),
+        None => USUAL_NAMES.into_iter().find_map(holds_tokens),
+    }
+}
+
+pub(super) fn index(
+    shard: &Shard,
+    source: &TableRef,
+    outline: &Outline,
+    options: &TokenOptions,
+) -> Option<IndexJob> {
+    let ends = DocumentEnds::new(shard, source, outline, token_column(outline, options)?.0);
+    Some(IndexJob {
+        topic: ends.topic.clone(),
+        body: async move { ends.index().await }.boxed(),
+    })
+}
+
+pub(super) async fn open(
+    shard: &Shard,
+    source: &TableRef,
+    options: &TokenOptions,
+) -> Result<Option<TokenShard>> {
+    let (fetcher, table) = (&shard.fetcher, source.open(&shard.fetcher).await?);
+    let outline = table.outline();
+    let documents = |column| {
+        Some(
+            Documents::ending_at(DocumentEnds::new(shard, source, outline, column).into_source())
+                .found(),
+        )
+    };
+    let found = token_column(outline, options);
+    if outline.rows() == 0 {
+        let (dtype, narrowed) = (found.map(|(_, dtype)| dtype), Some(Vec::new()));
+        return Ok(Some(TokenShard {
+            dtype,
+            schema: None,
+            tokens: Vec::new(),
+            narrowed,
+            documents: documents(0),
+            piece_of: None,
+        }));
+    }
+    let Some((column, dtype)) = found else {
+        return Ok(None);
+    };
+    let files = ColumnFiles {
+        fetcher,
+        source,
+        table: &*table,
+        column,
+    };
+    files.refuse_if_miscounted()?;
+    let (leaf, files) = (outline.columns[column].leaves.start, &files);
+    let lengths = files.per_group(|group| async move {
+        let facts = files.table.facts(group, leaf);
+        let census = match (facts.census, facts.nulls) {
+            (Some(census), _) => census,
+            // Taking every null for a null or empty list. If one is a null token, decoding will say so.
+            (None, Some(nulls)) => return Ok(facts.entries.saturating_sub(nulls)),
+            (None, None) => files.census(group).await?,
+        };
+        // A null list of fixed size has places that are no tokens, and may be null themselves.
+        if let DataType::FixedSizeList(_, len) = outline.columns[column].field.data_type()
+            && facts.census.is_none()
+        {
+            return Ok(census
+                .numbers
+                .saturating_sub(census.null_lists * *len as u64));
+        }
+        if census.null_numbers > 0 {
+            let cause = format!(
+                "{} in row group {group}: {NULL_TOKEN}",
+                outline.columns[column].describe()
+            );
+            return Err(Error::damaged(&source.object, cause));
+        }
+        Ok(census.numbers)
+    });
+    let lengths = lengths.await?;
+
+    let fits = |bound: &_| {
+        arrow_cast::cast(bound, &DataType::UInt16).is_ok_and(|narrow| narrow.is_valid(0))
+    };
+    let fits_uint16 = lengths.iter().all(|(_, len)| *len == 0)
+        || schema_file::range(&*table, leaf)
+            .is_some_and(|range| range.iter().all(|bound| fits(&**bound)));
+    Ok(Some(TokenShard {
+        dtype: Some(dtype),
+        schema: Some(schema_file::signature(outline)),
+        tokens: files.numbers(&lengths, Output::Tokens, dtype),
+        narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
+        documents: documents(column),
+        piece_of: None,
+    }))
+}
+
+const NULL_TOKEN: &str = "has a null token; remove it";
+
+/// The tokens of some documents, end to end.
+pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
+    // A null list of fixed size still has its places in the array.
+    if let DataType::FixedSizeList(..) = values.array.data_type()
+        && let Some(nulls) = values.nulls.take()
+    {
+        let present = arrow_array::BooleanArray::new(nulls.into_inner(), None);
+        values.array = arrow_select::filter::filter(&values.array, &present)?;
+    }
+    let flat = Flat::of(values);
+    if flat.null_numbers() > 0 {
+        return Err(bad_values(NULL_TOKEN));
+    }
+    Ok(flat)
+}
+
+/// As [`flatten`], in 16 bits. Arrow's checked cast takes longer than decoding does.
+pub(super) fn narrowed(values: Values) -> Result<Vec<u16>, ArrowError> {
+    fn narrow<Token: ArrowNativeType>(tokens: &[Token]) -> Option<Vec<u16>> {
+        let bits = tokens.iter().fold(0, |bits, token| bits | token.as_usize());
+        (bits <= u16::MAX.into())
+            .then(|| tokens.iter().map(|token| token.as_usize() as u16).collect())
+    }
+    let tokens = &*flatten(values)?.numbers;
+    let narrowed = downcast_integer_array!(tokens => narrow(tokens.values()), _ => None);
+    narrowed
+        .ok_or_else(|| bad_values("has a token beyond uint16, though its statistics say otherwise"))
+}

@@ -1,0 +1,118 @@
+//! What a shard contributes to a token series.
+
+mod boundaries;
+mod cursor;
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use globset::GlobMatcher;
+
+pub(crate) use self::boundaries::{Stretch, megatron_index, offsets_npy};
+pub(in crate::format) use self::cursor::{Cursor, WORD};
+use super::files::names;
+use crate::error::{Error, Result};
+use crate::fetch::{Extent, Source};
+use crate::format::Pending;
+use crate::format::npy::Dtype;
+use crate::range::ObjectRange;
+use crate::store::Object;
+use crate::text::grouped;
+
+#[derive(Default)]
+pub(crate) struct TokenOptions {
+    /// The table column that holds tokens, if it has none of the usual names.
+    pub(crate) column: Option<String>,
+    /// The types of headerless shards.
+    pub(crate) dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
+}
+
+impl TokenOptions {
+    pub(in crate::format) fn declared_dtype(&self, key: &str) -> Option<Dtype> {
+        names::chosen(&self.dtypes, key).copied()
+    }
+}
+
+pub(crate) struct TokenShard {
+    /// `None` for a headerless shard whose type nobody has declared.
+    pub(crate) dtype: Option<Dtype>,
+    /// A table's columns and their types, in which the shards of a series must agree.
+    pub(crate) schema: Option<String>,
+    /// Its tokens, little-endian.
+    pub(crate) tokens: Vec<Extent>,
+    /// The same as `uint16`, where they are of another type and known to fit.
+    pub(crate) narrowed: Option<Vec<Extent>>,
+    pub(crate) documents: Option<FindDocuments>,
+    /// Set where one index may describe several shards, and `documents` then covers them all.
+    pub(crate) piece_of: Option<Whole>,
+}
+
+/// Put off, since counting them can take reading a sidecar through.
+pub(crate) type FindDocuments = Box<dyn Fn() -> Pending<Result<Documents>> + Send + Sync>;
+
+#[derive(Clone)]
+pub(crate) struct Documents {
+    /// A `u64` for each sequence: the number of tokens up to its end.
+    pub(in crate::format) sequence_ends: Source,
+    /// Where documents are made of several sequences, a `u64` for each: the number of sequences up
+    /// to its end. Otherwise each sequence is a document.
+    pub(in crate::format) grouping: Option<(Source, ObjectRange)>,
+}
+
+impl Documents {
+    pub(in crate::format) fn ending_at(sequence_ends: Source) -> Self {
+        Self {
+            sequence_ends,
+            grouping: None,
+        }
+    }
+
+    pub(in crate::format) fn found(self) -> FindDocuments {
+        Box::new(move || std::future::ready(Ok(self.clone())).boxed())
+    }
+
+    fn sequences(&self) -> u64 {
+        self.sequence_ends.len() / WORD
+    }
+
+    pub(crate) fn count(&self) -> u64 {
+        self.grouping
+            .as_ref()
+            .map_or(self.sequences(), |(_, range)| range.len() / WORD)
+    }
+}
+
+/// The array that an index describes.
+pub(crate) struct Whole {
+    pub(crate) index: Arc<Object>,
+    /// Right only in its low 32 bits, since writers have let it overflow.
+    pub(in crate::format) bytes: u64,
+}
+
+impl Whole {
+    pub(crate) fn check(&self, found: u64) -> Result<()> {
+        if found as u32 == self.bytes as u32 {
+            return Ok(());
+        }
+        let cause = format!(
+            "describes {} bytes of tokens where there are {}; upload the index and its data again",
+            grouped(self.bytes),
+            grouped(found)
+        );
+        Err(Error::damaged(&self.index, cause))
+    }
+}
+
+impl TokenShard {
+    /// Whether it is a table with no rows, and so perhaps with no types.
+    pub(crate) fn is_void(&self) -> bool {
+        self.tokens.is_empty()
+    }
+
+    pub(crate) fn bytes(&self) -> u64 {
+        self.tokens
+            .iter()
+            .map(Extent::len)
+            .fold(0, u64::saturating_add)
+    }
+}
