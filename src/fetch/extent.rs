@@ -1,14 +1,12 @@
 //! A file is a list of extents. Formats build them, and reading is written once for all.
 
-use std::fmt;
 use std::sync::{Arc, OnceLock};
 
-use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::readahead::Locality;
-use super::{BLOCK, Fetcher, Sink, Weigh};
-use crate::error::{Error, Result};
+use super::{Source, Weigh};
+use crate::error::Error;
 use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::store::Object;
@@ -18,83 +16,6 @@ use crate::store::Object;
 pub(crate) const WHOLE_READ_LIMIT: u64 = 16 * MIB;
 /// The same for a plain object, of which tools often read just the head.
 const WHOLE_OBJECT_LIMIT: u64 = MIB;
-
-/// Bytes that can be cached.
-#[derive(Clone)]
-pub(crate) enum Source {
-    Object(Arc<Object>),
-    Derived {
-        id: ContentId,
-        len: u64,
-        recipe: Arc<dyn Recipe>,
-    },
-}
-
-/// Computes bytes from an object: a decoded row group, an unpacked shard.
-///
-/// It runs again whenever the cache has lost them, and must write the same bytes every time.
-#[async_trait]
-pub(crate) trait Recipe: Send + Sync {
-    /// What the bytes are computed from.
-    fn object(&self) -> &Object;
-
-    /// For a recipe that can make any range: all that making `range` yields at no further cost.
-    /// Others are only ever asked for everything.
-    fn made_with(&self, _range: ObjectRange) -> Option<ObjectRange> {
-        None
-    }
-
-    /// Writes the range that `sink` is waiting for.
-    async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink>;
-}
-
-impl Source {
-    pub(crate) fn id(&self) -> ContentId {
-        match self {
-            Self::Object(object) => object.id,
-            Self::Derived { id, .. } => *id,
-        }
-    }
-
-    pub(crate) fn len(&self) -> u64 {
-        match self {
-            Self::Object(object) => object.size(),
-            Self::Derived { len, .. } => *len,
-        }
-    }
-
-    pub(crate) fn whole(&self) -> ObjectRange {
-        ObjectRange::at(0, self.len())
-    }
-
-    /// What it is, or is computed from.
-    pub(crate) fn object(&self) -> &Object {
-        match self {
-            Self::Object(object) => object,
-            Self::Derived { recipe, .. } => recipe.object(),
-        }
-    }
-
-    /// The whole blocks that come with `blocks`, or `None` if it can only be made from its start.
-    pub(super) fn blocks_made_with(&self, blocks: ObjectRange) -> Option<ObjectRange> {
-        let Self::Derived { recipe, len, .. } = self else {
-            return Some(blocks);
-        };
-        let made = recipe.made_with(blocks)?;
-        let end = if made.end == *len {
-            made.end
-        } else {
-            made.end / BLOCK * BLOCK
-        };
-        Some(ObjectRange::new(made.start.next_multiple_of(BLOCK), end).hull(blocks))
-    }
-}
-
-impl fmt::Display for Source {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        self.object().fmt(formatter)
-    }
-}
 
 #[derive(Clone)]
 pub(crate) enum Extent {

@@ -10,6 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::budget::Permit;
+use super::progress::{Arrival, Flight};
 use super::{Fetcher, Priority, Sink, Source};
 use crate::cache::{BLOCK, Cache};
 use crate::error::{Error, Result};
@@ -19,43 +20,6 @@ use crate::store::Object;
 
 /// A claim reads the cache's tables under its lock, so unrelated objects get different locks.
 const LOCKS: usize = 32;
-
-pub(super) struct Flight {
-    range: ObjectRange,
-    /// The offset up to which the bytes are in the cache.
-    progress: watch::Sender<Result<u64>>,
-}
-
-impl Flight {
-    pub(super) fn advance(&self, offset: u64) {
-        self.progress.send_modify(|progress| *progress = Ok(offset));
-    }
-
-    /// What it has yet to deliver.
-    fn pending(&self) -> ObjectRange {
-        let progress = self.progress.borrow();
-        ObjectRange::new(
-            *progress.as_ref().unwrap_or(&self.range.end),
-            self.range.end,
-        )
-    }
-}
-
-/// The moment when a flight has delivered up to some offset.
-pub(super) struct Arrival {
-    flight: Arc<Flight>,
-    offset: u64,
-}
-
-impl Arrival {
-    pub(super) async fn wait(self) -> Result<()> {
-        let mut progress = self.flight.progress.subscribe();
-        let has_ended = |progress: &Result<u64>| !matches!(progress, Ok(at) if *at < self.offset);
-        let ended = progress.wait_for(has_ended).await;
-        let ended = ended.expect("the arrival holds the sender");
-        ended.clone().map(drop)
-    }
-}
 
 #[derive(Default)]
 pub(super) struct Flights([Mutex<HashMap<ContentId, Vec<Arc<Flight>>>>; LOCKS]);

@@ -16,8 +16,10 @@ mod hedge;
 mod lead;
 mod memo;
 mod prefetch;
+mod progress;
 mod readahead;
 mod sink;
+mod source;
 #[cfg(test)]
 mod tests;
 
@@ -29,7 +31,7 @@ use tokio::time::Instant;
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
-pub(crate) use self::extent::{Content, Extent, Recipe, WHOLE_READ_LIMIT};
+pub(crate) use self::extent::{Content, Extent, WHOLE_READ_LIMIT};
 use self::extent::{Layout, Piece};
 pub(crate) use self::fill::{room_in, stays_cached};
 use self::flight::Flights;
@@ -39,6 +41,7 @@ use self::memo::Memo;
 pub(crate) use self::memo::{Record, Weigh};
 use self::prefetch::Patterns;
 pub(crate) use self::sink::Sink;
+pub(crate) use self::source::{Recipe, Source};
 pub(crate) use crate::cache::BLOCK;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};

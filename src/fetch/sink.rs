@@ -5,10 +5,9 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::flight::Flight;
-use super::{Fetcher, Priority, Recipe, Source};
+use super::progress::Flight;
+use super::{Fetcher, Priority};
 use crate::cache::BLOCK;
-use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
@@ -44,24 +43,6 @@ impl Fetcher {
             flight: None,
         };
         Sink::new(target, ObjectRange::new(0, u64::MAX), priority)
-    }
-
-    /// What `recipe` makes. It runs now, unless an earlier run has left its length.
-    pub(crate) async fn measured(
-        self: &Arc<Self>,
-        id: ContentId,
-        recipe: Arc<dyn Recipe>,
-    ) -> Result<Source> {
-        let measure = || async {
-            let sink = recipe
-                .make(self, self.sink(id, Priority::Foreground))
-                .await?;
-            let len = sink.position();
-            sink.finish();
-            Ok([len])
-        };
-        let [len] = *self.recall(id.child("length"), measure).await?;
-        Ok(Source::Derived { id, len, recipe })
     }
 }
 

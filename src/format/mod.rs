@@ -14,10 +14,8 @@ mod tar;
 mod tfrecord;
 mod zip;
 
-use std::fmt::Display;
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
@@ -35,10 +33,8 @@ pub(crate) use self::shared::shard::{Objects, Shard};
 pub(crate) use self::shared::tokens::{
     Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy,
 };
-use crate::error::{Error, Result};
-use crate::fetch::{Content, Fetcher, Source};
-use crate::range::{KIB, ObjectRange};
-use crate::store::Object;
+use crate::error::Result;
+use crate::fetch::Content;
 
 pub(crate) static FORMATS: &[&Format] = &[
     &tar::FORMAT,

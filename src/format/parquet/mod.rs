@@ -5,6 +5,7 @@ mod excerpt;
 mod facts;
 mod footer;
 mod page_index;
+mod page_lookup;
 mod page_walk;
 mod pages;
 mod scan;
@@ -90,7 +91,7 @@ impl Table for Footer {
         leaves: &[usize],
         from: u64,
     ) -> Result<Vec<u64>> {
-        page_index::cuts(self, fetcher, (group, leaves), from).await
+        page_lookup::cuts(self, fetcher, (group, leaves), from).await
     }
 
     fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>> {

@@ -18,6 +18,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::{Pages, range_of};
+use super::page_lookup::pages_through;
 use super::pages::{CheckedPages, Failure, Handling, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
@@ -82,7 +83,7 @@ async fn prepare(
     let stored = stored_range(chunk);
     let pages = match part.rows == (0..footer.outline.rows_in(part.group)) {
         true => None,
-        false => Pages::through(footer, fetcher, (part.group, leaf), part.rows.end - 1).await?,
+        false => pages_through(footer, fetcher, (part.group, leaf), part.rows.end - 1).await?,
     };
     let needs = pages.as_ref().map_or(Needs::of_chunk(chunk), |pages| {
         Needs::of_rows(chunk, pages, &part.rows)

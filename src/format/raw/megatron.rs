@@ -1,12 +1,9 @@
-//! Megatron-LM's `.idx`, and fairseq's older form of it that has no documents.
-//!
-//! After the header come each sequence's length as an `i32`, each one's offset in bytes as an `i64`,
-//! and an `i64` for each boundary between documents, counted in sequences.
+//! Reads Megatron-LM's `.idx`, and fairseq's older form of it that has no documents.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Buf;
 use futures_util::future::try_join;
 
 use super::{BIN, array};
@@ -14,47 +11,14 @@ use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Recipe, Sink, Source};
 use crate::format::npy::Dtype;
 use crate::format::shared::shard::impostor;
+use crate::format::shared::tokens::megatron::{
+    DTYPES, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, NAME,
+};
 use crate::format::shared::tokens::{Cursor, Documents, WORD, Whole};
 use crate::format::{Shard, TokenShard, without_shard_number};
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 use crate::text::grouped;
-
-/// With the version, which is always 1.
-const MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
-const NAME: usize = 7;
-pub(in crate::format) const LENGTH: u64 = 4;
-const FAIRSEQ_HEADER: u64 = MAGIC.len() as u64 + 1 + WORD;
-const HEADER: u64 = FAIRSEQ_HEADER + WORD;
-
-/// The last two are fairseq's alone.
-const DTYPES: [(u8, Dtype); 8] = [
-    (1, Dtype::U8),
-    (2, Dtype::I8),
-    (3, Dtype::I16),
-    (4, Dtype::I32),
-    (5, Dtype::I64),
-    (8, Dtype::U16),
-    (9, Dtype::U32),
-    (10, Dtype::U64),
-];
-
-pub(in crate::format) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
-    // Megatron lacks these, and no vocabulary needs their top bit.
-    let dtype = match dtype {
-        Dtype::U32 => Dtype::I32,
-        Dtype::U64 => Dtype::I64,
-        other => other,
-    };
-    let (code, _) = DTYPES
-        .iter()
-        .find(|(_, own)| *own == dtype)
-        .expect("tokens are integers");
-    let mut header = [MAGIC, &[*code]].concat();
-    header.put_u64_le(sequences);
-    header.put_u64_le(documents + 1);
-    header.into()
-}
 
 /// The shard as the index beside it describes it, if there is one.
 pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {

@@ -3,7 +3,7 @@
 mod datatrove;
 mod dolma;
 mod llmc;
-pub(super) mod megatron;
+mod megatron;
 
 use std::sync::Arc;
 

@@ -2,14 +2,11 @@
 
 use tar::Header;
 
+use super::fields::{Blocks, Stop, TAR_BLOCK, number, padded, until_nul};
 use super::pax::Overrides;
-use super::sparse::{self, Run};
-use crate::range::{MIB, ObjectRange};
-use crate::text::grouped;
+use super::sparse::{self, Run, SparseMap};
+use crate::range::ObjectRange;
 
-pub(super) const TAR_BLOCK: u64 = 512;
-/// For all of a member's headers: long names, PAX records and the map of a sparse file.
-const LARGEST_HEADERS: u64 = 16 * MIB;
 /// Four times `PATH_MAX`.
 pub(super) const LONGEST_PATH: usize = 16 * 1024;
 
@@ -41,31 +38,17 @@ pub(super) enum MemberKind {
     Global(Box<Overrides>),
 }
 
+impl From<SparseMap> for MemberKind {
+    fn from(SparseMap { size, runs }: SparseMap) -> Self {
+        Self::Sparse { size, runs }
+    }
+}
+
 impl Member {
     /// Where the next member starts.
     pub(super) fn end(&self) -> u64 {
         padded(self.data.end)
     }
-}
-
-/// Why there is no member here.
-#[derive(Debug, PartialEq, Eq)]
-pub(super) enum Stop {
-    /// Parsing can go on given this many bytes.
-    Needs(u64),
-    /// A block of zeros.
-    Padding,
-    Flaw(String),
-}
-
-impl From<&str> for Stop {
-    fn from(flaw: &str) -> Self {
-        Self::Flaw(flaw.to_owned())
-    }
-}
-
-pub(super) fn padded(len: u64) -> u64 {
-    len.next_multiple_of(TAR_BLOCK)
 }
 
 /// Whether `block` carries its own checksum, as every header does.
@@ -85,58 +68,6 @@ pub(super) fn is_header(block: &[u8; TAR_BLOCK as usize]) -> bool {
     // Some old writers summed signed bytes.
     let is_sum = |stored| stored == sum(i64::from) || stored == sum(|byte| (byte as i8).into());
     number(field).is_ok_and(|stored| is_sum(stored as i64))
-}
-
-/// A numeric field: octal, or GNU's base 256. Blank is zero.
-pub(super) fn number(field: &[u8]) -> Result<u64, Stop> {
-    let (radix, digits): (u64, Vec<u8>) = match field {
-        [0x80, rest @ ..] => (256, rest.to_vec()),
-        _ => (
-            8,
-            until_nul(field)
-                .trim_ascii()
-                .iter()
-                .map(|digit| digit.wrapping_sub(b'0'))
-                .collect(),
-        ),
-    };
-    let value = digits.into_iter().try_fold(0_u64, |value, digit| {
-        (u64::from(digit) < radix).then_some(())?;
-        value.checked_mul(radix)?.checked_add(digit.into())
-    });
-    // With this bound, no sum of an offset and a size overflows.
-    value
-        .filter(|&value| value < 1 << 62)
-        .ok_or("a header has a malformed number".into())
-}
-
-pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
-    bytes.split(|&byte| byte == 0).next().unwrap_or_default()
-}
-
-/// Hands out the blocks of one member's headers.
-pub(super) struct Blocks<'a> {
-    bytes: &'a [u8],
-    taken: u64,
-}
-
-impl<'a> Blocks<'a> {
-    /// The next `len` bytes; the rest of their last block is skipped.
-    pub(super) fn take(&mut self, len: u64) -> Result<&'a [u8], Stop> {
-        let (start, end) = (self.taken, self.taken + padded(len));
-        if end > LARGEST_HEADERS {
-            let limit = grouped(LARGEST_HEADERS);
-            return Err(Stop::Flaw(format!(
-                "a member's headers are over the limit of {limit} bytes"
-            )));
-        }
-        let blocks = self
-            .bytes
-            .get(start as usize..end as usize)
-            .ok_or(Stop::Needs(end))?;
-        self.taken = end;
-        Ok(&blocks[..len as usize])
-    }
 }
 
 /// The member whose headers begin `bytes`, which lie at offset `start` of the archive.
@@ -194,9 +125,9 @@ pub(super) fn parse(bytes: &[u8], start: u64, globals: &Overrides) -> Result<Mem
         b'3' | b'4' | b'6' | b'M' => MemberKind::Special,
         b'5' | b'D' => MemberKind::Folder,
         b'V' => MemberKind::Label,
-        b'S' => sparse::from_gnu_header(block, &mut blocks, size)?,
+        b'S' => sparse::from_gnu_header(block, &mut blocks, size)?.into(),
         _ if overrides.sparse.is_present() => {
-            sparse::from_pax(overrides.sparse, &mut blocks, &mut size)?
+            sparse::from_pax(overrides.sparse, &mut blocks, &mut size)?.into()
         }
         _ if path.ends_with(b"/") => MemberKind::Folder,
         // POSIX has unknown types extracted as plain files.

@@ -15,7 +15,8 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use super::FORMAT;
-use super::header::{Member, MemberKind, Stop, TAR_BLOCK, padded};
+use super::fields::{Stop, TAR_BLOCK, padded};
+use super::header::{Member, MemberKind};
 use super::sidecar::{self, Listed};
 use super::walker::Walker;
 use crate::error::{Error, Result};

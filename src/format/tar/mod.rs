@@ -5,6 +5,7 @@
 //! headers as it is read, and the first mismatch brings on the scan after all.
 
 mod check;
+mod fields;
 mod header;
 mod hint;
 mod pax;

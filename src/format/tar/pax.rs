@@ -2,7 +2,7 @@
 //!
 //! The `tar` crate's parser splits records at newlines, which names and macOS's attributes can hold.
 
-use super::header::{Stop, until_nul};
+use super::fields::{Stop, decimal, until_nul};
 use super::sparse::PaxSparse;
 
 /// What PAX records say in place of a member's own header.
@@ -50,9 +50,4 @@ fn split_record(records: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let body = record.get(space + 1..)?.strip_suffix(b"\n")?;
     let equals = body.iter().position(|&byte| byte == b'=')?;
     Some((&body[..equals], &body[equals + 1..], rest))
-}
-
-pub(super) fn decimal(digits: &[u8]) -> Result<u64, Stop> {
-    let number = crate::format::names::to_number(digits).filter(|&number| number < 1 << 62);
-    number.ok_or("a PAX record has a malformed number".into())
 }

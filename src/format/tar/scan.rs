@@ -12,7 +12,8 @@ use std::sync::atomic::{AtomicU64, Ordering};
 
 use tokio::task::JoinHandle;
 
-use super::header::{Member, MemberKind, Stop, TAR_BLOCK};
+use super::fields::{Stop, TAR_BLOCK};
+use super::header::{Member, MemberKind};
 use super::hint::Hint;
 use super::pax::Overrides;
 use super::walker::{HOP_STRIDE, Walker};

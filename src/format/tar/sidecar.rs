@@ -4,7 +4,7 @@ use std::collections::HashMap;
 
 use serde::Deserialize;
 
-use super::header::TAR_BLOCK;
+use super::fields::TAR_BLOCK;
 use crate::format::names::to_number;
 use crate::text::as_utf8;
 

@@ -1,12 +1,17 @@
 //! Sparse members, in GNU's own form and its three PAX forms: a map of runs, then the runs' bytes.
 
-use super::header::{Blocks, MemberKind, Stop, TAR_BLOCK, number};
-use super::pax::decimal;
+use super::fields::{Blocks, Stop, TAR_BLOCK, decimal, number};
 
 /// Where some stored bytes belong in the file, and how many they are.
 pub(super) type Run = [u64; 2];
 
 const FIELD: usize = 12;
+
+pub(super) struct SparseMap {
+    /// Of the file, holes included.
+    pub(super) size: u64,
+    pub(super) runs: Vec<Run>,
+}
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct PaxSparse {
@@ -29,7 +34,7 @@ pub(super) fn from_gnu_header(
     header: &[u8],
     blocks: &mut Blocks<'_>,
     stored: u64,
-) -> Result<MemberKind, Stop> {
+) -> Result<SparseMap, Stop> {
     let mut map = Vec::new();
     let (mut fields, mut has_more) = (&header[386..482], header[482] != 0);
     loop {
@@ -49,7 +54,7 @@ pub(super) fn from_pax(
     sparse: PaxSparse,
     blocks: &mut Blocks<'_>,
     stored: &mut u64,
-) -> Result<MemberKind, Stop> {
+) -> Result<SparseMap, Stop> {
     let size = sparse.size.unwrap_or(0);
     if !sparse.is_map_in_data {
         return checked(size, &sparse.map, *stored);
@@ -73,7 +78,7 @@ pub(super) fn from_pax(
     }
 }
 
-fn checked(size: u64, map: &[u64], stored: u64) -> Result<MemberKind, Stop> {
+fn checked(size: u64, map: &[u64], stored: u64) -> Result<SparseMap, Stop> {
     let (runs, odd) = map.as_chunks::<2>();
     let end = (runs.iter()).try_fold(0, |end, &[offset, len]| {
         (offset >= end).then_some(offset + len)
@@ -85,5 +90,5 @@ fn checked(size: u64, map: &[u64], stored: u64) -> Result<MemberKind, Stop> {
         return Err("a sparse member's map does not fit its data".into());
     }
     let runs = runs.to_vec();
-    Ok(MemberKind::Sparse { size, runs })
+    Ok(SparseMap { size, runs })
 }

@@ -1,6 +1,6 @@
 use ::tar::{Archive, Builder, Header};
 
-use super::header::TAR_BLOCK;
+use super::fields::TAR_BLOCK;
 use super::scan::{Chain, Plan, follow_chain};
 use crate::fetch::Source;
 use crate::range::{KIB, MIB};

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::header::{self, Member, Stop, TAR_BLOCK, is_header};
+use super::fields::{Stop, TAR_BLOCK};
+use super::header::{self, Member, is_header};
 use super::pax::Overrides;
 use crate::error::Result;
 use crate::fetch::{BLOCK, Fetcher, Source};

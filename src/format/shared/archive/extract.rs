@@ -2,6 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
+use super::components;
 use super::index::{Index, IndexWriter, NodeNumber, Run};
 use crate::format::names::shorten;
 use crate::range::ObjectRange;
@@ -68,12 +69,6 @@ impl Default for Extraction {
             replaced: None,
         }
     }
-}
-
-/// The names along `path`, with no leading slash and no `.`.
-pub(in crate::format) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> {
-    path.split(|&byte| byte == b'/')
-        .filter(|name| !matches!(*name, b"" | b"."))
 }
 
 impl Extraction {

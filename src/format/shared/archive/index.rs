@@ -7,7 +7,7 @@ use std::ops::Range;
 
 use bytes::{Buf, BufMut, Bytes};
 
-use super::extract::components;
+use super::path::components;
 use crate::fetch::{Record, Weigh};
 use crate::format::{Kind, Stat};
 use crate::range::ObjectRange;

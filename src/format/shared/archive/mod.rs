@@ -3,6 +3,7 @@
 mod check;
 mod extract;
 mod index;
+mod path;
 mod samples;
 
 use std::sync::Arc;
@@ -11,9 +12,10 @@ use async_trait::async_trait;
 
 pub(in crate::format) use self::check::{check_member, check_samples};
 use self::extract::Extraction;
-pub(in crate::format) use self::extract::{Item, LONGEST_TARGET, components};
+pub(in crate::format) use self::extract::{Item, LONGEST_TARGET};
 pub(in crate::format) use self::index::{Index, Node, NodeNumber};
-pub(in crate::format) use self::samples::{Members, split_key};
+pub(in crate::format) use self::path::{components, split_key};
+pub(in crate::format) use self::samples::Members;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source, WHOLE_READ_LIMIT};
 use crate::format::{Findings, Interior, Shard};

@@ -9,30 +9,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::Archive;
 use super::index::{Index, Node, NodeNumber};
+use super::{Archive, split_key};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority, Record, Weigh};
 use crate::format::{Entry, FileNumber, Findings, Keys, Kind, Listing, Samples, Shard, names};
 
 /// File 0. The members follow it.
 const KEY_FILE: &[u8] = b"__key__";
-
-/// A member's key and extension, if it belongs to a sample.
-pub(in crate::format) fn split_key(path: &[u8]) -> Option<(&[u8], &[u8])> {
-    let base = path
-        .iter()
-        .rposition(|&byte| byte == b'/')
-        .map_or(0, |slash| slash + 1);
-    let dot = base
-        + path[base..]
-            .iter()
-            .position(|&byte| byte == b'.')
-            .filter(|&dot| dot > 0)?;
-    let top = path.split(|&byte| byte == b'/').next()?;
-    let is_metadata = top.len() >= 4 && top.starts_with(b"__") && top.ends_with(b"__");
-    (!is_metadata).then(|| (&path[..dot], &path[dot + 1..]))
-}
 
 /// `u32`s: the count of samples, where each one's members start in the list and the last ends, and
 /// that list of node numbers.

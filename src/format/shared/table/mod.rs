@@ -6,6 +6,7 @@ mod census;
 mod check;
 mod column_files;
 mod columns;
+mod decoded_chunk;
 mod documents;
 mod json;
 mod numbers;

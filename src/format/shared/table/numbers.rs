@@ -3,8 +3,8 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_array::{Array, ArrayRef};
-use arrow_buffer::NullBuffer;
+use arrow_array::{Array, ArrayRef, downcast_integer_array};
+use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 use bytes::Bytes;
 
@@ -165,4 +165,35 @@ impl Flat {
         }
         Ok(bytes.into())
     }
+}
+
+pub(super) const NULL_TOKEN: &str = "has a null token; remove it";
+
+/// The tokens of some documents, end to end.
+pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
+    // A null list of fixed size still has its places in the array.
+    if let DataType::FixedSizeList(..) = values.array.data_type()
+        && let Some(nulls) = values.nulls.take()
+    {
+        let present = arrow_array::BooleanArray::new(nulls.into_inner(), None);
+        values.array = arrow_select::filter::filter(&values.array, &present)?;
+    }
+    let flat = Flat::of(values);
+    if flat.null_numbers() > 0 {
+        return Err(bad_values(NULL_TOKEN));
+    }
+    Ok(flat)
+}
+
+/// As [`flatten`], in 16 bits. Arrow's checked cast takes longer than decoding does.
+pub(super) fn narrowed(values: Values) -> Result<Vec<u16>, ArrowError> {
+    fn narrow<Token: ArrowNativeType>(tokens: &[Token]) -> Option<Vec<u16>> {
+        let bits = tokens.iter().fold(0, |bits, token| bits | token.as_usize());
+        (bits <= u16::MAX.into())
+            .then(|| tokens.iter().map(|token| token.as_usize() as u16).collect())
+    }
+    let tokens = &*flatten(values)?.numbers;
+    let narrowed = downcast_integer_array!(tokens => narrow(tokens.values()), _ => None);
+    narrowed
+        .ok_or_else(|| bad_values("has a token beyond uint16, though its statistics say otherwise"))
 }

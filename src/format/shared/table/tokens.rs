@@ -1,15 +1,14 @@
 //! A table's list-of-integers column as a shard of a token series.
 
-use arrow_array::{Array, downcast_integer_array};
-use arrow_buffer::ArrowNativeType;
-use arrow_schema::{ArrowError, DataType};
+use arrow_array::Array;
+use arrow_schema::DataType;
 use futures_util::FutureExt;
 
-use super::column_files::{ColumnFiles, Output};
+use super::column_files::ColumnFiles;
+use super::decoded_chunk::Output;
 use super::documents::DocumentEnds;
-use super::numbers::{Flat, Shape};
-use super::outline::Values;
-use super::{Outline, TableRef, bad_values, schema_file};
+use super::numbers::{NULL_TOKEN, Shape};
+use super::{Outline, TableRef, schema_file};
 use crate::error::{Error, Result};
 use crate::format::npy::Dtype;
 use crate::format::shared::tokens::Documents;
@@ -123,35 +122,4 @@ pub(super) async fn open(
         documents: documents(column),
         piece_of: None,
     }))
-}
-
-const NULL_TOKEN: &str = "has a null token; remove it";
-
-/// The tokens of some documents, end to end.
-pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
-    // A null list of fixed size still has its places in the array.
-    if let DataType::FixedSizeList(..) = values.array.data_type()
-        && let Some(nulls) = values.nulls.take()
-    {
-        let present = arrow_array::BooleanArray::new(nulls.into_inner(), None);
-        values.array = arrow_select::filter::filter(&values.array, &present)?;
-    }
-    let flat = Flat::of(values);
-    if flat.null_numbers() > 0 {
-        return Err(bad_values(NULL_TOKEN));
-    }
-    Ok(flat)
-}
-
-/// As [`flatten`], in 16 bits. Arrow's checked cast takes longer than decoding does.
-pub(super) fn narrowed(values: Values) -> Result<Vec<u16>, ArrowError> {
-    fn narrow<Token: ArrowNativeType>(tokens: &[Token]) -> Option<Vec<u16>> {
-        let bits = tokens.iter().fold(0, |bits, token| bits | token.as_usize());
-        (bits <= u16::MAX.into())
-            .then(|| tokens.iter().map(|token| token.as_usize() as u16).collect())
-    }
-    let tokens = &*flatten(values)?.numbers;
-    let narrowed = downcast_integer_array!(tokens => narrow(tokens.values()), _ => None);
-    narrowed
-        .ok_or_else(|| bad_values("has a token beyond uint16, though its statistics say otherwise"))
 }

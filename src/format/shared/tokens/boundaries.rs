@@ -7,11 +7,10 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{Cursor, Documents, WORD};
+use super::{Cursor, Documents, WORD, megatron};
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Recipe, Sink, Source};
 use crate::format::npy::{self, Dtype};
-use crate::format::raw::megatron;
 use crate::id::ContentId;
 use crate::store::Object;
 use crate::text::grouped;

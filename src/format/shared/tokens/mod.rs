@@ -2,6 +2,7 @@
 
 mod boundaries;
 mod cursor;
+pub(in crate::format) mod megatron;
 
 use std::sync::Arc;
 

@@ -1,0 +1,45 @@
+//! How far a range has reached the cache, and waiting for it to pass an offset.
+
+use std::sync::Arc;
+
+use tokio::sync::watch;
+
+use crate::error::Result;
+use crate::range::ObjectRange;
+
+pub(super) struct Flight {
+    pub(super) range: ObjectRange,
+    /// The offset up to which the bytes are in the cache.
+    pub(super) progress: watch::Sender<Result<u64>>,
+}
+
+impl Flight {
+    pub(super) fn advance(&self, offset: u64) {
+        self.progress.send_modify(|progress| *progress = Ok(offset));
+    }
+
+    /// What it has yet to deliver.
+    pub(super) fn pending(&self) -> ObjectRange {
+        let progress = self.progress.borrow();
+        ObjectRange::new(
+            *progress.as_ref().unwrap_or(&self.range.end),
+            self.range.end,
+        )
+    }
+}
+
+/// The moment when a flight has delivered up to some offset.
+pub(super) struct Arrival {
+    pub(super) flight: Arc<Flight>,
+    pub(super) offset: u64,
+}
+
+impl Arrival {
+    pub(super) async fn wait(self) -> Result<()> {
+        let mut progress = self.flight.progress.subscribe();
+        let has_ended = |progress: &Result<u64>| !matches!(progress, Ok(at) if *at < self.offset);
+        let ended = progress.wait_for(has_ended).await;
+        let ended = ended.expect("the arrival holds the sender");
+        ended.clone().map(drop)
+    }
+}

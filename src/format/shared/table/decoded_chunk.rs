@@ -1,0 +1,134 @@
+//! One column of one row group, decoded into the cache in one of the forms that files show.
+
+use std::sync::Arc;
+
+use arrow_array::cast::AsArray;
+use arrow_buffer::ToByteSlice;
+use arrow_schema::ArrowError;
+use async_trait::async_trait;
+
+use super::numbers::{Flat, flatten, narrowed};
+use super::outline::Values;
+use super::{TableRef, bad_values, json};
+use crate::error::{Error, Result};
+use crate::fetch::{Extent, Fetcher, Recipe, Sink, Source};
+use crate::id::ContentId;
+use crate::store::Object;
+
+/// What to make of a column's values.
+#[derive(Clone, Copy, Debug)]
+pub(super) enum Output {
+    Numbers,
+    /// As `Numbers`, but a null list is an empty one.
+    Tokens,
+    NarrowedTokens,
+    /// Where each row's list ends, given where the first begins and the last must end.
+    ListEnds {
+        start: u64,
+        end: u64,
+    },
+    JsonLines,
+}
+
+pub(super) struct DecodedChunk {
+    pub(super) source: TableRef,
+    pub(super) column: usize,
+    pub(super) group: usize,
+    pub(super) output: Output,
+}
+
+impl DecodedChunk {
+    fn id(&self) -> ContentId {
+        let (label, parameter) = match self.output {
+            Output::Numbers => ("numbers 1", 0),
+            Output::Tokens => ("tokens 1", 0),
+            Output::NarrowedTokens => ("uint16 tokens 1", 0),
+            Output::ListEnds { start, .. } => ("list ends 1", start),
+            Output::JsonLines => ("json lines 1", 0),
+        };
+        self.source
+            .object
+            .id
+            .child(label)
+            .nth(parameter)
+            .nth(self.column as u64)
+            .nth(self.group as u64)
+    }
+
+    pub(super) fn extent(self, len: u64) -> Extent {
+        Extent::all_of(Source::Derived {
+            id: self.id(),
+            len,
+            recipe: Arc::new(self),
+        })
+    }
+
+    pub(super) async fn measured(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
+        Ok(Extent::all_of(
+            fetcher.measured(self.id(), Arc::new(self)).await?,
+        ))
+    }
+}
+
+#[async_trait]
+impl Recipe for DecodedChunk {
+    fn object(&self) -> &Object {
+        &self.source.object
+    }
+
+    async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
+        let (chunk, priority, promised) = (
+            (self.column, self.group),
+            sink.priority(),
+            sink.awaited().end,
+        );
+        let step = |(sink, output): &mut _, values| write(values, output, sink);
+        let (sink, output) = self
+            .source
+            .fold_chunk(fetcher, chunk, priority, (sink, self.output), step)
+            .await?;
+        let is_miscounted = match output {
+            Output::ListEnds { start, end } => start != end,
+            Output::JsonLines => false,
+            _ => sink.position() != promised,
+        };
+        if is_miscounted {
+            fetcher.mark(miscount_id(&self.source, self.column));
+            let cause = format!(
+                "the lists in row group {} are not as long as the footer says; write it again",
+                self.group
+            );
+            return Err(Error::damaged(self.object(), cause));
+        }
+        Ok(sink)
+    }
+}
+
+pub(super) fn miscount_id(table: &TableRef, column: usize) -> ContentId {
+    table.object.id.child("miscounted").nth(column as u64)
+}
+
+fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), ArrowError> {
+    match output {
+        Output::Numbers => {
+            let flat = Flat::of(values);
+            if flat.null_lists > 0 {
+                return Err(bad_values("has a null list where the footer counts none"));
+            }
+            sink.push(&flat.to_bytes()?);
+        }
+        Output::Tokens => sink.push(&flatten(values)?.to_bytes()?),
+        Output::NarrowedTokens => sink.push(narrowed(values)?.to_byte_slice()),
+        Output::ListEnds { start, .. } => {
+            for len in values.array.as_list::<i32>().offsets().lengths() {
+                *start += len as u64;
+                sink.push(&start.to_le_bytes());
+            }
+        }
+        Output::JsonLines => json::for_each(&values.array, values.nulls.as_ref(), |line| {
+            sink.push(line);
+            sink.push(b"\n");
+        })?,
+    }
+    Ok(())
+}

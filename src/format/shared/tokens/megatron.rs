@@ -1,0 +1,45 @@
+//! The layout of Megatron-LM's `.idx`, which shardfs both reads and writes.
+//!
+//! After the header come each sequence's length as an `i32`, each one's offset in bytes as an `i64`,
+//! and an `i64` for each boundary between documents, counted in sequences.
+
+use bytes::{BufMut, Bytes};
+
+use super::WORD;
+use crate::format::npy::Dtype;
+
+/// With the version, which is always 1.
+pub(in crate::format) const MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
+pub(in crate::format) const NAME: usize = 7;
+pub(in crate::format) const LENGTH: u64 = 4;
+pub(in crate::format) const FAIRSEQ_HEADER: u64 = MAGIC.len() as u64 + 1 + WORD;
+pub(in crate::format) const HEADER: u64 = FAIRSEQ_HEADER + WORD;
+
+/// The last two are fairseq's alone.
+pub(in crate::format) const DTYPES: [(u8, Dtype); 8] = [
+    (1, Dtype::U8),
+    (2, Dtype::I8),
+    (3, Dtype::I16),
+    (4, Dtype::I32),
+    (5, Dtype::I64),
+    (8, Dtype::U16),
+    (9, Dtype::U32),
+    (10, Dtype::U64),
+];
+
+pub(in crate::format) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
+    // Megatron lacks these, and no vocabulary needs their top bit.
+    let dtype = match dtype {
+        Dtype::U32 => Dtype::I32,
+        Dtype::U64 => Dtype::I64,
+        other => other,
+    };
+    let (code, _) = DTYPES
+        .iter()
+        .find(|(_, own)| *own == dtype)
+        .expect("tokens are integers");
+    let mut header = [MAGIC, &[*code]].concat();
+    header.put_u64_le(sequences);
+    header.put_u64_le(documents + 1);
+    header.into()
+}
