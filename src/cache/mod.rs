@@ -3,10 +3,10 @@
 //! Content is stored in [`BLOCK`]s, grouped into sparse `segment` files. No process keeps a map of
 //! what is there, so opening the cache costs nothing and any number of mounts can share it; all that
 //! they share besides the segments is the `ledger` of disk use. Whatever goes wrong on disk shows as
-//! a miss. Blocks that the disk will not take go to a small `overflow` in memory.
+//! a miss. Blocks that the disk will not take go to a small `memory_fallback` in memory.
 
 mod ledger;
-mod overflow;
+mod memory_fallback;
 mod record;
 mod segment;
 #[cfg(test)]
@@ -26,7 +26,7 @@ use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
 use self::ledger::Ledger;
-use self::overflow::Overflow;
+use self::memory_fallback::MemoryFallback;
 use self::segment::{SEGMENT, Segment};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
@@ -50,7 +50,7 @@ pub(crate) struct Cache {
     is_foreign: bool,
     /// `None` when the folder cannot be written to.
     ledger: Option<Ledger>,
-    overflow: Overflow,
+    memory_fallback: MemoryFallback,
     is_disk_failing: AtomicBool,
     touched: Mutex<LruCache<(ContentId, u64), Instant>>,
     stats: Arc<Stats>,
@@ -77,7 +77,7 @@ impl Cache {
             folder,
             is_foreign,
             ledger: ledger.ok(),
-            overflow: Overflow::new(memory),
+            memory_fallback: MemoryFallback::new(memory),
             is_disk_failing: AtomicBool::new(false),
             touched: Mutex::new(LruCache::sparse(TOUCHES_KEPT)),
             stats,
@@ -111,7 +111,7 @@ impl Cache {
     pub(crate) fn capacity(&self) -> u64 {
         match self.usable_ledger() {
             Some(ledger) if !self.is_disk_failing.load(Ordering::Relaxed) => ledger.limit(),
-            _ => self.overflow.capacity(),
+            _ => self.memory_fallback.capacity(),
         }
     }
 
@@ -139,7 +139,7 @@ impl Cache {
                 None => part.pieces(BLOCK).collect(),
             };
             (absent.into_iter()).all(|block| {
-                self.overflow
+                self.memory_fallback
                     .read(id, block.start, &mut out[block.within(part)])
             })
         })
@@ -153,7 +153,7 @@ impl Cache {
                 Some(segment) => segment.absent(part),
                 None => part.pieces(BLOCK).collect(),
             };
-            self.overflow.drop_held(id, &mut absent);
+            self.memory_fallback.drop_held(id, &mut absent);
             for block in absent {
                 match runs.last_mut() {
                     Some(run) if run.end == block.start => run.end = block.end,
@@ -169,7 +169,7 @@ impl Cache {
         for part in range.split_at_multiples(SEGMENT) {
             let bytes = &bytes[part.within(range)];
             let Some(ledger) = self.usable_ledger() else {
-                self.overflow.write(id, part.start, bytes);
+                self.memory_fallback.write(id, part.start, bytes);
                 continue;
             };
             let outcome = self.write_to_disk(ledger, id, part.start, bytes);
@@ -177,7 +177,7 @@ impl Cache {
                 .is_disk_failing
                 .swap(outcome.is_err(), Ordering::Relaxed);
             if let Err(error) = outcome {
-                self.overflow.write(id, part.start, bytes);
+                self.memory_fallback.write(id, part.start, bytes);
                 if !was_failing {
                     self.stats.warn(&cannot_write(&self.folder, &error));
                 }

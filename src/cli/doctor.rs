@@ -19,7 +19,7 @@ use crate::text::{printable, size};
 use crate::tree::any_object;
 
 /// Someone is waiting for the verdict.
-const PATIENCE: Duration = Duration::from_secs(2);
+const TIMEOUT: Duration = Duration::from_secs(2);
 const FUSE_CONF: &str = "/etc/fuse.conf";
 
 #[derive(Args)]
@@ -96,7 +96,7 @@ fn check_source(source: &str, options: Options) -> Result<String> {
     let stack = Stack::open(
         source,
         Options {
-            retry_for: PATIENCE,
+            retry_for: TIMEOUT,
             ..options
         },
     )?;

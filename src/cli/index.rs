@@ -13,7 +13,7 @@ use super::stack::Stack;
 use super::values::{self, Part};
 use super::{log_to_stderr, print};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{IndexJob, PlanIndex, Shard, Shelf, TokenOptions};
+use crate::format::{IndexJob, IndexStore, PlanIndex, Shard, TokenOptions};
 use crate::range::GIB;
 use crate::store::Object;
 use crate::text::printable;
@@ -60,7 +60,7 @@ impl IndexCommand {
 
 /// Prints a summary, and returns how many failed.
 async fn complete_shards(stack: &Stack, part: Part, tokens: &Arc<TokenOptions>) -> Result<usize> {
-    let shelf = &*stack.shelf;
+    let index_store = &*stack.index_store;
     let shards = all_shards(&stack.root).await?.into_iter();
     let shards = shards.filter(|(_, format)| !format.indexes.is_empty());
     let own = shards.skip(part.index).step_by(part.count);
@@ -71,7 +71,11 @@ async fn complete_shards(stack: &Stack, part: Part, tokens: &Arc<TokenOptions>) 
             .map(move |&plan| (shard.clone(), plan))
     });
     let plan = |(shard, plan): (Shard, PlanIndex)| {
-        task_for(shelf, shard.object.clone(), plan(shard, tokens.clone()))
+        task_for(
+            index_store,
+            shard.object.clone(),
+            plan(shard, tokens.clone()),
+        )
     };
     let tasks: Vec<_> = stream::iter(plans)
         .map(plan)
@@ -86,11 +90,11 @@ async fn complete_shards(stack: &Stack, part: Part, tokens: &Arc<TokenOptions>) 
             Task::Due(object, job) => jobs.push((object, job)),
         }
     }
-    let (due, failed) = (jobs.len(), index_all(shelf, jobs).await?);
+    let (due, failed) = (jobs.len(), index_all(index_store, jobs).await?);
     let summary = format!(
         "{} indexed, {done} already done, {failed} failed; the indexes are in {}\n",
         due - failed,
-        printable(shelf.url().as_bytes())
+        printable(index_store.url().as_bytes())
     );
     print(summary.as_bytes())?;
     Ok(failed)
@@ -100,7 +104,7 @@ async fn complete_shards(stack: &Stack, part: Part, tokens: &Arc<TokenOptions>) 
 async fn complete_series(stack: &Stack, part: Part) -> Result<usize> {
     let is_own = |position| position % part.count == part.index;
     let (mut now, mut already, mut waiting, mut failed) = (0, 0, 0, 0);
-    for outcome in index_series(&stack.root, &stack.shelf, is_own).await? {
+    for outcome in index_series(&stack.root, &stack.index_store, is_own).await? {
         match outcome {
             Ok(SeriesIndexed::Now) => now += 1,
             Ok(SeriesIndexed::Already) => already += 1,
@@ -127,20 +131,23 @@ enum Task {
 }
 
 async fn task_for(
-    shelf: &Shelf,
+    index_store: &IndexStore,
     shard: Arc<Object>,
     plan: impl Future<Output = Result<Option<IndexJob>>>,
 ) -> Result<Task> {
     Ok(match plan.await.transpose() {
         None => Task::Needless,
-        Some(Ok(job)) if shelf.find(&shard, &job.topic).await?.is_some() => Task::Done,
+        Some(Ok(job)) if index_store.find(&shard, &job.topic).await?.is_some() => Task::Done,
         Some(job) => Task::Due(shard, job),
     })
 }
 
 /// Goes on past a shard that cannot be read, and returns how many there were. An index that cannot
 /// be written ends it, since the next would fare no better.
-async fn index_all(shelf: &Shelf, jobs: Vec<(Arc<Object>, Result<IndexJob>)>) -> Result<usize> {
+async fn index_all(
+    index_store: &IndexStore,
+    jobs: Vec<(Arc<Object>, Result<IndexJob>)>,
+) -> Result<usize> {
     let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} shards, {eta} left");
     let progress =
         &ProgressBar::new(jobs.len() as u64).with_style(style.expect("the template is fixed"));
@@ -150,7 +157,7 @@ async fn index_all(shelf: &Shelf, jobs: Vec<(Arc<Object>, Result<IndexJob>)>) ->
             Ok::<_, Error>((topic, body.await?))
         };
         let outcome = match built.await {
-            Ok((topic, body)) => shelf
+            Ok((topic, body)) => index_store
                 .put(&shard, &topic, &body)
                 .await
                 .map(|()| 0)

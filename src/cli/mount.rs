@@ -17,7 +17,7 @@ use super::signals::stop_requested;
 use super::stack::Stack;
 use super::{log_to_stderr, metrics};
 use crate::error::{Error, Result};
-use crate::fuse::{Access, Mount, MountPoint, Reporter};
+use crate::fuse::{Mount, MountPoint, Permissions, Reporter};
 use crate::text::printable;
 
 #[derive(Args)]
@@ -108,7 +108,7 @@ impl MountCommand {
                 .handle
                 .block_on(metrics::serve(address, reporter.clone()))?;
         }
-        let access = Access {
+        let permissions = Permissions {
             allow_other: self.allow_other,
             uid: self.uid.unwrap_or(nix::unistd::getuid().as_raw()),
             gid: self.gid.unwrap_or(nix::unistd::getgid().as_raw()),
@@ -122,7 +122,7 @@ impl MountCommand {
             &point,
             stack.root.clone(),
             reporter,
-            access,
+            permissions,
             stack.handle.clone(),
         )?;
         tracing::info!(

@@ -16,7 +16,7 @@ use crate::text::printable;
 use crate::tree::{Node, NodeId};
 
 /// As in Linux.
-const MOST_SYMLINKS_FOLLOWED: u32 = 40;
+const MAX_SYMLINKS_FOLLOWED: u32 = 40;
 
 /// Reads the paths that a mount of a source would have.
 ///
@@ -145,7 +145,7 @@ impl Reader {
                         },
                     ) => {
                         followed += 1;
-                        if followed > MOST_SYMLINKS_FOLLOWED {
+                        if followed > MAX_SYMLINKS_FOLLOWED {
                             return Err(Error::damaged(path.display(), "its symlinks form a loop"));
                         }
                         let target = self.wait(&link, link.read(FileRange::at(0, size)))?;

@@ -10,19 +10,19 @@ use super::options::{Fill, Options};
 use crate::cache::Cache;
 use crate::error::{Error, Result};
 use crate::fetch::{Budget, Fetcher, cores};
-use crate::format::Shelf;
+use crate::format::IndexStore;
 use crate::stats::Stats;
 use crate::store::Store;
 use crate::tree::{self, Node, TreeOptions};
 
 /// Enough to fill a 100 Gbit link, and the rest of the cores are the dataloaders'.
-const MOST_THREADS: usize = 32;
+const MAX_THREADS: usize = 32;
 
 pub(super) struct Stack {
     pub(super) root: Node,
     pub(super) store: Arc<Store>,
     /// Where indexes are.
-    pub(super) shelf: Arc<Shelf>,
+    pub(super) index_store: Arc<IndexStore>,
     pub(super) fetcher: Arc<Fetcher>,
     /// Taken only to be shut down.
     runtime: Option<Runtime>,
@@ -46,7 +46,7 @@ impl Stack {
         }
 
         let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads(cores().clamp(2, MOST_THREADS))
+            .worker_threads(cores().clamp(2, MAX_THREADS))
             .enable_all()
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;
@@ -59,17 +59,17 @@ impl Stack {
         let connect = |url| Store::connect(url, &cloud, options.retry_for, stats.clone());
         let connected = runtime.block_on(async {
             let (store, source) = connect(source).await?;
-            let shelf = match options.index_url.as_deref() {
+            let index_store = match options.index_url.as_deref() {
                 Some(url) if writes_indexes => {
                     Some(Store::connect_to_write(url, &cloud, options.retry_for).await?)
                 }
                 Some(url) => Some(connect(url).await?.0),
                 None => None,
             };
-            let shelf = shelf.map(|store| Arc::new(Shelf::apart(Arc::new(store))));
-            Ok((Arc::new(store), source, shelf))
+            let index_store = index_store.map(|store| Arc::new(IndexStore::apart(Arc::new(store))));
+            Ok((Arc::new(store), source, index_store))
         });
-        let (store, source, shelf) = match connected {
+        let (store, source, index_store) = match connected {
             Ok(connected) => connected,
             Err(error) => {
                 // A name lookup that hangs must not hold up the error.
@@ -82,7 +82,7 @@ impl Stack {
         let cache = Cache::open(
             &cache_folder(options.cache_dir)?,
             options.cache_size,
-            budget.overflow,
+            budget.memory_fallback,
             stats.clone(),
         );
         let fetcher = Fetcher::new(
@@ -92,7 +92,7 @@ impl Stack {
             options.fill == Fill::Auto,
             stats,
         );
-        let own_shelf = Arc::new(Shelf::in_source(store.clone()));
+        let source_indexes = Arc::new(IndexStore::in_source(store.clone()));
         let trees = TreeOptions {
             tree: options.tree,
             refresh: options.refresh,
@@ -100,7 +100,9 @@ impl Stack {
             series: options.series,
             key_columns: options.key_columns,
             // Other tasks may make the source's folder of indexes after its root has been listed.
-            shelf: shelf.clone().or(writes_indexes.then(|| own_shelf.clone())),
+            index_store: index_store
+                .clone()
+                .or(writes_indexes.then(|| source_indexes.clone())),
             tokens,
         };
         Ok(Self {
@@ -112,7 +114,7 @@ impl Stack {
                 budget.listings,
             ),
             fetcher,
-            shelf: shelf.unwrap_or(own_shelf),
+            index_store: index_store.unwrap_or(source_indexes),
             store,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),

@@ -10,7 +10,7 @@ use crate::range::MIB;
 use crate::tree::NamedSeries;
 
 /// Below this, the shares of the budget are too small to read with.
-const LEAST_MEMORY: u64 = 32 * MIB;
+const MIN_MEMORY: u64 = 32 * MIB;
 /// As good as for ever, and safe to add to the present time.
 const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
@@ -39,9 +39,9 @@ pub(super) fn size(text: &str) -> Result<u64, String> {
 
 pub(super) fn memory_limit(text: &str) -> Result<u64, String> {
     let limit = size(text)?;
-    (limit >= LEAST_MEMORY)
+    (limit >= MIN_MEMORY)
         .then_some(limit)
-        .ok_or_else(|| format!("the least is {}M", LEAST_MEMORY / MIB))
+        .ok_or_else(|| format!("the least is {}M", MIN_MEMORY / MIB))
 }
 
 /// A bare number is seconds.

@@ -16,7 +16,7 @@ use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 use super::values::{self, Part};
 use super::{bytes_style, print};
 use crate::error::{Error, Result};
-use crate::fetch::stays_cached;
+use crate::fetch::fits_in_cache;
 use crate::fuse::Report;
 use crate::range::KIB;
 use crate::text::{as_utf8, grouped, size};
@@ -72,7 +72,7 @@ impl WarmCommand {
             .unzip();
 
         let total = sizes.iter().sum();
-        if !stays_cached(total, cache_limit) {
+        if !fits_in_cache(total, cache_limit) {
             let [total, limit] = [total, cache_limit].map(size);
             let _ = writeln!(
                 io::stderr(),

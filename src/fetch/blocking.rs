@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-use super::{Fetcher, Lead, Priority, Source};
+use super::{Fetcher, Priority, ScanReadAhead, Source};
 use crate::error::Result;
 use crate::range::{KIB, MIB, ObjectRange};
 
@@ -18,50 +18,49 @@ pub(crate) struct BlockingReader {
     fetcher: Arc<Fetcher>,
     runtime: Handle,
     source: Source,
-    stretch: ObjectRange,
+    span: ObjectRange,
     buffer: Bytes,
     buffered: ObjectRange,
-    lead: Lead,
+    read_ahead: ScanReadAhead,
     position: u64,
 }
 
 impl BlockingReader {
-    /// Starts on `stretch`, and returns once enough has come to be worth a decoder's thread.
+    /// Starts on `span`, and returns once enough has come to be worth a decoder's thread.
     pub(crate) async fn open(
         fetcher: &Arc<Fetcher>,
         source: Source,
-        stretch: ObjectRange,
+        span: ObjectRange,
     ) -> Result<Self> {
-        let mut lead = Lead::over(stretch);
-        lead.keep_ahead(fetcher, &source, stretch.start);
-        let first = ObjectRange::at(stretch.start, Lead::len(fetcher) / 8);
-        fetcher.ensure(&source, first.intersection(stretch)).await?;
+        let mut read_ahead = ScanReadAhead::over(span);
+        read_ahead.advance_to(fetcher, &source, span.start);
+        let first = ObjectRange::at(span.start, ScanReadAhead::len(fetcher) / 8);
+        fetcher.ensure(&source, first.intersection(span)).await?;
         Ok(Self {
             fetcher: fetcher.clone(),
             runtime: Handle::current(),
             source,
-            stretch,
+            span,
             buffer: Bytes::new(),
             buffered: ObjectRange::at(0, 0),
-            lead,
-            position: stretch.start,
+            read_ahead,
+            position: span.start,
         })
     }
 
     /// Goes on with another stretch of the same source.
-    pub(crate) fn move_to(&mut self, stretch: ObjectRange) {
-        (self.stretch, self.lead, self.position) = (stretch, Lead::over(stretch), stretch.start);
+    pub(crate) fn move_to(&mut self, span: ObjectRange) {
+        (self.span, self.read_ahead, self.position) = (span, ScanReadAhead::over(span), span.start);
     }
 
     /// `range`, which may lie outside the stretch, and whatever follows it in the buffer.
     pub(crate) fn at_least(&mut self, range: ObjectRange) -> Result<Bytes> {
         if !self.buffered.contains(range) {
             let mut wanted = range;
-            if self.stretch.contains(range) {
-                wanted =
-                    range.hull(ObjectRange::at(range.start, BUFFER).intersection(self.stretch));
-                self.lead
-                    .keep_ahead(&self.fetcher, &self.source, range.start);
+            if self.span.contains(range) {
+                wanted = range.hull(ObjectRange::at(range.start, BUFFER).intersection(self.span));
+                self.read_ahead
+                    .advance_to(&self.fetcher, &self.source, range.start);
             }
             // Dropped first, so that two large pages are not held at once.
             (self.buffer, self.buffered) = (Bytes::new(), ObjectRange::at(0, 0));
@@ -78,7 +77,7 @@ impl BlockingReader {
 
 impl io::Read for BlockingReader {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
-        if self.position == self.stretch.end {
+        if self.position == self.span.end {
             return Ok(0);
         }
         let bytes = self

@@ -13,7 +13,7 @@ use crate::range::{KIB, MIB};
 /// An HTTP connection's read buffer, and a sink's.
 const TRANSFER_MEMORY: u64 = MIB;
 /// Far more would run into S3's limit on requests per second.
-const MOST_TRANSFERS: u64 = 512;
+const MAX_TRANSFERS: u64 = 512;
 /// At 90 MB/s each, this many large requests bring more than a core can checksum, cache and serve.
 const LARGE_REQUESTS_PER_CORE: usize = 12;
 /// Many young streams make small requests, which are mostly latency, and so need more slots.
@@ -33,7 +33,7 @@ pub(crate) struct Budget {
     /// Footers, indexes and the tables of decoded cells.
     pub(super) metadata: u64,
     /// Blocks that the disk cache cannot take.
-    pub(crate) overflow: u64,
+    pub(crate) memory_fallback: u64,
     /// Listings of the store's folders.
     pub(crate) listings: u64,
     /// The objects that the kernel knows.
@@ -49,7 +49,7 @@ impl Budget {
         // What is left over absorbs the allocator's slack.
         Self {
             metadata: 2 * sixteenth,
-            overflow: 2 * sixteenth,
+            memory_fallback: 2 * sixteenth,
             listings: sixteenth,
             inodes: sixteenth,
             transfers: 3 * sixteenth,
@@ -84,7 +84,7 @@ pub(super) struct Slots {
 
 impl Slots {
     pub(super) fn new(budget: &Budget) -> Self {
-        let transfers = (budget.transfers / TRANSFER_MEMORY).clamp(4, MOST_TRANSFERS) as usize;
+        let transfers = (budget.transfers / TRANSFER_MEMORY).clamp(4, MAX_TRANSFERS) as usize;
         let background =
             (transfers / 2).min(budget.cores * LARGE_REQUESTS_PER_CORE * SLOTS_PER_LARGE_REQUEST);
         let large_requests = (budget.cores * LARGE_REQUESTS_PER_CORE).min(background);

@@ -4,7 +4,7 @@ use std::sync::{Arc, OnceLock};
 
 use bytes::Bytes;
 
-use super::readahead::Locality;
+use super::readahead::AccessPattern;
 use super::{Source, Weigh};
 use crate::error::Error;
 use crate::id::ContentId;
@@ -114,7 +114,7 @@ pub(crate) struct Content {
     pub(super) window: FileRange,
     /// Fetched along with any read of the window that misses.
     fetched_together: Option<FileRange>,
-    pub(super) locality: Locality,
+    pub(super) access_pattern: AccessPattern,
 }
 
 impl Content {
@@ -139,7 +139,7 @@ impl Content {
             layout,
             window,
             fetched_together: (window.len() <= whole_read_limit).then_some(window),
-            locality: Locality::Stream,
+            access_pattern: AccessPattern::Stream,
         }
     }
 
@@ -157,7 +157,7 @@ impl Content {
             window: in_layout(range),
             fetched_together: (fetched_together.contains(range))
                 .then(|| in_layout(fetched_together)),
-            locality: Locality::Sample(in_layout(sample)),
+            access_pattern: AccessPattern::Sample(in_layout(sample)),
         }
     }
 
@@ -170,7 +170,7 @@ impl Content {
     /// Marks a file as made of column chunks that start at `starts`, in ascending order.
     pub(crate) fn with_columns(self, starts: Arc<[u64]>) -> Self {
         Self {
-            locality: Locality::Columns(starts),
+            access_pattern: AccessPattern::Columns(starts),
             ..self
         }
     }
@@ -178,7 +178,7 @@ impl Content {
     /// Keeps read-ahead within the file, for a reader whose next file is known to lie elsewhere.
     pub(crate) fn out_of_order(self) -> Self {
         Self {
-            locality: Locality::Stream,
+            access_pattern: AccessPattern::Stream,
             ..self
         }
     }
@@ -193,7 +193,7 @@ impl Content {
     }
 
     /// Whether any miss brings all of its layout, which leaves nothing to read ahead or fill.
-    pub(super) fn comes_at_once(&self) -> bool {
+    pub(super) fn is_fetched_at_once(&self) -> bool {
         self.fetched_together == Some(self.layout.whole())
     }
 

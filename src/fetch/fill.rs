@@ -8,7 +8,7 @@ use std::time::Duration;
 /// What a fill's parallel requests bring over a 10 Gbit link, the least that a training node has.
 const BYTES_PER_SECOND: f64 = 1e9;
 /// A look at a few samples is not training, however small the shard or slow the store.
-const FEWEST_MISSES: u32 = 16;
+const MIN_MISSES: u32 = 16;
 
 /// The scattered misses on one layout since it was last filled.
 #[derive(Default)]
@@ -23,18 +23,18 @@ impl Misses {
         self.waited += waited;
     }
 
-    pub(super) fn have_paid_for(&self, size: u64) -> bool {
-        self.count >= FEWEST_MISSES && self.waited.as_secs_f64() >= size as f64 / BYTES_PER_SECOND
+    pub(super) fn justify_filling(&self, size: u64) -> bool {
+        self.count >= MIN_MISSES && self.waited.as_secs_f64() >= size as f64 / BYTES_PER_SECOND
     }
 }
 
 /// Whether all of `working_set` fits, so that bringing in the last of it will not evict the first.
-pub(crate) fn stays_cached(working_set: u64, capacity: u64) -> bool {
-    working_set <= room_in(capacity)
+pub(crate) fn fits_in_cache(working_set: u64, capacity: u64) -> bool {
+    working_set <= usable_capacity(capacity)
 }
 
 /// Eviction begins before the cache is quite full.
-pub(crate) fn room_in(capacity: u64) -> u64 {
+pub(crate) fn usable_capacity(capacity: u64) -> u64 {
     capacity / 5 * 4
 }
 
@@ -45,7 +45,7 @@ mod tests {
 
     fn misses_until_filled(size: u64, latency_ms: u64) -> u32 {
         let mut misses = Misses::default();
-        while !misses.have_paid_for(size) {
+        while !misses.justify_filling(size) {
             misses.note(Duration::from_millis(latency_ms));
         }
         misses.count
@@ -55,6 +55,6 @@ mod tests {
     fn the_larger_the_file_and_the_quicker_the_store_the_later_it_is_filled() {
         assert_eq!(misses_until_filled(GIB, 30), 36);
         assert_eq!(misses_until_filled(GIB, 3), 358);
-        assert_eq!(misses_until_filled(MIB, 1000), FEWEST_MISSES);
+        assert_eq!(misses_until_filled(MIB, 1000), MIN_MISSES);
     }
 }

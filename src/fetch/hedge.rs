@@ -10,7 +10,7 @@ use crate::stats::Stats;
 /// Each request earns this part of a hedge, which caps the extra load on a store that is slow for all.
 const EARNED_PER_REQUEST: f64 = 0.05;
 /// Slow requests come in bursts.
-const MOST_SAVED: f64 = 8.0;
+const MAX_SAVED: f64 = 8.0;
 /// Below this, a busy machine's own delays would pass for the store's.
 const SHORTEST_DELAY: Duration = Duration::from_millis(25);
 
@@ -56,7 +56,7 @@ impl Hedge {
 
     fn earn(&self) {
         let mut saved = self.saved.lock();
-        *saved = (*saved + EARNED_PER_REQUEST).min(MOST_SAVED);
+        *saved = (*saved + EARNED_PER_REQUEST).min(MAX_SAVED);
     }
 
     fn spend(&self) -> bool {

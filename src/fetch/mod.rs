@@ -1,6 +1,6 @@
 //! "These bytes of this version", as fast as the store allows and no more of them than needed.
 //!
-//! A read is answered from the cache. What the cache lacks is claimed by a `flight`, which brings it
+//! A read is answered from the cache. What the cache lacks is claimed by a `fetch`, which brings it
 //! from the store or computes it, and writes it to the cache; the reader waits for the flight to pass
 //! its range and then reads the cache again. So concurrent readers share one request, and a waiting
 //! reader holds no buffer. `readahead` and `fill` decide what to fetch before it is asked for, and
@@ -11,13 +11,13 @@ mod budget;
 mod decode;
 mod extent;
 mod fill;
-mod flight;
 mod hedge;
-mod lead;
-mod memo;
+mod in_flight;
+mod metadata_cache;
 mod prefetch;
 mod progress;
 mod readahead;
+mod scan_readahead;
 mod sink;
 mod source;
 #[cfg(test)]
@@ -33,15 +33,15 @@ use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
 pub(crate) use self::extent::{Content, Extent, WHOLE_READ_LIMIT};
 use self::extent::{Layout, Piece};
-pub(crate) use self::fill::{room_in, stays_cached};
-use self::flight::Flights;
+pub(crate) use self::fill::{fits_in_cache, usable_capacity};
 use self::hedge::Hedge;
-pub(crate) use self::lead::Lead;
-use self::memo::Memo;
-pub(crate) use self::memo::{Record, Weigh};
-use self::prefetch::Patterns;
+use self::in_flight::InFlightTable;
+use self::metadata_cache::MetadataCache;
+pub(crate) use self::metadata_cache::{Persist, Weigh};
+use self::prefetch::ReadTracker;
+pub(crate) use self::scan_readahead::ScanReadAhead;
 pub(crate) use self::sink::Sink;
-pub(crate) use self::source::{Recipe, Source};
+pub(crate) use self::source::{Derivation, Source};
 pub(crate) use crate::cache::BLOCK;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};
@@ -57,11 +57,11 @@ const TRIES_THROUGH_CACHE: usize = 2;
 pub(crate) struct Fetcher {
     store: Arc<Store>,
     cache: Cache,
-    flights: Flights,
-    patterns: Patterns,
+    in_flight: InFlightTable,
+    tracker: ReadTracker,
     slots: Slots,
     hedge: Hedge,
-    memo: Memo,
+    metadata: MetadataCache,
     may_fill: bool,
     stats: Arc<Stats>,
 }
@@ -77,11 +77,11 @@ impl Fetcher {
         Arc::new(Self {
             store,
             cache,
-            flights: Flights::default(),
-            patterns: Patterns::default(),
+            in_flight: InFlightTable::default(),
+            tracker: ReadTracker::default(),
             slots: Slots::new(budget),
             hedge: Hedge::default(),
-            memo: Memo::new(budget.metadata),
+            metadata: MetadataCache::new(budget.metadata),
             may_fill,
             stats,
         })
@@ -114,10 +114,10 @@ impl Fetcher {
         let cached: Option<Vec<_>> = cached.collect();
         if cached.is_none() {
             for (source, range) in layout.stored(file.first_fetch(range)) {
-                self.launch(source, range, SAMPLE_REQUEST);
+                self.start_fetches(source, range, SAMPLE_REQUEST);
             }
         }
-        let is_scattered = !file.comes_at_once() && !self.read_ahead(file, range);
+        let is_scattered = !file.is_fetched_at_once() && !self.read_ahead(file, range);
 
         let parts = match cached {
             Some(parts) => {
@@ -194,20 +194,20 @@ impl Fetcher {
         source: &Source,
         range: ObjectRange,
     ) -> Result<()> {
-        for arrival in self.launch(source, range, urgent_request(range)) {
-            arrival.wait().await?;
+        for completion in self.start_fetches(source, range, urgent_request(range)) {
+            completion.wait().await?;
         }
         Ok(())
     }
 
     /// Starts on a range that is about to be read, in several requests if it is large.
     pub(crate) fn request(self: &Arc<Self>, source: &Source, range: ObjectRange) {
-        self.launch(source, range, urgent_request(range));
+        self.start_fetches(source, range, urgent_request(range));
     }
 
     /// Starts on a range that is about to be read, in one request where it can.
     pub(crate) fn request_whole(self: &Arc<Self>, source: &Source, range: ObjectRange) {
-        self.launch(source, range, WHOLE_READ_LIMIT);
+        self.start_fetches(source, range, WHOLE_READ_LIMIT);
     }
 }
 

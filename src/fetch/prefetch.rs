@@ -13,14 +13,14 @@ use tokio::time::Instant;
 
 use super::extent::Layout;
 use super::fill::{self, Misses};
-use super::readahead::{LARGEST_REQUEST, Locality, Streams, Surroundings, Verdict};
+use super::readahead::{AccessPattern, Decision, LARGEST_REQUEST, ReadContext, Streams};
 use super::{Content, Extent, Fetcher, Priority, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
 
 /// More shards than a node reads at once.
-const LAYOUTS_WATCHED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
+const LAYOUTS_TRACKED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A layout with no scattered read for this long has left the working set.
 const WORKING_SET_AGE: Duration = Duration::from_secs(600);
 /// The streams that order read-ahead within this time share the cache.
@@ -29,16 +29,16 @@ const STREAM_AGE: Duration = Duration::from_secs(5);
 /// What may lie between two members that are neighbours.
 const HEADERS: u64 = 4096;
 
-pub(super) struct Patterns(Mutex<Watched>);
+pub(super) struct ReadTracker(Mutex<Tracked>);
 
-struct Watched {
-    layouts: LruCache<ContentId, Pattern>,
+struct Tracked {
+    layouts: LruCache<ContentId, LayoutHistory>,
     /// When each stream last ordered read-ahead, by its layout and where it began.
     streams: LruCache<(ContentId, u64), Instant>,
 }
 
 #[derive(Default)]
-struct Pattern {
+struct LayoutHistory {
     streams: Streams,
     misses: Misses,
     /// The layout's size, and when it last had a scattered miss.
@@ -46,16 +46,16 @@ struct Pattern {
     is_filling: bool,
 }
 
-impl Default for Patterns {
+impl Default for ReadTracker {
     fn default() -> Self {
-        Self(Mutex::new(Watched {
-            layouts: LruCache::sparse(LAYOUTS_WATCHED),
-            streams: LruCache::sparse(LAYOUTS_WATCHED),
+        Self(Mutex::new(Tracked {
+            layouts: LruCache::sparse(LAYOUTS_TRACKED),
+            streams: LruCache::sparse(LAYOUTS_TRACKED),
         }))
     }
 }
 
-impl Watched {
+impl Tracked {
     fn active_streams(&mut self) -> u64 {
         while (self.streams.peek_lru()).is_some_and(|(_, at)| at.elapsed() > STREAM_AGE) {
             self.streams.pop_lru();
@@ -65,31 +65,32 @@ impl Watched {
 
     fn working_set(&self) -> u64 {
         (self.layouts.iter())
-            .filter_map(|(_, pattern)| pattern.scattered)
+            .filter_map(|(_, history)| history.scattered)
             .filter(|(_, at)| at.elapsed() < WORKING_SET_AGE)
             .fold(0, |total, (size, _)| total.saturating_add(size))
     }
 }
 
 impl Fetcher {
-    /// Counts `range` of `trail` as a sample that has been read, for a decoder that gets it by
-    /// `arrival`. Read-ahead and fill then work for the decoder, and keep to that trail.
-    pub(crate) async fn watch<T>(
+    /// Counts `range` of `stream` as a sample that has been read, for a decoder that gets it by
+    /// `completion`. Read-ahead and fill then work for the decoder, and keep to that trail.
+    pub(crate) async fn track_read<T>(
         self: &Arc<Self>,
-        trail: &Content,
+        stream: &Content,
         range: FileRange,
-        arrival: impl Future<Output = T>,
+        completion: impl Future<Output = T>,
     ) -> T {
-        let mut sample = trail.clone();
+        let mut sample = stream.clone();
         // The decoder has asked for all of this sample, so only the next ones are in question.
-        (sample.window, sample.locality) = (FileRange::at(range.start, 0), Locality::Sample(range));
-        let (started, mut arrival) = (Instant::now(), pin!(arrival));
-        let at_once = arrival.as_mut().now_or_never();
+        (sample.window, sample.access_pattern) =
+            (FileRange::at(range.start, 0), AccessPattern::Sample(range));
+        let (started, mut completion) = (Instant::now(), pin!(completion));
+        let at_once = completion.as_mut().now_or_never();
         let is_streaming = self.read_ahead(&sample, range);
         if let Some(arrived) = at_once {
             return arrived;
         }
-        let arrived = arrival.await;
+        let arrived = completion.await;
         if !is_streaming {
             self.consider_filling(&sample, started.elapsed());
         }
@@ -102,9 +103,9 @@ impl Fetcher {
         source: &Source,
         range: ObjectRange,
     ) -> Result<()> {
-        self.launch(source, range, SAMPLE_REQUEST);
+        self.start_fetches(source, range, SAMPLE_REQUEST);
         let whole = Content::joined(source.id(), [Extent::all_of(source.clone())]);
-        self.watch(
+        self.track_read(
             &whole,
             FileRange::new(range.start, range.end),
             self.ensure(source, range),
@@ -128,9 +129,13 @@ impl Fetcher {
             }
             is_near
         });
-        let launch = |(source, range)| self.launch(source, range, SAMPLE_REQUEST);
-        for arrival in wanted.into_iter().flat_map(launch).collect::<Vec<_>>() {
-            arrival.wait().await?;
+        let start_fetches = |(source, range)| self.start_fetches(source, range, SAMPLE_REQUEST);
+        for completion in wanted
+            .into_iter()
+            .flat_map(start_fetches)
+            .collect::<Vec<_>>()
+        {
+            completion.wait().await?;
         }
         Ok(())
     }
@@ -138,26 +143,26 @@ impl Fetcher {
     /// Orders what `read` makes due, and says whether it is part of a stream.
     pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, read: FileRange) -> bool {
         let (layout, capacity) = (&file.layout, self.cache.capacity());
-        let mut watched = self.patterns.0.lock();
+        let mut tracked = self.tracker.0.lock();
         // What has just been read is fresher than what was fetched ahead, so eviction spares a
         // window only if the cache holds it twice over, with room to spare.
-        let streams = watched.active_streams();
+        let streams = tracked.active_streams();
         let share_of_cache = capacity / 4 / streams;
-        let around = Surroundings {
-            locality: &file.locality,
+        let context = ReadContext {
+            access_pattern: &file.access_pattern,
             file: file.window,
             layout_end: layout.whole().end,
-            widest: share_of_cache.min(self.slots.large_requests() * LARGEST_REQUEST),
+            max_window: share_of_cache.min(self.slots.large_requests() * LARGEST_REQUEST),
             streams,
         };
-        let pattern = watched
+        let history = tracked
             .layouts
-            .get_or_insert_mut(layout.id, Pattern::default);
-        let verdict = pattern.streams.observe(read, &around);
-        if let Verdict::Fetch { range, request } = verdict {
-            let began = pattern.streams.latest_start();
-            watched.streams.put((layout.id, began), Instant::now());
-            drop(watched);
+            .get_or_insert_mut(layout.id, LayoutHistory::default);
+        let decision = history.streams.observe(read, &context);
+        if let Decision::Fetch { range, request } = decision {
+            let began = history.streams.latest_start();
+            tracked.streams.put((layout.id, began), Instant::now());
+            drop(tracked);
             let (fetcher, layout) = (self.clone(), layout.clone());
             // A failure is left for the read that needs those bytes to meet and report.
             tokio::spawn(async move {
@@ -166,43 +171,43 @@ impl Fetcher {
                     .await
             });
         }
-        verdict != Verdict::Scattered
+        decision != Decision::Scattered
     }
 
     /// Notes a scattered miss, and starts to fill the cache with the file's layout if that now pays.
     pub(super) fn consider_filling(self: &Arc<Self>, file: &Content, waited: Duration) {
-        if !self.may_fill || matches!(file.locality, Locality::Columns(_)) {
+        if !self.may_fill || matches!(file.access_pattern, AccessPattern::Columns(_)) {
             return;
         }
         let layout = file.layout.clone();
         let size = layout.whole().len();
-        let mut watched = self.patterns.0.lock();
-        let pattern = watched
+        let mut tracked = self.tracker.0.lock();
+        let history = tracked
             .layouts
-            .get_or_insert_mut(layout.id, Pattern::default);
-        pattern.scattered = Some((size, Instant::now()));
-        if pattern.is_filling {
+            .get_or_insert_mut(layout.id, LayoutHistory::default);
+        history.scattered = Some((size, Instant::now()));
+        if history.is_filling {
             return;
         }
-        pattern.misses.note(waited);
-        if !pattern.misses.have_paid_for(size) {
+        history.misses.note(waited);
+        if !history.misses.justify_filling(size) {
             return;
         }
-        pattern.misses = Misses::default();
-        if !fill::stays_cached(watched.working_set(), self.cache.capacity()) {
+        history.misses = Misses::default();
+        if !fill::fits_in_cache(tracked.working_set(), self.cache.capacity()) {
             return;
         }
-        let set_filling = move |watched: &mut Watched, id, is_filling| {
-            if let Some(pattern) = watched.layouts.peek_mut(&id) {
-                pattern.is_filling = is_filling;
+        let set_filling = move |tracked: &mut Tracked, id, is_filling| {
+            if let Some(history) = tracked.layouts.peek_mut(&id) {
+                history.is_filling = is_filling;
             }
         };
-        set_filling(&mut watched, layout.id, true);
+        set_filling(&mut tracked, layout.id, true);
         let fetcher = self.clone();
         tokio::spawn(async move {
             let _ =
                 (fetcher.prefetch(&layout, layout.whole(), LARGEST_REQUEST, Priority::Fill)).await;
-            set_filling(&mut fetcher.patterns.0.lock(), layout.id, false);
+            set_filling(&mut fetcher.tracker.0.lock(), layout.id, false);
         });
     }
 
@@ -214,28 +219,29 @@ impl Fetcher {
         request: u64,
         priority: Priority,
     ) -> Result<()> {
-        let mut arrivals = VecDeque::new();
+        let mut completions = VecDeque::new();
         for (source, stored) in layout.stored(range) {
             for mut rest in stored.split_at_multiples(request) {
                 while !rest.is_empty() {
                     let permit = self.slots.transfer(priority).await;
-                    let Some((end, arrival)) =
-                        self.launch_in_background(source, rest, priority, permit)
+                    let Some((end, completion)) =
+                        self.start_background_fetch(source, rest, priority, permit)
                     else {
                         break;
                     };
                     rest = ObjectRange::new(end, rest.end);
-                    arrivals.push_back(Box::pin(arrival.wait()));
-                    while let Some(outcome) = arrivals.front_mut().and_then(FutureExt::now_or_never)
+                    completions.push_back(Box::pin(completion.wait()));
+                    while let Some(outcome) =
+                        completions.front_mut().and_then(FutureExt::now_or_never)
                     {
                         outcome?;
-                        arrivals.pop_front();
+                        completions.pop_front();
                     }
                 }
             }
         }
-        for arrival in arrivals {
-            arrival.await?;
+        for completion in completions {
+            completion.await?;
         }
         Ok(())
     }

@@ -7,13 +7,13 @@ use tokio::sync::watch;
 use crate::error::Result;
 use crate::range::ObjectRange;
 
-pub(super) struct Flight {
+pub(super) struct InFlight {
     pub(super) range: ObjectRange,
     /// The offset up to which the bytes are in the cache.
     pub(super) progress: watch::Sender<Result<u64>>,
 }
 
-impl Flight {
+impl InFlight {
     pub(super) fn advance(&self, offset: u64) {
         self.progress.send_modify(|progress| *progress = Ok(offset));
     }
@@ -29,14 +29,14 @@ impl Flight {
 }
 
 /// The moment when a flight has delivered up to some offset.
-pub(super) struct Arrival {
-    pub(super) flight: Arc<Flight>,
+pub(super) struct Completion {
+    pub(super) fetch: Arc<InFlight>,
     pub(super) offset: u64,
 }
 
-impl Arrival {
+impl Completion {
     pub(super) async fn wait(self) -> Result<()> {
-        let mut progress = self.flight.progress.subscribe();
+        let mut progress = self.fetch.progress.subscribe();
         let has_ended = |progress: &Result<u64>| !matches!(progress, Ok(at) if *at < self.offset);
         let ended = progress.wait_for(has_ended).await;
         let ended = ended.expect("the arrival holds the sender");

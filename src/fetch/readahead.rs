@@ -10,7 +10,7 @@ use std::sync::Arc;
 use crate::range::{FileRange, KIB, MIB};
 
 /// Enough for the workers of several dataloaders on one object.
-const MOST_STREAMS: usize = 64;
+const MAX_STREAMS: usize = 64;
 /// The kernel's own read-ahead makes any read look sequential for about this far.
 const KERNEL_READ_AHEAD: u64 = 256 * KIB;
 /// A stream may skip this much: a tar's headers and small members, or a read that comes late.
@@ -27,11 +27,11 @@ pub(super) const LARGEST_REQUEST: u64 = 8 * MIB;
 /// The streams' windows are cut into about this many requests, so that even one small window uses
 /// many connections. Many streams do that anyway, and there fewer requests cost less processor time.
 const REQUESTS_IN_ALL: u64 = 16;
-const FEWEST_REQUESTS_PER_WINDOW: u64 = 2;
+const MIN_REQUESTS_PER_WINDOW: u64 = 2;
 
 /// How a file's readers tend to move through its layout.
 #[derive(Clone)]
-pub(super) enum Locality {
+pub(super) enum AccessPattern {
     /// From anywhere to the end.
     Stream,
     /// Through the sample that spans this range, and perhaps on to the next.
@@ -41,18 +41,18 @@ pub(super) enum Locality {
 }
 
 /// What one read is part of.
-pub(super) struct Surroundings<'a> {
-    pub(super) locality: &'a Locality,
+pub(super) struct ReadContext<'a> {
+    pub(super) access_pattern: &'a AccessPattern,
     pub(super) file: FileRange,
     pub(super) layout_end: u64,
     /// The largest window that the cache and the connections allow.
-    pub(super) widest: u64,
+    pub(super) max_window: u64,
     /// In all layouts, and at least one.
     pub(super) streams: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Verdict {
+pub(super) enum Decision {
     Scattered,
     /// Part of a stream that has enough on its way.
     Streaming,
@@ -71,7 +71,7 @@ struct Stream {
     /// From its first byte to its furthest.
     run: FileRange,
     /// How far fetching has been ordered.
-    ordered_to: u64,
+    requested_to: u64,
     /// The end of the sample or column chunk that it is in, and how many of those it has entered.
     unit_end: u64,
     units: u32,
@@ -79,31 +79,31 @@ struct Stream {
 }
 
 impl Streams {
-    pub(super) fn observe(&mut self, read: FileRange, around: &Surroundings<'_>) -> Verdict {
+    pub(super) fn observe(&mut self, read: FileRange, context: &ReadContext<'_>) -> Decision {
         let continued = (0..self.0.len())
-            .filter(|&index| self.0[index].is_continued_by(read, around.locality))
+            .filter(|&index| self.0[index].is_continued_by(read, context.access_pattern))
             .max_by_key(|&index| self.0[index].run.len());
         let mut stream = match continued {
             Some(index) => self.0.remove(index),
             None => Stream {
                 run: read,
-                ordered_to: read.end,
+                requested_to: read.end,
                 unit_end: 0,
                 units: 0,
                 largest_read: 0,
             },
         };
-        let verdict = stream.advance(read, around);
-        if self.0.len() == MOST_STREAMS {
+        let decision = stream.advance(read, context);
+        if self.0.len() == MAX_STREAMS {
             // Scattered reads come and go without pushing out the streams.
             let idle = self.0.iter().position(|stream| stream.lead() == 0);
             self.0.remove(
-                idle.filter(|&index| index < MOST_STREAMS * 3 / 4)
+                idle.filter(|&index| index < MAX_STREAMS * 3 / 4)
                     .unwrap_or(0),
             );
         }
         self.0.push(stream);
-        verdict
+        decision
     }
 
     /// Where the stream that was read last began.
@@ -114,13 +114,13 @@ impl Streams {
 
 impl Stream {
     fn lead(&self) -> u64 {
-        self.ordered_to.saturating_sub(self.run.end)
+        self.requested_to.saturating_sub(self.run.end)
     }
 
-    fn is_continued_by(&self, read: FileRange, locality: &Locality) -> bool {
-        let smallest_gap = match locality {
+    fn is_continued_by(&self, read: FileRange, access_pattern: &AccessPattern) -> bool {
+        let smallest_gap = match access_pattern {
             // What a reader of columns skips is other columns.
-            Locality::Columns(_) => 0,
+            AccessPattern::Columns(_) => 0,
             _ => SMALL_GAP,
         };
         let gap = self.lead().clamp(smallest_gap, LARGE_GAP);
@@ -129,50 +129,53 @@ impl Stream {
         read.end >= earliest && read.start <= self.run.end + gap
     }
 
-    fn advance(&mut self, read: FileRange, around: &Surroundings<'_>) -> Verdict {
+    fn advance(&mut self, read: FileRange, context: &ReadContext<'_>) -> Decision {
         self.run = self.run.hull(read);
         self.largest_read = self.largest_read.max(read.len());
-        let unit = match around.locality {
-            Locality::Stream => around.file,
-            Locality::Sample(sample) => *sample,
-            Locality::Columns(starts) => chunk_at(starts, self.run.end - 1, around.layout_end),
+        let unit = match context.access_pattern {
+            AccessPattern::Stream => context.file,
+            AccessPattern::Sample(sample) => *sample,
+            AccessPattern::Columns(starts) => {
+                chunk_at(starts, self.run.end - 1, context.layout_end)
+            }
         };
         if unit.start >= self.unit_end {
             self.units += 1;
             self.unit_end = unit.end;
         }
-        let Some((window, limit)) = self.allowance(unit, around) else {
-            return Verdict::Scattered;
+        let Some((window, limit)) = self.allowance(unit, context) else {
+            return Decision::Scattered;
         };
-        let window = window.min(around.widest);
-        let requests = (REQUESTS_IN_ALL / around.streams).max(FEWEST_REQUESTS_PER_WINDOW);
+        let window = window.min(context.max_window);
+        let requests = (REQUESTS_IN_ALL / context.streams).max(MIN_REQUESTS_PER_WINDOW);
         let request = (window / requests + 1).next_power_of_two() / 2;
         let request = request.clamp(SMALLEST_REQUEST, LARGEST_REQUEST);
         // Stopping at a multiple keeps the next order's requests whole.
         let end = (self.run.end + window).next_multiple_of(request).min(limit);
-        let range = FileRange::new(self.ordered_to.max(self.run.end), end);
+        let range = FileRange::new(self.requested_to.max(self.run.end), end);
         if range.is_empty() {
-            return Verdict::Streaming;
+            return Decision::Streaming;
         }
-        self.ordered_to = range.end;
-        Verdict::Fetch { range, request }
+        self.requested_to = range.end;
+        Decision::Fetch { range, request }
     }
 
     /// The window that the stream has earned, and the offset that it must not pass.
-    fn allowance(&self, unit: FileRange, around: &Surroundings<'_>) -> Option<(u64, u64)> {
+    fn allowance(&self, unit: FileRange, context: &ReadContext<'_>) -> Option<(u64, u64)> {
         let reads_on = self.units >= SAMPLES_IN_A_STREAM;
         let within = |bounds: FileRange| {
             let run = self.run.intersection(bounds);
             let from_start = run.start == bounds.start;
-            (run.len() > KERNEL_READ_AHEAD).then(|| (earned(run.len(), from_start), bounds.end))
+            (run.len() > KERNEL_READ_AHEAD)
+                .then(|| (window_after(run.len(), from_start), bounds.end))
         };
-        match around.locality {
-            Locality::Sample(_) if reads_on => Some((
-                earned(self.run.len(), self.run.start < SMALL_GAP),
-                around.layout_end,
+        match context.access_pattern {
+            AccessPattern::Sample(_) if reads_on => Some((
+                window_after(self.run.len(), self.run.start < SMALL_GAP),
+                context.layout_end,
             )),
-            Locality::Stream | Locality::Sample(_) => within(around.file),
-            Locality::Columns(_) => {
+            AccessPattern::Stream | AccessPattern::Sample(_) => within(context.file),
+            AccessPattern::Columns(_) => {
                 // The kernel runs up to two reads past the end of a chunk, into one that nobody wants.
                 let spill = KERNEL_READ_AHEAD.max(2 * self.largest_read);
                 let began_here = self.run.start + KERNEL_READ_AHEAD > unit.start;
@@ -182,7 +185,7 @@ impl Stream {
                 // while a copy of the whole file soon has all the window that it can use.
                 let onward = (reads_on && self.run.len() > 4 * spill).then(|| {
                     let window = self.run.len() / 2;
-                    (window, (self.run.end + window).min(around.layout_end))
+                    (window, (self.run.end + window).min(context.layout_end))
                 });
                 [inside, onward]
                     .into_iter()
@@ -194,7 +197,7 @@ impl Stream {
 }
 
 /// A reader of scattered megabyte records wastes at most as much again; past that, windows grow fast.
-fn earned(run: u64, from_start: bool) -> u64 {
+fn window_after(run: u64, from_start: bool) -> u64 {
     let growth = if from_start { GROWTH_FROM_START } else { 1 };
     run.saturating_mul(growth.max(run / MIB))
 }
@@ -211,32 +214,35 @@ mod tests {
     use crate::range::GIB;
 
     const READ: u64 = 128 * KIB;
-    const WIDEST: u64 = 128 * MIB;
+    const MAX_WINDOW: u64 = 128 * MIB;
 
     fn ordered(
         streams: &mut Streams,
-        locality: &Locality,
+        access_pattern: &AccessPattern,
         file: FileRange,
         read: FileRange,
     ) -> Option<FileRange> {
-        let around = Surroundings {
-            locality,
+        let context = ReadContext {
+            access_pattern,
             file,
             layout_end: GIB,
-            widest: WIDEST,
+            max_window: MAX_WINDOW,
             streams: 1,
         };
-        match streams.observe(read, &around) {
-            Verdict::Fetch { range, .. } => Some(range),
+        match streams.observe(read, &context) {
+            Decision::Fetch { range, .. } => Some(range),
             _ => None,
         }
     }
 
     /// The furthest byte ordered while `reads` go through a file of 1 GiB.
-    fn furthest(locality: &Locality, reads: impl IntoIterator<Item = FileRange>) -> Option<u64> {
+    fn furthest(
+        access_pattern: &AccessPattern,
+        reads: impl IntoIterator<Item = FileRange>,
+    ) -> Option<u64> {
         let mut streams = Streams::default();
         (reads.into_iter())
-            .filter_map(|read| ordered(&mut streams, locality, FileRange::at(0, GIB), read))
+            .filter_map(|read| ordered(&mut streams, access_pattern, FileRange::at(0, GIB), read))
             .map(|range| range.end)
             .max()
     }
@@ -244,21 +250,24 @@ mod tests {
     #[test]
     fn scattered_reads_order_nothing() {
         let reads = (0..500).map(|index| FileRange::at(index * 7919 % 1000 * MIB, READ));
-        assert_eq!(furthest(&Locality::Stream, reads), None);
+        assert_eq!(furthest(&AccessPattern::Stream, reads), None);
     }
 
     #[test]
     fn a_stream_widens_to_the_limit_and_no_further() {
-        let end = furthest(&Locality::Stream, FileRange::at(0, 32 * MIB).pieces(READ));
-        assert_eq!(end, Some(32 * MIB + WIDEST));
+        let end = furthest(
+            &AccessPattern::Stream,
+            FileRange::at(0, 32 * MIB).pieces(READ),
+        );
+        assert_eq!(end, Some(32 * MIB + MAX_WINDOW));
         let last = FileRange::new(GIB - 32 * MIB, GIB).pieces(READ);
-        assert_eq!(furthest(&Locality::Stream, last), Some(GIB));
+        assert_eq!(furthest(&AccessPattern::Stream, last), Some(GIB));
     }
 
     #[test]
     fn a_lone_record_wastes_no_more_than_its_size() {
         let record = FileRange::at(100 * MIB, MIB).pieces(READ);
-        assert_eq!(furthest(&Locality::Stream, record), Some(102 * MIB));
+        assert_eq!(furthest(&AccessPattern::Stream, record), Some(102 * MIB));
     }
 
     #[test]
@@ -271,7 +280,7 @@ mod tests {
                 // Once under way, each pair of reads comes in the wrong order.
                 let step = if step < 8 { step } else { step ^ 1 };
                 let read = FileRange::at(start + step * READ, READ);
-                if let Some(range) = ordered(&mut streams, &Locality::Stream, file, read) {
+                if let Some(range) = ordered(&mut streams, &AccessPattern::Stream, file, read) {
                     assert!(range.start >= *reached);
                     *reached = range.end;
                 }
@@ -279,7 +288,7 @@ mod tests {
         }
         assert_eq!(
             reached,
-            [0, 256, 512, 768].map(|start| (start + 16) * MIB + WIDEST)
+            [0, 256, 512, 768].map(|start| (start + 16) * MIB + MAX_WINDOW)
         );
     }
 
@@ -288,10 +297,10 @@ mod tests {
         let mut streams = Streams::default();
         let beyond = [0, 1, 2].map(|index| {
             let sample = FileRange::at(100 * MIB + index * 20 * MIB, 20 * MIB);
-            let locality = Locality::Sample(sample);
+            let access_pattern = AccessPattern::Sample(sample);
             let orders = sample
                 .pieces(READ)
-                .filter_map(|read| ordered(&mut streams, &locality, sample, read));
+                .filter_map(|read| ordered(&mut streams, &access_pattern, sample, read));
             orders.last().is_some_and(|range| range.end > sample.end)
         });
         assert_eq!(beyond, [false, false, true]);
@@ -299,7 +308,7 @@ mod tests {
 
     #[test]
     fn read_ahead_stays_in_a_column_chunk_even_when_the_kernel_spills_into_the_next() {
-        let columns = Locality::Columns([4, 10 * MIB, 30 * MIB].into());
+        let columns = AccessPattern::Columns([4, 10 * MIB, 30 * MIB].into());
         for read in [READ, MIB] {
             let reads = FileRange::new(10 * MIB, 30 * MIB + 2 * read).pieces(read);
             assert_eq!(furthest(&columns, reads), Some(30 * MIB));
@@ -308,7 +317,7 @@ mod tests {
 
     #[test]
     fn a_copy_of_a_columnar_file_is_read_ahead_across_chunks() {
-        let columns = Locality::Columns((0..1024).map(|chunk| chunk * MIB).collect());
+        let columns = AccessPattern::Columns((0..1024).map(|chunk| chunk * MIB).collect());
         let end = furthest(&columns, FileRange::at(0, 100 * MIB).pieces(READ));
         assert_eq!(end, Some(150 * MIB));
     }

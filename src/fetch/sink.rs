@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::progress::Flight;
+use super::progress::InFlight;
 use super::{Fetcher, Priority};
 use crate::cache::BLOCK;
 use crate::id::ContentId;
@@ -29,7 +29,7 @@ enum Target {
     Cache {
         fetcher: Arc<Fetcher>,
         id: ContentId,
-        flight: Option<Arc<Flight>>,
+        fetch: Option<Arc<InFlight>>,
     },
     Capture(ObjectRange),
 }
@@ -40,7 +40,7 @@ impl Fetcher {
         let target = Target::Cache {
             fetcher: self.clone(),
             id,
-            flight: None,
+            fetch: None,
         };
         Sink::new(target, ObjectRange::new(0, u64::MAX), priority)
     }
@@ -60,23 +60,15 @@ impl Sink {
         }
     }
 
-    pub(super) fn for_flight(
+    pub(super) fn for_fetch(
         fetcher: Arc<Fetcher>,
         id: ContentId,
         range: ObjectRange,
-        flight: Arc<Flight>,
+        fetch: Arc<InFlight>,
         priority: Priority,
     ) -> Self {
-        let flight = Some(flight);
-        Self::new(
-            Target::Cache {
-                fetcher,
-                id,
-                flight,
-            },
-            range,
-            priority,
-        )
+        let fetch = Some(fetch);
+        Self::new(Target::Cache { fetcher, id, fetch }, range, priority)
     }
 
     /// Keeps `wanted` out of `produced`, for [`Self::finish`] to return.
@@ -125,20 +117,15 @@ impl Sink {
     }
 
     fn write_out(&mut self) {
-        let Target::Cache {
-            fetcher,
-            id,
-            flight,
-        } = &self.target
-        else {
+        let Target::Cache { fetcher, id, fetch } = &self.target else {
             return;
         };
         let offset = self.position - self.buffer.len() as u64;
         debug_assert!(offset.is_multiple_of(BLOCK));
         fetcher.cache.write(*id, offset, &self.buffer);
         self.buffer.clear();
-        if let Some(flight) = flight {
-            flight.advance(self.position);
+        if let Some(fetch) = fetch {
+            fetch.advance(self.position);
         }
     }
 

@@ -18,7 +18,7 @@ pub(crate) enum Source {
     Derived {
         id: ContentId,
         len: u64,
-        recipe: Arc<dyn Recipe>,
+        derivation: Arc<dyn Derivation>,
     },
 }
 
@@ -26,13 +26,13 @@ pub(crate) enum Source {
 ///
 /// It runs again whenever the cache has lost them, and must write the same bytes every time.
 #[async_trait]
-pub(crate) trait Recipe: Send + Sync {
+pub(crate) trait Derivation: Send + Sync {
     /// What the bytes are computed from.
     fn object(&self) -> &Object;
 
     /// For a recipe that can make any range: all that making `range` yields at no further cost.
     /// Others are only ever asked for everything.
-    fn made_with(&self, _range: ObjectRange) -> Option<ObjectRange> {
+    fn expand_range(&self, _range: ObjectRange) -> Option<ObjectRange> {
         None
     }
 
@@ -63,16 +63,19 @@ impl Source {
     pub(crate) fn object(&self) -> &Object {
         match self {
             Self::Object(object) => object,
-            Self::Derived { recipe, .. } => recipe.object(),
+            Self::Derived { derivation, .. } => derivation.object(),
         }
     }
 
     /// The whole blocks that come with `blocks`, or `None` if it can only be made from its start.
-    pub(super) fn blocks_made_with(&self, blocks: ObjectRange) -> Option<ObjectRange> {
-        let Self::Derived { recipe, len, .. } = self else {
+    pub(super) fn expand_blocks(&self, blocks: ObjectRange) -> Option<ObjectRange> {
+        let Self::Derived {
+            derivation, len, ..
+        } = self
+        else {
             return Some(blocks);
         };
-        let made = recipe.made_with(blocks)?;
+        let made = derivation.expand_range(blocks)?;
         let end = if made.end == *len {
             made.end
         } else {
@@ -89,21 +92,25 @@ impl fmt::Display for Source {
 }
 
 impl Fetcher {
-    /// What `recipe` makes. It runs now, unless an earlier run has left its length.
+    /// What `derivation` makes. It runs now, unless an earlier run has left its length.
     pub(crate) async fn measured(
         self: &Arc<Self>,
         id: ContentId,
-        recipe: Arc<dyn Recipe>,
+        derivation: Arc<dyn Derivation>,
     ) -> Result<Source> {
         let measure = || async {
-            let sink = recipe
+            let sink = derivation
                 .make(self, self.sink(id, Priority::Foreground))
                 .await?;
             let len = sink.position();
             sink.finish();
             Ok([len])
         };
-        let [len] = *self.recall(id.child("length"), measure).await?;
-        Ok(Source::Derived { id, len, recipe })
+        let [len] = *self.memoize_on_disk(id.child("length"), measure).await?;
+        Ok(Source::Derived {
+            id,
+            len,
+            derivation,
+        })
     }
 }

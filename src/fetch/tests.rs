@@ -187,7 +187,7 @@ struct Copies {
 }
 
 #[async_trait]
-impl Recipe for Copies {
+impl Derivation for Copies {
     fn object(&self) -> &Object {
         &self.object
     }
@@ -201,7 +201,7 @@ impl Recipe for Copies {
 }
 
 fn derived(rig: &Rig, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
-    let recipe = Arc::new(Copies {
+    let derivation = Arc::new(Copies {
         object: rig.store.put("input", "input"),
         bytes: bytes.to_vec(),
         runs: AtomicU32::new(0),
@@ -209,19 +209,19 @@ fn derived(rig: &Rig, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
     let source = Source::Derived {
         id: ContentId::of(bytes).nth(promised),
         len: promised,
-        recipe: recipe.clone(),
+        derivation: derivation.clone(),
     };
-    (source, recipe)
+    (source, derivation)
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_recipe_runs_once_for_all_its_readers() {
     let (rig, bytes) = (Rig::new(), noise(1, MIB as usize));
-    let (source, recipe) = derived(&rig, &bytes, MIB);
+    let (source, derivation) = derived(&rig, &bytes, MIB);
     let file = Content::joined(source.id(), [Extent::all_of(source)]);
     let reads = FileRange::at(0, MIB).pieces(READ);
     join_all(reads.map(|range| assert_reads(&rig, &file, &bytes, range))).await;
-    assert_eq!(recipe.runs.load(Ordering::Relaxed), 1);
+    assert_eq!(derivation.runs.load(Ordering::Relaxed), 1);
 }
 
 #[tokio::test(start_paused = true)]

@@ -22,16 +22,16 @@ use futures_util::future::BoxFuture;
 pub(crate) use self::raw::check_array;
 pub(crate) use self::shared::check::findings::{Check, Finding, Findings, Place, Tally};
 pub(crate) use self::shared::encoding::npy;
-pub(crate) use self::shared::files::interior::{
-    Entry, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat,
-};
 pub(crate) use self::shared::files::names;
+pub(crate) use self::shared::files::static_tree::{
+    Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
+};
+pub(crate) use self::shared::shard::index_store::{IndexStore, OWN_FOLDER, REMEDY as INDEX_REMEDY};
 pub(crate) use self::shared::shard::samples::{Dataset, FileNumber, Keys, Samples};
-use self::shared::shard::scanned::Scanned;
-pub(crate) use self::shared::shard::shelf::{OWN_FOLDER, REMEDY as INDEX_REMEDY, Shelf};
-pub(crate) use self::shared::shard::{Objects, Shard};
+use self::shared::shard::scan_index::ScanIndex;
+pub(crate) use self::shared::shard::{Shard, Sidecars};
 pub(crate) use self::shared::tokens::{
-    Stretch, TokenOptions, TokenShard, megatron_index, offsets_npy,
+    TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy,
 };
 use crate::error::Result;
 use crate::fetch::Content;
@@ -59,8 +59,8 @@ pub(crate) struct Format {
     pub(crate) suffixes: &'static [&'static str],
     /// The object byte for byte, for a format whose layout should guide read-ahead.
     pub(crate) whole: Option<fn(Shard) -> Pending<Content>>,
-    pub(crate) samples: Option<LookInside>,
-    pub(crate) columns: Option<LookInside>,
+    pub(crate) samples: Option<OpenTree>,
+    pub(crate) columns: Option<OpenTree>,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) dataset: Option<Dataset>,
     pub(crate) indexes: &'static [PlanIndex],
@@ -71,14 +71,14 @@ pub(crate) struct Format {
 pub(crate) struct Manifest {
     pub(crate) name: &'static str,
     /// Lists nothing for another kind of file of that name.
-    pub(crate) read: fn(Shard) -> Pending<Result<Vec<Forms>>>,
+    pub(crate) read: fn(Shard) -> Pending<Result<Vec<ShardPaths>>>,
 }
 
 /// The paths, below the manifest's folder, that one shard may have, each with its size. The best is first.
-pub(crate) type Forms = Vec<(String, u64)>;
+pub(crate) type ShardPaths = Vec<(String, u64)>;
 
 /// Reads nothing: the interior does, when it is first asked something.
-pub(crate) type LookInside = fn(Shard) -> Box<dyn Interior>;
+pub(crate) type OpenTree = fn(Shard) -> Box<dyn StaticTree>;
 
 /// What `shardfs index` stores for a shard, if anything. Reads no more than a footer.
 pub(crate) type PlanIndex = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<IndexJob>>>;

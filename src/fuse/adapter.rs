@@ -21,10 +21,10 @@ use parking_lot::Mutex;
 use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
-use super::inodes::{Inodes, Link};
-use super::linger::Linger;
-use super::waiting::{LONG_WAIT, Waiting};
-use super::{Access, Reporter, control};
+use super::busy_poll::BusyPoll;
+use super::inodes::{Dentry, Inodes};
+use super::pending::{LONG_WAIT, PendingRequests};
+use super::{Permissions, Reporter, control};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Budget;
 use crate::format::{Kind, Listing, Stat};
@@ -38,18 +38,18 @@ const BLOCK_SIZE: u32 = 128 * KIB as u32;
 /// `.` and `..`.
 const DOT_ENTRIES: u64 = 2;
 /// Dropping an entry takes its folder's lock, which a slow lookup may be holding.
-const INVALIDATION_PATIENCE: Duration = Duration::from_secs(1);
+const INVALIDATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Adapter {
     state: Arc<State>,
     runtime: Handle,
-    waiting: Waiting,
+    pending: PendingRequests,
 }
 
 /// What exists only once the kernel has accepted the mount.
 pub(super) struct Connection {
     pub(super) notifier: Notifier,
-    pub(super) linger: Linger,
+    pub(super) busy_poll: BusyPoll,
 }
 
 struct State {
@@ -58,7 +58,7 @@ struct State {
     listings: Mutex<HashMap<FileHandle, Arc<Listing<NodeId>>>>,
     next_handle: AtomicU64,
     reporter: Reporter,
-    access: Access,
+    permissions: Permissions,
     connection: Arc<OnceLock<Connection>>,
 }
 
@@ -66,7 +66,7 @@ impl Adapter {
     pub(super) fn new(
         root: Node,
         reporter: Reporter,
-        access: Access,
+        permissions: Permissions,
         runtime: Handle,
         connection: Arc<OnceLock<Connection>>,
     ) -> Self {
@@ -75,13 +75,13 @@ impl Adapter {
             listings: Mutex::default(),
             next_handle: AtomicU64::new(0),
             reporter,
-            access,
+            permissions,
             connection,
         });
         Self {
             state,
             runtime,
-            waiting: Waiting::default(),
+            pending: PendingRequests::default(),
         }
     }
 
@@ -101,17 +101,17 @@ impl Adapter {
             let (state, caller) = (self.state.clone(), request.pid());
             let note = move || state.note_long_wait(inode, caller);
             self.runtime.spawn(
-                self.waiting
+                self.pending
                     .enter(request.request_id(), caller, answer, note),
             );
         } else {
-            self.linger();
+            self.busy_poll();
         }
     }
 
-    fn linger(&self) {
+    fn busy_poll(&self) {
         if let Some(connection) = self.state.connection.get() {
-            connection.linger.until_next_request();
+            connection.busy_poll.until_next_request();
         }
     }
 }
@@ -147,21 +147,23 @@ impl State {
 
     /// ESTALE does not heal by itself: the kernel would keep the old inode under its name.
     async fn invalidate(&self, inode: INodeNo) {
-        if let Some(dropping) = self.drop_links(self.inodes.retire(inode).into_iter().collect()) {
-            let _ = tokio::time::timeout(INVALIDATION_PATIENCE, dropping).await;
+        if let Some(dropping) =
+            self.invalidate_dentries(self.inodes.retire(inode).into_iter().collect())
+        {
+            let _ = tokio::time::timeout(INVALIDATION_TIMEOUT, dropping).await;
         }
     }
 
     /// Has the kernel look these up anew. Files that are open stay as they are.
-    fn drop_links(&self, links: Vec<Link>) -> Option<JoinHandle<()>> {
+    fn invalidate_dentries(&self, dentries: Vec<Dentry>) -> Option<JoinHandle<()>> {
         let notifier = self
             .connection
             .get()
-            .filter(|_| !links.is_empty())?
+            .filter(|_| !dentries.is_empty())?
             .notifier
             .clone();
         Some(tokio::task::spawn_blocking(move || {
-            for (folder, name) in links {
+            for (folder, name) in dentries {
                 let _ = notifier.inval_entry(folder, OsStr::from_bytes(&name));
             }
         }))
@@ -172,7 +174,7 @@ impl State {
             "process {caller} has waited {} seconds for it, and is still waiting",
             LONG_WAIT.as_secs()
         );
-        let path = self.inodes.path_of_branch(inode);
+        let path = self.inodes.path_of_subtree(inode);
         self.reporter
             .fetcher
             .stats()
@@ -198,8 +200,8 @@ impl State {
             },
             // For a folder, 1 tells `find` that the number of subfolders is unknown.
             nlink: 1,
-            uid: self.access.uid,
-            gid: self.access.gid,
+            uid: self.permissions.uid,
+            gid: self.permissions.gid,
             rdev: 0,
             blksize: BLOCK_SIZE,
             flags: 0,
@@ -309,7 +311,7 @@ impl Filesystem for Adapter {
                         &attributes,
                         Generation(0),
                     );
-                    state.drop_links(state.inodes.take_surplus());
+                    state.invalidate_dentries(state.inodes.take_surplus());
                 }
                 Ok(None) => reply.error(Errno::ENOENT),
                 Err(errno) => reply.error(errno),
@@ -318,7 +320,7 @@ impl Filesystem for Adapter {
     }
 
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
-        self.waiting.interrupt(request)
+        self.pending.interrupt(request)
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
@@ -416,7 +418,7 @@ impl Filesystem for Adapter {
         } else {
             // Python before 3.14 asks whether each file that it opens is a terminal.
             reply.error(Errno::ENOTTY);
-            self.linger();
+            self.busy_poll();
         }
     }
 }

@@ -20,7 +20,7 @@ const SLOTS: u64 = 1 << (u64::BITS - ORDINAL_BITS);
 const OBJECT_WEIGHT: u64 = 1024;
 
 /// A folder, and a name in it.
-pub(super) type Link = (INodeNo, Box<[u8]>);
+pub(super) type Dentry = (INodeNo, Box<[u8]>);
 
 pub(super) struct Inodes {
     root: Node,
@@ -30,13 +30,13 @@ pub(super) struct Inodes {
 
 #[derive(Default)]
 struct Table {
-    branches: HashMap<u64, Held>,
+    subtrees: HashMap<u64, Slot>,
     slots: HashMap<ContentId, u64>,
     /// The slots that plain objects were given, the oldest first.
     objects: VecDeque<u64>,
 }
 
-struct Held {
+struct Slot {
     top: Node,
     is_object: bool,
     /// Lookups of its inodes that the kernel has not forgotten.
@@ -51,21 +51,21 @@ fn slot_of(inode: INodeNo) -> u64 {
 
 impl Table {
     /// Starting from a hash gives a file the same number in every mount, barring collisions.
-    fn slot_for(&self, branch: ContentId) -> u64 {
-        let is_free = |slot: &u64| *slot != 0 && !self.branches.contains_key(slot);
-        let mut candidates = (0..SLOTS).map(|step| branch.short().wrapping_add(step) % SLOTS);
+    fn slot_for(&self, subtree: ContentId) -> u64 {
+        let is_free = |slot: &u64| *slot != 0 && !self.subtrees.contains_key(slot);
+        let mut candidates = (0..SLOTS).map(|step| subtree.short().wrapping_add(step) % SLOTS);
         let slot = self
             .slots
-            .get(&branch)
+            .get(&subtree)
             .copied()
             .or_else(|| candidates.find(is_free));
         slot.expect("the kernel holds fewer than 2^26 objects at once")
     }
 
-    /// Has the next lookup of `branch` take a slot other than `slot`, while that one is held.
-    fn release(&mut self, branch: ContentId, slot: u64) {
-        if self.slots.get(&branch) == Some(&slot) {
-            self.slots.remove(&branch);
+    /// Has the next lookup of `subtree` take a slot other than `slot`, while that one is held.
+    fn release(&mut self, subtree: ContentId, slot: u64) {
+        if self.slots.get(&subtree) == Some(&slot) {
+            self.slots.remove(&subtree);
         }
     }
 }
@@ -87,7 +87,7 @@ impl Inodes {
         let table = self.table.read();
         Some(
             table
-                .branches
+                .subtrees
                 .get(&slot_of(inode))?
                 .top
                 .at(inode.0 % (1 << ORDINAL_BITS)),
@@ -95,12 +95,12 @@ impl Inodes {
     }
 
     /// Within the mount, of the folder, object, shard or series that `inode` is or is in.
-    pub(super) fn path_of_branch(&self, inode: INodeNo) -> Vec<u8> {
+    pub(super) fn path_of_subtree(&self, inode: INodeNo) -> Vec<u8> {
         let table = self.table.read();
-        let held = |inode| table.branches.get(&slot_of(inode));
+        let held = |inode| table.subtrees.get(&slot_of(inode));
         let upwards = std::iter::successors(held(inode), |below| held(below.parent));
         let mut names: Vec<_> = upwards
-            .take(table.branches.len())
+            .take(table.subtrees.len())
             .map(|held| &*held.name)
             .collect();
         names.reverse();
@@ -109,7 +109,7 @@ impl Inodes {
 
     /// The number that `node` has, or would get now.
     pub(super) fn number(&self, node: NodeId) -> INodeNo {
-        INodeNo(self.table.read().slot_for(node.branch) << ORDINAL_BITS | node.ordinal)
+        INodeNo(self.table.read().slot_for(node.subtree) << ORDINAL_BITS | node.ordinal)
     }
 
     /// Counts a lookup that is about to be answered.
@@ -120,15 +120,15 @@ impl Inodes {
         parent: INodeNo,
         name: &[u8],
     ) -> INodeNo {
-        let NodeId { branch, ordinal } = node.id();
+        let NodeId { subtree, ordinal } = node.id();
         let mut table = self.table.write();
-        let slot = table.slot_for(branch);
-        table.slots.insert(branch, slot);
+        let slot = table.slot_for(subtree);
+        table.slots.insert(subtree, slot);
         let is_object = kind == Kind::File && ordinal == ROOT;
-        if is_object && !table.branches.contains_key(&slot) {
+        if is_object && !table.subtrees.contains_key(&slot) {
             table.objects.push_back(slot);
         }
-        let held = table.branches.entry(slot).or_insert_with(|| Held {
+        let held = table.subtrees.entry(slot).or_insert_with(|| Slot {
             top: node.at(ROOT),
             is_object,
             lookups: 0,
@@ -140,40 +140,40 @@ impl Inodes {
     }
 
     /// The oldest plain objects, once there are too many.
-    pub(super) fn take_surplus(&self) -> Vec<Link> {
+    pub(super) fn take_surplus(&self) -> Vec<Dentry> {
         if self.table.read().objects.len() <= self.most_objects {
             return Vec::new();
         }
         let Table {
-            objects, branches, ..
+            objects, subtrees, ..
         } = &mut *self.table.write();
         let oldest = objects.drain(..objects.len().saturating_sub(self.most_objects / 16 * 15));
         let held = oldest
-            .filter_map(|slot| branches.get(&slot))
+            .filter_map(|slot| subtrees.get(&slot))
             .filter(|held| held.is_object);
         held.map(|held| (held.parent, held.name.clone())).collect()
     }
 
     pub(super) fn forget(&self, inode: INodeNo, lookups: u64) {
         let mut table = self.table.write();
-        let Some(held) = table.branches.get_mut(&slot_of(inode)) else {
+        let Some(held) = table.subtrees.get_mut(&slot_of(inode)) else {
             return;
         };
         held.lookups = held.lookups.saturating_sub(lookups);
         if held.lookups == 0 {
-            let branch = held.top.id().branch;
-            table.release(branch, slot_of(inode));
-            table.branches.remove(&slot_of(inode));
+            let subtree = held.top.id().subtree;
+            table.release(subtree, slot_of(inode));
+            table.subtrees.remove(&slot_of(inode));
         }
     }
 
     /// Gives the branch that `inode` is in new numbers from its next lookup on, so that the kernel
     /// cannot reuse what it has cached under it. Returns the folder and the name that lead to it.
-    pub(super) fn retire(&self, inode: INodeNo) -> Option<Link> {
+    pub(super) fn retire(&self, inode: INodeNo) -> Option<Dentry> {
         let mut table = self.table.write();
-        let held = table.branches.get(&slot_of(inode))?;
-        let (branch, entry) = (held.top.id().branch, (held.parent, held.name.clone()));
-        table.release(branch, slot_of(inode));
+        let held = table.subtrees.get(&slot_of(inode))?;
+        let (subtree, entry) = (held.top.id().subtree, (held.parent, held.name.clone()));
+        table.release(subtree, slot_of(inode));
         Some(entry)
     }
 }

@@ -1,11 +1,11 @@
 //! The trees as a kernel filesystem: inode numbers, errno and the kernel's settings.
 
 mod adapter;
+mod busy_poll;
 mod control;
 mod inodes;
-mod linger;
 mod mount_point;
-mod waiting;
+mod pending;
 
 use std::os::fd::AsFd;
 use std::path::Path;
@@ -15,8 +15,8 @@ use fuser::{Config, MountOption, Session, SessionACL};
 use tokio::runtime::Handle;
 
 use self::adapter::{Adapter, Connection};
+use self::busy_poll::BusyPoll;
 pub(crate) use self::control::{Report, Reporter};
-use self::linger::Linger;
 pub(crate) use self::mount_point::{MountPoint, unmount};
 use crate::error::{Error, Result};
 use crate::fetch::cores;
@@ -25,10 +25,10 @@ use crate::tree::Node;
 /// What the mount table calls the filesystem, after `fuse.`.
 const SUBTYPE: &str = "shardfs";
 /// These threads only read the cache and copy, so more than the cores gain nothing.
-const MOST_THREADS: usize = 16;
+const MAX_THREADS: usize = 16;
 
 #[derive(Clone, Copy)]
-pub(crate) struct Access {
+pub(crate) struct Permissions {
     pub(crate) allow_other: bool,
     pub(crate) uid: u32,
     pub(crate) gid: u32,
@@ -43,7 +43,7 @@ impl Mount {
         point: &MountPoint,
         root: Node,
         reporter: Reporter,
-        access: Access,
+        permissions: Permissions,
         runtime: Handle,
     ) -> Result<Self> {
         let mut config = Config::default();
@@ -54,28 +54,30 @@ impl Mount {
             // `MountOption::Subtype` reaches the mount table only by way of fusermount.
             MountOption::CUSTOM(format!("subtype={SUBTYPE}")),
         ];
-        config.acl = if access.allow_other {
+        config.acl = if permissions.allow_other {
             SessionACL::All
         } else {
             SessionACL::Owner
         };
 
-        config.n_threads = Some(cores().clamp(2, MOST_THREADS));
+        config.n_threads = Some(cores().clamp(2, MAX_THREADS));
 
         let connection = Arc::new(OnceLock::new());
-        let adapter = Adapter::new(root, reporter, access, runtime, connection.clone());
+        let adapter = Adapter::new(root, reporter, permissions, runtime, connection.clone());
         let session = match point.device() {
             None => Session::new(adapter, point.path(), &config),
             Some(device) => device
                 .try_clone()
                 .and_then(|device| Session::from_fd(adapter, device, config.acl, config)),
         };
-        let session = session.map_err(|error| refused(point.path(), &error, access.allow_other))?;
+        let session =
+            session.map_err(|error| refused(point.path(), &error, permissions.allow_other))?;
         let device = session.as_fd().try_clone_to_owned();
-        let device = device.map_err(|error| refused(point.path(), &error, access.allow_other))?;
+        let device =
+            device.map_err(|error| refused(point.path(), &error, permissions.allow_other))?;
         connection.get_or_init(|| Connection {
             notifier: session.notifier(),
-            linger: Linger::new(device),
+            busy_poll: BusyPoll::new(device),
         });
         Ok(Self(session))
     }

@@ -36,7 +36,7 @@ impl<'a> Download<'a> {
             return Ok(None);
         }
         let Store { outages, stats, .. } = self.store;
-        let mut backoff = Backoff::new(outages.patience(self.object.id, self.store.retry_for));
+        let mut backoff = Backoff::new(outages.retry_budget(self.object.id, self.store.retry_for));
         loop {
             let error = match self.attempt().await {
                 Ok(bytes) => return Ok(Some(bytes)),

@@ -270,8 +270,8 @@ impl Store {
 
     pub(crate) async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page> {
         let id = ContentId::of("listing").child(prefix);
-        let patience = self.outages.patience(id, self.retry_for);
-        let listed = list(&*self.backend, prefix, page, patience, &self.stats).await;
+        let retry_budget = self.outages.retry_budget(id, self.retry_for);
+        let listed = list(&*self.backend, prefix, page, retry_budget, &self.stats).await;
         listed.inspect_err(|error| self.outages.note(id, error))
     }
 

@@ -23,16 +23,16 @@ const OUTAGES_KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
 /// The pauses between the attempts at one request.
 pub(super) struct Backoff {
-    patience: Duration,
+    retry_budget: Duration,
     first_failure: Option<Instant>,
     pause: Duration,
     warned: bool,
 }
 
 impl Backoff {
-    pub(super) fn new(patience: Duration) -> Self {
+    pub(super) fn new(retry_budget: Duration) -> Self {
         Self {
-            patience,
+            retry_budget,
             first_failure: None,
             pause: FIRST_PAUSE,
             warned: false,
@@ -45,7 +45,7 @@ impl Backoff {
             .first_failure
             .get_or_insert_with(Instant::now)
             .elapsed();
-        if error.kind() != ErrorKind::Unavailable || failing_for >= self.patience {
+        if error.kind() != ErrorKind::Unavailable || failing_for >= self.retry_budget {
             return Err(error);
         }
         if failing_for >= WARN_AFTER && !self.warned {
@@ -55,7 +55,7 @@ impl Backoff {
         }
         // Jitter keeps the nodes of a cluster from coming back all at once.
         let pause = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
-        tokio::time::sleep(pause.min(self.patience - failing_for)).await;
+        tokio::time::sleep(pause.min(self.retry_budget - failing_for)).await;
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         stats.retried_requests.add(1);
         Ok(())
@@ -82,7 +82,7 @@ impl Outages {
     }
 
     /// `usual`, or none right after giving up.
-    pub(super) fn patience(&self, id: ContentId, usual: Duration) -> Duration {
+    pub(super) fn retry_budget(&self, id: ContentId, usual: Duration) -> Duration {
         match self.0.lock().peek(&id) {
             Some(gave_up) if gave_up.elapsed() < REPEAT_WINDOW => Duration::ZERO,
             _ => usual,

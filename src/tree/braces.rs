@@ -1,14 +1,15 @@
 //! Braces in a descriptor's names, as a shell takes them: `{train,val}-{000..123}.tar`.
 
 /// Bounds what a slip in a range can ask for.
-const MOST_NAMES: usize = 1_000_000;
+const MAX_NAMES: usize = 1_000_000;
 
 /// What is before, in and after the first braces that hold a list or a range.
 fn split(pattern: &str) -> Option<(&str, &str, &str)> {
     pattern.match_indices('{').find_map(|(open, _)| {
-        let (inside, after) = pattern[open + 1..].split_once('}')?;
-        let is_group = !inside.contains('{') && (inside.contains(',') || inside.contains(".."));
-        is_group.then_some((&pattern[..open], inside, after))
+        let (contents, after) = pattern[open + 1..].split_once('}')?;
+        let is_group =
+            !contents.contains('{') && (contents.contains(',') || contents.contains(".."));
+        is_group.then_some((&pattern[..open], contents, after))
     })
 }
 
@@ -19,19 +20,22 @@ pub(super) fn are_in(pattern: &str) -> bool {
 /// `None` if a range is not of numbers, or there are too many names.
 pub(super) fn expand(mut pattern: &str) -> Option<Vec<String>> {
     let mut names = vec![String::new()];
-    while let Some((before, inside, after)) = split(pattern) {
-        let choices: Vec<_> = match inside.split_once("..").filter(|_| !inside.contains(',')) {
+    while let Some((before, contents, after)) = split(pattern) {
+        let choices: Vec<_> = match contents
+            .split_once("..")
+            .filter(|_| !contents.contains(','))
+        {
             Some((first, last)) => {
                 let (width, numbers) =
                     (first.len(), first.parse::<u64>().ok()?..=last.parse().ok()?);
                 numbers
-                    .take(MOST_NAMES + 1)
+                    .take(MAX_NAMES + 1)
                     .map(|number| format!("{number:0width$}"))
                     .collect()
             }
-            None => inside.split(',').map(str::to_owned).collect(),
+            None => contents.split(',').map(str::to_owned).collect(),
         };
-        (1..=MOST_NAMES)
+        (1..=MAX_NAMES)
             .contains(&(names.len() * choices.len()))
             .then_some(())?;
         let extend = |name| {

@@ -1,10 +1,10 @@
 //! `columns/`: a table is a folder of its columns.
 
-use super::folder::PerObject;
+use super::folder::ObjectTree;
 use crate::format::Kind;
 
-pub(super) static COLUMNS: PerObject = PerObject {
+pub(super) static COLUMNS: ObjectTree = ObjectTree {
     name: "columns",
     kind: Kind::Folder,
-    presenter: |context, key| context.format_of(key)?.columns,
+    opener: |catalog, key| catalog.format_of(key)?.columns,
 };

@@ -6,7 +6,7 @@
 use globset::{Glob, GlobMatcher, GlobSet};
 use serde_json::Value;
 
-use super::{Context, braces};
+use super::{Catalog, braces};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::MIB;
 use crate::text::as_utf8;
@@ -234,7 +234,7 @@ fn key_of(records: &Value) -> Option<(String, String)> {
     Some((file, text(all(source, "extract").first()?, "column")?))
 }
 
-impl Context {
+impl Catalog {
     /// The descriptor at the source's root.
     pub(super) async fn find_descriptor(&self) -> Result<Option<Descriptor>> {
         for name in NAMES {
@@ -251,7 +251,7 @@ impl Context {
                 }
                 _ => continue,
             };
-            match Descriptor::parse(name, &bytes, &self.catalog.store().url("")) {
+            match Descriptor::parse(name, &bytes, &self.listings.store().url("")) {
                 Ok(None) if is_certain => return Err(Error::damaged(name, "describes no Dataset")),
                 Ok(None) => {}
                 outcome => return outcome,

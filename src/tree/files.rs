@@ -4,15 +4,15 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::file_name;
-use super::folder::PerObject;
+use super::folder::ObjectTree;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Format, Interior, Kind, Listing, Ordinal, Shard, Stat};
+use crate::format::{Format, Kind, Listing, Ordinal, Shard, Stat, StaticTree};
 
-pub(super) static FILES: PerObject = PerObject {
+pub(super) static FILES: ObjectTree = ObjectTree {
     name: "files",
     kind: Kind::File,
-    presenter: |_, _| {
+    opener: |_, _| {
         Some(|shard| {
             let content = OnceCell::new();
             Box::new(WholeObject { shard, content })
@@ -26,7 +26,7 @@ struct WholeObject {
 }
 
 #[async_trait]
-impl Interior for WholeObject {
+impl StaticTree for WholeObject {
     async fn lookup(&self, _: Ordinal, _: &[u8]) -> Result<Option<Ordinal>> {
         Ok(None)
     }

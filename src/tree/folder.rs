@@ -4,35 +4,35 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::node::{Folder, Inside};
+use super::node::{Contents, Folder};
 use super::survey::is_own_folder;
-use super::{Branch, Context, Found, Item, Node, NodeId, Snapshot, TREES, Tree};
+use super::{Catalog, Found, Item, Node, NodeId, Snapshot, Subtree, TREES, Tree};
 use crate::error::Result;
-use crate::format::{Entry, Kind, Listing, LookInside};
+use crate::format::{Entry, Kind, Listing, OpenTree};
 use crate::id::ContentId;
 
 /// The folder of trees.
 pub(super) struct Top;
 
 impl Top {
-    pub(super) fn node(context: Arc<Context>) -> Node {
-        folder_node(&context, ContentId::of("top"), Self)
+    pub(super) fn node(catalog: Arc<Catalog>) -> Node {
+        folder_node(&catalog, ContentId::of("top"), Self)
     }
 }
 
 #[async_trait]
 impl Folder for Top {
-    async fn lookup(&self, context: &Arc<Context>, name: &[u8]) -> Result<Option<Found>> {
+    async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         Ok(TREES
             .iter()
             .find(|tree| tree.name().as_bytes() == name)
             .map(|&tree| Found {
-                node: StoreFolder::node(context, tree, String::new()),
+                node: StoreFolder::node(catalog, tree, String::new()),
                 valid_for: None,
             }))
     }
 
-    async fn list(&self, _: &Arc<Context>) -> Result<Listing<NodeId>> {
+    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         let entry = |&tree: &&dyn Tree| Entry {
             name: tree.name().into(),
             kind: Kind::Folder,
@@ -53,8 +53,8 @@ impl StoreFolder {
         ContentId::of(tree.name()).child(key)
     }
 
-    pub(super) fn node(context: &Arc<Context>, tree: &'static dyn Tree, key: String) -> Node {
-        folder_node(context, Self::id(tree, &key), Self { tree, key })
+    pub(super) fn node(catalog: &Arc<Catalog>, tree: &'static dyn Tree, key: String) -> Node {
+        folder_node(catalog, Self::id(tree, &key), Self { tree, key })
     }
 
     pub(super) fn entry(tree: &dyn Tree, snapshot: &Snapshot, item: &Item) -> Entry<NodeId> {
@@ -68,68 +68,68 @@ impl StoreFolder {
 
 #[async_trait]
 impl Folder for StoreFolder {
-    async fn lookup(&self, context: &Arc<Context>, name: &[u8]) -> Result<Option<Found>> {
-        self.tree.lookup(context, &self.key, name).await
+    async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
+        self.tree.lookup(catalog, &self.key, name).await
     }
 
-    async fn list(&self, context: &Arc<Context>) -> Result<Listing<NodeId>> {
-        self.tree.list(context, &self.key).await
+    async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
+        self.tree.list(catalog, &self.key).await
     }
 }
 
-fn folder_node(context: &Arc<Context>, id: ContentId, folder: impl Folder + 'static) -> Node {
-    Node::from(Branch {
+fn folder_node(catalog: &Arc<Catalog>, id: ContentId, folder: impl Folder + 'static) -> Node {
+    Node::from(Subtree {
         id,
-        context: context.clone(),
+        catalog: catalog.clone(),
         listed_in: String::new(),
-        modified: context.started,
-        inside: Inside::Branches(Box::new(folder)),
+        modified: catalog.started,
+        contents: Contents::Dynamic(Box::new(folder)),
     })
 }
 
 /// A tree that shows each object, or each that it can, under the object's own name.
-pub(super) struct PerObject {
+pub(super) struct ObjectTree {
     pub(super) name: &'static str,
     /// What an object appears as.
     pub(super) kind: Kind,
     /// `None` leaves the object with this key out.
-    pub(super) presenter: fn(&Context, &str) -> Option<LookInside>,
+    pub(super) opener: fn(&Catalog, &str) -> Option<OpenTree>,
 }
 
-impl PerObject {
+impl ObjectTree {
     fn hides(&self, folder: &str, item: &Item) -> bool {
         self.kind == Kind::Folder && is_own_folder(folder, item)
     }
 }
 
 #[async_trait]
-impl Tree for PerObject {
+impl Tree for ObjectTree {
     fn name(&self) -> &'static str {
         self.name
     }
 
     async fn lookup(
         &'static self,
-        context: &Arc<Context>,
+        catalog: &Arc<Catalog>,
         folder: &str,
         name: &[u8],
     ) -> Result<Option<Found>> {
-        let snapshot = context.catalog.covering(folder, name).await?;
+        let snapshot = catalog.listings.covering(folder, name).await?;
         let Some(item) = snapshot
             .find(name)?
             .filter(|item| !self.hides(folder, item))
         else {
             return Ok(None);
         };
-        let node = match context.catalog.object(&snapshot, item) {
-            None => Some(StoreFolder::node(context, self, snapshot.key_of(item))),
-            Some(object) => (self.presenter)(context, &object.key).map(|present| {
-                Node::from(Branch {
+        let node = match catalog.listings.object(&snapshot, item) {
+            None => Some(StoreFolder::node(catalog, self, snapshot.key_of(item))),
+            Some(object) => (self.opener)(catalog, &object.key).map(|present| {
+                Node::from(Subtree {
                     id: object.id.child(self.name),
-                    context: context.clone(),
+                    catalog: catalog.clone(),
                     listed_in: folder.to_owned(),
                     modified: object.version.modified,
-                    inside: Inside::Fixed(present(context.shard(object))),
+                    contents: Contents::Static(present(catalog.shard(object))),
                 })
             }),
         };
@@ -137,18 +137,18 @@ impl Tree for PerObject {
         Ok(node.map(|node| Found { node, valid_for }))
     }
 
-    async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>> {
-        let snapshot = context.catalog.whole(folder).await;
+    async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>> {
+        let snapshot = catalog.listings.whole(folder).await;
         let is_shown = |&position: &usize| {
             let item = &snapshot.items()[position];
             !self.hides(folder, item)
-                && (item.is_folder() || (self.presenter)(context, &snapshot.key_of(item)).is_some())
+                && (item.is_folder() || (self.opener)(catalog, &snapshot.key_of(item)).is_some())
         };
         let shown: Vec<_> = (0..snapshot.items().len()).filter(is_shown).collect();
-        let (context, fault) = (context.clone(), snapshot.fault.clone());
+        let (catalog, fault) = (catalog.clone(), snapshot.fault.clone());
         let listing = Listing::new(shown.len() as u64, move |position| {
             let item = &snapshot.items()[shown[position as usize]];
-            match context.catalog.object(&snapshot, item) {
+            match catalog.listings.object(&snapshot, item) {
                 None => StoreFolder::entry(self, &snapshot, item),
                 Some(object) => Entry {
                     name: item.name().to_vec(),

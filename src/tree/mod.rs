@@ -1,19 +1,19 @@
 //! The trees that a mount shows: lookup, list and read, with no kernel involved.
 //!
 //! Every tree repeats the store's folders, which `folder` does once for all of them from the
-//! `catalog` of listings. A tree's own file says only what it makes of a folder's objects.
+//! `listings` of listings. A tree's own file says only what it makes of a folder's objects.
 
-mod belongings;
 mod braces;
-mod catalog;
 mod columns;
 mod croissant;
 mod datasets;
 mod files;
 mod folder;
+mod listings;
 mod node;
 mod samples;
 mod series;
+mod sidecars;
 mod survey;
 mod tokens;
 mod verify;
@@ -26,20 +26,20 @@ use bytes::Bytes;
 use globset::GlobMatcher;
 use tokio::sync::OnceCell;
 
-use self::belongings::Belongings;
-use self::catalog::{Catalog, Item, Snapshot};
 use self::croissant::Descriptor;
 pub(crate) use self::datasets::{SeriesIndexed, index_series};
 use self::folder::{StoreFolder, Top};
-use self::node::Branch;
+use self::listings::{Item, Listings, Snapshot};
+use self::node::Subtree;
 pub(crate) use self::node::{Found, Node, NodeId};
 pub(crate) use self::series::NamedSeries;
-use self::series::Pins;
+use self::series::PinnedSeries;
+use self::sidecars::SidecarResolver;
 pub(crate) use self::survey::{all_shards, any_object};
 pub(crate) use self::verify::{Verdict, VerifyOptions, verify};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::{Format, Listing, Objects, Shard, Shelf, TokenOptions, names};
+use crate::format::{Format, IndexStore, Listing, Shard, Sidecars, TokenOptions, names};
 use crate::store::{Object, Root, Store};
 use crate::text::size;
 
@@ -67,7 +67,7 @@ pub(crate) struct TreeOptions {
     pub(crate) tokens: Arc<TokenOptions>,
     pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
     /// Where indexes are, if not in the source.
-    pub(crate) shelf: Option<Arc<Shelf>>,
+    pub(crate) index_store: Option<Arc<IndexStore>>,
 }
 
 /// What one tree makes of the objects in a folder.
@@ -78,21 +78,21 @@ trait Tree: Sync {
     /// The entry called `name` in `folder`. Reads no more of the store than it must.
     async fn lookup(
         &'static self,
-        context: &Arc<Context>,
+        catalog: &Arc<Catalog>,
         folder: &str,
         name: &[u8],
     ) -> Result<Option<Found>>;
 
-    async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>>;
+    async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>>;
 }
 
 /// What all the trees of a mount share.
-struct Context {
+struct Catalog {
     fetcher: Arc<Fetcher>,
-    catalog: Arc<Catalog>,
-    belongings: Arc<Belongings>,
+    listings: Arc<Listings>,
+    sidecars: Arc<SidecarResolver>,
     options: TreeOptions,
-    pins: Pins,
+    pinned: PinnedSeries,
     descriptor: OnceCell<Option<Descriptor>>,
     /// Stores keep no times for folders.
     started: SystemTime,
@@ -109,38 +109,38 @@ pub(crate) fn root(
     let alone = TREES
         .iter()
         .find(|tree| Some(tree.name()) == options.tree.as_deref());
-    let catalog = Catalog::new(store.clone(), source, options.refresh, listing_memory);
-    let context = Arc::new(Context {
-        belongings: Arc::new(Belongings {
-            catalog: catalog.clone(),
-            own_shelf: Arc::new(Shelf::in_source(store)),
-            other_shelf: options.shelf.clone(),
+    let listings = Listings::new(store.clone(), source, options.refresh, listing_memory);
+    let catalog = Arc::new(Catalog {
+        sidecars: Arc::new(SidecarResolver {
+            listings: listings.clone(),
+            source_indexes: Arc::new(IndexStore::in_source(store)),
+            external_indexes: options.index_store.clone(),
         }),
-        catalog,
+        listings,
         fetcher,
         options,
-        pins: Pins::default(),
+        pinned: PinnedSeries::default(),
         descriptor: OnceCell::new(),
         started: SystemTime::now(),
     });
     match alone {
-        Some(&tree) => StoreFolder::node(&context, tree, String::new()),
-        None => Top::node(context),
+        Some(&tree) => StoreFolder::node(&catalog, tree, String::new()),
+        None => Top::node(catalog),
     }
 }
 
-impl Context {
+impl Catalog {
     fn shard(&self, object: Arc<Object>) -> Shard {
         Shard {
             object,
             fetcher: self.fetcher.clone(),
-            store: self.belongings.clone(),
+            sidecars: self.sidecars.clone(),
         }
     }
 
     /// The bytes of an object at the source's root, if it is there.
     async fn root_file(&self, name: &str, largest: u64) -> Result<Option<Bytes>> {
-        let Some(object) = self.belongings.find(name).await? else {
+        let Some(object) = self.sidecars.find(name).await? else {
             return Ok(None);
         };
         if object.size() > largest {

@@ -6,46 +6,46 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::Context;
+use super::Catalog;
 use crate::error::Result;
-use crate::format::{Interior, Listing, Ordinal, ROOT, Stat};
+use crate::format::{Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::id::ContentId;
 use crate::range::FileRange;
 
 /// The same id always means the same size and bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct NodeId {
-    pub(crate) branch: ContentId,
+    pub(crate) subtree: ContentId,
     pub(crate) ordinal: Ordinal,
 }
 
 /// A folder of the store, an object, a shard or a series: the things that have to be remembered
 /// while they are in use. What lies inside one is addressed by ordinal, and needs no memory.
-pub(super) struct Branch {
+pub(super) struct Subtree {
     pub(super) id: ContentId,
-    pub(super) context: Arc<Context>,
+    pub(super) catalog: Arc<Catalog>,
     /// The folder whose listing it came from.
     pub(super) listed_in: String,
     pub(super) modified: SystemTime,
-    pub(super) inside: Inside,
+    pub(super) contents: Contents,
 }
 
-pub(super) enum Inside {
+pub(super) enum Contents {
     /// Other branches, which come and go with the store's listing.
-    Branches(Box<dyn Folder>),
+    Dynamic(Box<dyn Folder>),
     /// Nodes that never change.
-    Fixed(Box<dyn Interior>),
+    Static(Box<dyn StaticTree>),
 }
 
 #[async_trait]
 pub(super) trait Folder: Send + Sync {
-    async fn lookup(&self, context: &Arc<Context>, name: &[u8]) -> Result<Option<Found>>;
-    async fn list(&self, context: &Arc<Context>) -> Result<Listing<NodeId>>;
+    async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>>;
+    async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>>;
 }
 
 #[derive(Clone)]
 pub(crate) struct Node {
-    branch: Arc<Branch>,
+    subtree: Arc<Subtree>,
     ordinal: Ordinal,
 }
 
@@ -55,19 +55,19 @@ pub(crate) struct Found {
     pub(crate) valid_for: Option<Duration>,
 }
 
-impl From<Branch> for Node {
-    fn from(branch: Branch) -> Self {
+impl From<Subtree> for Node {
+    fn from(subtree: Subtree) -> Self {
         Self {
-            branch: Arc::new(branch),
+            subtree: Arc::new(subtree),
             ordinal: ROOT,
         }
     }
 }
 
 impl From<ContentId> for NodeId {
-    fn from(branch: ContentId) -> Self {
+    fn from(subtree: ContentId) -> Self {
         Self {
-            branch,
+            subtree,
             ordinal: ROOT,
         }
     }
@@ -76,43 +76,43 @@ impl From<ContentId> for NodeId {
 impl Node {
     pub(crate) fn id(&self) -> NodeId {
         NodeId {
-            branch: self.branch.id,
+            subtree: self.subtree.id,
             ordinal: self.ordinal,
         }
     }
 
     /// Another node of the same branch, by an ordinal that a lookup has given.
     pub(crate) fn at(&self, ordinal: Ordinal) -> Self {
-        let branch = self.branch.clone();
-        Self { branch, ordinal }
+        let subtree = self.subtree.clone();
+        Self { subtree, ordinal }
     }
 
-    pub(super) fn context(&self) -> &Arc<Context> {
-        &self.branch.context
+    pub(super) fn catalog(&self) -> &Arc<Catalog> {
+        &self.subtree.catalog
     }
 
     pub(crate) fn modified(&self) -> SystemTime {
-        self.branch.modified
+        self.subtree.modified
     }
 
     pub(crate) async fn stat(&self) -> Result<Stat> {
-        match &self.branch.inside {
-            Inside::Branches(_) => Ok(Stat::FOLDER),
-            Inside::Fixed(interior) => interior.stat(self.ordinal).await,
+        match &self.subtree.contents {
+            Contents::Dynamic(_) => Ok(Stat::FOLDER),
+            Contents::Static(static_tree) => static_tree.stat(self.ordinal).await,
         }
     }
 
     /// For a folder.
     pub(crate) async fn lookup(&self, name: &[u8]) -> Result<Option<Found>> {
-        match &self.branch.inside {
-            Inside::Branches(folder) => folder.lookup(&self.branch.context, name).await,
-            Inside::Fixed(interior) => {
-                Ok(interior
+        match &self.subtree.contents {
+            Contents::Dynamic(folder) => folder.lookup(&self.subtree.catalog, name).await,
+            Contents::Static(static_tree) => {
+                Ok(static_tree
                     .lookup(self.ordinal, name)
                     .await?
                     .map(|ordinal| Found {
                         node: self.at(ordinal),
-                        valid_for: interior.is_watched(ordinal).then_some(Duration::ZERO),
+                        valid_for: static_tree.is_watched(ordinal).then_some(Duration::ZERO),
                     }))
             }
         }
@@ -120,27 +120,30 @@ impl Node {
 
     /// For a folder.
     pub(crate) async fn list(&self) -> Result<Listing<NodeId>> {
-        let branch = self.branch.id;
-        match &self.branch.inside {
-            Inside::Branches(folder) => folder.list(&self.branch.context).await,
-            Inside::Fixed(interior) => Ok(interior
+        let subtree = self.subtree.id;
+        match &self.subtree.contents {
+            Contents::Dynamic(folder) => folder.list(&self.subtree.catalog).await,
+            Contents::Static(static_tree) => Ok(static_tree
                 .list(self.ordinal)
                 .await?
-                .map_nodes(move |ordinal| NodeId { branch, ordinal })),
+                .map_nodes(move |ordinal| NodeId { subtree, ordinal })),
         }
     }
 
     /// For a file or a symlink. Short only at the end.
     pub(crate) async fn read(&self, range: FileRange) -> Result<Bytes> {
-        let Inside::Fixed(interior) = &self.branch.inside else {
+        let Contents::Static(static_tree) = &self.subtree.contents else {
             unreachable!("a folder is never read");
         };
-        let content = interior.content(self.ordinal).await?;
-        self.branch.context.fetcher.read(&content, range).await
+        let content = static_tree.content(self.ordinal).await?;
+        self.subtree.catalog.fetcher.read(&content, range).await
     }
 
     /// Has the next lookup of this branch ask the store, after the node has turned out stale.
     pub(crate) fn expire(&self) {
-        self.branch.context.catalog.expire(&self.branch.listed_in);
+        self.subtree
+            .catalog
+            .listings
+            .expire(&self.subtree.listed_in);
     }
 }

@@ -1,10 +1,10 @@
 //! `samples/`: an archive is a folder of its members, and a table a folder of its rows.
 
-use super::folder::PerObject;
+use super::folder::ObjectTree;
 use crate::format::Kind;
 
-pub(super) static SAMPLES: PerObject = PerObject {
+pub(super) static SAMPLES: ObjectTree = ObjectTree {
     name: "samples",
     kind: Kind::Folder,
-    presenter: |context, key| context.format_of(key)?.samples,
+    opener: |catalog, key| catalog.format_of(key)?.samples,
 };

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use super::series::{self, Series};
-use super::{Context, Item, Node, Snapshot};
+use super::{Catalog, Item, Node, Snapshot};
 use crate::error::Result;
 use crate::format::{Format, OWN_FOLDER, Shard};
 use crate::store::Object;
@@ -13,10 +13,10 @@ use crate::store::Object;
 const FOLDERS_AT_ONCE: usize = 32;
 
 /// The whole listing of every folder but the source's own, with the folder's key.
-pub(super) async fn all_folders(context: &Context) -> Result<Vec<(String, Arc<Snapshot>)>> {
+pub(super) async fn all_folders(catalog: &Catalog) -> Result<Vec<(String, Arc<Snapshot>)>> {
     let (mut level, mut folders) = (vec![String::new()], Vec::new());
     while !level.is_empty() {
-        let list = |folder: String| async move { (context.catalog.whole(&folder).await, folder) };
+        let list = |folder: String| async move { (catalog.listings.whole(&folder).await, folder) };
         let mut listings = stream::iter(std::mem::take(&mut level))
             .map(list)
             .buffered(FOLDERS_AT_ONCE);
@@ -35,7 +35,7 @@ pub(super) async fn all_folders(context: &Context) -> Result<Vec<(String, Arc<Sn
 
 /// In the order of their keys.
 pub(super) fn objects_in(
-    context: &Context,
+    catalog: &Catalog,
     folders: &[(String, Arc<Snapshot>)],
 ) -> Vec<Arc<Object>> {
     let mut objects = Vec::new();
@@ -44,7 +44,7 @@ pub(super) fn objects_in(
             snapshot
                 .items()
                 .iter()
-                .filter_map(|item| context.catalog.object(snapshot, item)),
+                .filter_map(|item| catalog.listings.object(snapshot, item)),
         );
     }
     objects.sort_by(|first, second| first.key.cmp(&second.key));
@@ -52,14 +52,14 @@ pub(super) fn objects_in(
 }
 
 pub(super) async fn series_in(
-    context: &Context,
+    catalog: &Catalog,
     folders: &[(String, Arc<Snapshot>)],
     accepts: fn(&Format) -> bool,
 ) -> Result<Vec<Arc<Series>>> {
     let mut all = Vec::new();
     for (folder, snapshot) in folders {
         all.extend(
-            series::in_folder(context, folder, snapshot, accepts)
+            series::in_folder(catalog, folder, snapshot, accepts)
                 .await?
                 .into_values(),
         );
@@ -69,13 +69,13 @@ pub(super) async fn series_in(
 
 /// In the order of their keys. `root` may be any node of the source.
 pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Format)>> {
-    let context = root.context();
+    let catalog = root.catalog();
     let shard = |object: Arc<Object>| {
-        context
+        catalog
             .format_of(&object.key)
-            .map(|format| (context.shard(object), format))
+            .map(|format| (catalog.shard(object), format))
     };
-    Ok(objects_in(context, &all_folders(context).await?)
+    Ok(objects_in(catalog, &all_folders(catalog).await?)
         .into_iter()
         .filter_map(shard)
         .collect())
@@ -83,12 +83,12 @@ pub(crate) async fn all_shards(root: &Node) -> Result<Vec<(Shard, &'static Forma
 
 /// The first object found that is not empty.
 pub(crate) async fn any_object(root: &Node) -> Result<Option<Arc<Object>>> {
-    let (catalog, mut folders) = (&root.context().catalog, vec![String::new()]);
+    let (listings, mut folders) = (&root.catalog().listings, vec![String::new()]);
     while let Some(folder) = folders.pop() {
-        let snapshot = catalog.whole(&folder).await;
+        let snapshot = listings.whole(&folder).await;
         snapshot.require_complete()?;
         for item in snapshot.items() {
-            match catalog.object(&snapshot, item) {
+            match listings.object(&snapshot, item) {
                 Some(object) if object.size() > 0 => return Ok(Some(object)),
                 Some(_) => {}
                 None => folders.push(snapshot.key_of(item)),

@@ -146,7 +146,7 @@ impl ArrayRecord {
         Source::Derived {
             id,
             len,
-            recipe: chunks,
+            derivation: chunks,
         }
     }
 }

@@ -21,7 +21,7 @@ use super::buffers::{Buffers, invalid};
 use super::layout::{Batch, Layout};
 
 /// List views may overlap, and so claim far more elements than there are.
-const MOST_GATHERED: u64 = 1 << 26;
+const MAX_GATHERED: u64 = 1 << 26;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
@@ -241,7 +241,7 @@ impl Decoder {
         {
             return Ok((field, array));
         }
-        if used().map(|span| span.end - span.start).sum::<u64>() > MOST_GATHERED {
+        if used().map(|span| span.end - span.start).sum::<u64>() > MAX_GATHERED {
             return Err(invalid(
                 "lists that are not end to end have over the limit of 2^26 elements",
             ));
@@ -363,9 +363,9 @@ impl Decoder {
             .filter(|(_, is_valid)| !is_valid)
             .for_each(|(view, _)| *view = 0);
         let is_long = |view: &u128| *view as u32 > MAX_INLINE_VIEW_LEN;
-        let mut stretches = vec![(u64::MAX, 0); slice.batch.arrays[slice.array].buffers.len() - 2];
+        let mut spans = vec![(u64::MAX, 0); slice.batch.arrays[slice.array].buffers.len() - 2];
         for view in views.iter().copied().filter(is_long).map(ByteView::from) {
-            let (start, end) = stretches
+            let (start, end) = spans
                 .get_mut(view.buffer_index as usize)
                 .ok_or_else(|| invalid("a view is of no buffer"))?;
             (*start, *end) = (
@@ -376,11 +376,11 @@ impl Decoder {
         for view in views.iter_mut().filter(|view| is_long(view)) {
             let long = ByteView::from(*view);
             *view = long
-                .with_offset(long.offset - stretches[long.buffer_index as usize].0 as u32)
+                .with_offset(long.offset - spans[long.buffer_index as usize].0 as u32)
                 .as_u128();
         }
         // Polars leaves the strings where they were when it shuffles or sorts the rows.
-        let spanned: u64 = stretches
+        let spanned: u64 = spans
             .iter()
             .map(|(start, end)| end.saturating_sub(*start))
             .sum();
@@ -396,7 +396,7 @@ impl Decoder {
         };
         let buffers: Vec<_> = slice.batch.arrays[slice.array].buffers[2..]
             .iter()
-            .zip(stretches)
+            .zip(spans)
             .map(read)
             .collect::<Result<_>>()?;
         BinaryViewArray::try_new(views.into(), buffers, nulls)

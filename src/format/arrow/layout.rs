@@ -14,7 +14,7 @@ use crate::range::ObjectRange;
 
 const MALFORMED: &str = "its metadata is malformed; write it again";
 /// What lists can address.
-const MOST_VALUES: u64 = i32::MAX as u64;
+const MAX_VALUES: u64 = i32::MAX as u64;
 
 /// A message's flatbuffer, and where the body that follows it is.
 pub(super) struct Message<'a> {
@@ -227,7 +227,7 @@ impl Batch {
         body: ObjectRange,
     ) -> Result<Self, String> {
         let count = |number: i64| match u64::try_from(number) {
-            Ok(count @ ..=MOST_VALUES) => Ok(count),
+            Ok(count @ ..=MAX_VALUES) => Ok(count),
             Ok(_) => {
                 Err("a batch has over the limit of 2^31 values in one array; write smaller batches")
             }

@@ -11,12 +11,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::layout::{Layout, Message};
 use crate::error::Result;
-use crate::fetch::{BLOCK, Lead};
-use crate::format::{Scanned, Shard};
+use crate::fetch::{BLOCK, ScanReadAhead};
+use crate::format::{ScanIndex, Shard};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::text::{grouped, size};
 
-pub(super) static SCANNED: Scanned = Scanned {
+pub(super) static SCAN_INDEX: ScanIndex = ScanIndex {
     topic: "arrow messages",
     label: "arrow messages 1",
 };
@@ -78,14 +78,14 @@ pub(super) fn parse(mut gathered: &[u8]) -> Result<Layout, String> {
 
 pub(super) async fn all(shard: &Shard) -> Result<Arc<Bytes>> {
     let load_or_gather = || async {
-        match shard.stored(SCANNED.topic, Some).await? {
+        match shard.stored(SCAN_INDEX.topic, Some).await? {
             Some(stored) => Ok(stored),
             None => gather(shard, true).await,
         }
     };
     shard
         .fetcher
-        .recall(SCANNED.id(shard), load_or_gather)
+        .memoize_on_disk(SCAN_INDEX.id(shard), load_or_gather)
         .await
 }
 
@@ -154,13 +154,13 @@ async fn follow_footer(shard: &Shard, footer: &[u8], gathered: &mut Gathered) ->
         .flatten()
         .copied()
         .collect();
-    let mut lead = (blocks.len() as u64 * DENSE > shard.object.size())
-        .then(|| Lead::over(shard.object.whole()));
+    let mut read_ahead = (blocks.len() as u64 * DENSE > shard.object.size())
+        .then(|| ScanReadAhead::over(shard.object.whole()));
     let find = |block: Block| {
         let place = ObjectRange::at(block.offset() as u64, block.metaDataLength() as u64)
             .intersection(shard.object.whole());
-        if let Some(lead) = &mut lead {
-            lead.keep_ahead(&shard.fetcher, &shard.source(), place.start);
+        if let Some(read_ahead) = &mut read_ahead {
+            read_ahead.advance_to(&shard.fetcher, &shard.source(), place.start);
         }
         async move {
             // Its length is known here, which saves a round trip.
@@ -178,15 +178,15 @@ async fn follow_footer(shard: &Shard, footer: &[u8], gathered: &mut Gathered) ->
 }
 
 async fn walk(shard: &Shard, mut offset: u64, gathered: &mut Gathered) -> Result<()> {
-    let mut lead = Lead::over(shard.object.whole());
+    let mut read_ahead = ScanReadAhead::over(shard.object.whole());
     // A stream may end without saying so.
     while offset < shard.object.size()
         && let Some((metadata, body)) = message_at(shard, offset).await?
     {
         gathered.push(shard, &metadata, body)?;
         offset = body.end;
-        if body.len() < Lead::HOP_STRIDE {
-            lead.keep_ahead(&shard.fetcher, &shard.source(), offset);
+        if body.len() < ScanReadAhead::HOP_STRIDE {
+            read_ahead.advance_to(&shard.fetcher, &shard.source(), offset);
         }
         tokio::task::coop::consume_budget().await;
     }

@@ -16,9 +16,11 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use self::layout::Layout;
-use self::messages::SCANNED;
-use super::shared::table::{self, Census, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
-use super::{Format, Scanned, Shard};
+use self::messages::SCAN_INDEX;
+use super::shared::table::{
+    self, ChunkStats, Opening, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
+};
+use super::{Format, ScanIndex, Shard};
 use crate::error::Result;
 use crate::fetch::{Extent, Fetcher, Priority, Weigh};
 use crate::range::{KIB, ObjectRange};
@@ -26,7 +28,7 @@ use crate::store::Object;
 
 pub(super) static FORMAT: Format = Format {
     indexes: &[
-        |shard, _| SCANNED.job(index(shard)),
+        |shard, _| SCAN_INDEX.job(index(shard)),
         table::index_tokens::<Ipc>,
     ],
     ..table::format::<Ipc>("arrow", &[".arrow", ".arrows", ".feather", ".ipc"])
@@ -40,7 +42,7 @@ const PARSED_GROWTH: u64 = 3;
 struct Ipc {
     object: Arc<Object>,
     layout: Layout,
-    outline: Outline,
+    schema: TableSchema,
     weight: u64,
 }
 
@@ -55,14 +57,14 @@ impl Ipc {
         let (own, weight) = (shard.clone(), messages.len() as u64 * PARSED_GROWTH);
         let parse = move || {
             let layout = messages::parse(&messages).map_err(|cause| own.damaged(cause))?;
-            let outline = Outline::new(
+            let schema = TableSchema::new(
                 &layout.fields,
                 layout.batches.iter().map(|batch| batch.rows),
             );
             Ok(Self {
                 object: own.object,
                 layout,
-                outline,
+                schema,
                 weight,
             })
         };
@@ -79,7 +81,7 @@ async fn index(shard: Shard) -> Result<Bytes> {
 }
 
 impl TableFormat for Ipc {
-    const SCANNED: Option<&'static Scanned> = Some(&SCANNED);
+    const SCAN_INDEX: Option<&'static ScanIndex> = Some(&SCAN_INDEX);
 
     fn open(shard: Shard) -> Opening {
         let open = async move {
@@ -107,11 +109,11 @@ impl TableFormat for Ipc {
 
 #[async_trait]
 impl Table for Ipc {
-    fn outline(&self) -> &Outline {
-        &self.outline
+    fn schema(&self) -> &TableSchema {
+        &self.schema
     }
 
-    fn facts(&self, group: usize, leaf: usize) -> Facts {
+    fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
         let (layout, node) = (&self.layout, self.layout.leaves[leaf]);
         let (batch, type_of) = (&layout.batches[group], |node: usize| {
             layout.nodes[node].field.data_type()
@@ -144,13 +146,13 @@ impl Table for Ipc {
             .primitive_width()
             .filter(|_| is_plain)
             .map(|width| ObjectRange::at(array.buffers[1].start, array.len * width as u64));
-        Facts {
+        ChunkStats {
             stored_bytes,
             decoded_bytes: stored_bytes,
             is_compressed: batch.codec.is_some(),
             entries: array.len,
             nulls: is_counted.then_some(array.nulls),
-            census: is_counted.then_some(Census {
+            value_counts: is_counted.then_some(ValueCounts {
                 numbers: array.len,
                 null_numbers: array.nulls,
                 null_lists: 0,
@@ -164,7 +166,7 @@ impl Table for Ipc {
     }
 
     /// Any row will do, unless buffers or a dictionary would be decoded again for each run.
-    async fn cuts(
+    async fn run_starts(
         &self,
         _: &Arc<Fetcher>,
         group: usize,
@@ -181,7 +183,7 @@ impl Table for Ipc {
             .fold(0, u64::saturating_add);
         let bytes = leaves
             .iter()
-            .map(|&leaf| self.facts(group, leaf).stored_bytes)
+            .map(|&leaf| self.chunk_stats(group, leaf).stored_bytes)
             .fold(0, u64::saturating_add);
         let runs = if batch.codec.is_some() {
             1
@@ -198,7 +200,7 @@ impl Table for Ipc {
         Ok(None)
     }
 
-    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan> {
+    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
         scan::start(self, fetcher, part).await
     }
 }

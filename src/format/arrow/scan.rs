@@ -12,12 +12,12 @@ use super::decode::Decoder;
 use super::layout::Batch;
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::shared::table::{Batches, Origins, Part, Scan, Trail};
+use crate::format::shared::table::{Batches, ColumnStream, PageOffsets, Projection, Scan};
 use crate::range::{KIB, MIB, ObjectRange};
 
 /// A step of this size is still in the processor's cache when it is written out.
 const STEP_BYTES: u64 = MIB;
-const MOST_STEP_ROWS: u64 = 8192;
+const MAX_STEP_ROWS: u64 = 8192;
 /// Where some rows are in a buffer is first guessed by their share of it. A larger wrong guess would
 /// cost more than the round trip that a right one saves.
 const LARGEST_GUESS: u64 = 64 * KIB;
@@ -35,7 +35,7 @@ struct Needed {
 
 impl Needed {
     /// What is fetched before decoding starts.
-    fn stretch(&self) -> ObjectRange {
+    fn span(&self) -> ObjectRange {
         match self.guess {
             guess if guess == self.buffer || guess.len() <= LARGEST_GUESS => guess,
             guess => ObjectRange::at(guess.start, 0),
@@ -43,14 +43,18 @@ impl Needed {
     }
 }
 
-pub(super) async fn start(ipc: Arc<Ipc>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan> {
+pub(super) async fn start(
+    ipc: Arc<Ipc>,
+    fetcher: &Arc<Fetcher>,
+    part: &Projection,
+) -> Result<Scan> {
     let (source, needs) = (Source::Object(ipc.object.clone()), needs(&ipc, part));
     let mut small: Vec<_> = needs
         .iter()
-        .map(Needed::stretch)
-        .filter(|stretch| (1..=STEP_BYTES).contains(&stretch.len()))
+        .map(Needed::span)
+        .filter(|span| (1..=STEP_BYTES).contains(&span.len()))
         .collect();
-    small.sort_unstable_by_key(|stretch| stretch.start);
+    small.sort_unstable_by_key(|span| span.start);
     for near in small.chunk_by(|first, second| second.start <= first.end + GAP) {
         fetcher.request_whole(&source, near[0].hull(near[near.len() - 1]));
     }
@@ -71,17 +75,17 @@ pub(super) async fn start(ipc: Arc<Ipc>, fetcher: &Arc<Fetcher>, part: &Part) ->
         .map(|needed| needed.guess.len())
         .sum();
     let row_bytes = unpacked.saturating_add(plain) / (part.rows.end - part.rows.start) + 1;
-    let step = (STEP_BYTES / row_bytes).clamp(1, MOST_STEP_ROWS);
+    let step = (STEP_BYTES / row_bytes).clamp(1, MAX_STEP_ROWS);
     let readers = opened
         .into_iter()
         .map(|(start, reader, _)| (start, reader))
         .collect();
     let (group, rows, mut leaves) = (part.group, part.rows.clone(), part.leaves.clone());
-    let (origins, is_text_unchecked) = (part.origins.clone(), part.is_text_unchecked);
+    let (page_offsets, is_text_unchecked) = (part.page_offsets.clone(), part.is_text_unchecked);
     leaves.sort_unstable();
     let start = move || {
         let mut decoder = Decoder {
-            buffers: buffers(readers, origins),
+            buffers: buffers(readers, page_offsets),
             leaves,
             is_text_unchecked,
             dictionaries: HashMap::new(),
@@ -108,7 +112,7 @@ pub(super) async fn start(ipc: Arc<Ipc>, fetcher: &Arc<Fetcher>, part: &Part) ->
     })
 }
 
-fn needs(ipc: &Ipc, part: &Part) -> Vec<Needed> {
+fn needs(ipc: &Ipc, part: &Projection) -> Vec<Needed> {
     let (layout, batch) = (&ipc.layout, &ipc.layout.batches[part.group]);
     let whole = |owner: &Batch, buffer| Needed {
         buffer,
@@ -164,17 +168,17 @@ async fn open(
     ipc: &Ipc,
     fetcher: &Arc<Fetcher>,
     source: &Source,
-    part: &Part,
+    part: &Projection,
     needed: &Needed,
 ) -> Result<(u64, BlockingReader, u64)> {
-    let opening = BlockingReader::open(fetcher, source.clone(), needed.stretch());
-    let reader = match needed.leaf.filter(|_| part.is_of_samples) {
+    let opening = BlockingReader::open(fetcher, source.clone(), needed.span());
+    let reader = match needed.leaf.filter(|_| part.tracks_reads) {
         Some(leaf) => {
             let chunks = (0..ipc.layout.batches.len())
                 .map(|group| largest(&ipc.layout.batches[group], ipc.layout.leaves[leaf]));
-            Trail::of(fetcher, source, leaf, chunks)
+            ColumnStream::of(fetcher, source, leaf, chunks)
                 .await?
-                .watch(fetcher, part.group, needed.guess, opening)
+                .track_read(fetcher, part.group, needed.guess, opening)
                 .await?
         }
         None => opening.await?,
@@ -192,7 +196,7 @@ async fn open(
     Ok((needed.buffer.start, reader, held))
 }
 
-fn buffers(mut readers: HashMap<u64, BlockingReader>, origins: Origins) -> Buffers {
+fn buffers(mut readers: HashMap<u64, BlockingReader>, page_offsets: PageOffsets) -> Buffers {
     Buffers::new(Box::new(move |buffer, part| {
         let Some(reader) = readers.get_mut(&buffer.start).filter(|_| !part.is_empty()) else {
             return Ok(bytes::Bytes::new());
@@ -200,6 +204,6 @@ fn buffers(mut readers: HashMap<u64, BlockingReader>, origins: Origins) -> Buffe
         let bytes = reader
             .at_least(part)
             .map_err(|error| ArrowError::ExternalError(error.into()))?;
-        Ok(origins.track(bytes.slice(..part.len() as usize), part.start))
+        Ok(page_offsets.track(bytes.slice(..part.len() as usize), part.start))
     }))
 }

@@ -10,8 +10,8 @@ use futures_util::FutureExt;
 
 use super::names::ROW_JSON;
 use super::shared::codecs::unpacked;
-use super::shared::records::{Framing, RecordRows, Records, Row, Spans};
-use super::{Dataset, Findings, Format, Scanned, Shard};
+use super::shared::records::{Framing, RecordIndex, RecordRows, Records, Row};
+use super::{Dataset, Findings, Format, ScanIndex, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
 
@@ -42,7 +42,7 @@ pub(super) static FORMAT: Format = Format {
 };
 
 static FRAMING: Framing = Framing {
-    scanned: Scanned {
+    scanned: ScanIndex {
         topic: "lines",
         label: "lines 1",
     },
@@ -52,11 +52,11 @@ static FRAMING: Framing = Framing {
     split: lines::split,
 };
 
-struct Lines(Spans);
+struct Lines(RecordIndex);
 
 impl Lines {
     fn new(shard: Shard) -> Self {
-        Self(Spans {
+        Self(RecordIndex {
             shard,
             framing: &FRAMING,
         })

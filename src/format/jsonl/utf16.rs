@@ -5,7 +5,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Lead, Recipe, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, ScanReadAhead, Sink, Source};
 use crate::format::shared::codecs::Unpacked;
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
@@ -21,7 +21,7 @@ pub(super) async fn as_utf8(fetcher: &Arc<Fetcher>, text: Unpacked) -> Result<Un
             ObjectRange::at(0, 2).intersection(text.source.whole()),
         )
     };
-    let unit = match fetcher.recall(id.child("mark"), mark).await?[..] {
+    let unit = match fetcher.memoize_on_disk(id.child("mark"), mark).await?[..] {
         [0xFF, 0xFE] => u16::from_le_bytes,
         [0xFE, 0xFF] => u16::from_be_bytes,
         _ => return Ok(text),
@@ -44,7 +44,7 @@ struct Converting {
 }
 
 #[async_trait]
-impl Recipe for Converting {
+impl Derivation for Converting {
     fn object(&self) -> &Object {
         self.text.object()
     }
@@ -56,9 +56,9 @@ impl Recipe for Converting {
                 "starts as UTF-16 and then is not; save it as UTF-8",
             )
         };
-        let (mut lead, mut unpaired) = (Lead::over(self.text.whole()), None);
+        let (mut read_ahead, mut unpaired) = (ScanReadAhead::over(self.text.whole()), None);
         for piece in self.text.whole().pieces(PIECE) {
-            lead.keep_ahead(fetcher, &self.text, piece.start);
+            read_ahead.advance_to(fetcher, &self.text, piece.start);
             let bytes = fetcher.bytes(&self.text, piece).await?;
             let mut units: Vec<_> = unpaired
                 .into_iter()

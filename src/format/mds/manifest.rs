@@ -8,7 +8,7 @@ use serde::Deserialize;
 use super::sample::Columns;
 use crate::error::Result;
 use crate::fetch::{Priority, Weigh};
-use crate::format::{Forms, Shard};
+use crate::format::{Shard, ShardPaths};
 use crate::range::MIB;
 use crate::text::{as_utf8, size};
 
@@ -92,7 +92,7 @@ impl Listing {
         fetcher.memoize(object.id.child("mds index"), read).await
     }
 
-    pub(super) fn forms(&self) -> Vec<Forms> {
+    pub(super) fn forms(&self) -> Vec<ShardPaths> {
         self.shards.iter().map(Listed::forms).collect()
     }
 
@@ -115,7 +115,7 @@ impl Listed {
         form.map(|form| form.hashes.clone()).unwrap_or_default()
     }
 
-    fn forms(&self) -> Forms {
+    fn forms(&self) -> ShardPaths {
         let forms = [&self.raw_data].into_iter().chain(&self.zip_data);
         forms
             .map(|form| (form.basename.clone(), form.bytes))

@@ -52,7 +52,7 @@ pub(super) static FORMAT: Format = Format {
 const WORD: u64 = size_of::<u32>() as u64;
 /// Holds the header of a shard of ten thousand samples.
 const FIRST_GUESS: u64 = 64 * KIB;
-const MOST_SAMPLES: u64 = 50_000_000;
+const MAX_SAMPLES: u64 = 50_000_000;
 const LARGEST_CONFIG: u64 = 16 * MIB;
 
 struct Header {
@@ -95,7 +95,7 @@ impl Mds {
         let (folder, name) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
         let Some(object) = self
             .0
-            .store
+            .sidecars
             .find(&format!("{folder}{}", manifest::NAME))
             .await?
         else {
@@ -172,10 +172,10 @@ impl Mds {
         if config.is_empty() || config.len() > LARGEST_CONFIG || config.end > source.len() {
             return Ok(None);
         }
-        if count > MOST_SAMPLES {
+        if count > MAX_SAMPLES {
             return Err(self.0.damaged(format!(
                 "is over the limit of {} samples; split it",
-                grouped(MOST_SAMPLES)
+                grouped(MAX_SAMPLES)
             )));
         }
         let all = ObjectRange::new(WORD, config.end);

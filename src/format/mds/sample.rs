@@ -23,7 +23,7 @@ const NUMBERS: [(u8, Dtype); 11] = [
     (66, Dtype::F64),
 ];
 /// As in NumPy.
-const MOST_DIMENSIONS: usize = 64;
+const MAX_DIMENSIONS: usize = 64;
 
 /// As both a shard and `index.json` give them.
 #[derive(Default, PartialEq, Deserialize)]
@@ -93,7 +93,7 @@ fn fitting(dtype: Dtype, shape: &[u64], bytes: Bytes) -> Result<Bytes, &'static 
         .iter()
         .try_fold(dtype.width, |len, &more| len.checked_mul(more));
     let fits =
-        len == Some(bytes.len() as u64) && !bytes.is_empty() && shape.len() <= MOST_DIMENSIONS;
+        len == Some(bytes.len() as u64) && !bytes.is_empty() && shape.len() <= MAX_DIMENSIONS;
     fits.then_some(bytes)
         .ok_or("does not fit its type and shape")
 }

@@ -13,8 +13,8 @@ use parquet::file::metadata::{
 use super::thrift::{DEEPEST_SCHEMA, Inspection};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source, Weigh};
-use crate::format::shared::shard::impostor;
-use crate::format::shared::table::{Outline, retyped};
+use crate::format::shared::shard::wrong_file_cause;
+use crate::format::shared::table::{TableSchema, retyped};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::grouped;
@@ -34,7 +34,7 @@ const PARSED_GROWTH: u64 = 8;
 pub(super) struct Footer {
     pub(super) object: Arc<Object>,
     pub(super) metadata: ParquetMetaData,
-    pub(super) outline: Outline,
+    pub(super) schema: TableSchema,
     pub(super) decoded_fields: Fields,
     /// Of every column chunk, and then of what follows the last. Ascending.
     pub(super) chunk_starts: Arc<[u64]>,
@@ -104,11 +104,11 @@ impl Footer {
             .iter()
             .map(|group| u64::try_from(group.num_rows()));
         let rows = rows.collect::<Result<Vec<_>, _>>()?;
-        let outline = Outline::new(
+        let schema = TableSchema::new(
             &with_true_time_units(schema.fields(), file),
             rows.into_iter(),
         );
-        if outline.leaves().len() != file.schema_descr().num_columns() {
+        if schema.leaves().len() != file.schema_descr().num_columns() {
             return Err(ParquetError::General(
                 "its schema has columns of no known layout".into(),
             ));
@@ -138,14 +138,14 @@ impl Footer {
         let last_end = ranges.last().map(|range| range.end);
         Ok(Self {
             object,
-            decoded_fields: outline.decoded_fields(),
+            decoded_fields: schema.decoded_fields(),
             chunk_starts: ranges
                 .iter()
                 .map(|range| range.start)
                 .chain(last_end)
                 .collect(),
             metadata,
-            outline,
+            schema,
         })
     }
 
@@ -225,7 +225,7 @@ async fn locate(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<ObjectRa
             let cause = if head.starts_with(MAGIC) {
                 "ends before its footer; upload it again"
             } else {
-                impostor(&head).unwrap_or("is not a Parquet file")
+                wrong_file_cause(&head).unwrap_or("is not a Parquet file")
             };
             cause.to_owned()
         }

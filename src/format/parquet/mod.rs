@@ -1,14 +1,14 @@
 //! Parquet files as tables. The `parquet` crate decodes; the reading of footers and pages is ours.
 
+mod column_file;
 mod delta;
-mod excerpt;
-mod facts;
 mod footer;
 mod page_index;
 mod page_lookup;
 mod page_walk;
 mod pages;
 mod scan;
+mod statistics;
 mod thrift;
 
 use std::ops::Range;
@@ -20,7 +20,9 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use self::footer::{Footer, describe};
-use super::shared::table::{self, Facts, Opening, Outline, Part, Scan, Table, TableFormat};
+use super::shared::table::{
+    self, ChunkStats, Opening, Projection, Scan, Table, TableFormat, TableSchema,
+};
 use super::{Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher};
@@ -72,36 +74,36 @@ async fn whole(shard: Shard) -> Content {
 
 #[async_trait]
 impl Table for Footer {
-    fn outline(&self) -> &Outline {
-        &self.outline
+    fn schema(&self) -> &TableSchema {
+        &self.schema
     }
 
-    fn facts(&self, group: usize, leaf: usize) -> Facts {
-        facts::of_chunk(self.chunk(group, leaf), self.outline.rows_in(group))
+    fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
+        statistics::of_chunk(self.chunk(group, leaf), self.schema.rows_in(group))
     }
 
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]> {
-        facts::bounds(self, leaf)
+        statistics::bounds(self, leaf)
     }
 
-    async fn cuts(
+    async fn run_starts(
         &self,
         fetcher: &Arc<Fetcher>,
         group: usize,
         leaves: &[usize],
         from: u64,
     ) -> Result<Vec<u64>> {
-        page_lookup::cuts(self, fetcher, (group, leaves), from).await
+        page_lookup::run_starts(self, fetcher, (group, leaves), from).await
     }
 
     fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>> {
-        let extents = excerpt::of_column(self, field, leaves);
+        let extents = column_file::of_column(self, field, leaves);
         extents
             .map(Some)
             .map_err(|error| Error::damaged(&self.object, describe(error)))
     }
 
-    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan> {
+    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
         scan::start(self, fetcher, part).await
     }
 }

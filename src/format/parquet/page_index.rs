@@ -42,7 +42,7 @@ impl Pages {
         group: usize,
         leaf: usize,
     ) -> Result<Self> {
-        let (chunk, rows) = (footer.chunk(group, leaf), footer.outline.rows_in(group));
+        let (chunk, rows) = (footer.chunk(group, leaf), footer.schema.rows_in(group));
         let range = chunk
             .offset_index_range()
             .map(|range| ObjectRange::new(range.start, range.end))

@@ -45,7 +45,7 @@ pub(super) async fn pages_through(
 }
 
 /// Cuts follow the pages of the largest leaf.
-pub(super) async fn cuts(
+pub(super) async fn run_starts(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
     (group, leaves): (usize, &[usize]),
@@ -55,7 +55,7 @@ pub(super) async fn cuts(
     let large: Vec<_> = (0..leaves.len())
         .filter(|position| size(position) > 2 * SMALLEST_RUN)
         .collect();
-    let uncut = vec![from, footer.outline.rows_in(group)];
+    let uncut = vec![from, footer.schema.rows_in(group)];
     let Some(largest) = large.iter().copied().max_by_key(size) else {
         return Ok(uncut);
     };
@@ -70,7 +70,7 @@ pub(super) async fn cuts(
         return Ok(uncut);
     };
     let (dictionary, users) = pages.dictionary(footer.chunk(group, leaves[largest]));
-    let (mut cuts, mut run) = (vec![from], 0);
+    let (mut run_starts, mut run) = (vec![from], 0);
     for number in pages.holding(&(from..pages.rows)) {
         let page = &pages.list[number];
         // Each run that needs the dictionary decodes it again, so none is smaller than that.
@@ -80,11 +80,11 @@ pub(super) async fn cuts(
             Ordering::Greater => run >= SMALLEST_RUN,
         };
         if is_long_enough {
-            cuts.push(page.first_row_index as u64);
+            run_starts.push(page.first_row_index as u64);
             run = 0;
         }
         run += range_of(page).len();
     }
-    cuts.push(pages.rows);
-    Ok(cuts)
+    run_starts.push(pages.rows);
+    Ok(run_starts)
 }

@@ -12,7 +12,7 @@ use super::footer::{Footer, stored_range};
 use super::page_index::{Pages, range_of};
 use super::thrift::{PageContent, PageHeader, Stop};
 use crate::error::Result;
-use crate::fetch::{Fetcher, Lead, Record, Source};
+use crate::fetch::{Fetcher, Persist, ScanReadAhead, Source};
 use crate::range::{KIB, MIB, ObjectRange};
 
 /// Each stage is as long as all before it, within these.
@@ -44,7 +44,7 @@ pub(super) async fn through(
         fetcher,
         source: footer.source(),
         chunk: stored_range(chunk),
-        rows: footer.outline.rows_in(group),
+        rows: footer.schema.rows_in(group),
         has_lists,
     };
     let mut known = Pages::default();
@@ -54,7 +54,7 @@ pub(super) async fn through(
             .last()
             .map_or(walk.chunk.start, |last| range_of(last).end);
         let stage = fetcher
-            .recall(id.nth(start), || walk.stage(start, known.rows))
+            .memoize_on_disk(id.nth(start), || walk.stage(start, known.rows))
             .await?;
         if stage.list.is_empty() {
             return Ok(None);
@@ -105,7 +105,7 @@ impl Walk<'_> {
                 _ => break,
             }
             offset = page.end;
-            if !is_requested && page.len() < Lead::HOP_STRIDE {
+            if !is_requested && page.len() < ScanReadAhead::HOP_STRIDE {
                 self.fetcher
                     .request(&self.source, ObjectRange::new(page.start, stage.end));
                 is_requested = true;
@@ -136,7 +136,7 @@ fn location(offset: u64, compressed_page_size: i32, first_row: u64) -> PageLocat
     }
 }
 
-impl Record for Pages {
+impl Persist for Pages {
     fn encode(&self) -> Bytes {
         let words = |page: &PageLocation| {
             [

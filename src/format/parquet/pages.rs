@@ -15,7 +15,7 @@ use super::delta;
 use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::shared::table::Origins;
+use crate::format::shared::table::PageOffsets;
 use crate::range::{GIB, ObjectRange};
 use crate::text::grouped;
 
@@ -44,7 +44,7 @@ pub(super) struct Handling {
     /// Whether the decoder knows where pages are, and so asks for header and body in one.
     pub(super) is_indexed: bool,
     /// For pages that are not compressed.
-    pub(super) origins: Option<Origins>,
+    pub(super) page_offsets: Option<PageOffsets>,
     pub(super) failure: Failure,
 }
 
@@ -116,8 +116,8 @@ impl ChunkReader for PageSource {
             if self.0.handling.is_indexed {
                 self.check_header(&bytes)?;
             }
-            Ok(match &self.0.handling.origins {
-                Some(origins) => origins.track(bytes, start),
+            Ok(match &self.0.handling.page_offsets {
+                Some(page_offsets) => page_offsets.track(bytes, start),
                 None => bytes,
             })
         };

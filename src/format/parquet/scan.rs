@@ -22,12 +22,12 @@ use super::page_lookup::pages_through;
 use super::pages::{CheckedPages, Failure, Handling, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::format::shared::table::{Batches, Part, Scan, Table, Trail, retyped};
+use crate::format::shared::table::{Batches, ColumnStream, Projection, Scan, Table, retyped};
 use crate::range::{MIB, ObjectRange};
 
 /// A batch of this size is still in the processor's cache when it is written out.
 const BATCH_BYTES: u64 = MIB;
-const MOST_BATCH_ROWS: u64 = 8192;
+const MAX_BATCH_ROWS: u64 = 8192;
 /// What a page is taken to be when nothing says: pyarrow's and Spark's are 1 MiB, plus one row.
 const USUAL_PAGE: u64 = 4 * MIB;
 
@@ -41,20 +41,22 @@ struct Leaf {
 pub(super) async fn start(
     footer: Arc<Footer>,
     fetcher: &Arc<Fetcher>,
-    part: &Part,
+    part: &Projection,
 ) -> Result<Scan> {
     let failure = Failure::default();
     let prepare = |&leaf: &usize| prepare(&footer, fetcher, part, leaf, failure.clone());
     let leaves = try_join_all(part.leaves.iter().map(prepare)).await?;
 
     let decoded = |&leaf: &usize| {
-        let facts = footer.facts(part.group, leaf);
-        facts.decoded_bytes.max(facts.entries.saturating_mul(8))
+        let chunk_stats = footer.chunk_stats(part.group, leaf);
+        chunk_stats
+            .decoded_bytes
+            .max(chunk_stats.entries.saturating_mul(8))
     };
     let row_bytes = part.leaves.iter().map(decoded).fold(0, u64::saturating_add)
-        / footer.outline.rows_in(part.group)
+        / footer.schema.rows_in(part.group)
         + 1;
-    let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MOST_BATCH_ROWS);
+    let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS);
     let memory = leaves.iter().map(|leaf| leaf.memory).fold(
         (batch_rows * row_bytes).saturating_mul(3),
         u64::saturating_add,
@@ -75,13 +77,13 @@ pub(super) async fn start(
 async fn prepare(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    part: &Part,
+    part: &Projection,
     leaf: usize,
     failure: Failure,
 ) -> Result<Leaf> {
     let (chunk, source) = (footer.chunk(part.group, leaf), footer.source());
     let stored = stored_range(chunk);
-    let pages = match part.rows == (0..footer.outline.rows_in(part.group)) {
+    let pages = match part.rows == (0..footer.schema.rows_in(part.group)) {
         true => None,
         false => pages_through(footer, fetcher, (part.group, leaf), part.rows.end - 1).await?,
     };
@@ -92,29 +94,32 @@ async fn prepare(
     fetcher.request(&source, needs.dictionary);
     let handling = Handling {
         is_indexed: pages.is_some(),
-        origins: (!footer.facts(part.group, leaf).is_compressed).then(|| part.origins.clone()),
+        page_offsets: (!footer.chunk_stats(part.group, leaf).is_compressed)
+            .then(|| part.page_offsets.clone()),
         failure,
     };
     let opening = PageSource::open(fetcher, source.clone(), needs.data, handling);
-    let data_pages = if part.is_of_samples {
+    let data_pages = if part.tracks_reads {
         // The dictionary lies between one chunk's last page and the next one's first.
         let read = if needs.data.start == needs.dictionary.end {
             needs.data.hull(needs.dictionary)
         } else {
             needs.data
         };
-        let chunk_of = |group| match footer.outline.rows_in(group) {
+        let chunk_of = |group| match footer.schema.rows_in(group) {
             0 => ObjectRange::at(0, 0),
             _ => stored_range(footer.chunk(group, leaf)),
         };
-        let trail = Trail::of(
+        let stream = ColumnStream::of(
             fetcher,
             &source,
             leaf,
             (0..footer.metadata.num_row_groups()).map(chunk_of),
         )
         .await?;
-        trail.watch(fetcher, part.group, read, opening).await?
+        stream
+            .track_read(fetcher, part.group, read, opening)
+            .await?
     } else {
         opening.await?
     };
@@ -254,7 +259,7 @@ impl Group {
 
 impl RowGroups for Group {
     fn num_rows(&self) -> usize {
-        self.footer.outline.rows_in(self.number) as usize
+        self.footer.schema.rows_in(self.number) as usize
     }
 
     fn column_chunks(&self, leaf: usize) -> Result<Box<dyn PageIterator>, ParquetError> {

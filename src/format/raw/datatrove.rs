@@ -18,7 +18,7 @@ pub(super) async fn open(shard: Shard, options: Arc<TokenOptions>) -> Result<Opt
     let (_, dtype, index) = try_join3(
         head(&shard),
         dtype(&shard),
-        shard.store.find(&format!("{key}.index")),
+        shard.sidecars.find(&format!("{key}.index")),
     )
     .await?;
     let array = typed(&shard, dtype.or(options.declared_dtype(key)), 0)?;
@@ -31,7 +31,7 @@ pub(super) async fn open(shard: Shard, options: Arc<TokenOptions>) -> Result<Opt
 /// The first line is `tokenizer|bytes per token`. Old versions wrote only the tokenizer.
 async fn dtype(shard: &Shard) -> Result<Option<Dtype>> {
     let Some(metadata) = shard
-        .store
+        .sidecars
         .find(&format!("{}.metadata", shard.object.key))
         .await?
     else {

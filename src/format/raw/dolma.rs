@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source};
+use crate::fetch::{BlockingReader, Derivation, Fetcher, Sink, Source};
 use crate::format::Shard;
 use crate::format::names::to_number;
 use crate::format::shared::codecs::{GzipMembers, plausible_size};
@@ -18,7 +18,7 @@ pub(super) async fn documents(shard: &Shard) -> Result<Option<FindDocuments>> {
     let key = &shard.object.key;
     let stem = super::NPY.stem(key).unwrap_or(key);
     let (table, fetcher) = (
-        shard.store.find(&format!("{stem}.csv.gz")).await?,
+        shard.sidecars.find(&format!("{stem}.csv.gz")).await?,
         shard.fetcher.clone(),
     );
     Ok(table.map(|table| -> FindDocuments {
@@ -37,7 +37,7 @@ pub(super) async fn documents(shard: &Shard) -> Result<Option<FindDocuments>> {
 struct Ends(Arc<Object>);
 
 #[async_trait]
-impl Recipe for Ends {
+impl Derivation for Ends {
     fn object(&self) -> &Object {
         &self.0
     }

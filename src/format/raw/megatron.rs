@@ -8,13 +8,13 @@ use futures_util::future::try_join;
 
 use super::{BIN, array};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Recipe, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, Sink, Source};
 use crate::format::npy::Dtype;
-use crate::format::shared::shard::impostor;
+use crate::format::shared::shard::wrong_file_cause;
 use crate::format::shared::tokens::megatron::{
     DTYPES, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, NAME,
 };
-use crate::format::shared::tokens::{Cursor, Documents, WORD, Whole};
+use crate::format::shared::tokens::{Cursor, Documents, SharedIndex, WORD};
 use crate::format::{Shard, TokenShard, without_shard_number};
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
@@ -26,7 +26,8 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     let stem = BIN.stem(key).unwrap_or(key);
     // Pythia has one for all the pieces of `x-N-of-M.bin`.
     let keys = [stem, without_shard_number(stem)].map(|stem| format!("{stem}.idx"));
-    let (own, shared) = try_join(shard.store.find(&keys[0]), shard.store.find(&keys[1])).await?;
+    let (own, shared) =
+        try_join(shard.sidecars.find(&keys[0]), shard.sidecars.find(&keys[1])).await?;
     let Some(object) = own.or(shared) else {
         return Ok(None);
     };
@@ -40,7 +41,7 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     if !head.starts_with(&MAGIC[..NAME]) {
         let cause = format!(
             "is left out: it {}",
-            impostor(&head).unwrap_or("is not a Megatron index")
+            wrong_file_cause(&head).unwrap_or("is not a Megatron index")
         );
         fetcher.stats().warn(&Error::damaged(object, cause));
         return Ok(None);
@@ -69,12 +70,12 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
         sequence_ends: Source::Derived {
             id: object.id.child("sequence ends 1"),
             len: index.pointers.len(),
-            recipe: Arc::new(index),
+            derivation: Arc::new(index),
         },
     };
     Ok(Some(TokenShard {
         documents: Some(documents.found()),
-        piece_of: Some(Whole {
+        shared_index: Some(SharedIndex {
             index: object,
             bytes,
         }),
@@ -134,7 +135,7 @@ impl Index {
 
 /// Where each sequence ends, by the lengths. The pointers must agree.
 #[async_trait]
-impl Recipe for Index {
+impl Derivation for Index {
     fn object(&self) -> &Object {
         self.source.object()
     }

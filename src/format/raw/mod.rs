@@ -10,9 +10,9 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::npy::{self, Described, Dtype};
+use super::npy::{self, Dtype, NpyHeader};
 use super::shared::check::findings::NOT_FINITE;
-use super::shared::shard::impostor;
+use super::shared::shard::wrong_file_cause;
 use super::{Check, Findings, Format, OpenTokens, Shard, TokenOptions, TokenShard, Tokens};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Extent, WHOLE_READ_LIMIT};
@@ -68,8 +68,8 @@ async fn open_npy(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<Tok
 }
 
 /// The header of a NumPy file that is as long as that says.
-fn described(Shard { object, .. }: &Shard, head: &[u8]) -> Result<Described> {
-    let described = Described::read(head).map_err(|cause| Error::damaged(object, cause))?;
+fn described(Shard { object, .. }: &Shard, head: &[u8]) -> Result<NpyHeader> {
+    let described = NpyHeader::read(head).map_err(|cause| Error::damaged(object, cause))?;
     if let Some(data) = described.data().filter(|data| data.end != object.size()) {
         let [needed, size] = [data.end, object.size()].map(grouped);
         let cause = format!(
@@ -104,7 +104,7 @@ pub(crate) async fn check_array(shard: &Shard, findings: &mut Findings) -> Resul
 /// Enough for any header, of a file that is not plainly something else.
 async fn head(shard: &Shard) -> Result<Bytes> {
     let head = shard.head(BLOCK).await?;
-    match impostor(&head) {
+    match wrong_file_cause(&head) {
         Some(cause) => Err(Error::damaged(&shard.object, cause)),
         None => Ok(head),
     }
@@ -136,6 +136,6 @@ fn array(shard: &Shard, dtype: Option<Dtype>, start: u64) -> TokenShard {
         )],
         narrowed: None,
         documents: None,
-        piece_of: None,
+        shared_index: None,
     }
 }

@@ -22,7 +22,7 @@ use super::walker::Walker;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source};
 use crate::format::names::shorten;
-use crate::format::shared::archive::{self, Index, Item, MOST_MEMBERS, components};
+use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS, components};
 use crate::format::shared::codecs::open_seekable;
 use crate::format::{Shard, without_shard_number};
 use crate::range::{GIB, KIB, MIB, ObjectRange};
@@ -34,7 +34,7 @@ const LARGEST_SIDECAR: u64 = GIB;
 /// Holds the first file's headers, and the end marker with GNU tar's padding.
 const END_PIECE: u64 = 12 * KIB;
 /// With more than these to read, the scan is no slower.
-const MOST_UNUSUAL_REGIONS: usize = 64;
+const MAX_UNUSUAL_REGIONS: usize = 64;
 /// No writer pads an archive, or a member, with more.
 const LARGEST_GAP: u64 = MIB;
 /// The longest name that needs no header of its own.
@@ -84,7 +84,7 @@ impl Hint {
             format!("{stem}.idx"),
             format!("{stem}.json"),
         ];
-        let found = try_join_all(keys.iter().map(|key| shard.store.find(key))).await?;
+        let found = try_join_all(keys.iter().map(|key| shard.sidecars.find(key))).await?;
         let Some(sidecar) = found.into_iter().flatten().next() else {
             return Ok(None);
         };
@@ -134,7 +134,7 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
     let listed = fetcher
         .decode(sidecar, Priority::Foreground, 0, parse)
         .await?;
-    if listed.len() > MOST_MEMBERS {
+    if listed.len() > MAX_MEMBERS {
         return Err(wrong("lists more members than a shard may have"));
     }
 
@@ -169,7 +169,7 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
     }
 
     let unusual = unusual(&claims);
-    if unusual.len() > MOST_UNUSUAL_REGIONS {
+    if unusual.len() > MAX_UNUSUAL_REGIONS {
         return Err(wrong("leaves gaps that may hold other members"));
     }
     let nothing = ObjectRange::at(0, 0);
@@ -245,7 +245,7 @@ fn unusual(claims: &[Claim]) -> Vec<&Claim> {
     let surplus =
         |claim: &Claim| room(claim).saturating_sub(plain.max(TAR_BLOCK + long_name(claim)));
     let roomy: Vec<_> = claims.iter().filter(|claim| surplus(claim) > 0).collect();
-    if roomy.len() <= MOST_UNUSUAL_REGIONS {
+    if roomy.len() <= MAX_UNUSUAL_REGIONS {
         return roomy;
     }
     // With a folder for each sample, the room is for the folders' own entries.
@@ -311,10 +311,10 @@ pub(super) async fn confirm(
     ))
 }
 
-/// The first member in `stretch` that is more than a folder or padding, or else what stopped the walk.
-async fn walk(walker: &mut Walker, stretch: ObjectRange) -> Result<Option<Result<Member, Stop>>> {
-    let mut offset = stretch.start;
-    while offset < stretch.end {
+/// The first member in `span` that is more than a folder or padding, or else what stopped the walk.
+async fn walk(walker: &mut Walker, span: ObjectRange) -> Result<Option<Result<Member, Stop>>> {
+    let mut offset = span.start;
+    while offset < span.end {
         offset = match walker.member_at(offset).await? {
             Err(Stop::Padding) => offset + TAR_BLOCK,
             Ok(member) => match &member.kind {
@@ -328,11 +328,11 @@ async fn walk(walker: &mut Walker, stretch: ObjectRange) -> Result<Option<Result
     Ok(None)
 }
 
-async fn next_file(walker: &mut Walker, stretch: ObjectRange) -> Result<Option<Member>> {
-    let found = walk(walker, stretch).await?.and_then(Result::ok);
+async fn next_file(walker: &mut Walker, span: ObjectRange) -> Result<Option<Member>> {
+    let found = walk(walker, span).await?.and_then(Result::ok);
     Ok(found.filter(|member| member.kind == MemberKind::File))
 }
 
-async fn holds_no_file(walker: &mut Walker, stretch: ObjectRange) -> Result<bool> {
-    Ok(walk(walker, stretch).await?.is_none())
+async fn holds_no_file(walker: &mut Walker, span: ObjectRange) -> Result<bool> {
+    Ok(walk(walker, span).await?.is_none())
 }

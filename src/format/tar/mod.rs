@@ -25,13 +25,13 @@ use tokio::sync::OnceCell;
 
 use self::hint::Hint;
 use super::shared::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
-use super::shared::codecs::{request_head, samples_together, unpacked};
+use super::shared::codecs::{request_head, samples_per_frame, unpacked};
 use super::{
-    Dataset, Entry, Findings, Format, Interior, Listing, ORDINAL_BITS, Ordinal, ROOT, Scanned,
-    Shard, Shelf, Stat,
+    Dataset, Entry, Findings, Format, IndexStore, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex,
+    Shard, Stat, StaticTree,
 };
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{Content, Extent, Record, Source};
+use crate::fetch::{Content, Extent, Persist, Source};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::store::Object;
@@ -41,11 +41,11 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Tar::new(shard))),
     dataset: Some(Dataset {
         is_archive: true,
-        scanned: Some(&SCANNED),
+        scanned: Some(&SCAN_INDEX),
         open: |shard| Box::new(Members(Tar::new(shard))),
     }),
     indexes: &[|shard, _| {
-        SCANNED.job(async { Ok(Tar::new(shard).proven_index().await?.0.encode()) })
+        SCAN_INDEX.job(async { Ok(Tar::new(shard).scanned_index().await?.0.encode()) })
     }],
     ..Format::new(
         "tar",
@@ -53,7 +53,7 @@ pub(super) static FORMAT: Format = Format {
     )
 };
 
-static SCANNED: Scanned = Scanned {
+static SCAN_INDEX: ScanIndex = ScanIndex {
     topic: "tar",
     label: "tar index 1",
 };
@@ -66,7 +66,7 @@ struct Tar {
     /// The sidecar that was there, and needed, when the shard was first looked into.
     hint: OnceCell<Option<Hint>>,
     is_sidecar_wrong: AtomicBool,
-    stored: OnceCell<Option<(Arc<Shelf>, Object)>>,
+    stored: OnceCell<Option<(Arc<IndexStore>, Object)>>,
 }
 
 /// A node in the index that is now in force.
@@ -111,17 +111,17 @@ impl Tar {
     }
 
     fn scan_id(&self) -> ContentId {
-        SCANNED.id(&self.shard)
+        SCAN_INDEX.id(&self.shard)
     }
 
     async fn scanned(&self) -> Result<Arc<Index>> {
         let Shard { fetcher, .. } = &self.shard;
         let load_or_scan = || async {
-            if let Some((shelf, stored)) = self.stored().await? {
+            if let Some((index_store, stored)) = self.stored().await? {
                 // The first read will need to know whether the shard is compressed.
                 request_head(&self.shard);
-                match shelf
-                    .load(stored, &self.shard.object, SCANNED.topic, Index::checked)
+                match index_store
+                    .load(stored, &self.shard.object, SCAN_INDEX.topic, Index::checked)
                     .await
                 {
                     Ok(index) => return Ok(index),
@@ -131,16 +131,16 @@ impl Tar {
             let (unpacked, hint) = try_join(unpacked(&self.shard), self.hint()).await?;
             scan::index(fetcher, &unpacked, hint).await
         };
-        fetcher.recall(self.scan_id(), load_or_scan).await
+        fetcher.memoize_on_disk(self.scan_id(), load_or_scan).await
     }
 
     /// What `shardfs index` has left of an earlier scan.
-    async fn stored(&self) -> Result<&Option<(Arc<Shelf>, Object)>> {
+    async fn stored(&self) -> Result<&Option<(Arc<IndexStore>, Object)>> {
         self.stored
             .get_or_try_init(|| {
                 self.shard
-                    .store
-                    .stored_index(&self.shard.object, SCANNED.topic)
+                    .sidecars
+                    .stored_index(&self.shard.object, SCAN_INDEX.topic)
             })
             .await
     }
@@ -157,11 +157,13 @@ impl Tar {
 
     async fn hinted(&self, hint: &Hint) -> Result<Arc<Index>> {
         let (fetcher, id) = (&self.shard.fetcher, self.scan_id().with(hint.sidecar.id));
-        fetcher.recall(id, || hint::index(fetcher, hint)).await
+        fetcher
+            .memoize_on_disk(id, || hint::index(fetcher, hint))
+            .await
     }
 
     /// Gives up on the sidecar if `error` is its fault. Other errors are passed on.
-    fn distrust(&self, Hint { sidecar, .. }: &Hint, error: Error) -> Result<()> {
+    fn reject_sidecar(&self, Hint { sidecar, .. }: &Hint, error: Error) -> Result<()> {
         if error.subject() != printable(sidecar.url.as_bytes())
             || error.kind() == ErrorKind::Unavailable
         {
@@ -189,7 +191,7 @@ impl Tar {
         match self.hint().await? {
             Some(hint) if ordinal == ROOT && is_trusted() => match self.hinted(hint).await {
                 Ok(index) => return Ok(place(index, number, true)),
-                Err(error) => self.distrust(hint, error)?,
+                Err(error) => self.reject_sidecar(hint, error)?,
             },
             Some(hint) if ordinal & HINTED != 0 => {
                 let hinted = place(self.hinted(hint).await?, number, true);
@@ -239,7 +241,7 @@ impl Tar {
         let (_, together) = file.surroundings(region);
         match hint::confirm(&self.shard.fetcher, hint, &claim, together).await {
             Ok(member) => Ok(Some(member.data)),
-            Err(error) => self.distrust(hint, error).map(|()| None),
+            Err(error) => self.reject_sidecar(hint, error).map(|()| None),
         }
     }
 
@@ -256,13 +258,13 @@ impl Archive for Tar {
         &self.shard
     }
 
-    async fn proven_index(&self) -> Result<(Arc<Index>, ContentId)> {
+    async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)> {
         let index = self.scanned().await?;
         self.fault(&index).map_or(Ok((index, self.scan_id())), Err)
     }
 
-    async fn unpacked_together(&self, count: u64) -> Result<u64> {
-        Ok(samples_together(
+    async fn samples_per_decode(&self, count: u64) -> Result<u64> {
+        Ok(samples_per_frame(
             &unpacked(&self.shard).await?.source,
             count,
         ))
@@ -274,7 +276,7 @@ impl Archive for Tar {
 }
 
 #[async_trait]
-impl Interior for Tar {
+impl StaticTree for Tar {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         loop {
             let folder = self.locate(folder).await?;

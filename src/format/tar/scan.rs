@@ -19,16 +19,16 @@ use super::pax::Overrides;
 use super::walker::{HOP_STRIDE, Walker};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::shared::archive::{self, Index, Item, MOST_MEMBERS};
+use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS};
 use crate::format::shared::codecs::Unpacked;
-use crate::format::shared::shard::impostor;
+use crate::format::shared::shard::wrong_file_cause;
 use crate::range::{MIB, ObjectRange};
 use crate::text::grouped;
 
 /// With two requests each in flight, these fill a 10 Gbit link.
-const MOST_LANES: u64 = 16;
+const MAX_LANES: u64 = 16;
 /// These have one small request each in flight.
-const MOST_HOPPING_LANES: usize = 64;
+const MAX_HOPPING_LANES: usize = 64;
 /// A shorter one would be mostly round trip.
 const SHORTEST_LANE: u64 = 4 * MIB;
 /// Several times what a lane has in flight, so that lanes do not evict each other's bytes.
@@ -47,18 +47,15 @@ pub(super) struct Chain {
 
 /// Where lanes start and end.
 pub(super) struct Plan {
-    stretches: Vec<ObjectRange>,
+    spans: Vec<ObjectRange>,
     /// How far apart headers are expected to be.
     stride: u64,
 }
 
 impl Plan {
     pub(super) fn even(whole: ObjectRange, lane_len: u64) -> Self {
-        let stretches = whole.pieces(lane_len).collect();
-        Self {
-            stretches,
-            stride: 0,
-        }
+        let spans = whole.pieces(lane_len).collect();
+        Self { spans, stride: 0 }
     }
 
     /// Lanes that start on known headers read none of the data, if members are large enough to hop over.
@@ -66,7 +63,7 @@ impl Plan {
         let is_possible = |&&offset: &&u64| offset < whole.end && offset.is_multiple_of(TAR_BLOCK);
         let starts = headers
             .iter()
-            .step_by(headers.len().div_ceil(MOST_HOPPING_LANES).max(1));
+            .step_by(headers.len().div_ceil(MAX_HOPPING_LANES).max(1));
         let mut bounds: Vec<_> = starts
             .filter(is_possible)
             .copied()
@@ -74,12 +71,12 @@ impl Plan {
             .collect();
         bounds.sort_unstable();
         bounds.dedup();
-        let stretches = bounds
+        let spans = bounds
             .windows(2)
             .map(|pair| ObjectRange::new(pair[0], pair[1]))
             .collect();
         let stride = whole.len().checked_div(headers.len() as u64)?;
-        (stride >= HOP_STRIDE).then_some(Self { stretches, stride })
+        (stride >= HOP_STRIDE).then_some(Self { spans, stride })
     }
 }
 
@@ -101,7 +98,7 @@ pub(super) async fn chain(
         None => Vec::new(),
     };
     let plan = Plan::from_headers(source.whole(), &headers).unwrap_or_else(|| {
-        let lanes = (fetcher.cache().capacity() / CACHE_PER_LANE).clamp(1, MOST_LANES);
+        let lanes = (fetcher.cache().capacity() / CACHE_PER_LANE).clamp(1, MAX_LANES);
         let lane_len = source.len().div_ceil(lanes).next_multiple_of(SHORTEST_LANE);
         Plan::even(source.whole(), lane_len.max(SHORTEST_LANE))
     });
@@ -171,12 +168,12 @@ fn is_in_headers(members: &[Member], offset: u64) -> bool {
 pub(super) async fn follow_chain(
     fetcher: &Arc<Fetcher>,
     source: &Source,
-    Plan { stretches, stride }: Plan,
+    Plan { spans, stride }: Plan,
 ) -> Result<Chain> {
     let mut walker = Walker::through(fetcher, source, ObjectRange::at(0, 0), stride);
     // One look first, so that something that is no tar at all costs no more than that.
     if let Err(Stop::Flaw(flaw)) = walker.member_at(0).await? {
-        let cause = match impostor(&walker.bytes_at(0, TAR_BLOCK).await?) {
+        let cause = match wrong_file_cause(&walker.bytes_at(0, TAR_BLOCK).await?) {
             Some(cause) => cause.to_owned(),
             None => {
                 format!("is not a tar archive, or is damaged at its start: {flaw}; upload it again")
@@ -186,27 +183,27 @@ pub(super) async fn follow_chain(
     }
 
     let reached = Arc::new(AtomicU64::new(0));
-    let start_lane = |stretch| {
+    let start_lane = |span| {
         Lane::start(
-            Walker::through(fetcher, source, stretch, stride),
-            stretch,
+            Walker::through(fetcher, source, span, stride),
+            span,
             reached.clone(),
         )
     };
-    let lanes: Vec<_> = stretches.into_iter().map(start_lane).collect();
+    let lanes: Vec<_> = spans.into_iter().map(start_lane).collect();
     let (mut members, mut offset, mut has_end_marker) = (Vec::new(), 0, false);
     for mut lane in lanes {
         reached.store(offset, Ordering::Relaxed);
-        if offset >= lane.stretch.end {
+        if offset >= lane.span.end {
             continue;
         }
         let mut guesses = (&mut lane.task)
             .await
             .map_err(|error| Error::damaged(source, error))??;
         let globals = std::mem::take(&mut walker.globals);
-        walker = Walker::through(fetcher, source, lane.stretch, stride);
+        walker = Walker::through(fetcher, source, lane.span, stride);
         walker.globals = globals;
-        while offset < lane.stretch.end {
+        while offset < lane.span.end {
             while guesses.pop_front_if(|guess| guess.start < offset).is_some() {}
             // Lanes parse with no global PAX records in force.
             let is_right = |guess: &mut Member| {
@@ -240,10 +237,10 @@ pub(super) async fn follow_chain(
                 // Another archive may follow, as after `cat a.tar b.tar`.
                 Err(_) => offset += TAR_BLOCK,
             }
-            if members.len() > MOST_MEMBERS {
+            if members.len() > MAX_MEMBERS {
                 let cause = format!(
                     "is over the limit of {} members; split it",
-                    grouped(MOST_MEMBERS as u64)
+                    grouped(MAX_MEMBERS as u64)
                 );
                 return Err(Error::damaged(source, cause));
             }
@@ -271,19 +268,19 @@ pub(super) async fn follow_chain(
 }
 
 struct Lane {
-    stretch: ObjectRange,
+    span: ObjectRange,
     task: JoinHandle<Result<VecDeque<Member>>>,
 }
 
 impl Lane {
     /// `reached` is an offset on the true chain, before which nothing is left to find.
-    fn start(mut walker: Walker, stretch: ObjectRange, reached: Arc<AtomicU64>) -> Self {
+    fn start(mut walker: Walker, span: ObjectRange, reached: Arc<AtomicU64>) -> Self {
         let task = tokio::spawn(async move {
-            let (mut guesses, mut offset) = (VecDeque::new(), stretch.start);
+            let (mut guesses, mut offset) = (VecDeque::new(), span.start);
             let mut is_on_a_chain = walker.is_hopping();
             loop {
                 offset = offset.max(reached.load(Ordering::Relaxed));
-                if offset >= stretch.end || guesses.len() > MOST_MEMBERS {
+                if offset >= span.end || guesses.len() > MAX_MEMBERS {
                     return Ok(guesses);
                 }
                 if !is_on_a_chain {
@@ -297,7 +294,7 @@ impl Lane {
                 }
             }
         });
-        Self { stretch, task }
+        Self { span, task }
     }
 }
 

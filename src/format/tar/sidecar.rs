@@ -10,7 +10,7 @@ use crate::text::as_utf8;
 
 const SEPARATORS: &[u8] = b"\t,;| ";
 /// A title, comments and a header row or two.
-const MOST_HEADER_LINES: usize = 8;
+const MAX_HEADER_LINES: usize = 8;
 
 /// A member as a sidecar lists it. `offset` may be that of its data or of a header.
 #[derive(Debug, PartialEq, Eq)]
@@ -122,7 +122,7 @@ fn parse_table(text: &[u8]) -> Result<Vec<Listed>, String> {
             .map_or_else(|| parse_line(line), |columns| columns.parse(line))
         {
             Some(member) => listed.push(member),
-            None if listed.is_empty() && index < MOST_HEADER_LINES => {
+            None if listed.is_empty() && index < MAX_HEADER_LINES => {
                 columns = columns.or(Columns::named_by(line))
             }
             None => return Err(format!("line {} is not `name offset size`", index + 1)),

@@ -49,16 +49,16 @@ impl Walker {
         }
     }
 
-    /// For reading all the headers in `stretch`, which are likely `stride` apart.
+    /// For reading all the headers in `span`, which are likely `stride` apart.
     pub(super) fn through(
         fetcher: &Arc<Fetcher>,
         source: &Source,
-        stretch: ObjectRange,
+        span: ObjectRange,
         stride: u64,
     ) -> Self {
         Self {
             buffer_size: SCAN_BUFFER,
-            unrequested: stretch,
+            unrequested: span,
             stride,
             ..Self::new(fetcher, source)
         }
@@ -87,11 +87,11 @@ impl Walker {
     }
 
     fn stream_from(&mut self, offset: u64) {
-        let (request, lead) = match self.stride {
+        let (request, read_ahead) = match self.stride {
             0 => (SEEK_REQUEST, SEEK_REQUEST),
             _ => (STREAM_REQUEST, STREAM_REQUEST * 3 / 4),
         };
-        if !self.is_hopping() && offset + lead >= self.unrequested.start {
+        if !self.is_hopping() && offset + read_ahead >= self.unrequested.start {
             let next = ObjectRange::at(self.unrequested.start.max(offset), request);
             let next = next.intersection(self.unrequested);
             self.fetcher.request_whole(&self.source, next);

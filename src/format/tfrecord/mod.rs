@@ -15,8 +15,8 @@ use futures_util::FutureExt;
 
 use self::sidecar::Hinted;
 use super::shared::codecs::unpacked_unless;
-use super::shared::records::{Framing, RECORD, RecordRows, Records, Row, Spans};
-use super::{Dataset, Findings, Format, Scanned, Shard};
+use super::shared::records::{Framing, RECORD, RecordIndex, RecordRows, Records, Row};
+use super::{Dataset, Findings, Format, ScanIndex, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
 use crate::range::ObjectRange;
@@ -45,7 +45,7 @@ pub(super) static FORMAT: Format = Format {
 };
 
 static FRAMING: Framing = Framing {
-    scanned: Scanned {
+    scanned: ScanIndex {
         topic: "tfrecord",
         label: "tfrecord frames 1",
     },
@@ -55,11 +55,11 @@ static FRAMING: Framing = Framing {
     split: frame::split,
 };
 
-struct Frames(Spans);
+struct Frames(RecordIndex);
 
 impl Frames {
     fn new(shard: Shard) -> Self {
-        Self(Spans {
+        Self(RecordIndex {
             shard,
             framing: &FRAMING,
         })

@@ -9,8 +9,10 @@ use tokio::sync::OnceCell;
 use super::{FRAMING, Frames, dali, row_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
-use crate::format::shared::records::{ROW_BITS, RecordRows, Records, Row, Spans};
-use crate::format::{Check, Findings, Interior, Listing, Ordinal, Place, ROOT, Shard, Stat, names};
+use crate::format::shared::records::{ROW_BITS, RecordIndex, RecordRows, Records, Row};
+use crate::format::{
+    Check, Findings, Listing, Ordinal, Place, ROOT, Shard, Stat, StaticTree, names,
+};
 use crate::range::{GIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, printable, size};
@@ -48,7 +50,7 @@ impl Listed {
             .filter(|_| !key.ends_with(".gz"))
         {
             for extension in EXTENSIONS {
-                if let Some(sidecar) = shard.store.find(&format!("{name}.{extension}")).await? {
+                if let Some(sidecar) = shard.sidecars.find(&format!("{name}.{extension}")).await? {
                     return Ok(Some(Self {
                         shard: shard.clone(),
                         sidecar,
@@ -110,7 +112,7 @@ impl Listed {
         ))
     }
 
-    async fn agrees_on(&self, row: u64, scanned: &Spans) -> Result<bool> {
+    async fn agrees_on(&self, row: u64, scanned: &RecordIndex) -> Result<bool> {
         Ok(row < scanned.count().await?.0 && scanned.get(row).await?.1 == self.span(row).await?)
     }
 
@@ -146,7 +148,7 @@ impl Records for Listed {
     }
 }
 
-pub(super) async fn check(scanned: &Spans, findings: &mut Findings) -> Result<()> {
+pub(super) async fn check(scanned: &RecordIndex, findings: &mut Findings) -> Result<()> {
     let Some(listed) = Listed::find(&scanned.shard).await? else {
         return Ok(());
     };
@@ -204,7 +206,7 @@ impl Hinted {
     }
 
     /// The rows that now answer for `folder`, its ordinal among them, and the mark for their ordinals.
-    async fn in_force(&self, folder: Ordinal) -> Result<(&dyn Interior, Ordinal, Ordinal)> {
+    async fn in_force(&self, folder: Ordinal) -> Result<(&dyn StaticTree, Ordinal, Ordinal)> {
         let Some(listed) = self
             .listed()
             .await?
@@ -224,7 +226,9 @@ impl Hinted {
                 Some(row) => listed.0.row(row, false).await.map(drop),
             };
             match confirmed {
-                Err(error) if listed.0.is_at_fault(&error) => self.distrust(&listed.0, &error),
+                Err(error) if listed.0.is_at_fault(&error) => {
+                    self.reject_sidecar(&listed.0, &error)
+                }
                 outcome => return outcome.map(|()| (listed as _, folder, HINTED)),
             }
         }
@@ -235,7 +239,7 @@ impl Hinted {
         Ok((&self.scanned, found.ok_or_else(|| self.moved(row))?, 0))
     }
 
-    fn distrust(&self, listed: &Listed, error: &Error) {
+    fn reject_sidecar(&self, listed: &Listed, error: &Error) {
         if !self.is_sidecar_wrong.swap(true, Ordering::Relaxed) {
             let cause = format!("{}; scanning the shard instead", error.cause());
             listed
@@ -254,7 +258,7 @@ impl Hinted {
     }
 
     /// The rows that gave `node`, if it still stands, and its ordinal among them.
-    async fn owner(&self, node: Ordinal) -> Result<(&dyn Interior, Ordinal)> {
+    async fn owner(&self, node: Ordinal) -> Result<(&dyn StaticTree, Ordinal)> {
         if node & HINTED == 0 {
             return Ok((&self.scanned, node));
         }
@@ -275,7 +279,7 @@ impl Hinted {
 }
 
 #[async_trait]
-impl Interior for Hinted {
+impl StaticTree for Hinted {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         let (rows, folder, mark) = self.in_force(folder).await?;
         Ok(rows.lookup(folder, name).await?.map(|node| node | mark))

@@ -12,7 +12,7 @@ use rawzip::{
 use super::member::{self, Member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Priority, Weigh};
-use crate::format::shared::archive::{self, Index, Item, LONGEST_TARGET, MOST_MEMBERS};
+use crate::format::shared::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
 use crate::format::{Kind, Shard};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
 use crate::text::grouped;
@@ -119,10 +119,10 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
         buffer.resize(MAX_CENTRAL_DIRECTORY_RECORD_SIZE, 0);
         let (mut entries, mut members) = (archive.entries(&mut buffer), Vec::new());
         while let Some(entry) = entries.next_entry().map_err(failed)? {
-            if members.len() == MOST_MEMBERS {
+            if members.len() == MAX_MEMBERS {
                 return Err(own.damaged(format!(
                     "is over the limit of {} members",
-                    grouped(MOST_MEMBERS as u64)
+                    grouped(MAX_MEMBERS as u64)
                 )));
             }
             members.push(member_of(&entry, end));

@@ -11,7 +11,8 @@ use rawzip::CompressionMethod;
 
 use crate::error::{Error, Result};
 use crate::fetch::{
-    BlockingReader, Content, Extent, Fetcher, Recipe, Sink, Source, WHOLE_READ_LIMIT, stays_cached,
+    BlockingReader, Content, Derivation, Extent, Fetcher, Sink, Source, WHOLE_READ_LIMIT,
+    fits_in_cache,
 };
 use crate::format::shared::archive::{fetched_with, split_key};
 use crate::format::{Kind, Shard};
@@ -23,7 +24,7 @@ const LOCAL_MAGIC: &[u8] = b"PK\x03\x04";
 /// It ends in the lengths of the name and of the extra fields that follow it.
 const LOCAL_HEADER: u64 = 30;
 /// Bounds the search for a sample's members.
-const MOST_NEIGHBOURS: usize = 64;
+const MAX_NEIGHBOURS: usize = 64;
 
 /// What the central directory says of it.
 pub(super) struct Member {
@@ -69,11 +70,15 @@ pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) ->
                 fetched_with(member.region, sample),
             ));
         }
-        let (len, recipe) = (member.size, Arc::new(unpacking));
+        let (len, derivation) = (member.size, Arc::new(unpacking));
         let source = match len {
-            ..=Sink::HELD_BACK => Source::Derived { id, len, recipe },
-            _ if stays_cached(len, fetcher.cache().capacity()) => {
-                fetcher.measured(id, recipe).await?
+            ..=Sink::HELD_BACK => Source::Derived {
+                id,
+                len,
+                derivation,
+            },
+            _ if fits_in_cache(len, fetcher.cache().capacity()) => {
+                fetcher.measured(id, derivation).await?
             }
             _ => {
                 return Err(Error::refused(
@@ -112,11 +117,11 @@ fn sample_around(members: &[Member], number: usize) -> ObjectRange {
         .iter()
         .rev()
         .take_while(has_key)
-        .take(MOST_NEIGHBOURS);
+        .take(MAX_NEIGHBOURS);
     let after = members[number..]
         .iter()
         .take_while(has_key)
-        .take(MOST_NEIGHBOURS);
+        .take(MAX_NEIGHBOURS);
     before
         .chain(after)
         .fold(members[number].region, |sample, member| {
@@ -187,7 +192,7 @@ struct Unpacking {
 }
 
 #[async_trait]
-impl Recipe for Unpacking {
+impl Derivation for Unpacking {
     fn object(&self) -> &Object {
         &self.object
     }

@@ -12,7 +12,7 @@ use super::shared::archive::{
     Archive, Index, Members, Node, NodeNumber, check_member, check_samples,
 };
 use super::{
-    Check, Dataset, Entry, Findings, Format, Interior, Listing, Ordinal, Place, ROOT, Shard, Stat,
+    Check, Dataset, Entry, Findings, Format, Listing, Ordinal, Place, ROOT, Shard, Stat, StaticTree,
 };
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
@@ -42,7 +42,7 @@ impl Zip {
 }
 
 #[async_trait]
-impl Interior for Zip {
+impl StaticTree for Zip {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         Ok(self
             .index()
@@ -91,11 +91,11 @@ impl Archive for Zip {
         &self.0
     }
 
-    async fn proven_index(&self) -> Result<(Arc<Index>, ContentId)> {
+    async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)> {
         Ok((self.index().await?, self.0.object.id.child("zip index 1")))
     }
 
-    async fn unpacked_together(&self, _: u64) -> Result<u64> {
+    async fn samples_per_decode(&self, _: u64) -> Result<u64> {
         Ok(1)
     }
 

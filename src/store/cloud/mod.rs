@@ -104,7 +104,7 @@ trait Service: Send + Sync {
     }
 
     /// Corrects its settings by `refusal`. If that makes another try worthwhile, says what was wrong.
-    async fn heed(&self, _refusal: &Refusal) -> Option<String> {
+    async fn on_error(&self, _refusal: &Refusal) -> Option<String> {
         None
     }
 }
@@ -260,7 +260,7 @@ impl Cloud {
             return Ok(response);
         }
         let refusal = Refusal::read(response).await;
-        Err(match self.service.heed(&refusal).await {
+        Err(match self.service.on_error(&refusal).await {
             Some(cause) => Error::unavailable(subject, cause),
             None => refusal.into_error(subject, is_signed.then(|| self.service.permissions())),
         })

@@ -85,7 +85,7 @@ impl Service for S3 {
         }
     }
 
-    async fn heed(&self, refusal: &Refusal) -> Option<String> {
+    async fn on_error(&self, refusal: &Refusal) -> Option<String> {
         if let Some(credentials) = self.credentials.as_ref().filter(|_| refusal.is_expiry()) {
             credentials.forget().await;
         }

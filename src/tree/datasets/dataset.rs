@@ -9,24 +9,24 @@ use tokio::sync::OnceCell;
 
 use super::keys::KeyIndex;
 use crate::error::{Error, Result};
-use crate::fetch::stays_cached;
+use crate::fetch::fits_in_cache;
 use crate::format::{Format, Samples, Shard};
 use crate::range::GIB;
 use crate::store::Object;
 use crate::text::size;
-use crate::tree::Context;
+use crate::tree::Catalog;
 use crate::tree::series::Series;
 
 pub(super) const COUNTS_TOPIC: &str = "sample counts";
 /// About a quarter of a minute. More would pass for a hang, on every node.
-const MOST_SCANNED: u64 = 8 * GIB;
+const MAX_SCANNED: u64 = 8 * GIB;
 const SCANS_AT_ONCE: usize = 4;
 const SHARDS_AT_ONCE: usize = 64;
 /// Where reading a sample decodes this many, a shuffle that outruns the cache is mostly waste.
 const WASTEFUL: u64 = 8;
 
 pub(super) struct Dataset {
-    pub(super) context: Arc<Context>,
+    pub(super) catalog: Arc<Catalog>,
     pub(super) series: Arc<Series>,
     pub(super) object: Arc<Object>,
     pub(super) shards: Vec<Box<dyn Samples>>,
@@ -43,16 +43,16 @@ fn kind_of(format: &Format) -> &crate::format::Dataset {
 }
 
 impl Dataset {
-    pub(super) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
+    pub(super) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
         let open = |(object, format): &(Arc<Object>, &'static Format)| {
-            (kind_of(format).open)(context.shard(object.clone()))
+            (kind_of(format).open)(catalog.shard(object.clone()))
         };
         Self {
-            object: Arc::new(series.as_object(&context)),
+            object: Arc::new(series.as_object(&catalog)),
             shards: series.shards.iter().map(open).collect(),
             starts: OnceCell::new(),
             keys: OnceCell::new(),
-            context,
+            catalog,
             series,
         }
     }
@@ -69,11 +69,11 @@ impl Dataset {
         let find = || async {
             let missing = self.series.missing_shards()?;
             let counts = self
-                .context
+                .catalog
                 .fetcher
-                .recall(self.object.id.child("sample counts 1"), || self.counts())
+                .memoize_on_disk(self.object.id.child("sample counts 1"), || self.counts())
                 .await?;
-            self.series.take_into_use(&self.context, &missing);
+            self.series.pin(&self.catalog, &missing);
             let mut starts = vec![0_u64];
             for count in counts.as_chunks().0 {
                 starts.push(starts[starts.len() - 1].saturating_add(u64::from_le_bytes(*count)));
@@ -101,7 +101,7 @@ impl Dataset {
 
     /// For the series' own stored indexes.
     pub(super) fn as_shard(&self) -> Shard {
-        self.context.shard(self.object.clone())
+        self.catalog.shard(self.object.clone())
     }
 
     /// A `u64` for each shard.
@@ -113,12 +113,12 @@ impl Dataset {
             return Ok(counts);
         }
         let to_scan = self.bytes_to_scan().await?;
-        if to_scan > MOST_SCANNED {
+        if to_scan > MAX_SCANNED {
             return Err(
                 self.needs_index(&format!("would take scanning {} of shards", size(to_scan)))
             );
         }
-        let census = |position: usize| async move {
+        let value_counts = |position: usize| async move {
             Ok::<_, Error>((
                 self.shards[position].count().await?,
                 self.shards[position].schema().await?,
@@ -130,7 +130,7 @@ impl Dataset {
             SHARDS_AT_ONCE
         };
         let all: Vec<_> = stream::iter(0..self.shards.len())
-            .map(census)
+            .map(value_counts)
             .buffered(at_once)
             .try_collect()
             .await?;
@@ -156,7 +156,7 @@ impl Dataset {
             match kind_of(format).scanned {
                 Some(scanned) => {
                     scanned
-                        .bytes_to_scan(&self.context.shard(object.clone()))
+                        .bytes_to_scan(&self.catalog.shard(object.clone()))
                         .await
                 }
                 None => Ok(0),
@@ -170,7 +170,7 @@ impl Dataset {
     }
 
     pub(super) fn needs_index(&self, why: &str) -> Error {
-        let source = self.context.catalog.store().url("");
+        let source = self.catalog.listings.store().url("");
         Error::refused(
             &self.object,
             format!("{why}; run `shardfs index {source}` once, and mount again"),
@@ -178,11 +178,11 @@ impl Dataset {
     }
 
     pub(super) async fn warn_if_a_shuffle_thrashes(&self) -> Result<()> {
-        let fetcher = &self.context.fetcher;
-        if stays_cached(self.object.size(), fetcher.cache().capacity()) {
+        let fetcher = &self.catalog.fetcher;
+        if fits_in_cache(self.object.size(), fetcher.cache().capacity()) {
             return Ok(());
         }
-        let together = self.locate(0).await?.0.decoded_together().await?;
+        let together = self.locate(0).await?.0.samples_per_decode().await?;
         if together >= WASTEFUL {
             let cause = format!(
                 "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; raise --cache-size, or store it uncompressed with a page index"
@@ -204,7 +204,7 @@ impl Dataset {
         let info = json!({
             "samples": starts[self.shards.len()],
             "fingerprint": self.series.fingerprint,
-            "license": self.context.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
+            "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
             "key_column": self.key_column().await?,
             "missing_shards": self.series.missing_shards()?,
             "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
@@ -215,7 +215,7 @@ impl Dataset {
     pub(super) async fn key_column(&self) -> Result<Option<&str>> {
         match self.is_of_archives() {
             true => Ok(None),
-            false => self.context.key_column(&self.series.shards[0].0.key).await,
+            false => self.catalog.key_column(&self.series.shards[0].0.key).await,
         }
     }
 

@@ -14,7 +14,7 @@ use twox_hash::XxHash3_64;
 use super::dataset::Dataset;
 use super::sorter::{KeyEntry, Sorter};
 use crate::error::{Error, Result};
-use crate::format::{INDEX_REMEDY, Keys, Objects, Shelf, names};
+use crate::format::{INDEX_REMEDY, IndexStore, Keys, Sidecars, names};
 use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::{grouped, printable};
@@ -25,8 +25,8 @@ const PAGES_PER_VOLUME: usize = 8192;
 /// A page's first entry, and its checksum.
 const DIRECTORY_ENTRY: usize = KeyEntry::SIZE + 8;
 /// 128 MiB of entries.
-const MOST_KEYS_IN_MEMORY: u64 = 8_000_000;
-pub(super) const MOST_KEYS_LISTED: u64 = 1_000_000;
+const MAX_KEYS_IN_MEMORY: u64 = 8_000_000;
+pub(super) const MAX_KEYS_LISTED: u64 = 1_000_000;
 const KEY_LISTS_AT_ONCE: usize = 16;
 
 pub(super) enum KeyIndex {
@@ -34,7 +34,7 @@ pub(super) enum KeyIndex {
     Stored {
         directory: Bytes,
         /// Found when a page of them is first needed.
-        volumes: Vec<OnceCell<(Arc<Shelf>, Object)>>,
+        volumes: Vec<OnceCell<(Arc<IndexStore>, Object)>>,
     },
 }
 
@@ -58,7 +58,7 @@ impl Dataset {
     }
 
     async fn sorted_keys(&self) -> Result<impl Iterator<Item = Result<Vec<KeyEntry>>> + use<>> {
-        let mut sorter = Sorter::new(self.context.fetcher.cache().folder().to_owned());
+        let mut sorter = Sorter::new(self.catalog.fetcher.cache().folder().to_owned());
         let mut shards = Box::pin(self.all_keys().await?);
         while let Some((start, keys)) = shards.try_next().await? {
             for (sample, key) in keys.iter() {
@@ -82,7 +82,7 @@ impl Dataset {
     }
 
     /// The directory is written last, so that it never leads to a volume that is not there.
-    pub(super) async fn store_keys(&self, shelf: &Shelf, topic: &str) -> Result<()> {
+    pub(super) async fn store_keys(&self, index_store: &IndexStore, topic: &str) -> Result<()> {
         let (mut directory, mut pending, mut volumes) = (Vec::new(), Vec::new(), 0..);
         let mut parts = self.sorted_keys().await?.peekable();
         while let Some(part) = parts.next() {
@@ -96,12 +96,12 @@ impl Dataset {
                     directory.put_u64_le(XxHash3_64::oneshot(page));
                 }
                 let topic = volume_topic(topic, volumes.next().unwrap_or_default());
-                shelf
+                index_store
                     .put(&self.object, &topic, &std::mem::replace(&mut pending, rest))
                     .await?;
             }
         }
-        shelf.put(&self.object, topic, &directory).await
+        index_store.put(&self.object, topic, &directory).await
     }
 
     async fn key_index(&self) -> Result<KeyIndex> {
@@ -120,10 +120,10 @@ impl Dataset {
             let volumes = volumes.into_iter().map(|()| OnceCell::new()).collect();
             return Ok(KeyIndex::Stored { directory, volumes });
         }
-        if self.count().await? > MOST_KEYS_IN_MEMORY {
+        if self.count().await? > MAX_KEYS_IN_MEMORY {
             return Err(self.needs_index(&format!(
                 "has over {} keys, and no index of them",
-                grouped(MOST_KEYS_IN_MEMORY)
+                grouped(MAX_KEYS_IN_MEMORY)
             )));
         }
         let mut entries = Vec::new();
@@ -137,14 +137,14 @@ impl Dataset {
         &self,
         number: usize,
         checksum: &[u8],
-        volume: &OnceCell<(Arc<Shelf>, Object)>,
+        volume: &OnceCell<(Arc<IndexStore>, Object)>,
     ) -> Result<Arc<Bytes>> {
         let topic = volume_topic(&self.keys_topic().await?, number / PAGES_PER_VOLUME);
         let fetch = || async {
             let find = || async {
                 let found = self
-                    .context
-                    .belongings
+                    .catalog
+                    .sidecars
                     .stored_index(&self.object, &topic)
                     .await?;
                 found.ok_or_else(|| {
@@ -154,9 +154,9 @@ impl Dataset {
                     )
                 })
             };
-            let (shelf, index) = volume.get_or_try_init(find).await?;
+            let (index_store, index) = volume.get_or_try_init(find).await?;
             let range = ObjectRange::at((number % PAGES_PER_VOLUME * PAGE) as u64, PAGE as u64);
-            let mut page = shelf.read(index, &self.object, &topic, range).await?;
+            let mut page = index_store.read(index, &self.object, &topic, range).await?;
             // The last page is short, and the volume's own checksum follows it.
             page.truncate(page.len() / KeyEntry::SIZE * KeyEntry::SIZE);
             match XxHash3_64::oneshot(&page).to_le_bytes() == checksum {
@@ -167,9 +167,9 @@ impl Dataset {
                 )),
             }
         };
-        self.context
+        self.catalog
             .fetcher
-            .recall(self.object.id.child(&topic).nth(number as u64), fetch)
+            .memoize_on_disk(self.object.id.child(&topic).nth(number as u64), fetch)
             .await
     }
 

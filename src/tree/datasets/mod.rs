@@ -4,7 +4,7 @@ mod dataset;
 mod keys;
 mod order;
 mod permutation;
-mod scout;
+mod prefetcher;
 mod sorter;
 mod stored;
 mod stride;
@@ -18,21 +18,21 @@ use self::dataset::Dataset;
 use self::order::{Order, SampleFolders};
 pub(super) use self::sorter::{KeyEntry, Sorter};
 pub(crate) use self::stored::{SeriesIndexed, index_series};
-use super::node::{Folder, Inside};
-use super::series::PerSeries;
-use super::{Branch, Context, Found, NodeId};
+use super::node::{Contents, Folder};
+use super::series::SeriesTree;
+use super::{Catalog, Found, NodeId, Subtree};
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Entry, Interior, Kind, Listing, Ordinal, Stat, names};
+use crate::format::{Entry, Kind, Listing, Ordinal, Stat, StaticTree, names};
 use crate::id::ContentId;
 
-pub(super) static DATASETS: PerSeries = PerSeries {
+pub(super) static DATASETS: SeriesTree = SeriesTree {
     name: "datasets",
     accepts: |format| format.dataset.is_some(),
     is_shown: |_, _| Box::pin(async { true }),
-    inside: |context, series, id| {
-        let dataset = Arc::new(Dataset::new(context, series));
-        Inside::Branches(Box::new(Views(Parent { dataset, id })))
+    contents: |catalog, series, id| {
+        let dataset = Arc::new(Dataset::new(catalog, series));
+        Contents::Dynamic(Box::new(Views(Parent { dataset, id })))
     },
 };
 
@@ -43,28 +43,28 @@ struct Parent {
 }
 
 impl Parent {
-    fn child(&self, name: &[u8], inside: Inside) -> Found {
+    fn child(&self, name: &[u8], contents: Contents) -> Found {
         let Dataset {
-            context,
+            catalog,
             series,
             object,
             ..
         } = &*self.dataset;
-        let branch = Branch {
+        let subtree = Subtree {
             id: self.id.child(name),
-            context: context.clone(),
+            catalog: catalog.clone(),
             listed_in: series.folder.clone(),
             modified: object.version.modified,
-            inside,
+            contents,
         };
         Found {
-            node: branch.into(),
+            node: subtree.into(),
             valid_for: None,
         }
     }
 
-    fn in_order(&self, order: Order) -> Inside {
-        Inside::Fixed(Box::new(SampleFolders::new(self.dataset.clone(), order)))
+    fn in_order(&self, order: Order) -> Contents {
+        Contents::Static(Box::new(SampleFolders::new(self.dataset.clone(), order)))
     }
 }
 
@@ -72,22 +72,22 @@ struct Views(Parent);
 
 #[async_trait]
 impl Folder for Views {
-    async fn lookup(&self, _: &Arc<Context>, name: &[u8]) -> Result<Option<Found>> {
+    async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         let (parent, dataset) = (&self.0, self.0.dataset.clone());
-        let inside = match name {
-            b"info.json" => Inside::Fixed(Box::new(Info(dataset, OnceCell::new()))),
+        let contents = match name {
+            b"info.json" => Contents::Static(Box::new(Info(dataset, OnceCell::new()))),
             b"by-index" => parent.in_order(Order::ByIndex),
             b"by-key" if dataset.has_keys().await? => parent.in_order(Order::ByKey),
-            b"shuffled" => Inside::Branches(Box::new(Seeds(Parent {
+            b"shuffled" => Contents::Dynamic(Box::new(Seeds(Parent {
                 dataset,
                 id: parent.id.child(name),
             }))),
             _ => return Ok(None),
         };
-        Ok(Some(parent.child(name, inside)))
+        Ok(Some(parent.child(name, contents)))
     }
 
-    async fn list(&self, _: &Arc<Context>) -> Result<Listing<NodeId>> {
+    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         let by_key = self
             .0
             .dataset
@@ -114,12 +114,12 @@ struct Seeds(Parent);
 
 #[async_trait]
 impl Folder for Seeds {
-    async fn lookup(&self, _: &Arc<Context>, name: &[u8]) -> Result<Option<Found>> {
+    async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         Ok(names::to_number(name)
             .map(|seed| self.0.child(name, self.0.in_order(Order::Shuffled(seed)))))
     }
 
-    async fn list(&self, _: &Arc<Context>) -> Result<Listing<NodeId>> {
+    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         Ok(Listing::of(Vec::new()))
     }
 }
@@ -127,7 +127,7 @@ impl Folder for Seeds {
 struct Info(Arc<Dataset>, OnceCell<Content>);
 
 #[async_trait]
-impl Interior for Info {
+impl StaticTree for Info {
     async fn lookup(&self, _: Ordinal, _: &[u8]) -> Result<Option<Ordinal>> {
         Ok(None)
     }

@@ -5,13 +5,13 @@ use std::sync::{Arc, Once};
 use async_trait::async_trait;
 
 use super::dataset::Dataset;
-use super::keys::MOST_KEYS_LISTED;
+use super::keys::MAX_KEYS_LISTED;
 use super::permutation::sample_at;
-use super::scout::{Habit, Scout};
+use super::prefetcher::{Access, SamplePrefetcher};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::{
-    Entry, FileNumber, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Samples, Stat, names,
+    Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Samples, Stat, StaticTree, names,
 };
 use crate::text::grouped;
 
@@ -31,7 +31,7 @@ pub(super) enum Order {
 pub(super) struct SampleFolders {
     dataset: Arc<Dataset>,
     order: Order,
-    scout: Scout,
+    prefetcher: SamplePrefetcher,
     first_read: Once,
 }
 
@@ -48,7 +48,7 @@ impl SampleFolders {
         Self {
             dataset,
             order,
-            scout: Scout::default(),
+            prefetcher: SamplePrefetcher::default(),
             first_read: Once::new(),
         }
     }
@@ -113,7 +113,8 @@ impl SampleFolders {
         let index_of = |next, stride| {
             (self.order != Order::ByIndex || stride > 1).then(|| self.index_at(next, count))
         };
-        self.scout.step(&self.dataset, position, count, index_of);
+        self.prefetcher
+            .step(&self.dataset, position, count, index_of);
         Ok(Some(position))
     }
 
@@ -127,7 +128,7 @@ impl SampleFolders {
             count if self.order != Order::ByKey => Ok(Listing::new(count, move |position| {
                 entry((names::of_number(position), position))
             })),
-            ..=MOST_KEYS_LISTED => Ok(Listing::of(
+            ..=MAX_KEYS_LISTED => Ok(Listing::of(
                 self.dataset
                     .key_names()
                     .await?
@@ -138,7 +139,7 @@ impl SampleFolders {
             _ => {
                 let cause = format!(
                     "has over {} keys, too many to list; open them by name",
-                    grouped(MOST_KEYS_LISTED)
+                    grouped(MAX_KEYS_LISTED)
                 );
                 Err(Error::refused(&self.dataset.object, cause))
             }
@@ -147,7 +148,7 @@ impl SampleFolders {
 }
 
 #[async_trait]
-impl Interior for SampleFolders {
+impl StaticTree for SampleFolders {
     async fn lookup(&self, parent: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         if parent == ROOT {
             return Ok(self
@@ -157,7 +158,7 @@ impl Interior for SampleFolders {
         }
         let (count, position) = (self.count().await?, position_of(parent));
         let (shard, sample) = self.sample(position).await?;
-        self.scout.note(Habit::Lookup(name.to_vec()));
+        self.prefetcher.note(Access::Lookup(name.to_vec()));
         shard
             .lookup(sample, name)
             .await?
@@ -183,7 +184,7 @@ impl Interior for SampleFolders {
         }
         let (count, position) = (self.count().await?, position_of(folder));
         let (shard, sample) = self.sample(position).await?;
-        self.scout.note(Habit::List);
+        self.prefetcher.note(Access::List);
         let files = shard.list(sample).await?;
         let entry = |Entry { name, kind, node }| {
             Ok(Entry {
@@ -198,7 +199,7 @@ impl Interior for SampleFolders {
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
         let (name, content) = self.open(file).await?;
-        self.scout.note(Habit::Read(name));
+        self.prefetcher.note(Access::Read(name));
         if let Order::Shuffled(_) = self.order {
             self.first_read.call_once(|| {
                 let dataset = self.dataset.clone();

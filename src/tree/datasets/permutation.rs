@@ -4,7 +4,7 @@
 
 const ROUNDS: u64 = 8;
 /// Narrower halves mix poorly.
-const FEWEST_HALF_BITS: u32 = 4;
+const MIN_HALF_BITS: u32 = 4;
 const GOLDEN_RATIO: u64 = 0x9E37_79B9_7F4A_7C15;
 
 /// SplitMix64's finalizer.
@@ -18,7 +18,7 @@ fn mix(mut value: u64) -> u64 {
 pub(super) fn sample_at(position: u64, count: u64, seed: u64) -> u64 {
     let half = (u64::BITS - (count - 1).leading_zeros())
         .div_ceil(2)
-        .max(FEWEST_HALF_BITS);
+        .max(MIN_HALF_BITS);
     let (mask, mut value) = ((1 << half) - 1, position);
     loop {
         let (mut left, mut right) = (value >> half, value & mask);

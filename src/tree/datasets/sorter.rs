@@ -13,7 +13,7 @@ use crate::range::ObjectRange;
 /// Enough for a trillion samples. The 88 bits that are left make a chance match of hashes unthinkable.
 const INDEX_BITS: u32 = 40;
 /// 32 MiB of entries.
-const MOST_HELD: usize = 2 << 20;
+const MAX_HELD: usize = 2 << 20;
 /// Hashes spread evenly, so each part of a billion keys is 64 MiB.
 const PARTS: usize = 256;
 
@@ -70,7 +70,7 @@ impl Sorter {
         Self {
             parts: vec![Part::default(); PARTS],
             held: 0,
-            most_held: MOST_HELD,
+            most_held: MAX_HELD,
             folder,
             spill: None,
         }

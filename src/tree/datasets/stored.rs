@@ -3,7 +3,7 @@
 use super::DATASETS;
 use super::dataset::{COUNTS_TOPIC, Dataset};
 use crate::error::Result;
-use crate::format::Shelf;
+use crate::format::IndexStore;
 use crate::tree::Node;
 use crate::tree::survey::{all_folders, series_in};
 
@@ -17,25 +17,31 @@ pub(crate) enum SeriesIndexed {
 /// `is_own` picks by their position this task's among the series that wait for no scan.
 pub(crate) async fn index_series(
     root: &Node,
-    shelf: &Shelf,
+    index_store: &IndexStore,
     is_own: impl Fn(usize) -> bool,
 ) -> Result<Vec<Result<SeriesIndexed>>> {
-    let (context, mut outcomes) = (root.context(), Vec::new());
-    let all = series_in(context, &all_folders(context).await?, DATASETS.accepts).await?;
+    let (catalog, mut outcomes) = (root.catalog(), Vec::new());
+    let all = series_in(catalog, &all_folders(catalog).await?, DATASETS.accepts).await?;
     for (position, series) in all.into_iter().enumerate() {
-        let dataset = Dataset::new(context.clone(), series);
+        let dataset = Dataset::new(catalog.clone(), series);
         if dataset.needs_scans() || is_own(position) {
-            outcomes.push(index(&dataset, shelf).await);
+            outcomes.push(index(&dataset, index_store).await);
         }
     }
     Ok(outcomes)
 }
 
-async fn index(dataset: &Dataset, shelf: &Shelf) -> Result<SeriesIndexed> {
+async fn index(dataset: &Dataset, index_store: &IndexStore) -> Result<SeriesIndexed> {
     let keys_topic = dataset.keys_topic().await?;
-    let needs_counts = shelf.find(&dataset.object, COUNTS_TOPIC).await?.is_none();
-    let needs_keys =
-        dataset.has_keys().await? && shelf.find(&dataset.object, &keys_topic).await?.is_none();
+    let needs_counts = index_store
+        .find(&dataset.object, COUNTS_TOPIC)
+        .await?
+        .is_none();
+    let needs_keys = dataset.has_keys().await?
+        && index_store
+            .find(&dataset.object, &keys_topic)
+            .await?
+            .is_none();
     if !needs_counts && !needs_keys {
         return Ok(SeriesIndexed::Already);
     }
@@ -47,10 +53,12 @@ async fn index(dataset: &Dataset, shelf: &Shelf) -> Result<SeriesIndexed> {
         let counts: Vec<_> = bounds
             .flat_map(|bounds| (bounds[1] - bounds[0]).to_le_bytes())
             .collect();
-        shelf.put(&dataset.object, COUNTS_TOPIC, &counts).await?;
+        index_store
+            .put(&dataset.object, COUNTS_TOPIC, &counts)
+            .await?;
     }
     if needs_keys {
-        dataset.store_keys(shelf, &keys_topic).await?;
+        dataset.store_keys(index_store, &keys_topic).await?;
     }
     Ok(SeriesIndexed::Now)
 }

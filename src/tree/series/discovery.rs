@@ -10,7 +10,7 @@ use super::{Series, listed, naming};
 use crate::error::{Error, Result};
 use crate::format::{FORMATS, Format};
 use crate::store::Object;
-use crate::tree::{Context, Item, Snapshot, file_name, folder_of};
+use crate::tree::{Catalog, Item, Snapshot, file_name, folder_of};
 
 /// Bounds the walk for a `**`.
 const DEEPEST: usize = 32;
@@ -24,23 +24,23 @@ pub(crate) struct NamedSeries {
 
 /// The series that `snapshot`'s folder shows, by name, of the formats that `accepts`.
 pub(in crate::tree) async fn in_folder(
-    context: &Context,
+    catalog: &Catalog,
     folder: &str,
     snapshot: &Snapshot,
     accepts: fn(&Format) -> bool,
 ) -> Result<BTreeMap<String, Arc<Series>>> {
-    let mut found: BTreeMap<_, _> = (context.pins.in_folder(folder).into_iter())
+    let mut found: BTreeMap<_, _> = (catalog.pinned.in_folder(folder).into_iter())
         .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
         .map(|series| (series.name.clone(), series))
         .collect();
     // Part of a listing would give part of a series.
     snapshot.require_complete()?;
-    for named in context.options.series.iter().filter(|_| folder.is_empty()) {
+    for named in catalog.options.series.iter().filter(|_| folder.is_empty()) {
         if !found.contains_key(&named.name) {
-            let mut shards = matching(context, &named.glob).await?;
+            let mut shards = matching(catalog, &named.glob).await?;
             if shards.is_empty() {
                 let cause = format!("no shard matches {}", named.glob.glob());
-                context
+                catalog
                     .fetcher
                     .stats()
                     .warn(&Error::not_found(format!("--series {}", named.name), cause));
@@ -61,7 +61,7 @@ pub(in crate::tree) async fn in_folder(
     }
 
     let mut groups: BTreeMap<String, Vec<_>> = BTreeMap::new();
-    let mut by_name = shards(context, snapshot, accepts);
+    let mut by_name = shards(catalog, snapshot, accepts);
     for &format in FORMATS
         .iter()
         .filter(|format| format.manifest.is_some() && accepts(format))
@@ -71,7 +71,7 @@ pub(in crate::tree) async fn in_folder(
             .filter(|(_, its)| its.name == format.name)
             .map(|(shard, _)| shard.clone());
         if let Some(series) =
-            listed::in_folder(context, folder, format, &own.collect::<Vec<_>>()).await?
+            listed::in_folder(catalog, folder, format, &own.collect::<Vec<_>>()).await?
         {
             by_name.retain(|(_, its)| its.name != format.name);
             found.entry(series.name.clone()).or_insert(Arc::new(series));
@@ -82,7 +82,7 @@ pub(in crate::tree) async fn in_folder(
         let name = naming::parse(file_name(&object.key), format).series;
         groups.entry(name).or_default().push((object, format));
     }
-    if !groups.is_empty() && !is_in_versioned_table(context, folder).await? {
+    if !groups.is_empty() && !is_in_versioned_table(catalog, folder).await? {
         for (name, shards) in groups {
             found
                 .entry(name.clone())
@@ -98,15 +98,15 @@ fn is_hidden(item: &Item) -> bool {
 }
 
 fn shards(
-    context: &Context,
+    catalog: &Catalog,
     snapshot: &Snapshot,
     accepts: fn(&Format) -> bool,
 ) -> Vec<(Arc<Object>, &'static Format)> {
     let shard = |item| {
-        let format = context
+        let format = catalog
             .format_of(&snapshot.key_of(item))
             .filter(|format| accepts(format))?;
-        Some((context.catalog.object(snapshot, item)?, format))
+        Some((catalog.listings.object(snapshot, item)?, format))
     };
     snapshot
         .items()
@@ -117,7 +117,7 @@ fn shards(
 }
 
 async fn matching(
-    context: &Context,
+    catalog: &Catalog,
     glob: &GlobMatcher,
 ) -> Result<Vec<(Arc<Object>, &'static Format)>> {
     let pattern = glob.glob().glob();
@@ -134,7 +134,7 @@ async fn matching(
     };
     let (mut level, mut found) = (vec![start.to_owned()], Vec::new());
     for _ in 0..=depth {
-        let snapshots = join_all(level.iter().map(|folder| context.catalog.whole(folder))).await;
+        let snapshots = join_all(level.iter().map(|folder| catalog.listings.whole(folder))).await;
         level.clear();
         for snapshot in snapshots {
             snapshot.require_complete()?;
@@ -144,7 +144,7 @@ async fn matching(
                 .filter(|item| item.is_folder() && !is_hidden(item));
             level.extend(subfolders.map(|item| snapshot.key_of(item)));
             found.extend(
-                shards(context, &snapshot, |_| true)
+                shards(catalog, &snapshot, |_| true)
                     .into_iter()
                     .filter(|(shard, _)| glob.is_match(&shard.key)),
             );
@@ -154,9 +154,9 @@ async fn matching(
 }
 
 /// Delta and Iceberg tables keep superseded files beside the current ones.
-async fn is_in_versioned_table(context: &Context, folder: &str) -> Result<bool> {
+async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> {
     let has_folder = async |parent: &str, name: &str| {
-        let snapshot = context.catalog.covering(parent, name.as_bytes()).await?;
+        let snapshot = catalog.listings.covering(parent, name.as_bytes()).await?;
         Ok::<_, Error>(snapshot.find(name.as_bytes())?.is_some_and(Item::is_folder))
     };
     let ancestors = folder
@@ -167,7 +167,7 @@ async fn is_in_versioned_table(context: &Context, folder: &str) -> Result<bool> 
             return Ok(true);
         }
         if folder[table.len()..].starts_with("data/") && has_folder(table, "metadata").await? {
-            let metadata = context.catalog.whole(&format!("{table}metadata/")).await;
+            let metadata = catalog.listings.whole(&format!("{table}metadata/")).await;
             metadata.require_complete()?;
             if metadata
                 .items()

@@ -6,17 +6,17 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::{Series, naming};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Format, Forms, Objects};
+use crate::format::{Format, ShardPaths, Sidecars};
 use crate::store::Object;
 use crate::text::grouped;
-use crate::tree::{Context, file_name};
+use crate::tree::{Catalog, file_name};
 
 /// Each may be in a folder of its own, which has to be listed.
 const SHARDS_AT_ONCE: usize = 32;
 
 /// `by_name` is the folder's own shards of `format`. `None` if it has no manifest for them.
 pub(super) async fn in_folder(
-    context: &Context,
+    catalog: &Catalog,
     folder: &str,
     format: &'static Format,
     by_name: &[Arc<Object>],
@@ -24,19 +24,19 @@ pub(super) async fn in_folder(
     let Some(manifest) = &format.manifest else {
         return Ok(None);
     };
-    let Some(object) = context
-        .belongings
+    let Some(object) = catalog
+        .sidecars
         .find(&format!("{folder}{}", manifest.name))
         .await?
     else {
         return Ok(None);
     };
     let (mut shards, mut fault) = (Vec::new(), None);
-    match (manifest.read)(context.shard(object.clone())).await {
+    match (manifest.read)(catalog.shard(object.clone())).await {
         Ok(listed) if listed.is_empty() => return Ok(None),
         Ok(listed) => {
             let mut found = stream::iter(listed)
-                .map(|forms| find(context, folder, forms, &object))
+                .map(|forms| find(catalog, folder, forms, &object))
                 .buffered(SHARDS_AT_ONCE);
             while let Some(shard) = found.try_next().await? {
                 match shard {
@@ -65,14 +65,14 @@ pub(super) async fn in_folder(
 
 /// The inner error is the series' fault.
 async fn find(
-    context: &Context,
+    catalog: &Catalog,
     folder: &str,
-    forms: Forms,
+    forms: ShardPaths,
     manifest: &Object,
 ) -> Result<Result<Arc<Object>>> {
     for (path, size) in &forms {
-        if let Some(shard) = context
-            .belongings
+        if let Some(shard) = catalog
+            .sidecars
             .find(&format!("{folder}{}", path.trim_start_matches("./")))
             .await?
         {

@@ -13,15 +13,15 @@ use parking_lot::Mutex;
 
 pub(crate) use self::discovery::NamedSeries;
 pub(super) use self::discovery::in_folder;
-pub(super) use self::tree::PerSeries;
-use super::{Context, file_name};
+pub(super) use self::tree::SeriesTree;
+use super::{Catalog, file_name};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::id::ContentId;
 use crate::store::{Object, Version};
 
 /// Keeps a shard that claims to be one of a trillion from costing a trillion of anything.
-const MOST_MISSING_LISTED: usize = 10_000;
+const MAX_MISSING_LISTED: usize = 10_000;
 
 pub(super) struct Series {
     /// Where it is shown.
@@ -87,26 +87,26 @@ impl Series {
     }
 
     /// Stands for the series where an object is needed: in messages, and to name its stored indexes.
-    pub(super) fn as_object(&self, context: &Context) -> Object {
+    pub(super) fn as_object(&self, catalog: &Catalog) -> Object {
         let version = Version {
             size: self.shards.iter().map(|(shard, _)| shard.size()).sum(),
             etag: self.fingerprint.as_str().into(),
             modified: self.modified(),
         };
-        context
-            .catalog
+        catalog
+            .listings
             .store()
             .object(format!("{}{}", self.folder, self.name), version)
     }
 
     /// Keeps it as it is from now on, and warns of the shards that are `missing`.
-    pub(super) fn take_into_use(self: &Arc<Self>, context: &Context, missing: &[u64]) {
-        context.pins.pin(self);
+    pub(super) fn pin(self: &Arc<Self>, catalog: &Catalog, missing: &[u64]) {
+        catalog.pinned.pin(self);
         if let Some(cause) = Self::gap(missing) {
-            context
+            catalog
                 .fetcher
                 .stats()
-                .warn(&Error::damaged(self.as_object(context), cause));
+                .warn(&Error::damaged(self.as_object(catalog), cause));
         }
     }
 
@@ -179,19 +179,19 @@ impl Series {
         let expected = first..count.saturating_add(first);
         Ok(expected
             .filter(|number| !present.contains(number))
-            .take(MOST_MISSING_LISTED)
+            .take(MAX_MISSING_LISTED)
             .collect())
     }
 }
 
 /// The series that have been used, which keep their shards and versions until the mount ends.
 #[derive(Default)]
-pub(super) struct Pins(Mutex<HashMap<String, Vec<Arc<Series>>>>);
+pub(super) struct PinnedSeries(Mutex<HashMap<String, Vec<Arc<Series>>>>);
 
-impl Pins {
+impl PinnedSeries {
     fn pin(&self, series: &Arc<Series>) {
-        let mut pins = self.0.lock();
-        let in_folder = pins.entry(series.folder.clone()).or_default();
+        let mut pinned = self.0.lock();
+        let in_folder = pinned.entry(series.folder.clone()).or_default();
         if !in_folder.iter().any(|pinned| pinned.name == series.name) {
             in_folder.push(series.clone());
         }

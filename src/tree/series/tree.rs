@@ -10,20 +10,20 @@ use crate::error::Result;
 use crate::format::{Entry, Format, Kind, Listing, names};
 use crate::id::ContentId;
 use crate::tree::folder::StoreFolder;
-use crate::tree::node::Inside;
+use crate::tree::node::Contents;
 use crate::tree::survey::is_own_folder;
-use crate::tree::{Branch, Context, Found, Node, NodeId, Snapshot, Tree};
+use crate::tree::{Catalog, Found, Node, NodeId, Snapshot, Subtree, Tree};
 
-pub(in crate::tree) struct PerSeries {
+pub(in crate::tree) struct SeriesTree {
     pub(in crate::tree) name: &'static str,
     pub(in crate::tree) accepts: fn(&Format) -> bool,
     /// For what the format alone does not settle.
-    pub(in crate::tree) is_shown: for<'a> fn(&'a Context, &'a Series) -> BoxFuture<'a, bool>,
+    pub(in crate::tree) is_shown: for<'a> fn(&'a Catalog, &'a Series) -> BoxFuture<'a, bool>,
     /// Given the id of the series' folder. Reads nothing.
-    pub(in crate::tree) inside: fn(Arc<Context>, Arc<Series>, ContentId) -> Inside,
+    pub(in crate::tree) contents: fn(Arc<Catalog>, Arc<Series>, ContentId) -> Contents,
 }
 
-impl PerSeries {
+impl SeriesTree {
     fn id(&self, series: &Series, shown_as: &[u8]) -> ContentId {
         series.id().child(self.name).child(shown_as)
     }
@@ -31,12 +31,12 @@ impl PerSeries {
 
 /// The series of a folder, each under a name that none of its subfolders has.
 async fn named_series(
-    tree: &PerSeries,
-    context: &Context,
+    tree: &SeriesTree,
+    catalog: &Catalog,
     folder: &str,
     snapshot: &Snapshot,
 ) -> Result<Vec<(Vec<u8>, Arc<Series>)>> {
-    let found = in_folder(context, folder, snapshot, tree.accepts).await?;
+    let found = in_folder(catalog, folder, snapshot, tree.accepts).await?;
     let subfolders = snapshot
         .items()
         .iter()
@@ -50,57 +50,57 @@ async fn named_series(
 }
 
 #[async_trait]
-impl Tree for PerSeries {
+impl Tree for SeriesTree {
     fn name(&self) -> &'static str {
         self.name
     }
 
     async fn lookup(
         &'static self,
-        context: &Arc<Context>,
+        catalog: &Arc<Catalog>,
         folder: &str,
         name: &[u8],
     ) -> Result<Option<Found>> {
-        let nearby = context.catalog.covering(folder, name).await?;
+        let nearby = catalog.listings.covering(folder, name).await?;
         if let Some(item) = nearby
             .find(name)?
             .filter(|item| item.is_folder() && !is_own_folder(folder, item))
         {
             return Ok(Some(Found {
-                node: StoreFolder::node(context, self, nearby.key_of(item)),
+                node: StoreFolder::node(catalog, self, nearby.key_of(item)),
                 valid_for: Some(nearby.valid_for()),
             }));
         }
-        let snapshot = context.catalog.whole(folder).await;
+        let snapshot = catalog.listings.whole(folder).await;
         let is_meant = |(own, series): &(Vec<u8>, Arc<Series>)| match name.strip_prefix(&own[..]) {
             Some([]) => true,
             Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
             _ => false,
         };
-        let Some((_, series)) = named_series(self, context, folder, &snapshot)
+        let Some((_, series)) = named_series(self, catalog, folder, &snapshot)
             .await?
             .into_iter()
             .find(is_meant)
         else {
             return Ok(None);
         };
-        if !(self.is_shown)(context, &series).await {
+        if !(self.is_shown)(catalog, &series).await {
             return Ok(None);
         }
         let id = self.id(&series, name);
-        let node = Node::from(Branch {
+        let node = Node::from(Subtree {
             id,
-            context: context.clone(),
+            catalog: catalog.clone(),
             listed_in: folder.to_owned(),
             modified: series.modified(),
-            inside: (self.inside)(context.clone(), series, id),
+            contents: (self.contents)(catalog.clone(), series, id),
         });
         let valid_for = Some(snapshot.valid_for());
         Ok(Some(Found { node, valid_for }))
     }
 
-    async fn list(&'static self, context: &Arc<Context>, folder: &str) -> Result<Listing<NodeId>> {
-        let snapshot = context.catalog.whole(folder).await;
+    async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>> {
+        let snapshot = catalog.listings.whole(folder).await;
         let subfolders = snapshot
             .items()
             .iter()
@@ -108,14 +108,14 @@ impl Tree for PerSeries {
         let mut entries: Vec<_> = subfolders
             .map(|item| StoreFolder::entry(self, &snapshot, item))
             .collect();
-        let found = match named_series(self, context, folder, &snapshot).await {
+        let found = match named_series(self, catalog, folder, &snapshot).await {
             Ok(found) => found,
             Err(error) => return Ok(Listing::of(entries).with_fault(Some(error))),
         };
         let are_shown = join_all(
             found
                 .iter()
-                .map(|(_, series)| (self.is_shown)(context, series)),
+                .map(|(_, series)| (self.is_shown)(catalog, series)),
         )
         .await;
         for ((name, series), _) in found

@@ -11,13 +11,13 @@ use crate::error::Result;
 use crate::fetch::{Content, Extent};
 use crate::format::npy::{self, Dtype};
 use crate::format::{
-    Entry, Interior, Kind, Listing, Ordinal, ROOT, Stat, megatron_index, offsets_npy,
+    Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, megatron_index, offsets_npy,
 };
-use crate::tree::Context;
+use crate::tree::Catalog;
 use crate::tree::series::Series;
 
 pub(in crate::tree) struct TokenArray {
-    context: Arc<Context>,
+    catalog: Arc<Catalog>,
     series: Arc<Series>,
     /// Held here, since every read needs it and opening a thousand shards again would take long.
     opened: OnceCell<Opened>,
@@ -66,10 +66,10 @@ impl File {
 }
 
 impl TokenArray {
-    pub(in crate::tree) fn new(context: Arc<Context>, series: Arc<Series>) -> Self {
+    pub(in crate::tree) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
         let opened = OnceCell::new();
         Self {
-            context,
+            catalog,
             series,
             opened,
         }
@@ -77,7 +77,7 @@ impl TokenArray {
 
     async fn opened(&self) -> Result<&Opened> {
         let open = || async {
-            let shards = Box::pin(Shards::open(&self.context, &self.series)).await?;
+            let shards = Box::pin(Shards::open(&self.catalog, &self.series)).await?;
             let files = File::all_of(&shards)
                 .into_iter()
                 .map(|file| (file, OnceCell::new()))
@@ -96,8 +96,8 @@ impl TokenArray {
             }
             File::Bin(dtype) if dtype == shards.dtype() => shards.tokens(),
             File::Bin(_) => shards.narrowed(),
-            File::MegatronIndex(dtype) => megatron_index(&shards.stretches().await?, dtype),
-            File::Offsets => offsets_npy(&shards.stretches().await?),
+            File::MegatronIndex(dtype) => megatron_index(&shards.spans().await?, dtype),
+            File::Offsets => offsets_npy(&shards.spans().await?),
         };
         Ok(Content::joined(
             self.series.id().child(file.name()),
@@ -107,12 +107,12 @@ impl TokenArray {
 
     async fn info(&self, shards: &Shards) -> Result<String> {
         let tokens = |bytes: u64| shards.dtype().map(|dtype| bytes / dtype.width);
-        let stretches = match shards.have_documents() {
-            true => Some(shards.stretches().await?),
+        let spans = match shards.have_documents() {
+            true => Some(shards.spans().await?),
             false => None,
         };
         let counts: Option<Vec<_>> =
-            stretches.map(|all| all.iter().map(|one| one.documents.count()).collect());
+            spans.map(|all| all.iter().map(|one| one.documents.count()).collect());
         // Pieces that share an index are cut anywhere, and so have no count of their own.
         let own_counts = counts
             .as_ref()
@@ -139,7 +139,7 @@ impl TokenArray {
 }
 
 #[async_trait]
-impl Interior for TokenArray {
+impl StaticTree for TokenArray {
     async fn lookup(&self, _: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         let mut files = self.opened().await?.files.iter();
         let position = files.position(|(file, _)| file.name().as_bytes() == name);

@@ -7,8 +7,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::error::{Error, Result};
 use crate::fetch::Extent;
 use crate::format::npy::Dtype;
-use crate::format::{Stretch, TokenShard};
-use crate::tree::Context;
+use crate::format::{TokenShard, TokenSpan};
+use crate::tree::Catalog;
 use crate::tree::series::Series;
 
 /// A thousand footers take a few round trips, and not all of them are in memory at once.
@@ -21,7 +21,7 @@ pub(super) struct Shards {
 }
 
 impl Shards {
-    pub(super) async fn open(context: &Context, series: &Arc<Series>) -> Result<Self> {
+    pub(super) async fn open(catalog: &Catalog, series: &Arc<Series>) -> Result<Self> {
         let missing = series.missing_shards()?;
         let open = |position: usize| async move {
             let (object, format) = &series.shards[position];
@@ -30,8 +30,8 @@ impl Shards {
                 .as_ref()
                 .expect("only such formats are in the series");
             let opened = (tokens.open)(
-                context.shard(object.clone()),
-                context.options.tokens.clone(),
+                catalog.shard(object.clone()),
+                catalog.options.tokens.clone(),
             )
             .await?;
             let cause = || format!("holds no tokens, unlike others of series {}", series.name);
@@ -43,20 +43,20 @@ impl Shards {
         let mut all: Vec<TokenShard> = all.try_collect().await?;
         let dtype = all
             .iter()
-            .find(|shard| !shard.is_void())
+            .find(|shard| !shard.is_empty())
             .unwrap_or(&all[0])
             .dtype;
         all.iter_mut()
-            .filter(|shard| shard.is_void())
+            .filter(|shard| shard.is_empty())
             .for_each(|shard| shard.dtype = dtype);
         let shards = Self { all, missing };
         shards.check_agreement(series)?;
         for pieces in shards.arrays() {
-            if let Some(whole) = &pieces[0].piece_of {
+            if let Some(whole) = &pieces[0].shared_index {
                 whole.check(total_bytes(pieces))?;
             }
         }
-        series.take_into_use(context, &shards.missing);
+        series.pin(catalog, &shards.missing);
         Ok(shards)
     }
 
@@ -64,7 +64,7 @@ impl Shards {
         let position = self
             .all
             .iter()
-            .position(|shard| !shard.is_void())
+            .position(|shard| !shard.is_empty())
             .unwrap_or(0);
         let first = &self.all[position];
         let type_name = |shard: &TokenShard| shard.dtype.map_or("untyped", |dtype| dtype.name);
@@ -86,7 +86,10 @@ impl Shards {
     /// Each shard alone, but for the pieces that one index describes.
     fn arrays(&self) -> impl Iterator<Item = &[TokenShard]> {
         self.all.chunk_by(|first, second| {
-            let wholes = first.piece_of.as_ref().zip(second.piece_of.as_ref());
+            let wholes = first
+                .shared_index
+                .as_ref()
+                .zip(second.shared_index.as_ref());
             wholes.is_some_and(|(first, second)| first.index.id == second.index.id)
         })
     }
@@ -124,15 +127,15 @@ impl Shards {
         self.dtype().is_some() && self.all.iter().all(|shard| shard.documents.is_some())
     }
 
-    pub(super) async fn stretches(&self) -> Result<Vec<Stretch>> {
-        let stretch = |pieces: &[TokenShard]| {
+    pub(super) async fn spans(&self) -> Result<Vec<TokenSpan>> {
+        let span = |pieces: &[TokenShard]| {
             let (documents, tokens) = (
                 pieces[0].documents.as_ref()?(),
                 total_bytes(pieces) / self.dtype()?.width,
             );
-            Some(async move { Stretch::new(documents.await?, tokens) })
+            Some(async move { TokenSpan::new(documents.await?, tokens) })
         };
-        let pending: Vec<_> = self.arrays().filter_map(stretch).collect();
+        let pending: Vec<_> = self.arrays().filter_map(span).collect();
         stream::iter(pending)
             .buffered(SHARDS_AT_ONCE)
             .try_collect()

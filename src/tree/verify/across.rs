@@ -5,20 +5,20 @@ use std::sync::Arc;
 
 use super::object::Parsed;
 use crate::error::{Error, Result};
-use crate::format::{Check, Findings, Interior, Place, ROOT};
+use crate::format::{Check, Findings, Place, ROOT, StaticTree};
 use crate::range::{FileRange, MIB};
 use crate::store::Object;
 use crate::text::printable;
-use crate::tree::Context;
+use crate::tree::Catalog;
 use crate::tree::datasets::{KeyEntry, Sorter};
 use crate::tree::series::Series;
 use crate::tree::tokens::TokenArray;
 
 /// Naming a repeated key takes reading its shard's keys again.
-const MOST_KEYS_NAMED: usize = 20;
+const MAX_KEYS_NAMED: usize = 20;
 
-pub(super) struct Across<'a> {
-    context: &'a Context,
+pub(super) struct SeriesChecks<'a> {
+    catalog: &'a Catalog,
     skipped: &'a [Check],
     series: Vec<Arc<Series>>,
     /// By a shard's key, the positions of the series that it is in.
@@ -31,9 +31,9 @@ pub(super) struct Across<'a> {
     samples: u64,
 }
 
-impl<'a> Across<'a> {
+impl<'a> SeriesChecks<'a> {
     pub(super) fn new(
-        context: &'a Context,
+        catalog: &'a Catalog,
         series: Vec<Arc<Series>>,
         skipped: &'a [Check],
     ) -> Self {
@@ -47,8 +47,8 @@ impl<'a> Across<'a> {
             });
         }
         Self {
-            sorter: Sorter::new(context.fetcher.cache().folder().to_owned()),
-            context,
+            sorter: Sorter::new(catalog.fetcher.cache().folder().to_owned()),
+            catalog,
             skipped,
             series,
             memberships,
@@ -105,7 +105,7 @@ impl<'a> Across<'a> {
             all.merge(findings);
         }
         let Self {
-            context,
+            catalog,
             skipped,
             sorter,
             arrivals,
@@ -117,7 +117,7 @@ impl<'a> Across<'a> {
                 &arrivals[arrivals.partition_point(|(first, _)| *first <= entry.index()) - 1];
             (shard, entry.index() - first)
         };
-        let mut named = 0..MOST_KEYS_NAMED;
+        let mut named = 0..MAX_KEYS_NAMED;
         for part in sorter.into_sorted() {
             for same in part?
                 .chunk_by(|first, second| first.hash() == second.hash())
@@ -133,7 +133,7 @@ impl<'a> Across<'a> {
                 let key = match named.next() {
                     Some(_) => format!(
                         "the key {}",
-                        name_key(context, shard, sample, &mut place).await?
+                        name_key(catalog, shard, sample, &mut place).await?
                     ),
                     None => "the key".to_owned(),
                 };
@@ -150,7 +150,7 @@ impl<'a> Across<'a> {
     }
 
     fn check_agreement(&self, series: &Series, all: &mut Findings) {
-        let mut findings = Findings::new(&series.as_object(self.context).key, self.skipped);
+        let mut findings = Findings::new(&series.as_object(self.catalog).key, self.skipped);
         let parsed = || {
             series
                 .shards
@@ -203,21 +203,21 @@ fn check_numbering(series: &Series, findings: &mut Findings) {
 }
 
 async fn name_key(
-    context: &Context,
+    catalog: &Catalog,
     shard: &Arc<Object>,
     sample: u64,
     place: &mut Place,
 ) -> Result<String> {
-    let dataset = context
+    let dataset = catalog
         .format_of(&shard.key)
         .and_then(|format| format.dataset.as_ref())
         .expect("it had samples");
-    let column = context
+    let column = catalog
         .key_column(&shard.key)
         .await?
         .filter(|_| !dataset.is_archive);
     place.column = column.map(str::to_owned);
-    let keys = (dataset.open)(context.shard(shard.clone()))
+    let keys = (dataset.open)(catalog.shard(shard.clone()))
         .keys(column)
         .await?;
     Ok(keys
@@ -229,13 +229,13 @@ async fn name_key(
 
 /// Opens a series of token arrays as a mount would, and reads where its documents end.
 pub(super) async fn check_tokens(
-    context: &Arc<Context>,
+    catalog: &Arc<Catalog>,
     series: Arc<Series>,
     skipped: &[Check],
 ) -> Findings {
-    let mut findings = Findings::new(&series.as_object(context).key, skipped);
+    let mut findings = Findings::new(&series.as_object(catalog).key, skipped);
     check_numbering(&series, &mut findings);
-    let array = TokenArray::new(context.clone(), series);
+    let array = TokenArray::new(catalog.clone(), series);
     let offsets = match array.lookup(ROOT, b"offsets.npy").await {
         Ok(offsets) => offsets,
         Err(error) => {
@@ -247,7 +247,7 @@ pub(super) async fn check_tokens(
     let read = async |file| {
         let content = array.content(file).await?;
         for piece in FileRange::at(0, content.len()).pieces(MIB) {
-            context.fetcher.read(&content, piece).await?;
+            catalog.fetcher.read(&content, piece).await?;
         }
         Ok::<_, Error>(())
     };

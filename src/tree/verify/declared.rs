@@ -15,7 +15,7 @@ use crate::tree::croissant::{Descriptor, FileObject, FileSet};
 use crate::tree::{braces, file_name, folder_of};
 
 /// Each of these is a pattern to match against every name.
-const MOST_WILDCARD_NAMES: usize = 10_000;
+const MAX_WILDCARD_NAMES: usize = 10_000;
 
 #[derive(Clone, PartialEq)]
 pub(super) enum Digest {
@@ -255,7 +255,7 @@ impl Declarations<'_> {
         folder: &str,
         mut patterns: Vec<String>,
     ) -> Option<Vec<String>> {
-        (patterns.len() <= MOST_WILDCARD_NAMES).then_some(())?;
+        (patterns.len() <= MAX_WILDCARD_NAMES).then_some(())?;
         let globs: Option<Vec<_>> = patterns
             .iter()
             .map(|pattern| Glob::new(pattern).ok())

@@ -14,13 +14,13 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
 
-use self::across::Across;
+use self::across::SeriesChecks;
 use self::declared::Declarations;
 use super::croissant::Descriptor;
 use super::datasets::DATASETS;
 use super::survey::{all_folders, objects_in, series_in};
 use super::tokens::TOKENS;
-use super::{Context, Node};
+use super::{Catalog, Node};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Check, Findings, Place};
 use crate::range::MIB;
@@ -32,7 +32,7 @@ const CHECKSUMS_NAME: &str = "SHA256SUMS";
 const LARGEST_CHECKSUMS: u64 = 512 * MIB;
 /// Training must not run at the very limit of the link.
 const RATE_MARGIN: f64 = 1.25;
-const MOST_AT_ONCE: u64 = 32;
+const MAX_AT_ONCE: u64 = 32;
 
 /// Takes a number of bytes that have been read.
 type Progress = Arc<dyn Fn(u64) + Send + Sync>;
@@ -64,14 +64,14 @@ pub(crate) async fn verify(
     options: &VerifyOptions,
     start: impl FnOnce(u64) -> Progress,
 ) -> Result<Verdict> {
-    let (context, skipped) = (root.context(), &options.skipped[..]);
-    let folders = all_folders(context).await?;
-    let objects = objects_in(context, &folders);
+    let (catalog, skipped) = (root.catalog(), &options.skipped[..]);
+    let folders = all_folders(catalog).await?;
+    let objects = objects_in(catalog, &folders);
     let Declarations {
         mut findings,
         digests,
         ..
-    } = declarations(context, &objects, options).await?;
+    } = declarations(catalog, &objects, options).await?;
     let left_out: Vec<_> = folders
         .iter()
         .filter_map(|(_, snapshot)| snapshot.left_out.as_ref())
@@ -85,12 +85,12 @@ pub(crate) async fn verify(
         findings.merge(more);
     }
     if objects.is_empty() {
-        let mut more = Findings::new(&context.catalog.store().url(""), skipped);
+        let mut more = Findings::new(&catalog.listings.store().url(""), skipped);
         more.conclude(Check::Files, Some("has no objects"));
         findings.merge(more);
     }
     let rate = match options.min_rate.filter(|_| !skipped.contains(&Check::Rate)) {
-        Some(least) => check_rate(context, &objects, least, &mut findings).await,
+        Some(least) => check_rate(catalog, &objects, least, &mut findings).await,
         None => None,
     };
 
@@ -98,21 +98,21 @@ pub(crate) async fn verify(
     let progress = start(bytes);
     // Each is parsed from the cache after it has been hashed, so all that are under way have to fit.
     let largest = objects.iter().map(|object| object.size()).fold(1, u64::max);
-    let at_once = (context.fetcher.cache().capacity() / 4 / largest).clamp(1, MOST_AT_ONCE);
+    let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, MAX_AT_ONCE);
     let examine = |object: &Arc<Object>| {
         let (declared, object, progress) = (
             digests.get(&object.key).cloned().unwrap_or_default(),
             object.clone(),
             progress.clone(),
         );
-        let (context, skipped) = (context.clone(), skipped.to_vec());
+        let (catalog, skipped) = (catalog.clone(), skipped.to_vec());
         tokio::spawn(async move {
-            object::examine(&context, &object, &declared, (&skipped, &progress)).await
+            object::examine(&catalog, &object, &declared, (&skipped, &progress)).await
         })
     };
-    let mut across = Across::new(
-        context,
-        series_in(context, &folders, DATASETS.accepts).await?,
+    let mut across = SeriesChecks::new(
+        catalog,
+        series_in(catalog, &folders, DATASETS.accepts).await?,
         skipped,
     );
     let (mut leaves, mut shards) = (left_out.is_empty().then(Vec::new), 0);
@@ -127,20 +127,20 @@ pub(crate) async fn verify(
             leaves.push(merkle::leaf(&object.key, &digest));
             leaves
         });
-        shards += u64::from(context.format_of(&object.key).is_some());
+        shards += u64::from(catalog.format_of(&object.key).is_some());
         if let Some(parsed) = outcome.shard {
             across.add(object, parsed)?;
         }
     }
     let (more, samples) = across.finish().await?;
     findings.merge(more);
-    for series in series_in(context, &folders, |format| {
+    for series in series_in(catalog, &folders, |format| {
         format.tokens.is_some() && format.dataset.is_none()
     })
     .await?
     {
-        if (TOKENS.is_shown)(context, &series).await {
-            findings.merge(across::check_tokens(context, series, skipped).await);
+        if (TOKENS.is_shown)(catalog, &series).await {
+            findings.merge(across::check_tokens(catalog, series, skipped).await);
         }
     }
     Ok(Verdict {
@@ -148,7 +148,7 @@ pub(crate) async fn verify(
         bytes,
         shards,
         samples,
-        licence: context
+        licence: catalog
             .descriptor()
             .await?
             .and_then(|descriptor| descriptor.licence.clone()),
@@ -159,7 +159,7 @@ pub(crate) async fn verify(
 }
 
 async fn declarations<'a>(
-    context: &Context,
+    catalog: &Catalog,
     objects: &'a [Arc<Object>],
     options: &'a VerifyOptions,
 ) -> Result<Declarations<'a>> {
@@ -171,10 +171,10 @@ async fn declarations<'a>(
     };
     let descriptor = match &options.croissant {
         Some((name, bytes)) => Some(
-            Descriptor::parse(name, bytes, &context.catalog.store().url(""))?
+            Descriptor::parse(name, bytes, &catalog.listings.store().url(""))?
                 .ok_or_else(|| Error::usage(name, "describes no Dataset"))?,
         ),
-        None => context.find_descriptor().await.or_else(|error| {
+        None => catalog.find_descriptor().await.or_else(|error| {
             let mut findings = Findings::new(error.subject(), &options.skipped);
             findings.found(Check::Files, Place::default(), error.cause());
             declared.findings.merge(findings);
@@ -185,7 +185,7 @@ async fn declarations<'a>(
             }
         })?,
     };
-    if let Some(descriptor) = context
+    if let Some(descriptor) = catalog
         .descriptor
         .get_or_init(|| async { descriptor })
         .await
@@ -195,7 +195,7 @@ async fn declarations<'a>(
     match &options.checksums {
         Some((name, bytes)) => declared.add_checksums(name, bytes),
         None => {
-            if let Some(bytes) = context.root_file(CHECKSUMS_NAME, LARGEST_CHECKSUMS).await? {
+            if let Some(bytes) = catalog.root_file(CHECKSUMS_NAME, LARGEST_CHECKSUMS).await? {
                 declared.add_checksums(CHECKSUMS_NAME, &bytes);
             }
         }
@@ -204,16 +204,16 @@ async fn declarations<'a>(
 }
 
 async fn check_rate(
-    context: &Arc<Context>,
+    catalog: &Arc<Catalog>,
     objects: &[Arc<Object>],
     least: f64,
     all: &mut Findings,
 ) -> Option<f64> {
     let (mut findings, needed) = (
-        Findings::new(&context.catalog.store().url(""), &[]),
+        Findings::new(&catalog.listings.store().url(""), &[]),
         RATE_MARGIN * least,
     );
-    let measured = rate::measure(context, objects).await;
+    let measured = rate::measure(catalog, objects).await;
     let rate = measured
         .inspect_err(|error| findings.unchecked(Check::Rate, &error.to_string()))
         .ok()

@@ -12,7 +12,7 @@ use crate::fetch::Source;
 use crate::format::{Check, Findings, Format, Keys, Place, Samples, check_array};
 use crate::store::Object;
 use crate::text::{hex, printable};
-use crate::tree::Context;
+use crate::tree::Catalog;
 
 pub(super) struct Examined {
     pub(super) findings: Findings,
@@ -29,7 +29,7 @@ pub(super) struct Parsed {
 }
 
 pub(super) async fn examine(
-    context: &Context,
+    catalog: &Catalog,
     object: &Arc<Object>,
     declared: &[(Digest, String)],
     (skipped, on_bytes): (&[Check], &super::Progress),
@@ -38,7 +38,7 @@ pub(super) async fn examine(
     let needs_md5 = declared
         .iter()
         .any(|(digest, _)| matches!(digest, Digest::Md5(_)));
-    let (sha256, md5) = match hash(context, object, needs_md5, on_bytes.clone()).await {
+    let (sha256, md5) = match hash(catalog, object, needs_md5, on_bytes.clone()).await {
         Ok(digests) => digests,
         Err(error) => {
             findings.conclude(
@@ -73,8 +73,8 @@ pub(super) async fn examine(
         );
         findings.conclude(Check::Digests, (found != wanted).then_some(fault));
     }
-    let shard = match context.format_of(&object.key) {
-        Some(format) => parse(context, object, format, &mut findings).await,
+    let shard = match catalog.format_of(&object.key) {
+        Some(format) => parse(catalog, object, format, &mut findings).await,
         None => None,
     };
     Examined {
@@ -85,13 +85,13 @@ pub(super) async fn examine(
 }
 
 async fn hash(
-    context: &Context,
+    catalog: &Catalog,
     object: &Arc<Object>,
     needs_md5: bool,
     on_bytes: super::Progress,
 ) -> Result<(Hash, [u8; 16])> {
     let (source, start) = (Source::Object(object.clone()), (Sha256::new(), Md5::new()));
-    let pass = context
+    let pass = catalog
         .fetcher
         .fold(source, start, move |(sha256, md5), bytes| {
             sha256.update(bytes);
@@ -103,14 +103,14 @@ async fn hash(
 }
 
 async fn parse(
-    context: &Context,
+    catalog: &Catalog,
     object: &Arc<Object>,
     format: &Format,
     findings: &mut Findings,
 ) -> Option<Parsed> {
-    let shard = context.shard(object.clone());
+    let shard = catalog.shard(object.clone());
     let Some(dataset) = &format.dataset else {
-        let opened = (format.tokens.as_ref()?.open)(shard.clone(), context.options.tokens.clone());
+        let opened = (format.tokens.as_ref()?.open)(shard.clone(), catalog.options.tokens.clone());
         let checked = async {
             opened.await?;
             check_array(&shard, findings).await
@@ -131,7 +131,7 @@ async fn parse(
             [Check::Shards, Check::Text, Check::Floats]
                 .into_iter()
                 .for_each(|check| findings.checked(check));
-            let keys = keys(context, object, dataset.is_archive, &*samples, findings).await;
+            let keys = keys(catalog, object, dataset.is_archive, &*samples, findings).await;
             Some(Parsed {
                 samples: count,
                 schema,
@@ -149,13 +149,13 @@ async fn parse(
 }
 
 async fn keys(
-    context: &Context,
+    catalog: &Catalog,
     object: &Object,
     is_archive: bool,
     samples: &dyn Samples,
     findings: &mut Findings,
 ) -> Option<Keys> {
-    let column = context
+    let column = catalog
         .key_column(&object.key)
         .await
         .ok()

@@ -11,7 +11,7 @@ use crate::error::Result;
 use crate::fetch::cores;
 use crate::range::MIB;
 use crate::store::Object;
-use crate::tree::Context;
+use crate::tree::Catalog;
 
 const REQUEST: u64 = 8 * MIB;
 const REQUESTS_PER_CORE: usize = 12;
@@ -21,7 +21,7 @@ const MEASURED: Duration = Duration::from_secs(3);
 
 /// In bytes a second, going round the objects as often as it takes. `None` if all are empty.
 pub(super) async fn measure(
-    context: &Arc<Context>,
+    catalog: &Arc<Catalog>,
     objects: &[Arc<Object>],
 ) -> Result<Option<f64>> {
     let received = Arc::new(AtomicU64::new(0));
@@ -41,9 +41,9 @@ pub(super) async fn measure(
             .map(move |range| (object.clone(), range))
     });
     let download = |(object, range): (Arc<Object>, _)| {
-        let (context, received) = (context.clone(), received.clone());
+        let (catalog, received) = (catalog.clone(), received.clone());
         let task = async move {
-            let mut download = context.catalog.store().download(&object, range);
+            let mut download = catalog.listings.store().download(&object, range);
             while let Some(bytes) = download.next().await? {
                 received.fetch_add(bytes.len() as u64, Ordering::Relaxed);
             }

@@ -36,7 +36,7 @@ pub(super) fn scan(split: Split, shard: &[u8], mut len: usize) -> (Vec<ObjectRan
 pub(super) fn check(cells: &Cells) {
     assert!(json_text::syntax_error(&cells.json("k=v/shard").unwrap()).is_none());
     for file in &cells.files {
-        let described = npy::Described::read(&file.parts[0]).map(|described| described.data());
+        let described = npy::NpyHeader::read(&file.parts[0]).map(|described| described.data());
         if let [header, numbers] = &file.parts[..] {
             let data = ObjectRange::at(header.len() as u64, numbers.len() as u64);
             assert_eq!(described, Ok(Some(data)));

@@ -8,7 +8,7 @@ use std::ops::Range;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::path::components;
-use crate::fetch::{Record, Weigh};
+use crate::fetch::{Persist, Weigh};
 use crate::format::{Kind, Stat};
 use crate::range::ObjectRange;
 
@@ -24,7 +24,7 @@ const FILE: u8 = 1;
 const SYMLINK: u8 = 2;
 const SPARSE: u8 = 3;
 /// Bounds the search for a sample's members.
-const MOST_SAMPLE_MEMBERS: usize = 64;
+const MAX_SAMPLE_MEMBERS: usize = 64;
 /// Between two members of a sample there is padding, and perhaps another small member.
 const SAMPLE_GAP: u64 = 4096;
 
@@ -219,10 +219,10 @@ impl Index {
         let before = (siblings.start..file)
             .rev()
             .take_while(has_key)
-            .take(MOST_SAMPLE_MEMBERS);
+            .take(MAX_SAMPLE_MEMBERS);
         let after = (file..siblings.end)
             .take_while(has_key)
-            .take(MOST_SAMPLE_MEMBERS);
+            .take(MAX_SAMPLE_MEMBERS);
         let mut regions: Vec<_> = before.chain(after).filter_map(region).collect();
         regions.sort_unstable_by_key(|region| region.start);
 
@@ -244,7 +244,7 @@ impl Weigh for Index {
     }
 }
 
-impl Record for Index {
+impl Persist for Index {
     fn encode(&self) -> Bytes {
         self.bytes.clone()
     }

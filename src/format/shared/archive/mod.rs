@@ -11,32 +11,32 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(in crate::format) use self::check::{check_member, check_samples};
-use self::extract::Extraction;
+use self::extract::TreeBuilder;
 pub(in crate::format) use self::extract::{Item, LONGEST_TARGET};
 pub(in crate::format) use self::index::{Index, Node, NodeNumber};
 pub(in crate::format) use self::path::{components, split_key};
 pub(in crate::format) use self::samples::Members;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source, WHOLE_READ_LIMIT};
-use crate::format::{Findings, Interior, Shard};
+use crate::format::{Findings, Shard, StaticTree};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
 /// Bounds the memory that building an index takes, at about 250 bytes a member.
-pub(in crate::format) const MOST_MEMBERS: usize = 10_000_000;
+pub(in crate::format) const MAX_MEMBERS: usize = 10_000_000;
 /// The rest of a sample comes along with a member if it is no larger: under a millisecond's worth.
 const SMALL_NEIGHBOURS: u64 = 64 * KIB;
 
 /// As an interior, it takes the node numbers of its index for ordinals.
 #[async_trait]
-pub(in crate::format) trait Archive: Interior + 'static {
+pub(in crate::format) trait Archive: StaticTree + 'static {
     fn shard(&self) -> &Shard;
 
     /// An index of all the members, which no sidecar had a say in, and its id.
-    async fn proven_index(&self) -> Result<(Arc<Index>, ContentId)>;
+    async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)>;
 
     /// How many of its `count` samples are unpacked to read one.
-    async fn unpacked_together(&self, count: u64) -> Result<u64>;
+    async fn samples_per_decode(&self, count: u64) -> Result<u64>;
 
     async fn check(&self, findings: &mut Findings) -> Result<()>;
 }
@@ -49,7 +49,7 @@ pub(in crate::format) async fn extracted(
     fault: Option<String>,
 ) -> Result<Index> {
     let extract = move || {
-        let mut extraction = Extraction::default();
+        let mut extraction = TreeBuilder::default();
         members.for_each(|(path, item)| extraction.add(&path, item));
         Ok(extraction.into_index(fault))
     };

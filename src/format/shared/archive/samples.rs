@@ -12,7 +12,7 @@ use bytes::Bytes;
 use super::index::{Index, Node, NodeNumber};
 use super::{Archive, split_key};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Priority, Record, Weigh};
+use crate::fetch::{Content, Persist, Priority, Weigh};
 use crate::format::{Entry, FileNumber, Findings, Keys, Kind, Listing, Samples, Shard, names};
 
 /// File 0. The members follow it.
@@ -91,7 +91,7 @@ impl Weigh for SampleTable {
     }
 }
 
-impl Record for SampleTable {
+impl Persist for SampleTable {
     fn encode(&self) -> Bytes {
         self.0.clone()
     }
@@ -110,14 +110,16 @@ impl<A: Archive> Members<A> {
                 fetcher, object, ..
             },
             (index, id),
-        ) = (self.0.shard(), self.0.proven_index().await?);
+        ) = (self.0.shard(), self.0.scanned_index().await?);
         let build = || {
             let (index, memory) = (index.clone(), 4 * index.weight());
             fetcher.decode(object, Priority::Foreground, memory, move || {
                 Ok(SampleTable::new(&index))
             })
         };
-        let table = fetcher.recall(id.child("samples 1"), build).await?;
+        let table = fetcher
+            .memoize_on_disk(id.child("samples 1"), build)
+            .await?;
         Ok((index, table))
     }
 
@@ -163,8 +165,8 @@ impl<A: Archive> Samples for Members<A> {
         Ok("members".to_owned())
     }
 
-    async fn decoded_together(&self) -> Result<u64> {
-        self.0.unpacked_together(self.count().await?).await
+    async fn samples_per_decode(&self) -> Result<u64> {
+        self.0.samples_per_decode(self.count().await?).await
     }
 
     async fn keys(&self, _: Option<&str>) -> Result<Keys> {

@@ -6,7 +6,7 @@ use super::findings::{NOT_FINITE, text_fault};
 use crate::error::Result;
 use crate::fetch::{Content, Fetcher};
 use crate::format::names::extension;
-use crate::format::npy::Described;
+use crate::format::npy::NpyHeader;
 use crate::format::shared::encoding::json_text;
 use crate::format::{Check, Findings, Place};
 use crate::range::{FileRange, MIB};
@@ -93,7 +93,7 @@ impl Kind {
             }),
             (Self::Json, _) => json_text::has_non_finite(bytes).then_some(NOT_FINITE),
             (Self::Array, _) => {
-                let described = Described::read(bytes).map_err(|_| "has no NumPy header")?;
+                let described = NpyHeader::read(bytes).map_err(|_| "has no NumPy header")?;
                 let numbers = bytes.get(described.start as usize..).unwrap_or_default();
                 described
                     .floats()?

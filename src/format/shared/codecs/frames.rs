@@ -6,7 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Fetcher, Recipe, Sink, Source, Weigh};
+use crate::fetch::{BlockingReader, Derivation, Fetcher, Sink, Source, Weigh};
 use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::grouped;
@@ -49,12 +49,12 @@ impl<Detail> Frames<Detail> {
 }
 
 #[async_trait]
-impl<Detail: Send + Sync + 'static> Recipe for Frames<Detail> {
+impl<Detail: Send + Sync + 'static> Derivation for Frames<Detail> {
     fn object(&self) -> &Object {
         &self.object
     }
 
-    fn made_with(&self, range: ObjectRange) -> Option<ObjectRange> {
+    fn expand_range(&self, range: ObjectRange) -> Option<ObjectRange> {
         let frames = &self.frames[self.holding(range)];
         Some(frames.first()?.plain.hull(frames.last()?.plain))
     }

@@ -14,7 +14,7 @@ pub(in crate::format) use self::frames::{Frame, Frames};
 pub(in crate::format) use self::gzip::Members as GzipMembers;
 pub(in crate::format) use self::seekable::open as open_seekable;
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Fetcher, Priority, Recipe, Sink, Source, room_in};
+use crate::fetch::{BlockingReader, Derivation, Fetcher, Priority, Sink, Source, usable_capacity};
 use crate::format::Shard;
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
@@ -95,12 +95,15 @@ impl Unpacked {
 }
 
 /// Of `count` samples spread over `source`, how many are unpacked to read one.
-pub(in crate::format) fn samples_together(source: &Source, count: u64) -> u64 {
-    let Source::Derived { recipe, len, .. } = source else {
+pub(in crate::format) fn samples_per_frame(source: &Source, count: u64) -> u64 {
+    let Source::Derived {
+        derivation, len, ..
+    } = source
+    else {
         return 1;
     };
-    let together = recipe
-        .made_with(ObjectRange::at(0, 1))
+    let together = derivation
+        .expand_range(ObjectRange::at(0, 1))
         .map_or(*len, ObjectRange::len);
     count / (len / together.max(1)).max(1)
 }
@@ -145,7 +148,7 @@ pub(in crate::format) async fn unpacked_unless(
         fetcher, object, ..
     } = shard;
     let id = unpacked_id(object);
-    let recipe = |codec| Unpacking {
+    let derivation = |codec| Unpacking {
         object: object.clone(),
         codec,
     };
@@ -157,14 +160,16 @@ pub(in crate::format) async fn unpacked_unless(
         if matches!(codec, Codec::Zstd) && open_seekable(shard).await?.is_some() {
             return Ok([SEEKABLE, 0, 0]);
         }
-        let (sink, is_cut) = recipe(codec)
+        let (sink, is_cut) = derivation(codec)
             .run(fetcher, fetcher.sink(id, Priority::Foreground))
             .await?;
         let len = sink.position();
         sink.finish();
         Ok([codec as u64, len, is_cut.into()])
     };
-    let [codec, len, is_cut] = *fetcher.recall(id.child("facts"), first_run).await?;
+    let [codec, len, is_cut] = *fetcher
+        .memoize_on_disk(id.child("facts"), first_run)
+        .await?;
     let source = match [Codec::Gzip, Codec::Zstd]
         .into_iter()
         .find(|&known| known as u64 == codec)
@@ -172,7 +177,7 @@ pub(in crate::format) async fn unpacked_unless(
         Some(codec) => Source::Derived {
             id,
             len,
-            recipe: Arc::new(recipe(codec)),
+            derivation: Arc::new(derivation(codec)),
         },
         None if codec == SEEKABLE => open_seekable(shard).await?.unwrap_or(shard.source()),
         None => shard.source(),
@@ -191,7 +196,7 @@ impl Unpacking {
     async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<(Sink, bool)> {
         let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
         // One that evicted its own start would be unpacked anew for every member.
-        let room = room_in(fetcher.cache().capacity()).saturating_sub(object.size());
+        let room = usable_capacity(fetcher.cache().capacity()).saturating_sub(object.size());
         let too_large = Error::refused(
             &object,
             "is too large to unpack into the cache; raise --cache-size",
@@ -247,7 +252,7 @@ impl Unpacking {
 }
 
 #[async_trait]
-impl Recipe for Unpacking {
+impl Derivation for Unpacking {
     fn object(&self) -> &Object {
         &self.object
     }

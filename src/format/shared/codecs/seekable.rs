@@ -36,10 +36,14 @@ pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
             unpack,
         })
     };
-    let recipe = shard.fetcher.memoize(id.child("frames"), read).await?;
-    match recipe.frames.last().map(|last| last.plain.end) {
+    let derivation = shard.fetcher.memoize(id.child("frames"), read).await?;
+    match derivation.frames.last().map(|last| last.plain.end) {
         Some(len) if len > plausible_size(object) => Err(implausible(object)),
-        len => Ok(len.map(|len| Source::Derived { id, len, recipe })),
+        len => Ok(len.map(|len| Source::Derived {
+            id,
+            len,
+            derivation,
+        })),
     }
 }
 

@@ -84,7 +84,7 @@ pub(crate) fn header(dtype: Dtype, shape: &[u64]) -> Bytes {
 const MALFORMED: &str = "its NumPy header is cut short or malformed; upload it again";
 
 /// What a header says.
-pub(in crate::format) struct Described {
+pub(in crate::format) struct NpyHeader {
     /// As `<f4`, and empty for a record type.
     descr: String,
     /// `None` for a record type, whose header may be longer than what was read.
@@ -101,7 +101,7 @@ pub(in crate::format) struct Floats {
     is_big_endian: bool,
 }
 
-impl Described {
+impl NpyHeader {
     pub(in crate::format) fn read(head: &[u8]) -> Result<Self, &'static str> {
         Self::parse(head).ok_or(MALFORMED)
     }

@@ -1,9 +1,9 @@
 //! What formats that store one record after another share: given [`Records`], a folder for each.
 
 mod cells;
+mod record_index;
 mod row;
 mod samples;
-mod spans;
 mod split;
 
 use std::sync::Arc;
@@ -11,14 +11,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(in crate::format) use self::cells::Cells;
+pub(in crate::format) use self::record_index::{Framing, RecordIndex};
 pub(in crate::format) use self::row::{RECORD, Row};
-pub(in crate::format) use self::spans::{Framing, Spans};
 pub(in crate::format) use self::split::{LARGEST_RECORD, Piece};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Source};
 use crate::format::names::{self, PADDINGS};
 use crate::format::{
-    Entry, FileNumber, Findings, Interior, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat,
+    Entry, FileNumber, Findings, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat,
+    StaticTree,
 };
 
 /// Leaves a bit for a format that numbers its rows by a sidecar first.
@@ -98,7 +99,7 @@ fn entries(row: &Row, first: Ordinal) -> Listing {
 }
 
 #[async_trait]
-impl<R: Records> Interior for RecordRows<R> {
+impl<R: Records> StaticTree for RecordRows<R> {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         if folder == ROOT {
             return match (names::to_number(name), self.0.count().await?) {

@@ -14,7 +14,7 @@ use crate::fetch::Content;
 use crate::format::names::ROW_JSON;
 use crate::format::shared::check::findings::NOT_FINITE;
 use crate::format::shared::check::member_check;
-use crate::format::shared::codecs::samples_together;
+use crate::format::shared::codecs::samples_per_frame;
 use crate::format::shared::encoding::json_text;
 use crate::format::{Check, FileNumber, Findings, Keys, Listing, Place, Samples};
 use crate::range::FileRange;
@@ -138,8 +138,8 @@ impl<R: Records> Samples for RecordRows<R> {
         self.0.schema().await
     }
 
-    async fn decoded_together(&self) -> Result<u64> {
-        Ok(samples_together(
+    async fn samples_per_decode(&self) -> Result<u64> {
+        Ok(samples_per_frame(
             &self.0.source().await?,
             self.count().await?,
         ))

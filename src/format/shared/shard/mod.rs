@@ -1,8 +1,8 @@
 //! One shard as every format sees it: the object, its sidecars and indexes, and its samples.
 
+pub(in crate::format) mod index_store;
 pub(in crate::format) mod samples;
-pub(in crate::format) mod scanned;
-pub(in crate::format) mod shelf;
+pub(in crate::format) mod scan_index;
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -10,7 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use self::shelf::Shelf;
+use self::index_store::IndexStore;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::range::{KIB, ObjectRange};
@@ -21,18 +21,18 @@ use crate::store::Object;
 pub(crate) struct Shard {
     pub(crate) object: Arc<Object>,
     pub(crate) fetcher: Arc<Fetcher>,
-    pub(crate) store: Arc<dyn Objects>,
+    pub(crate) sidecars: Arc<dyn Sidecars>,
 }
 
 /// Finds the sidecars and the stored index that belong to a shard.
 #[async_trait]
-pub(crate) trait Objects: Send + Sync {
+pub(crate) trait Sidecars: Send + Sync {
     async fn find(&self, key: &str) -> Result<Option<Arc<Object>>>;
     async fn stored_index(
         &self,
         shard: &Object,
         topic: &str,
-    ) -> Result<Option<(Arc<Shelf>, Object)>>;
+    ) -> Result<Option<(Arc<IndexStore>, Object)>>;
 }
 
 impl Shard {
@@ -53,9 +53,8 @@ impl Shard {
     /// The error for a shard that is not `what` at all.
     pub(in crate::format) async fn is_not(&self, what: &str) -> Error {
         match self.head(KIB).await {
-            Ok(head) => {
-                self.damaged(impostor(&head).map_or(format!("is not {what}"), str::to_owned))
-            }
+            Ok(head) => self
+                .damaged(wrong_file_cause(&head).map_or(format!("is not {what}"), str::to_owned)),
             Err(error) => error,
         }
     }
@@ -66,10 +65,11 @@ impl Shard {
         topic: &str,
         parse: impl FnOnce(Bytes) -> Option<T>,
     ) -> Result<Option<T>> {
-        let Some((shelf, index)) = self.store.stored_index(&self.object, topic).await? else {
+        let Some((index_store, index)) = self.sidecars.stored_index(&self.object, topic).await?
+        else {
             return Ok(None);
         };
-        let loaded = shelf.load(&index, &self.object, topic, parse).await;
+        let loaded = index_store.load(&index, &self.object, topic, parse).await;
         Ok(loaded
             .inspect_err(|error| self.fetcher.stats().warn(error))
             .ok())
@@ -77,7 +77,7 @@ impl Shard {
 }
 
 /// Says what a file is when it is plainly not what its name claims.
-pub(in crate::format) fn impostor(head: &[u8]) -> Option<&'static str> {
+pub(in crate::format) fn wrong_file_cause(head: &[u8]) -> Option<&'static str> {
     let text = head.trim_ascii_start();
     let starts_with = |tag: &str| {
         text.get(..tag.len())

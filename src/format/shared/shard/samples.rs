@@ -4,7 +4,7 @@ use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Findings, Listing, Scanned, Shard};
+use crate::format::{Findings, Listing, ScanIndex, Shard};
 
 /// Tells apart the files of one sample, and is small.
 pub(crate) type FileNumber = u64;
@@ -13,7 +13,7 @@ pub(crate) struct Dataset {
     /// Whether samples have keys of their own, as against a table's rows.
     pub(crate) is_archive: bool,
     /// For a format that has no footer to count them by.
-    pub(crate) scanned: Option<&'static Scanned>,
+    pub(crate) scanned: Option<&'static ScanIndex>,
     /// Reads nothing.
     pub(crate) open: fn(Shard) -> Box<dyn Samples>,
 }
@@ -26,7 +26,7 @@ pub(crate) trait Samples: Send + Sync {
     async fn schema(&self) -> Result<String>;
 
     /// How many samples are decoded to read one.
-    async fn decoded_together(&self) -> Result<u64>;
+    async fn samples_per_decode(&self) -> Result<u64>;
 
     /// An archive ignores `column`, and a table needs it.
     async fn keys(&self, column: Option<&str>) -> Result<Keys>;

@@ -16,9 +16,9 @@ use flatbuffers::FlatBufferBuilder;
 
 use super::TableRef;
 use super::column_files::ColumnFiles;
-use super::outline::{Column, Values, retyped};
+use super::schema::{Column, Values, retyped};
 use crate::error::{Error, Result};
-use crate::fetch::{Extent, Fetcher, Priority, Recipe, Record, Sink, Source, Weigh};
+use crate::fetch::{Derivation, Extent, Fetcher, Persist, Priority, Sink, Source, Weigh};
 use crate::store::Object;
 
 const MAGIC: &[u8] = b"ARROW1";
@@ -26,7 +26,7 @@ const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 
 /// Only writing it tells its size.
 pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
-    let schema = schema(&files.table.outline().columns[files.column]);
+    let schema = schema(&files.table.schema().columns[files.column]);
     let header = FileWriter::try_new(Vec::new(), &schema).map(|writer| writer.get_ref().clone());
     let header = header.map_err(|error| Error::damaged(&files.source.object, error))?;
     let groups = files
@@ -101,22 +101,29 @@ async fn measure(
         .child("arrow batches 1")
         .child(arrow_array::ARROW_VERSION);
     let id = id.nth(column as u64).nth(group as u64);
-    let recipe = Arc::new(Batches {
+    let derivation = Arc::new(Batches {
         source: source.clone(),
         schema,
         column,
         group,
     });
     let write = || async {
-        let (sink, sizes) = recipe
+        let (sink, sizes) = derivation
             .write(fetcher, fetcher.sink(id, Priority::Foreground))
             .await?;
         sink.finish();
         Ok(sizes)
     };
-    let sizes = fetcher.recall(id.child("sizes"), write).await?;
+    let sizes = fetcher.memoize_on_disk(id.child("sizes"), write).await?;
     let len = sizes.0.as_flattened().iter().sum();
-    Ok((Source::Derived { id, len, recipe }, sizes))
+    Ok((
+        Source::Derived {
+            id,
+            len,
+            derivation,
+        },
+        sizes,
+    ))
 }
 
 /// Of each batch's metadata and body.
@@ -128,15 +135,15 @@ impl Weigh for BatchSizes {
     }
 }
 
-impl Record for BatchSizes {
+impl Persist for BatchSizes {
     fn encode(&self) -> Bytes {
-        self.0.iter().flat_map(Record::encode).collect()
+        self.0.iter().flat_map(Persist::encode).collect()
     }
 
     fn decode(bytes: Bytes) -> Option<Self> {
         let pairs = bytes
             .chunks(size_of::<[u64; 2]>())
-            .map(|pair| Record::decode(bytes.slice_ref(pair)));
+            .map(|pair| Persist::decode(bytes.slice_ref(pair)));
         pairs.collect::<Option<_>>().map(Self)
     }
 }
@@ -163,7 +170,7 @@ impl Batches {
 }
 
 #[async_trait]
-impl Recipe for Batches {
+impl Derivation for Batches {
     fn object(&self) -> &Object {
         &self.source.object
     }

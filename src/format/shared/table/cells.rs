@@ -5,7 +5,7 @@ use arrow_array::{Array, ArrayRef, StructArray};
 use arrow_schema::{ArrowError, DataType, Fields};
 
 use super::numbers::{Flat, Shape};
-use super::outline::{Values, parts};
+use super::schema::{Values, parts};
 use crate::format::shared::files::magic;
 use crate::format::{names, npy};
 

@@ -6,8 +6,8 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
-use super::outline::parts;
-use super::{Part, TableRef};
+use super::schema::parts;
+use super::{Projection, TableRef};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Priority};
 use crate::format::npy::Floats;
@@ -20,12 +20,12 @@ pub(super) async fn table(
     findings: &mut Findings,
 ) -> Result<()> {
     let table = source.open(fetcher).await?;
-    let (outline, mut first_row) = (table.outline(), 0);
-    for group in outline.groups() {
-        for number in outline.top_level.clone() {
+    let (schema, mut first_row) = (table.schema(), 0);
+    for group in schema.groups() {
+        for number in schema.top_level.clone() {
             let (column, field) = (
-                &outline.columns[number],
-                outline.columns[number].field.clone(),
+                &schema.columns[number],
+                schema.columns[number].field.clone(),
             );
             let step = move |(findings, next_row): &mut (Findings, u64), batch: &RecordBatch| {
                 examine(
@@ -44,9 +44,9 @@ pub(super) async fn table(
                 *next_row += batch.num_rows() as u64;
                 Ok(())
             };
-            let part = Part {
+            let part = Projection {
                 is_text_unchecked: true,
-                ..outline.chunk(number, group)
+                ..schema.chunk(number, group)
             };
             let state = (findings.blank(), first_row);
             let (more, _) = source
@@ -60,7 +60,7 @@ pub(super) async fn table(
                 .await?;
             findings.absorb(more);
         }
-        first_row += outline.rows_in(group);
+        first_row += schema.rows_in(group);
     }
     Ok(())
 }

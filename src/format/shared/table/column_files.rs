@@ -4,9 +4,9 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::census::{self, Census};
 use super::decoded_chunk::{DecodedChunk, Output, miscount_id};
 use super::numbers::Shape;
+use super::value_counts::{self, ValueCounts};
 use super::{Table, TableRef};
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Source};
@@ -28,22 +28,28 @@ pub(super) struct ColumnFiles<'a> {
 
 impl ColumnFiles<'_> {
     pub(super) fn shape(&self) -> Option<Shape> {
-        Shape::of(self.table.outline().columns[self.column].field.data_type())
+        Shape::of(self.table.schema().columns[self.column].field.data_type())
     }
 
     pub(super) fn is_media(&self) -> bool {
-        let outline = self.table.outline();
-        let is_binary = |&leaf: &usize| super::cells::is_binary(outline.leaves()[leaf].data_type());
-        outline.columns[self.column]
+        let schema = self.table.schema();
+        let is_binary = |&leaf: &usize| super::cells::is_binary(schema.leaves()[leaf].data_type());
+        schema.columns[self.column]
             .leaves
             .clone()
             .filter(is_binary)
             .any(|leaf| {
                 let (mut bytes, mut cells) = (0_u64, 0_u64);
-                for facts in outline.groups().map(|group| self.table.facts(group, leaf)) {
-                    bytes = bytes.saturating_add(facts.decoded_bytes);
-                    cells = cells
-                        .saturating_add(facts.entries.saturating_sub(facts.nulls.unwrap_or(0)));
+                for chunk_stats in schema
+                    .groups()
+                    .map(|group| self.table.chunk_stats(group, leaf))
+                {
+                    bytes = bytes.saturating_add(chunk_stats.decoded_bytes);
+                    cells = cells.saturating_add(
+                        chunk_stats
+                            .entries
+                            .saturating_sub(chunk_stats.nulls.unwrap_or(0)),
+                    );
                 }
                 cells > 0 && bytes / cells > MEDIA_CELL
             })
@@ -54,7 +60,7 @@ impl ColumnFiles<'_> {
         &self,
         each: impl Fn(usize) -> F,
     ) -> Result<Vec<(usize, T)>> {
-        let groups: Vec<_> = self.table.outline().groups().collect();
+        let groups: Vec<_> = self.table.schema().groups().collect();
         let pending: Vec<_> = groups.iter().map(|&group| each(group)).collect();
         let outcomes: Vec<_> = stream::iter(pending)
             .buffered(GROUPS_AT_ONCE)
@@ -63,8 +69,8 @@ impl ColumnFiles<'_> {
         Ok(groups.into_iter().zip(outcomes).collect())
     }
 
-    pub(super) async fn census(&self, group: usize) -> Result<Census> {
-        census::take(self.fetcher, self.source, self.table, self.column, group).await
+    pub(super) async fn value_counts(&self, group: usize) -> Result<ValueCounts> {
+        value_counts::of_chunk(self.fetcher, self.source, self.table, self.column, group).await
     }
 
     /// Once one row group has proved to have another length, all that follow would be out of place.
@@ -73,7 +79,7 @@ impl ColumnFiles<'_> {
             .fetcher
             .has_record(miscount_id(self.source, self.column))
         {
-            let column = self.table.outline().columns[self.column].describe();
+            let column = self.table.schema().columns[self.column].describe();
             return Err(Error::damaged(
                 &self.source.object,
                 format!("{column} is not as long as the footer says; write it again"),
@@ -87,11 +93,12 @@ impl ColumnFiles<'_> {
         self.refuse_if_miscounted()?;
         let lengths = self.per_group(|group| async move {
             if shape.has_nan() && !shape.is_list() {
-                return Ok(Some(self.table.outline().rows_in(group)));
+                return Ok(Some(self.table.schema().rows_in(group)));
             }
-            let census = self.census(group).await?;
-            let fits = census.null_lists == 0 && (census.null_numbers == 0 || shape.has_nan());
-            Ok(fits.then_some(census.numbers))
+            let value_counts = self.value_counts(group).await?;
+            let fits =
+                value_counts.null_lists == 0 && (value_counts.null_numbers == 0 || shape.has_nan());
+            Ok(fits.then_some(value_counts.numbers))
         });
         Ok(lengths
             .await?
@@ -123,10 +130,10 @@ impl ColumnFiles<'_> {
         output: Output,
         dtype: Dtype,
     ) -> Vec<Extent> {
-        let leaf = self.table.outline().columns[self.column].leaves.start;
+        let leaf = self.table.schema().columns[self.column].leaves.start;
         let is_as_stored = !matches!(output, Output::NarrowedTokens);
         let extent = |&(group, len): &(usize, u64)| match (
-            self.table.facts(group, leaf).plain,
+            self.table.chunk_stats(group, leaf).plain,
             len.saturating_mul(dtype.width),
         ) {
             (Some(plain), len) if is_as_stored && plain.len() == len => {
@@ -141,15 +148,15 @@ impl ColumnFiles<'_> {
         let Some(shape) = self.shape().filter(|shape| shape.is_ragged) else {
             return Ok(None);
         };
-        let outline = self.table.outline();
+        let schema = self.table.schema();
         Ok(self.array_lengths(&shape).await?.map(|lengths| {
-            let header = npy::header(Dtype::U64, &[outline.rows() + 1]);
+            let header = npy::header(Dtype::U64, &[schema.rows() + 1]);
             let mut extents = vec![Extent::Inline(header), Extent::Zeros(Dtype::U64.width)];
             let mut start = 0;
             for (group, len) in lengths {
                 let end = (len / shape.values_per_item()).saturating_add(start);
                 let ends = self.chunk(group, Output::ListEnds { start, end });
-                extents.push(ends.extent(outline.rows_in(group) * Dtype::U64.width));
+                extents.push(ends.extent(schema.rows_in(group) * Dtype::U64.width));
                 start = end;
             }
             extents

@@ -8,7 +8,7 @@ use super::column_files::ColumnFiles;
 use super::{Table, TableRef, arrow_file, schema_file};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
-use crate::format::{Entry, Interior, Kind, Listing, Ordinal, ROOT, Stat, names};
+use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
 
 /// An ordinal is a column's number plus one, times this, plus 0 for its folder or a file's number.
 const SLOTS: Ordinal = 8;
@@ -64,9 +64,9 @@ pub(super) struct Columns {
 }
 
 /// A file's content, if the column has that file.
-struct Made(Option<Content>);
+struct OptionalFile(Option<Content>);
 
-impl Weigh for Made {
+impl Weigh for OptionalFile {
     fn weight(&self) -> u64 {
         self.0.as_ref().map_or(0, Weigh::weight)
     }
@@ -84,25 +84,25 @@ impl Columns {
 
     /// What a folder holds, and the arrays that it holds unless nulls rule them out.
     fn candidates(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
-        let outline = table.outline();
+        let schema = table.schema();
         let (fields, files) = match split(folder).0 {
-            None => (outline.top_level.clone(), vec![File::Schema]),
+            None => (schema.top_level.clone(), vec![File::Schema]),
             Some(column) => {
                 let is_media = self.files(table, column).is_media();
                 let has = |file: &File| match file {
                     File::Schema => false,
-                    File::ValuesParquet => outline.top_level.contains(&column),
+                    File::ValuesParquet => schema.top_level.contains(&column),
                     _ => !is_media,
                 };
                 (
-                    outline.columns[column].fields.clone(),
+                    schema.columns[column].fields.clone(),
                     File::ALL.into_iter().filter(has).collect(),
                 )
             }
         };
         let folders = fields.map(|field| {
             (
-                &outline.columns[field].file_name[..],
+                &schema.columns[field].file_name[..],
                 Kind::Folder,
                 (field as Ordinal + 1) * SLOTS,
             )
@@ -126,7 +126,7 @@ impl Columns {
         }
     }
 
-    async fn made(&self, file: Ordinal) -> Result<Arc<Made>> {
+    async fn made(&self, file: Ordinal) -> Result<Arc<OptionalFile>> {
         let id = self.source.object.id.child("column file").nth(file);
         let make = || async {
             let table = self.source.open(&self.fetcher).await?;
@@ -141,28 +141,30 @@ impl Columns {
                 Some(File::ValuesJsonl) => Some(files.values_jsonl().await?),
                 Some(File::ValuesArrow) => Some(arrow_file::extents(&files).await?),
                 Some(File::ValuesParquet) => {
-                    let column = &table.outline().columns[files.column];
+                    let column = &table.schema().columns[files.column];
                     table.as_parquet(&column.declared, column.leaves.clone())?
                 }
                 None => None,
             };
-            Ok(Made(extents.map(|extents| Content::joined(id, extents))))
+            Ok(OptionalFile(
+                extents.map(|extents| Content::joined(id, extents)),
+            ))
         };
         self.fetcher.memoize(id, make).await
     }
 }
 
 #[async_trait]
-impl Interior for Columns {
+impl StaticTree for Columns {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         let table = self.source.open(&self.fetcher).await?;
-        let outline = table.outline();
+        let schema = table.schema();
         // Columns keep their names, so one of thousands is found without naming all the rest.
         if folder == ROOT
-            && let Some(column) = outline
+            && let Some(column) = schema
                 .top_level
                 .clone()
-                .find(|&column| outline.columns[column].file_name == name)
+                .find(|&column| schema.columns[column].file_name == name)
         {
             return Ok(Some((column as Ordinal + 1) * SLOTS));
         }

@@ -8,10 +8,10 @@ use arrow_schema::ArrowError;
 use async_trait::async_trait;
 
 use super::numbers::{Flat, flatten, narrowed};
-use super::outline::Values;
+use super::schema::Values;
 use super::{TableRef, bad_values, json};
 use crate::error::{Error, Result};
-use crate::fetch::{Extent, Fetcher, Recipe, Sink, Source};
+use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::id::ContentId;
 use crate::store::Object;
 
@@ -59,7 +59,7 @@ impl DecodedChunk {
         Extent::all_of(Source::Derived {
             id: self.id(),
             len,
-            recipe: Arc::new(self),
+            derivation: Arc::new(self),
         })
     }
 
@@ -71,7 +71,7 @@ impl DecodedChunk {
 }
 
 #[async_trait]
-impl Recipe for DecodedChunk {
+impl Derivation for DecodedChunk {
     fn object(&self) -> &Object {
         &self.source.object
     }

@@ -10,10 +10,10 @@ use bytes::{BufMut, Bytes};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::column_files::GROUPS_AT_ONCE;
-use super::outline::Values;
-use super::{Outline, TableRef};
+use super::schema::Values;
+use super::{TableRef, TableSchema};
 use crate::error::Result;
-use crate::fetch::{Fetcher, Priority, Recipe, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, Priority, Sink, Source};
 use crate::format::Shard;
 use crate::format::shared::tokens::WORD;
 use crate::store::Object;
@@ -30,15 +30,20 @@ pub(super) struct DocumentEnds {
 }
 
 impl DocumentEnds {
-    pub(super) fn new(shard: &Shard, source: &TableRef, outline: &Outline, column: usize) -> Self {
+    pub(super) fn new(
+        shard: &Shard,
+        source: &TableRef,
+        schema: &TableSchema,
+        column: usize,
+    ) -> Self {
         Self {
             shard: shard.clone(),
             source: source.clone(),
             column,
-            rows: outline.rows(),
+            rows: schema.rows(),
             topic: format!(
                 "lengths of {}",
-                outline
+                schema
                     .columns
                     .get(column)
                     .map_or("", |column| column.field.name())
@@ -55,7 +60,7 @@ impl DocumentEnds {
                 .child("document ends 1")
                 .nth(self.column as u64),
             len: self.rows.saturating_mul(WORD),
-            recipe: Arc::new(self),
+            derivation: Arc::new(self),
         }
     }
 
@@ -71,13 +76,7 @@ impl DocumentEnds {
     /// Gives `take` the lengths of each row group in turn, as an index has them.
     async fn decode(&self, priority: Priority, mut take: impl FnMut(&[u8])) -> Result<()> {
         let fetcher = &self.shard.fetcher;
-        let groups: Vec<_> = self
-            .source
-            .open(fetcher)
-            .await?
-            .outline()
-            .groups()
-            .collect();
+        let groups: Vec<_> = self.source.open(fetcher).await?.schema().groups().collect();
         let decode = |group| {
             let step = |lengths: &mut Vec<u8>, values| {
                 put_lengths(&values, lengths);
@@ -105,7 +104,7 @@ fn put_lengths(Values { array, .. }: &Values, lengths: &mut Vec<u8>) {
 }
 
 #[async_trait]
-impl Recipe for DocumentEnds {
+impl Derivation for DocumentEnds {
     fn object(&self) -> &Object {
         &self.shard.object
     }

@@ -2,7 +2,6 @@
 
 mod arrow_file;
 mod cells;
-mod census;
 mod check;
 mod column_files;
 mod columns;
@@ -10,16 +9,17 @@ mod decoded_chunk;
 mod documents;
 mod json;
 mod numbers;
-mod origins;
-mod outline;
+mod page_offsets;
+mod schema;
+mod value_counts;
 
+mod column_stream;
+mod decoded_rows;
+mod file_table;
 mod rows;
 mod samples;
 mod schema_file;
-mod slab;
-mod slab_table;
 mod tokens;
-mod trail;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -29,17 +29,17 @@ use arrow_schema::{ArrowError, FieldRef};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-pub(in crate::format) use self::census::Census;
+pub(in crate::format) use self::column_stream::ColumnStream;
 use self::columns::Columns;
-pub(in crate::format) use self::origins::Origins;
-use self::outline::Values;
-pub(in crate::format) use self::outline::{Outline, retyped};
+pub(in crate::format) use self::page_offsets::PageOffsets;
 use self::rows::Rows;
-pub(in crate::format) use self::trail::Trail;
+use self::schema::Values;
+pub(in crate::format) use self::schema::{TableSchema, retyped};
+pub(in crate::format) use self::value_counts::ValueCounts;
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority};
 use crate::format::{
-    Dataset, Format, IndexJob, Objects, Pending, Scanned, Shard, TokenOptions, Tokens,
+    Dataset, Format, IndexJob, Pending, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
 };
 use crate::range::ObjectRange;
 use crate::store::Object;
@@ -48,7 +48,7 @@ pub(in crate::format) type Opening = Pending<Result<Arc<dyn Table>>>;
 
 pub(in crate::format) trait TableFormat {
     /// For a format whose row groups only a scan may find.
-    const SCANNED: Option<&'static Scanned> = None;
+    const SCAN_INDEX: Option<&'static ScanIndex> = None;
 
     fn open(shard: Shard) -> Opening;
 
@@ -85,7 +85,7 @@ pub(in crate::format) const fn format<T: TableFormat>(
         }),
         dataset: Some(Dataset {
             is_archive: false,
-            scanned: T::SCANNED,
+            scanned: T::SCAN_INDEX,
             open: |shard| {
                 Box::new(Rows {
                     source: TableRef::to::<T>(&shard),
@@ -107,7 +107,7 @@ pub(in crate::format) fn index_tokens<T: TableFormat>(
         Ok(tokens::index(
             &shard,
             &source,
-            opening.await?.outline(),
+            opening.await?.schema(),
             &options,
         ))
     }
@@ -117,16 +117,16 @@ pub(in crate::format) fn index_tokens<T: TableFormat>(
 /// A parsed footer. Leaves are the columns that have no fields or elements, numbered depth first.
 #[async_trait]
 pub(in crate::format) trait Table: Send + Sync {
-    fn outline(&self) -> &Outline;
+    fn schema(&self) -> &TableSchema;
 
-    fn facts(&self, group: usize, leaf: usize) -> Facts;
+    fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats;
 
     /// Each group's least and greatest value of `leaf`, null where unknown.
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]>;
 
     /// The rows of `group`, counted from its first, at which it is cheap to start reading `leaves`.
     /// They start with `from`, which is 0 or the last of an earlier call, and go on as far as is known.
-    async fn cuts(
+    async fn run_starts(
         &self,
         fetcher: &Arc<Fetcher>,
         group: usize,
@@ -138,35 +138,35 @@ pub(in crate::format) trait Table: Send + Sync {
     fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>>;
 
     /// Starts fetching `part`, and returns once decoding it will not soon have to wait.
-    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Part) -> Result<Scan>;
+    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan>;
 }
 
 /// What the footer says of one leaf in one row group.
 #[derive(Default)]
-pub(in crate::format) struct Facts {
+pub(in crate::format) struct ChunkStats {
     pub(in crate::format) stored_bytes: u64,
     pub(in crate::format) decoded_bytes: u64,
     pub(in crate::format) is_compressed: bool,
     /// Values and nulls, where an empty list counts as a null.
     pub(in crate::format) entries: u64,
     pub(in crate::format) nulls: Option<u64>,
-    pub(in crate::format) census: Option<Census>,
+    pub(in crate::format) value_counts: Option<ValueCounts>,
     /// Where its numbers are, if they are stored as they are in memory and none is null.
     pub(in crate::format) plain: Option<ObjectRange>,
 }
 
 /// Some leaves of some rows of one row group.
-pub(in crate::format) struct Part {
+pub(in crate::format) struct Projection {
     pub(in crate::format) group: usize,
     /// Counted from the group's first.
     pub(in crate::format) rows: Range<u64>,
     pub(in crate::format) leaves: Vec<usize>,
     /// Whether it is read for its rows, which have no file of their own for read-ahead to follow.
-    pub(in crate::format) is_of_samples: bool,
+    pub(in crate::format) tracks_reads: bool,
     /// Has text come as binary, whether or not it is UTF-8.
     pub(in crate::format) is_text_unchecked: bool,
     /// For the scan to fill in.
-    pub(in crate::format) origins: Origins,
+    pub(in crate::format) page_offsets: PageOffsets,
 }
 
 pub(in crate::format) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
@@ -174,7 +174,7 @@ pub(in crate::format) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>
 pub(in crate::format) struct Scan {
     /// About the most that decoding holds at once.
     pub(in crate::format) memory: u64,
-    /// Blocks. The batches have the types of [`Outline::decoded_fields`].
+    /// Blocks. The batches have the types of [`TableSchema::decoded_fields`].
     pub(in crate::format) start: Box<dyn FnOnce() -> Result<Batches> + Send>,
 }
 
@@ -182,7 +182,7 @@ pub(in crate::format) struct Scan {
 #[derive(Clone)]
 struct TableRef {
     object: Arc<Object>,
-    store: Arc<dyn Objects>,
+    sidecars: Arc<dyn Sidecars>,
     opener: fn(Shard) -> Opening,
 }
 
@@ -190,7 +190,7 @@ impl TableRef {
     fn to<T: TableFormat>(shard: &Shard) -> Self {
         Self {
             object: shard.object.clone(),
-            store: shard.store.clone(),
+            sidecars: shard.sidecars.clone(),
             opener: T::open,
         }
     }
@@ -199,7 +199,7 @@ impl TableRef {
         (self.opener)(Shard {
             object: self.object.clone(),
             fetcher: fetcher.clone(),
-            store: self.store.clone(),
+            sidecars: self.sidecars.clone(),
         })
         .await
     }
@@ -215,8 +215,8 @@ impl TableRef {
     ) -> Result<State> {
         let table = self.open(fetcher).await?;
         let (part, column) = (
-            table.outline().chunk(column, group),
-            &table.outline().columns[column],
+            table.schema().chunk(column, group),
+            &table.schema().columns[column],
         );
         let depth = column.depth;
         let step = move |state: &mut State, batch: &_| step(state, Values::of(batch, depth));
@@ -228,7 +228,7 @@ impl TableRef {
     async fn fold<State: Send + 'static>(
         &self,
         fetcher: &Arc<Fetcher>,
-        (what, part): (&str, Part),
+        (what, part): (&str, Projection),
         priority: Priority,
         mut state: State,
         mut step: impl FnMut(&mut State, &RecordBatch) -> Result<(), ArrowError> + Send + 'static,

@@ -9,7 +9,7 @@ use arrow_schema::{ArrowError, DataType, TimeUnit};
 use bytes::Bytes;
 
 use super::bad_values;
-use super::outline::Values;
+use super::schema::Values;
 use crate::format::npy::Dtype;
 
 /// How a column's rows lie in an array.

@@ -5,26 +5,26 @@ use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 use async_trait::async_trait;
 
-use super::outline::Values;
+use super::decoded_rows::{Cell, FileOwner};
 use super::rows::{Numbering, columns_with_files};
-use super::slab::{Cell, Owner};
+use super::schema::Values;
 use super::{Rows, bad_values, check, schema_file};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority};
 use crate::format::names::ROW_JSON;
-use crate::format::{FileNumber, Findings, Interior, Keys, Listing, Ordinal, Samples};
+use crate::format::{FileNumber, Findings, Keys, Listing, Ordinal, Samples, StaticTree};
 
 impl Rows {
     /// The folder of `row`, as `samples/` numbers it.
     async fn folder_of(&self, row: u64) -> Result<(Numbering, Ordinal)> {
         let table = self.source.open(&self.fetcher).await?;
-        if row >= table.outline().rows() {
+        if row >= table.schema().rows() {
             return Err(Error::damaged(
                 &self.source.object,
                 "has fewer rows than its series' index says",
             ));
         }
-        let numbering = self.numbering(table.outline())?;
+        let numbering = self.numbering(table.schema())?;
         Ok((numbering, numbering.folder(row, b"")))
     }
 }
@@ -37,46 +37,46 @@ fn file_number(numbering: Numbering, file: Ordinal) -> FileNumber {
 #[async_trait]
 impl Samples for Rows {
     async fn count(&self) -> Result<u64> {
-        Ok(self.source.open(&self.fetcher).await?.outline().rows())
+        Ok(self.source.open(&self.fetcher).await?.schema().rows())
     }
 
     async fn schema(&self) -> Result<String> {
         let table = self.source.open(&self.fetcher).await?;
         Ok(format!(
             "the columns {}",
-            schema_file::signature(table.outline())
+            schema_file::signature(table.schema())
         ))
     }
 
     /// By the first cell of the largest column.
-    async fn decoded_together(&self) -> Result<u64> {
+    async fn samples_per_decode(&self) -> Result<u64> {
         let table = self.source.open(&self.fetcher).await?;
-        let outline = table.outline();
-        let Some(group) = outline.groups().next() else {
+        let schema = table.schema();
+        let Some(group) = schema.groups().next() else {
             return Ok(1);
         };
         let size = |&column: &usize| {
-            outline.columns[column]
+            schema.columns[column]
                 .leaves
                 .clone()
-                .map(|leaf| table.facts(group, leaf).stored_bytes)
+                .map(|leaf| table.chunk_stats(group, leaf).stored_bytes)
                 .max()
         };
-        let owner = columns_with_files(outline)
+        let owner = columns_with_files(schema)
             .max_by_key(size)
-            .map_or(Owner::RowJson, Owner::Column);
+            .map_or(FileOwner::RowJson, FileOwner::Column);
         Ok(Cell::open(&self.fetcher, &self.source, owner, 0)
             .await?
-            .rows_together())
+            .decoded_rows())
     }
 
     async fn keys(&self, name: Option<&str>) -> Result<Keys> {
         let table = self.source.open(&self.fetcher).await?;
-        let (outline, name) = (table.outline(), name.unwrap_or_default());
-        let column = outline
+        let (schema, name) = (table.schema(), name.unwrap_or_default());
+        let column = schema
             .top_level
             .clone()
-            .find(|&column| outline.columns[column].field.name() == name);
+            .find(|&column| schema.columns[column].field.name() == name);
         let column = column.ok_or_else(|| {
             Error::damaged(
                 &self.source.object,
@@ -95,7 +95,7 @@ impl Samples for Rows {
             Ok(())
         };
         let mut keys = Keys::default();
-        for group in outline.groups() {
+        for group in schema.groups() {
             keys = self
                 .source
                 .fold_chunk(
@@ -112,26 +112,29 @@ impl Samples for Rows {
 
     async fn lookup(&self, row: u64, name: &[u8]) -> Result<Option<FileNumber>> {
         let (numbering, folder) = self.folder_of(row).await?;
-        Ok(Interior::lookup(self, folder, name)
+        Ok(StaticTree::lookup(self, folder, name)
             .await?
             .map(|file| file_number(numbering, file)))
     }
 
     async fn list(&self, row: u64) -> Result<Listing<FileNumber>> {
         let (numbering, folder) = self.folder_of(row).await?;
-        Ok(Interior::list(self, folder)
+        Ok(StaticTree::list(self, folder)
             .await?
             .map_nodes(move |file| file_number(numbering, file)))
     }
 
     async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
         let table = self.source.open(&self.fetcher).await?;
-        let owners = self.numbering(table.outline())?.owners;
-        let (owner, nth) = (Owner::from_number(file % owners), (file / owners) as usize);
+        let owners = self.numbering(table.schema())?.owners;
+        let (owner, nth) = (
+            FileOwner::from_number(file % owners),
+            (file / owners) as usize,
+        );
         let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
         let stem = match owner {
-            Owner::RowJson => ROW_JSON.as_bytes(),
-            Owner::Column(column) => &table.outline().columns[column].file_name,
+            FileOwner::RowJson => ROW_JSON.as_bytes(),
+            FileOwner::Column(column) => &table.schema().columns[column].file_name,
         };
         let suffix = cell.suffixes().nth(nth).unwrap_or_default();
         Ok(([stem, suffix.as_bytes()].concat(), cell.content(nth)))

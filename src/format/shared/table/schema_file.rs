@@ -8,8 +8,8 @@ use arrow_schema::{DataType, SortOptions, TimeUnit};
 use serde::Serialize;
 use serde_json::value::RawValue;
 
-use super::outline::parts;
-use super::{Outline, Table, json};
+use super::schema::parts;
+use super::{Table, TableSchema, json};
 
 #[derive(Serialize)]
 struct Schema {
@@ -32,11 +32,11 @@ struct Column {
 }
 
 pub(super) fn describe(table: &dyn Table) -> Vec<u8> {
-    let outline = table.outline();
+    let schema = table.schema();
     let schema = Schema {
-        rows: outline.rows(),
-        row_groups: outline.group_count(),
-        columns: columns(table, outline.top_level.clone()),
+        rows: schema.rows(),
+        row_groups: schema.group_count(),
+        columns: columns(table, schema.top_level.clone()),
     };
     let mut text = serde_json::to_vec_pretty(&schema).expect("the schema is plain data");
     text.push(b'\n');
@@ -44,17 +44,21 @@ pub(super) fn describe(table: &dyn Table) -> Vec<u8> {
 }
 
 fn columns(table: &dyn Table, numbers: Range<usize>) -> Vec<Column> {
-    let outline = table.outline();
-    let describe = |column: &super::outline::Column| {
-        let facts = |leaf| outline.groups().map(move |group| table.facts(group, leaf));
+    let schema = table.schema();
+    let describe = |column: &super::schema::Column| {
+        let chunk_stats = |leaf| {
+            schema
+                .groups()
+                .map(move |group| table.chunk_stats(group, leaf))
+        };
         let (leaf, data_type) = (column.leaves.start, column.field.data_type());
         let is_numeric = super::numbers::Shape::of(data_type).is_some();
-        let nulls = facts(leaf).map(|facts| match parts(data_type) {
-            None => facts.nulls,
-            Some(_) => facts
-                .census
+        let nulls = chunk_stats(leaf).map(|chunk_stats| match parts(data_type) {
+            None => chunk_stats.nulls,
+            Some(_) => chunk_stats
+                .value_counts
                 .filter(|_| is_numeric)
-                .map(|census| census.null_lists),
+                .map(|value_counts| value_counts.null_lists),
         });
         let has_range = parts(data_type).is_none() || is_numeric;
         let [min, max] = has_range
@@ -70,21 +74,23 @@ fn columns(table: &dyn Table, numbers: Range<usize>) -> Vec<Column> {
                 .try_fold(0_u64, |total, nulls| total.checked_add(nulls?)),
             min,
             max,
-            stored_bytes: (column.leaves.clone().flat_map(facts))
-                .fold(0, |total, facts| total.saturating_add(facts.stored_bytes)),
+            stored_bytes: (column.leaves.clone().flat_map(chunk_stats))
+                .fold(0, |total, chunk_stats| {
+                    total.saturating_add(chunk_stats.stored_bytes)
+                }),
             fields: columns(table, column.fields.clone()),
         }
     };
-    outline.columns[numbers].iter().map(describe).collect()
+    schema.columns[numbers].iter().map(describe).collect()
 }
 
 /// The least and the greatest value of `leaf`, each as an array of one, if every group states its own.
 pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
     let has_values = |&group: &usize| {
-        let facts = table.facts(group, leaf);
-        facts.nulls != Some(facts.entries)
+        let chunk_stats = table.chunk_stats(group, leaf);
+        chunk_stats.nulls != Some(chunk_stats.entries)
     };
-    let groups: Vec<_> = table.outline().groups().filter(has_values).collect();
+    let groups: Vec<_> = table.schema().groups().filter(has_values).collect();
     let extreme = |values: ArrayRef, wanted: Ordering| {
         groups
             .iter()
@@ -109,8 +115,8 @@ pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
 }
 
 /// The columns and their types in a line, the same whatever their order.
-pub(super) fn signature(outline: &Outline) -> String {
-    let columns = outline.columns[outline.top_level.clone()].iter();
+pub(super) fn signature(schema: &TableSchema) -> String {
+    let columns = schema.columns[schema.top_level.clone()].iter();
     let mut columns: Vec<_> = columns
         .map(|column| {
             format!(

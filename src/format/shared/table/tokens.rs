@@ -8,7 +8,7 @@ use super::column_files::ColumnFiles;
 use super::decoded_chunk::Output;
 use super::documents::DocumentEnds;
 use super::numbers::{NULL_TOKEN, Shape};
-use super::{Outline, TableRef, schema_file};
+use super::{TableRef, TableSchema, schema_file};
 use crate::error::{Error, Result};
 use crate::format::npy::Dtype;
 use crate::format::shared::tokens::Documents;
@@ -16,11 +16,10 @@ use crate::format::{IndexJob, Shard, TokenOptions, TokenShard};
 
 const USUAL_NAMES: [&str; 3] = ["input_ids", "tokens", "token_ids"];
 
-fn token_column(outline: &Outline, options: &TokenOptions) -> Option<(usize, Dtype)> {
+fn token_column(schema: &TableSchema, options: &TokenOptions) -> Option<(usize, Dtype)> {
     let holds_tokens = |name: &str| {
-        outline.top_level.clone().find_map(|number| {
-            let field =
-                Some(&outline.columns[number].field).filter(|field| field.name() == name)?;
+        schema.top_level.clone().find_map(|number| {
+            let field = Some(&schema.columns[number].field).filter(|field| field.name() == name)?;
             let shape = Shape::of(field.data_type())?;
             let lists = usize::from(shape.is_ragged) + shape.item.len();
             (lists == 1 && Dtype::INTEGERS.contains(&shape.dtype)).then_some((number, shape.dtype))
@@ -35,10 +34,10 @@ fn token_column(outline: &Outline, options: &TokenOptions) -> Option<(usize, Dty
 pub(super) fn index(
     shard: &Shard,
     source: &TableRef,
-    outline: &Outline,
+    schema: &TableSchema,
     options: &TokenOptions,
 ) -> Option<IndexJob> {
-    let ends = DocumentEnds::new(shard, source, outline, token_column(outline, options)?.0);
+    let ends = DocumentEnds::new(shard, source, schema, token_column(schema, options)?.0);
     Some(IndexJob {
         topic: ends.topic.clone(),
         body: async move { ends.index().await }.boxed(),
@@ -51,15 +50,15 @@ pub(super) async fn open(
     options: &TokenOptions,
 ) -> Result<Option<TokenShard>> {
     let (fetcher, table) = (&shard.fetcher, source.open(&shard.fetcher).await?);
-    let outline = table.outline();
+    let schema = table.schema();
     let documents = |column| {
         Some(
-            Documents::ending_at(DocumentEnds::new(shard, source, outline, column).into_source())
+            Documents::ending_at(DocumentEnds::new(shard, source, schema, column).into_source())
                 .found(),
         )
     };
-    let found = token_column(outline, options);
-    if outline.rows() == 0 {
+    let found = token_column(schema, options);
+    if schema.rows() == 0 {
         let (dtype, narrowed) = (found.map(|(_, dtype)| dtype), Some(Vec::new()));
         return Ok(Some(TokenShard {
             dtype,
@@ -67,7 +66,7 @@ pub(super) async fn open(
             tokens: Vec::new(),
             narrowed,
             documents: documents(0),
-            piece_of: None,
+            shared_index: None,
         }));
     }
     let Some((column, dtype)) = found else {
@@ -80,31 +79,31 @@ pub(super) async fn open(
         column,
     };
     files.refuse_if_miscounted()?;
-    let (leaf, files) = (outline.columns[column].leaves.start, &files);
+    let (leaf, files) = (schema.columns[column].leaves.start, &files);
     let lengths = files.per_group(|group| async move {
-        let facts = files.table.facts(group, leaf);
-        let census = match (facts.census, facts.nulls) {
-            (Some(census), _) => census,
+        let chunk_stats = files.table.chunk_stats(group, leaf);
+        let value_counts = match (chunk_stats.value_counts, chunk_stats.nulls) {
+            (Some(value_counts), _) => value_counts,
             // Taking every null for a null or empty list. If one is a null token, decoding will say so.
-            (None, Some(nulls)) => return Ok(facts.entries.saturating_sub(nulls)),
-            (None, None) => files.census(group).await?,
+            (None, Some(nulls)) => return Ok(chunk_stats.entries.saturating_sub(nulls)),
+            (None, None) => files.value_counts(group).await?,
         };
         // A null list of fixed size has places that are no tokens, and may be null themselves.
-        if let DataType::FixedSizeList(_, len) = outline.columns[column].field.data_type()
-            && facts.census.is_none()
+        if let DataType::FixedSizeList(_, len) = schema.columns[column].field.data_type()
+            && chunk_stats.value_counts.is_none()
         {
-            return Ok(census
+            return Ok(value_counts
                 .numbers
-                .saturating_sub(census.null_lists * *len as u64));
+                .saturating_sub(value_counts.null_lists * *len as u64));
         }
-        if census.null_numbers > 0 {
+        if value_counts.null_numbers > 0 {
             let cause = format!(
                 "{} in row group {group}: {NULL_TOKEN}",
-                outline.columns[column].describe()
+                schema.columns[column].describe()
             );
             return Err(Error::damaged(&source.object, cause));
         }
-        Ok(census.numbers)
+        Ok(value_counts.numbers)
     });
     let lengths = lengths.await?;
 
@@ -116,10 +115,10 @@ pub(super) async fn open(
             .is_some_and(|range| range.iter().all(|bound| fits(&**bound)));
     Ok(Some(TokenShard {
         dtype: Some(dtype),
-        schema: Some(schema_file::signature(outline)),
+        schema: Some(schema_file::signature(schema)),
         tokens: files.numbers(&lengths, Output::Tokens, dtype),
         narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
         documents: documents(column),
-        piece_of: None,
+        shared_index: None,
     }))
 }

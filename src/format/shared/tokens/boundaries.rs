@@ -9,7 +9,7 @@ use async_trait::async_trait;
 
 use super::{Cursor, Documents, WORD, megatron};
 use crate::error::{Error, Result};
-use crate::fetch::{Extent, Fetcher, Recipe, Sink, Source};
+use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::format::npy::{self, Dtype};
 use crate::id::ContentId;
 use crate::store::Object;
@@ -17,39 +17,32 @@ use crate::text::grouped;
 
 /// Some consecutive tokens of a series, and their documents.
 #[derive(Clone)]
-pub(crate) struct Stretch {
+pub(crate) struct TokenSpan {
     pub(crate) documents: Documents,
     tokens: u64,
 }
 
-pub(crate) fn offsets_npy(stretches: &[Stretch]) -> Vec<Extent> {
-    let documents: u64 = stretches
-        .iter()
-        .map(|stretch| stretch.documents.count())
-        .sum();
+pub(crate) fn offsets_npy(spans: &[TokenSpan]) -> Vec<Extent> {
+    let documents: u64 = spans.iter().map(|span| span.documents.count()).sum();
     let start = [
         Extent::Inline(npy::header(Dtype::U64, &[documents + 1])),
         Extent::Zeros(WORD),
     ];
     start
         .into_iter()
-        .chain(extents(stretches, Column::DocumentEnds))
+        .chain(extents(spans, Column::DocumentEnds))
         .collect()
 }
 
-pub(crate) fn megatron_index(stretches: &[Stretch], dtype: Dtype) -> Vec<Extent> {
-    let total = |count: fn(&Documents) -> u64| {
-        stretches
-            .iter()
-            .map(|stretch| count(&stretch.documents))
-            .sum()
-    };
+pub(crate) fn megatron_index(spans: &[TokenSpan], dtype: Dtype) -> Vec<Extent> {
+    let total =
+        |count: fn(&Documents) -> u64| spans.iter().map(|span| count(&span.documents)).sum();
     let header = megatron::header(dtype, total(Documents::sequences), total(Documents::count));
     std::iter::once(Extent::Inline(header))
-        .chain(extents(stretches, Column::Lengths))
-        .chain(extents(stretches, Column::Pointers { width: dtype.width }))
+        .chain(extents(spans, Column::Lengths))
+        .chain(extents(spans, Column::Pointers { width: dtype.width }))
         .chain([Extent::Zeros(WORD)])
-        .chain(extents(stretches, Column::Grouping))
+        .chain(extents(spans, Column::Grouping))
         .collect()
 }
 
@@ -65,24 +58,24 @@ enum Column {
     Pointers { width: u64 },
 }
 
-fn extents(stretches: &[Stretch], column: Column) -> impl Iterator<Item = Extent> {
+fn extents(spans: &[TokenSpan], column: Column) -> impl Iterator<Item = Extent> {
     let (mut tokens, mut sequences) = (0_u64, 0);
-    stretches.iter().map(move |stretch| {
-        let documents = &stretch.documents;
+    spans.iter().map(move |span| {
+        let documents = &span.documents;
         let (label, before, len) = match column {
             Column::DocumentEnds => (0, tokens, documents.count() * WORD),
             Column::Grouping => (1, sequences, documents.count() * WORD),
             Column::Lengths => (2, 0, documents.sequences() * megatron::LENGTH),
             Column::Pointers { width } => (2 + width, tokens, documents.sequences() * WORD),
         };
-        tokens = tokens.saturating_add(stretch.tokens);
+        tokens = tokens.saturating_add(span.tokens);
         sequences += documents.sequences();
-        let stretch = stretch.clone();
+        let span = span.clone();
         Extent::all_of(Source::Derived {
-            id: stretch.id().nth(label).nth(before),
+            id: span.id().nth(label).nth(before),
             len,
-            recipe: Arc::new(Counted {
-                stretch,
+            derivation: Arc::new(Counted {
+                span,
                 column,
                 before,
             }),
@@ -90,7 +83,7 @@ fn extents(stretches: &[Stretch], column: Column) -> impl Iterator<Item = Extent
     })
 }
 
-impl Stretch {
+impl TokenSpan {
     pub(crate) fn new(documents: Documents, tokens: u64) -> Result<Self> {
         // It would have no extent, whose first read makes the other checks.
         if documents.count() == 0 && tokens > 0 {
@@ -162,27 +155,25 @@ impl Stretch {
 
 /// One column for one stretch, which has `before` tokens or sequences before it.
 struct Counted {
-    stretch: Stretch,
+    span: TokenSpan,
     column: Column,
     before: u64,
 }
 
 #[async_trait]
-impl Recipe for Counted {
+impl Derivation for Counted {
     fn object(&self) -> &Object {
-        self.stretch.documents.sequence_ends.object()
+        self.span.documents.sequence_ends.object()
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
         let Self {
-            stretch,
+            span,
             column,
             before,
         } = self;
-        fetcher
-            .memoize(stretch.id(), || stretch.check(fetcher))
-            .await?;
-        let (mut ends, mut grouping) = (stretch.ends(fetcher), stretch.grouping(fetcher));
+        fetcher.memoize(span.id(), || span.check(fetcher)).await?;
+        let (mut ends, mut grouping) = (span.ends(fetcher), span.grouping(fetcher));
         if let Column::Lengths | Column::Pointers { .. } = column {
             grouping = None;
         }

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 
 use crate::error::Result;
-use crate::fetch::{Fetcher, Lead, Source};
+use crate::fetch::{Fetcher, ScanReadAhead, Source};
 use crate::range::{KIB, ObjectRange};
 
 /// The width of the numbers that say where documents end.
@@ -19,7 +19,7 @@ pub(in crate::format) struct Cursor<'a> {
     width: usize,
     buffer: Bytes,
     unread: ObjectRange,
-    lead: Lead,
+    read_ahead: ScanReadAhead,
 }
 
 impl<'a> Cursor<'a> {
@@ -36,7 +36,7 @@ impl<'a> Cursor<'a> {
             width: width as usize,
             buffer: Bytes::new(),
             unread: range,
-            lead: Lead::over(range),
+            read_ahead: ScanReadAhead::over(range),
         }
     }
 
@@ -48,8 +48,8 @@ impl<'a> Cursor<'a> {
     }
 
     async fn refill(&mut self) -> Result<()> {
-        self.lead
-            .keep_ahead(self.fetcher, self.source, self.unread.start);
+        self.read_ahead
+            .advance_to(self.fetcher, self.source, self.unread.start);
         let next = ObjectRange::at(self.unread.start, BUFFER).intersection(self.unread);
         self.buffer = self.fetcher.bytes(self.source, next).await?;
         self.unread.start = next.end;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 use globset::GlobMatcher;
 
-pub(crate) use self::boundaries::{Stretch, megatron_index, offsets_npy};
+pub(crate) use self::boundaries::{TokenSpan, megatron_index, offsets_npy};
 pub(in crate::format) use self::cursor::{Cursor, WORD};
 use super::files::names;
 use crate::error::{Error, Result};
@@ -45,7 +45,7 @@ pub(crate) struct TokenShard {
     pub(crate) narrowed: Option<Vec<Extent>>,
     pub(crate) documents: Option<FindDocuments>,
     /// Set where one index may describe several shards, and `documents` then covers them all.
-    pub(crate) piece_of: Option<Whole>,
+    pub(crate) shared_index: Option<SharedIndex>,
 }
 
 /// Put off, since counting them can take reading a sidecar through.
@@ -84,13 +84,13 @@ impl Documents {
 }
 
 /// The array that an index describes.
-pub(crate) struct Whole {
+pub(crate) struct SharedIndex {
     pub(crate) index: Arc<Object>,
     /// Right only in its low 32 bits, since writers have let it overflow.
     pub(in crate::format) bytes: u64,
 }
 
-impl Whole {
+impl SharedIndex {
     pub(crate) fn check(&self, found: u64) -> Result<()> {
         if found as u32 == self.bytes as u32 {
             return Ok(());
@@ -106,7 +106,7 @@ impl Whole {
 
 impl TokenShard {
     /// Whether it is a table with no rows, and so perhaps with no types.
-    pub(crate) fn is_void(&self) -> bool {
+    pub(crate) fn is_empty(&self) -> bool {
         self.tokens.is_empty()
     }
 

@@ -10,7 +10,7 @@ use crate::error::Result;
 use crate::fetch::{Fetcher, Priority};
 
 #[derive(Clone, Copy, Default)]
-pub(in crate::format) struct Census {
+pub(in crate::format) struct ValueCounts {
     /// Null ones included.
     pub(in crate::format) numbers: u64,
     pub(in crate::format) null_numbers: u64,
@@ -18,16 +18,16 @@ pub(in crate::format) struct Census {
 }
 
 /// From the footer if that settles it, else by reading the chunk, once.
-pub(super) async fn take(
+pub(super) async fn of_chunk(
     fetcher: &Arc<Fetcher>,
     source: &TableRef,
     table: &dyn Table,
     column: usize,
     group: usize,
-) -> Result<Census> {
-    let leaf = table.outline().columns[column].leaves.start;
-    if let Some(census) = table.facts(group, leaf).census {
-        return Ok(census);
+) -> Result<ValueCounts> {
+    let leaf = table.schema().columns[column].leaves.start;
+    if let Some(value_counts) = table.chunk_stats(group, leaf).value_counts {
+        return Ok(value_counts);
     }
     let count = |totals: &mut [u64; 3], values| {
         let flat = Flat::of(values);
@@ -51,8 +51,8 @@ pub(super) async fn take(
             count,
         )
     };
-    let [numbers, null_numbers, null_lists] = *fetcher.recall(id, read).await?;
-    Ok(Census {
+    let [numbers, null_numbers, null_lists] = *fetcher.memoize_on_disk(id, read).await?;
+    Ok(ValueCounts {
         numbers,
         null_numbers,
         null_lists,

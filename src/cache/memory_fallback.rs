@@ -12,9 +12,9 @@ use crate::range::ObjectRange;
 /// A block's content and its offset in that.
 type Place = (ContentId, u64);
 
-pub(super) struct Overflow(Mutex<LruCache<Place, Box<[u8]>>>);
+pub(super) struct MemoryFallback(Mutex<LruCache<Place, Box<[u8]>>>);
 
-impl Overflow {
+impl MemoryFallback {
     pub(super) fn new(memory: u64) -> Self {
         let blocks = NonZeroUsize::new((memory / BLOCK) as usize).unwrap_or(NonZeroUsize::MIN);
         Self(Mutex::new(LruCache::sparse(blocks)))

@@ -9,26 +9,26 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::outline::Outline;
-use super::slab_table::{SlabTable, SlabWriter};
-use super::{Origins, Part, Table, TableRef, cells};
+use super::file_table::{FileTable, RowFileWriter};
+use super::schema::TableSchema;
+use super::{PageOffsets, Projection, Table, TableRef, cells};
 use crate::error::Result;
-use crate::fetch::{Content, Extent, Fetcher, Priority, Recipe, Sink, Source, Weigh};
+use crate::fetch::{Content, Derivation, Extent, Fetcher, Priority, Sink, Source, Weigh};
 use crate::format::shared::encoding::partitions;
 use crate::id::ContentId;
 use crate::store::Object;
 
 /// Bounds a slab's table, at 32 bytes a file.
-const MOST_ROWS: u64 = 1 << 18;
+const MAX_ROWS: u64 = 1 << 18;
 
 /// Whose files a slab holds.
 #[derive(Clone, Copy, PartialEq, Eq)]
-pub(super) enum Owner {
+pub(super) enum FileOwner {
     RowJson,
     Column(usize),
 }
 
-impl Owner {
+impl FileOwner {
     pub(super) fn number(self) -> u64 {
         match self {
             Self::RowJson => 0,
@@ -42,11 +42,11 @@ impl Owner {
             .map_or(Self::RowJson, |column| Self::Column(column as usize))
     }
 
-    fn leaves(self, outline: &Outline) -> Vec<usize> {
+    fn leaves(self, schema: &TableSchema) -> Vec<usize> {
         match self {
-            Self::Column(column) => outline.columns[column].leaves.clone().collect(),
+            Self::Column(column) => schema.columns[column].leaves.clone().collect(),
             Self::RowJson => {
-                let columns = outline.columns[outline.top_level.clone()].iter();
+                let columns = schema.columns[schema.top_level.clone()].iter();
                 let is_binary =
                     columns.flat_map(|column| cells::binary_leaves(column.field.data_type()));
                 is_binary
@@ -60,8 +60,8 @@ impl Owner {
 
 /// One row's files of one owner.
 pub(super) struct Cell {
-    slab: Arc<Slab>,
-    table: Arc<SlabTable>,
+    decoded: Arc<DecodedRows>,
+    table: Arc<FileTable>,
     files: Range<usize>,
 }
 
@@ -69,11 +69,11 @@ impl Cell {
     pub(super) async fn open(
         fetcher: &Arc<Fetcher>,
         source: &TableRef,
-        owner: Owner,
+        owner: FileOwner,
         row: u64,
     ) -> Result<Self> {
         let table = source.open(fetcher).await?;
-        let (group, row) = table.outline().place_of(row);
+        let (group, row) = table.schema().place_of(row);
         let id = source
             .object
             .id
@@ -82,20 +82,23 @@ impl Cell {
             .nth(group as u64);
         let mut from = 0;
         let rows = loop {
-            let find_cuts = || async {
-                let leaves = owner.leaves(table.outline());
-                table.cuts(fetcher, group, &leaves, from).await.map(Cuts)
+            let find_runs = || async {
+                let leaves = owner.leaves(table.schema());
+                table
+                    .run_starts(fetcher, group, &leaves, from)
+                    .await
+                    .map(RunStarts)
             };
-            let cuts = fetcher.memoize(id.nth(from), find_cuts).await?;
-            let next = cuts.0.partition_point(|&cut| cut <= row);
-            from = cuts.0[next - 1];
-            if let Some(&end) = cuts.0.get(next) {
-                let start = row - (row - from) % MOST_ROWS;
-                break start..end.min(start + MOST_ROWS);
+            let run_starts = fetcher.memoize(id.nth(from), find_runs).await?;
+            let next = run_starts.0.partition_point(|&cut| cut <= row);
+            from = run_starts.0[next - 1];
+            if let Some(&end) = run_starts.0.get(next) {
+                let start = row - (row - from) % MAX_ROWS;
+                break start..end.min(start + MAX_ROWS);
             }
         };
 
-        let slab = Arc::new(Slab {
+        let decoded = Arc::new(DecodedRows {
             id: id.nth(rows.start).nth(rows.end),
             source: source.clone(),
             owner,
@@ -103,17 +106,23 @@ impl Cell {
             rows,
         });
         let decode = || async {
-            let sink = match slab.may_be_stored_plain(&*table) {
+            let sink = match decoded.may_be_stored_plain(&*table) {
                 true => Sink::counting(),
-                false => fetcher.sink(slab.id, Priority::Foreground),
+                false => fetcher.sink(decoded.id, Priority::Foreground),
             };
-            let writer = slab.decode(fetcher, sink).await?;
+            let writer = decoded.decode(fetcher, sink).await?;
             writer.sink.finish();
             Ok(writer.table)
         };
-        let table = fetcher.recall(slab.id.child("table"), decode).await?;
-        let files = table.files_of((row - slab.rows.start) as usize);
-        Ok(Self { slab, table, files })
+        let table = fetcher
+            .memoize_on_disk(decoded.id.child("table"), decode)
+            .await?;
+        let files = table.files_of((row - decoded.rows.start) as usize);
+        Ok(Self {
+            decoded,
+            table,
+            files,
+        })
     }
 
     /// What follows the owner's name in each file's name.
@@ -122,19 +131,25 @@ impl Cell {
     }
 
     /// How many rows were decoded with this one.
-    pub(super) fn rows_together(&self) -> u64 {
-        self.slab.rows.end - self.slab.rows.start
+    pub(super) fn decoded_rows(&self) -> u64 {
+        self.decoded.rows.end - self.decoded.rows.start
     }
 
     pub(super) fn content(&self, nth: usize) -> Content {
-        let (id, file) = (self.slab.id, self.files.start + nth);
+        let (id, file) = (self.decoded.id, self.files.start + nth);
         let extent = match self.table.in_object(file) {
-            Some(range) => Extent::Stored(Source::Object(self.slab.source.object.clone()), range),
+            Some(range) => {
+                Extent::Stored(Source::Object(self.decoded.source.object.clone()), range)
+            }
             None => {
-                let (len, recipe) = (self.table.slab_len(), self.slab.clone());
+                let (len, derivation) = (self.table.decoded_len(), self.decoded.clone());
                 Extent::Stored(
-                    Source::Derived { id, len, recipe },
-                    self.table.in_slab(file),
+                    Source::Derived {
+                        id,
+                        len,
+                        derivation,
+                    },
+                    self.table.in_decoded(file),
                 )
             }
         };
@@ -142,64 +157,64 @@ impl Cell {
     }
 }
 
-struct Cuts(Vec<u64>);
+struct RunStarts(Vec<u64>);
 
-impl Weigh for Cuts {
+impl Weigh for RunStarts {
     fn weight(&self) -> u64 {
         size_of_val(&self.0[..]) as u64
     }
 }
 
-struct Slab {
+struct DecodedRows {
     id: ContentId,
     source: TableRef,
-    owner: Owner,
+    owner: FileOwner,
     group: usize,
     rows: Range<u64>,
 }
 
-impl Slab {
+impl DecodedRows {
     fn may_be_stored_plain(&self, table: &dyn Table) -> bool {
-        let Owner::Column(column) = self.owner else {
+        let FileOwner::Column(column) = self.owner else {
             return false;
         };
-        let column = &table.outline().columns[column];
-        let facts = column
+        let column = &table.schema().columns[column];
+        let chunk_stats = column
             .leaves
             .clone()
-            .map(|leaf| table.facts(self.group, leaf));
+            .map(|leaf| table.chunk_stats(self.group, leaf));
         cells::number_list(column.field.data_type()).is_none()
-            && facts
-                .max_by_key(|facts| facts.stored_bytes)
+            && chunk_stats
+                .max_by_key(|chunk_stats| chunk_stats.stored_bytes)
                 .is_some_and(|largest| !largest.is_compressed)
     }
 
-    async fn decode(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<SlabWriter> {
+    async fn decode(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<RowFileWriter> {
         let table = self.source.open(fetcher).await?;
-        let (outline, owner, priority) = (table.outline(), self.owner, sink.priority());
-        let part = Part {
+        let (schema, owner, priority) = (table.schema(), self.owner, sink.priority());
+        let part = Projection {
             group: self.group,
             rows: self.rows.clone(),
-            leaves: owner.leaves(outline),
-            is_of_samples: true,
+            leaves: owner.leaves(schema),
+            tracks_reads: true,
             is_text_unchecked: false,
-            origins: Origins::default(),
+            page_offsets: PageOffsets::default(),
         };
         let what = match owner {
-            Owner::RowJson => "a column".to_owned(),
-            Owner::Column(column) => outline.columns[column].describe(),
+            FileOwner::RowJson => "a column".to_owned(),
+            FileOwner::Column(column) => schema.columns[column].describe(),
         };
         let is_column = |name: &str| {
-            outline
+            schema
                 .top_level
                 .clone()
-                .any(|column| outline.columns[column].field.name() == name)
+                .any(|column| schema.columns[column].field.name() == name)
         };
         let partitions = partitions::json_members(&self.source.object.url, is_column);
-        let writer = SlabWriter::new(sink, part.origins.clone());
-        let step = move |writer: &mut SlabWriter, batch: &_| match owner {
-            Owner::RowJson => writer.rows_as_json(batch, &partitions),
-            Owner::Column(_) => writer.cells(batch),
+        let writer = RowFileWriter::new(sink, part.page_offsets.clone());
+        let step = move |writer: &mut RowFileWriter, batch: &_| match owner {
+            FileOwner::RowJson => writer.rows_as_json(batch, &partitions),
+            FileOwner::Column(_) => writer.cells(batch),
         };
         self.source
             .fold(fetcher, (&what, part), priority, writer, step)
@@ -208,7 +223,7 @@ impl Slab {
 }
 
 #[async_trait]
-impl Recipe for Slab {
+impl Derivation for DecodedRows {
     fn object(&self) -> &Object {
         &self.source.object
     }

@@ -36,7 +36,7 @@ pub(super) fn of_column(
         MAGIC.len() as u64,
     );
     let mut groups = Vec::new();
-    for group in footer.outline.groups() {
+    for group in footer.schema.groups() {
         let mut chunks = Vec::new();
         for leaf in leaves.clone() {
             let (chunk, order) = (footer.chunk(group, leaf), file.column_order(leaf));

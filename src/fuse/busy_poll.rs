@@ -10,15 +10,15 @@ use std::time::{Duration, Instant};
 use nix::poll::{PollFd, PollFlags, PollTimeout, poll};
 
 /// About the time that a caller takes to wake, read a small file and ask for the next.
-const LINGER: Duration = Duration::from_micros(200);
+const POLL_FOR: Duration = Duration::from_micros(200);
 
-pub(super) struct Linger {
+pub(super) struct BusyPoll {
     device: OwnedFd,
     /// One thread is enough to catch the next request.
     is_taken: AtomicBool,
 }
 
-impl Linger {
+impl BusyPoll {
     pub(super) fn new(device: OwnedFd) -> Self {
         let is_taken = AtomicBool::new(false);
         Self { device, is_taken }
@@ -30,7 +30,7 @@ impl Linger {
         }
         let started = Instant::now();
         let mut device = [PollFd::new(self.device.as_fd(), PollFlags::POLLIN)];
-        while poll(&mut device, PollTimeout::ZERO) == Ok(0) && started.elapsed() < LINGER {
+        while poll(&mut device, PollTimeout::ZERO) == Ok(0) && started.elapsed() < POLL_FOR {
             // Anything else that wants this core gets it.
             std::thread::yield_now();
         }

@@ -10,7 +10,7 @@ use parking_lot::Mutex;
 use tokio::sync::watch;
 
 use super::budget::Permit;
-use super::progress::{Arrival, Flight};
+use super::progress::{Completion, InFlight};
 use super::{Fetcher, Priority, Sink, Source};
 use crate::cache::{BLOCK, Cache};
 use crate::error::{Error, Result};
@@ -22,10 +22,10 @@ use crate::store::Object;
 const LOCKS: usize = 32;
 
 #[derive(Default)]
-pub(super) struct Flights([Mutex<HashMap<ContentId, Vec<Arc<Flight>>>>; LOCKS]);
+pub(super) struct InFlightTable([Mutex<HashMap<ContentId, Vec<Arc<InFlight>>>>; LOCKS]);
 
-impl Flights {
-    fn of(&self, id: ContentId) -> &Mutex<HashMap<ContentId, Vec<Arc<Flight>>>> {
+impl InFlightTable {
+    fn of(&self, id: ContentId) -> &Mutex<HashMap<ContentId, Vec<Arc<InFlight>>>> {
         &self.0[id.short() as usize % LOCKS]
     }
 
@@ -38,15 +38,15 @@ impl Flights {
         range: ObjectRange,
         piece: u64,
         most: usize,
-    ) -> (Vec<Arc<Flight>>, Vec<Arrival>) {
+    ) -> (Vec<Arc<InFlight>>, Vec<Completion>) {
         let blocks = range.aligned(BLOCK, source.len());
-        let reach = source.blocks_made_with(blocks);
+        let reach = source.expand_blocks(blocks);
         let is_needed = |part: &ObjectRange| !part.intersection(blocks).is_empty();
         let mut all = self.of(source.id()).lock();
         // Progress is read before the cache and written after it, so no block falls between them.
         let (mut gaps, mut under_way) = (vec![reach.unwrap_or(blocks)], Vec::new());
-        for flight in all.get(&source.id()).into_iter().flatten() {
-            let pending = flight.pending();
+        for fetch in all.get(&source.id()).into_iter().flatten() {
+            let pending = fetch.pending();
             if !pending.intersection(reach.unwrap_or(blocks)).is_empty() {
                 gaps = gaps
                     .into_iter()
@@ -54,7 +54,7 @@ impl Flights {
                     .collect();
             }
             if is_needed(&pending) {
-                under_way.push((pending.intersection(blocks), flight.clone()));
+                under_way.push((pending.intersection(blocks), fetch.clone()));
             }
         }
         let mut wanted = gaps
@@ -72,25 +72,25 @@ impl Flights {
 
         let open = |range: ObjectRange| {
             let progress = watch::Sender::new(Ok(range.start));
-            Arc::new(Flight { range, progress })
+            Arc::new(InFlight { range, progress })
         };
         let new: Vec<_> = wanted.into_iter().map(open).collect();
-        for flight in &new {
-            all.entry(source.id()).or_default().push(flight.clone());
-            under_way.push((flight.range.intersection(blocks), flight.clone()));
+        for fetch in &new {
+            all.entry(source.id()).or_default().push(fetch.clone());
+            under_way.push((fetch.range.intersection(blocks), fetch.clone()));
         }
-        let arrivals = under_way.into_iter().map(|(part, flight)| Arrival {
-            flight,
+        let completions = under_way.into_iter().map(|(part, fetch)| Completion {
+            fetch,
             offset: part.end,
         });
-        (new, arrivals.collect())
+        (new, completions.collect())
     }
 
-    fn land(&self, id: ContentId, flight: &Arc<Flight>) {
+    fn remove(&self, id: ContentId, fetch: &Arc<InFlight>) {
         let mut all = self.of(id).lock();
-        if let Some(flights) = all.get_mut(&id) {
-            flights.retain(|other| !Arc::ptr_eq(other, flight));
-            if flights.is_empty() {
+        if let Some(in_flight) = all.get_mut(&id) {
+            in_flight.retain(|other| !Arc::ptr_eq(other, fetch));
+            if in_flight.is_empty() {
                 all.remove(&id);
             }
         }
@@ -105,17 +105,18 @@ fn without(range: ObjectRange, hole: ObjectRange) -> impl Iterator<Item = Object
 
 impl Fetcher {
     /// Has all of `range` on its way at once, in requests of at most `piece` bytes.
-    pub(super) fn launch(
+    pub(super) fn start_fetches(
         self: &Arc<Self>,
         source: &Source,
         range: ObjectRange,
         piece: u64,
-    ) -> Vec<Arrival> {
+    ) -> Vec<Completion> {
         if range.is_empty() {
             return Vec::new();
         }
-        let (new, arrivals) = (self.flights).claim(&self.cache, source, range, piece, usize::MAX);
-        for flight in new {
+        let (new, completions) =
+            (self.in_flight).claim(&self.cache, source, range, piece, usize::MAX);
+        for fetch in new {
             let (fetcher, source) = (self.clone(), source.clone());
             tokio::spawn(async move {
                 // A recipe takes no slot: it would hold it while waiting for transfers that need one.
@@ -123,45 +124,54 @@ impl Fetcher {
                     Source::Object(_) => Some(fetcher.slots.transfer(Priority::Foreground).await),
                     Source::Derived { .. } => None,
                 };
-                fetcher.fly(&source, flight, Priority::Foreground).await;
+                fetcher
+                    .run_fetch(&source, fetch, Priority::Foreground)
+                    .await;
             });
         }
-        arrivals
+        completions
     }
 
     /// Starts on the first gap in `range`, if there is one, and returns where that flight ends.
     ///
     /// Background work gets its permit before it claims anything. So a claimed range is always
     /// moving, and a reader that needs it is never queued behind other background work.
-    pub(super) fn launch_in_background(
+    pub(super) fn start_background_fetch(
         self: &Arc<Self>,
         source: &Source,
         range: ObjectRange,
         priority: Priority,
         permit: Permit,
-    ) -> Option<(u64, Arrival)> {
-        let (mut new, _) = self.flights.claim(&self.cache, source, range, u64::MAX, 1);
-        let flight = new.pop()?;
-        let offset = flight.range.end;
-        let (fetcher, source, flown) = (self.clone(), source.clone(), flight.clone());
+    ) -> Option<(u64, Completion)> {
+        let (mut new, _) = self
+            .in_flight
+            .claim(&self.cache, source, range, u64::MAX, 1);
+        let fetch = new.pop()?;
+        let offset = fetch.range.end;
+        let (fetcher, source, running) = (self.clone(), source.clone(), fetch.clone());
         tokio::spawn(async move {
-            fetcher.fly(&source, flown, priority).await;
+            fetcher.run_fetch(&source, running, priority).await;
             drop(permit);
         });
-        Some((offset, Arrival { flight, offset }))
+        Some((offset, Completion { fetch, offset }))
     }
 
-    async fn fly(self: &Arc<Self>, source: &Source, flight: Arc<Flight>, priority: Priority) {
-        let range = flight.range;
-        let sink = Sink::for_flight(self.clone(), source.id(), range, flight.clone(), priority);
+    async fn run_fetch(
+        self: &Arc<Self>,
+        source: &Source,
+        fetch: Arc<InFlight>,
+        priority: Priority,
+    ) {
+        let range = fetch.range;
+        let sink = Sink::for_fetch(self.clone(), source.id(), range, fetch.clone(), priority);
         // Waiters must hear of a panic too.
         let outcome = AssertUnwindSafe(self.produce(source, range, sink))
             .catch_unwind()
             .await;
-        self.flights.land(source.id(), &flight);
+        self.in_flight.remove(source.id(), &fetch);
         match outcome.unwrap_or_else(|_| Err(Error::damaged(source, "crashed its reader"))) {
-            Ok(_) => flight.advance(range.end),
-            Err(error) => flight
+            Ok(_) => fetch.advance(range.end),
+            Err(error) => fetch
                 .progress
                 .send_modify(|progress| *progress = Err(error)),
         }
@@ -175,7 +185,9 @@ impl Fetcher {
     ) -> Result<Bytes> {
         let (produced, _permit) = match source {
             Source::Object(_) => (range, Some(self.slots.transfer(Priority::Foreground).await)),
-            Source::Derived { recipe, .. } if recipe.made_with(range).is_some() => (range, None),
+            Source::Derived { derivation, .. } if derivation.expand_range(range).is_some() => {
+                (range, None)
+            }
             Source::Derived { .. } => (source.whole(), None),
         };
         let sink = Sink::capturing(produced, range);
@@ -191,7 +203,7 @@ impl Fetcher {
     ) -> Result<Bytes> {
         match source {
             Source::Object(object) => self.download(object, range, &mut sink).await?,
-            Source::Derived { recipe, .. } => sink = recipe.make(self, sink).await?,
+            Source::Derived { derivation, .. } => sink = derivation.make(self, sink).await?,
         }
         if sink.position() != range.end {
             let cause = format!(

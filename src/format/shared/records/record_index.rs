@@ -9,10 +9,10 @@ use bytes::{Buf, BufMut, Bytes};
 
 use super::split::{LARGEST_RECORD, Piece, Split};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Lead, Priority, Recipe, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, Priority, ScanReadAhead, Sink, Source};
 use crate::format::shared::codecs::Unpacked;
-use crate::format::shared::shard::impostor;
-use crate::format::{Pending, Scanned, Shard};
+use crate::format::shared::shard::wrong_file_cause;
+use crate::format::{Pending, ScanIndex, Shard};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, size};
@@ -20,25 +20,25 @@ use crate::text::{grouped, size};
 /// A `u64` offset and a `u32` length.
 const SPAN: u64 = 12;
 /// Their stored index is within its own limit.
-const MOST_RECORDS: u64 = 100_000_000;
+const MAX_RECORDS: u64 = 100_000_000;
 /// About a millisecond of work.
 const PIECE: u64 = MIB;
 /// Read first, and after a record so large that the next header is hopped to.
 const SHORT_PIECE: u64 = 64 * KIB;
 
 pub(in crate::format) struct Framing {
-    pub(in crate::format) scanned: Scanned,
+    pub(in crate::format) scanned: ScanIndex,
     pub(in crate::format) plain: fn(Shard) -> Pending<Result<Unpacked>>,
     pub(in crate::format) split: Split,
 }
 
 #[derive(Clone)]
-pub(in crate::format) struct Spans {
+pub(in crate::format) struct RecordIndex {
     pub(in crate::format) shard: Shard,
     pub(in crate::format) framing: &'static Framing,
 }
 
-impl Spans {
+impl RecordIndex {
     pub(in crate::format) async fn source(&self) -> Result<Source> {
         Ok((self.framing.plain)(self.shard.clone()).await?.source)
     }
@@ -67,7 +67,7 @@ impl Spans {
                 [&count.to_le_bytes(), fault.as_bytes()].concat(),
             ))
         };
-        let mut facts = &fetcher.recall(id, run).await?[..];
+        let mut facts = &fetcher.memoize_on_disk(id, run).await?[..];
         let count = facts.get_u64_le();
         Ok((
             count,
@@ -83,7 +83,7 @@ impl Spans {
         Ok(Source::Derived {
             id,
             len,
-            recipe: Arc::new(self.clone()),
+            derivation: Arc::new(self.clone()),
         })
     }
 
@@ -130,11 +130,15 @@ impl Spans {
             &self.shard.fetcher,
             (self.framing.plain)(self.shard.clone()).await?,
         );
-        let (mut lead, mut offset, mut len, end) =
-            (Lead::over(source.whole()), 0, SHORT_PIECE, source.len());
+        let (mut read_ahead, mut offset, mut len, end) = (
+            ScanReadAhead::over(source.whole()),
+            0,
+            SHORT_PIECE,
+            source.len(),
+        );
         while offset < end {
             if len > SHORT_PIECE {
-                lead.keep_ahead(fetcher, &source, offset);
+                read_ahead.advance_to(fetcher, &source, offset);
             }
             let bytes = fetcher
                 .bytes(
@@ -142,7 +146,7 @@ impl Spans {
                     ObjectRange::at(offset, len).intersection(source.whole()),
                 )
                 .await?;
-            if let Some(cause) = impostor(&bytes).filter(|_| offset == 0) {
+            if let Some(cause) = wrong_file_cause(&bytes).filter(|_| offset == 0) {
                 return Ok(Some(cause.to_owned()));
             }
             let split = self.framing.split;
@@ -173,14 +177,14 @@ impl Spans {
             sink.push(&spans);
             let row = sink.position() / SPAN;
             (offset, len) = match next {
-                _ if row > MOST_RECORDS => {
+                _ if row > MAX_RECORDS => {
                     return Ok(Some(format!(
                         "is over the limit of {} rows; split it",
-                        grouped(MOST_RECORDS)
+                        grouped(MAX_RECORDS)
                     )));
                 }
                 Err(why) => return Ok(Some(format!("row {row} {why}"))),
-                Ok(next) if next >= offset + len + Lead::HOP_STRIDE => (next, SHORT_PIECE),
+                Ok(next) if next >= offset + len + ScanReadAhead::HOP_STRIDE => (next, SHORT_PIECE),
                 Ok(next) if next > offset => (next, PIECE),
                 Ok(_) if len < LARGEST_RECORD => (offset, 2 * len),
                 Ok(_) => {
@@ -197,7 +201,7 @@ impl Spans {
 }
 
 #[async_trait]
-impl Recipe for Spans {
+impl Derivation for RecordIndex {
     fn object(&self) -> &Object {
         &self.shard.object
     }

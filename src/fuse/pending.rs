@@ -16,9 +16,9 @@ pub(super) const LONG_WAIT: Duration = Duration::from_secs(15);
 
 /// Each with the thread that made it.
 #[derive(Clone, Default)]
-pub(super) struct Waiting(Arc<Mutex<HashMap<RequestId, (u32, AbortHandle)>>>);
+pub(super) struct PendingRequests(Arc<Mutex<HashMap<RequestId, (u32, AbortHandle)>>>);
 
-impl Waiting {
+impl PendingRequests {
     /// `answer`, given up if its caller is killed. `on_long_wait` is called after [`LONG_WAIT`].
     pub(super) fn enter<A: Future<Output = ()> + Unpin, L: FnOnce()>(
         &self,
@@ -27,14 +27,14 @@ impl Waiting {
         answer: A,
         on_long_wait: L,
     ) -> impl Future<Output = ()> + use<A, L> {
-        let (waiting, (mut answer, handle)) = (self.clone(), abortable(answer));
-        waiting.0.lock().insert(request, (caller, handle));
+        let (pending, (mut answer, handle)) = (self.clone(), abortable(answer));
+        pending.0.lock().insert(request, (caller, handle));
         async move {
             if tokio::time::timeout(LONG_WAIT, &mut answer).await.is_err() {
                 on_long_wait();
                 let _ = answer.await;
             }
-            waiting.0.lock().remove(&request);
+            pending.0.lock().remove(&request);
         }
     }
 

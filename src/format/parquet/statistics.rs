@@ -6,9 +6,9 @@ use parquet::basic::CompressionCodec;
 use parquet::file::metadata::ColumnChunkMetaData;
 
 use super::footer::Footer;
-use crate::format::shared::table::{Census, Facts};
+use crate::format::shared::table::{ChunkStats, ValueCounts};
 
-pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
+pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
     let unsigned = |number: i64| u64::try_from(number).unwrap_or(0);
     let column = chunk.column_descr();
     let entries = if column.max_rep_level() == 0 {
@@ -41,28 +41,32 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
             .filter(|&nulls| nulls <= entries),
     };
 
-    let census = |numbers, null_numbers, null_lists| Census {
+    let value_counts = |numbers, null_numbers, null_lists| ValueCounts {
         numbers,
         null_numbers,
         null_lists,
     };
     // At this level a list has an element, and one short of it the list is empty.
     let element_level = column.repeated_ancestor_def_level() as usize;
-    let census = match (column.max_rep_level(), nulls, &levels) {
-        (_, Some(0), _) => Some(census(entries, 0, 0)),
-        (0, Some(nulls), _) => Some(census(entries, nulls, 0)),
+    let value_counts = match (column.max_rep_level(), nulls, &levels) {
+        (_, Some(0), _) => Some(value_counts(entries, 0, 0)),
+        (0, Some(nulls), _) => Some(value_counts(entries, nulls, 0)),
         (1, Some(nulls), Some(levels)) => {
             let numbers: u64 = levels[element_level..].iter().sum();
             let null_lists = levels[..element_level - 1].iter().sum();
-            Some(census(numbers, numbers - (entries - nulls), null_lists))
+            Some(value_counts(
+                numbers,
+                numbers - (entries - nulls),
+                null_lists,
+            ))
         }
         // Where neither a list nor its elements can be null, what counts as null is an empty list.
         (1, Some(nulls), None) if column.max_def_level() == 1 => {
-            Some(census(entries - nulls, 0, 0))
+            Some(value_counts(entries - nulls, 0, 0))
         }
         _ => None,
     };
-    Facts {
+    ChunkStats {
         stored_bytes: unsigned(chunk.compressed_size()),
         decoded_bytes: unsigned(
             chunk
@@ -72,7 +76,7 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> Facts {
         is_compressed: chunk.compression_codec() != CompressionCodec::UNCOMPRESSED,
         entries,
         nulls,
-        census,
+        value_counts,
         plain: None,
     }
 }
@@ -84,7 +88,7 @@ pub(super) fn bounds(footer: &Footer, leaf: usize) -> Option<[ArrayRef; 2]> {
     );
     let converter = StatisticsConverter::from_column_index(
         leaf,
-        &footer.outline.leaves()[leaf],
+        &footer.schema.leaves()[leaf],
         file.schema_descr(),
     )
     .ok()?

@@ -7,19 +7,19 @@ use arrow_array::{RecordBatch, StructArray};
 use arrow_schema::ArrowError;
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{Origins, cells, json};
-use crate::fetch::{Record, Sink, Weigh};
+use super::{PageOffsets, cells, json};
+use crate::fetch::{Persist, Sink, Weigh};
 use crate::range::ObjectRange;
 
 #[derive(Default)]
-pub(super) struct SlabTable {
+pub(super) struct FileTable {
     suffixes: Vec<String>,
     /// Each row's first file, and then the number of files.
     row_starts: Vec<u64>,
-    files: Vec<SlabFile>,
+    files: Vec<FileEntry>,
 }
 
-struct SlabFile {
+struct FileEntry {
     /// In the slab, where each file starts at the end of the one before.
     end: u64,
     /// Where the object itself has the same bytes, or 0, where no format has any.
@@ -27,8 +27,8 @@ struct SlabFile {
     suffix: u32,
 }
 
-impl SlabTable {
-    pub(super) fn slab_len(&self) -> u64 {
+impl FileTable {
+    pub(super) fn decoded_len(&self) -> u64 {
         self.files.last().map_or(0, |file| file.end)
     }
 
@@ -41,7 +41,7 @@ impl SlabTable {
         &self.suffixes[self.files[file].suffix as usize]
     }
 
-    pub(super) fn in_slab(&self, file: usize) -> ObjectRange {
+    pub(super) fn in_decoded(&self, file: usize) -> ObjectRange {
         let start = file
             .checked_sub(1)
             .map_or(0, |before| self.files[before].end);
@@ -50,11 +50,11 @@ impl SlabTable {
 
     pub(super) fn in_object(&self, file: usize) -> Option<ObjectRange> {
         let origin = self.files[file].origin;
-        (origin > 0).then(|| ObjectRange::at(origin, self.in_slab(file).len()))
+        (origin > 0).then(|| ObjectRange::at(origin, self.in_decoded(file).len()))
     }
 }
 
-impl Weigh for SlabTable {
+impl Weigh for FileTable {
     fn weight(&self) -> u64 {
         let suffixes: usize = self
             .suffixes
@@ -65,7 +65,7 @@ impl Weigh for SlabTable {
     }
 }
 
-impl Record for SlabTable {
+impl Persist for FileTable {
     fn encode(&self) -> Bytes {
         let mut bytes = Vec::new();
         let counts = [self.row_starts.len() as u64, self.files.len() as u64];
@@ -87,7 +87,7 @@ impl Record for SlabTable {
         let (rows, files) = (number()?, number()?);
         let row_starts = (0..rows).map(|_| number()).collect::<Option<_>>()?;
         let file = |_| {
-            Some(SlabFile {
+            Some(FileEntry {
                 end: bytes.try_get_u64_le().ok()?,
                 origin: bytes.try_get_u64_le().ok()?,
                 suffix: bytes.try_get_u32_le().ok()?,
@@ -105,23 +105,23 @@ impl Record for SlabTable {
     }
 }
 
-pub(super) struct SlabWriter {
+pub(super) struct RowFileWriter {
     pub(super) sink: Sink,
-    pub(super) table: SlabTable,
-    origins: Origins,
+    pub(super) table: FileTable,
+    page_offsets: PageOffsets,
     suffix_numbers: HashMap<String, u32>,
 }
 
-impl SlabWriter {
-    pub(super) fn new(sink: Sink, origins: Origins) -> Self {
-        let table = SlabTable {
+impl RowFileWriter {
+    pub(super) fn new(sink: Sink, page_offsets: PageOffsets) -> Self {
+        let table = FileTable {
             row_starts: vec![0],
-            ..SlabTable::default()
+            ..FileTable::default()
         };
         Self {
             sink,
             table,
-            origins,
+            page_offsets,
             suffix_numbers: HashMap::new(),
         }
     }
@@ -135,11 +135,11 @@ impl SlabWriter {
         });
         parts.iter().for_each(|part| self.sink.push(part));
         let origin = match parts {
-            [whole] => self.origins.offset_of(whole).unwrap_or(0),
+            [whole] => self.page_offsets.offset_of(whole).unwrap_or(0),
             _ => 0,
         };
         let end = self.sink.position();
-        self.table.files.push(SlabFile {
+        self.table.files.push(FileEntry {
             end,
             origin,
             suffix,

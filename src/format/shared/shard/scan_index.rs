@@ -7,14 +7,14 @@ use crate::error::Result;
 use crate::format::{IndexJob, Pending, Shard};
 use crate::id::ContentId;
 
-pub(crate) struct Scanned {
+pub(crate) struct ScanIndex {
     /// Of the stored index.
     pub(in crate::format) topic: &'static str,
     /// Of the record in the cache.
     pub(in crate::format) label: &'static str,
 }
 
-impl Scanned {
+impl ScanIndex {
     pub(in crate::format) fn id(&self, shard: &Shard) -> ContentId {
         shard.object.id.child(self.label)
     }
@@ -23,7 +23,7 @@ impl Scanned {
     pub(crate) async fn bytes_to_scan(&self, shard: &Shard) -> Result<u64> {
         let is_known = shard.fetcher.has_record(self.id(shard))
             || shard
-                .store
+                .sidecars
                 .stored_index(&shard.object, self.topic)
                 .await?
                 .is_some();

@@ -101,7 +101,7 @@ impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
 /// Callers pass only [`ROOT`] and the ordinals that `lookup` has given them, each to the methods
 /// that suit its kind.
 #[async_trait]
-pub(crate) trait Interior: Send + Sync {
+pub(crate) trait StaticTree: Send + Sync {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>>;
 
     /// Reads nothing for [`ROOT`], so that `ls -l` on a folder of shards is free.

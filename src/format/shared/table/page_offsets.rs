@@ -12,10 +12,10 @@ use crate::range::ObjectRange;
 
 /// The pages that are in memory, by their address.
 #[derive(Clone, Default)]
-pub(in crate::format) struct Origins(Arc<Mutex<BTreeMap<usize, ObjectRange>>>);
+pub(in crate::format) struct PageOffsets(Arc<Mutex<BTreeMap<usize, ObjectRange>>>);
 
 /// Takes a page off the list before its memory can hold anything else.
-struct Tracked(Bytes, Origins);
+struct Tracked(Bytes, PageOffsets);
 
 impl AsRef<[u8]> for Tracked {
     fn as_ref(&self) -> &[u8] {
@@ -29,7 +29,7 @@ impl Drop for Tracked {
     }
 }
 
-impl Origins {
+impl PageOffsets {
     /// `page`, which lies at `offset` of the object, known here for as long as any of it is in use.
     pub(in crate::format) fn track(&self, page: Bytes, offset: u64) -> Bytes {
         let range = ObjectRange::at(offset, page.len() as u64);
@@ -54,13 +54,13 @@ mod tests {
 
     #[test]
     fn only_bytes_inside_a_live_page_have_an_origin() {
-        let (origins, buffer) = (Origins::default(), Bytes::from(vec![7; 100]));
-        let page = origins.track(buffer.slice(10..50), 1010);
-        assert_eq!(origins.offset_of(&page[5..40]), Some(1015));
+        let (page_offsets, buffer) = (PageOffsets::default(), Bytes::from(vec![7; 100]));
+        let page = page_offsets.track(buffer.slice(10..50), 1010);
+        assert_eq!(page_offsets.offset_of(&page[5..40]), Some(1015));
         for outside in [&buffer[9..20], &buffer[40..51], &[7; 4]] {
-            assert_eq!(origins.offset_of(outside), None);
+            assert_eq!(page_offsets.offset_of(outside), None);
         }
         drop(page);
-        assert_eq!(origins.offset_of(&buffer[15..20]), None);
+        assert_eq!(page_offsets.offset_of(&buffer[15..20]), None);
     }
 }

@@ -21,7 +21,7 @@ pub(crate) trait Weigh: Send + Sync + 'static {
 }
 
 /// Worth keeping on disk, because computing it again would mean reading a lot again.
-pub(crate) trait Record: Weigh + Sized {
+pub(crate) trait Persist: Weigh + Sized {
     fn encode(&self) -> Bytes;
     fn decode(bytes: Bytes) -> Option<Self>;
 }
@@ -32,7 +32,7 @@ impl<const N: usize> Weigh for [u64; N] {
     }
 }
 
-impl<const N: usize> Record for [u64; N] {
+impl<const N: usize> Persist for [u64; N] {
     fn encode(&self) -> Bytes {
         Bytes::copy_from_slice(self.map(u64::to_le_bytes).as_flattened())
     }
@@ -49,7 +49,7 @@ impl Weigh for Bytes {
     }
 }
 
-impl Record for Bytes {
+impl Persist for Bytes {
     fn encode(&self) -> Bytes {
         self.clone()
     }
@@ -61,7 +61,7 @@ impl Record for Bytes {
 
 type Cell = Arc<OnceCell<Result<Arc<dyn Any + Send + Sync>>>>;
 
-pub(super) struct Memo {
+pub(super) struct MetadataCache {
     limit: u64,
     state: Mutex<State>,
 }
@@ -71,7 +71,7 @@ struct State {
     weight: u64,
 }
 
-impl Memo {
+impl MetadataCache {
     pub(super) fn new(limit: u64) -> Self {
         let state = State {
             entries: LruCache::unbounded(),
@@ -89,7 +89,7 @@ impl Memo {
     }
 
     /// Keeps `cell` at `weight`, or forgets it. The newest entry stays even if it alone is too much.
-    fn settle(&self, id: ContentId, cell: &Cell, weight: Option<u64>) {
+    fn store(&self, id: ContentId, cell: &Cell, weight: Option<u64>) {
         let mut state = self.state.lock();
         state.weight -= state.entries.pop(&id).map_or(0, |(_, weight)| weight);
         let Some(weight) = weight else { return };
@@ -112,7 +112,7 @@ impl Fetcher {
         id: ContentId,
         compute: impl FnOnce() -> F,
     ) -> Result<Arc<T>> {
-        let cell = self.memo.cell(id);
+        let cell = self.metadata.cell(id);
         let load = || async {
             // Boxed, so that the many callers that hit carry no room for it.
             let outcome = Box::pin(compute()).await;
@@ -120,7 +120,7 @@ impl Fetcher {
                 Ok(value) => Some(value.weight() + ENTRY_WEIGHT),
                 Err(error) => (error.kind() == ErrorKind::Damaged).then_some(ENTRY_WEIGHT),
             };
-            self.memo.settle(id, &cell, weight);
+            self.metadata.store(id, &cell, weight);
             outcome.map(|value| Arc::new(value) as _)
         };
         let value = cell.get_or_init(load).await.clone()?;
@@ -128,7 +128,7 @@ impl Fetcher {
     }
 
     /// As [`Self::memoize`], and from the disk cache if an earlier mount has asked.
-    pub(crate) async fn recall<T: Record, F: Future<Output = Result<T>>>(
+    pub(crate) async fn memoize_on_disk<T: Persist, F: Future<Output = Result<T>>>(
         &self,
         id: ContentId,
         compute: impl FnOnce() -> F,
@@ -145,11 +145,11 @@ impl Fetcher {
     }
 
     /// Has `id` be `value` from now on, whatever was known of it.
-    pub(crate) fn replace<T: Record>(&self, id: ContentId, value: &Arc<T>) {
+    pub(crate) fn replace<T: Persist>(&self, id: ContentId, value: &Arc<T>) {
         self.cache.write_record(id, &value.encode());
         let cell = Arc::new(OnceCell::from(Ok(value.clone() as _)));
-        self.memo
-            .settle(id, &cell, Some(value.weight() + ENTRY_WEIGHT));
+        self.metadata
+            .store(id, &cell, Some(value.weight() + ENTRY_WEIGHT));
     }
 
     /// Leaves a record that says nothing but that it is there.

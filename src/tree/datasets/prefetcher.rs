@@ -14,22 +14,22 @@ use crate::error::Result;
 
 /// At 30 ms each, enough for thousands of samples a second, and few enough to leave readers their slots.
 const AT_ONCE: usize = 64;
-const MOST_AHEAD: u64 = 1024;
+const MAX_AHEAD: u64 = 1024;
 /// A reader that only looks at names can outrun the store.
-const MOST_QUEUED: usize = 4096;
-const HABITS: NonZeroUsize = NonZeroUsize::new(16).unwrap();
+const MAX_QUEUED: usize = 4096;
+const MAX_ACCESSES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
 /// A habit ends when this many samples have gone by without it.
-const HABIT_LIFE: u64 = 1024;
+const ACCESS_LIFETIME: u64 = 1024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
-pub(super) enum Habit {
+pub(super) enum Access {
     List,
     /// For a table, this alone decodes the cell.
     Lookup(Vec<u8>),
     Read(Vec<u8>),
 }
 
-pub(super) struct Scout {
+pub(super) struct SamplePrefetcher {
     state: Mutex<State>,
     queued: Arc<Semaphore>,
     running: Arc<Semaphore>,
@@ -38,28 +38,28 @@ pub(super) struct Scout {
 struct State {
     strides: Strides,
     /// Each with the number of samples ordered when it was last seen.
-    habits: LruCache<Habit, u64>,
+    accesses: LruCache<Access, u64>,
     ordered: u64,
 }
 
-impl Default for Scout {
+impl Default for SamplePrefetcher {
     fn default() -> Self {
         Self {
             state: Mutex::new(State {
                 strides: Strides::default(),
-                habits: LruCache::new(HABITS),
+                accesses: LruCache::new(MAX_ACCESSES),
                 ordered: 0,
             }),
-            queued: Arc::new(Semaphore::new(MOST_QUEUED)),
+            queued: Arc::new(Semaphore::new(MAX_QUEUED)),
             running: Arc::new(Semaphore::new(AT_ONCE)),
         }
     }
 }
 
-impl Scout {
-    pub(super) fn note(&self, habit: Habit) {
+impl SamplePrefetcher {
+    pub(super) fn note(&self, access: Access) {
         let state = &mut *self.state.lock();
-        state.habits.put(habit, state.ordered);
+        state.accesses.put(access, state.ordered);
     }
 
     /// Notes that `position` is being opened. `index_of` says which sample a position on a stride
@@ -73,50 +73,50 @@ impl Scout {
     ) {
         // What is fetched ahead for all the ranks of a node has to stay cached until it is read.
         let room =
-            dataset.context.fetcher.cache().capacity() / 8 / (dataset.object.size() / count + 1);
+            dataset.catalog.fetcher.cache().capacity() / 8 / (dataset.object.size() / count + 1);
         let mut state = self.state.lock();
-        let (stride, due) = state.strides.step(position, room.min(MOST_AHEAD));
-        let is_alive = |(_, seen): &(&Habit, &u64)| state.ordered - **seen <= HABIT_LIFE;
-        let habits: Arc<[Habit]> = state
-            .habits
+        let (stride, due) = state.strides.step(position, room.min(MAX_AHEAD));
+        let is_alive = |(_, seen): &(&Access, &u64)| state.ordered - **seen <= ACCESS_LIFETIME;
+        let accesses: Arc<[Access]> = state
+            .accesses
             .iter()
             .filter(is_alive)
-            .map(|(habit, _)| habit.clone())
+            .map(|(access, _)| access.clone())
             .collect();
         state.ordered += u64::from(!due.is_empty());
         drop(state);
         let indexes = due
             .into_iter()
-            .filter(|&next| next < count && !habits.is_empty())
+            .filter(|&next| next < count && !accesses.is_empty())
             .filter_map(|next| index_of(next, stride));
         for index in indexes {
             let Ok(queued) = self.queued.clone().try_acquire_owned() else {
                 return;
             };
-            let (dataset, habits, running) =
-                (dataset.clone(), habits.clone(), self.running.clone());
+            let (dataset, accesses, running) =
+                (dataset.clone(), accesses.clone(), self.running.clone());
             tokio::spawn(async move {
                 let _permits = (queued, running.acquire().await);
                 // A failure is left for the reader that gets there to meet and report.
-                let _ = visit(&dataset, index, &habits).await;
+                let _ = visit(&dataset, index, &accesses).await;
             });
         }
     }
 }
 
-async fn visit(dataset: &Dataset, index: u64, habits: &[Habit]) -> Result<()> {
+async fn visit(dataset: &Dataset, index: u64, accesses: &[Access]) -> Result<()> {
     let (shard, sample) = dataset.locate(index).await?;
-    let act = |habit: Habit| async move {
-        match &habit {
-            Habit::List => shard.list(sample).await.ok().and(None),
-            Habit::Lookup(name) => shard.lookup(sample, name).await.ok().and(None),
-            Habit::Read(name) => {
+    let act = |access: Access| async move {
+        match &access {
+            Access::List => shard.list(sample).await.ok().and(None),
+            Access::Lookup(name) => shard.lookup(sample, name).await.ok().and(None),
+            Access::Read(name) => {
                 let file = shard.lookup(sample, name).await.ok()??;
                 Some(shard.open(sample, file).await.ok()?.1)
             }
         }
     };
-    let pending: Vec<_> = habits.iter().cloned().map(act).collect();
+    let pending: Vec<_> = accesses.iter().cloned().map(act).collect();
     let files: Vec<_> = join_all(pending).await.into_iter().flatten().collect();
-    dataset.context.fetcher.fetch_ahead(&files).await
+    dataset.catalog.fetcher.fetch_ahead(&files).await
 }

@@ -8,10 +8,10 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
-use super::{Origins, Part};
+use super::{PageOffsets, Projection};
 use crate::format::names;
 
-pub(in crate::format) struct Outline {
+pub(in crate::format) struct TableSchema {
     /// The top-level columns, and after them the fields of structs.
     pub(super) columns: Vec<Column>,
     pub(super) top_level: Range<usize>,
@@ -41,7 +41,7 @@ pub(super) struct Values {
     pub(super) nulls: Option<NullBuffer>,
 }
 
-impl Outline {
+impl TableSchema {
     pub(in crate::format) fn new(fields: &Fields, group_rows: impl Iterator<Item = u64>) -> Self {
         let mut columns = siblings(fields, 0, 0);
         let top_level = 0..columns.len();
@@ -106,14 +106,14 @@ impl Outline {
     }
 
     /// All of one column in one row group.
-    pub(super) fn chunk(&self, column: usize, group: usize) -> Part {
-        Part {
+    pub(super) fn chunk(&self, column: usize, group: usize) -> Projection {
+        Projection {
             group,
             rows: 0..self.rows_in(group),
             leaves: self.columns[column].leaves.clone().collect(),
-            is_of_samples: false,
+            tracks_reads: false,
             is_text_unchecked: false,
-            origins: Origins::default(),
+            page_offsets: PageOffsets::default(),
         }
     }
 }

@@ -6,19 +6,19 @@ use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Source, Weigh};
 use crate::range::{FileRange, ObjectRange};
 
-pub(in crate::format) struct Trail {
+pub(in crate::format) struct ColumnStream {
     chunks: Content,
     /// For each row group, where its chunk is in the trail and in the object.
     starts: Vec<(u64, u64)>,
 }
 
-impl Weigh for Trail {
+impl Weigh for ColumnStream {
     fn weight(&self) -> u64 {
         self.chunks.weight()
     }
 }
 
-impl Trail {
+impl ColumnStream {
     /// `chunks` has a range for every row group.
     pub(in crate::format) async fn of(
         fetcher: &Fetcher,
@@ -43,18 +43,18 @@ impl Trail {
     }
 
     /// Shows read-ahead that `read` of a group's chunk is being read, by a decoder that gets it by `arrival`.
-    pub(in crate::format) async fn watch<T>(
+    pub(in crate::format) async fn track_read<T>(
         &self,
         fetcher: &Arc<Fetcher>,
         group: usize,
         read: ObjectRange,
         arrival: impl Future<Output = T>,
     ) -> T {
-        let (in_trail, in_object) = self.starts[group];
+        let (in_stream, in_object) = self.starts[group];
         fetcher
-            .watch(
+            .track_read(
                 &self.chunks,
-                FileRange::at(in_trail + read.start - in_object, read.len()),
+                FileRange::at(in_stream + read.start - in_object, read.len()),
                 arrival,
             )
             .await

@@ -24,13 +24,13 @@ const MAGIC: &[u8] = b"shardfs index 1\n";
 const LARGEST_INDEX: u64 = 2 * GIB;
 pub(crate) const REMEDY: &str = "delete it and run `shardfs index` again";
 
-pub(crate) struct Shelf {
+pub(crate) struct IndexStore {
     store: Arc<Store>,
     /// Empty, or ends in a slash.
     root: String,
 }
 
-impl Shelf {
+impl IndexStore {
     pub(crate) fn in_source(store: Arc<Store>) -> Self {
         let root = format!("{OWN_FOLDER}/");
         Self { store, root }

@@ -19,13 +19,13 @@ use crate::error::{Error, Result};
 use crate::store::{Object, Page, Root, Store};
 
 /// An expired entry blocks `open` even of a cached file, so an old listing soon has to do.
-const REFRESH_PATIENCE: Duration = Duration::from_secs(2);
+const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 /// A few names are found in a large folder sooner than it is listed. After these, it is listed too.
 const PROBES_BEFORE_LISTING: u32 = 8;
 /// The bookkeeping for a folder.
 const FOLDER_WEIGHT: u64 = 1024;
 
-pub(super) struct Catalog {
+pub(super) struct Listings {
     store: Arc<Store>,
     /// The one object to show, when the source is an object.
     only: Option<String>,
@@ -35,7 +35,7 @@ pub(super) struct Catalog {
 }
 
 struct Folders {
-    known: LruCache<String, Known>,
+    known: LruCache<String, FolderState>,
     weight: u64,
 }
 
@@ -43,7 +43,7 @@ struct Folders {
 type Loading = (Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>);
 
 #[derive(Default)]
-struct Known {
+struct FolderState {
     snapshot: Option<Arc<Snapshot>>,
     is_expired: bool,
     loading: Option<Loading>,
@@ -55,7 +55,7 @@ struct Known {
     weight: u64,
 }
 
-impl Catalog {
+impl Listings {
     pub(super) fn new(store: Arc<Store>, root: Root, refresh: Duration, memory: u64) -> Arc<Self> {
         let mut known = LruCache::unbounded();
         let only = match root {
@@ -64,9 +64,9 @@ impl Catalog {
                 let first_page = Arc::new(OnceCell::from((Instant::now(), page)));
                 known.put(
                     String::new(),
-                    Known {
+                    FolderState {
                         first_page,
-                        ..Known::default()
+                        ..FolderState::default()
                     },
                 );
                 None
@@ -101,9 +101,11 @@ impl Catalog {
         });
     }
 
-    fn with_known<T>(&self, folder: &str, act: impl FnOnce(&mut Known) -> T) -> T {
+    fn with_known<T>(&self, folder: &str, act: impl FnOnce(&mut FolderState) -> T) -> T {
         let mut folders = self.folders.lock();
-        let known = folders.known.get_or_insert_mut_ref(folder, Known::default);
+        let known = folders
+            .known
+            .get_or_insert_mut_ref(folder, FolderState::default);
         let outcome = act(known);
         let snapshots = known.snapshot.iter().chain(known.probed.values());
         let first_page = known.first_page.get().map_or(0, |(_, page)| page.weight());
@@ -189,21 +191,21 @@ impl Catalog {
         Ok(self.only.is_some() || root.find(name.as_bytes())?.is_some_and(Item::is_folder))
     }
 
-    fn start_loading(self: &Arc<Self>, folder: &str, known: &mut Known) -> Loading {
+    fn start_loading(self: &Arc<Self>, folder: &str, known: &mut FolderState) -> Loading {
         let start = || {
-            let (catalog, folder) = (self.clone(), folder.to_owned());
+            let (listings, folder) = (self.clone(), folder.to_owned());
             let first_page = known
                 .first_page
                 .get()
                 .filter(|(at, _)| at.elapsed() < self.refresh)
                 .cloned();
             let load = async move {
-                let prefix = catalog
+                let prefix = listings
                     .only
                     .as_deref()
                     .map_or("", |name| shared_prefix(name.as_bytes()));
-                let snapshot = Arc::new(catalog.load(&folder, prefix, first_page).await);
-                catalog.with_known(&folder, |known| {
+                let snapshot = Arc::new(listings.load(&folder, prefix, first_page).await);
+                listings.with_known(&folder, |known| {
                     known.loading = None;
                     match &snapshot.fault {
                         None => {
@@ -211,7 +213,7 @@ impl Catalog {
                             (known.probed, known.first_page) = Default::default();
                         }
                         Some(error) if known.snapshot.is_some() || !known.probed.is_empty() => {
-                            catalog.store.stats().warn(error)
+                            listings.store.stats().warn(error)
                         }
                         Some(_) => known.first_page = Arc::default(),
                     }
@@ -252,7 +254,7 @@ impl Catalog {
 
 /// The new listing if it comes in time and whole, or else the old.
 async fn refreshed(old: Arc<Snapshot>, (started, loading): Loading) -> Arc<Snapshot> {
-    let loaded = tokio::time::timeout_at(started + REFRESH_PATIENCE, loading).await;
+    let loaded = tokio::time::timeout_at(started + REFRESH_TIMEOUT, loading).await;
     loaded
         .ok()
         .filter(|loaded| loaded.fault.is_none())
