@@ -19,13 +19,18 @@
 //! # }
 //! ```
 
+mod api;
 mod cache;
+mod catalog;
 mod cli;
 mod error;
 mod fetch;
 mod format;
 mod fuse;
 mod id;
+mod index;
+mod mount;
+mod part;
 mod range;
 mod stats;
 mod store;
@@ -33,6 +38,9 @@ mod store;
 mod testing;
 mod text;
 mod tree;
+mod verify;
+mod view;
 
-pub use crate::cli::{File, Reader, run};
+pub use crate::api::{File, Reader};
+pub use crate::cli::run;
 pub use crate::error::{Error, ErrorKind, Result};

@@ -6,9 +6,8 @@ use std::path::PathBuf;
 
 use clap::Args;
 
-use super::options::Options;
-use super::stack::Stack;
-use super::{Reader, log_to_stderr, print};
+use super::{log_to_stderr, print};
+use crate::api::{Layers, Options, Reader};
 use crate::error::Result;
 use crate::format::{Kind, Stat};
 use crate::range::{FileRange, KIB};
@@ -44,7 +43,7 @@ pub(super) struct CatCommand {
 impl ListCommand {
     pub(super) fn run(self) -> Result<()> {
         log_to_stderr();
-        let reader = Reader(Stack::open(&self.source, self.options)?);
+        let reader = Reader(Layers::open(&self.source, self.options)?);
         let (node, stat) = reader.resolve(&self.path)?;
         let is_terminal = io::stdout().is_terminal();
         if stat.kind != Kind::Folder {
@@ -93,7 +92,7 @@ fn line(name: &[u8], stat: Option<Stat>, is_terminal: bool) -> Vec<u8> {
 impl CatCommand {
     pub(super) fn run(self) -> Result<()> {
         log_to_stderr();
-        let reader = Reader(Stack::open(&self.source, self.options)?);
+        let reader = Reader(Layers::open(&self.source, self.options)?);
         let file = reader.file(&self.path)?;
         for chunk in FileRange::at(0, file.size()).pieces(CHUNK) {
             if !print(&file.read_at(chunk.start, chunk.len() as usize)?)? {

@@ -6,7 +6,7 @@ use clap::{Args, Subcommand};
 use serde_json::json;
 
 use super::print;
-use super::stack::cache_folder;
+use crate::api::cache_folder;
 use crate::cache::Cache;
 use crate::error::Result;
 use crate::text::{printable, size};

@@ -1,23 +1,17 @@
-//! The commands, and the one place where the layers are put together.
+//! The commands: each parses its arguments, calls another layer and prints the result.
 
-mod background;
 mod browse;
 mod cache;
 mod doctor;
 mod fstab;
 mod index;
-mod metrics;
 mod mount;
-mod options;
-mod reader;
 mod reference;
-mod signals;
-mod stack;
 mod stats;
-mod values;
 mod verify;
 mod warm;
 
+use std::fmt::Display;
 use std::io::{self, Write};
 use std::path::PathBuf;
 use std::process::ExitCode;
@@ -25,7 +19,6 @@ use std::process::ExitCode;
 use clap::{Parser, Subcommand};
 use indicatif::ProgressStyle;
 
-pub use self::reader::{File, Reader};
 use crate::error::{Error, ErrorKind, Result};
 
 /// Samples, columns and tokens of ML datasets in object storage, as ordinary files
@@ -118,7 +111,7 @@ pub fn run() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            let _ = writeln!(io::stderr(), "shardfs: {error}");
+            complain(&error);
             ExitCode::from(if error.kind() == ErrorKind::Usage {
                 2
             } else {
@@ -139,6 +132,10 @@ fn log_to_stderr() {
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::Layer::with_subscriber(
         ours, subscriber,
     ));
+}
+
+fn complain(problem: impl Display) {
+    let _ = writeln!(io::stderr(), "shardfs: {problem}");
 }
 
 fn bytes_style() -> ProgressStyle {

@@ -1,29 +1,20 @@
-//! `warm`: fills a mount's cache by reading files through it, many at once.
+//! `warm`: takes paths from the arguments or from standard input, and has them read into the cache.
 
-use std::collections::HashSet;
 use std::ffi::OsStr;
-use std::fs::{self, File};
-use std::io::{self, Read, Write};
+use std::io::{self, Read};
 use std::os::unix::ffi::OsStrExt;
-use std::os::unix::fs::MetadataExt;
 use std::path::{Path, PathBuf};
-use std::sync::atomic::{AtomicUsize, Ordering};
+use std::sync::atomic::AtomicUsize;
 
 use clap::Args;
 use indicatif::ProgressBar;
-use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
-use super::values::{self, Part};
-use super::{bytes_style, print};
+use super::{bytes_style, complain, print};
+use crate::api::values;
 use crate::error::{Error, Result};
-use crate::fetch::fits_in_cache;
-use crate::fuse::Report;
-use crate::range::KIB;
+use crate::mount::Warming;
+use crate::part::Part;
 use crate::text::{as_utf8, grouped, size};
-
-/// Small files are all latency: at 30 ms each, this many bring 4,000 a second.
-const THREADS: usize = 128;
-const READ: u64 = 256 * KIB;
 
 #[derive(Args)]
 pub(super) struct WarmCommand {
@@ -35,54 +26,15 @@ pub(super) struct WarmCommand {
     part: Part,
 }
 
-/// Goes on past what cannot be read, and counts it.
-struct Warming {
-    progress: ProgressBar,
-    failures: AtomicUsize,
-}
-
 impl WarmCommand {
     pub(super) fn run(self) -> Result<()> {
+        let progress = &ProgressBar::no_length().with_style(bytes_style());
         let warming = Warming {
-            progress: ProgressBar::no_length(),
+            progress,
+            on_problem: &|problem| progress.suspend(|| complain(problem)),
             failures: AtomicUsize::new(0),
         };
-        let given = warming.each(&self.given_paths()?, |path| {
-            Ok((path.to_owned(), path.metadata()?))
-        });
-        let (mut devices, mut cache_limit) = (HashSet::new(), u64::MAX);
-        for (path, _) in given
-            .iter()
-            .filter(|(_, found)| devices.insert(found.dev()))
-        {
-            cache_limit = cache_limit.min(Report::of_mount(path)?.cache_limit_bytes);
-        }
-        let all = warming.files_under(
-            given
-                .into_iter()
-                .map(|(path, found)| (path, found.is_dir()))
-                .collect(),
-        );
-        // Neighbours stay together, since they share shards and pages.
-        let bound = |index: usize| all.len() * index / self.part.count;
-        let own = &all[bound(self.part.index)..bound(self.part.index + 1)];
-        let (files, sizes): (Vec<_>, Vec<_>) = warming
-            .each(own, |path| Ok((path.to_owned(), path.metadata()?.len())))
-            .into_iter()
-            .unzip();
-
-        let total = sizes.iter().sum();
-        if !fits_in_cache(total, cache_limit) {
-            let [total, limit] = [total, cache_limit].map(size);
-            let _ = writeln!(
-                io::stderr(),
-                "shardfs: these {total} will not all stay in a cache of {limit}; mount with a larger --cache-size"
-            );
-        }
-        warming.progress.set_style(bytes_style());
-        warming.progress.set_length(total);
-        let read = warming.each(&files, |path| warming.read(path));
-        warming.progress.finish_and_clear();
+        let read = warming.run(&self.given_paths()?, self.part)?;
         print(
             format!(
                 "warmed {} files, {}\n",
@@ -119,74 +71,5 @@ impl WarmCommand {
             paths.extend(lines.map(|line| PathBuf::from(OsStr::from_bytes(line))));
         }
         Ok(paths)
-    }
-}
-
-impl Warming {
-    /// What `work` gives for each path where it succeeds, in the paths' order.
-    fn each<T: Send>(
-        &self,
-        paths: &[PathBuf],
-        work: impl Fn(&Path) -> io::Result<T> + Sync,
-    ) -> Vec<T> {
-        let next = AtomicUsize::new(0);
-        let take =
-            || Some(next.fetch_add(1, Ordering::Relaxed)).filter(|&index| index < paths.len());
-        let attempt = |index: usize| {
-            let outcome = work(&paths[index]).inspect_err(|error| {
-                self.failures.fetch_add(1, Ordering::Relaxed);
-                let error = Error::damaged(paths[index].display(), error);
-                let _ = self
-                    .progress
-                    .suspend(|| writeln!(io::stderr(), "shardfs: {error}"));
-            });
-            Some((index, outcome.ok()?))
-        };
-        let mut done: Vec<_> = std::thread::scope(|scope| {
-            let start = |_| {
-                scope.spawn(|| {
-                    std::iter::from_fn(take)
-                        .filter_map(attempt)
-                        .collect::<Vec<_>>()
-                })
-            };
-            let threads: Vec<_> = (0..THREADS.min(paths.len())).map(start).collect();
-            threads
-                .into_iter()
-                .flat_map(|thread| thread.join().expect("the work does not panic"))
-                .collect()
-        });
-        done.sort_unstable_by_key(|(index, _)| *index);
-        done.into_iter().map(|(_, outcome)| outcome).collect()
-    }
-
-    /// Each path comes with whether it is a folder. Links in folders lead within their shard, and are skipped.
-    fn files_under(&self, mut level: Vec<(PathBuf, bool)>) -> Vec<PathBuf> {
-        let list = |folder: &Path| {
-            let mut entries = Vec::new();
-            for entry in fs::read_dir(folder)? {
-                let entry = entry?;
-                let kind = entry.file_type()?;
-                entries.extend((!kind.is_symlink()).then(|| (entry.path(), kind.is_dir())));
-            }
-            Ok(entries)
-        };
-        let mut files = Vec::new();
-        while !level.is_empty() {
-            let mut folders = Vec::new();
-            for (path, is_folder) in level {
-                if is_folder { &mut folders } else { &mut files }.push(path);
-            }
-            level = self.each(&folders, list).concat();
-        }
-        files
-    }
-
-    fn read(&self, path: &Path) -> io::Result<u64> {
-        let file = File::open(path)?;
-        // What the kernel answers from its own cache would never reach the mount's.
-        posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
-        let mut reader = io::BufReader::with_capacity(READ as usize, self.progress.wrap_read(file));
-        io::copy(&mut reader, &mut io::sink())
     }
 }

@@ -91,6 +91,10 @@ impl Fetcher {
         &self.stats
     }
 
+    pub(crate) fn store(&self) -> &Store {
+        &self.store
+    }
+
     pub(crate) fn cache(&self) -> &Cache {
         &self.cache
     }

@@ -3,8 +3,8 @@
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::file_name;
 use super::folder::ObjectTree;
+use crate::catalog::file_name;
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::format::{Format, Kind, Listing, Ordinal, Shard, Stat, StaticTree};

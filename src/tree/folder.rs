@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::node::{Contents, Folder};
-use super::survey::is_own_folder;
-use super::{Catalog, Found, Item, Node, NodeId, Snapshot, Subtree, TREES, Tree};
+use super::{Found, Node, NodeId, Subtree, TREES, Tree};
+use crate::catalog::{Catalog, Item, Snapshot, is_index_folder};
 use crate::error::Result;
 use crate::format::{Entry, Kind, Listing, OpenTree};
 use crate::id::ContentId;
@@ -98,7 +98,7 @@ pub(super) struct ObjectTree {
 
 impl ObjectTree {
     fn hides(&self, folder: &str, item: &Item) -> bool {
-        self.kind == Kind::Folder && is_own_folder(folder, item)
+        self.kind == Kind::Folder && is_index_folder(folder, item)
     }
 }
 

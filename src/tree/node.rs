@@ -6,7 +6,7 @@ use std::time::{Duration, SystemTime};
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::Catalog;
+use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::{Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::id::ContentId;
@@ -85,10 +85,6 @@ impl Node {
     pub(crate) fn at(&self, ordinal: Ordinal) -> Self {
         let subtree = self.subtree.clone();
         Self { subtree, ordinal }
-    }
-
-    pub(super) fn catalog(&self) -> &Arc<Catalog> {
-        &self.subtree.catalog
     }
 
     pub(crate) fn modified(&self) -> SystemTime {

@@ -27,14 +27,13 @@ use self::hint::Hint;
 use super::shared::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
 use super::shared::codecs::{request_head, samples_per_frame, unpacked};
 use super::{
-    Dataset, Entry, Findings, Format, IndexStore, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex,
-    Shard, Stat, StaticTree,
+    Dataset, Entry, Findings, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
+    StaticTree, StoredIndex,
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent, Persist, Source};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
-use crate::store::Object;
 use crate::text::printable;
 
 pub(super) static FORMAT: Format = Format {
@@ -66,7 +65,7 @@ struct Tar {
     /// The sidecar that was there, and needed, when the shard was first looked into.
     hint: OnceCell<Option<Hint>>,
     is_sidecar_wrong: AtomicBool,
-    stored: OnceCell<Option<(Arc<IndexStore>, Object)>>,
+    stored: OnceCell<Option<Arc<dyn StoredIndex>>>,
 }
 
 /// A node in the index that is now in force.
@@ -117,13 +116,10 @@ impl Tar {
     async fn scanned(&self) -> Result<Arc<Index>> {
         let Shard { fetcher, .. } = &self.shard;
         let load_or_scan = || async {
-            if let Some((index_store, stored)) = self.stored().await? {
+            if let Some(stored) = self.stored().await? {
                 // The first read will need to know whether the shard is compressed.
                 request_head(&self.shard);
-                match index_store
-                    .load(stored, &self.shard.object, SCAN_INDEX.topic, Index::checked)
-                    .await
-                {
+                match stored.parse(Index::checked).await {
                     Ok(index) => return Ok(index),
                     Err(error) => fetcher.stats().warn(&error),
                 }
@@ -135,7 +131,7 @@ impl Tar {
     }
 
     /// What `shardfs index` has left of an earlier scan.
-    async fn stored(&self) -> Result<&Option<(Arc<IndexStore>, Object)>> {
+    async fn stored(&self) -> Result<&Option<Arc<dyn StoredIndex>>> {
         self.stored
             .get_or_try_init(|| {
                 self.shard

@@ -1,130 +1,80 @@
 //! `datasets/`: each series of archives or tables as one ordered, keyed set of samples.
 
-mod dataset;
-mod keys;
 mod order;
-mod permutation;
-mod prefetcher;
-mod sorter;
-mod stored;
-mod stride;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use self::dataset::Dataset;
 use self::order::{Order, SampleFolders};
-pub(super) use self::sorter::{KeyEntry, Sorter};
-pub(crate) use self::stored::{SeriesIndexed, index_series};
 use super::node::{Contents, Folder};
+use super::parent::Parent;
 use super::series::SeriesTree;
-use super::{Catalog, Found, NodeId, Subtree};
+use super::{Found, NodeId};
+use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Entry, Kind, Listing, Ordinal, Stat, StaticTree, names};
-use crate::id::ContentId;
+use crate::format::{Kind, Listing, Ordinal, Stat, StaticTree, names};
+use crate::view::{KeyIndex, SampleList, SeriesSamples};
 
 pub(super) static DATASETS: SeriesTree = SeriesTree {
     name: "datasets",
-    accepts: |format| format.dataset.is_some(),
+    accepts: SeriesSamples::accepts,
     is_shown: |_, _| Box::pin(async { true }),
     contents: |catalog, series, id| {
-        let dataset = Arc::new(Dataset::new(catalog, series));
-        Contents::Dynamic(Box::new(Views(Parent { dataset, id })))
+        let samples = Arc::new(SeriesSamples::new(catalog.clone(), series.clone()));
+        let parent = Parent::of_series(catalog, &series, id);
+        let keys = Arc::new(KeyIndex::new(samples.clone()));
+        Contents::Dynamic(Box::new(DatasetFolder {
+            parent,
+            samples,
+            keys,
+        }))
     },
 };
 
-/// A folder of a dataset whose entries are branches of their own.
-struct Parent {
-    dataset: Arc<Dataset>,
-    id: ContentId,
+struct DatasetFolder {
+    parent: Parent,
+    samples: Arc<dyn SampleList>,
+    keys: Arc<KeyIndex>,
 }
 
-impl Parent {
-    fn child(&self, name: &[u8], contents: Contents) -> Found {
-        let Dataset {
-            catalog,
-            series,
-            object,
-            ..
-        } = &*self.dataset;
-        let subtree = Subtree {
-            id: self.id.child(name),
-            catalog: catalog.clone(),
-            listed_in: series.folder.clone(),
-            modified: object.version.modified,
-            contents,
-        };
-        Found {
-            node: subtree.into(),
-            valid_for: None,
-        }
-    }
-
-    fn in_order(&self, order: Order) -> Contents {
-        Contents::Static(Box::new(SampleFolders::new(self.dataset.clone(), order)))
-    }
+fn in_order(samples: Arc<dyn SampleList>, order: Order) -> Contents {
+    Contents::Static(Box::new(SampleFolders::new(samples, order)))
 }
-
-struct Views(Parent);
 
 #[async_trait]
-impl Folder for Views {
+impl Folder for DatasetFolder {
     async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
-        let (parent, dataset) = (&self.0, self.0.dataset.clone());
+        let samples = self.samples.clone();
         let contents = match name {
-            b"info.json" => Contents::Static(Box::new(Info(dataset, OnceCell::new()))),
-            b"by-index" => parent.in_order(Order::ByIndex),
-            b"by-key" if dataset.has_keys().await? => parent.in_order(Order::ByKey),
-            b"shuffled" => Contents::Dynamic(Box::new(Seeds(Parent {
-                dataset,
-                id: parent.id.child(name),
-            }))),
+            b"info.json" => Contents::Static(Box::new(Info(samples, OnceCell::new()))),
+            b"by-index" => in_order(samples, Order::ByIndex),
+            b"by-key" if samples.key_source().await?.is_some() => {
+                in_order(samples, Order::ByKey(self.keys.clone()))
+            }
+            b"shuffled" => self.parent.parameters(name, move |_, seed| {
+                Some(in_order(
+                    samples.clone(),
+                    Order::Shuffled(names::to_number(seed)?),
+                ))
+            }),
             _ => return Ok(None),
         };
-        Ok(Some(parent.child(name, contents)))
+        Ok(Some(self.parent.child(name, contents)))
     }
 
     async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        let by_key = self
-            .0
-            .dataset
-            .has_keys()
-            .await?
-            .then_some(("by-key", Kind::Folder));
-        let always = [
-            ("info.json", Kind::File),
-            ("by-index", Kind::Folder),
-            ("shuffled", Kind::Folder),
-        ];
-        let entry = |(name, kind): (&str, _)| Entry {
-            name: name.into(),
-            kind,
-            node: self.0.id.child(name).into(),
-        };
-        Ok(Listing::of(
-            always.into_iter().chain(by_key).map(entry).collect(),
-        ))
+        let by_key = self.samples.key_source().await?.map(|_| "by-key");
+        let folders = ["by-index", "shuffled"].into_iter().chain(by_key);
+        let folders = folders.map(|name| self.parent.entry(name, Kind::Folder));
+        let info = self.parent.entry("info.json", Kind::File);
+        Ok(Listing::of([info].into_iter().chain(folders).collect()))
     }
 }
 
-struct Seeds(Parent);
-
-#[async_trait]
-impl Folder for Seeds {
-    async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
-        Ok(names::to_number(name)
-            .map(|seed| self.0.child(name, self.0.in_order(Order::Shuffled(seed)))))
-    }
-
-    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        Ok(Listing::of(Vec::new()))
-    }
-}
-
-struct Info(Arc<Dataset>, OnceCell<Content>);
+struct Info(Arc<dyn SampleList>, OnceCell<Content>);
 
 #[async_trait]
 impl StaticTree for Info {
@@ -142,7 +92,9 @@ impl StaticTree for Info {
 
     async fn content(&self, _: Ordinal) -> Result<Content> {
         self.1
-            .get_or_try_init(|| async { self.0.info().await.map(Content::inline) })
+            .get_or_try_init(|| async {
+                Ok(Content::inline(format!("{:#}\n", self.0.info().await?)))
+            })
             .await
             .cloned()
     }

@@ -4,32 +4,28 @@ use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
 
-use super::dataset::Dataset;
-use super::keys::MAX_KEYS_LISTED;
-use super::permutation::sample_at;
-use super::prefetcher::{Access, SamplePrefetcher};
 use crate::error::{Error, Result};
-use crate::fetch::Content;
+use crate::fetch::{Content, fits_in_cache};
 use crate::format::{
-    Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Samples, Stat, StaticTree, names,
+    Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree, names,
 };
 use crate::text::grouped;
+use crate::view::{Access, KeyIndex, MAX_KEYS_LISTED, SampleList, SamplePrefetcher, sample_at};
 
 /// The kernel lets a folder have only one name, so each padding of a position is its own inode.
 const PADDINGS: u64 = 24;
 /// Set in the ordinals of files.
 const FILE: Ordinal = 1 << (ORDINAL_BITS - 1);
 
-#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Order {
     ByIndex,
     /// Here a sample's position is its index.
-    ByKey,
+    ByKey(Arc<KeyIndex>),
     Shuffled(u64),
 }
 
 pub(super) struct SampleFolders {
-    dataset: Arc<Dataset>,
+    samples: Arc<dyn SampleList>,
     order: Order,
     prefetcher: SamplePrefetcher,
     first_read: Once,
@@ -44,9 +40,9 @@ fn position_of(folder: Ordinal) -> u64 {
 }
 
 impl SampleFolders {
-    pub(super) fn new(dataset: Arc<Dataset>, order: Order) -> Self {
+    pub(super) fn new(samples: Arc<dyn SampleList>, order: Order) -> Self {
         Self {
-            dataset,
+            samples,
             order,
             prefetcher: SamplePrefetcher::default(),
             first_read: Once::new(),
@@ -54,7 +50,7 @@ impl SampleFolders {
     }
 
     async fn count(&self) -> Result<u64> {
-        let count = self.dataset.count().await?;
+        let count = self.samples.count().await?;
         (count < FILE / PADDINGS)
             .then_some(count)
             .ok_or_else(|| self.too_many_files())
@@ -65,20 +61,14 @@ impl SampleFolders {
             "its samples times the files in one are over the limit of 2^{}; split it with --series",
             ORDINAL_BITS - 1
         );
-        Error::damaged(&self.dataset.object, cause)
+        Error::damaged(&self.samples.as_shard().object, cause)
     }
 
     fn index_at(&self, position: u64, count: u64) -> u64 {
         match self.order {
             Order::Shuffled(seed) => sample_at(position, count, seed),
-            Order::ByIndex | Order::ByKey => position,
+            Order::ByIndex | Order::ByKey(_) => position,
         }
-    }
-
-    async fn sample(&self, position: u64) -> Result<(&dyn Samples, u64)> {
-        self.dataset
-            .locate(self.index_at(position, self.count().await?))
-            .await
     }
 
     fn file(&self, position: u64, file: FileNumber, count: u64) -> Result<Ordinal> {
@@ -93,14 +83,15 @@ impl SampleFolders {
 
     async fn open(&self, file: Ordinal) -> Result<(Vec<u8>, Content)> {
         let (count, file) = (self.count().await?, file & !FILE);
-        let (shard, sample) = self.sample(file % count).await?;
-        shard.open(sample, file / count).await
+        self.samples
+            .open(self.index_at(file % count, count), file / count)
+            .await
     }
 
     async fn find_sample(&self, name: &[u8]) -> Result<Option<u64>> {
-        if self.order == Order::ByKey {
+        if let Order::ByKey(keys) = &self.order {
             self.count().await?;
-            return self.dataset.find(name).await;
+            return keys.find(name).await;
         }
         let Some(position) = names::to_number(name) else {
             return Ok(None);
@@ -111,10 +102,11 @@ impl SampleFolders {
         }
         // Neighbours in a shard are better left to read-ahead, whose requests are large.
         let index_of = |next, stride| {
-            (self.order != Order::ByIndex || stride > 1).then(|| self.index_at(next, count))
+            (!matches!(self.order, Order::ByIndex) || stride > 1)
+                .then(|| self.index_at(next, count))
         };
         self.prefetcher
-            .step(&self.dataset, position, count, index_of);
+            .step(&self.samples, position, count, index_of);
         Ok(Some(position))
     }
 
@@ -124,27 +116,45 @@ impl SampleFolders {
             name,
             kind: Kind::Folder,
         };
-        match self.count().await? {
-            count if self.order != Order::ByKey => Ok(Listing::new(count, move |position| {
+        let count = self.count().await?;
+        let Order::ByKey(keys) = &self.order else {
+            return Ok(Listing::new(count, move |position| {
                 entry((names::of_number(position), position))
-            })),
+            }));
+        };
+        match count {
             ..=MAX_KEYS_LISTED => Ok(Listing::of(
-                self.dataset
-                    .key_names()
-                    .await?
-                    .into_iter()
-                    .map(entry)
-                    .collect(),
+                keys.names().await?.into_iter().map(entry).collect(),
             )),
             _ => {
                 let cause = format!(
                     "has over {} keys, too many to list; open them by name",
                     grouped(MAX_KEYS_LISTED)
                 );
-                Err(Error::refused(&self.dataset.object, cause))
+                Err(Error::refused(&self.samples.as_shard().object, cause))
             }
         }
     }
+}
+
+/// Where reading a sample decodes this many, a shuffle that outruns the cache is mostly waste.
+const WASTEFUL: u64 = 8;
+
+async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList) -> Result<()> {
+    let Shard {
+        fetcher, object, ..
+    } = samples.as_shard();
+    if fits_in_cache(object.size(), fetcher.cache().capacity()) {
+        return Ok(());
+    }
+    let together = samples.samples_per_decode().await?;
+    if together >= WASTEFUL {
+        let cause = format!(
+            "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; raise --cache-size, or store it uncompressed with a page index"
+        );
+        fetcher.stats().warn(&Error::refused(object, cause));
+    }
+    Ok(())
 }
 
 #[async_trait]
@@ -157,10 +167,10 @@ impl StaticTree for SampleFolders {
                 .map(|position| folder(position, name)));
         }
         let (count, position) = (self.count().await?, position_of(parent));
-        let (shard, sample) = self.sample(position).await?;
+        let index = self.index_at(position, count);
         self.prefetcher.note(Access::Lookup(name.to_vec()));
-        shard
-            .lookup(sample, name)
+        self.samples
+            .lookup(index, name)
             .await?
             .map(|file| self.file(position, file, count))
             .transpose()
@@ -168,7 +178,7 @@ impl StaticTree for SampleFolders {
 
     /// A name that the kernel has cached would tell look-ahead nothing.
     fn is_watched(&self, node: Ordinal) -> bool {
-        node & FILE == 0 && self.order != Order::ByKey
+        node & FILE == 0 && !matches!(self.order, Order::ByKey(_))
     }
 
     async fn stat(&self, node: Ordinal) -> Result<Stat> {
@@ -183,9 +193,9 @@ impl StaticTree for SampleFolders {
             return self.list_samples().await;
         }
         let (count, position) = (self.count().await?, position_of(folder));
-        let (shard, sample) = self.sample(position).await?;
+        let index = self.index_at(position, count);
         self.prefetcher.note(Access::List);
-        let files = shard.list(sample).await?;
+        let files = self.samples.list(index).await?;
         let entry = |Entry { name, kind, node }| {
             Ok(Entry {
                 name,
@@ -202,8 +212,8 @@ impl StaticTree for SampleFolders {
         self.prefetcher.note(Access::Read(name));
         if let Order::Shuffled(_) = self.order {
             self.first_read.call_once(|| {
-                let dataset = self.dataset.clone();
-                tokio::spawn(async move { dataset.warn_if_a_shuffle_thrashes().await });
+                let samples = self.samples.clone();
+                tokio::spawn(async move { warn_if_a_shuffle_thrashes(&*samples).await });
             });
             return Ok(content.out_of_order());
         }

@@ -6,17 +6,16 @@ use async_trait::async_trait;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::shards::Shards;
+use crate::catalog::{Catalog, Series};
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
 use crate::format::npy::{self, Dtype};
 use crate::format::{
     Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, megatron_index, offsets_npy,
 };
-use crate::tree::Catalog;
-use crate::tree::series::Series;
+use crate::view::TokenSeries;
 
-pub(in crate::tree) struct TokenArray {
+pub(crate) struct TokenArray {
     catalog: Arc<Catalog>,
     series: Arc<Series>,
     /// Held here, since every read needs it and opening a thousand shards again would take long.
@@ -24,7 +23,7 @@ pub(in crate::tree) struct TokenArray {
 }
 
 struct Opened {
-    shards: Shards,
+    shards: TokenSeries,
     /// A file's ordinal is its position here plus one. Each is made alone, and so fails alone.
     files: Vec<(File, OnceCell<Content>)>,
 }
@@ -39,7 +38,7 @@ enum File {
 }
 
 impl File {
-    fn all_of(shards: &Shards) -> Vec<Self> {
+    fn all_of(shards: &TokenSeries) -> Vec<Self> {
         let Some(dtype) = shards.dtype() else {
             return vec![Self::Info, Self::Bin(None)];
         };
@@ -66,7 +65,7 @@ impl File {
 }
 
 impl TokenArray {
-    pub(in crate::tree) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
+    pub(crate) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
         let opened = OnceCell::new();
         Self {
             catalog,
@@ -77,7 +76,7 @@ impl TokenArray {
 
     async fn opened(&self) -> Result<&Opened> {
         let open = || async {
-            let shards = Box::pin(Shards::open(&self.catalog, &self.series)).await?;
+            let shards = Box::pin(TokenSeries::open(&self.catalog, &self.series)).await?;
             let files = File::all_of(&shards)
                 .into_iter()
                 .map(|file| (file, OnceCell::new()))
@@ -87,7 +86,7 @@ impl TokenArray {
         self.opened.get_or_try_init(open).await
     }
 
-    async fn make(&self, shards: &Shards, file: File) -> Result<Content> {
+    async fn make(&self, shards: &TokenSeries, file: File) -> Result<Content> {
         let extents = match file {
             File::Info => vec![Extent::Inline(self.info(shards).await?.into())],
             File::Npy(dtype) => {
@@ -105,7 +104,7 @@ impl TokenArray {
         ))
     }
 
-    async fn info(&self, shards: &Shards) -> Result<String> {
+    async fn info(&self, shards: &TokenSeries) -> Result<String> {
         let tokens = |bytes: u64| shards.dtype().map(|dtype| bytes / dtype.width);
         let spans = match shards.have_documents() {
             true => Some(shards.spans().await?),

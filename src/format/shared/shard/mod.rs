@@ -1,6 +1,5 @@
 //! One shard as every format sees it: the object, its sidecars and indexes, and its samples.
 
-pub(in crate::format) mod index_store;
 pub(in crate::format) mod samples;
 pub(in crate::format) mod scan_index;
 
@@ -10,7 +9,6 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use self::index_store::IndexStore;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::range::{KIB, ObjectRange};
@@ -32,7 +30,33 @@ pub(crate) trait Sidecars: Send + Sync {
         &self,
         shard: &Object,
         topic: &str,
-    ) -> Result<Option<(Arc<IndexStore>, Object)>>;
+    ) -> Result<Option<Arc<dyn StoredIndex>>>;
+}
+
+pub(crate) const INDEX_REMEDY: &str = "delete it and run `shardfs index` again";
+
+/// An index that `shardfs index` has stored.
+#[async_trait]
+pub(crate) trait StoredIndex: Send + Sync {
+    /// The object that holds it.
+    fn object(&self) -> &Object;
+
+    /// Its body, once its checksum has been verified.
+    async fn body(&self) -> Result<Bytes>;
+
+    /// Part of its body, which the caller has to verify.
+    async fn read(&self, range: ObjectRange) -> Result<Bytes>;
+}
+
+impl dyn StoredIndex {
+    /// What `parse` makes of its body.
+    pub(crate) async fn parse<T>(&self, parse: impl FnOnce(Bytes) -> Option<T>) -> Result<T> {
+        parse(self.body().await?).ok_or_else(|| self.unusable("is malformed"))
+    }
+
+    pub(crate) fn unusable(&self, why: &str) -> Error {
+        Error::damaged(self.object(), format!("{why}; {INDEX_REMEDY}"))
+    }
 }
 
 impl Shard {
@@ -65,11 +89,10 @@ impl Shard {
         topic: &str,
         parse: impl FnOnce(Bytes) -> Option<T>,
     ) -> Result<Option<T>> {
-        let Some((index_store, index)) = self.sidecars.stored_index(&self.object, topic).await?
-        else {
+        let Some(index) = self.sidecars.stored_index(&self.object, topic).await? else {
             return Ok(None);
         };
-        let loaded = index_store.load(&index, &self.object, topic, parse).await;
+        let loaded = index.parse(parse).await;
         Ok(loaded
             .inspect_err(|error| self.fetcher.stats().warn(error))
             .ok())

@@ -1,0 +1,129 @@
+//! Builds the layers for one source, from the store up to the trees.
+
+use std::sync::Arc;
+
+use nix::sys::resource::{Resource, getrlimit, setrlimit};
+use tokio::runtime::{self, Handle, Runtime};
+
+use super::options::Fill;
+use super::{Options, cache_folder};
+use crate::cache::Cache;
+use crate::catalog::{Catalog, CatalogOptions, IndexLocation, Listings};
+use crate::error::{Error, Result};
+use crate::fetch::{Budget, Fetcher, cores};
+use crate::index::IndexStore;
+use crate::stats::Stats;
+use crate::store::Store;
+use crate::tree::{self, Node};
+
+/// Enough to fill a 100 Gbit link, and the rest of the cores are the dataloaders'.
+const MAX_THREADS: usize = 32;
+
+pub(crate) struct Layers {
+    pub(crate) root: Node,
+    pub(crate) catalog: Arc<Catalog>,
+    /// Where indexes are.
+    pub(crate) index_store: Arc<IndexStore>,
+
+    /// Taken only to be shut down.
+    runtime: Option<Runtime>,
+    pub(crate) handle: Handle,
+}
+
+impl Layers {
+    pub(crate) fn open(source: &str, options: Options) -> Result<Self> {
+        Self::build(source, options, false)
+    }
+
+    /// With an `--index-url` that need not have anything in it yet.
+    pub(crate) fn open_to_index(source: &str, options: Options) -> Result<Self> {
+        Self::build(source, options, true)
+    }
+
+    fn build(source: &str, options: Options, writes_indexes: bool) -> Result<Self> {
+        // Each transfer has a socket and a cache file open.
+        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        }
+
+        let runtime = runtime::Builder::new_multi_thread()
+            .worker_threads(cores().clamp(2, MAX_THREADS))
+            .enable_all()
+            .build()
+            .map_err(|error| Error::unavailable("starting threads", error))?;
+
+        let (cloud, tokens, stats) = (
+            options.cloud(),
+            options.tokens(),
+            Arc::new(Stats::default()),
+        );
+        let connect = |url| Store::connect(url, &cloud, options.retry_for, stats.clone());
+        let connected = runtime.block_on(async {
+            let (store, source) = connect(source).await?;
+            let index_store = match options.index_url.as_deref() {
+                Some(url) if writes_indexes => {
+                    Some(Store::connect_to_write(url, &cloud, options.retry_for).await?)
+                }
+                Some(url) => Some(connect(url).await?.0),
+                None => None,
+            };
+            let index_store =
+                index_store.map(|store| Arc::new(IndexStore::external(Arc::new(store))));
+            Ok((Arc::new(store), source, index_store))
+        });
+        let (store, source, index_store) = match connected {
+            Ok(connected) => connected,
+            Err(error) => {
+                // A name lookup that hangs must not hold up the error.
+                runtime.shutdown_background();
+                return Err(error);
+            }
+        };
+
+        let budget = Budget::new(options.memory_limit);
+        let cache = Cache::open(
+            &cache_folder(options.cache_dir)?,
+            options.cache_size,
+            budget.memory_fallback,
+            stats.clone(),
+        );
+        let fetcher = Fetcher::new(
+            store.clone(),
+            cache,
+            &budget,
+            options.fill == Fill::Auto,
+            stats,
+        );
+        let listings = Listings::new(store.clone(), source, options.refresh, budget.listings);
+        // While indexing, other tasks may create the source's folder of indexes after it was listed.
+        let is_always_asked = index_store.is_some() || writes_indexes;
+        let index_store = index_store.unwrap_or_else(|| Arc::new(IndexStore::in_source(store)));
+        let indexes = match is_always_asked {
+            true => IndexLocation::Given(index_store.clone()),
+            false => IndexLocation::InSource(index_store.clone()),
+        };
+        let described = CatalogOptions {
+            formats: options.formats,
+            series: options.series,
+            key_columns: options.key_columns,
+            tokens,
+        };
+        let catalog = Catalog::new(listings, fetcher, indexes, described);
+        Ok(Self {
+            root: tree::root(catalog.clone(), options.tree.as_deref()),
+            catalog,
+            index_store,
+            handle: runtime.handle().clone(),
+            runtime: Some(runtime),
+        })
+    }
+}
+
+impl Drop for Layers {
+    /// Read-ahead that is still under way is of no use to anyone.
+    fn drop(&mut self) {
+        if let Some(runtime) = self.runtime.take() {
+            runtime.shutdown_background();
+        }
+    }
+}

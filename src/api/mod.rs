@@ -1,0 +1,12 @@
+//! Opens a source with the command's options, for the commands and for programs that use the library.
+
+mod folders;
+mod layers;
+mod options;
+mod reader;
+pub(crate) mod values;
+
+pub(crate) use self::folders::{cache_folder, user_folder};
+pub(crate) use self::layers::Layers;
+pub(crate) use self::options::Options;
+pub use self::reader::{File, Reader};

@@ -1,0 +1,142 @@
+//! The options of every command that reads a source.
+
+use std::path::PathBuf;
+use std::sync::Arc;
+use std::time::Duration;
+
+use clap::builder::{BoolishValueParser, PossibleValuesParser};
+use clap::{Args, ValueEnum};
+use globset::GlobMatcher;
+use tempfile::TempDir;
+
+use super::{cache_folder, values};
+use crate::cache::free_space;
+use crate::catalog::NamedSeries;
+use crate::error::{Error, Result};
+use crate::format::npy::Dtype;
+use crate::format::{Format, TokenOptions};
+use crate::range::GIB;
+use crate::store::CloudOptions;
+use crate::tree::tree_names;
+
+const STORE: &str = "Store";
+const CACHE: &str = "Cache";
+const TREES: &str = "What is shown";
+
+#[derive(Args)]
+pub(crate) struct Options {
+    /// The store's address, if not the provider's own; implies path-style requests
+    #[arg(long, env = "SHARDFS_ENDPOINT_URL", value_name = "URL", hide_env_values = true, help_heading = STORE)]
+    pub(crate) endpoint_url: Option<String>,
+
+    /// The bucket's region [default: from AWS's settings, else found out]
+    #[arg(long, env = "SHARDFS_REGION", help_heading = STORE)]
+    pub(crate) region: Option<String>,
+
+    /// A profile in ~/.aws to take credentials from
+    #[arg(long, env = "SHARDFS_PROFILE", help_heading = STORE)]
+    pub(crate) profile: Option<String>,
+
+    /// Send no credentials, for a public bucket
+    #[arg(long, env = "SHARDFS_NO_SIGN_REQUEST", value_parser = BoolishValueParser::new(), help_heading = STORE)]
+    pub(crate) no_sign_request: bool,
+
+    /// Accept the charges of a Requester Pays bucket
+    #[arg(long, env = "SHARDFS_REQUESTER_PAYS", value_parser = BoolishValueParser::new(), help_heading = STORE)]
+    pub(crate) requester_pays: bool,
+
+    /// How long a listing is trusted
+    #[arg(long, env = "SHARDFS_REFRESH", value_name = "TIME", default_value = "5m", value_parser = values::duration, help_heading = STORE)]
+    pub(crate) refresh: Duration,
+
+    /// How long a failing request is tried again before the read fails
+    #[arg(long, env = "SHARDFS_RETRY_FOR", value_name = "TIME", default_value = "10m", value_parser = values::duration, help_heading = STORE)]
+    pub(crate) retry_for: Duration,
+
+    /// Where `shardfs index --to` has put the indexes
+    #[arg(long, env = "SHARDFS_INDEX_URL", value_name = "URL", help_heading = STORE)]
+    pub(crate) index_url: Option<String>,
+
+    /// Where fetched bytes are kept [default: $XDG_CACHE_HOME/shardfs]
+    #[arg(long, env = "SHARDFS_CACHE_DIR", value_name = "DIR", help_heading = CACHE)]
+    pub(crate) cache_dir: Option<PathBuf>,
+
+    /// The most disk that the cache takes [default: half of the free space up to 100G, or the size last given if that is more]
+    #[arg(long, env = "SHARDFS_CACHE_SIZE", value_name = "SIZE", value_parser = values::size, help_heading = CACHE)]
+    pub(crate) cache_size: Option<u64>,
+
+    /// The memory for transfers, decoding and indexes
+    #[arg(long, env = "SHARDFS_MEMORY_LIMIT", value_name = "SIZE", default_value = "1G", value_parser = values::memory_limit, help_heading = CACHE)]
+    pub(crate) memory_limit: u64,
+
+    /// Whether a file that is read at random is downloaded in the background, once that pays
+    #[arg(long, env = "SHARDFS_FILL", default_value = "auto", help_heading = CACHE)]
+    pub(crate) fill: Fill,
+
+    /// Show this tree alone, at the root
+    #[arg(long, env = "SHARDFS_TREE", value_name = "NAME", value_parser = PossibleValuesParser::new(tree_names()), help_heading = TREES)]
+    pub(crate) tree: Option<String>,
+
+    /// The format of objects whose names do not tell it; may be repeated
+    #[arg(long = "format", env = "SHARDFS_FORMAT", value_name = "GLOB=FORMAT", value_delimiter = ';', value_parser = values::format, help_heading = TREES)]
+    pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
+
+    /// Join the shards that match, across folders, as the series NAME; may be repeated
+    #[arg(long, env = "SHARDFS_SERIES", value_name = "NAME=GLOB", value_delimiter = ';', value_parser = values::series, help_heading = TREES)]
+    pub(crate) series: Vec<NamedSeries>,
+
+    /// The column of a table whose values name its rows in by-key; may be repeated
+    #[arg(long = "key-column", env = "SHARDFS_KEY_COLUMN", value_name = "[GLOB=]COLUMN", value_delimiter = ';', value_parser = values::key_column, help_heading = TREES)]
+    pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
+
+    /// The column that holds tokens, if not input_ids, tokens or token_ids
+    #[arg(long, env = "SHARDFS_TOKEN_COLUMN", value_name = "COLUMN", help_heading = TREES)]
+    pub(crate) token_column: Option<String>,
+
+    /// The type of headerless token files, such as uint16; may be repeated
+    #[arg(long = "token-dtype", env = "SHARDFS_TOKEN_DTYPE", value_name = "[GLOB=]TYPE", value_delimiter = ';', value_parser = values::token_dtype, help_heading = TREES)]
+    pub(crate) token_dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
+}
+
+/// Holds the shards that `verify` has under way. Any more would only be written and never read.
+const MAX_TEMPORARY_CACHE: u64 = 16 * GIB;
+
+impl Options {
+    /// Moves the cache to a new folder, which lasts as long as the result. Every byte then comes from
+    /// the store, and no mount loses its data.
+    pub(crate) fn use_temporary_cache(&mut self, prefix: &str) -> Result<TempDir> {
+        let parent = cache_folder(self.cache_dir.take())?;
+        let folder = std::fs::create_dir_all(&parent)
+            .and_then(|()| TempDir::with_prefix_in(prefix, &parent));
+        let folder = folder.map_err(|error| {
+            Error::refused(parent.display(), format!("{error}; see --cache-dir"))
+        })?;
+        self.cache_dir = Some(folder.path().to_owned());
+        let room = free_space(folder.path()).map_or(0, |free| free / 2);
+        self.cache_size.get_or_insert(room.min(MAX_TEMPORARY_CACHE));
+        Ok(folder)
+    }
+
+    pub(crate) fn tokens(&self) -> Arc<TokenOptions> {
+        Arc::new(TokenOptions {
+            column: self.token_column.clone(),
+            dtypes: self.token_dtypes.clone(),
+        })
+    }
+
+    pub(crate) fn cloud(&self) -> CloudOptions {
+        CloudOptions {
+            endpoint_url: self.endpoint_url.clone(),
+            region: self.region.clone(),
+            profile: self.profile.clone(),
+            no_sign_request: self.no_sign_request,
+            requester_pays: self.requester_pays,
+        }
+    }
+}
+
+#[derive(Clone, Copy, PartialEq, ValueEnum)]
+pub(crate) enum Fill {
+    Auto,
+    Never,
+}

@@ -1,0 +1,123 @@
+//! What a source holds: its listings, the series that its shards form, and its descriptor.
+
+pub(crate) mod braces;
+pub(crate) mod croissant;
+mod listings;
+pub(crate) mod series;
+mod sidecars;
+pub(crate) mod walk;
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use bytes::Bytes;
+use globset::GlobMatcher;
+use tokio::sync::OnceCell;
+
+use self::croissant::Descriptor;
+pub(crate) use self::listings::{Item, Listings, Snapshot};
+use self::series::PinnedSeries;
+pub(crate) use self::series::{NamedSeries, Series};
+use self::sidecars::SidecarResolver;
+pub(crate) use self::sidecars::{IndexFinder, IndexLocation};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Source};
+use crate::format::{Format, Shard, Sidecars, TokenOptions, names};
+use crate::store::Object;
+use crate::text::size;
+
+/// Where a source keeps its own stored indexes.
+pub(crate) const INDEX_FOLDER: &str = ".shardfs";
+
+/// What the user has said about the source's objects.
+pub(crate) struct CatalogOptions {
+    /// The formats of objects whose names do not tell.
+    pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
+    pub(crate) series: Vec<NamedSeries>,
+    pub(crate) tokens: Arc<TokenOptions>,
+    pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
+}
+
+/// One source, shared by all the trees and commands that read it.
+pub(crate) struct Catalog {
+    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) listings: Arc<Listings>,
+    pub(crate) options: CatalogOptions,
+    /// Stores keep no times for folders, so folders show this one.
+    pub(crate) started: SystemTime,
+    sidecars: Arc<SidecarResolver>,
+    pinned: PinnedSeries,
+    pub(crate) descriptor: OnceCell<Option<Descriptor>>,
+}
+
+impl Catalog {
+    pub(crate) fn new(
+        listings: Arc<Listings>,
+        fetcher: Arc<Fetcher>,
+        indexes: IndexLocation,
+        options: CatalogOptions,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            sidecars: Arc::new(SidecarResolver {
+                listings: listings.clone(),
+                indexes,
+            }),
+            listings,
+            fetcher,
+            options,
+            pinned: PinnedSeries::default(),
+            descriptor: OnceCell::new(),
+            started: SystemTime::now(),
+        })
+    }
+
+    pub(crate) fn shard(&self, object: Arc<Object>) -> Shard {
+        Shard {
+            object,
+            fetcher: self.fetcher.clone(),
+            sidecars: self.sidecars.clone(),
+        }
+    }
+
+    /// The bytes of an object at the source's root, if it is there.
+    pub(crate) async fn root_file(&self, name: &str, largest: u64) -> Result<Option<Bytes>> {
+        let Some(object) = self.sidecars.find(name).await? else {
+            return Ok(None);
+        };
+        if object.size() > largest {
+            return Err(Error::damaged(
+                object,
+                format!("is over the limit of {}", size(largest)),
+            ));
+        }
+        self.fetcher
+            .bytes(&Source::Object(object.clone()), object.whole())
+            .await
+            .map(Some)
+    }
+
+    pub(crate) fn format_of(&self, key: &str) -> Option<&'static Format> {
+        let declared = self
+            .options
+            .formats
+            .iter()
+            .find(|(glob, _)| names::matches(glob, key));
+        declared
+            .map(|(_, format)| *format)
+            .or_else(|| Format::of(file_name(key)))
+    }
+}
+
+pub(crate) fn file_name(key: &str) -> &str {
+    key.rsplit('/').next().unwrap_or(key)
+}
+
+/// Empty, or ends in a slash.
+pub(crate) fn folder_of(key: &str) -> &str {
+    &key[..key.len() - file_name(key).len()]
+}
+
+/// Whether `item` of `folder` is where the source keeps its indexes, which only `files/` shows.
+pub(crate) fn is_index_folder(folder: &str, item: &Item) -> bool {
+    folder.is_empty() && item.is_folder() && item.name() == INDEX_FOLDER.as_bytes()
+}

@@ -1,0 +1,182 @@
+//! Finds the series in a folder: by the shards' names, by a manifest, and by `--series`.
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+use globset::GlobMatcher;
+
+use super::{manifest, naming};
+use crate::catalog::{Catalog, Item, Series, Snapshot, file_name, folder_of};
+use crate::error::{Error, Result};
+use crate::format::{FORMATS, Format};
+use crate::store::Object;
+
+/// Bounds the walk for a `**`.
+const DEEPEST: usize = 32;
+
+/// What `--series NAME=GLOB` asks for.
+#[derive(Clone)]
+pub(crate) struct NamedSeries {
+    pub(crate) name: String,
+    pub(crate) glob: GlobMatcher,
+}
+
+/// The series that `snapshot`'s folder shows, by name, of the formats that `accepts`.
+pub(crate) async fn in_folder(
+    catalog: &Catalog,
+    folder: &str,
+    snapshot: &Snapshot,
+    accepts: fn(&Format) -> bool,
+) -> Result<BTreeMap<String, Arc<Series>>> {
+    let mut found: BTreeMap<_, _> = (catalog.pinned.in_folder(folder).into_iter())
+        .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
+        .map(|series| (series.name.clone(), series))
+        .collect();
+    // Part of a listing would give part of a series.
+    snapshot.require_complete()?;
+    for named in catalog.options.series.iter().filter(|_| folder.is_empty()) {
+        if !found.contains_key(&named.name) {
+            let mut shards = matching(catalog, &named.glob).await?;
+            if shards.is_empty() {
+                let cause = format!("no shard matches {}", named.glob.glob());
+                catalog
+                    .fetcher
+                    .stats()
+                    .warn(&Error::not_found(format!("--series {}", named.name), cause));
+            }
+            let stranger = shards.extract_if(.., |(_, format)| !accepts(format)).last();
+            let fault = stranger.map(|(shard, _)| {
+                let cause = format!(
+                    "is of a format that cannot be in --series {} here; narrow its glob",
+                    named.name
+                );
+                Error::damaged(shard, cause)
+            });
+            if !shards.is_empty() {
+                let series = Series::new(folder, named.name.clone(), shards, false);
+                found.insert(named.name.clone(), Arc::new(Series { fault, ..series }));
+            }
+        }
+    }
+
+    let mut groups: BTreeMap<String, Vec<_>> = BTreeMap::new();
+    let mut by_name = shards(catalog, snapshot, accepts);
+    for &format in FORMATS
+        .iter()
+        .filter(|format| format.manifest.is_some() && accepts(format))
+    {
+        let own = by_name
+            .iter()
+            .filter(|(_, its)| its.name == format.name)
+            .map(|(shard, _)| shard.clone());
+        if let Some(series) =
+            manifest::in_folder(catalog, folder, format, &own.collect::<Vec<_>>()).await?
+        {
+            by_name.retain(|(_, its)| its.name != format.name);
+            found.entry(series.name.clone()).or_insert(Arc::new(series));
+        }
+    }
+    by_name.retain(|(object, _)| !naming::is_leftover(file_name(&object.key)));
+    for (object, format) in by_name {
+        let name = naming::parse(file_name(&object.key), format).series;
+        groups.entry(name).or_default().push((object, format));
+    }
+    if !groups.is_empty() && !is_in_versioned_table(catalog, folder).await? {
+        for (name, shards) in groups {
+            found
+                .entry(name.clone())
+                .or_insert_with(|| Arc::new(Series::new(folder, name, shards, true)));
+        }
+    }
+    Ok(found)
+}
+
+/// Writers keep their markers, checksums and unfinished work under such names.
+fn is_hidden(item: &Item) -> bool {
+    matches!(item.name(), [b'_' | b'.', ..])
+}
+
+fn shards(
+    catalog: &Catalog,
+    snapshot: &Snapshot,
+    accepts: fn(&Format) -> bool,
+) -> Vec<(Arc<Object>, &'static Format)> {
+    let shard = |item| {
+        let format = catalog
+            .format_of(&snapshot.key_of(item))
+            .filter(|format| accepts(format))?;
+        Some((catalog.listings.object(snapshot, item)?, format))
+    };
+    snapshot
+        .items()
+        .iter()
+        .filter(|item| !is_hidden(item))
+        .filter_map(shard)
+        .collect()
+}
+
+async fn matching(
+    catalog: &Catalog,
+    glob: &GlobMatcher,
+) -> Result<Vec<(Arc<Object>, &'static Format)>> {
+    let pattern = glob.glob().glob();
+    let start = folder_of(
+        pattern
+            .split(['*', '?', '[', '{', '\\'])
+            .next()
+            .unwrap_or(pattern),
+    );
+    let depth = if pattern.contains("**") {
+        DEEPEST
+    } else {
+        pattern[start.len()..].matches('/').count()
+    };
+    let (mut level, mut found) = (vec![start.to_owned()], Vec::new());
+    for _ in 0..=depth {
+        let snapshots = join_all(level.iter().map(|folder| catalog.listings.whole(folder))).await;
+        level.clear();
+        for snapshot in snapshots {
+            snapshot.require_complete()?;
+            let subfolders = snapshot
+                .items()
+                .iter()
+                .filter(|item| item.is_folder() && !is_hidden(item));
+            level.extend(subfolders.map(|item| snapshot.key_of(item)));
+            found.extend(
+                shards(catalog, &snapshot, |_| true)
+                    .into_iter()
+                    .filter(|(shard, _)| glob.is_match(&shard.key)),
+            );
+        }
+    }
+    Ok(found)
+}
+
+/// Delta and Iceberg tables keep superseded files beside the current ones.
+async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> {
+    let has_folder = async |parent: &str, name: &str| {
+        let snapshot = catalog.listings.covering(parent, name.as_bytes()).await?;
+        Ok::<_, Error>(snapshot.find(name.as_bytes())?.is_some_and(Item::is_folder))
+    };
+    let ancestors = folder
+        .match_indices('/')
+        .map(|(slash, _)| &folder[..=slash]);
+    for table in [""].into_iter().chain(ancestors) {
+        if has_folder(table, "_delta_log").await? {
+            return Ok(true);
+        }
+        if folder[table.len()..].starts_with("data/") && has_folder(table, "metadata").await? {
+            let metadata = catalog.listings.whole(&format!("{table}metadata/")).await;
+            metadata.require_complete()?;
+            if metadata
+                .items()
+                .iter()
+                .any(|item| item.name().ends_with(b".metadata.json"))
+            {
+                return Ok(true);
+            }
+        }
+    }
+    Ok(false)
+}

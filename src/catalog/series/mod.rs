@@ -1,0 +1,200 @@
+//! Shards that together are one dataset.
+
+mod discovery;
+mod manifest;
+mod naming;
+
+use std::collections::{HashMap, HashSet};
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use parking_lot::Mutex;
+
+pub(crate) use self::discovery::{NamedSeries, in_folder};
+use super::{Catalog, file_name};
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::id::ContentId;
+use crate::store::{Object, Version};
+
+/// Keeps a shard that claims to be one of a trillion from costing a trillion of anything.
+const MAX_MISSING_LISTED: usize = 10_000;
+
+pub(crate) struct Series {
+    /// Where it is shown.
+    pub(crate) folder: String,
+    pub(crate) name: String,
+    /// In order, and never none.
+    pub(crate) shards: Vec<(Arc<Object>, &'static Format)>,
+    /// Whether the shards' names alone put them together.
+    is_automatic: bool,
+    /// Of the shards' relative names, sizes and ETags, so that it holds on every node.
+    pub(crate) fingerprint: String,
+    /// Why these are not the shards that its manifest or its glob asks for.
+    pub(crate) fault: Option<Error>,
+}
+
+impl Series {
+    fn new(
+        folder: &str,
+        name: String,
+        mut shards: Vec<(Arc<Object>, &'static Format)>,
+        is_automatic: bool,
+    ) -> Self {
+        shards.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
+        Self::in_order(folder, name, shards, is_automatic)
+    }
+
+    fn in_order(
+        folder: &str,
+        name: String,
+        shards: Vec<(Arc<Object>, &'static Format)>,
+        is_automatic: bool,
+    ) -> Self {
+        let fingerprint = shards
+            .iter()
+            .fold(ContentId::of("fingerprint 1"), |hash, (shard, _)| {
+                hash.child(&shard.key[folder.len()..])
+                    .nth(shard.size())
+                    .child(&*shard.version.mark())
+            });
+        Self {
+            fault: None,
+            folder: folder.to_owned(),
+            name,
+            shards,
+            is_automatic,
+            fingerprint: format!("{:016x}", fingerprint.short()),
+        }
+    }
+
+    pub(crate) fn id(&self) -> ContentId {
+        ContentId::of(&self.folder)
+            .child(&self.name)
+            .child(&self.fingerprint)
+    }
+
+    pub(crate) fn relative_name<'a>(&self, shard: &'a Object) -> &'a str {
+        &shard.key[self.folder.len()..]
+    }
+
+    pub(crate) fn modified(&self) -> SystemTime {
+        let times = self.shards.iter().map(|(shard, _)| shard.version.modified);
+        times.max().unwrap_or(SystemTime::UNIX_EPOCH)
+    }
+
+    /// Stands for the series where an object is needed: in messages, and to name its stored indexes.
+    pub(crate) fn as_object(&self, catalog: &Catalog) -> Object {
+        let version = Version {
+            size: self.shards.iter().map(|(shard, _)| shard.size()).sum(),
+            etag: self.fingerprint.as_str().into(),
+            modified: self.modified(),
+        };
+        catalog
+            .listings
+            .store()
+            .object(format!("{}{}", self.folder, self.name), version)
+    }
+
+    /// Keeps it as it is from now on, and warns of the shards that are `missing`.
+    pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog, missing: &[u64]) {
+        catalog.pinned.pin(self);
+        if let Some(cause) = Self::gap(missing) {
+            catalog
+                .fetcher
+                .stats()
+                .warn(&Error::damaged(self.as_object(catalog), cause));
+        }
+    }
+
+    /// What to say of the shards that are `missing`, if any are.
+    pub(crate) fn gap(missing: &[u64]) -> Option<String> {
+        let (count, first) = (missing.len(), missing.first()?);
+        Some(format!(
+            "lacks {count} of its shards, the first being number {first}"
+        ))
+    }
+
+    /// The error for two shards that differ, each given with what it has.
+    pub(crate) fn disagreement(
+        &self,
+        (shard, its): (&Object, &str),
+        (first, firsts): (&Object, &str),
+    ) -> Error {
+        let first = self.relative_name(first);
+        Error::damaged(
+            shard,
+            format!("has {its} where {first} in the same series has {firsts}"),
+        )
+    }
+
+    /// The first shard's `M` of `N-of-M`.
+    fn declared_count(&self) -> Option<u64> {
+        let (shard, format) = &self.shards[0];
+        Some(naming::parse(file_name(&shard.key), format).position?.1)
+    }
+
+    /// Whether `N-of-M` or a manifest says which shards it must have.
+    pub(crate) fn declares_shards(&self) -> bool {
+        match self.is_automatic {
+            true => self.declared_count().is_some(),
+            false => self.shards[0].1.manifest.is_some(),
+        }
+    }
+
+    /// The numbers that `N-of-M` promises and no shard has. Shards that disagree are an error.
+    pub(crate) fn missing_shards(&self) -> Result<Vec<u64>> {
+        if !self.is_automatic {
+            return self.fault.clone().map_or(Ok(Vec::new()), Err);
+        }
+        let count = self.declared_count();
+        let (mut present, mut names) = (HashSet::new(), HashSet::new());
+        for shard in &self.shards {
+            let name = naming::parse(file_name(&shard.0.key), shard.1);
+            let (number, its_count) = name.position.unzip();
+            let clash = if its_count != count {
+                format!(
+                    "is not numbered like {}",
+                    self.relative_name(&self.shards[0].0)
+                )
+            } else if number.is_some_and(|number| !present.insert(number)) {
+                "has the number of another shard".to_owned()
+            } else if !names.insert(name.bare) {
+                "differs only in its suffix from another shard".to_owned()
+            } else {
+                continue;
+            };
+            let cause = format!(
+                "{clash} in series {}; remove the stale shards, or choose some with --series",
+                self.name
+            );
+            return Err(Error::damaged(&shard.0, cause));
+        }
+        let count = count.unwrap_or(0);
+        // Most writers count from 0, and some from 1.
+        let first = u64::from(!present.contains(&0) && present.contains(&count));
+        let expected = first..count.saturating_add(first);
+        Ok(expected
+            .filter(|number| !present.contains(number))
+            .take(MAX_MISSING_LISTED)
+            .collect())
+    }
+}
+
+/// The series that have been used, which keep their shards and versions until the mount ends.
+#[derive(Default)]
+pub(crate) struct PinnedSeries(Mutex<HashMap<String, Vec<Arc<Series>>>>);
+
+impl PinnedSeries {
+    fn pin(&self, series: &Arc<Series>) {
+        let mut pinned = self.0.lock();
+        let in_folder = pinned.entry(series.folder.clone()).or_default();
+        if !in_folder.iter().any(|pinned| pinned.name == series.name) {
+            in_folder.push(series.clone());
+        }
+    }
+
+    fn in_folder(&self, folder: &str) -> Vec<Arc<Series>> {
+        self.0.lock().get(folder).cloned().unwrap_or_default()
+    }
+}

@@ -1,0 +1,97 @@
+//! Every shard of a source, for the commands that work through all of them.
+
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use super::{Catalog, Series, Snapshot, is_index_folder, series};
+use crate::error::Result;
+use crate::format::{Format, Shard};
+use crate::store::Object;
+
+const FOLDERS_AT_ONCE: usize = 32;
+
+/// The whole listing of every folder but the source's own, with the folder's key.
+pub(crate) async fn all_folders(catalog: &Catalog) -> Result<Vec<(String, Arc<Snapshot>)>> {
+    let (mut level, mut folders) = (vec![String::new()], Vec::new());
+    while !level.is_empty() {
+        let list = |folder: String| async move { (catalog.listings.whole(&folder).await, folder) };
+        let mut listings = stream::iter(std::mem::take(&mut level))
+            .map(list)
+            .buffered(FOLDERS_AT_ONCE);
+        while let Some((snapshot, folder)) = listings.next().await {
+            snapshot.require_complete()?;
+            let subfolders = snapshot
+                .items()
+                .iter()
+                .filter(|item| item.is_folder() && !is_index_folder(&folder, item));
+            level.extend(subfolders.map(|item| snapshot.key_of(item)));
+            folders.push((folder, snapshot));
+        }
+    }
+    Ok(folders)
+}
+
+/// In the order of their keys.
+pub(crate) fn objects_in(
+    catalog: &Catalog,
+    folders: &[(String, Arc<Snapshot>)],
+) -> Vec<Arc<Object>> {
+    let mut objects = Vec::new();
+    for (_, snapshot) in folders {
+        objects.extend(
+            snapshot
+                .items()
+                .iter()
+                .filter_map(|item| catalog.listings.object(snapshot, item)),
+        );
+    }
+    objects.sort_by(|first, second| first.key.cmp(&second.key));
+    objects
+}
+
+pub(crate) async fn series_in(
+    catalog: &Catalog,
+    folders: &[(String, Arc<Snapshot>)],
+    accepts: fn(&Format) -> bool,
+) -> Result<Vec<Arc<Series>>> {
+    let mut all = Vec::new();
+    for (folder, snapshot) in folders {
+        all.extend(
+            series::in_folder(catalog, folder, snapshot, accepts)
+                .await?
+                .into_values(),
+        );
+    }
+    Ok(all)
+}
+
+/// In the order of their keys.
+pub(crate) async fn all_shards(catalog: &Catalog) -> Result<Vec<(Shard, &'static Format)>> {
+    let shard = |object: Arc<Object>| {
+        catalog
+            .format_of(&object.key)
+            .map(|format| (catalog.shard(object), format))
+    };
+    Ok(objects_in(catalog, &all_folders(catalog).await?)
+        .into_iter()
+        .filter_map(shard)
+        .collect())
+}
+
+/// The first object found that is not empty.
+pub(crate) async fn any_object(catalog: &Catalog) -> Result<Option<Arc<Object>>> {
+    let (listings, mut folders) = (&catalog.listings, vec![String::new()]);
+    while let Some(folder) = folders.pop() {
+        let snapshot = listings.whole(&folder).await;
+        snapshot.require_complete()?;
+        for item in snapshot.items() {
+            match listings.object(&snapshot, item) {
+                Some(object) if object.size() > 0 => return Ok(Some(object)),
+                Some(_) => {}
+                None => folders.push(snapshot.key_of(item)),
+            }
+        }
+    }
+    Ok(None)
+}

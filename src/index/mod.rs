@@ -1,0 +1,41 @@
+//! Stored indexes: their layout in a store, and the work of `shardfs index`.
+
+mod series;
+mod shards;
+mod store;
+
+use indicatif::ProgressBar;
+
+pub(crate) use self::series::index_series;
+pub(crate) use self::shards::index_shards;
+pub(crate) use self::store::IndexStore;
+use crate::ErrorKind;
+use crate::error::Error;
+
+/// Follows a run of `index`.
+pub(crate) struct Observer<'a> {
+    /// Counts shards.
+    pub(crate) progress: &'a ProgressBar,
+    /// Called for each shard or series that cannot be indexed. The run goes on.
+    pub(crate) on_failure: &'a dyn Fn(&Error),
+}
+
+/// How many shards or series ended in each way.
+#[derive(Default)]
+pub(crate) struct Summary {
+    pub(crate) indexed: usize,
+    pub(crate) already_done: usize,
+    /// Series that have shards of another task. The last task to finish indexes them.
+    pub(crate) waiting: usize,
+    pub(crate) failed: usize,
+}
+
+fn cannot_write(error: Error) -> Error {
+    match error.kind() {
+        ErrorKind::Denied => Error::denied(
+            error.subject(),
+            "may not be written; allow that (in S3, s3:PutObject), or pass --to a place that you can write",
+        ),
+        _ => error,
+    }
+}

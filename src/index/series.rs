@@ -1,0 +1,68 @@
+//! Stores what holds for a whole series: its shards' counts, and an index of its keys.
+
+use std::sync::Arc;
+
+use super::{IndexStore, Observer, Summary, cannot_write};
+use crate::catalog::walk::{all_folders, series_in};
+use crate::catalog::{Catalog, IndexFinder};
+use crate::error::{Error, Result};
+use crate::part::Part;
+use crate::view::{COUNTS_TOPIC, KeyIndex, SampleList, SeriesSamples};
+
+pub(crate) async fn index_series(
+    catalog: &Arc<Catalog>,
+    store: &IndexStore,
+    part: Part,
+    observer: &Observer<'_>,
+) -> Result<Summary> {
+    let mut summary = Summary::default();
+    let all = series_in(
+        catalog,
+        &all_folders(catalog).await?,
+        SeriesSamples::accepts,
+    )
+    .await?;
+    for (position, series) in all.into_iter().enumerate() {
+        let samples = Arc::new(SeriesSamples::new(catalog.clone(), series));
+        // Any task may be the last to finish a series' scans. The other series are divided.
+        if !samples.needs_scans() && position % part.count != part.index {
+            continue;
+        }
+        if let Err(error) = index(samples, store, &mut summary).await {
+            summary.failed += 1;
+            (observer.on_failure)(&cannot_write(error));
+        }
+    }
+    Ok(summary)
+}
+
+async fn index(
+    samples: Arc<SeriesSamples>,
+    store: &IndexStore,
+    summary: &mut Summary,
+) -> Result<()> {
+    let (object, keys) = (&*samples.as_shard().object, KeyIndex::new(samples.clone()));
+    let is_missing = async |topic: &str| Ok::<_, Error>(store.find(object, topic).await?.is_none());
+    let needs_counts = is_missing(COUNTS_TOPIC).await?;
+    let needs_keys =
+        samples.key_source().await?.is_some() && is_missing(&keys.topic().await?).await?;
+    if !needs_counts && !needs_keys {
+        summary.already_done += 1;
+        return Ok(());
+    }
+    if samples.bytes_to_scan().await? > 0 {
+        summary.waiting += 1;
+        return Ok(());
+    }
+    if needs_counts {
+        store
+            .put(object, COUNTS_TOPIC, &samples.encoded_counts().await?)
+            .await?;
+    }
+    if needs_keys {
+        keys.store(async |topic, body| store.put(object, topic, body).await)
+            .await?;
+    }
+    summary.indexed += 1;
+    Ok(())
+}

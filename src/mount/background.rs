@@ -1,0 +1,148 @@
+//! Runs a mount in a process of its own, and tells the one that the user started how that went.
+//!
+//! The child is this program again. Its standard error is the log, and its standard output carries
+//! one line back.
+
+use std::ffi::{OsStr, OsString};
+use std::fs::{DirBuilder, File};
+use std::io::{self, BufRead, BufReader, Write};
+use std::os::unix::ffi::OsStrExt;
+use std::os::unix::fs::{DirBuilderExt, OpenOptionsExt};
+use std::os::unix::process::CommandExt;
+use std::path::{Path, PathBuf};
+use std::process::{Command, Stdio};
+
+use serde::{Deserialize, Serialize};
+
+use crate::api::user_folder;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::names;
+use crate::fuse::MountPoint;
+use crate::stats::{Problem, Stats};
+
+/// Marks the child.
+const CHILD_VARIABLE: &str = "_SHARDFS_IN_BACKGROUND";
+/// A log that has grown past this is started afresh by the next mount.
+const LARGEST_LOG: u64 = 16 << 20;
+
+#[derive(Serialize, Deserialize)]
+enum Outcome {
+    Serving {
+        warnings: Vec<Problem>,
+    },
+    Failed {
+        subject: String,
+        cause: String,
+        is_usage: bool,
+    },
+}
+
+/// Returns once the mount serves, with the path of its log.
+pub(crate) fn launch_in_background(point: &MountPoint, arguments: &[OsString]) -> Result<PathBuf> {
+    let failed = |error: io::Error| Error::unavailable("starting the mount's process", error);
+    let (log_path, log) = open_log(point.path()).or_else(|error| {
+        let _ = writeln!(
+            io::stderr(),
+            "shardfs: there will be no log ({error}); set XDG_STATE_HOME"
+        );
+        Ok((
+            PathBuf::from("/dev/null"),
+            File::create("/dev/null").map_err(failed)?,
+        ))
+    })?;
+    let mut child = Command::new(std::env::current_exe().map_err(failed)?)
+        .arg0("shardfs")
+        .args(arguments)
+        .env(CHILD_VARIABLE, "1")
+        .stdin(Stdio::null())
+        .stdout(Stdio::piped())
+        .stderr(log)
+        .spawn()
+        .map_err(failed)?;
+    let line = child
+        .stdout
+        .take()
+        .and_then(|pipe| BufReader::new(pipe).lines().next()?.ok());
+    match line.and_then(|line| serde_json::from_str(&line).ok()) {
+        Some(Outcome::Serving { warnings }) => {
+            for Problem { path, cause, .. } in warnings {
+                let _ = writeln!(io::stderr(), "shardfs: {path}: {cause}");
+            }
+            Ok(log_path)
+        }
+        Some(Outcome::Failed {
+            subject,
+            cause,
+            is_usage,
+        }) => {
+            let _ = child.wait();
+            let kind = if is_usage {
+                ErrorKind::Usage
+            } else {
+                ErrorKind::Refused
+            };
+            Err(Error::new(kind, subject, cause))
+        }
+        None => {
+            let cause = format!(
+                "ended before it could serve ({}); see {}",
+                child.wait().map_err(failed)?,
+                log_path.display()
+            );
+            Err(Error::unavailable("the mount's process", cause))
+        }
+    }
+}
+
+/// One log for each mount point, named after it.
+fn open_log(point: &Path) -> io::Result<(PathBuf, File)> {
+    let folder = user_folder("XDG_STATE_HOME", ".local/state");
+    DirBuilder::new()
+        .recursive(true)
+        .mode(0o700)
+        .create(&folder)?;
+    let name = format!(
+        "{}.log",
+        point.to_string_lossy().trim_matches('/').replace('/', "-")
+    );
+    let path = folder.join(OsStr::from_bytes(&names::shorten(name.as_bytes())));
+    let log = File::options()
+        .append(true)
+        .create(true)
+        .mode(0o600)
+        .open(&path)?;
+    if log.metadata()?.len() > LARGEST_LOG {
+        log.set_len(0)?;
+    }
+    Ok((path, log))
+}
+
+/// The child's end.
+pub(crate) struct Launcher(());
+
+impl Launcher {
+    pub(crate) fn of_this_process() -> Option<Self> {
+        std::env::var_os(CHILD_VARIABLE).map(|_| Self(()))
+    }
+
+    pub(crate) fn report(self, mounted: Result<&Stats, &Error>) {
+        // Only now, so that Ctrl-C ends a mount that is still connecting.
+        let _ = nix::unistd::setsid();
+        let _ = std::env::set_current_dir("/");
+        let outcome = match mounted {
+            Ok(stats) => Outcome::Serving {
+                warnings: stats.warnings.latest(),
+            },
+            Err(error) => Outcome::Failed {
+                subject: error.subject().to_owned(),
+                cause: error.cause().to_owned(),
+                is_usage: error.kind() == ErrorKind::Usage,
+            },
+        };
+        let _ = writeln!(
+            io::stdout(),
+            "{}",
+            serde_json::to_string(&outcome).expect("an outcome is plain data")
+        );
+    }
+}

@@ -1,0 +1,85 @@
+//! The checks of `doctor`. Each tries one thing that a mount needs, and says what it found.
+
+use std::fs;
+use std::sync::Arc;
+use std::time::{Duration, Instant};
+
+use crate::api::{Layers, Options, cache_folder};
+use crate::cache::Cache;
+use crate::catalog::walk::any_object;
+use crate::error::{Error, Result};
+use crate::fetch::BLOCK;
+use crate::fuse::{MountPoint, try_mounting};
+use crate::id::ContentId;
+use crate::range::ObjectRange;
+use crate::stats::Stats;
+use crate::text::size;
+
+/// Someone is waiting for the verdict.
+const TIMEOUT: Duration = Duration::from_secs(2);
+const FUSE_CONF: &str = "/etc/fuse.conf";
+
+pub(crate) fn check_fuse() -> Result<String> {
+    let folder =
+        tempfile::tempdir().map_err(|error| Error::refused("a temporary folder", error))?;
+    try_mounting(&MountPoint::check(folder.path())?)?;
+    let settings = fs::read_to_string(FUSE_CONF).unwrap_or_default();
+    let may_share = nix::unistd::geteuid().is_root()
+        || settings
+            .lines()
+            .any(|line| line.trim() == "user_allow_other");
+    Ok(match may_share {
+        true => "you can mount, also with --allow-other".to_owned(),
+        false => format!("you can mount; --allow-other would need user_allow_other in {FUSE_CONF}"),
+    })
+}
+
+pub(crate) fn check_cache(options: &Options) -> Result<String> {
+    let stats = Arc::<Stats>::default();
+    let cache = Cache::open(
+        &cache_folder(options.cache_dir.clone())?,
+        None,
+        0,
+        stats.clone(),
+    );
+    cache.write(ContentId::of("doctor"), 0, &[0; BLOCK as usize]);
+    if let Some(problem) = stats.warnings.latest().pop() {
+        return Err(Error::refused(problem.path, problem.cause));
+    }
+    let [used, limit] = [
+        cache.disk_used(),
+        options.cache_size.unwrap_or(cache.disk_limit()),
+    ]
+    .map(size);
+    Ok(format!(
+        "{} can be written, and holds {used} of {limit}",
+        cache.folder().display()
+    ))
+}
+
+pub(crate) fn check_source(source: &str, options: Options) -> Result<String> {
+    let layers = Layers::open(
+        source,
+        Options {
+            retry_for: TIMEOUT,
+            ..options
+        },
+    )?;
+    layers.handle.block_on(async {
+        let Some(object) = any_object(&layers.catalog).await? else {
+            return Ok(format!("{source} can be listed, but has nothing to read"));
+        };
+        let started = Instant::now();
+        layers
+            .catalog
+            .listings
+            .store()
+            .bytes(&object, ObjectRange::at(0, 1))
+            .await?;
+        Ok(format!(
+            "{source} can be listed, and a byte of {} came in {} ms",
+            object.key,
+            started.elapsed().as_millis()
+        ))
+    })
+}

@@ -1,0 +1,87 @@
+//! Folders within a series whose entries are subtrees of their own, such as one for each seed.
+
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use async_trait::async_trait;
+
+use super::node::{Contents, Folder, Subtree};
+use super::{Found, NodeId};
+use crate::catalog::{Catalog, Series};
+use crate::error::Result;
+use crate::format::{Entry, Kind, Listing};
+use crate::id::ContentId;
+
+/// What such a folder passes on to its entries.
+#[derive(Clone)]
+pub(super) struct Parent {
+    catalog: Arc<Catalog>,
+    id: ContentId,
+    listed_in: String,
+    modified: SystemTime,
+}
+
+impl Parent {
+    /// `id` is that of the series' folder.
+    pub(super) fn of_series(catalog: Arc<Catalog>, series: &Series, id: ContentId) -> Self {
+        Self {
+            catalog,
+            id,
+            listed_in: series.folder.clone(),
+            modified: series.modified(),
+        }
+    }
+
+    pub(super) fn child(&self, name: &[u8], contents: Contents) -> Found {
+        let subtree = Subtree {
+            id: self.id.child(name),
+            catalog: self.catalog.clone(),
+            listed_in: self.listed_in.clone(),
+            modified: self.modified,
+            contents,
+        };
+        Found {
+            node: subtree.into(),
+            valid_for: None,
+        }
+    }
+
+    pub(super) fn entry(&self, name: &str, kind: Kind) -> Entry<NodeId> {
+        Entry {
+            name: name.into(),
+            kind,
+            node: self.id.child(name).into(),
+        }
+    }
+
+    /// The contents of the child `name`, whose own entries are named by a parameter, such as a seed.
+    /// `open` gets that child and an entry's name.
+    pub(super) fn parameters(
+        &self,
+        name: &[u8],
+        open: impl Fn(&Parent, &[u8]) -> Option<Contents> + Send + Sync + 'static,
+    ) -> Contents {
+        let parent = Self {
+            id: self.id.child(name),
+            ..self.clone()
+        };
+        Contents::Dynamic(Box::new(Parameters { parent, open }))
+    }
+}
+
+/// Lists as empty, so that no walk of the mount is endless.
+struct Parameters<F> {
+    parent: Parent,
+    open: F,
+}
+
+#[async_trait]
+impl<F: Fn(&Parent, &[u8]) -> Option<Contents> + Send + Sync> Folder for Parameters<F> {
+    async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
+        Ok((self.open)(&self.parent, name).map(|contents| self.parent.child(name, contents)))
+    }
+
+    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
+        Ok(Listing::of(Vec::new()))
+    }
+}

@@ -1,0 +1,131 @@
+//! A tree that shows each series of a folder under the series' name.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::{BoxFuture, join_all};
+
+use super::folder::StoreFolder;
+use super::node::Contents;
+use super::{Found, Node, NodeId, Subtree, Tree};
+use crate::catalog::series::in_folder;
+use crate::catalog::{Catalog, Series, Snapshot, is_index_folder};
+use crate::error::Result;
+use crate::format::{Entry, Format, Kind, Listing, names};
+use crate::id::ContentId;
+
+pub(crate) struct SeriesTree {
+    pub(crate) name: &'static str,
+    pub(crate) accepts: fn(&Format) -> bool,
+    /// For what the format alone does not settle.
+    pub(crate) is_shown: for<'a> fn(&'a Catalog, &'a Series) -> BoxFuture<'a, bool>,
+    /// Given the id of the series' folder. Reads nothing.
+    pub(crate) contents: fn(Arc<Catalog>, Arc<Series>, ContentId) -> Contents,
+}
+
+impl SeriesTree {
+    fn id(&self, series: &Series, shown_as: &[u8]) -> ContentId {
+        series.id().child(self.name).child(shown_as)
+    }
+}
+
+/// The series of a folder, each under a name that none of its subfolders has.
+async fn named_series(
+    tree: &SeriesTree,
+    catalog: &Catalog,
+    folder: &str,
+    snapshot: &Snapshot,
+) -> Result<Vec<(Vec<u8>, Arc<Series>)>> {
+    let found = in_folder(catalog, folder, snapshot, tree.accepts).await?;
+    let subfolders = snapshot
+        .items()
+        .iter()
+        .filter(|item| item.is_folder())
+        .map(|item| item.name());
+    let wanted: Vec<_> = subfolders
+        .chain(found.keys().map(String::as_bytes))
+        .collect();
+    let granted = names::distinct(&wanted).split_off(wanted.len() - found.len());
+    Ok(granted.into_iter().zip(found.into_values()).collect())
+}
+
+#[async_trait]
+impl Tree for SeriesTree {
+    fn name(&self) -> &'static str {
+        self.name
+    }
+
+    async fn lookup(
+        &'static self,
+        catalog: &Arc<Catalog>,
+        folder: &str,
+        name: &[u8],
+    ) -> Result<Option<Found>> {
+        let nearby = catalog.listings.covering(folder, name).await?;
+        if let Some(item) = nearby
+            .find(name)?
+            .filter(|item| item.is_folder() && !is_index_folder(folder, item))
+        {
+            return Ok(Some(Found {
+                node: StoreFolder::node(catalog, self, nearby.key_of(item)),
+                valid_for: Some(nearby.valid_for()),
+            }));
+        }
+        let snapshot = catalog.listings.whole(folder).await;
+        let is_meant = |(own, series): &(Vec<u8>, Arc<Series>)| match name.strip_prefix(&own[..]) {
+            Some([]) => true,
+            Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
+            _ => false,
+        };
+        let Some((_, series)) = named_series(self, catalog, folder, &snapshot)
+            .await?
+            .into_iter()
+            .find(is_meant)
+        else {
+            return Ok(None);
+        };
+        if !(self.is_shown)(catalog, &series).await {
+            return Ok(None);
+        }
+        let id = self.id(&series, name);
+        let node = Node::from(Subtree {
+            id,
+            catalog: catalog.clone(),
+            listed_in: folder.to_owned(),
+            modified: series.modified(),
+            contents: (self.contents)(catalog.clone(), series, id),
+        });
+        let valid_for = Some(snapshot.valid_for());
+        Ok(Some(Found { node, valid_for }))
+    }
+
+    async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>> {
+        let snapshot = catalog.listings.whole(folder).await;
+        let subfolders = snapshot
+            .items()
+            .iter()
+            .filter(|item| item.is_folder() && !is_index_folder(folder, item));
+        let mut entries: Vec<_> = subfolders
+            .map(|item| StoreFolder::entry(self, &snapshot, item))
+            .collect();
+        let found = match named_series(self, catalog, folder, &snapshot).await {
+            Ok(found) => found,
+            Err(error) => return Ok(Listing::of(entries).with_fault(Some(error))),
+        };
+        let are_shown = join_all(
+            found
+                .iter()
+                .map(|(_, series)| (self.is_shown)(catalog, series)),
+        )
+        .await;
+        for ((name, series), _) in found
+            .into_iter()
+            .zip(are_shown)
+            .filter(|(_, is_shown)| *is_shown)
+        {
+            let (kind, node) = (Kind::Folder, self.id(&series, &name).into());
+            entries.push(Entry { name, kind, node });
+        }
+        Ok(Listing::of(entries))
+    }
+}

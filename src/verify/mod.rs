@@ -1,0 +1,224 @@
+//! The acceptance checks for a delivered source, in one pass over its objects.
+//!
+//! What is `declared` is held against the listing, each `object` is hashed and parsed, and what spans
+//! shards is gathered `series_checks` them. Formats do their own part, in `Samples::check`.
+
+mod declared;
+mod merkle;
+mod object;
+mod rate;
+mod report;
+mod series;
+
+use std::collections::BTreeMap;
+use std::sync::Arc;
+
+use futures_util::{StreamExt, stream};
+
+use self::declared::Declarations;
+use self::report::Outcome;
+pub(crate) use self::report::Report;
+use self::series::SeriesChecks;
+use crate::catalog::Catalog;
+use crate::catalog::croissant::Descriptor;
+use crate::catalog::walk::{all_folders, objects_in, series_in};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{Check, Findings, Place};
+use crate::range::MIB;
+use crate::store::Object;
+use crate::text::hex;
+use crate::view::{SeriesSamples, may_hold_tokens};
+
+const CHECKSUMS_NAME: &str = "SHA256SUMS";
+/// Millions of lines.
+const LARGEST_CHECKSUMS: u64 = 512 * MIB;
+/// Training must not run at the very limit of the link.
+const RATE_MARGIN: f64 = 1.25;
+const MAX_AT_ONCE: u64 = 32;
+
+/// Takes a number of bytes that have been read.
+type Progress = Arc<dyn Fn(u64) + Send + Sync>;
+
+pub(crate) struct VerifyOptions {
+    /// As the user wrote it.
+    pub(crate) source: String,
+    /// Each a name and its content, in place of what is at the source's root.
+    pub(crate) croissant: Option<(String, Vec<u8>)>,
+    pub(crate) checksums: Option<(String, Vec<u8>)>,
+    /// In bytes a second.
+    pub(crate) min_rate: Option<f64>,
+    pub(crate) skipped: Vec<Check>,
+}
+
+/// `start` is told how many bytes there are to read.
+pub(crate) async fn verify(
+    catalog: &Arc<Catalog>,
+    options: &VerifyOptions,
+    start: impl FnOnce(u64) -> Progress,
+) -> Result<Report> {
+    let skipped = &options.skipped[..];
+    let folders = all_folders(catalog).await?;
+    let objects = objects_in(catalog, &folders);
+    let Declarations {
+        mut findings,
+        digests,
+        ..
+    } = declarations(catalog, &objects, options).await?;
+    let left_out: Vec<_> = folders
+        .iter()
+        .filter_map(|(_, snapshot)| snapshot.left_out.as_ref())
+        .collect();
+    for key in &left_out {
+        let mut more = Findings::new(key, skipped);
+        more.conclude(
+            Check::Files,
+            Some("cannot be read, since its name is no path"),
+        );
+        findings.merge(more);
+    }
+    if objects.is_empty() {
+        let mut more = Findings::new(&catalog.listings.store().url(""), skipped);
+        more.conclude(Check::Files, Some("has no objects"));
+        findings.merge(more);
+    }
+    let rate = match options.min_rate.filter(|_| !skipped.contains(&Check::Rate)) {
+        Some(least) => check_rate(catalog, &objects, least, &mut findings).await,
+        None => None,
+    };
+
+    let bytes = objects.iter().map(|object| object.size()).sum();
+    let progress = start(bytes);
+    // Each is parsed from the cache after it has been hashed, so all that are under way have to fit.
+    let largest = objects.iter().map(|object| object.size()).fold(1, u64::max);
+    let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, MAX_AT_ONCE);
+    let examine = |object: &Arc<Object>| {
+        let (declared, object, progress) = (
+            digests.get(&object.key).cloned().unwrap_or_default(),
+            object.clone(),
+            progress.clone(),
+        );
+        let (catalog, skipped) = (catalog.clone(), skipped.to_vec());
+        tokio::spawn(async move {
+            object::examine(&catalog, &object, &declared, (&skipped, &progress)).await
+        })
+    };
+    let mut series_checks = SeriesChecks::new(
+        catalog,
+        series_in(catalog, &folders, SeriesSamples::accepts).await?,
+        skipped,
+    );
+    let (mut leaves, mut shards) = (left_out.is_empty().then(Vec::new), 0);
+    let mut examined = stream::iter(&objects)
+        .map(examine)
+        .buffered(at_once as usize)
+        .zip(stream::iter(&objects));
+    while let Some((outcome, object)) = examined.next().await {
+        let outcome = outcome.map_err(|error| Error::damaged(object, error))?;
+        findings.merge(outcome.findings);
+        leaves = leaves.zip(outcome.sha256).map(|(mut leaves, digest)| {
+            leaves.push(merkle::leaf(&object.key, &digest));
+            leaves
+        });
+        shards += u64::from(catalog.format_of(&object.key).is_some());
+        if let Some(parsed) = outcome.shard {
+            series_checks.add(object, parsed)?;
+        }
+    }
+    let (more, samples) = series_checks.finish().await?;
+    findings.merge(more);
+    for series in series_in(catalog, &folders, |format| {
+        format.tokens.is_some() && format.dataset.is_none()
+    })
+    .await?
+    {
+        if may_hold_tokens(catalog, &series).await {
+            findings.merge(series::check_tokens(catalog, series, skipped).await);
+        }
+    }
+    Ok(Report {
+        source: options.source.clone(),
+        objects: objects.len() as u64,
+        bytes,
+        shards,
+        samples,
+        license: catalog
+            .descriptor()
+            .await?
+            .and_then(|descriptor| descriptor.licence.clone()),
+        merkle_root: leaves.map(|leaves| hex(&merkle::root(&leaves))),
+        megabytes_per_second: rate.map(|rate| rate / 1e6),
+        checks: Outcome::of_each_check(findings, skipped),
+    })
+}
+
+async fn declarations<'a>(
+    catalog: &Catalog,
+    objects: &'a [Arc<Object>],
+    options: &'a VerifyOptions,
+) -> Result<Declarations<'a>> {
+    let mut declared = Declarations {
+        objects,
+        skipped: &options.skipped,
+        findings: Findings::default(),
+        digests: BTreeMap::new(),
+    };
+    let descriptor = match &options.croissant {
+        Some((name, bytes)) => Some(
+            Descriptor::parse(name, bytes, &catalog.listings.store().url(""))?
+                .ok_or_else(|| Error::usage(name, "describes no Dataset"))?,
+        ),
+        None => catalog.find_descriptor().await.or_else(|error| {
+            let mut findings = Findings::new(error.subject(), &options.skipped);
+            findings.found(Check::Files, Place::default(), error.cause());
+            declared.findings.merge(findings);
+            if error.kind() == ErrorKind::Damaged {
+                Ok(None)
+            } else {
+                Err(error)
+            }
+        })?,
+    };
+    if let Some(descriptor) = catalog
+        .descriptor
+        .get_or_init(|| async { descriptor })
+        .await
+    {
+        declared.add_descriptor(descriptor);
+    }
+    match &options.checksums {
+        Some((name, bytes)) => declared.add_checksums(name, bytes),
+        None => {
+            if let Some(bytes) = catalog.root_file(CHECKSUMS_NAME, LARGEST_CHECKSUMS).await? {
+                declared.add_checksums(CHECKSUMS_NAME, &bytes);
+            }
+        }
+    }
+    Ok(declared)
+}
+
+async fn check_rate(
+    catalog: &Arc<Catalog>,
+    objects: &[Arc<Object>],
+    least: f64,
+    all: &mut Findings,
+) -> Option<f64> {
+    let (mut findings, needed) = (
+        Findings::new(&catalog.listings.store().url(""), &[]),
+        RATE_MARGIN * least,
+    );
+    let measured = rate::measure(catalog, objects).await;
+    let rate = measured
+        .inspect_err(|error| findings.unchecked(Check::Rate, &error.to_string()))
+        .ok()
+        .flatten();
+    if let Some(rate) = rate {
+        let fault = format!(
+            "delivers {:.1} MB/s where {:.1} are needed",
+            rate / 1e6,
+            needed / 1e6
+        );
+        findings.conclude(Check::Rate, (rate < needed).then_some(fault));
+    }
+    all.merge(findings);
+    rate
+}

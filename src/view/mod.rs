@@ -1,0 +1,70 @@
+//! A dataset as a list of samples, and what is written once for every such list.
+//!
+//! A `series` of shards implements [`SampleList`]. The `permutation`, the index of `keys` and the
+//! `prefetch` of upcoming samples know only that trait. `tokens` joins the shards of a token series.
+
+mod keys;
+mod permutation;
+mod prefetch;
+mod series;
+mod tokens;
+
+use async_trait::async_trait;
+use futures_util::stream::BoxStream;
+
+pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
+pub(crate) use self::permutation::sample_at;
+pub(crate) use self::prefetch::{Access, SamplePrefetcher};
+pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
+pub(crate) use self::tokens::{TokenSeries, may_hold_tokens};
+use crate::error::{Error, Result};
+use crate::fetch::Content;
+use crate::format::{FileNumber, Keys, Listing, Shard};
+
+/// Where the keys of a list's samples come from.
+#[derive(Clone, Copy)]
+pub(crate) enum KeySource<'a> {
+    /// The names of an archive's members.
+    Members,
+    Column(&'a str),
+}
+
+/// Samples numbered from 0, each a few files. Every `index` is below the count.
+#[async_trait]
+pub(crate) trait SampleList: Send + Sync {
+    /// Stands for the whole list in messages, in the cache and among stored indexes.
+    fn as_shard(&self) -> &Shard;
+
+    async fn count(&self) -> Result<u64>;
+
+    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>>;
+
+    async fn list(&self, index: u64) -> Result<Listing<FileNumber>>;
+
+    /// The file's name, and its bytes.
+    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
+
+    /// `None` if the samples have no keys.
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>>;
+
+    /// All keys in order, in runs that each come with the index of their first sample.
+    async fn keys(&self) -> Result<BoxStream<'_, Result<(u64, Keys)>>>;
+
+    /// The name of the shard that holds a sample, for messages.
+    async fn shard_name(&self, index: u64) -> Result<&str>;
+
+    /// About how many samples are decoded to read one alone.
+    async fn samples_per_decode(&self) -> Result<u64>;
+
+    /// The content of `info.json`.
+    async fn info(&self) -> Result<serde_json::Value>;
+}
+
+/// The error for a `list` that is too large to use without a stored index.
+fn needs_index(list: &Shard, why: &str) -> Error {
+    let source = list.fetcher.store().url("");
+    Error::refused(
+        &list.object,
+        format!("{why}; run `shardfs index {source}` once, and mount again"),
+    )
+}

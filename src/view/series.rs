@@ -1,0 +1,256 @@
+//! A series as one list of samples: how many each shard has, and so where each one is.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::{KeySource, SampleList, needs_index};
+use crate::catalog::{Catalog, Series};
+use crate::error::{Error, Result};
+use crate::fetch::Content;
+use crate::format::{FileNumber, Format, Keys, Listing, Samples, Shard};
+use crate::range::GIB;
+use crate::store::Object;
+use crate::text::size;
+
+pub(crate) const COUNTS_TOPIC: &str = "sample counts";
+/// About a quarter of a minute. More would pass for a hang, on every node.
+const MAX_SCANNED: u64 = 8 * GIB;
+const SCANS_AT_ONCE: usize = 4;
+const SHARDS_AT_ONCE: usize = 64;
+const KEY_LISTS_AT_ONCE: usize = 16;
+
+pub(crate) struct SeriesSamples {
+    catalog: Arc<Catalog>,
+    series: Arc<Series>,
+    whole: Shard,
+    shards: Vec<Box<dyn Samples>>,
+    /// Each shard's first index, and then the number of samples.
+    starts: OnceCell<Vec<u64>>,
+}
+
+fn kind_of(format: &Format) -> &crate::format::Dataset {
+    format
+        .dataset
+        .as_ref()
+        .expect("only such formats are in the series")
+}
+
+impl SeriesSamples {
+    /// Whether shards of `format` hold samples.
+    pub(crate) fn accepts(format: &Format) -> bool {
+        format.dataset.is_some()
+    }
+
+    pub(crate) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
+        let open = |(object, format): &(Arc<Object>, &'static Format)| {
+            (kind_of(format).open)(catalog.shard(object.clone()))
+        };
+        Self {
+            whole: catalog.shard(Arc::new(series.as_object(&catalog))),
+            shards: series.shards.iter().map(open).collect(),
+            starts: OnceCell::new(),
+
+            catalog,
+            series,
+        }
+    }
+
+    fn is_of_archives(&self) -> bool {
+        kind_of(self.series.shards[0].1).is_archive
+    }
+
+    pub(crate) fn needs_scans(&self) -> bool {
+        kind_of(self.series.shards[0].1).scanned.is_some()
+    }
+
+    async fn starts(&self) -> Result<&[u64]> {
+        let find = || async {
+            let missing = self.series.missing_shards()?;
+            let counts = self
+                .catalog
+                .fetcher
+                .memoize_on_disk(self.whole.object.id.child("sample counts 1"), || {
+                    self.counts()
+                })
+                .await?;
+            self.series.pin(&self.catalog, &missing);
+            let mut starts = vec![0_u64];
+            for count in counts.as_chunks().0 {
+                starts.push(starts[starts.len() - 1].saturating_add(u64::from_le_bytes(*count)));
+            }
+            Ok(starts)
+        };
+        Ok(self.starts.get_or_try_init(|| Box::pin(find())).await?)
+    }
+
+    /// The number of the shard that has sample `index`, and the sample's number in it.
+    async fn place_of(&self, index: u64) -> Result<(usize, u64)> {
+        let starts = self.starts().await?;
+        let shard = starts.partition_point(|&start| start <= index) - 1;
+        Ok((shard, index - starts[shard]))
+    }
+
+    async fn locate(&self, index: u64) -> Result<(&dyn Samples, u64)> {
+        let (shard, sample) = self.place_of(index).await?;
+        Ok((&*self.shards[shard], sample))
+    }
+
+    /// The body of the stored index of counts.
+    pub(crate) async fn encoded_counts(&self) -> Result<Vec<u8>> {
+        let bounds = self.starts().await?.windows(2);
+        Ok(bounds
+            .flat_map(|bounds| (bounds[1] - bounds[0]).to_le_bytes())
+            .collect())
+    }
+
+    /// A `u64` for each shard.
+    async fn counts(&self) -> Result<Bytes> {
+        let is_whole = |counts: Bytes| {
+            (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
+        };
+        if let Some(counts) = self.as_shard().stored(COUNTS_TOPIC, is_whole).await? {
+            return Ok(counts);
+        }
+        let to_scan = self.bytes_to_scan().await?;
+        if to_scan > MAX_SCANNED {
+            return Err(needs_index(
+                &self.whole,
+                &format!("would take scanning {} of shards", size(to_scan)),
+            ));
+        }
+        let describe = |position: usize| async move {
+            Ok::<_, Error>((
+                self.shards[position].count().await?,
+                self.shards[position].schema().await?,
+            ))
+        };
+        let at_once = if to_scan > 0 {
+            SCANS_AT_ONCE
+        } else {
+            SHARDS_AT_ONCE
+        };
+        let all: Vec<_> = stream::iter(0..self.shards.len())
+            .map(describe)
+            .buffered(at_once)
+            .try_collect()
+            .await?;
+        // A table with no rows may have no types.
+        let mut schemas = all
+            .iter()
+            .zip(&self.series.shards)
+            .filter(|((count, _), _)| *count > 0);
+        if let Some(((_, firsts), (first, _))) = schemas.next()
+            && let Some(((_, its), (shard, _))) = schemas.find(|((_, its), _)| its != firsts)
+        {
+            return Err(self.series.disagreement((shard, its), (first, firsts)));
+        }
+        Ok(all
+            .iter()
+            .flat_map(|(count, _)| count.to_le_bytes())
+            .collect())
+    }
+
+    pub(crate) async fn bytes_to_scan(&self) -> Result<u64> {
+        let size = |position: usize| async move {
+            let (object, format) = &self.series.shards[position];
+            match kind_of(format).scanned {
+                Some(scanned) => {
+                    scanned
+                        .bytes_to_scan(&self.catalog.shard(object.clone()))
+                        .await
+                }
+                None => Ok(0),
+            }
+        };
+        let sizes = stream::iter(0..self.shards.len()).map(size);
+        sizes
+            .buffer_unordered(SHARDS_AT_ONCE)
+            .try_fold(0, |total, size| async move { Ok(total + size) })
+            .await
+    }
+
+    async fn key_column(&self) -> Result<Option<&str>> {
+        match self.is_of_archives() {
+            true => Ok(None),
+            false => self.catalog.key_column(&self.series.shards[0].0.key).await,
+        }
+    }
+}
+
+#[async_trait]
+impl SampleList for SeriesSamples {
+    fn as_shard(&self) -> &Shard {
+        &self.whole
+    }
+
+    async fn count(&self) -> Result<u64> {
+        Ok(self.starts().await?[self.shards.len()])
+    }
+
+    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
+        let (shard, sample) = self.locate(index).await?;
+        shard.lookup(sample, name).await
+    }
+
+    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
+        let (shard, sample) = self.locate(index).await?;
+        shard.list(sample).await
+    }
+
+    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
+        let (shard, sample) = self.locate(index).await?;
+        shard.open(sample, file).await
+    }
+
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
+        Ok(match self.is_of_archives() {
+            true => Some(KeySource::Members),
+            false => self.key_column().await?.map(KeySource::Column),
+        })
+    }
+
+    async fn keys(&self) -> Result<BoxStream<'_, Result<(u64, Keys)>>> {
+        let (starts, column) = (self.starts().await?, self.key_column().await?);
+        let keys = move |shard: usize| async move {
+            Ok((starts[shard], self.shards[shard].keys(column).await?))
+        };
+        Ok(stream::iter(0..self.shards.len())
+            .map(keys)
+            .buffered(KEY_LISTS_AT_ONCE)
+            .boxed())
+    }
+
+    async fn shard_name(&self, index: u64) -> Result<&str> {
+        let (shard, _) = self.place_of(index).await?;
+        Ok(self.series.relative_name(&self.series.shards[shard].0))
+    }
+
+    async fn samples_per_decode(&self) -> Result<u64> {
+        self.locate(0).await?.0.samples_per_decode().await
+    }
+
+    async fn info(&self) -> Result<serde_json::Value> {
+        let starts = self.starts().await?;
+        let describe = |((shard, _), bounds): (&(Arc<Object>, _), &[u64])| {
+            json!({
+                "name": self.series.relative_name(shard),
+                "samples": bounds[1] - bounds[0],
+                "first_index": bounds[0],
+            })
+        };
+        Ok(json!({
+            "samples": starts[self.shards.len()],
+            "fingerprint": self.series.fingerprint,
+            "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
+            "key_column": self.key_column().await?,
+            "missing_shards": self.series.missing_shards()?,
+            "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
+        }))
+    }
+}
