@@ -7,8 +7,8 @@ from pathlib import Path
 
 import pytest
 
-import mocks
 from harness import SHARDFS, mounts, servers
+from support import mocks
 
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"

@@ -77,7 +77,7 @@ def lines() -> list[bytes]:
 
 
 def mds_values() -> Iterator[bytes]:
-    folder = PROJECT / "tests/mds/encodings"
+    folder = PROJECT / "tests/support/mds/encodings"
     [listed] = json.loads((folder / "index.json").read_text())["shards"]
     shard = io.BytesIO((folder / listed["raw_data"]["basename"]).read_bytes())
     shard.seek(struct.unpack("<II", shard.read(8))[1])

@@ -6,8 +6,8 @@ import json
 import mlcroissant as mlc
 import pytest
 
-from descriptors import descriptor, file_object, file_set, keyed_records
 from harness.writers import write_file, write_table
+from support.descriptors import descriptor, file_object, file_set, keyed_records
 
 PARQUET = "application/x-parquet"
 

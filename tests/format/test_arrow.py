@@ -9,10 +9,10 @@ import pyarrow as pa
 import pyarrow.feather
 import pytest
 
-from formats import write_batches
 from harness.check_parquet import check_table
 from support import assert_damage, names
-from tables import random_columns, usual_table
+from support.formats import write_batches
+from support.tables import random_columns, usual_table
 
 
 def read(path):

@@ -4,9 +4,9 @@ import json
 import pytest
 import pyzstd
 
-from formats import zstd
 from harness.writers import write_file
 from support import assert_damage, names
+from support.formats import zstd
 
 LINES = [
     '{"id": "a",  "text": "猫 \\n 😀\u2028"}',

@@ -9,8 +9,8 @@ import pytest
 from harness.mounts import shardfs
 from harness.servers import ACCESS_KEY, SECRET_KEY
 from harness.writers import write_file
-from mocks import bucket, refusal
 from support import noise
+from support.mocks import bucket, refusal
 
 SOURCE = "s3://bucket"
 OBJECTS = {"a": b"content", "b": noise(100)}

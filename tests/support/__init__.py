@@ -1,3 +1,5 @@
+"""What the tests share. The fixtures that every test can ask for are in conftest.py."""
+
 import errno
 import io
 import os
@@ -7,6 +9,9 @@ from contextlib import contextmanager
 
 import numpy as np
 import pytest
+
+# Settings for the counting server, with which it resets every connection that reads.
+OUTAGE = {"faults": [{"on": operation, "fault": "reset"} for operation in ["get", "list"]]}
 
 
 def noise(size, seed=0):

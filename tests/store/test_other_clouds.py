@@ -12,8 +12,8 @@ from azure.storage.blob import ContainerClient, generate_container_sas
 from harness import servers
 from harness.mounts import contents
 from harness.writers import image_samples, write_shard
-from mocks import bucket, refusal
 from support import fails_with, members, names, noise
+from support.mocks import bucket, refusal
 
 ACCOUNT, KEY = "loopback", base64.b64encode(b"a key for the emulator").decode()
 BY_KEY = {"AZURE_STORAGE_ACCOUNT": ACCOUNT, "AZURE_STORAGE_KEY": KEY}

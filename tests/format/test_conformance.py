@@ -7,11 +7,11 @@ import random
 
 import pytest
 
-from corpus import SHARDS
-from formats import CASES
 from harness.mounts import contents, shardfs
 from harness.writers import write_file
 from support import assert_damage, names
+from support.corpus import SHARDS
+from support.formats import CASES
 
 LFS_POINTER = b"version https://git-lfs.github.com/spec/v1\noid sha256:" + b"0" * 64 + b"\nsize 9\n"
 

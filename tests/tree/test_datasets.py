@@ -10,11 +10,11 @@ import numpy as np
 import pytest
 import webdataset
 
-from descriptors import descriptor, file_set, keyed_records
 from harness import PROJECT, SHARDFS
 from harness.mounts import contents
 from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
 from support import assert_damage, fails_with, names, noise, run, write_tar
+from support.descriptors import descriptor, file_set, keyed_records
 
 MASK = 2**64 - 1
 

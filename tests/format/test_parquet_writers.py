@@ -14,7 +14,7 @@ import pytest
 from harness import writers
 from harness.check_parquet import Difference, check_table, difference
 from support import run
-from tables import ROWS, random_columns, usual_table
+from support.tables import ROWS, random_columns, usual_table
 
 
 def with_pyarrow(**options):

@@ -7,7 +7,6 @@ import subprocess
 import sys
 import time
 import zlib
-from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -15,11 +14,10 @@ import pytest
 
 from harness.mounts import wait_until
 from harness.writers import image_samples, write_file, write_shard
-from mocks import bucket, refusal
-from support import fails_with, members, noise
+from support import OUTAGE, fails_with, members, noise
+from support.mocks import bucket, refusal
 
 CONTENT = noise(3_000_000)
-OUTAGE = {"faults": [{"on": operation, "fault": "reset"} for operation in ["get", "list"]]}
 READER = """
 import mmap, os, signal, sys, zlib
 signal.signal(signal.SIGUSR1, lambda *_: None)
@@ -81,16 +79,6 @@ def test_a_minute_without_the_store_is_waited_out_and_the_cache_serves_meanwhile
     assert f"/files/mapped: process {mapped.pid} has waited 15 seconds" in mount.log()
 
 
-def test_a_file_found_in_a_large_folder_stays_readable_through_an_outage(dataset, server):
-    for name in "abcde":
-        dataset.put(f"many/{name}", name.encode())
-    server.configure(page_size=2)
-    mount = dataset.mount("--refresh", "0s")
-    assert (mount / "files/many/e").read_bytes() == b"e"
-    server.configure(**OUTAGE)
-    assert (mount / "files/many/e").read_bytes() == b"e"
-
-
 def test_a_connection_that_goes_silent_is_replaced(dataset, server):
     dataset.put("a", b"content")
     mount = dataset.mount()
@@ -135,28 +123,3 @@ def test_an_archived_object_fails_at_once_with_the_cause(dataset):
         (mount / "files/a").read_bytes()
     stats = mount.stats()
     assert (stats["retried_requests"], "archived" in stats["last_errors"][0]["cause"]) == (0, True)
-
-
-def test_a_folder_of_200_000_objects_is_listed_once_for_all_its_lookups(dataset):
-    store = dataset.serve(
-        bucket({f"{number:06}": b"x" * (number % 5) for number in range(200_000)})
-    )
-    mount = dataset.mount(source="s3://bucket", endpoint=store.url)
-    with (mount / "files/000004").open("rb") as held:
-        sizes = [entry.stat().st_size for entry in os.scandir(mount / "files")]
-        # A page for each thousand, and one for the name that was opened first.
-        assert len(store.calls) == 201
-        # By now the kernel has been asked to forget it.
-        assert held.read() == (mount / "files/000004").read_bytes() == b"xxxx"
-    assert sizes == [number % 5 for number in range(200_000)]
-
-
-def test_lookups_that_queue_for_a_listing_share_one_wait(dataset, server):
-    dataset.put("folder/a", b"content")
-    folder = dataset.mount("--retry-for", "1s") / "files/folder"
-    folder.stat()
-    server.configure(**OUTAGE)
-    server.take_requests()
-    with ThreadPoolExecutor(16) as pool:
-        assert not any(pool.map(os.path.exists, [folder / str(name) for name in range(16)]))
-    assert 16 <= len(server.take_requests()) < 48

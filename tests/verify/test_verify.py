@@ -9,7 +9,6 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from descriptors import descriptor, file_object, file_set, keyed_records
 from harness.writers import (
     image_samples,
     write_file,
@@ -19,6 +18,7 @@ from harness.writers import (
     write_table,
 )
 from support import write_tar
+from support.descriptors import descriptor, file_object, file_set, keyed_records
 
 CHECKS = [
     "files",

@@ -8,10 +8,10 @@ import pytest
 import tfrecord
 from tfrecord.tools.tfrecord2idx import create_index
 
-from corpus import sample
-from formats import npy, write_array_record, write_tfrecord
 from harness.mounts import contents
 from support import assert_damage, names, noise
+from support.corpus import sample
+from support.formats import npy, write_array_record, write_tfrecord
 
 SAMPLES = [sample(number) | {"image": noise(100 * number)} for number in range(1, 9)]
 

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import SHARDFS
+from harness import PROJECT, SHARDFS
 from harness.mounts import is_mounted, is_running, shardfs, wait_until
 from harness.servers import BUCKET, environment, free_port
 from harness.writers import image_samples, write_file, write_shard, write_table
@@ -157,7 +157,7 @@ def test_stats_agree_with_the_server(dataset, server):
 
 @pytest.mark.parametrize("options", [[], ["--keep"]])
 def test_the_demo_runs_and_cleans_up(tmp_path, options):
-    env = environment(TMPDIR=str(tmp_path), PYTHONPATH=str(Path(__file__).parents[1] / "scripts"))
+    env = environment(TMPDIR=str(tmp_path), PYTHONPATH=str(PROJECT / "scripts"))
     env["PATH"] = f"{Path(sys.executable).parent}:{env['PATH']}"
     command = [sys.executable, "-m", "harness.demo", *options]
     printed = subprocess.run(command, env=env, check=True, capture_output=True, text=True).stdout

@@ -17,8 +17,8 @@ import tfrecord
 from array_record.python.array_record_module import ArrayRecordWriter
 from tfrecord.tools.tfrecord2idx import create_index
 
-from corpus import IMAGE_SIZE, SHARDS, sample
 from harness import writers
+from support.corpus import IMAGE_SIZE, SHARDS, sample
 
 MDS = Path(__file__).parent / "mds"
 BLOCK = 4096

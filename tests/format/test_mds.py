@@ -1,4 +1,4 @@
-"""MDS, from the shards in mds/ that mosaicml-streaming wrote."""
+"""MDS, from the shards in support/mds/ that mosaicml-streaming wrote."""
 
 import json
 import pickle
@@ -8,9 +8,9 @@ from decimal import Decimal
 import numpy as np
 import pytest
 
-from formats import CASES, MDS
 from harness.mounts import contents
 from support import assert_damage, ffmpeg, names
+from support.formats import CASES, MDS
 
 
 def copy_corpus(folder, change=list):
