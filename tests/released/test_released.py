@@ -1,0 +1,161 @@
+"""Today's build against what each release stored and showed. record.py writes the fixtures."""
+
+import json
+import os
+import re
+import struct
+from pathlib import Path
+
+import pytest
+
+from harness.writers import write_file
+from support import members
+from support.released import ANY_USER, look, serving
+
+RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/release.json"))
+# The JSON files that shardfs composes, which may gain fields. A row.json is the user's data.
+DESCRIPTIONS = ("/info.json", "/schema.json")
+# Fields that hold messages, whose wording may change.
+MESSAGES = {"cause", "reason"}
+INDEX_MAGIC = b"shardfs index 1\n"
+
+
+class Release:
+    def __init__(self, folder):
+        self.facts = json.loads((folder / "release.json").read_text())
+        self.source, self.indexes, self.cache, self.files = (
+            members(folder / f"{part}.tar.xz") for part in ["source", "indexes", "cache", "shown"]
+        )
+        self.folders = json.loads(self.files.pop("folders.json"))
+
+    def restore_cache(self, home, *parts):
+        for name, content in self.cache.items():
+            part, folder, inside = name.split("/", 2)
+            if part in parts:
+                private = home / "cache/shardfs" / folder.replace(ANY_USER, str(os.getuid()))
+                private.mkdir(0o700, parents=True, exist_ok=True)
+                write_file(private / inside, content)
+
+    def assert_shown(self, mount, paths=None):
+        """A folder may gain entries. A path that was not recorded must be absent."""
+        for path in paths or [*self.folders, *self.files]:
+            found = look(mount / path)
+            if path in self.folders:
+                assert isinstance(found, list), path
+                assert set(found) >= set(self.folders[path]), path
+            elif path.endswith(DESCRIPTIONS):
+                assert_extends(json.loads(found), json.loads(self.files[path]), path)
+            else:
+                assert found == self.files.get(path), path
+
+
+def assert_extends(new, old, where, has_same_values=True):
+    """`new` is `old`, but for added fields and reworded messages."""
+    if isinstance(old, dict):
+        for name, value in old.items():
+            assert name in new, f"{where} has lost {name}"
+            is_same = has_same_values and name not in MESSAGES
+            assert_extends(new[name], value, f"{where}.{name}", is_same)
+    elif isinstance(old, list):
+        assert len(new) == len(old), where
+        for index, value in enumerate(old):
+            assert_extends(new[index], value, f"{where}[{index}]", has_same_values)
+    else:
+        assert type(new) is type(old), where
+        assert new == old or not has_same_values, where
+
+
+def subject(key, index):
+    """The shard or series that a stored index is of, and its topic."""
+    at = len(INDEX_MAGIC) + 8
+    at += 4 + struct.unpack_from("<I", index, at)[0]
+    topic = index[at + 4 : at + 4 + struct.unpack_from("<I", index, at)[0]]
+    return key.rpartition(".")[0], topic.decode()
+
+
+@pytest.fixture(scope="module", params=RELEASES, ids=lambda folder: folder.name)
+def release(request):
+    return Release(request.param)
+
+
+@pytest.fixture
+def stored(release, tmp_path):
+    with serving(tmp_path, release.source, release.facts["options"]) as dataset:
+        yield dataset
+
+
+def test_the_first_release_is_among_the_fixtures():
+    assert "v1" in [folder.name for folder in RELEASES]
+
+
+def test_the_trees_show_the_same_bytes(release, stored):
+    release.assert_shown(stored.mount())
+
+
+def test_what_was_cached_needs_no_get(release, stored):
+    release.restore_cache(stored.home, "objects", "derived")
+    release.assert_shown(stored.mount())
+    assert stored.take_gets() == {}
+
+
+def test_what_was_derived_into_the_cache_is_not_derived_again(release, stored):
+    release.restore_cache(stored.home, "derived")
+    release.assert_shown(stored.mount(), release.facts["derived"])
+    assert stored.take_gets() == {}
+
+
+def test_stored_indexes_give_the_same_bytes(release, stored):
+    stored.put_all(release.indexes)
+    mount = stored.mount()
+    release.assert_shown(mount)
+    assert mount.stats()["last_warnings"] == []
+
+
+def test_what_was_indexed_is_not_scanned(release, stored):
+    def fetched_for(path):
+        """With an empty cache, so that no path is helped by another."""
+        mount = stored.mount("--cache-dir", stored.home / f"cache {next(stored.mount_numbers)}")
+        release.assert_shown(mount, [path])
+        mount.unmount()
+        return stored.take_gets()
+
+    def scanned(fetched):
+        """Even with an index, a shard's start is read to tell its codec."""
+        shards = (fetched.keys() & release.source.keys()) - {"croissant.json"}
+        return [key for key in shards if fetched[key] > len(release.source[key]) / 2]
+
+    for path in release.facts["indexed"].values():
+        assert scanned(fetched_for(path)), f"{path} needs no index"
+    stored.put_all(release.indexes)
+    for topic, path in release.facts["indexed"].items():
+        fetched = fetched_for(path)
+        assert scanned(fetched) == [], path
+        used = fetched.keys() & release.indexes.keys()
+        assert topic in [subject(key, release.indexes[key])[1] for key in used]
+
+
+def test_index_finds_its_work_done(release, stored):
+    stored.put_all(release.indexes)
+    outcome = stored.run("index", *release.facts["options"])
+    assert outcome.returncode == 0, outcome.stderr
+    done = int(re.search(rb"(\d+) already done", outcome.stdout)[1])
+    assert done >= release.facts["shard indexes"]
+    # It may add indexes of new kinds, but none of an old kind under a new name.
+    indexes = stored.stored_indexes()
+    assert {key: indexes[key] for key in release.indexes} == release.indexes
+    old = {subject(*index) for index in release.indexes.items()}
+    added = [
+        key for key in indexes.keys() - release.indexes if indexes[key].startswith(INDEX_MAGIC)
+    ]
+    assert not old & {subject(key, indexes[key]) for key in added}
+
+
+def test_verify_reports_the_same(release, stored):
+    report, old = stored.verify_report(), release.facts["verify"]
+    known = [check["check"] for check in old["checks"]]
+    report["checks"] = [check for check in report["checks"] if check["check"] in known]
+    assert_extends(report, old, "verify")
+
+
+def test_status_reports_keep_their_fields(release, stored):
+    assert_extends(stored.status_reports(), release.facts["status"], "", has_same_values=False)
