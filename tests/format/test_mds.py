@@ -1,8 +1,10 @@
 """MDS, from the shards in support/mds/ that mosaicml-streaming wrote."""
 
+import io
 import json
 import pickle
 import shutil
+import struct
 from decimal import Decimal
 
 import numpy as np
@@ -19,6 +21,17 @@ def copy_corpus(folder, change=list):
     shards = change(json.loads((folder / "index.json").read_text())["shards"])
     (folder / "index.json").write_text(json.dumps({"shards": shards, "version": 2}))
     return shards
+
+
+def stored_cells(folder):
+    """The bytes of each column in the first sample of a folder's only shard."""
+    [shard] = json.loads((folder / "index.json").read_text())["shards"]
+    content = (folder / shard["raw_data"]["basename"]).read_bytes()
+    start, end = struct.unpack_from("<II", content, 4)
+    sample = io.BytesIO(content[start:end])
+    # The sizes that the index does not fix come first.
+    sizes = [size or int.from_bytes(sample.read(4), "little") for size in shard["column_sizes"]]
+    return dict(zip(shard["column_names"], map(sample.read, sizes), strict=True))
 
 
 def first_id(series):
@@ -45,8 +58,10 @@ def test_every_encoding_is_what_the_library_reads(dataset):
     for name in ["png.png", "frames.0.png", "frames.1.png"]:
         pixels = ffmpeg("-i", row / name, "-f", "rawvideo", "-pix_fmt", "rgb24", "-")
         assert list(pixels) == np.ravel(read["png"]).tolist()
-    for name in ["jpeg.jpg", "jpegs.0.jpg"]:
-        assert files[name][:2] + files[name][-2:] == b"\xff\xd8\xff\xd9"
+    cells = stored_cells(MDS / "encodings")
+    assert files["jpeg.jpg"] == cells["jpeg"]
+    # An array of JPEGs starts with their number and their sizes.
+    assert struct.pack("<II", 1, len(files["jpegs.0.jpg"])) + files["jpegs.0.jpg"] == cells["jpegs"]
     assert (files["bytes.bin"], files["empty.txt"]) == (b"\x00\x01", b"")
     assert files["str%2Fé.txt"].decode() == read["str/é"]
     assert json.loads(files["json.json"]) == read["json"]
