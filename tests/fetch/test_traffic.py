@@ -1,8 +1,8 @@
 """What reads cost, as the server counts it."""
 
-import itertools
 import os
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import duckdb
 import numpy as np
@@ -12,14 +12,10 @@ import pytest
 from harness import writers
 from harness.mounts import wait_until
 from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
-from support import names, noise, run
+from support import members, names, noise, run
+from support.traffic import BLOCK, assert_no_byte_twice, total, without_hedges
 
 FOOTER_GUESS = 68 * 1024
-BLOCK = 4096
-
-
-def total(gets):
-    return sum(get.bytes for get in gets)
 
 
 def write_wide_table(path, rows=200_000, **options):
@@ -50,9 +46,10 @@ def test_a_member_of_an_indexed_shard_costs_one_get_of_about_its_size(dataset, s
     shard = dataset.mount() / "samples/a.tar"
     assert len(names(shard)) == 20
     assert total(server.take_gets()) < 40_000
+    expected = members(dataset / "a.tar")
     for key in ["000006", "000003"]:
-        assert len((shard / f"{key}.jpg").read_bytes()) == size
-        assert (shard / f"{key}.json").read_bytes()
+        for name in [f"{key}.jpg", f"{key}.json"]:
+            assert (shard / name).read_bytes() == expected[name]
         [get] = server.take_gets()
         assert size < get.bytes < size + 4 * BLOCK
         assert get.is_pinned
@@ -66,7 +63,9 @@ def test_a_column_costs_the_footer_and_that_column(dataset, server, row_group_si
     assert (column / "values.npy").stat().st_size > 1_600_000
     [footer] = server.take_gets()
     assert footer.bytes <= FOOTER_GUESS
-    assert len(np.load(column / "values.npy")) == 200_000
+    assert np.array_equal(
+        np.load(column / "values.npy"), pq.read_table(dataset / "t.parquet")["score"]
+    )
     assert stored <= total(server.take_gets()) <= stored + 2 * BLOCK * chunks
 
 
@@ -116,13 +115,6 @@ def test_concurrent_readers_fetch_each_byte_once(dataset, server):
     assert_no_byte_twice(server.take_gets(), mount)
 
 
-def assert_no_byte_twice(gets, mount):
-    """A hedge repeats its request exactly, and nothing else overlaps."""
-    ranges = sorted({tuple(map(int, get.range[len("bytes=") :].split("-"))) for get in gets})
-    assert all(first[1] < second[0] for first, second in itertools.pairwise(ranges))
-    assert len(gets) - len(ranges) <= mount.stats()["hedged_requests"]
-
-
 @pytest.mark.parametrize("fill", ["auto", "never"])
 def test_scattered_reads_fill_the_cache_unless_told_not_to(dataset, server, fill):
     content = write_file(dataset / "a", noise(20_000_000)).read_bytes()
@@ -156,6 +148,17 @@ READERS = {
 }
 
 
+def bytes_read_by(reader, path):
+    """As the kernel counts this process's calls. `reader` must have done its imports already."""
+
+    def so_far():
+        return int(Path("/proc/self/io").read_text().split("rchar:")[1].split()[0])
+
+    before = so_far()
+    reader(path)
+    return so_far() - before
+
+
 @pytest.mark.parametrize("reader", READERS)
 @pytest.mark.parametrize("row_groups", [1, 2, 4, 6, 8, 16, 40, 100, 400])
 def test_other_readers_of_one_column_fetch_little_else(dataset, server, reader, row_groups):
@@ -163,9 +166,10 @@ def test_other_readers_of_one_column_fetch_little_else(dataset, server, reader, 
     stored, _ = write_wide_table(path, rows=1_000_000, row_group_size=1_000_000 // row_groups)
     mount = dataset.mount()
     assert READERS[reader](mount / "files/t.parquet") == pytest.approx(READERS[reader](path))
-    fetched = total(server.take_gets())
-    limit = 2 * stored
+    gets = server.take_gets()
     if (reader, row_groups) == ("duckdb", 6):
-        # On chunks of just over 1 MiB, the kernel itself asks for twice what DuckDB reads.
-        limit = max(limit, mount.stats()["bytes_served"] + stored // 4)
-    assert fetched <= limit
+        # DuckDB reads each chunk whole. After a chunk of just over 1 MiB, the kernel reads as
+        # much again, and shardfs cannot tell that from a reader that wants the next column.
+        assert total(without_hedges(gets, mount)) <= 2 * bytes_read_by(READERS[reader], path)
+    else:
+        assert total(gets) <= 2 * stored

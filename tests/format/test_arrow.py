@@ -13,6 +13,7 @@ from harness.check_parquet import check_table
 from support import assert_damage, names
 from support.formats import write_batches
 from support.tables import random_columns, usual_table
+from support.traffic import BLOCK, KERNEL_WINDOW, in_blocks, total, without_hedges
 
 
 def read(path):
@@ -136,10 +137,15 @@ def test_uncompressed_numbers_are_ranges_of_the_object(dataset, server):
     numbers = np.random.default_rng(0).random((50_000, 128), np.float32)
     embeddings = pa.FixedSizeListArray.from_arrays(numbers.ravel(), 128)
     write_batches(dataset / "t.arrow", pa.table({"embedding": embeddings}))
-    path = dataset.mount("--fill", "never") / "columns/t.arrow/embedding/values.npy"
-    mapped = np.load(path, mmap_mode="r")
+    mount = dataset.mount("--fill", "never")
+    mapped = np.load(mount / "columns/t.arrow/embedding/values.npy", mmap_mode="r")
     assert np.array_equal(mapped[12_345], numbers[12_345])
-    assert sum(get.bytes for get in server.take_gets()) < numbers.nbytes / 10
+    # The object's first block, and the 64 KiB at its end in which the footer is looked for.
+    metadata = BLOCK + in_blocks(64 * 1024)
+    # NumPy's read of the header brings one of the kernel's windows and starts the next. The page
+    # fault brings a third.
+    values = in_blocks(2 * KERNEL_WINDOW) + in_blocks(KERNEL_WINDOW)
+    assert total(without_hedges(server.take_gets(), mount)) <= metadata + values
     assert np.array_equal(mapped, numbers)
 
 

@@ -7,21 +7,28 @@ import pytest
 from harness import writers
 from harness.mounts import wait_until
 from support import noise
+from support.traffic import in_blocks, total, without_hedges
 
 SAMPLES, SIZE, AHEAD = 2000, 20_000, 128
+# What the first look inside a tar reads of its start.
+TAR_HEAD = 64 * 1024
 
 
 @pytest.fixture
 def shuffled(dataset, server):
-    """Gives a function that mounts an indexed series, and the mount and a seed's folder."""
+    """Gives a function that mounts an indexed series, and returns the mount and a seed's folder."""
     for shard in range(4):
         keys = range(shard * SAMPLES // 4, (shard + 1) * SAMPLES // 4)
         samples = ({"__key__": str(n), "jpg": noise(SIZE, n), "wav": noise(SIZE, n)} for n in keys)
         writers.write_shard(dataset / f"{shard}.tar", samples)
     assert dataset.run("index", "--cache-dir", dataset.home / "other").returncode == 0
-    mount = dataset.mount("--cache-size", "40M")
-    server.take_requests()
-    return mount, mount / "datasets/default.tar/shuffled/1"
+
+    def mount_with(cache_size):
+        mount = dataset.mount("--cache-size", cache_size)
+        server.take_requests()
+        return mount, mount / "datasets/default.tar/shuffled/1"
+
+    return mount_with
 
 
 def read(folder, positions):
@@ -34,21 +41,34 @@ def read(folder, positions):
 def test_the_coming_samples_arrive_unasked_and_only_the_members_being_read(
     shuffled, server, start, stride
 ):
-    mount, folder = shuffled
-    positions = range(start, SAMPLES, stride)
+    # Prefetching keeps to an eighth of the cache, which has to hold AHEAD samples.
+    mount, folder = shuffled("48M")
+    positions, gets = range(start, SAMPLES, stride), []
+
+    def requests_for_samples():
+        gets.extend(server.take_gets())
+        of_shards = {(get.key, get.range) for get in gets if get.key.endswith(".tar")}
+        return sum(not span.startswith("bytes=0-") for _, span in of_shards)
+
     read(folder, positions[:20])
-    wait_until(lambda: mount.stats()["bytes_fetched"] > (20 + AHEAD) * SIZE)
+    wait_until(lambda: requests_for_samples() >= 20 + AHEAD)
     server.configure(faults=[{"on": "get", "fault": {"status": 403}}])
     read(folder, positions[20:50])
     server.configure()
     read(folder, positions[50:170])
-    # Whole blocks add a quarter, and a sample that was refused ahead comes with its other member.
-    # With both members of all, this would be 2.25.
-    assert sum(get.bytes for get in server.take_gets()) < 1.75 * SIZE * (170 + AHEAD)
+
+    answered = [get for get in gets + server.take_gets() if get.bytes]
+    of_shards = without_hedges([get for get in answered if get.key.endswith(".tar")], mount)
+    # A sample that was not prefetched comes with its other member. That is so for the three that
+    # reveal the stride, and for the one that each of the 30 reads above failed to prefetch.
+    members = len(positions[: 170 + AHEAD]) + 3 + 30
+    assert total(of_shards) <= 4 * TAR_HEAD + members * in_blocks(SIZE)
+    # The series' counts and each shard's index come once.
+    assert len(without_hedges(answered, mount)) - len(of_shards) == 1 + 4
 
 
 def test_an_epoch_by_several_workers_through_a_small_cache_fetches_little_twice(shuffled, server):
-    mount, folder = shuffled
+    mount, folder = shuffled("40M")
     batches = [range(first, first + 8) for first in range(0, SAMPLES, 8)]
     with ThreadPoolExecutor(4) as pool:
         list(pool.map(lambda batch: read(folder, batch), batches))
