@@ -2,6 +2,8 @@
 
 use std::borrow::Cow;
 
+use encoding_rs::{Encoding, UTF_8};
+
 /// `bytes` as text that cannot steer a terminal or forge a line of a log.
 pub(crate) fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
@@ -28,16 +30,25 @@ pub(crate) fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
-/// Windows tools save text with a byte order mark, and some as UTF-16; old Mac ones end lines in CR.
+/// The encoding that `bytes` declare with a byte order mark, or else UTF-8, and the bytes after it.
+pub(crate) fn split_bom(bytes: &[u8]) -> (&'static Encoding, &[u8]) {
+    let (encoding, len) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
+    (encoding, &bytes[len..])
+}
+
+/// Text as Windows and old Mac tools save it, in UTF-8 with lines that end in LF.
+///
+/// Invalid UTF-8 is kept, since the text may hold file names.
 pub(crate) fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
-    let from_utf16 = |units: &[u8], unit: fn([u8; 2]) -> u16| {
-        let units: Vec<_> = units.as_chunks().0.iter().copied().map(unit).collect();
-        Cow::Owned(String::from_utf16_lossy(&units).into_bytes())
-    };
-    let mut text = match bytes {
-        [0xFF, 0xFE, units @ ..] => from_utf16(units, u16::from_le_bytes),
-        [0xFE, 0xFF, units @ ..] => from_utf16(units, u16::from_be_bytes),
-        [0xEF, 0xBB, 0xBF, text @ ..] | text => Cow::Borrowed(text),
+    let mut text = match split_bom(bytes) {
+        (encoding, text) if encoding == UTF_8 => Cow::Borrowed(text),
+        (encoding, text) => Cow::Owned(
+            encoding
+                .decode_without_bom_handling(text)
+                .0
+                .into_owned()
+                .into(),
+        ),
     };
     if !text.contains(&b'\n') {
         text.to_mut()

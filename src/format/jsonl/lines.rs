@@ -3,9 +3,7 @@
 use crate::format::shared::encoding::json_text::syntax_error;
 use crate::format::shared::records::Piece;
 use crate::range::ObjectRange;
-
-/// `cat` leaves these at the starts of later lines too.
-const BYTE_ORDER_MARK: &[u8] = b"\xEF\xBB\xBF";
+use crate::text::split_bom;
 
 /// Only the first line and an unfinished last one are parsed, which tells JSON Lines that is whole.
 pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
@@ -13,7 +11,8 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
     for end in memchr::memchr2_iter(b'\n', b'\r', piece.bytes).chain(piece.is_last().then_some(len))
     {
         let line = &piece.bytes[start..end];
-        let line = line.strip_prefix(BYTE_ORDER_MARK).unwrap_or(line);
+        // `cat` leaves byte order marks at the starts of later lines too.
+        let (_, line) = split_bom(line);
         start = end + 1;
         if line.trim_ascii().is_empty() {
             continue;

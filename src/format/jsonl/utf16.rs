@@ -3,15 +3,16 @@
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, ScanReadAhead, Sink, Source};
 use crate::format::shared::codecs::Unpacked;
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
+use crate::text::split_bom;
 
 const PIECE: u64 = 256 * KIB;
-const FIRST_OF_A_PAIR: std::ops::Range<u16> = 0xD800..0xDC00;
 
 pub(super) async fn as_utf8(fetcher: &Arc<Fetcher>, text: Unpacked) -> Result<Unpacked> {
     let id = text.source.id().child("as UTF-8 1");
@@ -21,17 +22,16 @@ pub(super) async fn as_utf8(fetcher: &Arc<Fetcher>, text: Unpacked) -> Result<Un
             ObjectRange::at(0, 2).intersection(text.source.whole()),
         )
     };
-    let unit = match fetcher.memoize_on_disk(id.child("mark"), mark).await?[..] {
-        [0xFF, 0xFE] => u16::from_le_bytes,
-        [0xFE, 0xFF] => u16::from_be_bytes,
-        _ => return Ok(text),
-    };
+    let (encoding, _) = split_bom(&fetcher.memoize_on_disk(id.child("mark"), mark).await?);
+    if encoding == UTF_8 {
+        return Ok(text);
+    }
     let source = fetcher
         .measured(
             id,
             Arc::new(Converting {
                 text: text.source,
-                unit,
+                encoding,
             }),
         )
         .await?;
@@ -40,7 +40,7 @@ pub(super) async fn as_utf8(fetcher: &Arc<Fetcher>, text: Unpacked) -> Result<Un
 
 struct Converting {
     text: Source,
-    unit: fn([u8; 2]) -> u16,
+    encoding: &'static Encoding,
 }
 
 #[async_trait]
@@ -50,30 +50,28 @@ impl Derivation for Converting {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let invalid = || {
-            Error::damaged(
-                &self.text,
-                "starts as UTF-16 and then is not; save it as UTF-8",
-            )
-        };
-        let (mut read_ahead, mut unpaired) = (ScanReadAhead::over(self.text.whole()), None);
-        for piece in self.text.whole().pieces(PIECE) {
+        let whole = self.text.whole();
+        let mut decoder = self.encoding.new_decoder_without_bom_handling();
+        let mut read_ahead = ScanReadAhead::over(whole);
+        for piece in whole.pieces(PIECE) {
             read_ahead.advance_to(fetcher, &self.text, piece.start);
             let bytes = fetcher.bytes(&self.text, piece).await?;
-            let mut units: Vec<_> = unpaired
-                .into_iter()
-                .chain(bytes.as_chunks().0.iter().copied().map(self.unit))
-                .collect();
-            unpaired = units.pop_if(|last| FIRST_OF_A_PAIR.contains(last));
-            sink.push(
-                String::from_utf16(&units)
-                    .map_err(|_| invalid())?
-                    .as_bytes(),
+            let room = decoder.max_utf8_buffer_length_without_replacement(bytes.len());
+            let mut text = String::with_capacity(room.expect("a piece is small"));
+            let (outcome, _) = decoder.decode_to_string_without_replacement(
+                &bytes,
+                &mut text,
+                piece.end == whole.end,
             );
+            if outcome != DecoderResult::InputEmpty {
+                return Err(Error::damaged(
+                    &self.text,
+                    "starts as UTF-16 and then is not; save it as UTF-8",
+                ));
+            }
+            sink.push(text.as_bytes());
             tokio::task::yield_now().await;
         }
-        (unpaired.is_none() && self.text.len().is_multiple_of(2))
-            .then_some(sink)
-            .ok_or_else(invalid)
+        Ok(sink)
     }
 }
