@@ -1,4 +1,4 @@
-//! Reads a stretch of an object from a decoder's thread, fetching ahead of it.
+//! A blocking reader with read-ahead over a span of a source, for use on decoder threads.
 
 use std::io;
 use std::sync::Arc;
@@ -10,10 +10,10 @@ use super::{Fetcher, Priority, ScanReadAhead, Source};
 use crate::error::Result;
 use crate::range::{KIB, MIB, ObjectRange};
 
-/// Small reads are taken from the cache several at a time.
+/// The buffer size, so that one cache read serves several small reads.
 const BUFFER: u64 = 64 * KIB;
 
-/// As a stream, its errors wrap ours.
+/// Implements [`io::Read`], where each `io::Error` wraps this crate's error.
 pub(crate) struct BlockingReader {
     fetcher: Arc<Fetcher>,
     runtime: Handle,
@@ -26,7 +26,8 @@ pub(crate) struct BlockingReader {
 }
 
 impl BlockingReader {
-    /// Starts on `span`, and returns once enough has come to be worth a decoder's thread.
+    /// Starts fetching `span` and waits for its first part, so that a decoder thread is not taken
+    /// only to sit idle.
     pub(crate) async fn open(
         fetcher: &Arc<Fetcher>,
         source: Source,
@@ -48,12 +49,12 @@ impl BlockingReader {
         })
     }
 
-    /// Goes on with another stretch of the same source.
+    /// Continues with another span of the same source.
     pub(crate) fn move_to(&mut self, span: ObjectRange) {
         (self.span, self.read_ahead, self.position) = (span, ScanReadAhead::over(span), span.start);
     }
 
-    /// `range`, which may lie outside the stretch, and whatever follows it in the buffer.
+    /// Returns `range` plus any buffered bytes after it. `range` may lie outside the span.
     pub(crate) fn at_least(&mut self, range: ObjectRange) -> Result<Bytes> {
         if !self.buffered.contains(range) {
             let mut wanted = range;
@@ -62,7 +63,7 @@ impl BlockingReader {
                 self.read_ahead
                     .advance_to(&self.fetcher, &self.source, range.start);
             }
-            // Dropped first, so that two large pages are not held at once.
+            // Drop the old buffer first, so that two large pages are never held at once.
             (self.buffer, self.buffered) = (Bytes::new(), ObjectRange::at(0, 0));
             self.buffer = self
                 .runtime
@@ -90,7 +91,7 @@ impl io::Read for BlockingReader {
 }
 
 impl Fetcher {
-    /// Gives all of `source` to `take`, in order and on a decoder's thread.
+    /// Passes all of `source` to `take` in order, on a decoder thread.
     pub(crate) async fn fold<S: Send + 'static>(
         self: &Arc<Self>,
         source: Source,

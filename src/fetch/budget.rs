@@ -1,7 +1,7 @@
 //! The memory limit, divided among the things that grow with the load.
 //!
-//! Each has a fixed share. From one pool, decoders could take everything and then wait forever for
-//! transfers that have nothing to run on.
+//! Each has a fixed share. With a single pool, decoders could take all the memory and then deadlock
+//! waiting for transfers that cannot get any.
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
@@ -10,20 +10,22 @@ use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 
 use crate::range::{KIB, MIB};
 
-/// An HTTP connection's read buffer, and a sink's.
+/// The memory for one transfer: the HTTP connection's read buffer plus the sink's buffer.
 const TRANSFER_MEMORY: u64 = MIB;
-/// Far more would run into S3's limit on requests per second.
+/// The cap on concurrent transfers. Far more would hit S3's limit on requests per second.
 const MAX_TRANSFERS: u64 = 512;
 /// At 90 MB/s each, this many large requests bring more than a core can checksum, cache and serve.
 const LARGE_REQUESTS_PER_CORE: usize = 12;
-/// Many young streams make small requests, which are mostly latency, and so need more slots.
+/// Background slots per large request. New streams make small, latency-bound requests, so many such
+/// streams need more slots.
 const SLOTS_PER_LARGE_REQUEST: usize = 3;
 
+/// Foreground decoder slots beyond one per core, for decoders that are blocked on the store.
 const WAITING_DECODERS: usize = 32;
 
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) enum Priority {
-    /// Someone is waiting.
+    /// A reader is blocked on the result.
     Foreground,
     ReadAhead,
     Fill,
@@ -36,7 +38,7 @@ pub(crate) struct Budget {
     pub(crate) memory_fallback: u64,
     /// Listings of the store's folders.
     pub(crate) listings: u64,
-    /// The objects that the kernel knows.
+    /// The objects for which the kernel holds an inode.
     pub(crate) inodes: u64,
     transfers: u64,
     decoding: u64,
@@ -46,7 +48,7 @@ pub(crate) struct Budget {
 impl Budget {
     pub(crate) fn new(memory_limit: u64) -> Self {
         let sixteenth = memory_limit / 16;
-        // What is left over absorbs the allocator's slack.
+        // The remaining sixteenth covers allocator overhead.
         Self {
             metadata: 2 * sixteenth,
             memory_fallback: 2 * sixteenth,
@@ -63,13 +65,14 @@ pub(crate) fn cores() -> usize {
     std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
-/// Held for as long as the work that it admits.
+/// A reservation of slots and memory, held until the work is done.
 pub(super) struct Permit {
     _held: Vec<OwnedSemaphorePermit>,
 }
 
-/// Admits work within the budget. The foreground has slots of its own, so it never queues behind
-/// read-ahead; fill gets part of read-ahead's, so it never takes all of those.
+/// Admission control for transfers and decoders. Foreground work has its own slots, so it never
+/// queues behind read-ahead. Fill may use only part of the background slots, so it cannot starve
+/// read-ahead.
 pub(super) struct Slots {
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
@@ -95,7 +98,8 @@ impl Slots {
             background: semaphore(background),
             fill: semaphore(large_requests * 2 / 3),
             large_requests,
-            // Decoders can wait out an outage of one object, and must leave threads for the others.
+            // Decoders can block for as long as one object is unavailable. The extra slots keep
+            // other objects readable meanwhile.
             foreground_decoders: semaphore(budget.cores + WAITING_DECODERS),
             background_decoders: semaphore(budget.cores),
             decoding_kib: semaphore(decoding_limit_kib as usize),
@@ -117,21 +121,22 @@ impl Slots {
         }
     }
 
-    /// Jobs that need most of the share take turns, and leave some of it so that small ones go on.
+    /// Reserves a decoder thread and `memory` bytes. Large jobs run one at a time and reserve at
+    /// most three quarters of the decoding budget, so that small jobs can still run.
     pub(super) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {
         let threads = match priority {
             Priority::Foreground => &self.foreground_decoders,
             Priority::ReadAhead | Priority::Fill => &self.background_decoders,
         };
-        let (kib, most) = (memory.div_ceil(KIB), self.decoding_limit_kib / 4 * 3);
-        let turn = (
+        let (kib, max_kib) = (memory.div_ceil(KIB), self.decoding_limit_kib / 4 * 3);
+        let oversized = (
             &self.oversized_decoders,
-            u32::from(kib > u64::from(most / 2)),
+            u32::from(kib > u64::from(max_kib / 2)),
         );
         acquire(&[
-            turn,
+            oversized,
             (threads, 1),
-            (&self.decoding_kib, kib.min(most.into()) as u32),
+            (&self.decoding_kib, kib.min(max_kib.into()) as u32),
         ])
         .await
     }

@@ -1,4 +1,4 @@
-//! Runs parsers and decoders off the network's threads, within the budget.
+//! Runs parsers and decoders on blocking threads, within the memory budget.
 
 use std::fmt::Display;
 use std::sync::Arc;
@@ -9,11 +9,12 @@ use super::{Fetcher, Priority, Source};
 use crate::error::{Error, Result};
 use crate::range::ObjectRange;
 
-/// What a parser makes of a sample is up to about this many times its size.
+/// A parsed sample takes up to about this many times its stored size in memory.
 const PARSED_GROWTH: u64 = 4;
 
 impl Fetcher {
-    /// Runs `parse` on a sample, which is in memory only while that has its turn.
+    /// Runs `parse` on a sample. A cached sample is loaded into memory only once a decoder slot is
+    /// free.
     pub(crate) async fn parse_sample<T: Send + 'static>(
         self: &Arc<Self>,
         source: &Source,
@@ -22,7 +23,8 @@ impl Fetcher {
     ) -> Result<T> {
         self.fetch_sample(source, range).await?;
         let (parse, memory) = (Arc::new(parse), range.len() * PARSED_GROWTH);
-        // A decoder must not wait for the source, which may itself need a decoder.
+        // Read only from the cache while holding a decoder slot. Waiting for a fetch could
+        // deadlock, because the source may need a decoder slot too.
         let from_cache = {
             let (fetcher, source, parse) = (self.clone(), source.clone(), parse.clone());
             move || fetcher.cached(&source, range).map(&*parse).transpose()

@@ -1,13 +1,15 @@
 //! The fill policy: when scattered reads of a file justify downloading all of it.
 //!
-//! Renting or buying, with no knowledge of the future: once the misses have cost as much time as the
-//! download would, downloading can at worst double the cost, and every later read is local.
+//! This is the ski rental problem. Once the misses have cost as much time as the download would,
+//! downloading at worst doubles the total cost, and every later read is local.
 
 use std::time::Duration;
 
-/// What a fill's parallel requests bring over a 10 Gbit link, the least that a training node has.
+/// The assumed throughput of a fill's parallel requests: a 10 Gbit/s link, the slowest that a
+/// training node has.
 const BYTES_PER_SECOND: f64 = 1e9;
-/// A look at a few samples is not training, however small the shard or slow the store.
+/// Misses required before a fill, so that inspecting a few samples never downloads a shard, however
+/// small the shard or slow the store.
 const MIN_MISSES: u32 = 16;
 
 /// The scattered misses on one layout since it was last filled.
@@ -28,12 +30,12 @@ impl Misses {
     }
 }
 
-/// Whether all of `working_set` fits, so that bringing in the last of it will not evict the first.
+/// Whether `working_set` can be cached in full without evicting part of itself.
 pub(crate) fn fits_in_cache(working_set: u64, capacity: u64) -> bool {
     working_set <= usable_capacity(capacity)
 }
 
-/// Eviction begins before the cache is quite full.
+/// The part of `capacity` that can be relied on: eviction starts before the cache is full.
 pub(crate) fn usable_capacity(capacity: u64) -> u64 {
     capacity / 5 * 4
 }

@@ -1,4 +1,5 @@
-//! Sends a slow request a second time, since on another connection it is likely to be fast.
+//! Hedged requests: a slow request is sent again, since it is likely to be fast on another
+//! connection.
 
 use std::pin::pin;
 use std::time::Duration;
@@ -7,21 +8,23 @@ use parking_lot::Mutex;
 
 use crate::stats::Stats;
 
-/// Each request earns this part of a hedge, which caps the extra load on a store that is slow for all.
-const EARNED_PER_REQUEST: f64 = 0.05;
-/// Slow requests come in bursts.
-const MAX_SAVED: f64 = 8.0;
-/// Below this, a busy machine's own delays would pass for the store's.
+/// Tokens earned per request; a hedge costs one token. This caps the extra load at 5% when the
+/// whole store is slow.
+const TOKENS_PER_REQUEST: f64 = 0.05;
+/// The capacity of the token bucket. Slow requests come in bursts, so several hedges can be saved
+/// up.
+const MAX_TOKENS: f64 = 8.0;
+/// The minimum wait before hedging. Shorter delays may come from a busy machine, not the store.
 const SHORTEST_DELAY: Duration = Duration::from_millis(25);
 
 pub(super) struct Hedge {
-    saved: Mutex<f64>,
+    tokens: Mutex<f64>,
 }
 
 impl Default for Hedge {
     fn default() -> Self {
         Self {
-            saved: Mutex::new(0.0),
+            tokens: Mutex::new(0.0),
         }
     }
 }
@@ -32,7 +35,8 @@ fn delay(median: Duration, p90: Duration) -> Duration {
 }
 
 impl Hedge {
-    /// The outcome of `start()`, or of a second `start()` if that comes first.
+    /// Runs `start()`, and runs it again if it is slow and a token is available. Returns whichever
+    /// finishes first.
     pub(super) async fn race<F: Future>(&self, stats: &Stats, start: impl Fn() -> F) -> F::Output {
         self.earn();
         let mut first = pin!(start());
@@ -55,15 +59,15 @@ impl Hedge {
     }
 
     fn earn(&self) {
-        let mut saved = self.saved.lock();
-        *saved = (*saved + EARNED_PER_REQUEST).min(MAX_SAVED);
+        let mut tokens = self.tokens.lock();
+        *tokens = (*tokens + TOKENS_PER_REQUEST).min(MAX_TOKENS);
     }
 
     fn spend(&self) -> bool {
-        let mut saved = self.saved.lock();
-        let can_afford = *saved >= 1.0;
+        let mut tokens = self.tokens.lock();
+        let can_afford = *tokens >= 1.0;
         if can_afford {
-            *saved -= 1.0;
+            *tokens -= 1.0;
         }
         can_afford
     }

@@ -1,4 +1,5 @@
-//! Bytes on their way into the cache. No two flights carry the same bytes.
+//! Starts fetches and tracks those in flight, so that concurrent readers never fetch the same bytes
+//! twice.
 
 use std::collections::HashMap;
 use std::panic::AssertUnwindSafe;
@@ -18,7 +19,8 @@ use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::store::Object;
 
-/// A claim reads the cache's tables under its lock, so unrelated objects get different locks.
+/// The number of lock stripes. `claim` reads the cache's checksum tables from disk under the lock,
+/// so unrelated objects should not share a lock.
 const LOCKS: usize = 32;
 
 #[derive(Default)]
@@ -29,44 +31,46 @@ impl InFlightTable {
         &self.0[id.short() as usize % LOCKS]
     }
 
-    /// Opens flights, `most` at most, for what is neither cached nor under way in `range`.
-    /// Returns those, which the caller must fly, and the arrivals that complete the range.
+    /// Registers up to `max_fetches` fetches for the parts of `range` that are neither cached nor
+    /// in flight. Returns the new fetches, which the caller must run, and the completions to wait
+    /// on for `range`.
     fn claim(
         &self,
         cache: &Cache,
         source: &Source,
         range: ObjectRange,
-        piece: u64,
-        most: usize,
+        request_size: u64,
+        max_fetches: usize,
     ) -> (Vec<Arc<InFlight>>, Vec<Completion>) {
         let blocks = range.aligned(BLOCK, source.len());
-        let reach = source.expand_blocks(blocks);
+        let expanded = source.expand_blocks(blocks);
         let is_needed = |part: &ObjectRange| !part.intersection(blocks).is_empty();
         let mut all = self.of(source.id()).lock();
-        // Progress is read before the cache and written after it, so no block falls between them.
-        let (mut gaps, mut under_way) = (vec![reach.unwrap_or(blocks)], Vec::new());
+        // A fetch writes the cache before it reports progress, and this reads progress before the
+        // cache. So every block that is already claimed is seen as either pending or cached.
+        let (mut gaps, mut awaited) = (vec![expanded.unwrap_or(blocks)], Vec::new());
         for fetch in all.get(&source.id()).into_iter().flatten() {
             let pending = fetch.pending();
-            if !pending.intersection(reach.unwrap_or(blocks)).is_empty() {
+            if !pending.intersection(expanded.unwrap_or(blocks)).is_empty() {
                 gaps = gaps
                     .into_iter()
                     .flat_map(|gap| without(gap, pending))
                     .collect();
             }
             if is_needed(&pending) {
-                under_way.push((pending.intersection(blocks), fetch.clone()));
+                awaited.push((pending.intersection(blocks), fetch.clone()));
             }
         }
         let mut wanted = gaps
             .into_iter()
             .flat_map(|gap| cache.missing(source.id(), gap))
             .filter(is_needed);
-        let wanted: Vec<_> = match (source, reach) {
+        let wanted: Vec<_> = match (source, expanded) {
             (Source::Object(_), _) => wanted
-                .flat_map(|gap| gap.pieces(piece))
-                .take(most)
+                .flat_map(|gap| gap.pieces(request_size))
+                .take(max_fetches)
                 .collect(),
-            (_, Some(_)) => wanted.take(most).collect(),
+            (_, Some(_)) => wanted.take(max_fetches).collect(),
             (_, None) => wanted.next().map(|_| source.whole()).into_iter().collect(),
         };
 
@@ -77,9 +81,9 @@ impl InFlightTable {
         let new: Vec<_> = wanted.into_iter().map(open).collect();
         for fetch in &new {
             all.entry(source.id()).or_default().push(fetch.clone());
-            under_way.push((fetch.range.intersection(blocks), fetch.clone()));
+            awaited.push((fetch.range.intersection(blocks), fetch.clone()));
         }
-        let completions = under_way.into_iter().map(|(part, fetch)| Completion {
+        let completions = awaited.into_iter().map(|(part, fetch)| Completion {
             fetch,
             offset: part.end,
         });
@@ -104,22 +108,24 @@ fn without(range: ObjectRange, hole: ObjectRange) -> impl Iterator<Item = Object
 }
 
 impl Fetcher {
-    /// Has all of `range` on its way at once, in requests of at most `piece` bytes.
+    /// Starts foreground fetches for all missing parts of `range` at once, in requests of at most
+    /// `request_size` bytes.
     pub(super) fn start_fetches(
         self: &Arc<Self>,
         source: &Source,
         range: ObjectRange,
-        piece: u64,
+        request_size: u64,
     ) -> Vec<Completion> {
         if range.is_empty() {
             return Vec::new();
         }
         let (new, completions) =
-            (self.in_flight).claim(&self.cache, source, range, piece, usize::MAX);
+            (self.in_flight).claim(&self.cache, source, range, request_size, usize::MAX);
         for fetch in new {
             let (fetcher, source) = (self.clone(), source.clone());
             tokio::spawn(async move {
-                // A recipe takes no slot: it would hold it while waiting for transfers that need one.
+                // A derivation takes no transfer slot. It could deadlock by holding a slot while it
+                // waits for downloads that need slots too.
                 let _permit = match source {
                     Source::Object(_) => Some(fetcher.slots.transfer(Priority::Foreground).await),
                     Source::Derived { .. } => None,
@@ -132,10 +138,11 @@ impl Fetcher {
         completions
     }
 
-    /// Starts on the first gap in `range`, if there is one, and returns where that flight ends.
+    /// Starts fetching the first gap in `range`, if any. Returns the end offset of that fetch and
+    /// its completion.
     ///
-    /// Background work gets its permit before it claims anything. So a claimed range is always
-    /// moving, and a reader that needs it is never queued behind other background work.
+    /// Background work gets its permit before it claims a range. So a claimed range is always being
+    /// fetched, and a reader that needs it never queues behind other background work.
     pub(super) fn start_background_fetch(
         self: &Arc<Self>,
         source: &Source,
@@ -164,7 +171,7 @@ impl Fetcher {
     ) {
         let range = fetch.range;
         let sink = Sink::for_fetch(self.clone(), source.id(), range, fetch.clone(), priority);
-        // Waiters must hear of a panic too.
+        // Catch panics, so that waiters get an error instead of hanging.
         let outcome = AssertUnwindSafe(self.produce(source, range, sink))
             .catch_unwind()
             .await;
@@ -177,7 +184,7 @@ impl Fetcher {
         }
     }
 
-    /// `range` without going through the cache.
+    /// Fetches `range` into memory, bypassing the cache.
     pub(super) async fn capture(
         self: &Arc<Self>,
         source: &Source,
@@ -194,7 +201,7 @@ impl Fetcher {
         self.produce(source, produced, sink).await
     }
 
-    /// Returns what the sink captured.
+    /// Downloads or computes `range` into `sink`, and returns any bytes that the sink captured.
     async fn produce(
         self: &Arc<Self>,
         source: &Source,

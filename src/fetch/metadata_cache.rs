@@ -1,4 +1,4 @@
-//! Parsed footers, indexes and sizes: computed once however many ask, and kept while they fit.
+//! An LRU cache of parsed footers, indexes and sizes. Concurrent callers share one computation.
 
 use std::any::Any;
 use std::sync::Arc;
@@ -20,7 +20,7 @@ pub(crate) trait Weigh: Send + Sync + 'static {
     fn weight(&self) -> u64;
 }
 
-/// Worth keeping on disk, because computing it again would mean reading a lot again.
+/// A value that is also cached on disk, because recomputing it would read a lot of data.
 pub(crate) trait Persist: Weigh + Sized {
     fn encode(&self) -> Bytes;
     fn decode(bytes: Bytes) -> Option<Self>;
@@ -88,7 +88,8 @@ impl MetadataCache {
         state.entries.get_or_insert(id, Default::default).0.clone()
     }
 
-    /// Keeps `cell` at `weight`, or forgets it. The newest entry stays even if it alone is too much.
+    /// Inserts `cell` with `weight`, or removes the entry if `weight` is `None`. The newest entry
+    /// is kept even if it alone exceeds the limit.
     fn store(&self, id: ContentId, cell: &Cell, weight: Option<u64>) {
         let mut state = self.state.lock();
         state.weight -= state.entries.pop(&id).map_or(0, |(_, weight)| weight);
@@ -104,9 +105,9 @@ impl MetadataCache {
 }
 
 impl Fetcher {
-    /// What `compute` gives for `id`, from memory if it has been asked before.
+    /// Returns the value cached in memory for `id`, or runs `compute` and caches the result.
     ///
-    /// Damage is remembered too, so that a broken shard is not read anew for every lookup.
+    /// `Damaged` errors are cached too, so that a corrupt shard is not read again on every lookup.
     pub(crate) async fn memoize<T: Weigh, F: Future<Output = Result<T>>>(
         &self,
         id: ContentId,
@@ -114,7 +115,7 @@ impl Fetcher {
     ) -> Result<Arc<T>> {
         let cell = self.metadata.cell(id);
         let load = || async {
-            // Boxed, so that the many callers that hit carry no room for it.
+            // Boxed to keep the caller's future small, since most calls are cache hits.
             let outcome = Box::pin(compute()).await;
             let weight = match &outcome {
                 Ok(value) => Some(value.weight() + ENTRY_WEIGHT),
@@ -127,7 +128,7 @@ impl Fetcher {
         Ok(value.downcast().expect("an id stands for one type"))
     }
 
-    /// As [`Self::memoize`], and from the disk cache if an earlier mount has asked.
+    /// Like [`Self::memoize`], but also uses the disk cache, so the value survives across mounts.
     pub(crate) async fn memoize_on_disk<T: Persist, F: Future<Output = Result<T>>>(
         &self,
         id: ContentId,
@@ -144,7 +145,7 @@ impl Fetcher {
         .await
     }
 
-    /// Has `id` be `value` from now on, whatever was known of it.
+    /// Overwrites the value cached for `id`, in memory and on disk.
     pub(crate) fn replace<T: Persist>(&self, id: ContentId, value: &Arc<T>) {
         self.cache.write_record(id, &value.encode());
         let cell = Arc::new(OnceCell::from(Ok(value.clone() as _)));
@@ -152,12 +153,12 @@ impl Fetcher {
             .store(id, &cell, Some(value.weight() + ENTRY_WEIGHT));
     }
 
-    /// Leaves a record that says nothing but that it is there.
+    /// Writes an empty record as a marker, for [`Self::has_record`] to find.
     pub(crate) fn mark(&self, id: ContentId) {
         self.cache.write_record(id, &[]);
     }
 
-    /// Whether the disk cache seems to have the record `id`.
+    /// Whether the cache has the first block of the record `id`. Does not verify checksums.
     pub(crate) fn has_record(&self, id: ContentId) -> bool {
         let first_block = crate::range::ObjectRange::at(0, crate::cache::BLOCK);
         self.cache.missing(id, first_block).is_empty()

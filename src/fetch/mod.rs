@@ -1,10 +1,13 @@
-//! "These bytes of this version", as fast as the store allows and no more of them than needed.
+//! Reads byte ranges of object versions through the cache, as fast as the store allows and with
+//! little over-fetching.
 //!
-//! A read is answered from the cache. What the cache lacks is claimed by a `fetch`, which brings it
-//! from the store or computes it, and writes it to the cache; the reader waits for the flight to pass
-//! its range and then reads the cache again. So concurrent readers share one request, and a waiting
-//! reader holds no buffer. `readahead` and `fill` decide what to fetch before it is asked for, and
-//! `prefetch` acts on that. `budget` divides the memory limit among all of it.
+//! Every read is served from the cache. On a miss, the missing blocks are claimed in the
+//! `in_flight` table, then downloaded or computed, and written to the cache. The reader waits until
+//! the fetch has passed the end of its range, then reads the cache again. So concurrent readers
+//! share one request, and a waiting reader holds no buffer.
+//!
+//! `readahead` and `fill` are the policies that decide what to fetch early, and `prefetch` carries
+//! out their decisions. `budget` divides the memory limit.
 
 mod blocking;
 mod budget;
@@ -49,9 +52,11 @@ use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
 
-/// A sample is cut into parallel requests where a connection's rate costs about as much as its latency.
+/// A larger sample is split into parallel requests of this size, at which a request's transfer time
+/// about equals its latency.
 const SAMPLE_REQUEST: u64 = 2 * MIB;
-/// Bytes that vanish from the cache this often between arriving and being read are fetched past it.
+/// Blocks can be evicted between being fetched and being read. After this many such attempts, a
+/// read bypasses the cache.
 const TRIES_THROUGH_CACHE: usize = 2;
 
 pub(crate) struct Fetcher {
@@ -99,9 +104,10 @@ impl Fetcher {
         &self.cache
     }
 
-    /// A user's read of a file: short only at the file's end, and watched for patterns.
+    /// Serves a user's read of a file, and tracks it for read-ahead and fill. The result is short
+    /// only at the end of the file.
     ///
-    /// When the cache has the bytes, this is ready the first time that it is polled.
+    /// On a cache hit, the future is ready on its first poll.
     pub(crate) async fn read(self: &Arc<Self>, file: &Content, range: FileRange) -> Result<Bytes> {
         let (layout, range) = (&file.layout, file.place(range));
         if range.is_empty() {
@@ -159,7 +165,7 @@ impl Fetcher {
         Ok(parts)
     }
 
-    /// Exactly `range` of `source`, with no guess at what comes next.
+    /// Reads exactly `range` of `source`, with no read-ahead.
     pub(crate) async fn bytes(
         self: &Arc<Self>,
         source: &Source,
@@ -181,7 +187,7 @@ impl Fetcher {
         self.capture(source, range).await
     }
 
-    /// `range` of `source`, if that takes no waiting.
+    /// Reads `range` of `source` if all of it is cached.
     pub(crate) fn cached(&self, source: &Source, range: ObjectRange) -> Option<Bytes> {
         if range.is_empty() {
             return Some(Bytes::new());
@@ -192,32 +198,32 @@ impl Fetcher {
             .then(|| Bytes::from(buffer).slice(range.within(blocks)))
     }
 
-    /// Returns once `range` has reached the cache.
+    /// Fetches what is missing of `range`, and waits until it is in the cache.
     pub(crate) async fn ensure(
         self: &Arc<Self>,
         source: &Source,
         range: ObjectRange,
     ) -> Result<()> {
-        for completion in self.start_fetches(source, range, urgent_request(range)) {
+        for completion in self.start_fetches(source, range, foreground_request_size(range)) {
             completion.wait().await?;
         }
         Ok(())
     }
 
-    /// Starts on a range that is about to be read, in several requests if it is large.
+    /// Starts fetching a range that is about to be read, in parallel requests if it is large.
     pub(crate) fn request(self: &Arc<Self>, source: &Source, range: ObjectRange) {
-        self.start_fetches(source, range, urgent_request(range));
+        self.start_fetches(source, range, foreground_request_size(range));
     }
 
-    /// Starts on a range that is about to be read, in one request where it can.
+    /// Starts fetching a range that is about to be read, in a single request if possible.
     pub(crate) fn request_whole(self: &Arc<Self>, source: &Source, range: ObjectRange) {
         self.start_fetches(source, range, WHOLE_READ_LIMIT);
     }
 }
 
-/// The size of the requests for a range that a decoder is waiting for: a few at once, and none so
-/// small that it is all latency.
-fn urgent_request(range: ObjectRange) -> u64 {
+/// The request size for a range that a decoder is waiting for. Aims for about four parallel
+/// requests, none so small that latency dominates.
+fn foreground_request_size(range: ObjectRange) -> u64 {
     (range.len() / 4)
         .clamp(MIB / 2, 2 * MIB)
         .next_multiple_of(BLOCK)

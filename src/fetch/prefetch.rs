@@ -1,4 +1,5 @@
-//! Watches reads, asks the policies, and fetches in the background what they call for.
+//! Tracks reads, applies the read-ahead and fill policies, and runs the background fetches that
+//! they ask for.
 
 use std::collections::VecDeque;
 use std::num::NonZeroUsize;
@@ -19,21 +20,23 @@ use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
 
-/// More shards than a node reads at once.
+/// Layouts whose read history is kept: more than the shards that a node reads at once.
 const LAYOUTS_TRACKED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A layout with no scattered read for this long has left the working set.
 const WORKING_SET_AGE: Duration = Duration::from_secs(600);
-/// The streams that order read-ahead within this time share the cache.
+/// A stream counts as active, and gets a share of the cache, for this long after it last triggered
+/// read-ahead.
 const STREAM_AGE: Duration = Duration::from_secs(5);
 
-/// What may lie between two members that are neighbours.
-const HEADERS: u64 = 4096;
+/// Members this close are fetched together. The gap allows for the archive headers between adjacent
+/// members.
+const COALESCE_GAP: u64 = 4096;
 
 pub(super) struct ReadTracker(Mutex<Tracked>);
 
 struct Tracked {
     layouts: LruCache<ContentId, LayoutHistory>,
-    /// When each stream last ordered read-ahead, by its layout and where it began.
+    /// When each stream last triggered read-ahead, keyed by its layout and start offset.
     streams: LruCache<(ContentId, u64), Instant>,
 }
 
@@ -72,8 +75,8 @@ impl Tracked {
 }
 
 impl Fetcher {
-    /// Counts `range` of `stream` as a sample that has been read, for a decoder that gets it by
-    /// `completion`. Read-ahead and fill then work for the decoder, and keep to that trail.
+    /// Awaits `completion`, a decoder's fetch of `range` of `stream`, and tracks it as a read of
+    /// one sample. The decoder then gets read-ahead and fill, both confined to `stream`.
     pub(crate) async fn track_read<T>(
         self: &Arc<Self>,
         stream: &Content,
@@ -81,23 +84,24 @@ impl Fetcher {
         completion: impl Future<Output = T>,
     ) -> T {
         let mut sample = stream.clone();
-        // The decoder has asked for all of this sample, so only the next ones are in question.
+        // The decoder has already requested this whole sample. An empty window limits read-ahead to
+        // the samples after it.
         (sample.window, sample.access_pattern) =
             (FileRange::at(range.start, 0), AccessPattern::Sample(range));
         let (started, mut completion) = (Instant::now(), pin!(completion));
-        let at_once = completion.as_mut().now_or_never();
+        let ready = completion.as_mut().now_or_never();
         let is_streaming = self.read_ahead(&sample, range);
-        if let Some(arrived) = at_once {
-            return arrived;
+        if let Some(output) = ready {
+            return output;
         }
-        let arrived = completion.await;
+        let output = completion.await;
         if !is_streaming {
             self.consider_filling(&sample, started.elapsed());
         }
-        arrived
+        output
     }
 
-    /// Brings in a sample that has to be parsed, as a read of it would.
+    /// Fetches a sample that is to be parsed, with the same read-ahead and fill as a user's read.
     pub(crate) async fn fetch_sample(
         self: &Arc<Self>,
         source: &Source,
@@ -113,7 +117,7 @@ impl Fetcher {
         .await
     }
 
-    /// Brings in the files of a sample that will soon be read, neighbours in one request.
+    /// Prefetches the files of a sample that will soon be read. Adjacent ranges are coalesced.
     pub(crate) async fn fetch_ahead(self: &Arc<Self>, files: &[Content]) -> Result<()> {
         let start = FileRange::at(0, WHOLE_READ_LIMIT);
         let mut wanted: Vec<_> = files
@@ -123,7 +127,7 @@ impl Fetcher {
         wanted.sort_by_key(|(source, range)| (source.id().short(), range.start));
         wanted.dedup_by(|(source, range), (earlier_source, earlier)| {
             let is_near =
-                source.id() == earlier_source.id() && range.start <= earlier.end + HEADERS;
+                source.id() == earlier_source.id() && range.start <= earlier.end + COALESCE_GAP;
             if is_near {
                 *earlier = earlier.hull(*range);
             }
@@ -140,12 +144,13 @@ impl Fetcher {
         Ok(())
     }
 
-    /// Orders what `read` makes due, and says whether it is part of a stream.
+    /// Records `read` and starts any read-ahead that it triggers. Returns whether the read is part
+    /// of a sequential stream.
     pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, read: FileRange) -> bool {
         let (layout, capacity) = (&file.layout, self.cache.capacity());
         let mut tracked = self.tracker.0.lock();
-        // What has just been read is fresher than what was fetched ahead, so eviction spares a
-        // window only if the cache holds it twice over, with room to spare.
+        // Eviction is LRU, and data just read is more recent than data prefetched earlier. So a
+        // window survives only if the cache holds twice its size, plus a margin.
         let streams = tracked.active_streams();
         let share_of_cache = capacity / 4 / streams;
         let context = ReadContext {
@@ -160,11 +165,13 @@ impl Fetcher {
             .get_or_insert_mut(layout.id, LayoutHistory::default);
         let decision = history.streams.observe(read, &context);
         if let Decision::Fetch { range, request } = decision {
-            let began = history.streams.latest_start();
-            tracked.streams.put((layout.id, began), Instant::now());
+            let stream_start = history.streams.latest_start();
+            tracked
+                .streams
+                .put((layout.id, stream_start), Instant::now());
             drop(tracked);
             let (fetcher, layout) = (self.clone(), layout.clone());
-            // A failure is left for the read that needs those bytes to meet and report.
+            // Errors are ignored here. The read that needs these bytes will retry and report them.
             tokio::spawn(async move {
                 fetcher
                     .prefetch(&layout, range, request, Priority::ReadAhead)
@@ -174,7 +181,8 @@ impl Fetcher {
         decision != Decision::Scattered
     }
 
-    /// Notes a scattered miss, and starts to fill the cache with the file's layout if that now pays.
+    /// Records a scattered miss, and starts downloading the file's whole layout if the fill policy
+    /// now justifies it.
     pub(super) fn consider_filling(self: &Arc<Self>, file: &Content, waited: Duration) {
         if !self.may_fill || matches!(file.access_pattern, AccessPattern::Columns(_)) {
             return;
@@ -211,7 +219,7 @@ impl Fetcher {
         });
     }
 
-    /// Brings `range` into the cache as slots come free, and stops at the first failure.
+    /// Fetches `range` into the cache as transfer slots become free. Stops at the first failure.
     async fn prefetch(
         self: &Arc<Self>,
         layout: &Layout,

@@ -1,4 +1,4 @@
-//! How far a range has reached the cache, and waiting for it to pass an offset.
+//! Tracks the progress of a fetch, and lets readers wait for it to reach an offset.
 
 use std::sync::Arc;
 
@@ -7,6 +7,7 @@ use tokio::sync::watch;
 use crate::error::Result;
 use crate::range::ObjectRange;
 
+/// A download or derivation that is writing `range` to the cache.
 pub(super) struct InFlight {
     pub(super) range: ObjectRange,
     /// The offset up to which the bytes are in the cache.
@@ -18,7 +19,7 @@ impl InFlight {
         self.progress.send_modify(|progress| *progress = Ok(offset));
     }
 
-    /// What it has yet to deliver.
+    /// The part of the range that is not yet cached. Empty if the fetch failed.
     pub(super) fn pending(&self) -> ObjectRange {
         let progress = self.progress.borrow();
         ObjectRange::new(
@@ -28,7 +29,7 @@ impl InFlight {
     }
 }
 
-/// The moment when a flight has delivered up to some offset.
+/// A handle for waiting until `fetch` has cached everything before `offset`.
 pub(super) struct Completion {
     pub(super) fetch: Arc<InFlight>,
     pub(super) offset: u64,

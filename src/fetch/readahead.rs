@@ -1,38 +1,42 @@
-//! The read-ahead policy: which reads are streams, and how far ahead of each to fetch.
+//! The read-ahead policy: detects sequential streams and sizes the read-ahead window of each.
 //!
-//! A request costs as much time as several megabytes do, so a stream needs many large requests in
-//! flight; but every byte fetched for a reader that stops is waste. A stream therefore earns its
-//! window by the distance that it has already read, and stays within the sample or column that it is
-//! in until it has shown that it reads on. Nothing here does I/O.
+//! A request's latency equals the transfer time of several megabytes, so a stream needs many large
+//! requests in flight. But whatever is prefetched for a reader that stops is wasted. So the window
+//! grows with the distance already read, and stays within the current sample or column chunk until
+//! the reader has crossed several in a row. Nothing here does I/O.
 
 use std::sync::Arc;
 
 use crate::range::{FileRange, KIB, MIB};
 
-/// Enough for the workers of several dataloaders on one object.
+/// Streams tracked per layout: enough for the workers of several data loaders on one object.
 const MAX_STREAMS: usize = 64;
 /// The kernel's own read-ahead makes any read look sequential for about this far.
 const KERNEL_READ_AHEAD: u64 = 256 * KIB;
-/// A stream may skip this much: a tar's headers and small members, or a read that comes late.
+/// The gap that a stream may skip: enough for tar headers, small members, or a reordered read.
 const SMALL_GAP: u64 = 64 * KIB;
-/// Once its window covers the gap it may skip more, as threads that share one order do.
+/// The largest gap that a stream may skip, provided read-ahead already covers it. Such gaps arise
+/// when several threads share one sequential scan.
 const LARGE_GAP: u64 = 4 * MIB;
-/// Two samples in a row happen by chance.
+/// Consecutive samples that count as a sequential scan. Two in a row can happen by chance.
 const SAMPLES_IN_A_STREAM: u32 = 3;
-/// Who starts at the first byte usually goes on to the last.
+/// The window's growth factor for a stream that starts at the first byte, since such a reader
+/// usually continues to the end.
 const GROWTH_FROM_START: u64 = 16;
 const SMALLEST_REQUEST: u64 = 256 * KIB;
-/// In the range that AWS advises; at this size three quarters of a request's time is transfer.
+/// The largest read-ahead request, within the range that AWS advises. At this size, three quarters
+/// of a request's time is transfer.
 pub(super) const LARGEST_REQUEST: u64 = 8 * MIB;
-/// The streams' windows are cut into about this many requests, so that even one small window uses
-/// many connections. Many streams do that anyway, and there fewer requests cost less processor time.
-const REQUESTS_IN_ALL: u64 = 16;
+/// The target number of requests across all streams' windows, so that even a single small window
+/// uses many connections. Many streams use many connections anyway, so each makes fewer, larger
+/// requests, which costs less CPU.
+const TARGET_TOTAL_REQUESTS: u64 = 16;
 const MIN_REQUESTS_PER_WINDOW: u64 = 2;
 
 /// How a file's readers tend to move through its layout.
 #[derive(Clone)]
 pub(super) enum AccessPattern {
-    /// From anywhere to the end.
+    /// Sequentially, from any offset to the end.
     Stream,
     /// Through the sample that spans this range, and perhaps on to the next.
     Sample(FileRange),
@@ -40,27 +44,25 @@ pub(super) enum AccessPattern {
     Columns(Arc<[u64]>),
 }
 
-/// What one read is part of.
+/// The file and the limits that apply to one read.
 pub(super) struct ReadContext<'a> {
     pub(super) access_pattern: &'a AccessPattern,
     pub(super) file: FileRange,
     pub(super) layout_end: u64,
     /// The largest window that the cache and the connections allow.
     pub(super) max_window: u64,
-    /// In all layouts, and at least one.
+    /// The number of active streams across all layouts; at least one.
     pub(super) streams: u64,
 }
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Decision {
+    /// Not part of a stream: no read-ahead.
     Scattered,
-    /// Part of a stream that has enough on its way.
+    /// Part of a stream that needs no more read-ahead yet.
     Streaming,
-    /// Part of a stream, for which `range` is now due, in requests of `request` bytes.
-    Fetch {
-        range: FileRange,
-        request: u64,
-    },
+    /// Part of a stream: prefetch `range`, in requests of `request` bytes.
+    Fetch { range: FileRange, request: u64 },
 }
 
 /// The streams in one layout, the least recently read first.
@@ -68,12 +70,13 @@ pub(super) enum Decision {
 pub(super) struct Streams(Vec<Stream>);
 
 struct Stream {
-    /// From its first byte to its furthest.
+    /// The range read so far, from the lowest offset to the highest.
     run: FileRange,
-    /// How far fetching has been ordered.
+    /// The offset up to which read-ahead has been requested.
     requested_to: u64,
-    /// The end of the sample or column chunk that it is in, and how many of those it has entered.
+    /// The end of the current unit: a sample, a column chunk or the whole file.
     unit_end: u64,
+    /// How many units the stream has entered.
     units: u32,
     largest_read: u64,
 }
@@ -95,8 +98,12 @@ impl Streams {
         };
         let decision = stream.advance(read, context);
         if self.0.len() == MAX_STREAMS {
-            // Scattered reads come and go without pushing out the streams.
-            let idle = self.0.iter().position(|stream| stream.lead() == 0);
+            // Prefer to evict an older entry with no read-ahead, so that scattered reads do not
+            // push out real streams.
+            let idle = self
+                .0
+                .iter()
+                .position(|stream| stream.prefetched_len() == 0);
             self.0.remove(
                 idle.filter(|&index| index < MAX_STREAMS * 3 / 4)
                     .unwrap_or(0),
@@ -106,24 +113,25 @@ impl Streams {
         decision
     }
 
-    /// Where the stream that was read last began.
+    /// The start offset of the most recently read stream.
     pub(super) fn latest_start(&self) -> u64 {
         self.0.last().map_or(0, |stream| stream.run.start)
     }
 }
 
 impl Stream {
-    fn lead(&self) -> u64 {
+    /// How far read-ahead extends past the last byte read.
+    fn prefetched_len(&self) -> u64 {
         self.requested_to.saturating_sub(self.run.end)
     }
 
     fn is_continued_by(&self, read: FileRange, access_pattern: &AccessPattern) -> bool {
         let smallest_gap = match access_pattern {
-            // What a reader of columns skips is other columns.
+            // In a columnar file, even a small gap holds columns that the reader does not want.
             AccessPattern::Columns(_) => 0,
             _ => SMALL_GAP,
         };
-        let gap = self.lead().clamp(smallest_gap, LARGE_GAP);
+        let gap = self.prefetched_len().clamp(smallest_gap, LARGE_GAP);
         let earliest =
             (self.run.start.saturating_sub(gap)).max(self.run.end.saturating_sub(LARGE_GAP));
         read.end >= earliest && read.start <= self.run.end + gap
@@ -143,14 +151,14 @@ impl Stream {
             self.units += 1;
             self.unit_end = unit.end;
         }
-        let Some((window, limit)) = self.allowance(unit, context) else {
+        let Some((window, limit)) = self.window_and_limit(unit, context) else {
             return Decision::Scattered;
         };
         let window = window.min(context.max_window);
-        let requests = (REQUESTS_IN_ALL / context.streams).max(MIN_REQUESTS_PER_WINDOW);
+        let requests = (TARGET_TOTAL_REQUESTS / context.streams).max(MIN_REQUESTS_PER_WINDOW);
         let request = (window / requests + 1).next_power_of_two() / 2;
         let request = request.clamp(SMALLEST_REQUEST, LARGEST_REQUEST);
-        // Stopping at a multiple keeps the next order's requests whole.
+        // End on a multiple of the request size, so that the next requests are full-sized.
         let end = (self.run.end + window).next_multiple_of(request).min(limit);
         let range = FileRange::new(self.requested_to.max(self.run.end), end);
         if range.is_empty() {
@@ -160,9 +168,10 @@ impl Stream {
         Decision::Fetch { range, request }
     }
 
-    /// The window that the stream has earned, and the offset that it must not pass.
-    fn allowance(&self, unit: FileRange, context: &ReadContext<'_>) -> Option<(u64, u64)> {
-        let reads_on = self.units >= SAMPLES_IN_A_STREAM;
+    /// The stream's window size and the offset that read-ahead must not pass, or `None` if the
+    /// stream does not qualify for read-ahead yet.
+    fn window_and_limit(&self, unit: FileRange, context: &ReadContext<'_>) -> Option<(u64, u64)> {
+        let crosses_units = self.units >= SAMPLES_IN_A_STREAM;
         let within = |bounds: FileRange| {
             let run = self.run.intersection(bounds);
             let from_start = run.start == bounds.start;
@@ -170,20 +179,22 @@ impl Stream {
                 .then(|| (window_after(run.len(), from_start), bounds.end))
         };
         match context.access_pattern {
-            AccessPattern::Sample(_) if reads_on => Some((
+            AccessPattern::Sample(_) if crosses_units => Some((
                 window_after(self.run.len(), self.run.start < SMALL_GAP),
                 context.layout_end,
             )),
             AccessPattern::Stream | AccessPattern::Sample(_) => within(context.file),
             AccessPattern::Columns(_) => {
-                // The kernel runs up to two reads past the end of a chunk, into one that nobody wants.
+                // Kernel read-ahead can run up to two reads past the end of a chunk, into a chunk
+                // that the reader does not want.
                 let spill = KERNEL_READ_AHEAD.max(2 * self.largest_read);
                 let began_here = self.run.start + KERNEL_READ_AHEAD > unit.start;
                 let is_wanted = began_here || self.run.end - unit.start > spill;
                 let inside = within(unit).filter(|_| is_wanted);
-                // Going half as far again as it has come bounds the waste on a few adjacent columns,
-                // while a copy of the whole file soon has all the window that it can use.
-                let onward = (reads_on && self.run.len() > 4 * spill).then(|| {
+                // Across chunks, the window is half the distance read. That bounds the waste when
+                // only a few adjacent columns are read, yet a copy of the whole file soon reaches
+                // the full window.
+                let onward = (crosses_units && self.run.len() > 4 * spill).then(|| {
                     let window = self.run.len() / 2;
                     (window, (self.run.end + window).min(context.layout_end))
                 });
@@ -196,7 +207,8 @@ impl Stream {
     }
 }
 
-/// A reader of scattered megabyte records wastes at most as much again; past that, windows grow fast.
+/// The window after `run` sequential bytes. A reader of scattered 1 MiB records wastes at most as
+/// much as it reads. For longer runs, the window grows quadratically.
 fn window_after(run: u64, from_start: bool) -> u64 {
     let growth = if from_start { GROWTH_FROM_START } else { 1 };
     run.saturating_mul(growth.max(run / MIB))
@@ -216,7 +228,7 @@ mod tests {
     const READ: u64 = 128 * KIB;
     const MAX_WINDOW: u64 = 128 * MIB;
 
-    fn ordered(
+    fn requested(
         streams: &mut Streams,
         access_pattern: &AccessPattern,
         file: FileRange,
@@ -235,14 +247,14 @@ mod tests {
         }
     }
 
-    /// The furthest byte ordered while `reads` go through a file of 1 GiB.
+    /// The furthest offset that read-ahead requests for `reads` of a 1 GiB file.
     fn furthest(
         access_pattern: &AccessPattern,
         reads: impl IntoIterator<Item = FileRange>,
     ) -> Option<u64> {
         let mut streams = Streams::default();
         (reads.into_iter())
-            .filter_map(|read| ordered(&mut streams, access_pattern, FileRange::at(0, GIB), read))
+            .filter_map(|read| requested(&mut streams, access_pattern, FileRange::at(0, GIB), read))
             .map(|range| range.end)
             .max()
     }
@@ -280,7 +292,7 @@ mod tests {
                 // Once under way, each pair of reads comes in the wrong order.
                 let step = if step < 8 { step } else { step ^ 1 };
                 let read = FileRange::at(start + step * READ, READ);
-                if let Some(range) = ordered(&mut streams, &AccessPattern::Stream, file, read) {
+                if let Some(range) = requested(&mut streams, &AccessPattern::Stream, file, read) {
                     assert!(range.start >= *reached);
                     *reached = range.end;
                 }
@@ -298,10 +310,10 @@ mod tests {
         let beyond = [0, 1, 2].map(|index| {
             let sample = FileRange::at(100 * MIB + index * 20 * MIB, 20 * MIB);
             let access_pattern = AccessPattern::Sample(sample);
-            let orders = sample
+            let requests = sample
                 .pieces(READ)
-                .filter_map(|read| ordered(&mut streams, &access_pattern, sample, read));
-            orders.last().is_some_and(|range| range.end > sample.end)
+                .filter_map(|read| requested(&mut streams, &access_pattern, sample, read));
+            requests.last().is_some_and(|range| range.end > sample.end)
         });
         assert_eq!(beyond, [false, false, true]);
     }

@@ -1,26 +1,29 @@
-//! Keeps requests ahead of a parser that goes through a stretch from its start.
+//! Fixed-window read-ahead for a parser that scans a span from its start.
 
 use std::sync::Arc;
 
 use super::{Fetcher, Source};
 use crate::range::{MIB, ObjectRange};
 
-const LONGEST: u64 = 32 * MIB;
+/// The largest read-ahead window.
+const MAX_WINDOW: u64 = 32 * MIB;
 
-/// What has yet to be requested.
+/// Holds the part of the span that has not been requested yet.
 pub(crate) struct ScanReadAhead(ObjectRange);
 
 impl ScanReadAhead {
-    /// From this distance between headers on, a round trip for each beats fetching what lies between.
+    /// When headers are at least this far apart, one request per header is faster than downloading
+    /// the data between them.
     pub(crate) const HOP_STRIDE: u64 = 8 * MIB;
 
     pub(crate) fn over(span: ObjectRange) -> Self {
         Self(span)
     }
 
-    /// Leaves room in the cache for other parsers and for their output.
+    /// The window size. A small part of the cache, to leave room for other parsers and their
+    /// output.
     pub(super) fn len(fetcher: &Fetcher) -> u64 {
-        LONGEST.min(fetcher.cache.capacity() / 16)
+        MAX_WINDOW.min(fetcher.cache.capacity() / 16)
     }
 
     pub(crate) fn advance_to(&mut self, fetcher: &Arc<Fetcher>, source: &Source, position: u64) {

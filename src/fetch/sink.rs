@@ -11,17 +11,18 @@ use crate::cache::BLOCK;
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
-/// Large enough to make the system calls of a write negligible, and only 3 ms of a connection.
+/// Bytes buffered per cache write: enough to make the system calls negligible, yet only 3 ms of one
+/// connection's transfer.
 const WRITE_SIZE: usize = 256 * KIB as usize;
 
 pub(crate) struct Sink {
     target: Target,
     priority: Priority,
-    /// Of the next byte to be pushed.
+    /// The offset of the next byte to be pushed.
     position: u64,
-    /// Where the bytes are promised to end.
+    /// The offset at which the output is expected to end.
     end: u64,
-    /// The bytes just before `position`, or those captured.
+    /// The unwritten bytes just before `position`, or the captured bytes.
     buffer: Vec<u8>,
 }
 
@@ -35,7 +36,7 @@ enum Target {
 }
 
 impl Fetcher {
-    /// A sink for the first run of a recipe whose length only running it can tell.
+    /// A sink for the first run of a derivation, whose output length is not yet known.
     pub(crate) fn sink(self: &Arc<Self>, id: ContentId, priority: Priority) -> Sink {
         let target = Target::Cache {
             fetcher: self.clone(),
@@ -47,7 +48,8 @@ impl Fetcher {
 }
 
 impl Sink {
-    /// Of up to this many bytes, none can be read before the recipe has succeeded.
+    /// Output of up to this size stays buffered, so none of it is readable until the derivation has
+    /// succeeded.
     pub(crate) const HELD_BACK: u64 = WRITE_SIZE as u64;
 
     fn new(target: Target, range: ObjectRange, priority: Priority) -> Self {
@@ -71,12 +73,13 @@ impl Sink {
         Self::new(Target::Cache { fetcher, id, fetch }, range, priority)
     }
 
-    /// Keeps `wanted` out of `produced`, for [`Self::finish`] to return.
+    /// A sink that bypasses the cache. It receives `produced`, and keeps only `wanted` for
+    /// [`Self::finish`] to return.
     pub(super) fn capturing(produced: ObjectRange, wanted: ObjectRange) -> Self {
         Self::new(Target::Capture(wanted), produced, Priority::Foreground)
     }
 
-    /// Keeps nothing but the count.
+    /// A sink that counts bytes and discards them.
     pub(crate) fn counting() -> Self {
         Self::capturing(ObjectRange::new(0, u64::MAX), ObjectRange::at(0, 0))
     }
@@ -89,7 +92,7 @@ impl Sink {
         self.position
     }
 
-    /// What it has yet to be given.
+    /// The range that has yet to be pushed.
     pub(crate) fn awaited(&self) -> ObjectRange {
         ObjectRange::new(self.position, self.end)
     }
@@ -107,7 +110,8 @@ impl Sink {
                 self.buffer.extend_from_slice(part);
                 self.position += part.len() as u64;
                 bytes = rest;
-                // The last bytes wait for `finish`, so that a recipe that overruns never looks complete.
+                // Leave the last bytes for `finish`, so that a derivation that writes too much
+                // never looks complete.
                 if self.buffer.len() == WRITE_SIZE && self.position < self.end {
                     self.write_out();
                 }
@@ -129,7 +133,7 @@ impl Sink {
         }
     }
 
-    /// Writes the last bytes, or returns those captured.
+    /// Flushes the buffer to the cache. A capturing sink returns its bytes instead.
     pub(crate) fn finish(mut self) -> Bytes {
         self.write_out();
         self.buffer.into()

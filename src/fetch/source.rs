@@ -24,19 +24,20 @@ pub(crate) enum Source {
 
 /// Computes bytes from an object: a decoded row group, an unpacked shard.
 ///
-/// It runs again whenever the cache has lost them, and must write the same bytes every time.
+/// A derivation runs again whenever its output has been evicted, and must write the same bytes
+/// every time.
 #[async_trait]
 pub(crate) trait Derivation: Send + Sync {
-    /// What the bytes are computed from.
+    /// The input object.
     fn object(&self) -> &Object;
 
-    /// For a recipe that can make any range: all that making `range` yields at no further cost.
-    /// Others are only ever asked for everything.
+    /// Widens `range` to everything that computing it produces at no extra cost. `None` means that
+    /// the derivation has no random access, and is only ever asked for its whole output.
     fn expand_range(&self, _range: ObjectRange) -> Option<ObjectRange> {
         None
     }
 
-    /// Writes the range that `sink` is waiting for.
+    /// Computes the range [`Sink::awaited`] and writes it to `sink`.
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink>;
 }
 
@@ -59,7 +60,7 @@ impl Source {
         ObjectRange::at(0, self.len())
     }
 
-    /// What it is, or is computed from.
+    /// The object itself, or the object that the bytes are derived from.
     pub(crate) fn object(&self) -> &Object {
         match self {
             Self::Object(object) => object,
@@ -67,7 +68,8 @@ impl Source {
         }
     }
 
-    /// The whole blocks that come with `blocks`, or `None` if it can only be made from its start.
+    /// Widens `blocks` to all whole blocks that are produced along with them. `None` if the source
+    /// can only be computed from its start.
     pub(super) fn expand_blocks(&self, blocks: ObjectRange) -> Option<ObjectRange> {
         let Self::Derived {
             derivation, len, ..
@@ -92,7 +94,8 @@ impl fmt::Display for Source {
 }
 
 impl Fetcher {
-    /// What `derivation` makes. It runs now, unless an earlier run has left its length.
+    /// A source for a derivation whose output length is unknown. Runs the derivation to measure it,
+    /// unless the length is cached from an earlier run.
     pub(crate) async fn measured(
         self: &Arc<Self>,
         id: ContentId,

@@ -1,4 +1,4 @@
-//! Time is paused here: it jumps ahead whenever every task is waiting.
+//! These tests pause Tokio's clock, which then jumps ahead whenever every task is waiting.
 
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
@@ -33,7 +33,7 @@ async fn assert_reads(rig: &Rig, file: &Content, expected: &[u8], range: FileRan
     );
 }
 
-/// The bytes requested once the background has come to rest.
+/// Waits for background fetches, then returns the bytes requested since the last call.
 async fn fetched(rig: &Rig) -> u64 {
     tokio::time::sleep(Duration::from_secs(10)).await;
     rig.store.take_gets().iter().map(|range| range.len()).sum()
@@ -215,7 +215,7 @@ fn derived(rig: &Rig, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_recipe_runs_once_for_all_its_readers() {
+async fn a_derivation_runs_once_for_all_its_readers() {
     let (rig, bytes) = (Rig::new(), noise(1, MIB as usize));
     let (source, derivation) = derived(&rig, &bytes, MIB);
     let file = Content::joined(source.id(), [Extent::all_of(source)]);
@@ -225,7 +225,7 @@ async fn a_recipe_runs_once_for_all_its_readers() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn a_recipe_that_breaks_its_promise_or_panics_is_an_error() {
+async fn a_derivation_that_writes_the_wrong_length_or_panics_is_an_error() {
     let rig = Rig::new();
     for (made, promised) in [(MIB, MIB + 1), (MIB + 1, MIB), (2 * MIB, MIB), (0, 10)] {
         let (source, _) = derived(&rig, &noise(1, made as usize), promised);
