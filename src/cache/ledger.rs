@@ -1,7 +1,7 @@
-//! The count of disk use that all processes share, and the eviction that keeps it under the limit.
+//! The disk usage counter that all processes share, and the eviction that enforces the limit.
 //!
-//! The count may run high, as after a crash or when someone deletes files. That only brings on the
-//! next eviction early, which begins by counting again.
+//! The counter may overestimate, such as after a crash or when someone deletes files. That only
+//! triggers the next eviction early, and every eviction starts by measuring the real usage.
 
 use std::fs::{self, File, OpenOptions};
 use std::io;
@@ -14,13 +14,15 @@ use parking_lot::Mutex;
 use super::create_private;
 use crate::range::MIB;
 
-/// `st_blocks` counts in these, whatever the file system's block is.
+/// The unit of `st_blocks`, whatever the file system's block size.
 const STAT_BLOCK: u64 = 512;
-/// Covers the writes that were charged but not yet on disk when the files were last counted.
+/// The most headroom kept below the limit. It covers writes that were charged but not yet on disk
+/// when usage was last measured.
 const LARGEST_MARGIN: u64 = 64 * MIB;
-/// Where the file has the disk in use, and the size that the cache was last given.
-const COUNT: u64 = 0;
-const GIVEN_SIZE: u64 = 16;
+/// The offset in the ledger file of the disk usage counter.
+const USAGE_OFFSET: u64 = 0;
+/// The offset in the ledger file of the last explicitly configured cache size.
+const GIVEN_SIZE_OFFSET: u64 = 16;
 
 pub(super) struct Ledger {
     folder: PathBuf,
@@ -29,7 +31,7 @@ pub(super) struct Ledger {
     limit: u64,
 }
 
-struct Stored {
+struct SegmentFile {
     path: PathBuf,
     used_at: SystemTime,
     bytes: u64,
@@ -48,22 +50,23 @@ impl Ledger {
         self.limit
     }
 
-    /// Takes effect at the next write. A size that was given outlasts a smaller `default`, so that one
-    /// command without it does not evict a large cache.
+    /// Sets the size limit, which takes effect at the next write. A `given` size is saved and later
+    /// overrides a smaller `default`, so that a command run without a size does not evict a large
+    /// cache.
     pub(super) fn set_limit(&mut self, given: Option<u64>, default: u64) {
         let file = self.file.get_mut();
-        self.limit = given.unwrap_or(read(file, GIVEN_SIZE).unwrap_or(0).max(default));
+        self.limit = given.unwrap_or(read(file, GIVEN_SIZE_OFFSET).unwrap_or(0).max(default));
         if let Some(size) = given {
             // A full disk is reported when the cache is written to.
-            let _ = write(file, GIVEN_SIZE, size);
+            let _ = write(file, GIVEN_SIZE_OFFSET, size);
         }
     }
 
     pub(super) fn used(&self) -> u64 {
-        read(&self.file.lock(), COUNT).unwrap_or(0)
+        read(&self.file.lock(), USAGE_OFFSET).unwrap_or(0)
     }
 
-    /// Counts `bytes` more, first evicting if they would not fit.
+    /// Adds `bytes` to the usage counter, first evicting if they would not fit.
     pub(super) fn charge(&self, bytes: u64) -> io::Result<()> {
         if bytes == 0 {
             return Ok(());
@@ -81,23 +84,26 @@ impl Ledger {
         self.update(|_| self.evict_to(most))
     }
 
-    /// Replaces the count, which is `None` if damaged, while no other process can.
+    /// Updates the counter under the file lock. `change` gets `None` if the counter is missing or
+    /// corrupt.
     fn update(&self, change: impl FnOnce(Option<u64>) -> io::Result<u64>) -> io::Result<u64> {
         let mut file = self.file.lock();
-        // Someone cleared the folder, and new processes are keeping a new ledger.
+        // The cache folder was cleared. Reopen the ledger, to share the file that new processes
+        // use.
         if file.metadata()?.nlink() == 0 {
             create_private(&self.folder)?;
             *file = open_file(&self.folder)?;
         }
         file.lock()?;
-        let outcome =
-            change(read(&file, COUNT)).and_then(|used| write(&file, COUNT, used).map(|()| used));
+        let outcome = change(read(&file, USAGE_OFFSET))
+            .and_then(|used| write(&file, USAGE_OFFSET, used).map(|()| used));
         file.unlock().and(outcome)
     }
 
-    /// Unlinks the segments used longest ago, and returns the disk still in use.
+    /// Unlinks the least recently used segments until usage is at most `target`, and returns the
+    /// usage.
     fn evict_to(&self, target: u64) -> io::Result<u64> {
-        let (mut segments, mut used) = self.survey()?;
+        let (mut segments, mut used) = self.scan()?;
         segments.sort_unstable_by_key(|segment| segment.used_at);
         for segment in segments {
             if used <= target {
@@ -111,8 +117,8 @@ impl Ledger {
         Ok(used)
     }
 
-    /// The segments, and the disk that they and their folders use.
-    fn survey(&self) -> io::Result<(Vec<Stored>, u64)> {
+    /// Lists all segment files, and totals the disk space that they and their folders use.
+    fn scan(&self) -> io::Result<(Vec<SegmentFile>, u64)> {
         let (mut segments, mut used) = (Vec::new(), 0);
         for subfolder in fs::read_dir(&self.folder)?.flatten() {
             let Ok(metadata) = subfolder.metadata() else {
@@ -128,7 +134,7 @@ impl Ledger {
                 };
                 let bytes = metadata.blocks() * STAT_BLOCK;
                 used += bytes;
-                segments.push(Stored {
+                segments.push(SegmentFile {
                     path: entry.path(),
                     used_at: metadata.modified()?,
                     bytes,
@@ -145,7 +151,8 @@ fn open_file(folder: &Path) -> io::Result<File> {
     options.mode(0o600).open(folder.join("ledger"))
 }
 
-/// A number is stored with its complement, which tells a damaged one.
+/// Reads a number, or `None` if it is corrupt. Each is stored with its bitwise complement as a
+/// check.
 fn read(file: &File, offset: u64) -> Option<u64> {
     let mut words = [[0; 8]; 2];
     file.read_exact_at(words.as_flattened_mut(), offset).ok()?;

@@ -1,4 +1,4 @@
-//! Blocks held in memory because the disk would not take them.
+//! An in-memory LRU cache for blocks that cannot be written to disk.
 
 use std::num::NonZeroUsize;
 
@@ -9,10 +9,10 @@ use super::BLOCK;
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 
-/// A block's content and its offset in that.
-type Place = (ContentId, u64);
+/// A block's content id, and its offset within that content.
+type BlockKey = (ContentId, u64);
 
-pub(super) struct MemoryFallback(Mutex<LruCache<Place, Box<[u8]>>>);
+pub(super) struct MemoryFallback(Mutex<LruCache<BlockKey, Box<[u8]>>>);
 
 impl MemoryFallback {
     pub(super) fn new(memory: u64) -> Self {
@@ -30,7 +30,7 @@ impl MemoryFallback {
         block.map(|block| out.copy_from_slice(block)).is_some()
     }
 
-    /// Removes from `blocks` those that are here.
+    /// Removes from `blocks` every block that is held in memory.
     pub(super) fn drop_held(&self, id: ContentId, blocks: &mut Vec<ObjectRange>) {
         let held = self.0.lock();
         if !held.is_empty() {

@@ -1,9 +1,9 @@
-//! Checksummed bytes on local disk, bounded, and kept across mounts.
+//! A size-limited, checksummed block cache on local disk that persists across mounts.
 //!
-//! Content is stored in [`BLOCK`]s, grouped into sparse `segment` files. No process keeps a map of
-//! what is there, so opening the cache costs nothing and any number of mounts can share it; all that
-//! they share besides the segments is the `ledger` of disk use. Whatever goes wrong on disk shows as
-//! a miss. Blocks that the disk will not take go to a small `memory_fallback` in memory.
+//! Content is stored in [`BLOCK`]s, grouped into sparse `segment` files. No process keeps an index
+//! of the contents, so opening the cache is free and any number of mounts can share it. The only
+//! other shared state is the `ledger` of disk usage. Any disk error or corruption shows up as a
+//! miss. Blocks that cannot be written to disk go to the small `memory_fallback`.
 
 mod ledger;
 mod memory_fallback;
@@ -33,20 +33,22 @@ use crate::id::ContentId;
 use crate::range::{GIB, KIB, ObjectRange};
 use crate::stats::Stats;
 
-/// The unit of checksums, and so the least that is ever fetched. A disk block, so that a small
-/// sample or column chunk costs little more than its size.
+/// The unit of checksums, and so the smallest fetch. It equals a disk block, so that a small sample
+/// or column chunk costs little more than its size.
 pub(crate) const BLOCK: u64 = 4 * KIB;
 
-/// The version of the stored format, with which each user's folder begins.
+/// The on-disk format version, which prefixes the name of each user's cache folder.
 const FORMAT: &str = "v1";
-/// Nobody expects a default to take more.
+/// The cap on the default cache size. Users would not expect a default to take more disk.
 const LARGEST_DEFAULT_SIZE: u64 = 100 * GIB;
-/// Marking a segment as used writes to the disk, so it is not done on every read.
+/// The minimum time between updates of a segment's mtime. Each is a disk write, so it is not done
+/// on every read.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(10);
 const TOUCHES_KEPT: NonZeroUsize = NonZeroUsize::new(16 * 1024).unwrap();
 
 pub(crate) struct Cache {
     folder: PathBuf,
+    /// The folder belongs to another user, so nothing is read from it.
     is_foreign: bool,
     /// `None` when the folder cannot be written to.
     ledger: Option<Ledger>,
@@ -57,11 +59,12 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    /// Without a `size`, the cache may take half of the space that is open to it.
+    /// Without a `size`, the limit defaults to half of the available space, which includes what the
+    /// cache already uses.
     pub(crate) fn open(root: &Path, size: Option<u64>, memory: u64, stats: Arc<Stats>) -> Self {
         let folder = user_folder(root);
         let claimed = create_private(&folder).and_then(|()| require_own(&folder));
-        // What another user has put there is not to be trusted, checksums or not.
+        // Another user's files cannot be trusted, even if their checksums match.
         let is_foreign = claimed.is_err()
             && folder
                 .metadata()
@@ -88,7 +91,8 @@ impl Cache {
         &self.folder
     }
 
-    /// Counts the disk in use afresh, after unlinking what is over `most`. Safe under running mounts.
+    /// Evicts down to `most` bytes, and returns the measured disk usage. Safe while mounts are
+    /// running.
     pub(crate) fn shrink_to(&self, most: u64) -> Result<u64> {
         let ledger = self.ledger.as_ref().ok_or_else(|| {
             Error::refused(self.folder.display(), "cannot be written; see --cache-dir")
@@ -98,7 +102,7 @@ impl Cache {
             .map_err(|error| Error::refused(self.folder.display(), error))
     }
 
-    /// The disk that may be used.
+    /// The limit on disk usage, in bytes.
     pub(crate) fn disk_limit(&self) -> u64 {
         self.ledger.as_ref().map_or(0, Ledger::limit)
     }
@@ -107,7 +111,7 @@ impl Cache {
         self.ledger.as_ref().map_or(0, Ledger::used)
     }
 
-    /// How much can be written now and still be there afterwards.
+    /// The current capacity: the disk limit, or the memory fallback's size if the disk is unusable.
     pub(crate) fn capacity(&self) -> u64 {
         match self.usable_ledger() {
             Some(ledger) if !self.is_disk_failing.load(Ordering::Relaxed) => ledger.limit(),
@@ -115,7 +119,8 @@ impl Cache {
         }
     }
 
-    /// A disk budget of under two segments would evict what is being written.
+    /// The ledger, unless the limit is under two segments, where eviction would remove the segment
+    /// being written.
     fn usable_ledger(&self) -> Option<&Ledger> {
         (self.ledger.as_ref()).filter(|ledger| ledger.limit() >= 2 * SEGMENT)
     }
@@ -126,7 +131,8 @@ impl Cache {
 
     /// Fills `out` with the blocks from `offset` on, and says whether all of them were there.
     ///
-    /// Here and in [`Self::write`], `offset` starts a block and the bytes end one, or the content.
+    /// Here and in [`Self::write`], `offset` must be block-aligned, and the bytes must end at a
+    /// block boundary or at the end of the content.
     pub(crate) fn read(&self, id: ContentId, offset: u64, out: &mut [u8]) -> bool {
         let range = ObjectRange::at(offset, out.len() as u64);
         range.split_at_multiples(SEGMENT).all(|part| {
@@ -145,7 +151,8 @@ impl Cache {
         })
     }
 
-    /// The runs of blocks in `range` that are not there. Only reading proves the others sound.
+    /// The runs of blocks in `range` that are not cached. Does not verify checksums, so a read of
+    /// the other blocks can still miss.
     pub(crate) fn missing(&self, id: ContentId, range: ObjectRange) -> Vec<ObjectRange> {
         let mut runs: Vec<ObjectRange> = Vec::new();
         for part in range.split_at_multiples(SEGMENT) {
@@ -192,7 +199,7 @@ impl Cache {
         offset: u64,
         bytes: &[u8],
     ) -> io::Result<()> {
-        // Room is made first, so that the eviction cannot take the file that is being written.
+        // Charge before writing, so that eviction cannot remove the file being written.
         ledger.charge((bytes.len() as u64).next_multiple_of(BLOCK))?;
         let (segment, overhead) = Segment::open_or_create(&self.folder, id, offset)?;
         segment.write(offset, bytes)?;
@@ -217,7 +224,7 @@ fn user_folder(root: &Path) -> PathBuf {
     root.join(format!("{FORMAT}-{}", geteuid()))
 }
 
-/// The cache holds data that only its user's credentials could read.
+/// Creates `folder` for its owner only, since cached data was read with that user's credentials.
 fn create_private(folder: &Path) -> io::Result<()> {
     DirBuilder::new().recursive(true).mode(0o700).create(folder)
 }

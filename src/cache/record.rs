@@ -1,7 +1,8 @@
-//! Content that is stored and loaded whole and whose length the reader does not know: indexes, sizes.
+//! Records: values such as indexes and sizes that are cached whole, and whose length the reader
+//! does not know in advance.
 //!
-//! A record is its length, its hash and its bytes, padded to whole blocks. The hash catches blocks
-//! of two different writes under one id.
+//! A record is stored as its length, its hash and its bytes, padded to whole blocks. The hash
+//! detects a mix of blocks from two different writes to the same id.
 
 use bytes::Bytes;
 use memmap2::MmapMut;
@@ -24,7 +25,8 @@ impl Cache {
         self.write(id, 0, &padded(&[header.as_flattened(), head]));
     }
 
-    /// The record is copied out: a mapped cache file would kill the process if it were truncated.
+    /// Copies the record rather than mapping it: truncating a mapped cache file would kill the
+    /// process.
     pub(crate) fn read_record(&self, id: ContentId) -> Option<Bytes> {
         let mut first = [0; BLOCK as usize];
         self.read(id, 0, &mut first).then_some(())?;
@@ -34,7 +36,7 @@ impl Cache {
         let record = if end <= first.len() {
             Bytes::copy_from_slice(&first[HEADER..end])
         } else {
-            // Pages of its own go back to the system when the record is dropped; the heap's may not.
+            // An anonymous mapping is returned to the OS on drop, whereas heap memory may not be.
             let mut pages = MmapMut::map_anon(end.next_multiple_of(BLOCK as usize)).ok()?;
             self.read(id, 0, &mut pages).then_some(())?;
             Bytes::from_owner(pages).slice(HEADER..end)

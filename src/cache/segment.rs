@@ -1,4 +1,4 @@
-//! One sparse file of the cache: a table of checksums, and then the blocks in their places.
+//! A segment is one sparse cache file: a table of checksums, then each block at a fixed offset.
 //!
 //! A checksum covers the content's id and the block's offset as well as its bytes, and zero means
 //! absent. So a torn write, a hole and a file in the wrong place all read as misses, and nothing
@@ -16,7 +16,8 @@ use super::{BLOCK, create_private};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
 
-/// The unit of eviction: small against any useful cache, yet few enough to a terabyte to list.
+/// The unit of eviction: small relative to any useful cache, yet large enough that the files of a
+/// terabyte cache can be listed.
 pub(super) const SEGMENT: u64 = 4 * MIB;
 const CHECKSUM: u64 = 8;
 const TABLE: u64 = SEGMENT / BLOCK * CHECKSUM;
@@ -38,7 +39,7 @@ impl Segment {
         Ok(Self { file, id })
     }
 
-    /// Also returns the disk that creating it took.
+    /// Also returns the disk overhead of creating the segment, which is zero if it existed.
     pub(super) fn open_or_create(
         folder: &Path,
         id: ContentId,
@@ -63,7 +64,7 @@ impl Segment {
         Ok((Self { file, id }, overhead))
     }
 
-    /// Reads `range` into `out`, and returns the blocks of it that are absent or unsound.
+    /// Reads `range` into `out`, and returns the blocks that are absent or corrupt.
     pub(super) fn read(&self, range: ObjectRange, out: &mut [u8]) -> Vec<ObjectRange> {
         // The table is read first and written last, so a block that it lists has been written.
         let table = self.table(range);
@@ -75,7 +76,7 @@ impl Segment {
             if stored == ABSENT {
                 absent.push(block);
             } else if stored != self.checksum(block.start, &out[block.within(range)]) {
-                // Struck off, so that it is fetched again.
+                // Mark the corrupt block absent, so that it is fetched again.
                 let _ = self.file.write_all_at(&ABSENT, table_position(block.start));
                 absent.push(block);
             }
@@ -99,7 +100,7 @@ impl Segment {
         (self.file).write_all_at(table.as_flattened(), table_position(offset))
     }
 
-    /// Eviction goes by modification time.
+    /// Marks the segment as recently used. Eviction orders segments by modification time.
     pub(super) fn touch(&self) {
         let _ = nix::sys::stat::futimens(&self.file, &TimeSpec::UTIME_OMIT, &TimeSpec::UTIME_NOW);
     }
@@ -110,7 +111,7 @@ impl Segment {
         table
     }
 
-    /// A short or failed read needs no report: the checksums will not match.
+    /// Ignores short and failed reads, which the checksums catch.
     fn read_available(&self, out: &mut [u8], position: u64) {
         let _ = self.file.read_exact_at(out, position);
     }
@@ -124,7 +125,8 @@ impl Segment {
     }
 }
 
-/// Sixteen subfolders keep each one small, and cost a tiny cache little.
+/// Segments are spread over 16 subfolders: enough to keep each small, with little overhead for a
+/// tiny cache.
 fn path(folder: &Path, id: ContentId, offset: u64) -> PathBuf {
     let id = id.to_string();
     folder.join(format!("{}/{id}.{}", &id[..1], offset / SEGMENT))
