@@ -1,4 +1,4 @@
-//! A range of an object as a stream that resumes where a failure cut it.
+//! Streams a range of an object, and after a failure resumes from the last byte received.
 
 use bytes::Bytes;
 use futures_util::StreamExt;

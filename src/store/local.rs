@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::range::{MIB, ObjectRange};
 use crate::stats::Stats;
 
-/// Fits the memory that one transfer is given.
+/// Bytes per read, sized to fit the memory budget of one transfer.
 const READ_SIZE: u64 = MIB / 2;
 
 struct LocalFolder {
@@ -37,7 +37,8 @@ pub(super) async fn open(source: &Path, stats: &Arc<Stats>) -> Result<(Box<dyn B
         let page = first_list(&*backend, "", stats).await?;
         return Ok((backend, Root::Folder(page)));
     }
-    // Only the folder is resolved: a link's own name tells its format, its target's may not.
+    // Resolve symlinks only in the parent folder. The format is detected from the file's name, and
+    // a link's target may be named differently.
     let path = std::path::absolute(source).map_err(failed)?;
     let name = path.file_name().unwrap_or_default().to_string_lossy();
     Ok((
@@ -101,7 +102,7 @@ fn create(path: &Path, bytes: &[u8]) -> io::Result<()> {
     fs::create_dir_all(path.parent().unwrap_or(path))?;
     let unfinished = path.with_file_name(format!(".unfinished-{:016x}", fastrand::u64(..)));
     let file = File::create_new(&unfinished)?;
-    // Unlike renaming, linking never replaces anything.
+    // Publish with a hard link, which unlike a rename never replaces an existing file.
     let outcome = file
         .write_all_at(bytes, 0)
         .and_then(|()| file.sync_all())
@@ -130,7 +131,7 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
     let mut page = Page::default();
     let entries = match fs::read_dir(&path) {
         Ok(entries) => entries,
-        // As in an object store, a prefix that nothing has is empty.
+        // As in an object store, a prefix that matches nothing lists as empty.
         Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(page),
         Err(error) => return Err(io_error(&path, &error)),
     };
@@ -149,13 +150,14 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
             continue;
         }
         match fs::metadata(entry.path()) {
-            Ok(metadata) if is_above(&metadata, &path) => {
+            Ok(metadata) if is_self_or_ancestor(&metadata, &path) => {
                 leave_out("it is a link to a folder that it is in")
             }
             Ok(metadata) if metadata.is_dir() => page.folders.push(key + "/"),
             Ok(metadata) if metadata.is_file() => page.objects.push((key, version(&metadata))),
             Ok(_) => leave_out("it is neither a file nor a folder"),
-            // A broken link stays, as a file that cannot be read: without it a series would close ranks.
+            // List a broken symlink as an unreadable file. Omitting it would silently shift the
+            // data after it in a series of shards.
             Err(error) => match entry.metadata() {
                 Ok(link) if link.is_symlink() => {
                     let cause = format!("is a link that cannot be followed ({error})");
@@ -170,8 +172,8 @@ fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
     Ok(page)
 }
 
-/// Whether `entry` is `folder`, or one that the way to it leads through.
-fn is_above(entry: &Metadata, folder: &Path) -> bool {
+/// Whether `entry` is `folder` or one of its ancestors, which indicates a symlink cycle.
+fn is_self_or_ancestor(entry: &Metadata, folder: &Path) -> bool {
     let is_entry = |other: Metadata| (other.dev(), other.ino()) == (entry.dev(), entry.ino());
     entry.is_dir()
         && folder
@@ -208,7 +210,7 @@ fn io_error(path: &Path, error: &io::Error) -> Error {
             "no such folder or file; give a local folder, or a URL such as s3://BUCKET/PREFIX",
         ),
         io::ErrorKind::PermissionDenied => Error::denied(path, error),
-        // Waiting mends none of these.
+        // These errors are permanent, so they must not be retried.
         _ if matches!(
             error.raw_os_error(),
             Some(libc::ELOOP | libc::EISDIR | libc::ENAMETOOLONG)

@@ -16,7 +16,7 @@ use crate::range::ObjectRange;
 use crate::stats::Stats;
 
 const LATENCY: Duration = Duration::from_millis(1);
-/// No multiple of a cache block, as on a network.
+/// The size of body chunks. As on a real network, it is not a multiple of the cache's block size.
 const PACKET: usize = 50_001;
 
 #[derive(Clone, Copy)]
@@ -54,7 +54,7 @@ impl MemoryStore {
         Arc::new(store.object(key.to_owned(), version))
     }
 
-    /// Spoils the next GETs, one fault each.
+    /// Queues faults for the next GETs, one per request.
     pub(crate) fn inject(&self, faults: impl IntoIterator<Item = Fault>) {
         self.0.lock().faults.extend(faults);
     }

@@ -1,6 +1,8 @@
-//! Listings and version-pinned range requests, retried until they succeed or patience runs out.
+//! Object store access: listings and version-pinned range requests, retried until they succeed or
+//! the retry budget runs out.
 //!
-//! A [`Backend`] makes single attempts and says which failures may pass. [`Store`] adds the rest.
+//! A [`Backend`] makes single attempts and reports which failures are transient. [`Store`] adds
+//! retries, resumed downloads and request statistics.
 
 mod cloud;
 mod download;
@@ -29,9 +31,11 @@ use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::stats::Stats;
 
-/// Someone is watching the first request, and a wrong endpoint is likelier than an outage.
+/// The retry budget for the first request. It is short because the user is waiting, and a wrong
+/// endpoint is likelier than an outage.
 const FIRST_CONTACT_RETRIES: Duration = Duration::from_secs(2);
-/// Bounds the first request too when the endpoint accepts connections and then says nothing.
+/// The overall timeout for first contact, in case the endpoint accepts connections but never
+/// responds.
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// One version of one object.
@@ -52,7 +56,8 @@ pub(crate) struct Version {
 }
 
 impl Version {
-    /// What tells it from other versions of the same size: its ETag, or in a store with none its time.
+    /// Distinguishes versions of the same size: the ETag, or the modification time if the store has
+    /// no ETags.
     pub(crate) fn mark(&self) -> Cow<'_, str> {
         match &*self.etag {
             "" => DateTime::<Utc>::from(self.modified)
@@ -91,14 +96,14 @@ impl fmt::Display for Object {
 #[derive(Clone, Default)]
 pub(crate) struct Page {
     pub(crate) objects: Vec<(String, Version)>,
-    /// Each with its final slash.
+    /// The common prefixes, each with its trailing slash.
     pub(crate) folders: Vec<String>,
-    /// Gets the next page.
+    /// The continuation token for the next page.
     pub(crate) next: Option<String>,
 }
 
 impl Page {
-    /// About the memory that it takes.
+    /// The approximate memory used, in bytes.
     pub(crate) fn weight(&self) -> u64 {
         let objects = self
             .objects
@@ -117,19 +122,19 @@ pub(crate) type Body = BoxStream<'static, Result<Bytes>>;
 /// A kind of store, rooted at one prefix. Failures of kind `Unavailable` are tried again.
 #[async_trait]
 pub(crate) trait Backend: Send + Sync {
-    /// What users call `key`.
+    /// The URL or path of `key`, as shown to users.
     fn url(&self, key: &str) -> String;
 
-    /// Tells apart stores whose URLs are alike.
+    /// Distinguishes stores whose objects have the same URLs.
     fn endpoint(&self) -> &str;
 
     /// The objects and folders whose keys start with `prefix` and have no further slash.
     async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page>;
 
-    /// Exactly `range` of exactly that version.
+    /// Streams exactly `range` of this version of `object`, or fails.
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
 
-    /// Makes the object whole or not at all, and leaves one that is already there as it is.
+    /// Creates the object atomically. An existing object is left unchanged.
     async fn create(&self, key: &str, bytes: Bytes) -> Result<()>;
 }
 
@@ -143,7 +148,7 @@ pub(crate) enum Root {
 
 enum Location<'a> {
     Local(&'a Path),
-    /// With what follows the scheme.
+    /// The provider, and the rest of the URL after `://`.
     Cloud(Provider, &'a str),
 }
 
@@ -152,7 +157,7 @@ impl<'a> Location<'a> {
         let Some((scheme, path)) = url.split_once("://") else {
             return Ok(Self::Local(url.as_ref()));
         };
-        // Here the URL is not repeated, since it may hold a secret.
+        // Errors leave out the URL, since it may contain a secret.
         let refuse = |cause: &str| Err(Error::usage(format!("{scheme}://…"), cause));
         let provider = match scheme {
             "file" => return Ok(Self::Local(path.as_ref())),
@@ -197,7 +202,8 @@ impl Store {
         }
     }
 
-    /// Reaches `source`, or fails within seconds of having credentials.
+    /// Connects to `source`. Loading credentials may take long; after that, an unreachable store
+    /// fails within seconds.
     pub(crate) async fn connect(
         source: &str,
         options: &CloudOptions,
@@ -223,7 +229,7 @@ impl Store {
         Ok((Self::new(backend, retry_for, stats), root))
     }
 
-    /// A store to write to, which may be empty or, if it is a local folder, not there yet.
+    /// Connects to a store for writing. It may be empty, and a local folder is created if missing.
     pub(crate) async fn connect_to_write(
         url: &str,
         options: &CloudOptions,
@@ -308,7 +314,7 @@ async fn list(
     }
 }
 
-/// A listing made before the mount serves, which is given little patience.
+/// Lists with a short retry budget, for use before the mount starts serving.
 async fn first_list(backend: &dyn Backend, prefix: &str, stats: &Stats) -> Result<Page> {
     list(backend, prefix, None, FIRST_CONTACT_RETRIES, stats).await
 }

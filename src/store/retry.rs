@@ -11,17 +11,19 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::ContentId;
 use crate::stats::Stats;
 
-/// Most failures are one bad connection, so the first retry comes at once.
+/// The first backoff delay. It is short because most failures are a single bad connection.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
-/// Also the longest that readers stay blocked after the store is back.
+/// The cap on the backoff delay, and so on how long readers stay blocked after the store recovers.
 const LONGEST_PAUSE: Duration = Duration::from_secs(3);
-/// Failures that pass sooner are routine, and only counted.
+/// A request that has been failing this long logs a warning. Shorter failures are routine, and only
+/// counted.
 const WARN_AFTER: Duration = Duration::from_secs(5);
-/// The kernel repeats a failed read within milliseconds.
+/// After giving up on a request, repeats within this time get no retries. The kernel repeats a
+/// failed read within milliseconds.
 const REPEAT_WINDOW: Duration = Duration::from_secs(2);
 const OUTAGES_KEPT: NonZeroUsize = NonZeroUsize::new(1024).unwrap();
 
-/// The pauses between the attempts at one request.
+/// Exponential backoff with jitter for one request.
 pub(super) struct Backoff {
     retry_budget: Duration,
     first_failure: Option<Instant>,
@@ -39,7 +41,8 @@ impl Backoff {
         }
     }
 
-    /// Returns when the next attempt is due, or with `error` if there is to be none.
+    /// Sleeps until the next attempt, or returns `error` if it is permanent or the retry budget is
+    /// spent.
     pub(super) async fn wait(&mut self, error: Error, stats: &Stats) -> Result<()> {
         let failing_for = self
             .first_failure
@@ -53,7 +56,7 @@ impl Backoff {
             let cause = format!("{} (still trying)", error.cause());
             stats.warn(&Error::unavailable(error.subject(), cause));
         }
-        // Jitter keeps the nodes of a cluster from coming back all at once.
+        // Jitter keeps the nodes of a cluster from all retrying at once.
         let pause = self.pause.mul_f64(0.5 + fastrand::f64() / 2.0);
         tokio::time::sleep(pause.min(self.retry_budget - failing_for)).await;
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
@@ -62,10 +65,10 @@ impl Backoff {
     }
 }
 
-/// The objects and listings that were just given up on.
+/// The objects and listings whose retries recently ran out.
 ///
-/// The kernel tries a failed read two or three times more, and lookups queue for one listing. Without
-/// this, each would wait out `--retry-for` anew.
+/// The kernel repeats a failed read two or three times, and several lookups can queue for one
+/// listing. Without this record, each would wait out `--retry-for` again.
 pub(super) struct Outages(Mutex<LruCache<ContentId, Instant>>);
 
 impl Default for Outages {
@@ -81,7 +84,7 @@ impl Outages {
         }
     }
 
-    /// `usual`, or none right after giving up.
+    /// Returns `usual`, or zero if retries for `id` have just run out.
     pub(super) fn retry_budget(&self, id: ContentId, usual: Duration) -> Duration {
         match self.0.lock().peek(&id) {
             Some(gave_up) if gave_up.elapsed() < REPEAT_WINDOW => Duration::ZERO,

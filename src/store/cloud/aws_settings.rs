@@ -1,4 +1,4 @@
-//! Credentials, region and endpoint from the options and AWS's usual places.
+//! Credentials, region and endpoint, from the options and AWS's standard configuration sources.
 //!
 //! They come from `aws-config`, because `object_store` reads no profiles and asks the instance
 //! metadata service even when `AWS_EC2_METADATA_DISABLED` says not to.
@@ -19,15 +19,19 @@ use tokio::sync::Mutex;
 use super::{CloudOptions, checked_endpoint};
 use crate::error::{Error, Result, root_cause};
 
-/// Answers for every bucket, if only to say where it is.
+/// The fallback region. It answers for any bucket, if only with a redirect to the right region.
 const DEFAULT_REGION: &str = "us-east-1";
-/// AWS's services offer new credentials five minutes before the old ones expire.
+/// How long before expiry to renew. AWS offers new credentials five minutes before the old ones
+/// expire.
 const RENEW_BEFORE: Duration = Duration::from_secs(4 * 60);
-/// Keeps credentials that are about to expire from being asked for on every request.
+/// The minimum time between renewals, so that nearly expired credentials are not renewed on every
+/// request.
 const RENEW_PAUSE: Duration = Duration::from_secs(10);
-/// The same for the requests in flight that the store refuses together.
+/// The minimum time between renewals after the store rejects credentials as expired, so that many
+/// requests failing together cause one renewal.
 const FORGET_PAUSE: Duration = Duration::from_secs(1);
-/// Every request waits for a renewal. The first load has no limit, since it may ask for a password.
+/// Limits a renewal, which blocks every request. The first load has no timeout, since it may prompt
+/// for a password.
 const RENEW_TIMEOUT: Duration = Duration::from_secs(15);
 
 pub(super) struct Settings {
@@ -53,7 +57,7 @@ impl Settings {
             first_config: config,
             region: region.clone(),
             profile: options.profile.clone(),
-            held: Mutex::new(None),
+            cached: Mutex::new(None),
         };
         Ok(Self {
             endpoint: endpoint.as_deref().map(checked_endpoint).transpose()?,
@@ -76,7 +80,8 @@ async fn read_config(region: Region, profile: Option<&str>) -> SdkConfig {
     loader.load().await
 }
 
-/// Leaves out the metadata service, which is slow to be missed and knows no bucket's region.
+/// Skips the instance metadata service, which is slow to time out when absent and does not know the
+/// bucket's region.
 async fn region(options: &CloudOptions) -> Region {
     let mut profile = ProfileFileRegionProvider::builder();
     if let Some(name) = &options.profile {
@@ -90,7 +95,7 @@ async fn region(options: &CloudOptions) -> Region {
         .unwrap_or(Region::from_static(DEFAULT_REGION))
 }
 
-/// A region becomes part of a host name and of a header.
+/// Whether `name` is safe to use as a region in a host name and a header.
 pub(super) fn is_region(name: &str) -> bool {
     let allowed = |c: char| c.is_ascii_alphanumeric() || c == '-' || c == '_';
     !name.is_empty() && name.chars().all(allowed)
@@ -101,10 +106,10 @@ pub(super) struct Credentials {
     first_config: SdkConfig,
     region: Region,
     profile: Option<String>,
-    held: Mutex<Option<Held>>,
+    cached: Mutex<Option<CachedCredential>>,
 }
 
-struct Held {
+struct CachedCredential {
     credential: Arc<AwsCredential>,
     asked_at: SystemTime,
     renew_at: Option<SystemTime>,
@@ -112,8 +117,8 @@ struct Held {
 
 impl Credentials {
     pub(super) async fn current(&self, subject: &str) -> Result<Arc<AwsCredential>> {
-        let mut held = self.held.lock().await;
-        let fresh = match held.as_mut() {
+        let mut cached = self.cached.lock().await;
+        let fresh = match cached.as_mut() {
             None => provide(&self.first_config)
                 .await
                 .map_err(|error| no_credentials(subject, &error))?,
@@ -121,13 +126,15 @@ impl Credentials {
                 return Ok(old.credential.clone());
             }
             Some(old) => {
-                // A provider reads its files only once, and tools renew keys by rewriting those.
+                // Reload the config: a provider reads its files only once, and tools rotate keys by
+                // rewriting those files.
                 let renew = async {
                     provide(&read_config(self.region.clone(), self.profile.as_deref()).await).await
                 };
                 let Ok(Ok(fresh)) = tokio::time::timeout(RENEW_TIMEOUT, Box::pin(renew)).await
                 else {
-                    // The old ones may have minutes left, and the store will say if not.
+                    // Keep the old credentials. They may be valid for minutes yet, and the store
+                    // rejects them if not.
                     old.asked_at = SystemTime::now();
                     old.renew_at = Some(old.asked_at + RENEW_PAUSE);
                     return Ok(old.credential.clone());
@@ -141,14 +148,14 @@ impl Credentials {
             secret_key: fresh.secret_access_key().trim().to_owned(),
             token: fresh.session_token().map(|token| token.trim().to_owned()),
         });
-        // The signer panics on what a header cannot hold.
+        // The signer panics on characters that are invalid in a header.
         if (credential.token.iter().chain([&credential.key_id]))
             .any(|text| text.contains(char::is_control))
         {
             let cause = "the access key or session token has a control character in it";
             return Err(Error::denied(subject, cause));
         }
-        *held = Some(Held {
+        *cached = Some(CachedCredential {
             credential: credential.clone(),
             asked_at: now,
             renew_at: (fresh.expiry()).map(|expiry| (expiry - RENEW_BEFORE).max(now + RENEW_PAUSE)),
@@ -156,10 +163,10 @@ impl Credentials {
         Ok(credential)
     }
 
-    /// Has the provider asked again soon.
+    /// Schedules an early renewal, after the store has rejected the credentials as expired.
     pub(super) async fn forget(&self) {
-        if let Some(held) = self.held.lock().await.as_mut() {
-            held.renew_at = Some(held.asked_at + FORGET_PAUSE);
+        if let Some(cached) = self.cached.lock().await.as_mut() {
+            cached.renew_at = Some(cached.asked_at + FORGET_PAUSE);
         }
     }
 }

@@ -15,7 +15,7 @@ use super::{CloudOptions, Service, checked_endpoint, no_retries, no_token};
 use crate::error::{Error, Result, root_cause};
 use crate::store::{Page, Version};
 
-/// For unsigned requests, which would otherwise be answered as in 2009.
+/// The API version sent with unsigned requests, which would otherwise get the 2009 API.
 const API_VERSION: HeaderValue = HeaderValue::from_static("2023-11-03");
 const REMEDY: &str = "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
 
@@ -31,7 +31,7 @@ impl Azure {
         let mut builder = MicrosoftAzureBuilder::from_env()
             .with_container_name(container)
             .with_retry(no_retries());
-        // The names that Azure's own command line reads.
+        // Also accept the environment variables that the Azure CLI reads.
         for (variable, key) in [
             ("AZURE_STORAGE_ACCOUNT", AzureConfigKey::AccountName),
             ("AZURE_STORAGE_KEY", AzureConfigKey::AccessKey),

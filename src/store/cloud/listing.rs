@@ -1,4 +1,4 @@
-//! A ListObjectsV2 request, and its answer.
+//! Builds ListObjectsV2 requests and parses their responses.
 
 use chrono::{DateTime, Utc};
 use percent_encoding::percent_decode_str;
@@ -38,7 +38,7 @@ pub(super) fn target(prefix: &str, page: Option<&str>) -> String {
     let token = page
         .map(|token| format!("&continuation-token={token}"))
         .unwrap_or_default();
-    // XML cannot carry every byte that a key can, hence the encoding.
+    // Ask for URL-encoded keys, because XML cannot represent every byte that a key can contain.
     format!("/?list-type=2&delimiter=%2F&encoding-type=url&prefix={prefix}{token}")
 }
 
@@ -52,7 +52,7 @@ pub(super) fn parse(xml: &[u8], root: &str) -> Result<Page, String> {
     let result: ListBucketResult = quick_xml::de::from_reader(xml).map_err(|error| {
         format!("the answer is not an S3 listing ({error}); check --endpoint-url")
     })?;
-    // Some stores ignore the request for encoded keys, and then do not claim to have met it.
+    // Some stores ignore `encoding-type=url`. Their responses have no `EncodingType`.
     let is_encoded = result.encoding_type.as_deref() == Some("url");
     let relative = |key: &str| relative(&if is_encoded { decode(key) } else { key.into() }, root);
 
@@ -75,7 +75,7 @@ pub(super) fn parse(xml: &[u8], root: &str) -> Result<Page, String> {
     Ok(page)
 }
 
-/// S3 encodes keys as forms do: a plus sign is a space.
+/// S3 uses form encoding for keys, so a plus sign is a space.
 fn decode(key: &str) -> String {
     percent_decode_str(&key.replace('+', " "))
         .decode_utf8_lossy()

@@ -1,8 +1,8 @@
-//! Object stores over HTTP: S3 and the stores that speak its protocol, Google's, and Azure's.
+//! Object stores over HTTP: S3 and S3-compatible stores, Google Cloud Storage and Azure Blobs.
 //!
-//! Requests are built here and go through `object_store`'s signers and HTTP client. Its own listings
-//! fail a whole page on one odd key and drop the slash of a folder marker, and its errors hide the
-//! status and code that say whether to try again.
+//! Requests are built here, and use only `object_store`'s signers and HTTP client. That crate's
+//! listings fail a whole page on one unusual key and drop the slash of a folder marker. Its errors
+//! also hide the HTTP status and error code, which decide whether to retry.
 
 mod aws_settings;
 mod azure;
@@ -41,9 +41,9 @@ const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC
 const PATH_ESCAPES: &AsciiSet = &QUERY_ESCAPES.remove(b'/');
 
 const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection that stays silent this long is given up for a new one.
+/// A connection that receives nothing for this long is dropped, and the request retried.
 const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
-/// S3 closes idle connections after about 20 seconds.
+/// How long idle connections are pooled. S3 closes them after about 20 seconds.
 const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Default)]
@@ -80,21 +80,22 @@ trait Service: Send + Sync {
 
     fn bucket_url(&self) -> String;
 
-    /// Says whether there were credentials to sign with.
+    /// Signs `request`. Returns `false` if requests are sent unsigned.
     async fn sign(&self, request: &mut HttpRequest, subject: &str) -> Result<bool>;
 
-    /// For credentials that may be slow to come.
+    /// Loads credentials ahead of the first request, for providers where that can be slow.
     async fn log_in(&self, _subject: &str) -> Result<()> {
         Ok(())
     }
 
-    /// What credentials need, for a message.
+    /// The permissions that the credentials need, for error messages.
     fn permissions(&self) -> &'static str;
 
     /// The headers of a PUT that must not replace anything.
     fn only_if_absent(&self) -> &'static [(&'static str, &'static str)];
 
-    /// What follows the bucket's URL. The arguments are encoded.
+    /// The path and query of a list request, after the bucket's URL. The arguments are already
+    /// percent-encoded.
     fn list_target(&self, prefix: &str, page: Option<&str>) -> String {
         listing::target(prefix, page)
     }
@@ -103,7 +104,8 @@ trait Service: Send + Sync {
         listing::parse(xml, root)
     }
 
-    /// Corrects its settings by `refusal`. If that makes another try worthwhile, says what was wrong.
+    /// Updates settings, such as the region, from an error response. If that makes a retry
+    /// worthwhile, returns what was wrong.
     async fn on_error(&self, _refusal: &Refusal) -> Option<String> {
         None
     }
@@ -114,7 +116,7 @@ pub(super) struct Cloud {
     service: Box<dyn Service>,
     /// The bucket as users write it.
     name: String,
-    /// Empty, or ends in a slash.
+    /// The key prefix of the source: empty, or ending in a slash.
     root: String,
 }
 
@@ -130,9 +132,10 @@ fn client(bucket_url: &str) -> Result<HttpClient> {
     let plain_http = bucket_url.starts_with("http://");
     let mut options = ClientOptions::new()
         .with_allow_http(plain_http)
-        // Loading them takes longer than the rest of a mount.
+        // Plain HTTP needs no certificates, and loading them takes longer than the rest of
+        // mounting.
         .with_no_system_certificates(plain_http)
-        // The overall timeout would count the time that a long body takes.
+        // An overall timeout would also abort long downloads that are making progress.
         .with_timeout_disabled()
         .with_connect_timeout(CONNECT_TIMEOUT)
         .with_read_timeout(SILENCE_TIMEOUT)
@@ -187,12 +190,12 @@ impl Cloud {
         })
     }
 
-    /// Gets credentials, which takes as long as a person does if a helper program asks one.
+    /// Loads credentials. This can take long, because a credential helper may prompt the user.
     pub(super) async fn log_in(&self, source: &str) -> Result<()> {
         self.service.log_in(source).await
     }
 
-    /// Finds out whether `path`, which it was made from, is a folder or an object.
+    /// Finds out whether `path`, as passed to [`Self::new`], is a folder or an object.
     pub(super) async fn open(
         mut self,
         source: &str,
@@ -224,8 +227,8 @@ impl Cloud {
         utf8_percent_encode(&format!("/{}{key}", self.root), PATH_ESCAPES).to_string()
     }
 
-    /// A GET of `target` in the bucket, or with a `body` a PUT, on behalf of `subject`. Returns only a
-    /// success.
+    /// Sends a GET for `target` in the bucket, or a PUT if there is a `body`. Any status but
+    /// success becomes an error that names `subject`.
     async fn send(
         &self,
         subject: &str,
@@ -286,7 +289,8 @@ fn checked_endpoint(url: &str) -> Result<String> {
     Err(Error::usage("--endpoint-url", cause))
 }
 
-/// The token of a provider whose credentials `object_store` finds. A failure may be the token service's.
+/// The error for a failure to get a token through `object_store`. It is retryable, because the
+/// token service may be down only briefly.
 fn no_token(subject: &str, error: &object_store::Error, remedy: &str) -> Error {
     let cause = format!(
         "cannot get credentials ({}); {remedy}, or pass --no-sign-request",
@@ -295,7 +299,7 @@ fn no_token(subject: &str, error: &object_store::Error, remedy: &str) -> Error {
     Error::unavailable(subject, cause)
 }
 
-/// Retrying is ours, so that it keeps to `--retry-for`.
+/// Disables `object_store`'s retries, so that only ours apply and `--retry-for` is respected.
 fn no_retries() -> object_store::RetryConfig {
     object_store::RetryConfig {
         max_retries: 0,
@@ -303,7 +307,7 @@ fn no_retries() -> object_store::RetryConfig {
     }
 }
 
-fn cut_off(subject: &str, error: &HttpError) -> Error {
+fn connection_broke(subject: &str, error: &HttpError) -> Error {
     let cause = format!("the connection broke ({})", root_cause(error));
     Error::unavailable(subject, cause)
 }
@@ -327,7 +331,10 @@ impl Backend for Cloud {
             .service
             .list_target(&prefix, page.map(encode).as_deref());
         let body = self.send(&subject, &target, &[], None).await?.into_body();
-        let xml = body.bytes().await.map_err(|e| cut_off(&subject, &e))?;
+        let xml = body
+            .bytes()
+            .await
+            .map_err(|e| connection_broke(&subject, &e))?;
         self.service
             .parse_listing(&xml, &self.root)
             .map_err(|cause| Error::refused(subject, cause))
@@ -340,7 +347,7 @@ impl Backend for Cloud {
             .send(&self.url(key), &self.target(key), &headers, Some(bytes))
             .await
         {
-            // A failed condition means that another task has made it.
+            // A failed precondition means that another task has already created the object.
             Err(error) if error.kind() != ErrorKind::Stale => Err(error),
             _ => Ok(()),
         }
@@ -365,7 +372,9 @@ impl Backend for Cloud {
         response::check_range(&response, object, range)?;
         let url = object.url.clone();
         let body = response.into_body().bytes_stream();
-        Ok(body.map_err(move |error| cut_off(&url, &error)).boxed())
+        Ok(body
+            .map_err(move |error| connection_broke(&url, &error))
+            .boxed())
     }
 }
 

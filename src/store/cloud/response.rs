@@ -1,4 +1,4 @@
-//! What a store's answers mean, and whether a success is what was asked for.
+//! Maps error responses to errors, and checks that successful responses match the request.
 
 use chrono::{DateTime, Utc};
 use futures_util::StreamExt;
@@ -13,10 +13,10 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 use crate::store::{Object, Version};
 
-/// S3's own error documents are far smaller.
+/// The most that is read of an error response's body. S3's error documents are far smaller.
 const ERROR_BODY_LIMIT: usize = 64 * 1024;
 
-/// An answer other than success.
+/// An HTTP error response.
 pub(super) struct Refusal {
     status: StatusCode,
     document: ErrorDocument,
@@ -52,7 +52,7 @@ impl Refusal {
         }
     }
 
-    /// The bucket's region, if asking in `asked` was the fault.
+    /// The bucket's real region, if the request failed because it was sent to the region `asked`.
     pub(super) fn other_region(&self, asked: &str) -> Option<&str> {
         let region = self.document.region.as_deref()?;
         let is_misdirected = matches!(self.status.as_u16(), 301 | 307 | 400);
@@ -66,7 +66,7 @@ impl Refusal {
         )
     }
 
-    /// `permissions` is what the credentials need, if there were any.
+    /// `permissions` describes what the credentials need, and is `None` for an unsigned request.
     pub(super) fn into_error(self, subject: &str, permissions: Option<&str>) -> Error {
         use ErrorKind::{Denied, NotFound, Refused, Stale, Unavailable};
         let code = &*self.document.code;

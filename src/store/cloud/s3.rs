@@ -1,4 +1,4 @@
-//! S3, and the stores that speak its protocol.
+//! S3 and S3-compatible stores.
 
 use async_trait::async_trait;
 use object_store::aws::AwsAuthorizer;
@@ -52,7 +52,7 @@ impl Service for S3 {
         };
         match &self.endpoint {
             Some(endpoint) => format!("{endpoint}/{bucket}"),
-            // S3's certificate covers no host name with more dots in it.
+            // Use path style: S3's wildcard certificate does not cover bucket names with dots.
             None if bucket.contains(['.', '_']) => format!("https://s3.{region}.{domain}/{bucket}"),
             None => format!("https://{bucket}.s3.{region}.{domain}"),
         }
