@@ -16,9 +16,9 @@ pub enum ErrorKind {
     NotFound,
     /// The store refuses access: correct the credentials or the permissions.
     Denied,
-    /// The store or the system will not do this as things are set up: change the setup.
+    /// The store or the system rejects this in the current setup: change the setup.
     Refused,
-    /// The store or the system did not do its part: try again later.
+    /// The store or the system failed, perhaps temporarily: try again later.
     Unavailable,
     /// The object has changed since it was looked up: look it up again.
     Stale,
@@ -39,7 +39,7 @@ pub struct Error {
 
 impl Error {
     pub(crate) fn new(kind: ErrorKind, subject: impl Display, cause: impl Display) -> Self {
-        // Both quote names out of datasets, and both end up in terminals.
+        // Escape both: they quote names from datasets and are printed to terminals.
         Self {
             kind,
             subject: printable(subject.to_string().as_bytes()).into(),
@@ -85,13 +85,13 @@ impl Error {
         &self.subject
     }
 
-    /// What went wrong and, where there is one, the way out.
+    /// What went wrong and, if known, how to fix it.
     pub fn cause(&self) -> &str {
         &self.cause
     }
 }
 
-/// The innermost cause of a library's error, which is the one that says what happened.
+/// The innermost source of a library's error, which is the most specific message.
 pub(crate) fn root_cause(mut error: &dyn std::error::Error) -> String {
     while let Some(source) = error.source() {
         error = source;

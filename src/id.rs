@@ -1,13 +1,13 @@
-//! Names for bytes that never change.
+//! 128-bit identifiers for immutable content.
 
 use std::fmt;
 
 use twox_hash::XxHash3_128;
 
-/// Stands for one version of an object, or for something computed from one.
+/// Identifies one version of an object, or data derived from it.
 ///
-/// Equal ids mean equal bytes, so ids key the cache, the requests in flight and inode numbers.
-/// They are stored in the cache: code that changes what it computes must change its label.
+/// Equal ids mean equal bytes, so ids key the cache, the requests in flight and inode numbers. Ids
+/// persist in the disk cache, so code that changes its output must also change its label.
 #[derive(Clone, Copy, PartialEq, Eq, Hash)]
 pub(crate) struct ContentId(u128);
 
@@ -16,19 +16,19 @@ impl ContentId {
         Self(0).child(label)
     }
 
-    /// The id of what `label` names within this.
+    /// The id of the item named `label` within this content.
     pub(crate) fn child(self, label: impl AsRef<[u8]>) -> Self {
         Self(XxHash3_128::oneshot(
             &[&self.to_bytes(), label.as_ref()].concat(),
         ))
     }
 
-    /// The id of the `number`th part of this.
+    /// The id of part `number` of this content.
     pub(crate) fn nth(self, number: u64) -> Self {
         self.child(number.to_le_bytes())
     }
 
-    /// The id of what is computed from both this and `other`.
+    /// The id of data derived from both this content and `other`.
     pub(crate) fn with(self, other: Self) -> Self {
         self.child(other.to_bytes())
     }
@@ -37,7 +37,7 @@ impl ContentId {
         self.0.to_le_bytes()
     }
 
-    /// Half of the id, for uses that can bear a collision.
+    /// The low 64 bits, for uses that tolerate collisions.
     pub(crate) fn short(self) -> u64 {
         self.0 as u64
     }

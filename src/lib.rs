@@ -1,4 +1,5 @@
-//! shardfs shows the samples, columns and tokens of ML datasets in object storage as ordinary files.
+//! shardfs shows the samples, columns and tokens of ML datasets in object storage as ordinary
+//! files.
 //!
 //! Most people use the `shardfs` command, which mounts them. [`Reader`] reads the same paths from
 //! Rust, with no mount:

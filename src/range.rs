@@ -1,4 +1,4 @@
-//! Byte ranges that know what they are offsets into.
+//! Byte ranges, typed so that offsets in an object and in a virtual file cannot be mixed up.
 
 use std::fmt;
 use std::marker::PhantomData;
@@ -9,7 +9,7 @@ pub(crate) const GIB: u64 = 1 << 30;
 
 /// A range of a stored object, or of bytes derived from one.
 pub(crate) type ObjectRange = ByteRange<InObject>;
-/// A range of a file that a tree shows.
+/// A range of a virtual file.
 pub(crate) type FileRange = ByteRange<InFile>;
 
 #[derive(Clone, Copy, PartialEq, Eq)]

@@ -1,4 +1,4 @@
-//! What a mount has done and what has gone wrong in it, counted by every layer.
+//! A mount's counters, request latencies and recent errors, updated by every layer.
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
 
-/// Enough requests for a 99th percentile to mean something.
+/// Recent latencies to keep: enough for a meaningful 99th percentile.
 const LATENCY_SAMPLES: usize = 512;
-/// About as many as fit a terminal.
+/// Recent errors to keep, and likewise warnings: about as many as fit on a terminal screen.
 const PROBLEMS_KEPT: usize = 16;
 
 #[derive(Default)]
@@ -30,14 +30,14 @@ pub(crate) struct Stats {
 }
 
 impl Stats {
-    /// Notes a failure that a reader was given.
+    /// Records an error that was returned to a reader.
     pub(crate) fn error(&self, error: &Error) {
         if self.errors.note(error) {
             tracing::error!("{error}");
         }
     }
 
-    /// Notes something that was left out or worked around.
+    /// Records a warning about something that was skipped or worked around.
     pub(crate) fn warn(&self, warning: &Error) {
         if self.warnings.note(warning) {
             tracing::warn!("{warning}");
@@ -92,7 +92,8 @@ pub(crate) struct Problems {
 }
 
 impl Problems {
-    /// Whether it is news: the kernel and loaders repeat a failed call, and the log should not.
+    /// Records `error`, and returns whether it is new. The kernel and data loaders retry failed
+    /// calls, and the repeats should not be logged.
     fn note(&self, error: &Error) -> bool {
         self.total.add(1);
         let mut latest = self.latest.lock();

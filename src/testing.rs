@@ -1,4 +1,4 @@
-//! What the unit tests of several modules share.
+//! Fixtures shared by the unit tests of several modules.
 
 use std::sync::Arc;
 use std::time::Duration;
@@ -19,7 +19,7 @@ pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
     bytes
 }
 
-/// A fetcher over a store in memory and a cache of its own.
+/// A test fixture: a fetcher with an in-memory store and a temporary cache.
 pub(crate) struct Rig {
     pub(crate) store: MemoryStore,
     pub(crate) fetcher: Arc<Fetcher>,

@@ -1,10 +1,10 @@
-//! Names and numbers as people read them in messages, and text as they save it.
+//! Formats names and numbers for messages, and decodes text files that users supply.
 
 use std::borrow::Cow;
 
 use encoding_rs::{Encoding, UTF_8};
 
-/// `bytes` as text that cannot steer a terminal or forge a line of a log.
+/// Escapes control characters and invalid UTF-8, to prevent terminal and log injection.
 pub(crate) fn printable(bytes: &[u8]) -> String {
     let mut text = String::with_capacity(bytes.len());
     for chunk in bytes.utf8_chunks() {
@@ -30,13 +30,14 @@ pub(crate) fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
 }
 
-/// The encoding that `bytes` declare with a byte order mark, or else UTF-8, and the bytes after it.
+/// Returns the encoding that the byte order mark declares (UTF-8 if there is no mark), and the
+/// bytes after the mark.
 pub(crate) fn split_bom(bytes: &[u8]) -> (&'static Encoding, &[u8]) {
     let (encoding, len) = Encoding::for_bom(bytes).unwrap_or((UTF_8, 0));
     (encoding, &bytes[len..])
 }
 
-/// Text as Windows and old Mac tools save it, in UTF-8 with lines that end in LF.
+/// Converts text saved by Windows or classic Mac tools to UTF-8 with lines that end in LF.
 ///
 /// Invalid UTF-8 is kept, since the text may hold file names.
 pub(crate) fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
