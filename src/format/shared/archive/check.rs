@@ -1,4 +1,4 @@
-//! `verify`'s look at an archive's members.
+//! `verify`'s checks of an archive's members.
 
 use std::collections::HashSet;
 
@@ -8,7 +8,8 @@ use crate::fetch::Content;
 use crate::format::shared::check::member_check;
 use crate::format::{Check, Findings, Place, Shard};
 
-/// `paths` are those of its files, in order. A format that is streamed needs samples to be adjacent.
+/// Reports repeated members and, if `is_streamed`, samples whose members are not adjacent. `paths`
+/// lists the archive's files in stored order.
 pub(in crate::format) fn check_samples<'a>(
     paths: impl Iterator<Item = &'a [u8]>,
     is_streamed: bool,
@@ -45,7 +46,7 @@ pub(in crate::format) async fn check_member(
     content: &Content,
     findings: &mut Findings,
 ) -> Result<()> {
-    // macOS's `._x.json` is no JSON.
+    // Skip members that belong to no sample. For example, macOS's `._x.json` is not JSON.
     if split_key(path).is_none() {
         return Ok(());
     }

@@ -1,4 +1,4 @@
-//! Plays members, in order, into the tree that GNU tar would leave on disk.
+//! Builds the tree that GNU tar would leave on disk after extracting the members in order.
 
 use std::collections::{BTreeMap, VecDeque};
 
@@ -8,14 +8,14 @@ use crate::format::names::shorten;
 use crate::range::ObjectRange;
 use crate::text::printable;
 
-/// As in Linux.
+/// Linux's limit on the symlinks followed in resolving one path.
 const MAX_SYMLINKS_FOLLOWED: u32 = 40;
 /// A symlink's target must fit in a page.
 pub(in crate::format) const LONGEST_TARGET: usize = 4095;
-/// Past these, the members left out of one shard are only counted.
+/// How many omitted members of a shard get their own warning. The rest are only counted.
 const MAX_WARNINGS: usize = 5;
 
-/// What a member is.
+/// A member's type and content.
 pub(in crate::format) enum Item {
     /// `region` is `data` and the headers before it.
     File {
@@ -52,11 +52,11 @@ enum PendingNode {
 }
 
 pub(in crate::format) struct TreeBuilder {
-    /// Each with its parent.
+    /// Each node, preceded by its parent's number.
     nodes: Vec<(PendingNumber, PendingNode)>,
     warnings: Vec<String>,
     left_out: usize,
-    /// How many files a later member has taken the name of, and the first.
+    /// How many files were replaced by a later member of the same name, and the first such path.
     replaced: Option<(usize, String)>,
 }
 
@@ -121,7 +121,8 @@ impl TreeBuilder {
         number
     }
 
-    /// A copy of what a hard link points to now, whatever replaces that later.
+    /// Copies a hard link's current target, so that replacing the target later leaves the link
+    /// unchanged.
     fn linked(&self, target: &[u8]) -> Option<PendingNode> {
         let names: Vec<_> = components(target).collect();
         let (name, folders) = names.split_last()?;
@@ -208,7 +209,7 @@ impl TreeBuilder {
         Resolved::Node(folder)
     }
 
-    /// The finished tree, and a warning for the members that are not in it.
+    /// The finished index, and warnings about the members that were left out.
     pub(in crate::format) fn into_index(mut self, fault: Option<String>) -> (Index, Vec<String>) {
         let mut writer = IndexWriter::default();
         let mut escaping = Vec::new();

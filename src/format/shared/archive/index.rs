@@ -13,7 +13,7 @@ use crate::format::{Kind, Stat};
 use crate::range::ObjectRange;
 
 pub(in crate::format) type NodeNumber = u32;
-/// Where some stored bytes belong in a sparse file, and how many they are.
+/// One run of data in a sparse file: its offset in the file, and its length.
 pub(in crate::format) type Run = [u64; 2];
 
 const HEAD: usize = 8;
@@ -25,7 +25,8 @@ const SYMLINK: u8 = 2;
 const SPARSE: u8 = 3;
 /// Bounds the search for a sample's members.
 const MAX_SAMPLE_MEMBERS: usize = 64;
-/// Between two members of a sample there is padding, and perhaps another small member.
+/// The largest gap between adjacent members of a sample. It allows for padding and perhaps another
+/// small member.
 const SAMPLE_GAP: u64 = 4096;
 
 pub(in crate::format) enum Node<'a> {
@@ -67,7 +68,8 @@ impl Iterator for Runs<'_> {
     }
 }
 
-/// One node as it is stored. Its name, and then a target or a map, start at `heap_start`.
+/// One node as stored. Its name starts at `heap_start`, followed by a symlink's target or a sparse
+/// file's runs.
 struct Row {
     offset: u64,
     size: u64,
@@ -110,7 +112,8 @@ pub(in crate::format) struct Index {
 }
 
 impl Index {
-    /// An index from outside this machine's cache, if its nodes form a tree that is safe to walk.
+    /// Decodes an index that did not come from the local cache. Returns `None` unless its nodes
+    /// form a tree that is safe to walk.
     pub(in crate::format) fn checked(bytes: Bytes) -> Option<Self> {
         let index = Self::decode(bytes)?;
         let (mut heap_end, mut next_child) = (0, 1);
@@ -207,7 +210,7 @@ impl Index {
         names.join(&b'/')
     }
 
-    /// The bytes of a file and of the files beside it in the shard that share its WebDataset key.
+    /// The byte range that covers `file` and the adjacent members that share its WebDataset key.
     pub(in crate::format) fn sample_around(&self, file: NodeNumber) -> ObjectRange {
         let key = |number| self.name(number).split(|&byte| byte == b'.').next();
         let region = |number| match self.node(number) {
@@ -232,7 +235,7 @@ impl Index {
         spans.find(|span| span.contains(own)).unwrap_or(own)
     }
 
-    /// Why members may be missing.
+    /// The reason why the index may be incomplete, if any.
     pub(in crate::format) fn fault(&self) -> Option<String> {
         (!self.fault.is_empty()).then(|| String::from_utf8_lossy(&self.fault).into_owned())
     }
@@ -262,7 +265,7 @@ impl Persist for Index {
     }
 }
 
-/// Takes nodes in the order of their numbers.
+/// Serialises an [`Index`]. Nodes must be added in the order of their numbers.
 #[derive(Default)]
 pub(in crate::format) struct IndexWriter {
     rows: Vec<u8>,

@@ -1,4 +1,4 @@
-//! What archives share: the tree that their members make, and those members as samples.
+//! Shared code for archives: the directory tree of their members, and the members as samples.
 
 mod check;
 mod extract;
@@ -24,24 +24,25 @@ use crate::range::{KIB, ObjectRange};
 
 /// Bounds the memory that building an index takes, at about 250 bytes a member.
 pub(in crate::format) const MAX_MEMBERS: usize = 10_000_000;
-/// The rest of a sample comes along with a member if it is no larger: under a millisecond's worth.
+/// The rest of a sample is fetched with a member if the rest is at most this size, which takes
+/// under a millisecond to transfer.
 const SMALL_NEIGHBOURS: u64 = 64 * KIB;
 
-/// As an interior, it takes the node numbers of its index for ordinals.
+/// An archive shard. As a [`StaticTree`], it uses its index's node numbers as ordinals.
 #[async_trait]
 pub(in crate::format) trait Archive: StaticTree + 'static {
     fn shard(&self) -> &Shard;
 
-    /// An index of all the members, which no sidecar had a say in, and its id.
+    /// An index of all the members, built without any sidecar, and the index's id.
     async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)>;
 
-    /// How many of its `count` samples are unpacked to read one.
+    /// How many of the shard's `count` samples are decompressed to read one.
     async fn samples_per_decode(&self, count: u64) -> Result<u64>;
 
     async fn check(&self, findings: &mut Findings) -> Result<()>;
 }
 
-/// The index of `members`, each a path and what it is, with a warning of those that are not in it.
+/// Builds the index of `members`, given as paths and items. Warns about members that are left out.
 pub(in crate::format) async fn extracted(
     fetcher: &Fetcher,
     source: &Source,
@@ -62,7 +63,7 @@ pub(in crate::format) async fn extracted(
     Ok(index)
 }
 
-/// What to fetch along with a member that is stored at `own`, within `sample`.
+/// The range to fetch on the first read of a member stored at `own`, within the range `sample`.
 pub(in crate::format) fn fetched_with(own: ObjectRange, sample: ObjectRange) -> ObjectRange {
     match own.len() {
         len if len > WHOLE_READ_LIMIT => ObjectRange::at(own.start, 4 * SMALL_NEIGHBOURS),

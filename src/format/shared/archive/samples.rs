@@ -1,7 +1,7 @@
 //! A shard's members as WebDataset's samples.
 //!
-//! These come from a scan or a stored index, and never from a sidecar: one that proved to have left a
-//! sample out would renumber all that follow.
+//! Samples come from a scan or a stored index, never from a sidecar. If a sidecar turned out to
+//! omit a sample, all later samples would be renumbered.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -15,24 +15,24 @@ use crate::error::{Error, Result};
 use crate::fetch::{Content, Persist, Priority, Weigh};
 use crate::format::{Entry, FileNumber, Findings, Keys, Kind, Listing, Samples, Shard, names};
 
-/// File 0. The members follow it.
+/// The file that holds a sample's key. It is file 0, and the members are numbered from 1.
 const KEY_FILE: &[u8] = b"__key__";
 
-/// `u32`s: the count of samples, where each one's members start in the list and the last ends, and
-/// that list of node numbers.
+/// Maps samples to their members. An array of `u32`s in three parts: the number of samples; each
+/// sample's start in the member list, then the list's length; and the member list, as node numbers.
 struct SampleTable(Bytes);
 
 impl SampleTable {
     fn new(index: &Index) -> Self {
         let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
-        let mut users: HashMap<u64, u32> = HashMap::new();
+        let mut link_counts: HashMap<u64, u32> = HashMap::new();
         for number in 0..index.len() {
             let offset = match index.node(number) {
                 Node::File { data, .. } => data.start,
                 Node::Sparse { stored_at, .. } => stored_at,
                 Node::Folder(_) | Node::Symlink(_) => continue,
             };
-            *users.entry(offset).or_default() += 1;
+            *link_counts.entry(offset).or_default() += 1;
             if let Some((key, _)) = split_key(&index.path(number)) {
                 let key = &index.name(number)[..key
                     .rsplit(|&byte| byte == b'/')
@@ -45,11 +45,12 @@ impl SampleTable {
             }
         }
         let mut samples: Vec<_> = by_key.into_values().collect();
-        // Data that hard links share says nothing of where a sample is, unless it has no other.
+        // Order samples by their first member's offset. Data shared by hard links may lie with
+        // another sample, so its offset counts only if the sample has no other data.
         samples.sort_by_cached_key(|members| {
             let places = members
                 .iter()
-                .map(|&(offset, number)| (users[&offset] > 1, offset, number));
+                .map(|&(offset, number)| (link_counts[&offset] > 1, offset, number));
             places.min().map(|(_, offset, number)| (offset, number))
         });
         let mut words = vec![samples.len() as u32, 0];
@@ -68,7 +69,7 @@ impl SampleTable {
         self.word(0).into()
     }
 
-    /// Never none.
+    /// The sample's members. Every sample has at least one.
     fn members(&self, sample: u64) -> impl Iterator<Item = NodeNumber> {
         let list = self.count() as usize + 2;
         let [start, end] = [1, 2].map(|step| list + self.word(sample as usize + step) as usize);
