@@ -7,7 +7,8 @@ use serde::Serialize;
 
 use crate::text::printable;
 
-/// More would bury the other objects' findings. All are counted.
+/// The findings kept per object and check. More would bury other objects' findings. The rest are
+/// still counted.
 const KEPT_PER_OBJECT: u64 = 10;
 const KEPT_PER_CHECK: usize = 1000;
 
@@ -36,7 +37,7 @@ pub(crate) enum Check {
     Rate,
 }
 
-/// Where in an object something is.
+/// The location of a finding within an object.
 #[derive(Clone, Default, Serialize)]
 pub(crate) struct Place {
     pub(crate) member: Option<String>,
@@ -68,11 +69,11 @@ pub(crate) struct Tally {
     pub(crate) found: u64,
     pub(crate) findings: Vec<Finding>,
     pub(crate) unchecked: u64,
-    /// The first reason for that.
+    /// Why the first unchecked item was not checked.
     pub(crate) why_unchecked: Option<String>,
 }
 
-/// Of one object, or merged, of many.
+/// The results of each check, for one object or merged from many.
 #[derive(Default)]
 pub(crate) struct Findings {
     object: String,
@@ -89,7 +90,7 @@ impl Findings {
         }
     }
 
-    /// Empty, and for the same object.
+    /// Empty results for the same object and the same checks.
     pub(in crate::format) fn blank(&self) -> Self {
         Self::new(&self.object, &self.skipped)
     }
@@ -141,7 +142,7 @@ impl Findings {
         }
     }
 
-    /// Takes in more of the same object's.
+    /// Merges more results for the same object, keeping to the per-object limit.
     pub(in crate::format) fn absorb(&mut self, other: Self) {
         self.merge(other);
         self.tallies

@@ -1,4 +1,4 @@
-//! `verify`'s look at the text and the floats in a sample's files, told by their extensions.
+//! `verify`'s checks of the text and floats in a sample's files. The extension selects the checks.
 
 use std::sync::Arc;
 
@@ -22,7 +22,7 @@ const TEXT: [&str; 8] = [
     "tsv",
     "md",
 ];
-/// Files are checked whole.
+/// A file is read into memory to be checked, so larger files are reported as unchecked.
 const LARGEST_CHECKED: u64 = 256 * MIB;
 
 #[derive(Clone, Copy)]
@@ -32,7 +32,7 @@ enum Kind {
     Array,
 }
 
-/// Checks the file called `name`, which is at `place`, if it is of a kind that has text or floats.
+/// Checks the file `name` at `place`, if its extension indicates text or floats.
 pub(in crate::format) async fn file(
     fetcher: &Arc<Fetcher>,
     name: &[u8],
@@ -78,12 +78,12 @@ impl Kind {
         }
     }
 
-    /// `Err` says why it cannot be told.
+    /// The fault that `check` finds in `bytes`, if any. `Err` says why the check could not run.
     fn fault(self, check: Check, bytes: &[u8]) -> Result<Option<&'static str>, &'static str> {
         Ok(match (self, check) {
             (Self::Text, _) => text_fault(bytes),
             (Self::Json, Check::Text) => text_fault(bytes).or_else(|| {
-                // Escapes hide what is wrong from a look at the bytes.
+                // Escapes can hide invalid text from the byte check, so decode those strings.
                 let mut escaped = json_text::parts(bytes)
                     .filter(|part| part.starts_with(b"\"") && part.contains(&b'\\'));
                 escaped.find_map(|string| match serde_json::from_slice::<String>(string) {
