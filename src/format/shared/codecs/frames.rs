@@ -1,4 +1,4 @@
-//! Bytes that are stored in independent pieces, and unpacked a piece at a time as they are read.
+//! Data stored as independent frames, each of which is decompressed when it is read.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,18 +13,18 @@ use crate::text::grouped;
 
 pub(in crate::format) struct Frame<Detail> {
     pub(in crate::format) stored: ObjectRange,
-    /// Starts where the frame before ends.
+    /// The frame's range in the decompressed data. It starts where the previous frame ends.
     pub(in crate::format) plain: ObjectRange,
     pub(in crate::format) detail: Detail,
 }
 
-/// Gives all of a frame's plain bytes, or says why not.
+/// Decompresses one whole frame, or returns the cause of the failure.
 type Unpack<Detail> = fn(&Frame<Detail>, &[u8]) -> Result<Vec<u8>, String>;
 
 pub(in crate::format) struct Frames<Detail> {
     pub(in crate::format) object: Arc<Object>,
     pub(in crate::format) frames: Arc<[Frame<Detail>]>,
-    /// What the format calls one.
+    /// The format's word for a frame, for error messages.
     pub(in crate::format) noun: &'static str,
     pub(in crate::format) unpack: Unpack<Detail>,
 }
@@ -36,7 +36,7 @@ impl<Detail: Send + Sync + 'static> Weigh for Frames<Detail> {
 }
 
 impl<Detail> Frames<Detail> {
-    /// The frames that hold `range`, which is not empty.
+    /// The indexes of the frames that overlap `range`, which must not be empty.
     fn holding(&self, range: ObjectRange) -> Range<usize> {
         let first = self
             .frames

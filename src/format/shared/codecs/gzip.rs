@@ -1,4 +1,5 @@
-//! Gzip as `gzip -d` reads it: member after member, and then perhaps zeros, with which bsdtar pads.
+//! Reads gzip as `gzip -d` does: concatenated members, then optional zero padding, which bsdtar
+//! writes.
 
 use std::io::{self, BufRead, BufReader, Read};
 
@@ -6,7 +7,7 @@ use flate2::bufread::GzDecoder;
 
 const BUFFER: usize = 32 * 1024;
 
-/// `None` after the last.
+/// Decodes concatenated gzip members. The decoder is `None` after the last member.
 pub(in crate::format) struct Members<R>(Option<GzDecoder<BufReader<R>>>);
 
 impl<R: Read> Members<R> {
@@ -34,7 +35,7 @@ impl<R: Read> Read for Members<R> {
     }
 }
 
-/// Whether anything else follows.
+/// Skips zero bytes, and returns whether any input remains.
 fn skip_zeros(input: &mut impl BufRead) -> io::Result<bool> {
     loop {
         let bytes = input.fill_buf()?;

@@ -1,5 +1,5 @@
-//! Shards that are compressed as a whole: unpacked once into the cache, and again if evicted.
-//! `seekable` zstd is instead unpacked a frame at a time, as it is read.
+//! Shards that are compressed as a whole. Such a shard is decompressed once into the cache, and
+//! again after eviction. Seekable zstd is instead decompressed one frame at a time, on demand.
 
 mod frames;
 mod gzip;
@@ -21,25 +21,28 @@ use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::size;
 
-/// What a scan of a plain shard reads first anyway.
+/// The bytes read to detect the codec. A scan of an uncompressed shard reads this much first
+/// anyway.
 const HEAD: u64 = 64 * KIB;
-/// Text compresses tenfold and media not at all; only filler comes near this.
+/// The largest compression ratio allowed. Text compresses about tenfold and media not at all; only
+/// filler data comes near this ratio.
 const LARGEST_EXPANSION: u64 = 1000;
-/// Any shard may unpack to this much.
+/// Any shard may decompress to this size, whatever its compression ratio.
 const ALWAYS_ALLOWED: u64 = GIB;
-/// Two to this is the window of `zstd --long=31`, the largest that there is.
+/// The base-2 logarithm of the largest zstd window, which `zstd --long=31` uses.
 const ZSTD_WINDOW_BITS: u32 = 31;
-/// No compressor writes this many zeros in a row, except in a part that it stores plain.
+/// A truncated stream that ends in this many zeros is taken for an unfinished download. No
+/// compressor writes so many zeros in a row, except in an uncompressed block.
 const ZERO_TAIL: u64 = 32;
 
-/// The numbers are stored in the cache.
+/// The discriminants are stored in the cache.
 #[derive(Clone, Copy)]
 enum Codec {
     Gzip = 1,
     Zstd = 2,
 }
 
-/// Stored in place of a [`Codec`].
+/// Stored in place of a [`Codec`] discriminant for seekable zstd.
 const SEEKABLE: u64 = 3;
 
 impl Codec {
@@ -52,7 +55,7 @@ impl Codec {
         }
     }
 
-    /// By the first frame, if it is zstd.
+    /// Estimates the decoder's memory. For zstd, the first frame's header gives the window size.
     fn memory(self, head: &[u8]) -> u64 {
         const IS_ONE_SEGMENT: u8 = 0x20;
         let window = match (self, head) {
@@ -60,7 +63,7 @@ impl Codec {
             (_, [0x28, _, _, _, flags, window, ..]) if flags & IS_ONE_SEGMENT == 0 => {
                 KIB << (window >> 3)
             }
-            // Level 19's, where the header does not tell.
+            // The header has no window size. Use the content size, but at least level 19's window.
             _ => zstd::zstd_safe::get_frame_content_size(head)
                 .ok()
                 .flatten()
@@ -70,7 +73,7 @@ impl Codec {
         MIB + window.min(1 << ZSTD_WINDOW_BITS)
     }
 
-    /// Reads through every stream or frame that has been concatenated.
+    /// A decoder that reads all concatenated gzip members or zstd frames.
     fn decoder(self, input: BlockingReader) -> io::Result<Box<dyn Read>> {
         Ok(match self {
             Self::Gzip => Box::new(gzip::Members::new(input)),
@@ -83,10 +86,10 @@ impl Codec {
     }
 }
 
-/// A shard's plain bytes.
+/// A shard's uncompressed bytes.
 pub(in crate::format) struct Unpacked {
     pub(in crate::format) source: Source,
-    /// Whether the compressed stream breaks off, so that these are only its first bytes.
+    /// Whether the compressed stream is truncated, so that `source` is only a prefix of the data.
     pub(in crate::format) is_cut: bool,
 }
 
@@ -94,7 +97,7 @@ impl Unpacked {
     pub(in crate::format) const CUT: &str = "its compressed stream is cut short; upload it again";
 }
 
-/// Of `count` samples spread over `source`, how many are unpacked to read one.
+/// Estimates how many of the `count` samples in `source` are decompressed to read one.
 pub(in crate::format) fn samples_per_frame(source: &Source, count: u64) -> u64 {
     let Source::Derived {
         derivation, len, ..
@@ -116,7 +119,7 @@ fn unpacked_id(object: &Object) -> ContentId {
     object.id.child("unpacked 1")
 }
 
-/// The most that `object` may unpack to.
+/// The largest size to which `object` may decompress.
 pub(in crate::format) fn plausible_size(object: &Object) -> u64 {
     ALWAYS_ALLOWED.max(object.size().saturating_mul(LARGEST_EXPANSION))
 }
@@ -129,17 +132,19 @@ fn implausible(object: &Object) -> Error {
     Error::damaged(object, cause)
 }
 
-/// Spares a later call of [`unpacked`] its round trip.
+/// Prefetches the shard's first bytes, which saves a later call of [`unpacked`] a round trip.
 pub(in crate::format) fn request_head(shard: &Shard) {
     shard.fetcher.request(&shard.source(), head(&shard.object));
 }
 
-/// Goes by content, since compressed shards are often named as plain ones, and the other way round.
+/// The shard's uncompressed bytes. The codec is detected from the content, because compressed
+/// shards are often named as uncompressed ones, and the other way round.
 pub(in crate::format) async fn unpacked(shard: &Shard) -> Result<Unpacked> {
     unpacked_unless(shard, |_| false).await
 }
 
-/// For a format with no magic number, whose first bytes can be a codec's by chance.
+/// As [`unpacked`], but skips decompression if `is_plain` accepts the first bytes. A format with no
+/// magic number can start with a codec's magic number by chance.
 pub(in crate::format) async fn unpacked_unless(
     shard: &Shard,
     is_plain: fn(&[u8]) -> bool,
@@ -152,7 +157,7 @@ pub(in crate::format) async fn unpacked_unless(
         object: object.clone(),
         codec,
     };
-    let first_run = || async {
+    let detect_and_unpack = || async {
         let head = shard.head(HEAD).await?;
         let Some(codec) = Codec::of(&head).filter(|_| !is_plain(&head)) else {
             return Ok([0; 3]);
@@ -168,7 +173,7 @@ pub(in crate::format) async fn unpacked_unless(
         Ok([codec as u64, len, is_cut.into()])
     };
     let [codec, len, is_cut] = *fetcher
-        .memoize_on_disk(id.child("facts"), first_run)
+        .memoize_on_disk(id.child("facts"), detect_and_unpack)
         .await?;
     let source = match [Codec::Gzip, Codec::Zstd]
         .into_iter()
@@ -192,17 +197,18 @@ struct Unpacking {
 }
 
 impl Unpacking {
-    /// Also says whether the stream broke off.
+    /// Decompresses the object into `sink`. Also returns whether the stream was truncated.
     async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<(Sink, bool)> {
         let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
-        // One that evicted its own start would be unpacked anew for every member.
-        let room = usable_capacity(fetcher.cache().capacity()).saturating_sub(object.size());
+        // The output must fit in the cache. Otherwise it would evict its own start, and the shard
+        // would be decompressed again for every member.
+        let cache_room = usable_capacity(fetcher.cache().capacity()).saturating_sub(object.size());
         let too_large = Error::refused(
             &object,
             "is too large to unpack into the cache; raise --cache-size",
         );
         let (overflowed, marker) = (
-            unpacked_id(&object).child("larger than").nth(room),
+            unpacked_id(&object).child("larger than").nth(cache_room),
             fetcher.clone(),
         );
         if fetcher.has_record(overflowed) {
@@ -212,13 +218,13 @@ impl Unpacking {
         let input = BlockingReader::open(fetcher, stored.clone(), object.whole()).await?;
         let memory = codec.memory(&fetcher.bytes(&stored, head(&object)).await?);
         let unpack = move || {
-            let limit = plausible_size(&object).min(room);
+            let limit = plausible_size(&object).min(cache_room);
             let copied = codec
                 .decoder(input)
                 .and_then(|plain| io::copy(&mut plain.take(limit + 1), &mut sink));
             let cause = match copied.map_err(io::Error::downcast::<Error>) {
                 Ok(len) if len <= limit => return Ok((sink, false)),
-                Ok(_) if limit == room => {
+                Ok(_) if limit == cache_room => {
                     marker.mark(overflowed);
                     return Err(too_large);
                 }
@@ -235,7 +241,7 @@ impl Unpacking {
         let (sink, is_cut) = fetcher
             .decode(&self.object, priority, memory, unpack)
             .await?;
-        // Zeros unpack to made-up bytes, and a stream that breaks off has no checksum to say so.
+        // Zeros decompress to garbage, and a truncated stream has no checksum to detect that.
         let tail = ObjectRange::new(stored.len().saturating_sub(ZERO_TAIL), stored.len());
         if is_cut
             && fetcher

@@ -9,23 +9,24 @@ use crate::fetch::Source;
 use crate::format::Shard;
 use crate::range::{KIB, MIB, ObjectRange};
 
-/// The count of frames, a descriptor, and this.
+/// The footer's length: a `u32` frame count, a descriptor byte and [`FOOTER_MAGIC`].
 const FOOTER: u64 = 9;
 const FOOTER_MAGIC: u32 = 0x8F92_EAB1;
-/// The table is a skippable frame, which begins with this and its length.
+/// The seek table is a skippable frame, which begins with this magic number and a length.
 const TABLE_MAGIC: u32 = 0x184D_2A5E;
 const TABLE_HEADER: u64 = 8;
 const HAS_CHECKSUMS: u8 = 0x80;
-/// Holds the table of a few thousand frames.
-const FIRST_GUESS: u64 = 32 * KIB;
-/// A frame is checked whole before any of it is served. Past these, the shard is read as a stream.
+/// The size of the first read from the end, which covers the table of a few thousand frames.
+const TAIL_READ: u64 = 32 * KIB;
+/// Limits on memory, since a whole frame is verified before any of it is served. A shard with a
+/// larger frame or table is decompressed as a stream.
 const LARGEST_FRAME: u64 = 128 * MIB;
 const LARGEST_TABLE: u64 = 64 * MIB;
 
-/// With its checksum, if the table has those.
+/// A frame and its checksum, if the table has checksums.
 type Frame = super::Frame<Option<u32>>;
 
-/// The shard's plain bytes, if it ends in a table that accounts for all of it.
+/// The shard's uncompressed bytes, if the shard ends in a seek table that covers all of it.
 pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
     let (object, id) = (&shard.object, unpacked_id(&shard.object));
     let read = || async {
@@ -50,7 +51,7 @@ pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
 async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
     let (source, size) = (shard.source(), shard.object.size());
     let last = |len| ObjectRange::new(size.saturating_sub(len), size);
-    let tail = shard.fetcher.bytes(&source, last(FIRST_GUESS)).await?;
+    let tail = shard.fetcher.bytes(&source, last(TAIL_READ)).await?;
     let Some(footer) = tail.last_chunk::<{ FOOTER as usize }>() else {
         return Ok(None);
     };
@@ -76,7 +77,7 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
         })
     };
     let frames: Option<_> = (0..count).map(frame).collect();
-    // After `cat a.zst b.zst`, the table knows only the second.
+    // After `cat a.zst b.zst`, the table covers only the second file.
     Ok(frames.filter(|_| stored.end == size - len))
 }
 
