@@ -1,9 +1,9 @@
-//! Writes JSON, and reads it as Python writes it, with the words `NaN` and `Infinity`. Does no I/O.
+//! Writes JSON, and reads Python's dialect of it, which allows `NaN` and `Infinity`. Does no I/O.
 
 use serde::Serialize;
 use serde::de::IgnoredAny;
 
-/// Each string with its quotes, and each byte outside strings.
+/// Splits `text` into whole strings, with their quotes, and single bytes outside strings.
 pub(in crate::format) fn parts(mut text: &[u8]) -> impl Iterator<Item = &[u8]> {
     std::iter::from_fn(move || {
         let mut len = 1;
@@ -23,7 +23,7 @@ pub(in crate::format) fn has_non_finite(text: &[u8]) -> bool {
     parts(text).any(|part| matches!(part, [b'N' | b'I', ..]))
 }
 
-/// `text` with `null` for each of Python's words, so that a JSON parser takes it.
+/// Replaces `NaN`, `Infinity` and `-Infinity` with `null`, so that a strict parser accepts `text`.
 pub(in crate::format) fn strict(text: &[u8]) -> Vec<u8> {
     let (mut strict, mut rest) = (Vec::with_capacity(text.len()), text);
     while let Some(part) = parts(rest).next() {
@@ -36,7 +36,7 @@ pub(in crate::format) fn strict(text: &[u8]) -> Vec<u8> {
     strict
 }
 
-/// Why `text` is not one value.
+/// The parse error, if `text` is not a single JSON value in Python's dialect.
 pub(in crate::format) fn syntax_error(text: &[u8]) -> Option<serde_json::Error> {
     let error = |text: &[u8]| serde_json::from_slice::<IgnoredAny>(text).err();
     error(text).and_then(|_| error(&strict(text)))
@@ -46,7 +46,7 @@ pub(in crate::format) fn write(value: impl Serialize, out: &mut Vec<u8>) {
     serde_json::to_writer(out, &value).expect("a vector takes any write");
 }
 
-/// What JSON has no number for becomes a string.
+/// Writes a float. NaN and the infinities become strings, since JSON has no such numbers.
 pub(in crate::format) fn write_float(number: f64, out: &mut Vec<u8>) {
     match number {
         f64::INFINITY => write("Infinity", out),

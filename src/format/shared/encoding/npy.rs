@@ -15,7 +15,7 @@ compile_error!("arrays are served in memory order, which must be little-endian")
 pub(crate) struct Dtype {
     /// As in `np.dtype("uint16")`.
     pub(crate) name: &'static str,
-    /// As in a header.
+    /// The `descr` field of a `.npy` header, such as `<u2`.
     descr: &'static str,
     pub(crate) width: u64,
 }
@@ -59,7 +59,7 @@ impl Dtype {
     }
 }
 
-/// What comes before the elements of an array in C order.
+/// The `.npy` header for an array in C order.
 pub(crate) fn header(dtype: Dtype, shape: &[u64]) -> Bytes {
     let lengths: Vec<_> = shape.iter().map(u64::to_string).collect();
     let comma = if shape.len() == 1 { "," } else { "" };
@@ -83,18 +83,18 @@ pub(crate) fn header(dtype: Dtype, shape: &[u64]) -> Bytes {
 
 const MALFORMED: &str = "its NumPy header is cut short or malformed; upload it again";
 
-/// What a header says.
+/// A parsed `.npy` header.
 pub(in crate::format) struct NpyHeader {
-    /// As `<f4`, and empty for a record type.
+    /// The element type, such as `<f4`. Empty for a record type.
     descr: String,
     /// `None` for a record type, whose header may be longer than what was read.
     shape: Option<Vec<u64>>,
-    is_row_after_row: bool,
+    is_c_order: bool,
     /// Where the elements start.
     pub(in crate::format) start: u64,
 }
 
-/// How an array's floats are stored. A complex number is two.
+/// How an array's floats are stored. A complex number counts as two floats.
 #[derive(Clone, Copy)]
 pub(in crate::format) struct Floats {
     width: usize,
@@ -120,7 +120,7 @@ impl NpyHeader {
             return Some(Self {
                 descr: String::new(),
                 shape: None,
-                is_row_after_row: false,
+                is_c_order: false,
                 start,
             });
         };
@@ -129,25 +129,25 @@ impl NpyHeader {
             .split_once(')')?
             .0
             .split_terminator(',');
-        // Python 2 marked long integers.
+        // Python 2 wrote an `L` after long integers.
         let shape = lengths
             .map(|len| len.trim_end_matches('L').parse().ok())
             .collect::<Option<_>>()?;
         Some(Self {
             descr: quoted.split_once('\'')?.0.to_owned(),
             shape: Some(shape),
-            is_row_after_row: value("fortran_order")?.starts_with("False"),
+            is_c_order: value("fortran_order")?.starts_with("False"),
             start,
         })
     }
 
-    /// The letter for the kind of the elements, and the number after it.
+    /// The kind letter and the size in `descr`: `('f', 4)` for `<f4`.
     fn kind(&self) -> Option<(char, u64)> {
         let (kind, width) = self.descr.get(1..)?.split_at_checked(1)?;
         Some((kind.chars().next()?, width.split('[').next()?.parse().ok()?))
     }
 
-    /// Where the elements are, unless they are records or pickles.
+    /// The byte range of the elements, unless they are records or pickled objects.
     pub(in crate::format) fn data(&self) -> Option<ObjectRange> {
         let (kind, width) = self.kind().filter(|(kind, _)| *kind != 'O')?;
         let width = if kind == 'U' {
@@ -164,11 +164,12 @@ impl NpyHeader {
         ))
     }
 
-    /// The type of little-endian integers in one or two dimensions, row after row.
+    /// The element type, if the array can hold tokens: little-endian integers in one dimension, or
+    /// in two dimensions in C order.
     pub(in crate::format) fn token_type(&self) -> Option<Dtype> {
         let is_flat = match self.shape.as_ref()?.len() {
             1 => true,
-            2 => self.is_row_after_row,
+            2 => self.is_c_order,
             _ => false,
         };
         Dtype::INTEGERS
@@ -176,7 +177,8 @@ impl NpyHeader {
             .find(|dtype| is_flat && dtype.descr == self.descr)
     }
 
-    /// `Err` says why there may be floats that cannot be looked at.
+    /// The layout of the array's floats, or `None` if it has none. `Err` says why the array may
+    /// hold floats that cannot be checked.
     pub(in crate::format) fn floats(&self) -> Result<Option<Floats>, &'static str> {
         let width = match self.kind() {
             Some(('f', width @ (2 | 4 | 8))) => width,
@@ -201,7 +203,7 @@ impl Floats {
         }
     }
 
-    /// Whether none of `numbers` has all its exponent bits set.
+    /// Whether `numbers` has no NaN or infinity, which have all their exponent bits set.
     pub(in crate::format) fn are_finite(self, numbers: &[u8]) -> bool {
         let exponent: u16 = match self.width {
             2 => 0x7C00,

@@ -5,8 +5,8 @@ use percent_encoding::percent_decode_str;
 /// What Hive writes for a null partition value.
 const HIVE_NULL: &str = "__HIVE_DEFAULT_PARTITION__";
 
-/// The `key=value` folders in `url` as members of a JSON object. A column outranks a folder, and an
-/// inner folder an outer.
+/// The `key=value` folders in `url` as JSON object members, without the braces. If names collide, a
+/// column wins over a folder, and an inner folder over an outer one.
 pub(in crate::format) fn json_members(url: &str, is_column: impl Fn(&str) -> bool) -> Vec<u8> {
     let decode = |text| percent_decode_str(text).decode_utf8_lossy().into_owned();
     let folders = url

@@ -1,4 +1,4 @@
-//! Numbers of seven bits a byte, the lowest first, as Parquet and Riegeli store them.
+//! Unsigned LEB128 varints (seven bits per byte, lowest first), as Parquet and Riegeli store them.
 
 pub(crate) fn take(bytes: &mut &[u8]) -> Option<u64> {
     let mut number = 0;
