@@ -1,10 +1,10 @@
-//! The extension for a blob that has no name.
+//! Chooses a file extension for an unnamed blob from its magic bytes.
 
 use infer::MatcherType;
 
 use crate::format::npy;
 
-/// Of MPEG-1 Layer III, by the numbers in a frame's header.
+/// The bit rates and sample rates of MPEG-1 Layer III, indexed by the fields of a frame header.
 const MP3_KILOBITS: [usize; 15] = [
     0, 32, 40, 48, 56, 64, 80, 96, 112, 128, 160, 192, 224, 256, 320,
 ];
@@ -22,7 +22,8 @@ pub(in crate::format) fn extension(bytes: &[u8]) -> &'static str {
     }
 }
 
-/// Text, tokens and hashes start with the shortest magic numbers by chance, so those need more.
+/// Checks more of the header where the magic number is so short that text, tokens or hashes could
+/// match it by chance. `None` counts as unconfirmed.
 fn is_confirmed(bytes: &[u8]) -> Option<bool> {
     let has_frame_at = |offset: usize| Some(bytes.get(offset..)?.starts_with(&bytes[..2]));
     match *bytes {
@@ -43,7 +44,7 @@ fn is_confirmed(bytes: &[u8]) -> Option<bool> {
             has_frame_at((u32::from_be_bytes([0, high & 3, middle, low]) as usize >> 5).max(2))
         }
         [0xFF, 0xD8, ..] => Some(true),
-        // The rest that start so, such as bare JPEG XL, and icons.
+        // Other formats with these short prefixes, such as bare JPEG XL and icons, are rejected.
         [0xFF, ..] | [0, 0, 1, 0, ..] => None,
         _ => Some(true),
     }

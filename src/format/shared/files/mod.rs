@@ -1,4 +1,4 @@
-//! How the data in a shard is shown as files: the tree of them, and their names.
+//! How the data in a shard is shown as files: the directory tree and the file names.
 
 pub(in crate::format) mod magic;
 pub(crate) mod names;

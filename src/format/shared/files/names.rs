@@ -8,16 +8,18 @@ use globset::GlobMatcher;
 use twox_hash::XxHash3_64;
 
 pub(in crate::format) const ROW_JSON: &str = "row.json";
-/// The kernel lets a folder have only one name, so each padding of a row's number is its own inode.
+/// How many ordinals are reserved for each row's folder. A row can be named with any zero padding
+/// (`42`, `000000042`), but the kernel allows a directory inode only one name. So the name's
+/// length, modulo this, selects a separate inode.
 pub(in crate::format) const PADDINGS: u64 = 32;
 
 const LONGEST_NAME: usize = 255;
 /// Anything longer after the last dot is not an extension.
 const LONGEST_EXTENSION: usize = 16;
-/// However a name is shortened, this much of it stays.
+/// The number of leading bytes that [`shorten`] always preserves.
 pub(crate) const KEPT_PREFIX: usize = 200;
 
-/// A column's or field's name, made fit for a path.
+/// Percent-encodes a column or field name so that it is a valid path component.
 pub(crate) fn encode(name: &str) -> String {
     if name == "." || name == ".." {
         return "%2E".repeat(name.len());
@@ -33,7 +35,7 @@ pub(crate) fn encode(name: &str) -> String {
     encoded
 }
 
-/// A sample's key as a name. Bytes that are not UTF-8 stay as they are.
+/// Encodes a sample's key as a file name. Bytes that are not UTF-8 are kept unchanged.
 pub(crate) fn of_key(key: &[u8]) -> Vec<u8> {
     let encoded = match str::from_utf8(key) {
         Ok(text) => encode(text).into_bytes(),
@@ -47,7 +49,8 @@ pub(crate) fn of_key(key: &[u8]) -> Vec<u8> {
     shorten(&encoded).into_owned()
 }
 
-/// `name`, or if that is too long its start, a hash of all of it and its extension.
+/// Fits `name` into the file name limit. A longer name becomes its prefix, a hash of the whole
+/// name, and its extension.
 pub(crate) fn shorten(name: &[u8]) -> Cow<'_, [u8]> {
     if name.len() <= LONGEST_NAME {
         return name.into();
@@ -70,7 +73,8 @@ pub(crate) fn shorten(name: &[u8]) -> Cow<'_, [u8]> {
         .into()
 }
 
-/// The name that each of `wanted` gets: the first to want a name keeps it, and the next gets `~1`.
+/// Makes the names in `wanted` unique. The first occurrence keeps its name, and later duplicates
+/// get the suffix `~1`, `~2` and so on.
 pub(crate) fn distinct<Name: AsRef<[u8]>>(wanted: &[Name]) -> Vec<Vec<u8>> {
     let mut taken = HashSet::from([Vec::new()]);
     let mut claim = |name: &[u8]| {
@@ -95,7 +99,7 @@ pub(crate) fn of_number(number: u64) -> Vec<u8> {
     format!("{number:09}").into_bytes()
 }
 
-/// The number that `name` is, with any padding.
+/// Parses `name` as a decimal number with any zero padding.
 pub(crate) fn to_number(name: &[u8]) -> Option<u64> {
     name.iter().all(u8::is_ascii_digit).then_some(())?;
     str::from_utf8(name).ok()?.parse().ok()
@@ -114,7 +118,7 @@ pub(crate) fn strip_suffix_in_any_case<'a>(name: &'a str, suffix: &str) -> Optio
     end.eq_ignore_ascii_case(suffix).then_some(stem)
 }
 
-/// Whether an option's pattern takes in the object at `key`, by its whole path or by its name.
+/// Whether an option's glob matches the object's whole `key` or its file name.
 pub(crate) fn matches(glob: &GlobMatcher, key: &str) -> bool {
     glob.is_match(key)
         || key
@@ -122,8 +126,8 @@ pub(crate) fn matches(glob: &GlobMatcher, key: &str) -> bool {
             .is_some_and(|(_, name)| glob.is_match(name))
 }
 
-/// What a repeated `[GLOB=]VALUE` option says of the object at `key`: the first value whose pattern
-/// matches, or else the first with no pattern.
+/// The value of a repeated `[GLOB=]VALUE` option for the object at `key`: the first value whose
+/// glob matches, or else the first value with no glob.
 pub(crate) fn chosen<'a, T>(choices: &'a [(Option<GlobMatcher>, T)], key: &str) -> Option<&'a T> {
     let by_pattern = choices
         .iter()

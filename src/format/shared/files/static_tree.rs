@@ -1,15 +1,15 @@
-//! The inside of a shard, as a tree of files.
+//! The contents of a shard as an immutable tree of files.
 
 use async_trait::async_trait;
 
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 
-/// A node's number within its interior. It is computed from what the node is, so nothing has to be
-/// remembered per file; and it always stands for the same bytes.
+/// A node's number within its [`StaticTree`]. An ordinal is computed from the node's identity, so
+/// no state is kept per file, and the same ordinal always refers to the same bytes.
 pub(crate) type Ordinal = u64;
 
-/// The part of an inode number that is an interior's own.
+/// How many bits of an inode number hold the ordinal.
 pub(crate) const ORDINAL_BITS: u32 = 38;
 pub(crate) const ROOT: Ordinal = 0;
 
@@ -51,7 +51,7 @@ pub(crate) struct Entry<Node = Ordinal> {
 pub(crate) struct Listing<Node = Ordinal> {
     len: u64,
     entry: Box<dyn Fn(u64) -> Entry<Node> + Send + Sync>,
-    /// Why there may be more entries than these.
+    /// The error that cut the listing short, if any.
     pub(crate) fault: Option<Error>,
 }
 
@@ -98,8 +98,10 @@ impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
     }
 }
 
-/// Callers pass only [`ROOT`] and the ordinals that `lookup` has given them, each to the methods
-/// that suit its kind.
+/// An immutable tree of files whose nodes are addressed by ordinal.
+///
+/// Callers pass only [`ROOT`] and ordinals that `lookup` has returned, and call only the methods
+/// that suit the node's kind.
 #[async_trait]
 pub(crate) trait StaticTree: Send + Sync {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>>;
@@ -109,11 +111,11 @@ pub(crate) trait StaticTree: Send + Sync {
 
     async fn list(&self, folder: Ordinal) -> Result<Listing>;
 
-    /// Whether every use of the node's name should come here, and not only the first.
+    /// Whether the kernel must not cache the node's name, so that every use calls `lookup`.
     fn is_watched(&self, _node: Ordinal) -> bool {
         false
     }
 
-    /// A file's bytes or a symlink's target. Called for every read, so it must be cheap the second time.
+    /// A file's bytes or a symlink's target. Called for every read, so repeat calls must be cheap.
     async fn content(&self, file: Ordinal) -> Result<Content>;
 }
