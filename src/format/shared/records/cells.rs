@@ -10,18 +10,19 @@ use crate::format::shared::files::magic;
 #[derive(Default)]
 pub(in crate::format) struct Cells {
     pub(in crate::format) files: Vec<CellFile>,
-    /// By column, the members of `row.json` if they are wanted: an array's are many times its size.
+    /// Each column's encoded member of `row.json`. `None` unless requested, since an array's JSON
+    /// is many times the array's size.
     members: Option<Vec<(String, Vec<u8>)>>,
-    /// The columns with a NaN or an infinity and no file to show it.
+    /// The scalar columns that hold a NaN or an infinity. They have no file for `verify` to check.
     pub(in crate::format) not_finite: Vec<String>,
 }
 
 pub(in crate::format) struct CellFile {
     pub(in crate::format) column: String,
     pub(in crate::format) name: String,
-    /// Whether the column's bare name opens it too.
+    /// Whether the file can also be opened by the column's name with no extension.
     pub(in crate::format) is_blob: bool,
-    /// Those that are slices of the record are served from the shard.
+    /// The file's bytes, in order. Parts that are slices of the record are served from the shard.
     pub(in crate::format) parts: Vec<Bytes>,
 }
 
@@ -33,7 +34,7 @@ impl Cells {
         }
     }
 
-    /// `nth` is its place in a list.
+    /// Adds a file for `column`. `nth` is the value's index if the column is a list.
     pub(in crate::format) fn file(
         &mut self,
         column: &str,
@@ -51,7 +52,7 @@ impl Cells {
         })
     }
 
-    /// With no `extension`, its magic bytes choose one.
+    /// Adds a binary file. With no `extension`, the magic bytes choose one.
     pub(in crate::format) fn blob(
         &mut self,
         column: &str,
@@ -72,7 +73,8 @@ impl Cells {
         }
     }
 
-    /// One number if `shape` is empty, and else an array that is a file too. `bytes` fit the shape.
+    /// Adds a scalar if `shape` is empty, or else an array, which also gets a `.npy` file. The
+    /// length of `bytes` must match the shape.
     pub(in crate::format) fn numbers(
         &mut self,
         column: &str,
@@ -92,7 +94,7 @@ impl Cells {
         }
     }
 
-    /// With the fields of the `key=value` folders in the shard's `url`.
+    /// Builds `row.json`, including the fields from the `key=value` folders in the shard's `url`.
     pub(in crate::format) fn json(&self, url: &str) -> Option<Vec<u8>> {
         let members = self.members.as_ref()?;
         let is_column = |name: &str| {

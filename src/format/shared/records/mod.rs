@@ -1,4 +1,5 @@
-//! What formats that store one record after another share: given [`Records`], a folder for each.
+//! Shared code for formats that store records in sequence. A format implements [`Records`], and
+//! [`RecordRows`] shows each record as a folder.
 
 mod cells;
 mod record_index;
@@ -22,28 +23,30 @@ use crate::format::{
     StaticTree,
 };
 
-/// Leaves a bit for a format that numbers its rows by a sidecar first.
+/// The ordinal bits that rows use. One bit is left for TFRecord to mark rows found by a sidecar.
 pub(in crate::format) const ROW_BITS: u32 = ORDINAL_BITS - 1;
 
 #[async_trait]
 pub(in crate::format) trait Records: Send + Sync + 'static {
     fn shard(&self) -> &Shard;
 
-    /// How many rows there are, and why there may be more.
+    /// The number of rows, and the error that cut the count short, if any.
     async fn count(&self) -> Result<(u64, Option<Error>)>;
 
-    /// What the rows are ranges of.
+    /// The source that the rows' byte ranges refer to.
     async fn source(&self) -> Result<Source>;
 
-    /// A row below the count. Its files are the same, and in the same order, whatever `wants_json` is.
+    /// Parses row `number`, which must be below the count. `wants_json` does not change which files
+    /// the row has, or their order.
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>>;
 
-    /// What the shards of a series must agree in.
+    /// A description of the schema, which must be equal for all shards of a series.
     async fn schema(&self) -> Result<String> {
         Ok("records".to_owned())
     }
 
-    /// For `verify`, before anything else: has all that follows rest on the shard alone.
+    /// The format's own checks, which `verify` runs first. Must also ensure that later reads depend
+    /// only on the shard, and not on an index.
     async fn check(&self, _findings: &mut Findings) -> Result<()> {
         Ok(())
     }
@@ -52,12 +55,12 @@ pub(in crate::format) trait Records: Send + Sync + 'static {
 pub(in crate::format) struct RecordRows<R>(pub(in crate::format) R);
 
 impl<R: Records> RecordRows<R> {
-    /// The ordinals are shared evenly among the rows, and a row's among its folder and its files.
+    /// Each row gets an equal range of ordinals, which covers its folder and its files.
     async fn ordinals_per_row(&self) -> Result<u64> {
         Ok(((1 << ROW_BITS) - 1) / self.0.count().await?.0.max(1))
     }
 
-    /// The row that `node` is or is in, and the file that it is.
+    /// Decodes `node` into its row and, unless it is the row's folder, its file number.
     pub(in crate::format) async fn split(
         &self,
         node: Ordinal,
@@ -69,7 +72,7 @@ impl<R: Records> RecordRows<R> {
         ))
     }
 
-    /// The first ordinal of `row`, which has to have room for `files`.
+    /// The first ordinal of `row`. Fails if a row's range of ordinals is too small for `files`.
     async fn first_ordinal(&self, row: u64, files: usize) -> Result<Ordinal> {
         let per_row = self.ordinals_per_row().await?;
         if PADDINGS + files as u64 > per_row {

@@ -1,6 +1,6 @@
-//! Where the records of a shard with no footer are: from a stored index, or else from one scan.
+//! The byte range of each record in a shard with no footer, from a stored index or from one scan.
 //!
-//! The list stays in the cache and not in memory. Its layout is in docs/storage.md.
+//! The list of ranges is kept in the cache and not in memory. Its layout is in docs/storage.md.
 
 use std::sync::Arc;
 
@@ -17,13 +17,13 @@ use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, size};
 
-/// A `u64` offset and a `u32` length.
-const SPAN: u64 = 12;
-/// Their stored index is within its own limit.
+/// The size of one entry in the list: a `u64` offset and a `u32` length.
+const ENTRY_LEN: u64 = 12;
+/// Keeps a shard's stored index within the size limit for stored indexes.
 const MAX_RECORDS: u64 = 100_000_000;
-/// About a millisecond of work.
+/// The bytes scanned in one step, which is about a millisecond of work.
 const PIECE: u64 = MIB;
-/// Read first, and after a record so large that the next header is hopped to.
+/// The size of the first read, and of the read after the scan skips over a large record.
 const SHORT_PIECE: u64 = 64 * KIB;
 
 pub(in crate::format) struct Framing {
@@ -43,17 +43,18 @@ impl RecordIndex {
         Ok((self.framing.plain)(self.shard.clone()).await?.source)
     }
 
-    /// How many records there are, and why there may be more.
+    /// The number of records, and the error that cut the count short, if any.
     pub(in crate::format) async fn count(&self) -> Result<(u64, Option<Error>)> {
-        self.first_run(true).await
+        self.build_once(true).await
     }
 
-    /// Keeps a stored index from being used, if nothing has been asked yet.
+    /// Builds the list by a scan, ignoring any stored index. Has no effect if the list is already
+    /// built.
     pub(in crate::format) async fn prove(&self) -> Result<()> {
-        self.first_run(false).await.map(drop)
+        self.build_once(false).await.map(drop)
     }
 
-    async fn first_run(&self, trusts_index: bool) -> Result<(u64, Option<Error>)> {
+    async fn build_once(&self, trusts_index: bool) -> Result<(u64, Option<Error>)> {
         let (fetcher, id) = (&self.shard.fetcher, self.framing.scanned.id(&self.shard));
         let run = || async {
             let mut sink = fetcher.sink(id.child("spans"), Priority::Foreground);
@@ -61,24 +62,24 @@ impl RecordIndex {
                 .write(&mut sink, trusts_index)
                 .await?
                 .unwrap_or_default();
-            let count = sink.position() / SPAN;
+            let count = sink.position() / ENTRY_LEN;
             sink.finish();
             Ok(Bytes::from(
                 [&count.to_le_bytes(), fault.as_bytes()].concat(),
             ))
         };
-        let mut facts = &fetcher.memoize_on_disk(id, run).await?[..];
-        let count = facts.get_u64_le();
+        let mut summary = &fetcher.memoize_on_disk(id, run).await?[..];
+        let count = summary.get_u64_le();
         Ok((
             count,
-            (!facts.is_empty()).then(|| self.shard.damaged(String::from_utf8_lossy(facts))),
+            (!summary.is_empty()).then(|| self.shard.damaged(String::from_utf8_lossy(summary))),
         ))
     }
 
     async fn list(&self) -> Result<Source> {
         let (id, len) = (
             self.framing.scanned.id(&self.shard).child("spans"),
-            self.count().await?.0 * SPAN,
+            self.count().await?.0 * ENTRY_LEN,
         );
         Ok(Source::Derived {
             id,
@@ -87,12 +88,15 @@ impl RecordIndex {
         })
     }
 
-    /// The plain bytes, and where in them a record is.
+    /// The shard's uncompressed bytes, and the range of record `number` in them.
     pub(in crate::format) async fn get(&self, number: u64) -> Result<(Source, ObjectRange)> {
         let mut span = self
             .shard
             .fetcher
-            .bytes(&self.list().await?, ObjectRange::at(number * SPAN, SPAN))
+            .bytes(
+                &self.list().await?,
+                ObjectRange::at(number * ENTRY_LEN, ENTRY_LEN),
+            )
             .await?;
         let (source, range) = (
             self.source().await?,
@@ -110,9 +114,13 @@ impl RecordIndex {
         self.shard.fetcher.bytes(&list, list.whole()).await
     }
 
-    /// Returns the fault.
+    /// Writes the list to `sink`. Returns the reason if the list is incomplete.
     async fn write(&self, sink: &mut Sink, trusts_index: bool) -> Result<Option<String>> {
-        let is_whole = |list: Bytes| (list.len() as u64).is_multiple_of(SPAN).then_some(list);
+        let is_whole = |list: Bytes| {
+            (list.len() as u64)
+                .is_multiple_of(ENTRY_LEN)
+                .then_some(list)
+        };
         if trusts_index
             && let Some(list) = self
                 .shard
@@ -175,7 +183,7 @@ impl RecordIndex {
                 }
             };
             sink.push(&spans);
-            let row = sink.position() / SPAN;
+            let row = sink.position() / ENTRY_LEN;
             (offset, len) = match next {
                 _ if row > MAX_RECORDS => {
                     return Ok(Some(format!(

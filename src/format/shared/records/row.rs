@@ -8,9 +8,9 @@ use crate::format::names::{self, ROW_JSON};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 
-/// A record that is only bytes.
+/// The file name of a record that is opaque bytes.
 pub(in crate::format) const RECORD: &str = "record.bin";
-/// A file's names and extents.
+/// The estimated memory for one file's names and extents.
 const FILE_WEIGHT: u64 = 512;
 
 #[derive(Default)]
@@ -29,7 +29,8 @@ pub(super) struct File {
 }
 
 impl File {
-    /// Whether it is the `row.json` that shardfs makes of the other files.
+    /// Whether this is the `row.json` that shardfs generates. Valid only for a row that was parsed
+    /// without `wants_json`.
     pub(super) fn is_made_up(&self) -> bool {
         self.content.is_none()
     }
@@ -59,7 +60,8 @@ impl Row {
         self
     }
 
-    /// Adds `row.json`, and the files that were found in `record`, which is `range` of `source`.
+    /// Adds `row.json` and the files in `cells`. They were parsed from `record`, which holds
+    /// `range` of `source`.
     pub(in crate::format) fn with_cells(
         mut self,
         cells: Cells,
@@ -84,7 +86,7 @@ impl Row {
                 }
                 false => {
                     self.inline_bytes += part.len() as u64;
-                    // A slice would keep all of what it is cut from in memory.
+                    // Copy, since a slice would keep its whole parent buffer in memory.
                     Extent::Inline(Bytes::copy_from_slice(&part))
                 }
             };
@@ -115,13 +117,14 @@ impl Row {
         }
     }
 
-    /// Of the row that is parsed from `range` of `source`.
+    /// The id of the row that is parsed from `range` of `source`.
     pub(in crate::format) fn id(source: &Source, range: ObjectRange) -> ContentId {
         source.id().child("row").nth(range.start).nth(range.end)
     }
 
-    /// By its name. A blob also goes by its column's bare name, and as the first of a list, since an
-    /// `Example` does not tell a list of one from a value.
+    /// The position of the file called `name`. A blob also matches its column's bare name. It
+    /// matches as a list's first element too (`image.0.jpg`), since a `tf.train.Example` does not
+    /// distinguish a single value from a list of one.
     pub(super) fn find(&self, name: &[u8]) -> Option<usize> {
         let is_bare = |file: &File| {
             let Some(column) = file

@@ -39,7 +39,7 @@ impl<R: Records> RecordRows<R> {
             .await
     }
 
-    /// `None` if the row has no such column.
+    /// The row's key, taken from `column`. `None` if the row has no such column.
     async fn key(&self, number: u64, column: &str) -> Result<Option<Bytes>> {
         let row = self.sample(number).await?;
         let is_key = |file: &super::row::File| {
@@ -57,7 +57,7 @@ impl<R: Records> RecordRows<R> {
         if !text.trim_ascii_start().starts_with(b"{") {
             return Ok(None);
         }
-        // Only the key is decoded: other members may hold what is no Unicode, or no float.
+        // Decode only the key: other members may hold invalid Unicode or out-of-range floats.
         let member = |text: &[u8]| {
             let members: HashMap<String, &RawValue> = serde_json::from_slice(text)?;
             members
@@ -103,7 +103,7 @@ impl<R: Records> RecordRows<R> {
             .enumerate()
             .filter(|(_, file)| !file.is_made_up())
         {
-            // Reading it is what has a compressed record unpacked.
+            // Reading the file forces a compressed record to be decompressed.
             let (content, bytes) = (
                 self.file(number, position as FileNumber).await?,
                 self.read(number, position).await?,
