@@ -14,7 +14,7 @@ use crate::fetch::{Fetcher, Source};
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 
-/// An object, and the means to read it.
+/// A shard's object, with the handles needed to read it and its sidecars.
 #[derive(Clone)]
 pub(crate) struct Shard {
     pub(crate) object: Arc<Object>,
@@ -38,18 +38,18 @@ pub(crate) const INDEX_REMEDY: &str = "delete it and run `shardfs index` again";
 /// An index that `shardfs index` has stored.
 #[async_trait]
 pub(crate) trait StoredIndex: Send + Sync {
-    /// The object that holds it.
+    /// The object in which the index is stored.
     fn object(&self) -> &Object;
 
-    /// Its body, once its checksum has been verified.
+    /// Reads the whole body and verifies its checksum.
     async fn body(&self) -> Result<Bytes>;
 
-    /// Part of its body, which the caller has to verify.
+    /// Reads part of the body. The caller must verify these bytes.
     async fn read(&self, range: ObjectRange) -> Result<Bytes>;
 }
 
 impl dyn StoredIndex {
-    /// What `parse` makes of its body.
+    /// Reads and parses the body. Fails if `parse` returns `None`.
     pub(crate) async fn parse<T>(&self, parse: impl FnOnce(Bytes) -> Option<T>) -> Result<T> {
         parse(self.body().await?).ok_or_else(|| self.unusable("is malformed"))
     }
@@ -64,7 +64,7 @@ impl Shard {
         Source::Object(self.object.clone())
     }
 
-    /// Up to `len` of its first bytes.
+    /// Reads the shard's first `len` bytes, or fewer if the shard is shorter.
     pub(in crate::format) async fn head(&self, len: u64) -> Result<Bytes> {
         let range = ObjectRange::at(0, len).intersection(self.object.whole());
         self.fetcher.bytes(&self.source(), range).await
@@ -74,7 +74,7 @@ impl Shard {
         Error::damaged(&self.object, cause)
     }
 
-    /// The error for a shard that is not `what` at all.
+    /// The error for a shard that is not in the expected format, which `what` names.
     pub(in crate::format) async fn is_not(&self, what: &str) -> Error {
         match self.head(KIB).await {
             Ok(head) => self
@@ -83,7 +83,8 @@ impl Shard {
         }
     }
 
-    /// What `parse` makes of its stored index on `topic`. A bad one gives a warning.
+    /// Loads and parses the shard's stored index for `topic`. An index that cannot be read or
+    /// parsed gives a warning and `None`.
     pub(crate) async fn stored<T>(
         &self,
         topic: &str,
@@ -99,7 +100,7 @@ impl Shard {
     }
 }
 
-/// Says what a file is when it is plainly not what its name claims.
+/// Recognises a Git LFS pointer or a web page that was uploaded in place of the data.
 pub(in crate::format) fn wrong_file_cause(head: &[u8]) -> Option<&'static str> {
     let text = head.trim_ascii_start();
     let starts_with = |tag: &str| {

@@ -6,15 +6,15 @@ use crate::error::Result;
 use crate::fetch::Content;
 use crate::format::{Findings, Listing, ScanIndex, Shard};
 
-/// Tells apart the files of one sample, and is small.
+/// A small number that identifies a file within one sample.
 pub(crate) type FileNumber = u64;
 
 pub(crate) struct Dataset {
-    /// Whether samples have keys of their own, as against a table's rows.
+    /// Whether samples have their own keys, as an archive's do. A table's rows do not.
     pub(crate) is_archive: bool,
-    /// For a format that has no footer to count them by.
+    /// Set for a format with no footer, whose samples must be counted by a scan.
     pub(crate) scanned: Option<&'static ScanIndex>,
-    /// Reads nothing.
+    /// Opens a shard without I/O.
     pub(crate) open: fn(Shard) -> Box<dyn Samples>,
 }
 
@@ -22,13 +22,13 @@ pub(crate) struct Dataset {
 pub(crate) trait Samples: Send + Sync {
     async fn count(&self) -> Result<u64>;
 
-    /// What the shards of a series must agree in.
+    /// A description of the schema, which must be equal for all shards of a series.
     async fn schema(&self) -> Result<String>;
 
     /// How many samples are decoded to read one.
     async fn samples_per_decode(&self) -> Result<u64>;
 
-    /// An archive ignores `column`, and a table needs it.
+    /// Every sample's key. A table takes its keys from `column`; an archive ignores `column`.
     async fn keys(&self, column: Option<&str>) -> Result<Keys>;
 
     async fn lookup(&self, sample: u64, name: &[u8]) -> Result<Option<FileNumber>>;
@@ -38,11 +38,12 @@ pub(crate) trait Samples: Send + Sync {
     /// The file's name, and its bytes.
     async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
 
-    /// Reads all of the shard, trusting no index. Fails where it cannot go on.
+    /// Verifies the whole shard without trusting any index. Returns an error if damage prevents
+    /// further checking.
     async fn check(&self, findings: &mut Findings) -> Result<()>;
 }
 
-/// Each sample's key in turn. One that has none has an empty one.
+/// The keys of a shard's samples, in order. A sample with no key has an empty key.
 #[derive(Default)]
 pub(crate) struct Keys {
     bytes: Vec<u8>,
@@ -64,12 +65,12 @@ impl Keys {
         )
     }
 
-    /// Those that are not empty, each with its sample's number.
+    /// The non-empty keys, each with its sample's number.
     pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
         self.all().filter(|(_, key)| !key.is_empty())
     }
 
-    /// The samples that have none.
+    /// The numbers of the samples that have no key.
     pub(crate) fn missing(&self) -> impl Iterator<Item = u64> {
         self.all()
             .filter_map(|(sample, key)| key.is_empty().then_some(sample))

@@ -1,4 +1,5 @@
-//! Names what only going through a shard tells, which is kept in the cache and by `shardfs index`.
+//! Identifies an index that is built by scanning a whole shard. The index is kept in the cache, and
+//! `shardfs index` can store it.
 
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -8,9 +9,9 @@ use crate::format::{IndexJob, Pending, Shard};
 use crate::id::ContentId;
 
 pub(crate) struct ScanIndex {
-    /// Of the stored index.
+    /// The topic of the stored index.
     pub(in crate::format) topic: &'static str,
-    /// Of the record in the cache.
+    /// The label from which the id of the cache record is derived.
     pub(in crate::format) label: &'static str,
 }
 
@@ -19,7 +20,7 @@ impl ScanIndex {
         shard.object.id.child(self.label)
     }
 
-    /// The most that finding it out would fetch beyond an index.
+    /// An upper bound on the bytes that a scan would fetch: 0 if the index is cached or stored.
     pub(crate) async fn bytes_to_scan(&self, shard: &Shard) -> Result<u64> {
         let is_known = shard.fetcher.has_record(self.id(shard))
             || shard
@@ -30,7 +31,7 @@ impl ScanIndex {
         Ok(if is_known { 0 } else { shard.object.size() })
     }
 
-    /// The plan to store `body`.
+    /// The job that stores `body` as this index.
     pub(in crate::format) fn job(
         &self,
         body: impl Future<Output = Result<Bytes>> + Send + 'static,
