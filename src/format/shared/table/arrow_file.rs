@@ -24,7 +24,7 @@ use crate::store::Object;
 const MAGIC: &[u8] = b"ARROW1";
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 
-/// Only writing it tells its size.
+/// The file's extents. Encodes every row group, since the size is not known otherwise.
 pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
     let schema = schema(&files.table.schema().columns[files.column]);
     let header = FileWriter::try_new(Vec::new(), &schema).map(|writer| writer.get_ref().clone());
@@ -46,7 +46,8 @@ pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
     Ok(extents)
 }
 
-/// The declared type, but for dictionaries: a file may have only one, and each row group has its own.
+/// The column's declared type, with dictionaries replaced by their values. An IPC file allows one
+/// dictionary per field, but each row group has its own.
 fn schema(column: &Column) -> SchemaRef {
     let plain = retyped(&column.declared, &|data_type| match data_type {
         DataType::Dictionary(_, values) => *values,
@@ -126,7 +127,7 @@ async fn measure(
     ))
 }
 
-/// Of each batch's metadata and body.
+/// The sizes of each batch's metadata and body.
 struct BatchSizes(Vec<[u64; 2]>);
 
 impl Weigh for BatchSizes {

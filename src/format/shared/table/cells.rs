@@ -16,7 +16,7 @@ pub(super) fn is_binary(data_type: &DataType) -> bool {
     )
 }
 
-/// Hugging Face's Audio, Image, Video and Pdf features.
+/// Whether `fields` are those of Hugging Face's Audio, Image, Video or Pdf feature.
 fn is_media_struct(fields: &Fields) -> bool {
     let has = |name, data_type| {
         fields
@@ -29,12 +29,13 @@ fn is_media_struct(fields: &Fields) -> bool {
         && (has("path", DataType::Utf8View) || has("path", DataType::Null))
 }
 
-/// Whether each cell is one blob, which the column's bare name opens too.
+/// Whether each cell is a single blob, which can also be opened by the column's bare name.
 pub(super) fn is_blob(data_type: &DataType) -> bool {
     is_binary(data_type) || matches!(data_type, DataType::Struct(fields) if is_media_struct(fields))
 }
 
-/// For each leaf, whether it becomes files and so is left out of `row.json`. Maps stay whole.
+/// For each leaf, whether it becomes files and so is left out of `row.json`. A map's leaves always
+/// stay in the JSON.
 pub(super) fn binary_leaves(data_type: &DataType) -> Vec<bool> {
     match parts(data_type) {
         None => vec![is_binary(data_type)],
@@ -58,7 +59,7 @@ pub(super) fn has_files(data_type: &DataType) -> bool {
         || binary_leaves(data_type).contains(&true)
 }
 
-/// Takes what follows the column's name in a file's name, and the file's bytes in parts.
+/// Receives one file: the suffix after the column's name, and the file's bytes in parts.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(&str, &[&[u8]]);
 
 /// Emits the files of one cell of a top-level column.

@@ -1,4 +1,4 @@
-//! `verify`'s look at a table: every column decoded, and its text and floats examined.
+//! `verify`'s checks of a table: decodes every column, and examines its text and floats.
 
 use std::sync::Arc;
 
@@ -65,10 +65,10 @@ pub(super) async fn table(
     Ok(())
 }
 
-/// Takes an element's position, the check that it fails, its column and the cause.
+/// Receives one finding: the element's index, the failed check, the column and the cause.
 type Report<'a> = &'a mut dyn FnMut(usize, Check, &str, &str);
 
-/// `array` has binary where `declared` has text.
+/// Reports invalid text and non-finite floats. `array` has binary where `declared` has text.
 fn examine(array: &dyn Array, declared: &DataType, column: &str, report: Report<'_>) {
     let inner = parts(declared).unwrap_or_default();
     let mut in_lists = |elements: &dyn Array, row_of: &dyn Fn(usize) -> usize| {

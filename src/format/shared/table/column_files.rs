@@ -13,9 +13,10 @@ use crate::fetch::{Extent, Fetcher, Source};
 use crate::format::npy::{self, Dtype};
 use crate::range::KIB;
 
-/// Binary cells that average more are media, which `samples/` shows.
+/// A binary column whose cells average more than this is media, which `samples/` shows instead.
 const MEDIA_CELL: u64 = 16 * KIB;
-/// Enough to hide the round trips when many small row groups have to be read for a size.
+/// How many row groups are read concurrently. Enough to hide the round trips when a file's size
+/// requires reading many small row groups.
 pub(super) const GROUPS_AT_ONCE: usize = 16;
 
 /// One column of an open table.
@@ -55,7 +56,7 @@ impl ColumnFiles<'_> {
             })
     }
 
-    /// What `each` gives for every row group that has rows, in order.
+    /// Runs `each` on every non-empty row group, and returns the results in order.
     pub(super) async fn per_group<T, F: Future<Output = Result<T>>>(
         &self,
         each: impl Fn(usize) -> F,
@@ -73,7 +74,8 @@ impl ColumnFiles<'_> {
         value_counts::of_chunk(self.fetcher, self.source, self.table, self.column, group).await
     }
 
-    /// Once one row group has proved to have another length, all that follow would be out of place.
+    /// Fails if a row group has decoded to a different length than the footer says. The offsets of
+    /// all later row groups would then be wrong.
     pub(super) fn refuse_if_miscounted(&self) -> Result<()> {
         if self
             .fetcher
@@ -163,7 +165,8 @@ impl ColumnFiles<'_> {
         }))
     }
 
-    /// Only writing it tells its size.
+    /// The extents of `values.jsonl`. Encodes every row group, since the size is not known
+    /// otherwise.
     pub(super) async fn values_jsonl(&self) -> Result<Vec<Extent>> {
         let extents =
             self.per_group(|group| self.chunk(group, Output::JsonLines).measured(self.fetcher));

@@ -1,4 +1,5 @@
-//! One leaf's chunks end to end, which is what a reader of rows moves through.
+//! One leaf's column chunks, concatenated. Reading rows in order is sequential in this stream, so
+//! read-ahead can follow it.
 
 use std::sync::Arc;
 
@@ -8,7 +9,7 @@ use crate::range::{FileRange, ObjectRange};
 
 pub(in crate::format) struct ColumnStream {
     chunks: Content,
-    /// For each row group, where its chunk is in the trail and in the object.
+    /// For each row group, the offset of its chunk in the stream and in the object.
     starts: Vec<(u64, u64)>,
 }
 
@@ -27,7 +28,7 @@ impl ColumnStream {
         chunks: impl Iterator<Item = ObjectRange>,
     ) -> Result<Arc<Self>> {
         let id = source.id().child("trail").nth(leaf as u64);
-        let lay = || async {
+        let build = || async {
             let (mut extents, mut starts, mut end) = (Vec::new(), Vec::new(), 0);
             for chunk in chunks {
                 extents.push(Extent::Stored(source.clone(), chunk));
@@ -39,10 +40,11 @@ impl ColumnStream {
                 starts,
             })
         };
-        fetcher.memoize(id, lay).await
+        fetcher.memoize(id, build).await
     }
 
-    /// Shows read-ahead that `read` of a group's chunk is being read, by a decoder that gets it by `arrival`.
+    /// Reports to read-ahead that a decoder is reading the range `read` of a group's chunk. Awaits
+    /// `arrival`, which delivers those bytes to the decoder.
     pub(in crate::format) async fn track_read<T>(
         &self,
         fetcher: &Arc<Fetcher>,

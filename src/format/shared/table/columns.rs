@@ -10,7 +10,8 @@ use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
 use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
 
-/// An ordinal is a column's number plus one, times this, plus 0 for its folder or a file's number.
+/// The ordinals reserved per column. An ordinal is `(column + 1) * SLOTS + slot`, where `slot` is 0
+/// for the column's folder and otherwise a [`File`].
 const SLOTS: Ordinal = 8;
 
 #[derive(Clone, Copy, PartialEq)]
@@ -45,7 +46,7 @@ impl File {
     }
 }
 
-/// The column that `ordinal` is or is in, and the file that it is.
+/// Decodes `ordinal` into its column (`None` at the root) and its file (`None` for a folder).
 fn split(ordinal: Ordinal) -> (Option<usize>, Option<File>) {
     let file = File::ALL
         .into_iter()
@@ -82,7 +83,8 @@ impl Columns {
         }
     }
 
-    /// What a folder holds, and the arrays that it holds unless nulls rule them out.
+    /// The entries that a folder may have. [`Self::exists`] filters them, since nulls can rule out
+    /// an array, for example.
     fn candidates(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
         let schema = table.schema();
         let (fields, files) = match split(folder).0 {
@@ -120,13 +122,13 @@ impl Columns {
     async fn exists(&self, node: Ordinal) -> Result<bool> {
         match split(node).1 {
             Some(File::ValuesNpy | File::OffsetsNpy | File::ValuesParquet) => {
-                Ok(self.made(node).await?.0.is_some())
+                Ok(self.build_file(node).await?.0.is_some())
             }
             _ => Ok(true),
         }
     }
 
-    async fn made(&self, file: Ordinal) -> Result<Arc<OptionalFile>> {
+    async fn build_file(&self, file: Ordinal) -> Result<Arc<OptionalFile>> {
         let id = self.source.object.id.child("column file").nth(file);
         let make = || async {
             let table = self.source.open(&self.fetcher).await?;
@@ -159,7 +161,8 @@ impl StaticTree for Columns {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
         let table = self.source.open(&self.fetcher).await?;
         let schema = table.schema();
-        // Columns keep their names, so one of thousands is found without naming all the rest.
+        // Fast path: a column keeps its name in any collision, so it can be found without computing
+        // the names of thousands of others.
         if folder == ROOT
             && let Some(column) = schema
                 .top_level
@@ -200,7 +203,7 @@ impl StaticTree for Columns {
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
         Ok(self
-            .made(file)
+            .build_file(file)
             .await?
             .0
             .clone()

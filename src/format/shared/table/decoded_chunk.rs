@@ -1,4 +1,4 @@
-//! One column of one row group, decoded into the cache in one of the forms that files show.
+//! One column of one row group, decoded into the cache in the encoding that a file needs.
 
 use std::sync::Arc;
 
@@ -15,14 +15,15 @@ use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::id::ContentId;
 use crate::store::Object;
 
-/// What to make of a column's values.
+/// The encoding in which a column's values are written.
 #[derive(Clone, Copy, Debug)]
 pub(super) enum Output {
     Numbers,
     /// As `Numbers`, but a null list is an empty one.
     Tokens,
     NarrowedTokens,
-    /// Where each row's list ends, given where the first begins and the last must end.
+    /// The end offset of each row's list. The first list begins at `start`, and the last must end
+    /// at `end`.
     ListEnds {
         start: u64,
         end: u64,
@@ -77,7 +78,7 @@ impl Derivation for DecodedChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let (chunk, priority, promised) = (
+        let (chunk, priority, expected_len) = (
             (self.column, self.group),
             sink.priority(),
             sink.awaited().end,
@@ -90,7 +91,7 @@ impl Derivation for DecodedChunk {
         let is_miscounted = match output {
             Output::ListEnds { start, end } => start != end,
             Output::JsonLines => false,
-            _ => sink.position() != promised,
+            _ => sink.position() != expected_len,
         };
         if is_miscounted {
             fetcher.mark(miscount_id(&self.source, self.column));
@@ -104,6 +105,7 @@ impl Derivation for DecodedChunk {
     }
 }
 
+/// The id of the cache marker that says a column's length differs from the footer's count.
 pub(super) fn miscount_id(table: &TableRef, column: usize) -> ContentId {
     table.object.id.child("miscounted").nth(column as u64)
 }

@@ -1,8 +1,9 @@
 //! The files of a run of rows, decoded together and stored end to end in the cache.
 //!
-//! No footer gives one cell's size, and no cell can be decoded without its page. So the first look at
-//! a cell decodes all the rows that share its pages, and leaves a table of their names and sizes.
-//! Cells that are stored plain are then read from the object itself, and need no slab.
+//! No footer gives a cell's size, and a cell cannot be decoded without its page. So the first
+//! access to a cell decodes all the rows that share its pages, and records their files' names and
+//! sizes in a [`FileTable`]. Cells that are stored plain are then read from the object itself, and
+//! need no decoded copy in the cache.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -18,10 +19,10 @@ use crate::format::shared::encoding::partitions;
 use crate::id::ContentId;
 use crate::store::Object;
 
-/// Bounds a slab's table, at 32 bytes a file.
+/// The most rows decoded together. Bounds the size of a [`FileTable`], at 32 bytes a file.
 const MAX_ROWS: u64 = 1 << 18;
 
-/// Whose files a slab holds.
+/// What a row's file is generated from: the row as JSON, or one top-level column.
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(super) enum FileOwner {
     RowJson,
@@ -58,7 +59,7 @@ impl FileOwner {
     }
 }
 
-/// One row's files of one owner.
+/// The files that one [`FileOwner`] contributes to one row.
 pub(super) struct Cell {
     decoded: Arc<DecodedRows>,
     table: Arc<FileTable>,
@@ -90,7 +91,7 @@ impl Cell {
                     .map(RunStarts)
             };
             let run_starts = fetcher.memoize(id.nth(from), find_runs).await?;
-            let next = run_starts.0.partition_point(|&cut| cut <= row);
+            let next = run_starts.0.partition_point(|&start| start <= row);
             from = run_starts.0[next - 1];
             if let Some(&end) = run_starts.0.get(next) {
                 let start = row - (row - from) % MAX_ROWS;
@@ -165,6 +166,7 @@ impl Weigh for RunStarts {
     }
 }
 
+/// One owner's files for a run of rows in one row group, concatenated.
 struct DecodedRows {
     id: ContentId,
     source: TableRef,

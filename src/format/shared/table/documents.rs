@@ -73,7 +73,7 @@ impl DocumentEnds {
         Ok(index.into())
     }
 
-    /// Gives `take` the lengths of each row group in turn, as an index has them.
+    /// Passes each row group's document lengths to `take`, in order, encoded as in a stored index.
     async fn decode(&self, priority: Priority, mut take: impl FnMut(&[u8])) -> Result<()> {
         let fetcher = &self.shard.fetcher;
         let groups: Vec<_> = self.source.open(fetcher).await?.schema().groups().collect();

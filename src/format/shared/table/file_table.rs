@@ -1,4 +1,4 @@
-//! Where each file of a slab is, and the writer that lays the files out.
+//! The location of each file in a run of decoded rows, and the writer that lays the files out.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,10 +20,11 @@ pub(super) struct FileTable {
 }
 
 struct FileEntry {
-    /// In the slab, where each file starts at the end of the one before.
+    /// The file's end offset in the decoded bytes. Each file starts where the previous file ends.
     end: u64,
-    /// Where the object itself has the same bytes, or 0, where no format has any.
-    origin: u64,
+    /// The offset of the same bytes in the object, or 0 if there is none. No format stores a cell
+    /// at offset 0.
+    object_offset: u64,
     suffix: u32,
 }
 
@@ -49,8 +50,8 @@ impl FileTable {
     }
 
     pub(super) fn in_object(&self, file: usize) -> Option<ObjectRange> {
-        let origin = self.files[file].origin;
-        (origin > 0).then(|| ObjectRange::at(origin, self.in_decoded(file).len()))
+        let object_offset = self.files[file].object_offset;
+        (object_offset > 0).then(|| ObjectRange::at(object_offset, self.in_decoded(file).len()))
     }
 }
 
@@ -74,10 +75,10 @@ impl Persist for FileTable {
         }
         for file in &self.files {
             bytes.put_u64_le(file.end);
-            bytes.put_u64_le(file.origin);
+            bytes.put_u64_le(file.object_offset);
             bytes.put_u32_le(file.suffix);
         }
-        // No name holds a slash.
+        // A slash is a safe separator, since no file name contains one.
         bytes.put_slice(self.suffixes.join("/").as_bytes());
         bytes.into()
     }
@@ -89,7 +90,7 @@ impl Persist for FileTable {
         let file = |_| {
             Some(FileEntry {
                 end: bytes.try_get_u64_le().ok()?,
-                origin: bytes.try_get_u64_le().ok()?,
+                object_offset: bytes.try_get_u64_le().ok()?,
                 suffix: bytes.try_get_u32_le().ok()?,
             })
         };
@@ -134,14 +135,14 @@ impl RowFileWriter {
             number
         });
         parts.iter().for_each(|part| self.sink.push(part));
-        let origin = match parts {
+        let object_offset = match parts {
             [whole] => self.page_offsets.offset_of(whole).unwrap_or(0),
             _ => 0,
         };
         let end = self.sink.position();
         self.table.files.push(FileEntry {
             end,
-            origin,
+            object_offset,
             suffix,
         });
     }
@@ -160,7 +161,7 @@ impl RowFileWriter {
         Ok(())
     }
 
-    /// `partitions` is JSON for more members of each row's object.
+    /// Writes each row's `row.json`. `partitions` holds extra JSON members to add to every row.
     pub(super) fn rows_as_json(
         &mut self,
         batch: &RecordBatch,

@@ -1,4 +1,4 @@
-//! Values as JSON: `arrow-json`'s encoders, with ours for what those would lose or refuse.
+//! Encodes values as JSON with `arrow-json`, overriding the types that it would mangle or reject.
 
 use std::sync::{Arc, LazyLock};
 
@@ -20,7 +20,7 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
         .with_encoder_factory(Arc::new(Lossless))
 });
 
-/// Calls `each` with the JSON of every element of `array`, of which `nulls` are null.
+/// Calls `each` with the JSON of every element of `array`. Elements marked in `nulls` are `null`.
 pub(super) fn for_each(
     array: &dyn Array,
     nulls: Option<&NullBuffer>,
@@ -52,6 +52,7 @@ fn encode(encoder: &mut NullableEncoder<'_>, index: usize, out: &mut Vec<u8>) {
 #[derive(Debug)]
 struct Lossless;
 
+/// Adapts a closure to an [`Encoder`].
 struct With<F>(F);
 
 impl<F: FnMut(usize, &mut Vec<u8>)> Encoder for With<F> {
@@ -102,7 +103,8 @@ fn floats(array: &dyn Array) -> Result<Box<dyn Encoder>, ArrowError> {
     })))
 }
 
-/// Formatted up front, since the formatter borrows. A time beyond the calendar is its stored number.
+/// Formats all values up front, since the formatter borrows the array. A time outside the
+/// calendar's range is written as its stored number.
 fn times(array: &ArrayRef, zone: &'static str) -> Result<Box<dyn Encoder>, ArrowError> {
     let formatter =
         ArrayFormatter::try_new(array, &FormatOptions::new().with_display_error(false))?;
@@ -131,7 +133,7 @@ fn times(array: &ArrayRef, zone: &'static str) -> Result<Box<dyn Encoder>, Arrow
     })))
 }
 
-/// An object. A key that is not text becomes the text of its JSON.
+/// Encodes a map as a JSON object. A key that is not a string is written as a string of its JSON.
 fn map<'a>(
     field: &'a FieldRef,
     array: &'a dyn Array,

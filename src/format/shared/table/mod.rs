@@ -1,4 +1,5 @@
-//! What columnar formats share: given a [`Table`], its rows, its columns and its tokens as files.
+//! Shared code for columnar formats. A format implements [`Table`], and this module shows the
+//! table's rows, columns and tokens as files.
 
 mod arrow_file;
 mod cells;
@@ -47,18 +48,18 @@ use crate::store::Object;
 pub(in crate::format) type Opening = Pending<Result<Arc<dyn Table>>>;
 
 pub(in crate::format) trait TableFormat {
-    /// For a format whose row groups only a scan may find.
+    /// Set for a format whose row groups may have to be found by a scan.
     const SCAN_INDEX: Option<&'static ScanIndex> = None;
 
     fn open(shard: Shard) -> Opening;
 
-    /// The table with or without its row groups, whichever costs less.
+    /// Opens the table for its schema only. The row groups may be omitted if that is cheaper.
     fn open_for_schema(shard: Shard) -> Opening {
         Self::open(shard)
     }
 }
 
-/// With a place in every tree.
+/// The [`Format`] of a table format, which appears in every tree.
 pub(in crate::format) const fn format<T: TableFormat>(
     name: &'static str,
     suffixes: &'static [&'static str],
@@ -97,7 +98,7 @@ pub(in crate::format) const fn format<T: TableFormat>(
     }
 }
 
-/// Plans to store the lengths of a table's documents, which only decoding all its tokens tells.
+/// Plans an index of the table's document lengths, which otherwise require decoding all its tokens.
 pub(in crate::format) fn index_tokens<T: TableFormat>(
     shard: Shard,
     options: Arc<TokenOptions>,
@@ -124,8 +125,9 @@ pub(in crate::format) trait Table: Send + Sync {
     /// Each group's least and greatest value of `leaf`, null where unknown.
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]>;
 
-    /// The rows of `group`, counted from its first, at which it is cheap to start reading `leaves`.
-    /// They start with `from`, which is 0 or the last of an earlier call, and go on as far as is known.
+    /// The rows at which it is cheap to start decoding `leaves`, relative to the start of `group`.
+    /// The list begins with `from` and extends as far as is known. `from` is 0 or the last row that
+    /// an earlier call returned.
     async fn run_starts(
         &self,
         fetcher: &Arc<Fetcher>,
@@ -137,7 +139,7 @@ pub(in crate::format) trait Table: Send + Sync {
     /// A top-level column as a Parquet file, if that takes no decoding.
     fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>>;
 
-    /// Starts fetching `part`, and returns once decoding it will not soon have to wait.
+    /// Starts fetching `part`. Returns once enough has arrived that decoding will not stall soon.
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan>;
 }
 
@@ -151,34 +153,36 @@ pub(in crate::format) struct ChunkStats {
     pub(in crate::format) entries: u64,
     pub(in crate::format) nulls: Option<u64>,
     pub(in crate::format) value_counts: Option<ValueCounts>,
-    /// Where its numbers are, if they are stored as they are in memory and none is null.
+    /// The byte range of the chunk's numbers, if they are stored in their in-memory layout and none
+    /// is null.
     pub(in crate::format) plain: Option<ObjectRange>,
 }
 
 /// Some leaves of some rows of one row group.
 pub(in crate::format) struct Projection {
     pub(in crate::format) group: usize,
-    /// Counted from the group's first.
+    /// Relative to the group's first row.
     pub(in crate::format) rows: Range<u64>,
     pub(in crate::format) leaves: Vec<usize>,
-    /// Whether it is read for its rows, which have no file of their own for read-ahead to follow.
+    /// Whether to report the scan's reads to read-ahead. Set when decoding rows, since their reads
+    /// go through no single file that read-ahead could follow.
     pub(in crate::format) tracks_reads: bool,
-    /// Has text come as binary, whether or not it is UTF-8.
+    /// Whether to decode text as binary, without UTF-8 validation.
     pub(in crate::format) is_text_unchecked: bool,
-    /// For the scan to fill in.
+    /// The scan records here where each page in memory lies in the object.
     pub(in crate::format) page_offsets: PageOffsets,
 }
 
 pub(in crate::format) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
 
 pub(in crate::format) struct Scan {
-    /// About the most that decoding holds at once.
+    /// The estimated peak memory of decoding.
     pub(in crate::format) memory: u64,
-    /// Blocks. The batches have the types of [`TableSchema::decoded_fields`].
+    /// Starts decoding, and blocks. The batches have the types of [`TableSchema::decoded_fields`].
     pub(in crate::format) start: Box<dyn FnOnce() -> Result<Batches> + Send>,
 }
 
-/// A table that is opened again for each use, so that holding one pins no footer in memory.
+/// A handle that reopens its table for each use, so that it pins no footer in memory.
 #[derive(Clone)]
 struct TableRef {
     object: Arc<Object>,
@@ -242,13 +246,13 @@ impl TableRef {
             let damaged = |cause: &dyn std::fmt::Display| {
                 Error::damaged(&object, format!("{place}: {cause}"))
             };
-            let in_place = |error: Error| match error.kind() {
+            let with_place = |error: Error| match error.kind() {
                 crate::ErrorKind::Damaged => damaged(&error.cause()),
                 _ => error,
             };
             let mut rows = 0;
-            for batch in (scan.start)().map_err(in_place)? {
-                let batch = batch.map_err(in_place)?;
+            for batch in (scan.start)().map_err(with_place)? {
+                let batch = batch.map_err(with_place)?;
                 rows += batch.num_rows() as u64;
                 step(&mut state, &batch).map_err(|error| match error {
                     ArrowError::InvalidArgumentError(cause) => damaged(&cause),
@@ -269,7 +273,7 @@ impl TableRef {
     }
 }
 
-/// A fault in the values themselves, for the steps of a fold to return.
+/// An error in the decoded values, for a step of [`TableRef::fold`] to return.
 fn bad_values(cause: impl Into<String>) -> ArrowError {
     ArrowError::InvalidArgumentError(cause.into())
 }

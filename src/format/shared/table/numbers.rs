@@ -12,7 +12,7 @@ use super::bad_values;
 use super::schema::Values;
 use crate::format::npy::Dtype;
 
-/// How a column's rows lie in an array.
+/// How a column's rows map to a NumPy array.
 #[derive(Clone)]
 pub(super) struct Shape {
     pub(super) dtype: Dtype,
@@ -98,7 +98,7 @@ fn nan(dtype: Dtype) -> Option<&'static [u8]> {
     }
 }
 
-/// The numbers of some rows, end to end.
+/// The numbers of some rows, with all lists flattened.
 pub(super) struct Flat {
     pub(super) numbers: ArrayRef,
     nulls: Option<NullBuffer>,
@@ -169,9 +169,9 @@ impl Flat {
 
 pub(super) const NULL_TOKEN: &str = "has a null token; remove it";
 
-/// The tokens of some documents, end to end.
+/// Concatenates the tokens of some documents. Fails on a null token.
 pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
-    // A null list of fixed size still has its places in the array.
+    // A null fixed-size list still occupies slots in the child array, so filter it out.
     if let DataType::FixedSizeList(..) = values.array.data_type()
         && let Some(nulls) = values.nulls.take()
     {

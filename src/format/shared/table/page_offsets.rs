@@ -1,6 +1,7 @@
-//! Tells a decoded cell that is still the object's own bytes, and where in the object those are.
+//! Detects whether a decoded cell is a verbatim range of the object, and finds its offset.
 //!
-//! A decoder does not copy plain values: it points into the page. So a cell's address gives it away.
+//! A decoder does not copy plain values; it points into the page. So a cell's memory address
+//! identifies its page and its position in that page.
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -14,7 +15,7 @@ use crate::range::ObjectRange;
 #[derive(Clone, Default)]
 pub(in crate::format) struct PageOffsets(Arc<Mutex<BTreeMap<usize, ObjectRange>>>);
 
-/// Takes a page off the list before its memory can hold anything else.
+/// Unregisters a page on drop, before its memory can be reused.
 struct Tracked(Bytes, PageOffsets);
 
 impl AsRef<[u8]> for Tracked {
@@ -30,7 +31,8 @@ impl Drop for Tracked {
 }
 
 impl PageOffsets {
-    /// `page`, which lies at `offset` of the object, known here for as long as any of it is in use.
+    /// Registers `page` as lying at `offset` in the object, until the returned buffer and all its
+    /// slices are dropped.
     pub(in crate::format) fn track(&self, page: Bytes, offset: u64) -> Bytes {
         let range = ObjectRange::at(offset, page.len() as u64);
         self.0.lock().insert(page.as_ptr().addr(), range);
@@ -53,7 +55,7 @@ mod tests {
     use super::*;
 
     #[test]
-    fn only_bytes_inside_a_live_page_have_an_origin() {
+    fn only_bytes_inside_a_live_page_have_an_offset() {
         let (page_offsets, buffer) = (PageOffsets::default(), Bytes::from(vec![7; 100]));
         let page = page_offsets.track(buffer.slice(10..50), 1010);
         assert_eq!(page_offsets.offset_of(&page[5..40]), Some(1015));

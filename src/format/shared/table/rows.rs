@@ -18,7 +18,7 @@ pub(super) struct Rows {
     pub(super) source: TableRef,
 }
 
-/// Shares the ordinals evenly among the rows, and a row's among its folder and its columns' files.
+/// Gives each row an equal range of ordinals, which covers its folder and its columns' files.
 #[derive(Clone, Copy)]
 pub(super) struct Numbering {
     per_row: u64,
@@ -42,7 +42,8 @@ impl Numbering {
         (slot < self.per_row).then(|| 1 + row * self.per_row + slot)
     }
 
-    /// The row, and for a file its owner and its position among the owner's.
+    /// Decodes `ordinal` into its row and, for a file, its owner and its index among the owner's
+    /// files.
     pub(super) fn split(self, ordinal: Ordinal) -> (u64, Option<(FileOwner, usize)>) {
         let (row, slot) = ((ordinal - 1) / self.per_row, (ordinal - 1) % self.per_row);
         let file = |slot: u64| {
@@ -71,7 +72,7 @@ impl Rows {
         Error::damaged(&self.source.object, cause)
     }
 
-    /// The files that `columns` and `row.json` give `row`, and the first error among the columns.
+    /// The entries of `row` for `row.json` and `columns`, and the first error from any column.
     async fn files(
         &self,
         schema: &TableSchema,
@@ -112,7 +113,8 @@ impl Rows {
         row: u64,
         name: &[u8],
     ) -> Result<Option<Ordinal>> {
-        // Names collide only among columns whose own names they begin with, so no other is read.
+        // Only a column whose name is a prefix of `name` can own the file or collide with it, so no
+        // other column is read.
         let may_own = |&column: &usize| {
             let own = &schema.columns[column].file_name;
             match name.strip_prefix(&own[..own.len().min(names::KEPT_PREFIX)]) {

@@ -48,7 +48,7 @@ impl Samples for Rows {
         ))
     }
 
-    /// By the first cell of the largest column.
+    /// Estimated from the first cell of the largest column.
     async fn samples_per_decode(&self) -> Result<u64> {
         let table = self.source.open(&self.fetcher).await?;
         let schema = table.schema();

@@ -20,15 +20,15 @@ pub(in crate::format) struct TableSchema {
     group_starts: Vec<u64>,
 }
 
-/// A top-level column, or a field that only structs lie above.
+/// A top-level column, or a nested field whose ancestors are all structs.
 pub(super) struct Column {
-    /// As the file declares it.
+    /// The field as the file declares it.
     pub(super) declared: FieldRef,
-    /// As it is decoded.
+    /// The field with the type that decoding produces.
     pub(super) field: FieldRef,
-    /// Its name in a path, different from its siblings'.
+    /// The column's name in paths, unique among its siblings.
     pub(super) file_name: Vec<u8>,
-    /// How many structs lie above it.
+    /// The number of structs that enclose the column.
     pub(super) depth: usize,
     pub(super) leaves: Range<usize>,
     pub(super) fields: Range<usize>,
@@ -37,7 +37,7 @@ pub(super) struct Column {
 /// One column of a batch.
 pub(super) struct Values {
     pub(super) array: ArrayRef,
-    /// Its own, and those of the structs above it.
+    /// The column's own nulls, combined with the nulls of the enclosing structs.
     pub(super) nulls: Option<NullBuffer>,
 }
 
@@ -69,8 +69,8 @@ impl TableSchema {
         }
     }
 
-    /// The schema with one type for each kind of value: views for bytes and text, which decoding
-    /// need not copy, plain lists, and no dictionaries.
+    /// The top-level fields with normalised types: views for binary and text, which decoding need
+    /// not copy; plain lists; and no dictionaries.
     pub(in crate::format) fn decoded_fields(&self) -> Fields {
         self.columns[self.top_level.clone()]
             .iter()
@@ -125,7 +125,7 @@ impl Column {
 }
 
 impl Values {
-    /// The column that lies under `depth` structs in a batch of its leaves alone.
+    /// Extracts the column nested in `depth` structs, from a batch that holds only its leaves.
     pub(super) fn of(batch: &RecordBatch, depth: usize) -> Self {
         let mut array = batch.column(0).clone();
         let mut nulls = array.logical_nulls();

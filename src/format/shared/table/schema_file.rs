@@ -84,7 +84,8 @@ fn columns(table: &dyn Table, numbers: Range<usize>) -> Vec<Column> {
     schema.columns[numbers].iter().map(describe).collect()
 }
 
-/// The least and the greatest value of `leaf`, each as an array of one, if every group states its own.
+/// The minimum and maximum of `leaf`, each as a one-element array. `None` unless every row group
+/// that has values states its bounds.
 pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
     let has_values = |&group: &usize| {
         let chunk_stats = table.chunk_stats(group, leaf);
@@ -114,7 +115,7 @@ pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
     ])
 }
 
-/// The columns and their types in a line, the same whatever their order.
+/// The columns and their types on one line, sorted so that column order does not matter.
 pub(super) fn signature(schema: &TableSchema) -> String {
     let columns = schema.columns[schema.top_level.clone()].iter();
     let mut columns: Vec<_> = columns
@@ -136,7 +137,7 @@ fn to_json(value: &ArrayRef) -> Option<Box<RawValue>> {
     RawValue::from_string(String::from_utf8(text).ok()?).ok()
 }
 
-/// Spelled here and not by Arrow, whose spelling changes between releases.
+/// The name of a type. Arrow's own names are not used, since they change between releases.
 fn type_name(data_type: &DataType) -> String {
     use DataType::*;
     let unit = |unit: &TimeUnit| match unit {

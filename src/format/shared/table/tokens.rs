@@ -84,11 +84,11 @@ pub(super) async fn open(
         let chunk_stats = files.table.chunk_stats(group, leaf);
         let value_counts = match (chunk_stats.value_counts, chunk_stats.nulls) {
             (Some(value_counts), _) => value_counts,
-            // Taking every null for a null or empty list. If one is a null token, decoding will say so.
+            // Assume that every null is a null or empty list. Decoding reports any null token.
             (None, Some(nulls)) => return Ok(chunk_stats.entries.saturating_sub(nulls)),
             (None, None) => files.value_counts(group).await?,
         };
-        // A null list of fixed size has places that are no tokens, and may be null themselves.
+        // A null fixed-size list still has slots. They are not tokens, and may be null themselves.
         if let DataType::FixedSizeList(_, len) = schema.columns[column].field.data_type()
             && chunk_stats.value_counts.is_none()
         {

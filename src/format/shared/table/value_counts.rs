@@ -1,4 +1,5 @@
-//! How many numbers a column chunk holds, which decides whether it has an array and how large.
+//! Counts the numbers and nulls in a column chunk. The counts decide whether the column can be a
+//! NumPy array, and the array's size.
 
 use std::sync::Arc;
 
@@ -11,13 +12,13 @@ use crate::fetch::{Fetcher, Priority};
 
 #[derive(Clone, Copy, Default)]
 pub(in crate::format) struct ValueCounts {
-    /// Null ones included.
+    /// The count of numbers, including nulls.
     pub(in crate::format) numbers: u64,
     pub(in crate::format) null_numbers: u64,
     pub(in crate::format) null_lists: u64,
 }
 
-/// From the footer if that settles it, else by reading the chunk, once.
+/// The chunk's counts, from the footer if possible. Otherwise decodes the chunk and caches them.
 pub(super) async fn of_chunk(
     fetcher: &Arc<Fetcher>,
     source: &TableRef,
