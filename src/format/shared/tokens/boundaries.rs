@@ -1,7 +1,7 @@
-//! Where a series' documents are: as `offsets.npy`, and as a Megatron index.
+//! The document boundaries of a token series, as `offsets.npy` and as a Megatron index.
 //!
-//! Both are a header and then an extent for each shard, computed from the shard's own counts when it
-//! is first read.
+//! Each file is a header followed by extents for each shard. An extent is computed from its shard's
+//! own counts on first read.
 
 use std::sync::Arc;
 
@@ -74,7 +74,7 @@ fn extents(spans: &[TokenSpan], column: Column) -> impl Iterator<Item = Extent> 
         Extent::all_of(Source::Derived {
             id: span.id().nth(label).nth(before),
             len,
-            derivation: Arc::new(Counted {
+            derivation: Arc::new(SpanColumn {
                 span,
                 column,
                 before,
@@ -85,7 +85,8 @@ fn extents(spans: &[TokenSpan], column: Column) -> impl Iterator<Item = Extent> 
 
 impl TokenSpan {
     pub(crate) fn new(documents: Documents, tokens: u64) -> Result<Self> {
-        // It would have no extent, whose first read makes the other checks.
+        // Checked here because such a span has an empty extent, and the other checks run only when
+        // an extent is first read.
         if documents.count() == 0 && tokens > 0 {
             let cause = format!(
                 "has no documents where there are {} tokens; write it again",
@@ -114,7 +115,7 @@ impl TokenSpan {
         Some(Cursor::new(fetcher, source, *range, WORD))
     }
 
-    /// Reads all the counts through, so that none is served from a list that proves wrong further on.
+    /// Validates all the counts first, so that nothing is served from a list with a later error.
     async fn check(&self, fetcher: &Arc<Fetcher>) -> Result<[u64; 0]> {
         let lists = [
             (Some(self.ends(fetcher)), self.tokens, "tokens"),
@@ -153,15 +154,16 @@ impl TokenSpan {
     }
 }
 
-/// One column for one stretch, which has `before` tokens or sequences before it.
-struct Counted {
+/// Generates one column's entries for one span. `before` is the number of tokens or sequences that
+/// precede the span.
+struct SpanColumn {
     span: TokenSpan,
     column: Column,
     before: u64,
 }
 
 #[async_trait]
-impl Derivation for Counted {
+impl Derivation for SpanColumn {
     fn object(&self) -> &Object {
         self.span.documents.sequence_ends.object()
     }

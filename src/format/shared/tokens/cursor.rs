@@ -8,9 +8,9 @@ use crate::error::Result;
 use crate::fetch::{Fetcher, ScanReadAhead, Source};
 use crate::range::{KIB, ObjectRange};
 
-/// The width of the numbers that say where documents end.
+/// The width in bytes of a document's end offset, a `u64`.
 pub(in crate::format) const WORD: u64 = 8;
-/// Under a millisecond of work, after which other tasks get the thread.
+/// The bytes read per refill: under a millisecond of work, after which the task yields.
 const BUFFER: u64 = 256 * KIB;
 
 pub(in crate::format) struct Cursor<'a> {

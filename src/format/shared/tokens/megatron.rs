@@ -1,21 +1,23 @@
 //! The layout of Megatron-LM's `.idx`, which shardfs both reads and writes.
 //!
-//! After the header come each sequence's length as an `i32`, each one's offset in bytes as an `i64`,
-//! and an `i64` for each boundary between documents, counted in sequences.
+//! After the header come three arrays: each sequence's length as an `i32`, each sequence's byte
+//! offset as an `i64`, and each document boundary as an `i64` that counts sequences.
 
 use bytes::{BufMut, Bytes};
 
 use super::WORD;
 use crate::format::npy::Dtype;
 
-/// With the version, which is always 1.
+/// The magic string followed by the version, which is always 1.
 pub(in crate::format) const MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
+/// The length of the name `MMIDIDX` at the start of [`MAGIC`].
 pub(in crate::format) const NAME: usize = 7;
+/// The width in bytes of a sequence's length.
 pub(in crate::format) const LENGTH: u64 = 4;
 pub(in crate::format) const FAIRSEQ_HEADER: u64 = MAGIC.len() as u64 + 1 + WORD;
 pub(in crate::format) const HEADER: u64 = FAIRSEQ_HEADER + WORD;
 
-/// The last two are fairseq's alone.
+/// The header's code for each token type. Only fairseq has the last two.
 pub(in crate::format) const DTYPES: [(u8, Dtype); 8] = [
     (1, Dtype::U8),
     (2, Dtype::I8),
@@ -28,7 +30,7 @@ pub(in crate::format) const DTYPES: [(u8, Dtype); 8] = [
 ];
 
 pub(in crate::format) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
-    // Megatron lacks these, and no vocabulary needs their top bit.
+    // Megatron has no `uint32` or `uint64`. The signed types suffice, as no token uses the top bit.
     let dtype = match dtype {
         Dtype::U32 => Dtype::I32,
         Dtype::U64 => Dtype::I64,

@@ -24,7 +24,7 @@ use crate::text::grouped;
 pub(crate) struct TokenOptions {
     /// The table column that holds tokens, if it has none of the usual names.
     pub(crate) column: Option<String>,
-    /// The types of headerless shards.
+    /// The token types declared for headerless shards, each with an optional glob.
     pub(crate) dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
 }
 
@@ -37,26 +37,26 @@ impl TokenOptions {
 pub(crate) struct TokenShard {
     /// `None` for a headerless shard whose type nobody has declared.
     pub(crate) dtype: Option<Dtype>,
-    /// A table's columns and their types, in which the shards of a series must agree.
+    /// A table's columns and their types, which must be equal for all shards of a series.
     pub(crate) schema: Option<String>,
-    /// Its tokens, little-endian.
+    /// The shard's tokens, little-endian.
     pub(crate) tokens: Vec<Extent>,
-    /// The same as `uint16`, where they are of another type and known to fit.
+    /// The tokens converted to `uint16`, if they have another type and are known to fit.
     pub(crate) narrowed: Option<Vec<Extent>>,
     pub(crate) documents: Option<FindDocuments>,
     /// Set where one index may describe several shards, and `documents` then covers them all.
     pub(crate) shared_index: Option<SharedIndex>,
 }
 
-/// Put off, since counting them can take reading a sidecar through.
+/// Finds a shard's documents lazily, since counting them may require reading a whole sidecar.
 pub(crate) type FindDocuments = Box<dyn Fn() -> Pending<Result<Documents>> + Send + Sync>;
 
 #[derive(Clone)]
 pub(crate) struct Documents {
     /// A `u64` for each sequence: the number of tokens up to its end.
     pub(in crate::format) sequence_ends: Source,
-    /// Where documents are made of several sequences, a `u64` for each: the number of sequences up
-    /// to its end. Otherwise each sequence is a document.
+    /// If documents consist of several sequences, a `u64` for each document: the number of
+    /// sequences up to its end. Otherwise each sequence is a document.
     pub(in crate::format) grouping: Option<(Source, ObjectRange)>,
 }
 
@@ -83,10 +83,10 @@ impl Documents {
     }
 }
 
-/// The array that an index describes.
+/// An index that may cover several shards, and the size of the token array that it describes.
 pub(crate) struct SharedIndex {
     pub(crate) index: Arc<Object>,
-    /// Right only in its low 32 bits, since writers have let it overflow.
+    /// The array's size. Only the low 32 bits are reliable, since some writers let it overflow.
     pub(in crate::format) bytes: u64,
 }
 
@@ -105,7 +105,7 @@ impl SharedIndex {
 }
 
 impl TokenShard {
-    /// Whether it is a table with no rows, and so perhaps with no types.
+    /// Whether the shard is a table with no rows, whose types may be unknown.
     pub(crate) fn is_empty(&self) -> bool {
         self.tokens.is_empty()
     }
