@@ -1,7 +1,7 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each file format is one folder here and one line in [`FORMATS`]. The only other folder is `shared`,
-//! which holds what formats have in common.
+//! Each file format is one folder here and one line in [`FORMATS`]. The only other folder is
+//! `shared`, which holds what formats have in common.
 
 mod array_record;
 mod arrow;
@@ -50,13 +50,13 @@ pub(crate) static FORMATS: &[&Format] = &[
     &raw::DS,
 ];
 
-/// How a format's shards are named, and what each tree can show of one.
+/// Describes a format: how its shards are named, and how each tree of the mount opens a shard.
 pub(crate) struct Format {
-    /// What `--format` calls it, and the extension of its series.
+    /// The value for `--format`, which is also the extension of the format's series.
     pub(crate) name: &'static str,
-    /// In lower case, and each before any that it ends with.
+    /// File name suffixes, in lower case. The first match wins, so `.tar.gz` would precede `.gz`.
     pub(crate) suffixes: &'static [&'static str],
-    /// The object byte for byte, for a format whose layout should guide read-ahead.
+    /// Opens the unchanged object, for a format whose layout should guide read-ahead.
     pub(crate) whole: Option<fn(Shard) -> Pending<Content>>,
     pub(crate) samples: Option<OpenTree>,
     pub(crate) columns: Option<OpenTree>,
@@ -69,21 +69,22 @@ pub(crate) struct Format {
 /// A file that says which shards are a series, and in what order.
 pub(crate) struct Manifest {
     pub(crate) name: &'static str,
-    /// Lists nothing for another kind of file of that name.
+    /// Returns an empty list if the file has this name but is not such a manifest.
     pub(crate) read: fn(Shard) -> Pending<Result<Vec<ShardPaths>>>,
 }
 
-/// The paths, below the manifest's folder, that one shard may have, each with its size. The best is first.
+/// The candidate paths of one shard, relative to the manifest's folder, each with its size. The
+/// preferred path is first.
 pub(crate) type ShardPaths = Vec<(String, u64)>;
 
-/// Reads nothing: the interior does, when it is first asked something.
+/// Opens a shard as a tree without I/O. The tree reads the shard on first use.
 pub(crate) type OpenTree = fn(Shard) -> Box<dyn StaticTree>;
 
-/// What `shardfs index` stores for a shard, if anything. Reads no more than a footer.
+/// Plans the index, if any, that `shardfs index` stores for a shard. Reads at most a footer.
 pub(crate) type PlanIndex = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<IndexJob>>>;
 
 pub(crate) struct IndexJob {
-    /// Tells the index from others of the same shard.
+    /// Distinguishes this index from the shard's other indexes.
     pub(crate) topic: String,
     pub(crate) body: Pending<Result<Bytes>>,
 }
@@ -94,13 +95,13 @@ type OpenTokens = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenSha
 type Pending<T> = BoxFuture<'static, T>;
 
 pub(crate) struct Tokens {
-    /// Whether shards of this format hold tokens only sometimes, so that one must be opened to tell.
+    /// Whether a shard must be opened to learn if it holds tokens.
     pub(crate) needs_probe: bool,
     pub(crate) open: OpenTokens,
 }
 
 impl Format {
-    /// With a place in no tree but `files/`, for a format to fill in.
+    /// A format that appears only in `files/`. Each format overrides the fields that it supports.
     const fn new(name: &'static str, suffixes: &'static [&'static str]) -> Self {
         Self {
             name,
@@ -137,7 +138,7 @@ impl Format {
     }
 }
 
-/// `name` less a trailing `-N-of-M`.
+/// `name` without a trailing `-N-of-M`.
 pub(crate) fn without_shard_number(name: &str) -> &str {
     let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
     match name.rsplitn(4, '-').collect::<Vec<_>>()[..] {

@@ -3,7 +3,7 @@
 //! | Folder | Shared by |
 //! |---|---|
 //! | `archive` | Formats that store named members: tar, zip |
-//! | `records` | Formats that store one record after another: MDS, TFRecord, ArrayRecord, JSON Lines |
+//! | `records` | Formats that store records in sequence: MDS, TFRecord, ArrayRecord, JSON Lines |
 //! | `table` | Formats that store columns: Parquet, Arrow |
 //! | `tokens` | Formats that can be part of a token series |
 //! | `codecs` | Formats whose shards may be compressed as a whole |
