@@ -1,4 +1,4 @@
-//! `verify`'s look at a tar.
+//! The checks that `verify` runs on a tar shard and its sidecar index.
 
 use std::sync::Arc;
 
@@ -41,7 +41,7 @@ pub(super) async fn shard(tar: &Tar, findings: &mut Findings) -> Result<()> {
         check_member(&tar.shard, path, &content, findings).await?;
     }
     let index = Arc::new(scan::extracted(fetcher, &shard.source, chain).await?);
-    // Its keys are asked for next.
+    // Cache the index, because `verify` asks for the shard's sample keys next.
     fetcher.replace(tar.scan_id(), &index);
     tar.fault(&index).map_or(Ok(()), Err)?;
     if let Some(hint) = Hint::find(&tar.shard).await? {

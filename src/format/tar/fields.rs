@@ -1,16 +1,16 @@
-//! The blocks and the number fields that headers are made of. Does no I/O.
+//! The 512-byte blocks and numeric fields that tar headers are made of. Does no I/O.
 
 use crate::range::MIB;
 use crate::text::grouped;
 
 pub(super) const TAR_BLOCK: u64 = 512;
-/// For all of a member's headers: long names, PAX records and the map of a sparse file.
+/// The limit on one member's headers in total: long names, PAX records and a sparse file's map.
 const LARGEST_HEADERS: u64 = 16 * MIB;
 
-/// Why there is no member here.
+/// Why no member could be parsed at an offset.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Stop {
-    /// Parsing can go on given this many bytes.
+    /// More input is needed: this many bytes in total, counted from the member's first header.
     Needs(u64),
     /// A block of zeros.
     Padding,
@@ -54,7 +54,7 @@ pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
     bytes.split(|&byte| byte == 0).next().unwrap_or_default()
 }
 
-/// Hands out the blocks of one member's headers.
+/// A cursor over the blocks of one member's headers.
 pub(super) struct Blocks<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) taken: u64,

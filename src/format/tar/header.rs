@@ -7,12 +7,12 @@ use super::pax::Overrides;
 use super::sparse::{self, Run, SparseMap};
 use crate::range::ObjectRange;
 
-/// Four times `PATH_MAX`.
+/// The longest member name or link target accepted: four times `PATH_MAX`.
 pub(super) const LONGEST_PATH: usize = 16 * 1024;
 
 #[derive(Clone, Debug, PartialEq, Eq)]
 pub(super) struct Member {
-    /// The offset of its first header, which may be an extension's.
+    /// The offset of the member's first header, which may be a PAX or GNU extension header.
     pub(super) start: u64,
     /// The bytes that follow its headers.
     pub(super) data: ObjectRange,
@@ -51,7 +51,7 @@ impl Member {
     }
 }
 
-/// Whether `block` carries its own checksum, as every header does.
+/// Whether `block` has a valid header checksum.
 pub(super) fn is_header(block: &[u8; TAR_BLOCK as usize]) -> bool {
     let field = &block[148..156];
     // Nearly all data fails here, before anything is summed.
@@ -70,7 +70,7 @@ pub(super) fn is_header(block: &[u8; TAR_BLOCK as usize]) -> bool {
     number(field).is_ok_and(|stored| is_sum(stored as i64))
 }
 
-/// The member whose headers begin `bytes`, which lie at offset `start` of the archive.
+/// Parses the member at the start of `bytes`. `start` is the offset of `bytes` in the archive.
 pub(super) fn parse(bytes: &[u8], start: u64, globals: &Overrides) -> Result<Member, Stop> {
     let mut blocks = Blocks { bytes, taken: 0 };
     let mut overrides = globals.clone();

@@ -1,12 +1,12 @@
-//! Makes an index of a sidecar, and holds it to the shard.
+//! Builds a shard's index from another tool's sidecar index, and validates it against the shard.
 //!
-//! Each listed file is given a region of the shard: its data, and everything between that and the
-//! file before. The regions tile the shard, so a member that the sidecar omits has to be in one of
-//! them or after the last. Regions of an unusual size, and the tail, are read before the index is
-//! used; every other region is checked when its file is read, in the same request.
+//! Each listed file is assigned a region of the shard, from the end of the previous file to the end
+//! of its own data. The regions tile the shard, so a member that the sidecar omits must lie in a
+//! region or after the last one. Unusually large regions and the shard's tail are checked before
+//! the index is used. Every other region is checked when its file is read, in the same request.
 //!
-//! An error whose subject is the sidecar means that the sidecar is wrong, or if it is of kind
-//! `NotFound` that the file is sound but of no use here.
+//! An error whose subject is the sidecar means that the sidecar is wrong. The exception is
+//! `NotFound`, which means that the sidecar is valid but names no members.
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -29,26 +29,27 @@ use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, printable};
 
-/// A hundred bytes for each of the most members that a shard may have.
+/// Allows 100 bytes for each of `MAX_MEMBERS` members.
 const LARGEST_SIDECAR: u64 = GIB;
-/// Holds the first file's headers, and the end marker with GNU tar's padding.
-const END_PIECE: u64 = 12 * KIB;
-/// With more than these to read, the scan is no slower.
+/// Bytes prefetched at each end of the shard: enough for the first file's headers, and for the
+/// end-of-archive marker with GNU tar's padding.
+const END_PREFETCH: u64 = 12 * KIB;
+/// With more unusual regions than this to check, scanning the shard is no slower.
 const MAX_UNUSUAL_REGIONS: usize = 64;
-/// No writer pads an archive, or a member, with more.
+/// The most padding accepted before a file or after the last. No tar writer adds more.
 const LARGEST_GAP: u64 = MIB;
-/// The longest name that needs no header of its own.
+/// The longest name that fits in a ustar header, with no extension header.
 const USTAR_NAME: usize = 100;
 
-/// Another tool's index, and the plain bytes that it speaks of.
+/// Another tool's sidecar index, and the uncompressed tar that its offsets refer to.
 pub(super) struct Hint {
     pub(super) sidecar: Arc<Object>,
     pub(super) source: Source,
 }
 
-/// A file, and the stretch of the shard where the sidecar has it.
-pub(super) struct Claim {
-    /// As the mount shows it.
+/// A file that the sidecar lists, with the region of the shard that should contain it.
+pub(super) struct ExpectedFile {
+    /// The normalised path, as the mount shows it.
     pub(super) path: Vec<u8>,
     pub(super) size: u64,
     pub(super) region: ObjectRange,
@@ -57,7 +58,7 @@ pub(super) struct Claim {
 /// What the offsets of a sidecar point at.
 #[derive(Clone, Copy)]
 enum Convention {
-    /// The data, less this many bytes.
+    /// This many bytes before the file's data.
     BeforeData(u64),
     FirstHeader,
 }
@@ -70,7 +71,7 @@ fn shown_path(path: &[u8]) -> Vec<u8> {
 }
 
 impl Hint {
-    /// The sidecar beside `shard`, if its offsets can spare any reading.
+    /// Finds the sidecar beside `shard`. `None` if there is none, or if the shard is not seekable.
     pub(super) async fn find(shard: &Shard) -> Result<Option<Self>> {
         let key = &shard.object.key;
         let stem = FORMAT.stem(key).unwrap_or(key);
@@ -91,7 +92,7 @@ impl Hint {
         let source = match &*suffix {
             "" | ".tar" => Some(shard.source()),
             _ if suffix.contains("zst") => open_seekable(shard).await?,
-            // A stream has to be unpacked from its start in any case.
+            // A compressed stream must be decompressed from its start, so offsets save nothing.
             _ => None,
         };
         Ok(source.map(|source| Self { sidecar, source }))
@@ -107,7 +108,8 @@ impl Hint {
             .await
     }
 
-    /// Where a sidecar that names no members has headers. A scan does without if it cannot be read.
+    /// The header offsets in a sidecar that names no members. Empty if the sidecar cannot be read,
+    /// since a scan works without them.
     pub(super) async fn header_offsets(&self, fetcher: &Arc<Fetcher>) -> Vec<u64> {
         let bytes = self.read(fetcher).await.unwrap_or_default();
         sidecar::header_offsets(&bytes).unwrap_or_default()
@@ -117,11 +119,11 @@ impl Hint {
 pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> {
     let Hint { sidecar, source } = hint;
     let wrong = |cause: &str| Error::damaged(sidecar, cause);
-    // Asked for now, so that they cost no round trips of their own.
-    for start in [0, source.len().saturating_sub(END_PIECE)] {
+    // Prefetch both ends of the shard while the sidecar loads, to save round trips.
+    for start in [0, source.len().saturating_sub(END_PREFETCH)] {
         fetcher.request(
             source,
-            ObjectRange::at(start, END_PIECE).intersection(source.whole()),
+            ObjectRange::at(start, END_PREFETCH).intersection(source.whole()),
         );
     }
     let text = hint.read(fetcher).await?;
@@ -161,34 +163,36 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
         offset if offset + TAR_BLOCK == first.data.start => (Convention::BeforeData(TAR_BLOCK), 0),
         _ => return Err(wrong("does not start as the shard does")),
     };
-    let claims = tile(&listed, convention, end)
+    let files = tile(&listed, convention, end)
         .ok_or_else(|| wrong("has offsets that do not fit its sizes"))?;
-    let tail = claims.last().map_or(0, |claim| padded(claim.region.end));
+    let tail = files
+        .last()
+        .map_or(0, |expected| padded(expected.region.end));
     if tail > padded(source.len()) || source.len() > tail + LARGEST_GAP {
         return Err(wrong("does not end as the shard does"));
     }
 
-    let unusual = unusual(&claims);
+    let unusual = unusual(&files);
     if unusual.len() > MAX_UNUSUAL_REGIONS {
         return Err(wrong("leaves gaps that may hold other members"));
     }
     let nothing = ObjectRange::at(0, 0);
-    let checks = [&claims[0]].into_iter().chain(unusual);
-    try_join_all(checks.map(|claim| confirm(fetcher, hint, claim, nothing))).await?;
+    let checks = [&files[0]].into_iter().chain(unusual);
+    try_join_all(checks.map(|expected| confirm(fetcher, hint, expected, nothing))).await?;
     let tail = ObjectRange::new(tail, source.len());
     fetcher.request(source, tail);
     if !holds_no_file(&mut walker, tail).await? {
         return Err(wrong("leaves out the shard's last members"));
     }
 
-    let item = |Claim { path, size, region }| {
+    let item = |ExpectedFile { path, size, region }| {
         let data = ObjectRange::new(region.end - size, region.end);
         (path, Item::File { region, data })
     };
-    archive::extracted(fetcher, source, claims.into_iter().map(item), None).await
+    archive::extracted(fetcher, source, files.into_iter().map(item), None).await
 }
 
-/// Drops the folders that some tools list, which look like empty files.
+/// Sorts the entries by offset and drops folders, which some tools list as empty files.
 fn files_in_order(mut listed: Vec<Listed>) -> Vec<Listed> {
     let mut folders = HashSet::from([Vec::new()]);
     for member in listed.iter().filter(|member| member.path.contains(&b'/')) {
@@ -204,13 +208,14 @@ fn files_in_order(mut listed: Vec<Listed>) -> Vec<Listed> {
     listed
 }
 
-/// Gives each file its region. `end` is where the last ends, if offsets are of first headers.
-fn tile(listed: &[Listed], convention: Convention, end: u64) -> Option<Vec<Claim>> {
+/// Assigns each file its region, or returns `None` if offsets and sizes are inconsistent. `end` is
+/// the end of the last member, and is used only with `Convention::FirstHeader`.
+fn tile(listed: &[Listed], convention: Convention, end: u64) -> Option<Vec<ExpectedFile>> {
     let mut start = 0;
-    let claim = |(index, file): (usize, &Listed)| {
+    let expected = |(index, file): (usize, &Listed)| {
         let data_start = match convention {
             Convention::BeforeData(distance) => file.offset + distance,
-            // At the latest: a folder may come between this file and the next.
+            // An upper bound, since a folder's entry may lie between this file and the next.
             Convention::FirstHeader => listed
                 .get(index + 1)
                 .map_or(end, |next| next.offset)
@@ -219,87 +224,93 @@ fn tile(listed: &[Listed], convention: Convention, end: u64) -> Option<Vec<Claim
         let has_room = (start + TAR_BLOCK..=start + LARGEST_GAP).contains(&data_start);
         let region = ObjectRange::new(start, data_start + file.size);
         start = padded(region.end);
-        (has_room && data_start.is_multiple_of(TAR_BLOCK)).then(|| Claim {
+        (has_room && data_start.is_multiple_of(TAR_BLOCK)).then(|| ExpectedFile {
             path: shown_path(&file.path),
             size: file.size,
             region,
         })
     };
-    listed.iter().enumerate().map(claim).collect()
+    listed.iter().enumerate().map(expected).collect()
 }
 
-/// The claims with more room than their headers need, which may hide another member.
-fn unusual(claims: &[Claim]) -> Vec<&Claim> {
-    let room = |claim: &Claim| claim.region.len() - claim.size;
-    let long_name = |claim: &Claim| match claim.path.len() > USTAR_NAME || !claim.path.is_ascii() {
-        true => TAR_BLOCK + padded(claim.path.len() as u64 + 1),
+/// The files whose regions are larger than their headers and data need, and so may hide a member.
+fn unusual(files: &[ExpectedFile]) -> Vec<&ExpectedFile> {
+    let room = |expected: &ExpectedFile| expected.region.len() - expected.size;
+    let long_name = |expected: &ExpectedFile| match expected.path.len() > USTAR_NAME
+        || !expected.path.is_ascii()
+    {
+        true => TAR_BLOCK + padded(expected.path.len() as u64 + 1),
         false => 0,
     };
     // Some writers give every member a PAX header.
-    let plain = claims
+    let plain = files
         .iter()
-        .filter(|claim| long_name(claim) == 0)
+        .filter(|expected| long_name(expected) == 0)
         .map(room)
         .min()
         .unwrap_or(TAR_BLOCK);
-    let surplus =
-        |claim: &Claim| room(claim).saturating_sub(plain.max(TAR_BLOCK + long_name(claim)));
-    let roomy: Vec<_> = claims.iter().filter(|claim| surplus(claim) > 0).collect();
-    if roomy.len() <= MAX_UNUSUAL_REGIONS {
-        return roomy;
+    let surplus = |expected: &ExpectedFile| {
+        room(expected).saturating_sub(plain.max(TAR_BLOCK + long_name(expected)))
+    };
+    let oversized: Vec<_> = files
+        .iter()
+        .filter(|expected| surplus(expected) > 0)
+        .collect();
+    if oversized.len() <= MAX_UNUSUAL_REGIONS {
+        return oversized;
     }
-    // With a folder for each sample, the room is for the folders' own entries.
-    let folder = |claim: &Claim| {
-        claim
+    // If each sample has its own folder, the extra space holds the folders' entries.
+    let folder = |expected: &ExpectedFile| {
+        expected
             .path
             .iter()
             .rposition(|&byte| byte == b'/')
-            .map(|slash| claim.path[..slash].to_vec())
+            .map(|slash| expected.path[..slash].to_vec())
     };
     let is_unusual = |&index: &usize| {
-        let (claim, neighbours) = (
-            &claims[index],
-            &claims[index.saturating_sub(1)..claims.len().min(index + 2)],
+        let (expected, neighbours) = (
+            &files[index],
+            &files[index.saturating_sub(1)..files.len().min(index + 2)],
         );
-        surplus(claim) > plain
-            || surplus(claim) > 0
+        surplus(expected) > plain
+            || surplus(expected) > 0
                 && neighbours
                     .iter()
-                    .all(|other| folder(other) == folder(claim))
+                    .all(|other| folder(other) == folder(expected))
     };
-    (0..claims.len())
+    (0..files.len())
         .filter(is_unusual)
-        .map(|index| &claims[index])
+        .map(|index| &files[index])
         .collect()
 }
 
-/// The member that `claim` describes, if it is there and alone in its region.
+/// Checks that the region of `expected` holds that file and no other, and returns its member.
 ///
-/// If the region's headers have to be fetched, `together` comes in the same request.
+/// If the region's headers are not cached, the range `together` is fetched in the same request.
 pub(super) async fn confirm(
     fetcher: &Arc<Fetcher>,
     Hint { sidecar, source }: &Hint,
-    claim: &Claim,
+    expected: &ExpectedFile,
     together: ObjectRange,
 ) -> Result<Member> {
     if fetcher
-        .cached(source, ObjectRange::at(claim.region.start, TAR_BLOCK))
+        .cached(source, ObjectRange::at(expected.region.start, TAR_BLOCK))
         .is_none()
     {
         fetcher.request_whole(source, together);
     }
     let mut walker = Walker::new(fetcher, source);
-    let found = next_file(&mut walker, claim.region)
+    let found = next_file(&mut walker, expected.region)
         .await?
         .filter(|member| {
-            member.data.len() == claim.size
-                && claim.region.contains(member.data)
-                && shown_path(&member.path) == claim.path
+            member.data.len() == expected.size
+                && expected.region.contains(member.data)
+                && shown_path(&member.path) == expected.path
         });
     if let Some(member) = found
         && holds_no_file(
             &mut walker,
-            ObjectRange::new(member.end(), padded(claim.region.end)),
+            ObjectRange::new(member.end(), padded(expected.region.end)),
         )
         .await?
     {
@@ -307,11 +318,12 @@ pub(super) async fn confirm(
     }
     Err(Error::damaged(
         sidecar,
-        format!("is wrong about {}", printable(&claim.path)),
+        format!("is wrong about {}", printable(&expected.path)),
     ))
 }
 
-/// The first member in `span` that is more than a folder or padding, or else what stopped the walk.
+/// The first member in `span`, or the parse failure that stopped the walk. Skips folders, labels,
+/// padding and global headers that override nothing.
 async fn walk(walker: &mut Walker, span: ObjectRange) -> Result<Option<Result<Member, Stop>>> {
     let mut offset = span.start;
     while offset < span.end {

@@ -1,8 +1,9 @@
-//! Tar shards, shown as what extracting them would leave.
+//! Tar shards, shown as the tree that extracting them would create.
 //!
-//! A tar has no table of contents. The `index` comes from a `scan` of its headers, or, much sooner,
-//! from another tool's `sidecar`. That is only a `hint`: each member is checked against its own
-//! headers as it is read, and the first mismatch brings on the scan after all.
+//! A tar has no table of contents. Its index is built by scanning the headers (`scan`) or, much
+//! faster, from another tool's index file (`sidecar`). A sidecar is only a hint (`hint`): each
+//! member is checked against its own headers when it is read, and the first mismatch falls back to
+//! a scan.
 
 mod check;
 mod fields;
@@ -62,20 +63,21 @@ const HINTED: Ordinal = 1 << (ORDINAL_BITS - 1);
 
 struct Tar {
     shard: Shard,
-    /// The sidecar that was there, and needed, when the shard was first looked into.
+    /// The sidecar, looked up once on first access. `None` if there is none or a scan's index
+    /// exists.
     hint: OnceCell<Option<Hint>>,
     is_sidecar_wrong: AtomicBool,
     stored: OnceCell<Option<Arc<dyn StoredIndex>>>,
 }
 
-/// A node in the index that is now in force.
-struct Place {
+/// A node, together with the index (from the sidecar or from a scan) that it belongs to.
+struct IndexedNode {
     index: Arc<Index>,
     number: NodeNumber,
     is_hinted: bool,
 }
 
-impl Place {
+impl IndexedNode {
     fn node(&self) -> Node<'_> {
         self.index.node(self.number)
     }
@@ -92,8 +94,8 @@ impl Place {
         }
     }
 
-    /// The sample that this file is part of, and what to fetch along with the file.
-    fn surroundings(&self, own: ObjectRange) -> (ObjectRange, ObjectRange) {
+    /// The range of the sample that contains this file, and the range to fetch with the file.
+    fn sample_and_fetch_ranges(&self, own: ObjectRange) -> (ObjectRange, ObjectRange) {
         let sample = self.index.sample_around(self.number);
         (sample, fetched_with(own, sample))
     }
@@ -130,7 +132,7 @@ impl Tar {
         fetcher.memoize_on_disk(self.scan_id(), load_or_scan).await
     }
 
-    /// What `shardfs index` has left of an earlier scan.
+    /// The index that `shardfs index` stored from an earlier scan, if any.
     async fn stored(&self) -> Result<&Option<Arc<dyn StoredIndex>>> {
         self.stored
             .get_or_try_init(|| {
@@ -158,15 +160,15 @@ impl Tar {
             .await
     }
 
-    /// Gives up on the sidecar if `error` is its fault. Other errors are passed on.
+    /// Stops trusting the sidecar if it caused `error`. Any other error is returned.
     fn reject_sidecar(&self, Hint { sidecar, .. }: &Hint, error: Error) -> Result<()> {
         if error.subject() != printable(sidecar.url.as_bytes())
             || error.kind() == ErrorKind::Unavailable
         {
             return Err(error);
         }
-        let is_news = !self.is_sidecar_wrong.swap(true, Ordering::Relaxed);
-        if is_news && error.kind() != ErrorKind::NotFound {
+        let is_first_rejection = !self.is_sidecar_wrong.swap(true, Ordering::Relaxed);
+        if is_first_rejection && error.kind() != ErrorKind::NotFound {
             let cause = format!("{}; scanning the shard instead", error.cause());
             self.shard
                 .fetcher
@@ -176,9 +178,9 @@ impl Tar {
         Ok(())
     }
 
-    async fn locate(&self, ordinal: Ordinal) -> Result<Place> {
+    async fn locate(&self, ordinal: Ordinal) -> Result<IndexedNode> {
         let number = (ordinal & !HINTED) as NodeNumber;
-        let place = |index, number, is_hinted| Place {
+        let indexed = |index, number, is_hinted| IndexedNode {
             index,
             number,
             is_hinted,
@@ -186,11 +188,11 @@ impl Tar {
         let is_trusted = || !self.is_sidecar_wrong.load(Ordering::Relaxed);
         match self.hint().await? {
             Some(hint) if ordinal == ROOT && is_trusted() => match self.hinted(hint).await {
-                Ok(index) => return Ok(place(index, number, true)),
+                Ok(index) => return Ok(indexed(index, number, true)),
                 Err(error) => self.reject_sidecar(hint, error)?,
             },
             Some(hint) if ordinal & HINTED != 0 => {
-                let hinted = place(self.hinted(hint).await?, number, true);
+                let hinted = indexed(self.hinted(hint).await?, number, true);
                 return if is_trusted() {
                     Ok(hinted)
                 } else {
@@ -199,14 +201,15 @@ impl Tar {
             }
             _ => {}
         }
-        Ok(place(self.scanned().await?, number, false))
+        Ok(indexed(self.scanned().await?, number, false))
     }
 
-    /// The scan's node for one that a wrong sidecar gave, provided that it looks the same.
-    async fn corrected(&self, hinted: &Place) -> Result<Place> {
+    /// Maps a node from a rejected sidecar to the scanned index. Fails as stale if the path is
+    /// missing there or its attributes differ.
+    async fn corrected(&self, hinted: &IndexedNode) -> Result<IndexedNode> {
         let (index, path) = (self.scanned().await?, hinted.index.path(hinted.number));
         match index.find(&path) {
-            Some(number) if index.node(number).stat() == hinted.node().stat() => Ok(Place {
+            Some(number) if index.node(number).stat() == hinted.node().stat() => Ok(IndexedNode {
                 index,
                 number,
                 is_hinted: false,
@@ -221,21 +224,21 @@ impl Tar {
         }
     }
 
-    /// Where a file's data really is, or `None` if the sidecar has just proved wrong.
-    async fn confirm(&self, file: &Place) -> Result<Option<ObjectRange>> {
+    /// The verified range of a file's data, or `None` if the check has just rejected the sidecar.
+    async fn confirm(&self, file: &IndexedNode) -> Result<Option<ObjectRange>> {
         let Node::File { region, data } = file.node() else {
             unreachable!("only files are confirmed");
         };
         let Some(hint) = self.hint().await?.filter(|_| file.is_hinted) else {
             return Ok(Some(data));
         };
-        let claim = hint::Claim {
+        let expected = hint::ExpectedFile {
             path: file.index.path(file.number),
             size: data.len(),
             region,
         };
-        let (_, together) = file.surroundings(region);
-        match hint::confirm(&self.shard.fetcher, hint, &claim, together).await {
+        let (_, together) = file.sample_and_fetch_ranges(region);
+        match hint::confirm(&self.shard.fetcher, hint, &expected, together).await {
             Ok(member) => Ok(Some(member.data)),
             Err(error) => self.reject_sidecar(hint, error).map(|()| None),
         }
@@ -281,7 +284,7 @@ impl StaticTree for Tar {
                 return self.fault(&folder.index).map_or(Ok(None), Err);
             };
             let found = folder.sibling(number);
-            // No read will come to check an empty file, and sidecars list links as such.
+            // Check empty files now: they are never read, and sidecars list links as empty files.
             if found.node().stat() != Stat::file(0) || self.confirm(&found).await?.is_some() {
                 return Ok(Some(found.ordinal()));
             }
@@ -327,7 +330,7 @@ impl StaticTree for Tar {
                     if !source.whole().contains(data) {
                         return Err(Error::damaged(&source, "is shorter than its index says"));
                     }
-                    let (sample, together) = file.surroundings(region);
+                    let (sample, together) = file.sample_and_fetch_ranges(region);
                     Content::member(source, data, sample, together)
                 }
                 Node::Sparse {
@@ -351,7 +354,7 @@ impl StaticTree for Tar {
     }
 }
 
-/// The file of `size` bytes whose runs are stored one after another from `stored_at`.
+/// The extents of a sparse file of `size` bytes, whose runs are stored back to back at `stored_at`.
 fn sparse_extents(
     source: &Source,
     mut stored_at: u64,

@@ -1,11 +1,12 @@
 //! PAX extended headers.
 //!
-//! The `tar` crate's parser splits records at newlines, which names and macOS's attributes can hold.
+//! The `tar` crate's parser splits records at newlines, which names and macOS's attributes can
+//! hold.
 
 use super::fields::{Stop, decimal, until_nul};
 use super::sparse::PaxSparse;
 
-/// What PAX records say in place of a member's own header.
+/// Values from PAX records that override the fields of a member's own header.
 #[derive(Clone, Debug, Default, PartialEq, Eq)]
 pub(super) struct Overrides {
     pub(super) path: Option<Vec<u8>>,
@@ -15,12 +16,12 @@ pub(super) struct Overrides {
 }
 
 impl Overrides {
-    /// Takes in records of the form `<length> <key>=<value>\n`, whose length counts all of that.
+    /// Applies records of the form `<length> <key>=<value>\n`. The length covers the whole record.
     pub(super) fn read(&mut self, mut records: &[u8]) -> Result<(), Stop> {
         while records.first().is_some_and(|&byte| byte != 0) {
             let (key, value, rest) = split_record(records).ok_or("a PAX record is malformed")?;
             records = rest;
-            // An empty value withdraws an earlier one.
+            // An empty value clears an earlier override.
             let text = (!value.is_empty()).then(|| until_nul(value).to_vec());
             match key {
                 b"path" => self.path = text,

@@ -1,10 +1,11 @@
 //! Finds the members of a tar that has no index.
 //!
-//! Headers form a chain, each saying where the next one is, and following it is one round trip after
-//! another. So the shard is cut into lanes that are all read at once: each seeks the first block that
-//! looks like a header and follows the chain from there. What a lane finds is only a guess, since a
-//! member may itself be a tar. The true chain starts at offset 0, takes over a lane's members from
-//! the point where it meets them, and walks on its own wherever it does not.
+//! Headers form a chain: each gives the offset of the next, so following it costs serial round
+//! trips. The shard is therefore split into segments that are scanned in parallel. Each segment's
+//! task searches for the first block that looks like a header and follows the chain from there. Its
+//! results are speculative, because a member may itself be a tar. The true chain is followed from
+//! offset 0. It adopts a segment's members where their offsets match, and reads the headers itself
+//! elsewhere.
 
 use std::collections::VecDeque;
 use std::sync::Arc;
@@ -25,19 +26,20 @@ use crate::format::shared::shard::wrong_file_cause;
 use crate::range::{MIB, ObjectRange};
 use crate::text::grouped;
 
-/// With two requests each in flight, these fill a 10 Gbit link.
-const MAX_LANES: u64 = 16;
-/// These have one small request each in flight.
-const MAX_HOPPING_LANES: usize = 64;
-/// A shorter one would be mostly round trip.
-const SHORTEST_LANE: u64 = 4 * MIB;
-/// Several times what a lane has in flight, so that lanes do not evict each other's bytes.
-const CACHE_PER_LANE: u64 = 32 * MIB;
+/// With two requests in flight each, this many segments fill a 10 Gbit link.
+const MAX_SEGMENTS: u64 = 16;
+/// The limit for segments that skip from header to header. It is higher because each has only one
+/// small request in flight.
+const MAX_HOPPING_SEGMENTS: usize = 64;
+/// Scanning a shorter segment would take little more than the round trip.
+const SHORTEST_SEGMENT: u64 = 4 * MIB;
+/// Several times what a segment has in flight, so that segments do not evict each other's bytes.
+const CACHE_PER_SEGMENT: u64 = 32 * MIB;
 
 pub(super) const NO_END_MARKER: &str =
     "has no end-of-archive marker, so it may have been cut between two members";
 
-/// The members up to the end, or up to the damage.
+/// The result of a scan: the members up to the end of the archive, or up to the first damage.
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct Chain {
     pub(super) members: Vec<Member>,
@@ -45,7 +47,7 @@ pub(super) struct Chain {
     pub(super) has_end_marker: bool,
 }
 
-/// Where lanes start and end.
+/// How a shard is split into segments.
 pub(super) struct Plan {
     spans: Vec<ObjectRange>,
     /// How far apart headers are expected to be.
@@ -53,17 +55,18 @@ pub(super) struct Plan {
 }
 
 impl Plan {
-    pub(super) fn even(whole: ObjectRange, lane_len: u64) -> Self {
-        let spans = whole.pieces(lane_len).collect();
+    pub(super) fn even(whole: ObjectRange, segment_len: u64) -> Self {
+        let spans = whole.pieces(segment_len).collect();
         Self { spans, stride: 0 }
     }
 
-    /// Lanes that start on known headers read none of the data, if members are large enough to hop over.
+    /// Starts segments at known header offsets, so that the scan can skip all member data. `None`
+    /// if the members are too small to be worth skipping.
     fn from_headers(whole: ObjectRange, headers: &[u64]) -> Option<Self> {
         let is_possible = |&&offset: &&u64| offset < whole.end && offset.is_multiple_of(TAR_BLOCK);
         let starts = headers
             .iter()
-            .step_by(headers.len().div_ceil(MAX_HOPPING_LANES).max(1));
+            .step_by(headers.len().div_ceil(MAX_HOPPING_SEGMENTS).max(1));
         let mut bounds: Vec<_> = starts
             .filter(is_possible)
             .copied()
@@ -98,9 +101,12 @@ pub(super) async fn chain(
         None => Vec::new(),
     };
     let plan = Plan::from_headers(source.whole(), &headers).unwrap_or_else(|| {
-        let lanes = (fetcher.cache().capacity() / CACHE_PER_LANE).clamp(1, MAX_LANES);
-        let lane_len = source.len().div_ceil(lanes).next_multiple_of(SHORTEST_LANE);
-        Plan::even(source.whole(), lane_len.max(SHORTEST_LANE))
+        let segments = (fetcher.cache().capacity() / CACHE_PER_SEGMENT).clamp(1, MAX_SEGMENTS);
+        let segment_len = source
+            .len()
+            .div_ceil(segments)
+            .next_multiple_of(SHORTEST_SEGMENT);
+        Plan::even(source.whole(), segment_len.max(SHORTEST_SEGMENT))
     });
     let Chain {
         members,
@@ -171,7 +177,8 @@ pub(super) async fn follow_chain(
     Plan { spans, stride }: Plan,
 ) -> Result<Chain> {
     let mut walker = Walker::through(fetcher, source, ObjectRange::at(0, 0), stride);
-    // One look first, so that something that is no tar at all costs no more than that.
+    // Check the first header before starting the segments, so that a file that is not a tar fails
+    // after one read.
     if let Err(Stop::Flaw(flaw)) = walker.member_at(0).await? {
         let cause = match wrong_file_cause(&walker.bytes_at(0, TAR_BLOCK).await?) {
             Some(cause) => cause.to_owned(),
@@ -183,29 +190,29 @@ pub(super) async fn follow_chain(
     }
 
     let reached = Arc::new(AtomicU64::new(0));
-    let start_lane = |span| {
-        Lane::start(
+    let start_segment = |span| {
+        Segment::start(
             Walker::through(fetcher, source, span, stride),
             span,
             reached.clone(),
         )
     };
-    let lanes: Vec<_> = spans.into_iter().map(start_lane).collect();
+    let segments: Vec<_> = spans.into_iter().map(start_segment).collect();
     let (mut members, mut offset, mut has_end_marker) = (Vec::new(), 0, false);
-    for mut lane in lanes {
+    for mut segment in segments {
         reached.store(offset, Ordering::Relaxed);
-        if offset >= lane.span.end {
+        if offset >= segment.span.end {
             continue;
         }
-        let mut guesses = (&mut lane.task)
+        let mut guesses = (&mut segment.task)
             .await
             .map_err(|error| Error::damaged(source, error))??;
         let globals = std::mem::take(&mut walker.globals);
-        walker = Walker::through(fetcher, source, lane.span, stride);
+        walker = Walker::through(fetcher, source, segment.span, stride);
         walker.globals = globals;
-        while offset < lane.span.end {
+        while offset < segment.span.end {
             while guesses.pop_front_if(|guess| guess.start < offset).is_some() {}
-            // Lanes parse with no global PAX records in force.
+            // Segments are parsed without global PAX records, so guesses hold only if none apply.
             let is_right = |guess: &mut Member| {
                 guess.start == offset && walker.globals == Overrides::default()
             };
@@ -267,13 +274,14 @@ pub(super) async fn follow_chain(
     })
 }
 
-struct Lane {
+struct Segment {
     span: ObjectRange,
     task: JoinHandle<Result<VecDeque<Member>>>,
 }
 
-impl Lane {
-    /// `reached` is an offset on the true chain, before which nothing is left to find.
+impl Segment {
+    /// Spawns the scan of `span`. `reached` is how far the true chain has been followed, so the
+    /// task skips everything before it.
     fn start(mut walker: Walker, span: ObjectRange, reached: Arc<AtomicU64>) -> Self {
         let task = tokio::spawn(async move {
             let (mut guesses, mut offset) = (VecDeque::new(), span.start);
@@ -298,7 +306,7 @@ impl Lane {
     }
 }
 
-impl Drop for Lane {
+impl Drop for Segment {
     fn drop(&mut self) {
         self.task.abort();
     }

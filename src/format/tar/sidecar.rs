@@ -9,7 +9,7 @@ use crate::format::names::to_number;
 use crate::text::as_utf8;
 
 const SEPARATORS: &[u8] = b"\t,;| ";
-/// A title, comments and a header row or two.
+/// Lines allowed before the first entry: enough for a title, comments and a header row or two.
 const MAX_HEADER_LINES: usize = 8;
 
 /// A member as a sidecar lists it. `offset` may be that of its data or of a header.
@@ -20,13 +20,13 @@ pub(super) struct Listed {
     pub(super) size: u64,
 }
 
-/// Goes by content, since `.idx` names several unrelated formats. `None` for a file that is sound
-/// but names no members.
+/// Parses a sidecar, detecting its format from the content because `.idx` is used by several
+/// unrelated formats. `None` for a valid file that names no members.
 pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vec<Listed>>, String> {
     let text = &*as_utf8(bytes);
     let first_line = text.split(|&byte| byte == b'\n').next().unwrap_or_default();
     let listed = match words(first_line)[..] {
-        // Energon's offsets of samples, and other binary indexes.
+        // A binary index, such as Megatron-Energon's sample offsets.
         _ if text.iter().take(16).any(|&byte| byte == 0) => None,
         [b"v1.1", _] => None,
         [b"v1.2", _] => Some(parse_dali(&text[first_line.len()..])?),
@@ -46,7 +46,8 @@ pub(super) fn parse(bytes: &[u8]) -> Result<Option<Vec<Listed>>, String> {
     }
 }
 
-/// Where headers are, by a sidecar that names no members: Megatron-Energon's, or DALI's version 1.1.
+/// The header offsets in a sidecar that names no members: Megatron-Energon's, or DALI's version
+/// 1.1.
 pub(super) fn header_offsets(bytes: &[u8]) -> Option<Vec<u64>> {
     let text = as_utf8(bytes);
     if text.starts_with(b"v1.1") {
@@ -54,7 +55,7 @@ pub(super) fn header_offsets(bytes: &[u8]) -> Option<Vec<u64>> {
         let header = |fields: &[&[u8]]| to_number(fields.get(1)?)?.checked_sub(TAR_BLOCK);
         return words(&text).get(2..)?.chunks(3).map(header).collect();
     }
-    // Each sample's first header, and then the end.
+    // Energon: the offset of each sample's first header, then the end offset.
     let (words, rest) = bytes.as_chunks();
     let offsets = words.iter().map(|word| u64::from_le_bytes(*word));
     (rest.is_empty()
@@ -84,14 +85,14 @@ fn parse_dali(text: &[u8]) -> Result<Vec<Listed>, String> {
     listed.ok_or_else(|| "starts as a DALI index, but does not go on as one".into())
 }
 
-/// Any other JSON beside a shard is no index, and no fault.
+/// Parses an hfutils index. Any other JSON gives `None`, which is not an error.
 fn parse_hfutils(text: &[u8]) -> Option<Vec<Listed>> {
     #[derive(Deserialize)]
     struct Index {
-        files: HashMap<String, Place>,
+        files: HashMap<String, Location>,
     }
     #[derive(Deserialize)]
-    struct Place {
+    struct Location {
         offset: u64,
         size: u64,
     }
@@ -99,7 +100,7 @@ fn parse_hfutils(text: &[u8]) -> Option<Vec<Listed>> {
         .ok()?
         .files
         .into_iter();
-    let listed = files.map(|(path, Place { offset, size })| Listed {
+    let listed = files.map(|(path, Location { offset, size })| Listed {
         path: path.into_bytes(),
         offset,
         size,
@@ -138,7 +139,8 @@ struct Columns {
 }
 
 impl Columns {
-    /// `None` too for the usual three in their usual order, whose names need no quotes.
+    /// Finds the columns from a header row. Also `None` for exactly `name offset size` in that
+    /// order, because `parse_line` handles that layout even if names are unquoted.
     fn named_by(header: &[u8]) -> Option<Self> {
         let separator = *SEPARATORS
             .iter()
@@ -182,7 +184,7 @@ fn fields(line: &[u8], separator: u8) -> impl Iterator<Item = Vec<u8>> {
     line.split(splits).map(|field| unquoted(field.trim_ascii()))
 }
 
-/// pandas writes a column of integers that ever held a gap as floats.
+/// Accepts a trailing `.0`, since pandas writes integers as floats if the column ever had a null.
 fn whole_number(text: &[u8]) -> Option<u64> {
     to_number(text.strip_suffix(b".0").unwrap_or(text))
 }
@@ -211,7 +213,7 @@ fn split_last_number(line: &[u8]) -> Option<(&[u8], u64)> {
     ))
 }
 
-/// A field less the quotes that a CSV writer has put around it.
+/// Removes CSV quoting from a field.
 fn unquoted(field: &[u8]) -> Vec<u8> {
     match field {
         [b'"', inner @ .., b'"'] => {

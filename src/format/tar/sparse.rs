@@ -2,13 +2,13 @@
 
 use super::fields::{Blocks, Stop, TAR_BLOCK, decimal, number};
 
-/// Where some stored bytes belong in the file, and how many they are.
+/// The offset in the file and the length of one run of stored bytes.
 pub(super) type Run = [u64; 2];
 
 const FIELD: usize = 12;
 
 pub(super) struct SparseMap {
-    /// Of the file, holes included.
+    /// The file's size, holes included.
     pub(super) size: u64,
     pub(super) runs: Vec<Run>,
 }
@@ -17,9 +17,9 @@ pub(super) struct SparseMap {
 pub(super) struct PaxSparse {
     pub(super) path: Option<Vec<u8>>,
     pub(super) size: Option<u64>,
-    /// Offsets and lengths in turn.
+    /// Alternating offsets and lengths.
     pub(super) map: Vec<u64>,
-    /// As in version 1.0.
+    /// Whether the map is stored at the start of the member's data, as in sparse format 1.0.
     pub(super) is_map_in_data: bool,
 }
 
@@ -29,7 +29,7 @@ impl PaxSparse {
     }
 }
 
-/// Four runs are in the header, and 21 in each block that follows it.
+/// Reads an old GNU sparse map: four runs in the header, and 21 in each extension block.
 pub(super) fn from_gnu_header(
     header: &[u8],
     blocks: &mut Blocks<'_>,
@@ -49,7 +49,7 @@ pub(super) fn from_gnu_header(
     }
 }
 
-/// Takes a map that precedes the data out of `stored`.
+/// Reads a PAX sparse map. If the map precedes the data, its size is subtracted from `stored`.
 pub(super) fn from_pax(
     sparse: PaxSparse,
     blocks: &mut Blocks<'_>,

@@ -1,4 +1,5 @@
-//! Reads headers out of an archive, streaming through small members and hopping over large ones.
+//! Reads an archive's headers. Small members are streamed through. Large members are skipped
+//! ("hopped"), with one request per header.
 
 use std::sync::Arc;
 
@@ -12,13 +13,15 @@ use crate::fetch::{BLOCK, Fetcher, Source};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::text::{grouped, printable};
 
-/// Holds the label that follows a large member, and the header after that.
+/// Enough for the small label file that follows a large member, and for the header after that.
 const SCAN_BUFFER: u64 = 64 * KIB;
 
-/// A hop costs a round trip, in which a connection would have carried a few times this.
+/// The average member size from which members are skipped. A skip costs a round trip, in which a
+/// connection could have transferred a few times this much.
 pub(super) const HOP_STRIDE: u64 = MIB;
 const STREAM_REQUEST: u64 = 4 * MIB;
-/// What is in flight when a header turns up inside large members is wasted, so seeking asks for less.
+/// The request size while searching for a header. It is smaller than `STREAM_REQUEST` because bytes
+/// in flight are wasted if the members turn out to be large.
 const SEEK_REQUEST: u64 = 2 * MIB;
 
 pub(super) struct Walker {
@@ -27,7 +30,7 @@ pub(super) struct Walker {
     buffer: Bytes,
     buffered: ObjectRange,
     buffer_size: u64,
-    /// What may be fetched ahead of need. Its start moves up as that is done.
+    /// The range still available for read-ahead. Its start advances as requests are issued.
     unrequested: ObjectRange,
     /// A moving average of the members' sizes.
     stride: u64,
@@ -35,7 +38,7 @@ pub(super) struct Walker {
 }
 
 impl Walker {
-    /// For reading a header or two.
+    /// A walker with no read-ahead, for reading one or two headers.
     pub(super) fn new(fetcher: &Arc<Fetcher>, source: &Source) -> Self {
         Self {
             fetcher: fetcher.clone(),
@@ -49,7 +52,7 @@ impl Walker {
         }
     }
 
-    /// For reading all the headers in `span`, which are likely `stride` apart.
+    /// A walker that reads ahead through `span`, where headers are expected `stride` bytes apart.
     pub(super) fn through(
         fetcher: &Arc<Fetcher>,
         source: &Source,
@@ -73,7 +76,7 @@ impl Walker {
         }
         if !self.buffered.contains(needed) {
             self.stream_from(offset);
-            // The rest of the last block comes anyway.
+            // Round up to a cache block, since whole blocks are fetched anyway.
             let wanted =
                 ObjectRange::at(offset, len.max(self.buffer_size)).aligned(BLOCK, whole.end);
             self.buffer = self.fetcher.bytes(&self.source, wanted).await?;
@@ -99,7 +102,8 @@ impl Walker {
         }
     }
 
-    /// The member that starts at `offset`, all of whose data is in the archive. Never `Stop::Needs`.
+    /// Parses the member at `offset`, and checks that its data ends within the archive. Never
+    /// returns `Stop::Needs`.
     pub(super) async fn member_at(&mut self, offset: u64) -> Result<Result<Member, Stop>> {
         let (size, mut len) = (self.source.len(), TAR_BLOCK);
         let member = loop {
@@ -129,7 +133,8 @@ impl Walker {
         Ok(Ok(member))
     }
 
-    /// The first block from `offset` on that looks like a header, or else where this look ended.
+    /// Searches one buffer from `offset` for a block that looks like a header. Returns `Ok` with
+    /// that block's offset, or `Err` with the offset at which to resume.
     pub(super) async fn seek_header(&mut self, offset: u64) -> Result<Result<u64, u64>> {
         self.stride = 0;
         let bytes = self.bytes_at(offset, TAR_BLOCK).await?;
