@@ -17,14 +17,14 @@ use crate::format::{Kind, Shard};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
 use crate::text::grouped;
 
-/// The end record, and the longest comment that can follow it.
+/// Bytes read from the end: enough for the end-of-central-directory record and the longest comment.
 const TAIL: u64 = 65 * KIB;
 const LINKS_AT_ONCE: usize = 32;
 
 pub(super) struct Directory {
-    /// A file's offset in it is its position in `members`.
+    /// In this index, a file's data offset is not a byte offset but a position in `members`.
     pub(super) index: Arc<Index>,
-    /// In the order in which they are stored.
+    /// Sorted by offset in the archive.
     pub(super) members: Vec<Member>,
 }
 
@@ -72,7 +72,7 @@ async fn item(shard: &Shard, members: &[Member], number: usize) -> Result<(Vec<u
                     .read(&target, FileRange::at(0, member.size))
                     .await
             };
-            // One with no target is left out with a warning.
+            // A link with an empty target is later left out, with a warning.
             Item::Symlink(match read.await {
                 Err(error) if error.kind() == ErrorKind::Damaged => Vec::new(),
                 target => target?.into(),
@@ -158,10 +158,10 @@ fn malformed(shard: &Shard, why: impl std::fmt::Display) -> Error {
     ))
 }
 
-/// `end` is where the directory starts.
+/// Converts a central directory entry. `end` is the offset of the central directory.
 fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> Member {
     let mut path: Box<[u8]> = entry.file_path().as_bytes().into();
-    // Some Windows tools separate folders their own way.
+    // Some Windows tools use backslashes as path separators.
     if entry.version_made_by().creator_system() != CreatorSystem::UNIX && !path.contains(&b'/') {
         path.iter_mut()
             .filter(|byte| **byte == b'\\')
@@ -183,7 +183,7 @@ fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> Member {
     }
 }
 
-/// With the object's size.
+/// Adapts a `BlockingReader` to `rawzip`. The second field is the object's size.
 struct Input(Mutex<BlockingReader>, u64);
 
 impl ReaderAt for Input {

@@ -1,4 +1,5 @@
-//! One member's bytes: a range of the archive if it is stored, and else inflated into the cache.
+//! Reads one member. A stored member is a range of the archive, and a deflated member is inflated
+//! into the cache.
 
 use std::io::{self, Read};
 use std::sync::Arc;
@@ -21,16 +22,17 @@ use crate::store::Object;
 use crate::text::printable;
 
 const LOCAL_MAGIC: &[u8] = b"PK\x03\x04";
-/// It ends in the lengths of the name and of the extra fields that follow it.
+/// The size of a local header's fixed part, which ends with the lengths of the name and extra
+/// fields.
 const LOCAL_HEADER: u64 = 30;
-/// Bounds the search for a sample's members.
+/// How many members are searched on each side for the rest of a sample.
 const MAX_NEIGHBOURS: usize = 64;
 
-/// What the central directory says of it.
+/// A member as the central directory describes it.
 pub(super) struct Member {
     pub(super) path: Box<[u8]>,
     pub(super) kind: Kind,
-    /// From its local header to the next.
+    /// From this member's local header to the next member's.
     pub(super) region: ObjectRange,
     pub(super) stored_size: u64,
     pub(super) size: u64,
@@ -45,7 +47,8 @@ impl Member {
     }
 }
 
-/// The checksum is checked before any of it is served, unless it is stored and too large to fetch whole.
+/// A member's content. Its CRC is verified before any byte is served, unless the member is
+/// uncompressed and too large to fetch whole.
 pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
     let (
         Shard {
@@ -95,8 +98,12 @@ pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) ->
     Ok(Content::clone(&*fetcher.memoize(id, open).await?))
 }
 
-/// As [`content`], and checked whatever its size.
-pub(super) async fn proven(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
+/// Like [`content`], but verifies the CRC whatever the member's size.
+pub(super) async fn verified_content(
+    shard: &Shard,
+    members: &[Member],
+    number: usize,
+) -> Result<Content> {
     locate(shard, members, number)
         .await?
         .make(&shard.fetcher, Sink::counting())
@@ -108,7 +115,7 @@ fn about(path: &[u8], cause: &str) -> String {
     format!("member {} {cause}", printable(path))
 }
 
-/// The regions of a member and of its neighbours that share its key.
+/// The range that covers a member and the adjacent members with the same sample key.
 fn sample_around(members: &[Member], number: usize) -> ObjectRange {
     let key = split_key(&members[number].path).map(|(key, _)| key);
     let has_key =
@@ -129,7 +136,8 @@ fn sample_around(members: &[Member], number: usize) -> ObjectRange {
         })
 }
 
-/// Only a member's local header says where its data starts.
+/// Finds a member's data by reading its local header, since the central directory lacks that
+/// offset.
 async fn locate(shard: &Shard, members: &[Member], number: usize) -> Result<Unpacking> {
     let (fetcher, source, member) = (&shard.fetcher, shard.source(), &members[number]);
     let refuse = |cause: &str| Err(shard.damaged(about(&member.path, cause)));

@@ -1,4 +1,5 @@
-//! Zip archives, NumPy's `.npz` among them: a `directory` at the end lists each `member`.
+//! Zip archives, including NumPy's `.npz`. `directory` reads the central directory, and `member`
+//! reads the members' data.
 
 mod directory;
 mod member;
@@ -111,7 +112,7 @@ impl Archive for Zip {
         );
         for number in (0..members.len()).filter(|&number| members[number].is_file()) {
             let path = &members[number].path;
-            match member::proven(&self.0, members, number).await {
+            match member::verified_content(&self.0, members, number).await {
                 Ok(content) => check_member(&self.0, path, &content, findings).await?,
                 Err(error) if error.kind() == ErrorKind::Damaged => {
                     findings.found(Check::Shards, Place::of_member(path), error.cause())
