@@ -17,7 +17,8 @@ use parquet::schema::types::{SchemaDescriptor, Type};
 use super::footer::{Footer, MAGIC, TRAILER, stored_range};
 use crate::fetch::Extent;
 
-/// In Thrift, the column order that every reader knows: a union whose first field is an empty struct.
+/// The Thrift encoding of `TypeDefinedOrder`, the column order that every reader supports: a union
+/// whose first field is an empty struct.
 const TYPE_DEFINED_ORDER: [u8; 3] = [0x1C, 0, 0];
 
 pub(super) fn of_column(
@@ -55,7 +56,7 @@ pub(super) fn of_column(
         groups.push(group.set_column_metadata(chunks).build()?);
     }
 
-    // What other writers note there describes the whole table.
+    // Keep only the Arrow schema, since other key-value metadata describes the whole table.
     let mut notes = file.key_value_metadata().into_iter().flatten();
     let notes = notes
         .find(|note| note.key == ARROW_SCHEMA_META_KEY)
@@ -77,8 +78,8 @@ pub(super) fn of_column(
     let mut bytes = Vec::new();
     ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(own, groups)).finish()?;
 
-    // The writer ends the footer with column orders of its own, and gives floats a new one that the
-    // statistics were not computed in, and that some readers refuse.
+    // The writer ends the footer with its own column orders. For floats it picks a newer order,
+    // which the statistics were not computed in and which some readers reject. Overwrite them.
     let orders_end = bytes.len() - TRAILER as usize - 1;
     let orders = TYPE_DEFINED_ORDER.repeat(leaves.len());
     bytes[orders_end - orders.len()..orders_end].copy_from_slice(&orders);
@@ -86,7 +87,7 @@ pub(super) fn of_column(
     Ok(extents)
 }
 
-/// `chunk` as it is at `start`, without its page index and Bloom filter, which stay behind.
+/// The metadata of `chunk` relocated to `start`. The page index and Bloom filter are not copied.
 fn moved(
     chunk: &ColumnChunkMetaData,
     start: u64,

@@ -1,14 +1,15 @@
-//! Reads of delta-encoded integers only how many they claim to be. Does no I/O.
+//! Reads the value counts that `DELTA_BINARY_PACKED` streams declare, without decoding the values.
+//! Does no I/O.
 
 use crate::format::shared::encoding::varint;
 
-/// The count of each of the streams that `bytes` starts with.
+/// The declared value count of each consecutive stream at the start of `bytes`.
 pub(super) fn claims(bytes: &[u8]) -> impl Iterator<Item = u64> {
     let starts = std::iter::successors(Some(bytes), |&start| after_stream(start));
     starts.map_while(|mut start| Some(header(&mut start)?[2]))
 }
 
-/// The values in a block, the miniblocks in one, and the values in all.
+/// A stream's header: values per block, miniblocks per block, and total values.
 fn header(bytes: &mut &[u8]) -> Option<[u64; 3]> {
     Some([
         varint::take(bytes)?,
@@ -19,7 +20,7 @@ fn header(bytes: &mut &[u8]) -> Option<[u64; 3]> {
 
 fn after_stream(mut bytes: &[u8]) -> Option<&[u8]> {
     let [block, miniblocks, count] = header(&mut bytes)?;
-    // The first value is in the header, and each block starts with its least difference.
+    // The first value is in the header, and each block starts with its minimum delta.
     varint::take(&mut bytes)?;
     let (miniblock, mut left) = (block.checked_div(miniblocks)?, count.saturating_sub(1));
     while left > 0 {

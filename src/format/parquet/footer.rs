@@ -24,8 +24,9 @@ const ENCRYPTED_MAGIC: &[u8] = b"PARE";
 const ENCRYPTED: &str = "is encrypted, and shardfs reads only plain Parquet";
 /// The footer's length and the magic number.
 pub(super) const TRAILER: u64 = 8;
-/// Holds most footers, and the page index before them, at no cost in time.
-const FIRST_GUESS: u64 = 64 * KIB;
+/// The size of the first read from the end. It covers most footers and the page index before them,
+/// and is no slower than a smaller read.
+const TAIL_READ: u64 = 64 * KIB;
 /// Several times the footer of ten thousand columns in a hundred row groups.
 const LARGEST_FOOTER: u64 = 256 * MIB;
 /// Parsed metadata is about this many times its stored size.
@@ -36,7 +37,7 @@ pub(super) struct Footer {
     pub(super) metadata: ParquetMetaData,
     pub(super) schema: TableSchema,
     pub(super) decoded_fields: Fields,
-    /// Of every column chunk, and then of what follows the last. Ascending.
+    /// The start offset of every column chunk, then the end of the last chunk. Ascending.
     pub(super) chunk_starts: Arc<[u64]>,
 }
 
@@ -89,14 +90,13 @@ impl Footer {
     }
 
     fn parse(object: Arc<Object>, bytes: &[u8], footer_start: u64) -> Result<Self, ParquetError> {
-        // The counts of pages by encoding tell which of them need the dictionary.
+        // Keep the page counts per encoding, which tell how many pages need the dictionary.
         let options = ParquetMetaDataOptions::new().with_encoding_stats_as_mask(false);
-        let metadata = mended(ParquetMetaDataReader::decode_metadata_with_options(
-            bytes,
-            Some(&options),
-        )?)?;
+        let metadata = without_invalid_dictionary_offsets(
+            ParquetMetaDataReader::decode_metadata_with_options(bytes, Some(&options))?,
+        )?;
         let file = metadata.file_metadata();
-        // What an Arrow writer adds only refines the types, so a file is readable without it.
+        // An embedded Arrow schema only refines the types, so ignore it if it is unusable.
         let schema = parquet_to_arrow_schema(file.schema_descr(), file.key_value_metadata())
             .or_else(|_| parquet_to_arrow_schema(file.schema_descr(), None))?;
         let rows = metadata
@@ -149,7 +149,8 @@ impl Footer {
         })
     }
 
-    /// Before release 12, Arrow's writer gave the number of a version 2 page's values as its rows.
+    /// Whether version 2 page headers give the value count as the row count, as Arrow's C++ writer
+    /// did before release 12.
     pub(super) fn miscounts_rows_of_lists(&self) -> bool {
         let writer = self
             .metadata
@@ -178,14 +179,14 @@ impl Footer {
 }
 
 pub(super) fn stored_range(chunk: &ColumnChunkMetaData) -> ObjectRange {
-    // Negative numbers become offsets that no file has.
+    // Negative numbers wrap to offsets beyond the end of any file.
     let start = chunk
         .dictionary_page_offset()
         .unwrap_or(chunk.data_page_offset());
     ObjectRange::at(start as u64, chunk.compressed_size() as u64)
 }
 
-/// An error of the `parquet` crate, without the words that all of them begin with.
+/// The message of a `parquet` crate error, without its "Parquet error: " prefix.
 pub(super) fn describe(error: impl ToString) -> String {
     let text = error.to_string();
     text.rsplit("Parquet error: ")
@@ -199,7 +200,7 @@ async fn locate(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<ObjectRa
     let tail = fetcher
         .bytes(
             &source,
-            ObjectRange::new(size.saturating_sub(FIRST_GUESS), size),
+            ObjectRange::new(size.saturating_sub(TAIL_READ), size),
         )
         .await?;
     let cause = match tail
@@ -233,8 +234,10 @@ async fn locate(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<ObjectRa
     Err(Error::damaged(object, cause))
 }
 
-/// Some writers give a chunk with no dictionary the offset 0 for it.
-fn mended(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
+/// Clears impossible dictionary offsets. Some writers store 0 for a chunk that has no dictionary.
+fn without_invalid_dictionary_offsets(
+    metadata: ParquetMetaData,
+) -> Result<ParquetMetaData, ParquetError> {
     let mut builder = metadata.into_builder();
     let mut groups = builder.take_row_groups();
     for chunk in groups.iter_mut().flat_map(|group| group.columns_mut()) {
@@ -252,8 +255,8 @@ fn mended(metadata: ParquetMetaData) -> Result<ParquetMetaData, ParquetError> {
     Ok(builder.set_row_groups(groups).build())
 }
 
-/// Spark's timestamps are microseconds, stored as INT96. Read as nanoseconds, as INT96 otherwise is,
-/// dates such as its usual 9999-12-31 would wrap around.
+/// Retypes Spark's INT96 timestamps as microseconds. INT96 is otherwise read as nanoseconds, which
+/// overflows for dates such as the common 9999-12-31.
 fn with_true_time_units(fields: &Fields, file: &FileMetaData) -> Fields {
     let mut keys = file
         .key_value_metadata()

@@ -1,4 +1,5 @@
-//! Parquet files as tables. The `parquet` crate decodes; the reading of footers and pages is ours.
+//! Parquet files as tables. This module fetches footers and pages, and the `parquet` crate decodes
+//! them.
 
 mod column_file;
 mod delta;
@@ -59,7 +60,8 @@ impl TableFormat for Footer {
     }
 }
 
-/// The object itself, with its column chunks marked so that read-ahead keeps to those being read.
+/// The unmodified file, with column chunk boundaries marked so that read-ahead stays within the
+/// columns being read.
 async fn whole(shard: Shard) -> Content {
     let content = Content::object(shard.object.clone());
     if content.is_fetched_whole() {
@@ -103,7 +105,11 @@ impl Table for Footer {
             .map_err(|error| Error::damaged(&self.object, describe(error)))
     }
 
-    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
-        scan::start(self, fetcher, part).await
+    async fn scan(
+        self: Arc<Self>,
+        fetcher: &Arc<Fetcher>,
+        projection: &Projection,
+    ) -> Result<Scan> {
+        scan::start(self, fetcher, projection).await
     }
 }

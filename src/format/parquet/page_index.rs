@@ -1,4 +1,5 @@
-//! Where a chunk's pages are, so that a row costs its pages and not its row group.
+//! The page locations of a column chunk, so that reading a row fetches only its pages and not the
+//! whole row group.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -13,14 +14,14 @@ use crate::error::Result;
 use crate::fetch::{Fetcher, Weigh};
 use crate::range::{MIB, ObjectRange};
 
-/// A million pages.
+/// The largest offset index that is read: enough for a million pages.
 const LARGEST_INDEX: u64 = 16 * MIB;
 
-/// A chunk's data pages, or the first of them.
+/// The locations of a chunk's data pages, or of a prefix of them.
 #[derive(Default)]
 pub(super) struct Pages {
     pub(super) list: Vec<PageLocation>,
-    /// Where the last ends.
+    /// The row number at which the last listed page ends.
     pub(super) rows: u64,
 }
 
@@ -35,8 +36,8 @@ pub(super) fn range_of(page: &PageLocation) -> ObjectRange {
 }
 
 impl Pages {
-    /// No pages if the file has no index of them, or an impossible one.
-    pub(super) async fn stated(
+    /// Reads the chunk's offset index. The list is empty if the index is missing or invalid.
+    pub(super) async fn from_offset_index(
         footer: &Footer,
         fetcher: &Arc<Fetcher>,
         group: usize,
@@ -53,7 +54,7 @@ impl Pages {
         let index = decode_offset_index(&fetcher.bytes(&footer.source(), range).await?);
         let list = index.ok().map(|index| index.page_locations);
         let list = list
-            .filter(|list| are_sound(list, stored_range(chunk), rows))
+            .filter(|list| are_valid(list, stored_range(chunk), rows))
             .unwrap_or_default();
         Ok(Self { list, rows })
     }
@@ -67,25 +68,28 @@ impl Pages {
         after(rows.start) - 1..after(rows.end - 1)
     }
 
-    /// Where the dictionary is, and how many of the first pages need it.
+    /// The dictionary page's range, and how many leading data pages are dictionary-encoded.
     pub(super) fn dictionary(&self, chunk: &ColumnChunkMetaData) -> (ObjectRange, usize) {
         let range = ObjectRange::new(stored_range(chunk).start, range_of(&self.list[0]).start);
-        let is_user = |kind: &&PageEncodingStats| {
+        let uses_dictionary = |kind: &&PageEncodingStats| {
             kind.page_type != PageType::DICTIONARY_PAGE
                 && matches!(
                     kind.encoding,
                     Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY
                 )
         };
-        let users = chunk.page_encoding_stats().map_or(usize::MAX, |kinds| {
-            let counts = kinds.iter().filter(is_user).map(|kind| kind.count as usize);
+        let dictionary_encoded_pages = chunk.page_encoding_stats().map_or(usize::MAX, |kinds| {
+            let counts = kinds
+                .iter()
+                .filter(uses_dictionary)
+                .map(|kind| kind.count as usize);
             counts.fold(0, usize::saturating_add)
         });
-        (range, users)
+        (range, dictionary_encoded_pages)
     }
 }
 
-fn are_sound(pages: &[PageLocation], chunk: ObjectRange, rows: u64) -> bool {
+fn are_valid(pages: &[PageLocation], chunk: ObjectRange, rows: u64) -> bool {
     let is_inside = |page: &PageLocation| {
         chunk.contains(range_of(page)) && (page.first_row_index as u64) < rows
     };

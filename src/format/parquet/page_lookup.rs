@@ -12,12 +12,13 @@ use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::range::KIB;
 
-/// A run of pages smaller than this takes no less time to fetch, and more runs mean more records.
+/// A smaller run of pages is no faster to fetch, and more runs mean more cache records.
 const SMALLEST_RUN: u64 = 128 * KIB;
-/// Finding the pages of such a chunk would cost as much as reading it.
+/// A chunk up to this size is read whole, since finding its pages would cost as much.
 const SMALL_CHUNK: u64 = 16 * KIB;
 
-/// At least those up to the one that holds `row`. `None` for a chunk that is read from its start.
+/// A chunk's pages, at least up to the page that holds `row`. `None` if the chunk is to be read
+/// from its start.
 pub(super) async fn pages_through(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
@@ -33,18 +34,21 @@ pub(super) async fn pages_through(
         .child("pages")
         .nth(group as u64)
         .nth(leaf as u64);
-    let stated = fetcher
-        .memoize(id, || Pages::stated(footer, fetcher, group, leaf))
+    let indexed = fetcher
+        .memoize(id, || {
+            Pages::from_offset_index(footer, fetcher, group, leaf)
+        })
         .await?;
-    if !stated.list.is_empty() {
-        return Ok(Some(stated));
+    if !indexed.list.is_empty() {
+        return Ok(Some(indexed));
     }
     Ok(page_walk::through(footer, fetcher, (group, leaf), row)
         .await?
         .map(Arc::new))
 }
 
-/// Cuts follow the pages of the largest leaf.
+/// Splits the rows from `from` on into runs, at page boundaries of the largest leaf column. Returns
+/// each run's first row, then the end of the last run.
 pub(super) async fn run_starts(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
@@ -55,26 +59,28 @@ pub(super) async fn run_starts(
     let large: Vec<_> = (0..leaves.len())
         .filter(|position| size(position) > 2 * SMALLEST_RUN)
         .collect();
-    let uncut = vec![from, footer.schema.rows_in(group)];
+    let single_run = vec![from, footer.schema.rows_in(group)];
     let Some(largest) = large.iter().copied().max_by_key(size) else {
-        return Ok(uncut);
+        return Ok(single_run);
     };
-    // The scan will want them all, and this way they cost one round trip.
+    // The scan needs every leaf's pages, and finding them together costs one round trip.
     let find = |&leaf: &usize| pages_through(footer, fetcher, (group, leaf), from);
     let all = try_join_all(leaves.iter().map(find)).await?;
-    // Each run would decode a large leaf with no pages from its start again.
+    // Do not split if a large leaf's pages are unknown: every run would decode it from its start.
     let Some(pages) = all[largest]
         .as_ref()
         .filter(|_| large.iter().all(|&position| all[position].is_some()))
     else {
-        return Ok(uncut);
+        return Ok(single_run);
     };
-    let (dictionary, users) = pages.dictionary(footer.chunk(group, leaves[largest]));
+    let (dictionary, dictionary_encoded_pages) =
+        pages.dictionary(footer.chunk(group, leaves[largest]));
     let (mut run_starts, mut run) = (vec![from], 0);
     for number in pages.holding(&(from..pages.rows)) {
         let page = &pages.list[number];
-        // Each run that needs the dictionary decodes it again, so none is smaller than that.
-        let is_long_enough = match number.cmp(&users) {
+        // Every run that uses the dictionary decodes it again, so such a run must be at least as
+        // large as the dictionary.
+        let is_long_enough = match number.cmp(&dictionary_encoded_pages) {
             Ordering::Less => run >= dictionary.len().max(SMALLEST_RUN),
             Ordering::Equal => run > 0,
             Ordering::Greater => run >= SMALLEST_RUN,

@@ -1,7 +1,7 @@
-//! Learns where the pages of a chunk with no page index are, by walking their headers.
+//! Finds the pages of a chunk that has no page index, by walking the page headers.
 //!
-//! It goes in stages that are each kept in the cache, so that the first rows of a huge chunk do not
-//! wait for its last, and reading it through fetches it once.
+//! The walk proceeds in stages, and each stage's result is cached. The first rows of a huge chunk
+//! therefore do not wait for the whole walk, and a sequential read fetches the chunk only once.
 
 use std::sync::Arc;
 
@@ -15,14 +15,15 @@ use crate::error::Result;
 use crate::fetch::{Fetcher, Persist, ScanReadAhead, Source};
 use crate::range::{KIB, MIB, ObjectRange};
 
-/// Each stage is as long as all before it, within these.
+/// Each stage is as long as all earlier stages together, clamped to this and `LONGEST_STAGE`.
 const SHORTEST_STAGE: u64 = 4 * MIB;
 const LONGEST_STAGE: u64 = 64 * MIB;
 const USUAL_HEADER: u64 = KIB;
-/// Statistics can put two whole cells in a header.
+/// The limit on a page header. It is large because min and max statistics can hold whole values.
 const LARGEST_HEADER: u64 = 256 * MIB;
 
-/// The chunk's pages, at least up to the one that holds `row`; `None` if rows cannot be told by page.
+/// The chunk's pages, at least up to the page that holds `row`. `None` if the page headers do not
+/// give reliable row counts.
 pub(super) async fn through(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
@@ -74,7 +75,8 @@ struct Walk<'a> {
 }
 
 impl Walk<'_> {
-    /// Stops short at anything amiss, which is for the decoder to explain.
+    /// Walks one stage from `start`. Stops early at anything invalid, which the decoder reports
+    /// later.
     async fn stage(&self, start: u64, first_row: u64) -> Result<Pages> {
         let len = (start - self.chunk.start).clamp(SHORTEST_STAGE, LONGEST_STAGE);
         let (stage, mut offset) = (ObjectRange::at(start, len).intersection(self.chunk), start);
@@ -121,7 +123,7 @@ impl Walk<'_> {
             let mut header = PageHeader::default();
             match header.read(&self.fetcher.bytes(&self.source, range).await?) {
                 Ok(()) => return Ok(Some(header)),
-                Err(Stop::Cut) if range.len() == len && len < LARGEST_HEADER => len *= 8,
+                Err(Stop::Truncated) if range.len() == len && len < LARGEST_HEADER => len *= 8,
                 Err(_) => return Ok(None),
             }
         }

@@ -19,13 +19,15 @@ use crate::format::shared::table::PageOffsets;
 use crate::range::{GIB, ObjectRange};
 use crate::text::grouped;
 
-/// The decoder allocates what a page's header claims. Ten times the largest pages that writers make.
+/// The limit on a page's declared size, which the decoder allocates up front. It is ten times the
+/// largest pages that writers make.
 const LARGEST_PAGE: u64 = GIB;
 
-/// The start of a header, which has the page's sizes.
+/// How many bytes at the start of a page header are enough to hold the page's sizes.
 const HEADER_SIZES: u64 = 16;
 
-/// The decoder turns errors into text, so the one that stopped it is kept here with its kind.
+/// The error that stopped the decoder. Kept here because the decoder reduces errors to text, which
+/// loses their kind.
 pub(super) type Failure = Arc<Mutex<Option<Error>>>;
 
 /// The needed part of one column chunk. Its methods block.
@@ -37,13 +39,13 @@ struct Inner {
     source: Source,
     /// The data pages that will be read.
     needed: ObjectRange,
-    handling: Handling,
+    options: PageOptions,
 }
 
-pub(super) struct Handling {
-    /// Whether the decoder knows where pages are, and so asks for header and body in one.
+pub(super) struct PageOptions {
+    /// Whether the decoder has page locations, and so reads a page's header and body in one call.
     pub(super) is_indexed: bool,
-    /// For pages that are not compressed.
+    /// Records where pages lie in the object. Set only if they are uncompressed.
     pub(super) page_offsets: Option<PageOffsets>,
     pub(super) failure: Failure,
 }
@@ -53,13 +55,13 @@ impl PageSource {
         fetcher: &Arc<Fetcher>,
         source: Source,
         needed: ObjectRange,
-        handling: Handling,
+        options: PageOptions,
     ) -> Result<Self> {
         Ok(Self(Arc::new(Inner {
             reader: Mutex::new(BlockingReader::open(fetcher, source.clone(), needed).await?),
             source,
             needed,
-            handling,
+            options,
         })))
     }
 
@@ -69,7 +71,7 @@ impl PageSource {
 
     fn check_header(&self, page: &[u8]) -> Result<()> {
         let mut header = PageHeader::default();
-        // The sizes come first, and the rest may be longer than what is at hand.
+        // A truncated header is fine here, because the sizes come first.
         let is_malformed = header.read(page) == Err(Stop::Malformed);
         let cause = match header.decoded_size.max(header.stored_size) {
             _ if is_malformed => "a page's header is malformed".to_owned(),
@@ -86,7 +88,7 @@ impl PageSource {
     }
 
     fn fail(&self, error: Error) -> io::Error {
-        io::Error::other(self.0.handling.failure.lock().insert(error).clone())
+        io::Error::other(self.0.options.failure.lock().insert(error).clone())
     }
 }
 
@@ -113,10 +115,10 @@ impl ChunkReader for PageSource {
             let bytes = self
                 .at_least(ObjectRange::at(start, len as u64))?
                 .slice(..len);
-            if self.0.handling.is_indexed {
+            if self.0.options.is_indexed {
                 self.check_header(&bytes)?;
             }
-            Ok(match &self.0.handling.page_offsets {
+            Ok(match &self.0.options.page_offsets {
                 Some(page_offsets) => page_offsets.track(bytes, start),
                 None => bytes,
             })
@@ -125,7 +127,7 @@ impl ChunkReader for PageSource {
     }
 }
 
-/// Reads a page header, whose length only parsing it tells.
+/// Streams a page header, whose length is unknown until it has been parsed.
 pub(super) struct HeaderReader {
     pages: PageSource,
     start: u64,
@@ -157,15 +159,15 @@ impl Read for HeaderReader {
 
 pub(super) struct CheckedPages {
     pub(super) reader: SerializedPageReader<PageSource>,
-    /// Of repetition and definition, how many come before a page's values.
-    pub(super) kinds_of_levels: usize,
+    /// How many level sections (repetition, definition) precede a page's values: 0 to 2.
+    pub(super) level_sections: usize,
     /// Whether a page may be skipped by the number of rows that it claims.
     pub(super) trusts_row_counts: bool,
 }
 
 /// Refuses a page that claims more values than it can have, since the decoder would allocate for
 /// them all.
-fn checked(page: Option<Page>, kinds_of_levels: usize) -> Result<Option<Page>, ParquetError> {
+fn checked(page: Option<Page>, level_sections: usize) -> Result<Option<Page>, ParquetError> {
     let Some(page) = page else { return Ok(None) };
     let (bytes, count) = (&page.buffer()[..], page.num_values());
     let values = match &page {
@@ -174,7 +176,7 @@ fn checked(page: Option<Page>, kinds_of_levels: usize) -> Result<Option<Page>, P
             rep_levels_byte_len,
             ..
         } => bytes.get(*def_levels_byte_len as usize + *rep_levels_byte_len as usize..),
-        _ => (0..kinds_of_levels).try_fold(bytes, |mut rest, _| {
+        _ => (0..level_sections).try_fold(bytes, |mut rest, _| {
             rest.try_get_u32_le()
                 .ok()
                 .and_then(|len| rest.get(len as usize..))
@@ -184,7 +186,7 @@ fn checked(page: Option<Page>, kinds_of_levels: usize) -> Result<Option<Page>, P
         values.is_none_or(|values| {
             delta::claims(values)
                 .take(streams)
-                .all(|claim| claim <= count.into())
+                .all(|declared| declared <= count.into())
         })
     };
     let is_possible = match page.encoding() {
@@ -200,7 +202,7 @@ fn checked(page: Option<Page>, kinds_of_levels: usize) -> Result<Option<Page>, P
 
 impl PageReader for CheckedPages {
     fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
-        checked(self.reader.get_next_page()?, self.kinds_of_levels)
+        checked(self.reader.get_next_page()?, self.level_sections)
     }
 
     fn supports_deferred_dictionary(&self) -> bool {

@@ -1,4 +1,4 @@
-//! Decodes some leaves of some rows of a row group into Arrow batches.
+//! Decodes a projection (chosen leaf columns and rows of one row group) into Arrow batches.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -19,7 +19,7 @@ use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::{Pages, range_of};
 use super::page_lookup::pages_through;
-use super::pages::{CheckedPages, Failure, Handling, PageSource};
+use super::pages::{CheckedPages, Failure, PageOptions, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::format::shared::table::{Batches, ColumnStream, Projection, Scan, Table, retyped};
@@ -28,7 +28,8 @@ use crate::range::{MIB, ObjectRange};
 /// A batch of this size is still in the processor's cache when it is written out.
 const BATCH_BYTES: u64 = MIB;
 const MAX_BATCH_ROWS: u64 = 8192;
-/// What a page is taken to be when nothing says: pyarrow's and Spark's are 1 MiB, plus one row.
+/// The page size assumed when page locations are unknown. pyarrow and Spark write pages of 1 MiB
+/// plus one row.
 const USUAL_PAGE: u64 = 4 * MIB;
 
 /// How one leaf will be read.
@@ -41,20 +42,24 @@ struct Leaf {
 pub(super) async fn start(
     footer: Arc<Footer>,
     fetcher: &Arc<Fetcher>,
-    part: &Projection,
+    projection: &Projection,
 ) -> Result<Scan> {
     let failure = Failure::default();
-    let prepare = |&leaf: &usize| prepare(&footer, fetcher, part, leaf, failure.clone());
-    let leaves = try_join_all(part.leaves.iter().map(prepare)).await?;
+    let prepare = |&leaf: &usize| prepare(&footer, fetcher, projection, leaf, failure.clone());
+    let leaves = try_join_all(projection.leaves.iter().map(prepare)).await?;
 
     let decoded = |&leaf: &usize| {
-        let chunk_stats = footer.chunk_stats(part.group, leaf);
+        let chunk_stats = footer.chunk_stats(projection.group, leaf);
         chunk_stats
             .decoded_bytes
             .max(chunk_stats.entries.saturating_mul(8))
     };
-    let row_bytes = part.leaves.iter().map(decoded).fold(0, u64::saturating_add)
-        / footer.schema.rows_in(part.group)
+    let row_bytes = projection
+        .leaves
+        .iter()
+        .map(decoded)
+        .fold(0, u64::saturating_add)
+        / footer.schema.rows_in(projection.group)
         + 1;
     let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS);
     let memory = leaves.iter().map(|leaf| leaf.memory).fold(
@@ -63,11 +68,11 @@ pub(super) async fn start(
     );
     let group = Group {
         footer,
-        number: part.group,
-        is_text_unchecked: part.is_text_unchecked,
-        leaves: part.leaves.iter().copied().zip(leaves).collect(),
+        number: projection.group,
+        is_text_unchecked: projection.is_text_unchecked,
+        leaves: projection.leaves.iter().copied().zip(leaves).collect(),
     };
-    let rows = part.rows.start as usize..part.rows.end as usize;
+    let rows = projection.rows.start as usize..projection.rows.end as usize;
     Ok(Scan {
         memory,
         start: Box::new(move || group.batches(rows, batch_rows as usize, failure)),
@@ -77,34 +82,45 @@ pub(super) async fn start(
 async fn prepare(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    part: &Projection,
+    projection: &Projection,
     leaf: usize,
     failure: Failure,
 ) -> Result<Leaf> {
-    let (chunk, source) = (footer.chunk(part.group, leaf), footer.source());
+    let (chunk, source) = (footer.chunk(projection.group, leaf), footer.source());
     let stored = stored_range(chunk);
-    let pages = match part.rows == (0..footer.schema.rows_in(part.group)) {
+    let pages = match projection.rows == (0..footer.schema.rows_in(projection.group)) {
         true => None,
-        false => pages_through(footer, fetcher, (part.group, leaf), part.rows.end - 1).await?,
+        false => {
+            pages_through(
+                footer,
+                fetcher,
+                (projection.group, leaf),
+                projection.rows.end - 1,
+            )
+            .await?
+        }
     };
-    let needs = pages.as_ref().map_or(Needs::of_chunk(chunk), |pages| {
-        Needs::of_rows(chunk, pages, &part.rows)
-    });
+    let ranges = pages
+        .as_ref()
+        .map_or(ChunkRanges::of_chunk(chunk), |pages| {
+            ChunkRanges::of_rows(chunk, pages, &projection.rows)
+        });
 
-    fetcher.request(&source, needs.dictionary);
-    let handling = Handling {
+    fetcher.request(&source, ranges.dictionary);
+    let options = PageOptions {
         is_indexed: pages.is_some(),
-        page_offsets: (!footer.chunk_stats(part.group, leaf).is_compressed)
-            .then(|| part.page_offsets.clone()),
+        page_offsets: (!footer.chunk_stats(projection.group, leaf).is_compressed)
+            .then(|| projection.page_offsets.clone()),
         failure,
     };
-    let opening = PageSource::open(fetcher, source.clone(), needs.data, handling);
-    let data_pages = if part.tracks_reads {
-        // The dictionary lies between one chunk's last page and the next one's first.
-        let read = if needs.data.start == needs.dictionary.end {
-            needs.data.hull(needs.dictionary)
+    let opening = PageSource::open(fetcher, source.clone(), ranges.data, options);
+    let data_pages = if projection.tracks_reads {
+        // Count an adjacent dictionary as read. It lies between the previous chunk's last page and
+        // this chunk's first, and would otherwise look like a gap.
+        let read = if ranges.data.start == ranges.dictionary.end {
+            ranges.data.hull(ranges.dictionary)
         } else {
-            needs.data
+            ranges.data
         };
         let chunk_of = |group| match footer.schema.rows_in(group) {
             0 => ObjectRange::at(0, 0),
@@ -118,54 +134,57 @@ async fn prepare(
         )
         .await?;
         stream
-            .track_read(fetcher, part.group, read, opening)
+            .track_read(fetcher, projection.group, read, opening)
             .await?
     } else {
         opening.await?
     };
-    fetcher.ensure(&source, needs.dictionary).await?;
+    fetcher.ensure(&source, ranges.dictionary).await?;
 
     let growth = chunk.uncompressed_size() as u64 / stored.len().max(1) + 1;
     Ok(Leaf {
-        memory: needs.held.saturating_mul(1 + growth),
+        memory: ranges.resident_bytes.saturating_mul(1 + growth),
         source: data_pages,
         pages,
     })
 }
 
-/// What is read of a chunk.
-struct Needs {
-    /// Empty if `data` has it, or does without.
+/// The ranges of a column chunk that a scan reads.
+struct ChunkRanges {
+    /// Empty if `data` includes the dictionary, or if its pages do not use it.
     dictionary: ObjectRange,
     data: ObjectRange,
-    /// The stored size of what is in memory at once: the dictionary, and one page after another.
-    held: u64,
+    /// The stored size of what is in memory at once: the dictionary and one page.
+    resident_bytes: u64,
 }
 
-impl Needs {
+impl ChunkRanges {
     fn of_chunk(chunk: &ColumnChunkMetaData) -> Self {
         let data = stored_range(chunk);
         let dictionary = (chunk.data_page_offset() as u64).saturating_sub(data.start);
-        // A dictionary grows large when the cells that a writer takes at a time are, and so do pages.
-        let held = dictionary
+        // Large values inflate the dictionary and the pages alike, so assume that a page may be as
+        // large as the dictionary.
+        let resident_bytes = dictionary
             .saturating_add(dictionary.max(USUAL_PAGE))
             .min(data.len());
         Self {
             dictionary: ObjectRange::at(data.start, 0),
             data,
-            held,
+            resident_bytes,
         }
     }
 
     fn of_rows(chunk: &ColumnChunkMetaData, pages: &Pages, rows: &Range<u64>) -> Self {
-        let (numbers, (mut dictionary, users)) = (pages.holding(rows), pages.dictionary(chunk));
-        if numbers.start >= users {
+        let (numbers, (mut dictionary, dictionary_encoded_pages)) =
+            (pages.holding(rows), pages.dictionary(chunk));
+        if numbers.start >= dictionary_encoded_pages {
             dictionary.end = dictionary.start;
         }
         let ranges = pages.list[numbers].iter().map(range_of);
         Self {
             dictionary,
-            held: dictionary.len() + ranges.clone().map(ObjectRange::len).max().unwrap_or(0),
+            resident_bytes: dictionary.len()
+                + ranges.clone().map(ObjectRange::len).max().unwrap_or(0),
             data: ranges
                 .reduce(ObjectRange::hull)
                 .expect("every row is in a page"),
@@ -180,7 +199,7 @@ struct Group {
     is_text_unchecked: bool,
 }
 
-/// `node` with nothing in it marked as text, since the decoder would check that.
+/// `node` without its text annotations, so that the decoder skips UTF-8 validation.
 fn without_text(node: &TypePtr) -> Result<TypePtr, ParquetError> {
     let info = node.get_basic_info();
     Ok(match &**node {
@@ -220,8 +239,8 @@ impl Group {
                 .map(|field| retyped(field, &as_bytes))
                 .collect();
         }
-        let projection = ProjectionMask::leaves(&schema, self.leaves.keys().copied());
-        parquet_to_arrow_field_levels(&schema, projection, Some(&fields))
+        let mask = ProjectionMask::leaves(&schema, self.leaves.keys().copied());
+        parquet_to_arrow_field_levels(&schema, mask, Some(&fields))
     }
 
     fn batches(self, rows: Range<usize>, batch_rows: usize, failure: Failure) -> Result<Batches> {
@@ -240,7 +259,8 @@ impl Group {
                 [batch.map_err(|error| explain(error.to_string()))].into_iter(),
             ));
         }
-        // With no selection the reader goes on to the chunk's end, so that surplus rows are noticed.
+        // With no selection the reader goes on to the chunk's end, so that surplus rows are
+        // noticed.
         let selection = (rows.len() < self.num_rows())
             .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), rows.end));
         let reader = self
@@ -273,7 +293,7 @@ impl RowGroups for Group {
         let column = chunk.column_descr();
         Ok(Box::new(OneChunk(Some(Box::new(CheckedPages {
             reader,
-            kinds_of_levels: usize::from(column.max_rep_level() > 0)
+            level_sections: usize::from(column.max_rep_level() > 0)
                 + usize::from(column.max_def_level() > 0),
             trusts_row_counts: pages.is_some() || column.max_rep_level() == 0,
         })))))

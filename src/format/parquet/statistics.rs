@@ -16,7 +16,7 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
     } else {
         unsigned(chunk.num_values())
     };
-    // How many entries stop at each level of nesting; the last are the values.
+    // The number of entries at each definition level. The last level counts the non-null values.
     let levels: Option<Vec<_>> = (chunk.definition_level_histogram())
         .map(|histogram| {
             histogram
@@ -46,7 +46,7 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
         null_numbers,
         null_lists,
     };
-    // At this level a list has an element, and one short of it the list is empty.
+    // The definition level at which a list has an element. One level lower, the list is empty.
     let element_level = column.repeated_ancestor_def_level() as usize;
     let value_counts = match (column.max_rep_level(), nulls, &levels) {
         (_, Some(0), _) => Some(value_counts(entries, 0, 0)),

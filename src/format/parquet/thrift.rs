@@ -1,5 +1,6 @@
-//! The little of Thrift's compact protocol that is needed before the decoder can be trusted with a
-//! footer or a page, and to find pages, whose headers it keeps private. Does no I/O.
+//! A minimal reader of Thrift's compact protocol. It validates footers and page headers before the
+//! `parquet` crate decodes them, and parses page headers, which that crate keeps private. Does no
+//! I/O.
 
 use std::borrow::Cow;
 
@@ -14,7 +15,7 @@ const STRUCT: u8 = 12;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) enum Stop {
-    Cut,
+    Truncated,
     Malformed,
 }
 
@@ -24,11 +25,11 @@ impl Reader<'_> {
     fn take(&mut self, len: u64) -> Result<&[u8], Stop> {
         self.0
             .split_off(..usize::try_from(len).unwrap_or(usize::MAX))
-            .ok_or(Stop::Cut)
+            .ok_or(Stop::Truncated)
     }
 
     fn byte(&mut self) -> Result<u8, Stop> {
-        self.0.split_off_first().copied().ok_or(Stop::Cut)
+        self.0.split_off_first().copied().ok_or(Stop::Truncated)
     }
 
     fn varint(&mut self) -> Result<u64, Stop> {
@@ -61,7 +62,8 @@ impl Reader<'_> {
         Ok((len, header & 0xF))
     }
 
-    /// Reads a struct. `read` gets each field's number and type, and says whether it took the value.
+    /// Reads a struct. `read` gets each field's id and type, and returns whether it consumed the
+    /// value.
     fn fields(
         &mut self,
         depth: u32,
@@ -75,7 +77,7 @@ impl Reader<'_> {
                 (0, _) => self.count()?,
                 (step, _) => number + u64::from(step),
             };
-            // A field's boolean is in its type.
+            // A boolean field (type 1 or 2) has no value bytes to skip.
             if !read(self, (number, header & 0xF))? && header & 0xF > 2 {
                 self.skip(header & 0xF, depth)?;
             }
@@ -127,13 +129,13 @@ impl Reader<'_> {
     }
 }
 
-/// What the decoder must not be given.
+/// Problems in a footer that must be found before the decoder sees it.
 #[derive(Default)]
 pub(super) struct Inspection {
     pub(super) is_too_deep: bool,
-    /// With the footer left readable.
+    /// Whether the file is encrypted but has a plaintext footer.
     pub(super) is_encrypted: bool,
-    /// Where the headers of the fields are that Dremio added under a number that Parquet later took.
+    /// The header offsets of fields that Dremio wrote under an id that Parquet later assigned.
     foreign_fields: Vec<usize>,
 }
 
@@ -175,14 +177,15 @@ impl Inspection {
     pub(super) fn mend<'a>(&self, footer: &'a [u8]) -> Cow<'a, [u8]> {
         let mut footer = Cow::from(footer);
         for &header in &self.foreign_fields {
-            // The step from the last field's number, at its largest.
+            // Set the field id delta to its maximum, 15.
             footer.to_mut()[header] |= 0xF0;
         }
         footer
     }
 }
 
-/// A schema is its nodes, depth first, each with its number of children.
+/// Whether the schema nests too deeply. It is stored as a depth-first list of nodes, each with its
+/// number of children.
 fn is_too_deep(reader: &mut Reader<'_>) -> Result<bool, Stop> {
     let (nodes, _) = reader.list()?;
     let (mut children_left, mut is_too_deep) = (Vec::new(), false);
@@ -203,11 +206,11 @@ fn is_too_deep(reader: &mut Reader<'_>) -> Result<bool, Stop> {
     Ok(is_too_deep)
 }
 
-/// As much of a page's header as has been read.
+/// The fields of a page header that have been parsed so far.
 #[derive(Default)]
 pub(super) struct PageHeader {
     pub(super) decoded_size: u64,
-    /// Of the header and the body.
+    /// The size of the header plus the body.
     pub(super) stored_size: u64,
     pub(super) content: PageContent,
 }
