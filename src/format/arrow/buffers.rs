@@ -1,4 +1,4 @@
-//! Parts of a batch's buffers, which may be compressed. Does no I/O of its own.
+//! Reads byte ranges of a record batch's buffers, decompressing if needed. Does no I/O of its own.
 
 use std::collections::hash_map::{Entry, HashMap};
 use std::io::Read;
@@ -11,18 +11,19 @@ use bytes::{Buf, Bytes};
 use crate::range::{GIB, ObjectRange};
 use crate::text::size;
 
-/// A compressed buffer is unpacked whole.
+/// The limit on a buffer's decompressed size, since it is decompressed whole in memory.
 const LARGEST_UNPACKED: u64 = 2 * GIB;
-/// A compressed buffer starts with its plain length, or with -1 if it is plain after all.
+/// The size of a compressed buffer's prefix, which holds the decompressed length, or -1 if the
+/// buffer was left uncompressed.
 pub(super) const PREFIX: u64 = 8;
 
-/// Given a buffer and a part of it, gives that part as it is stored.
+/// Takes a buffer's range and a range within it, and returns the stored bytes of the latter.
 pub(super) type Fetch = Box<dyn FnMut(ObjectRange, ObjectRange) -> Result<Bytes, ArrowError>>;
 
 pub(super) struct Buffers {
     fetch: Fetch,
-    /// The plain bytes of whole buffers, by where they are stored.
-    held: HashMap<(u64, u64), Bytes>,
+    /// Whole decompressed buffers, keyed by their stored range.
+    loaded: HashMap<(u64, u64), Bytes>,
 }
 
 pub(super) fn invalid(cause: impl Into<String>) -> ArrowError {
@@ -33,11 +34,12 @@ impl Buffers {
     pub(super) fn new(fetch: Fetch) -> Self {
         Self {
             fetch,
-            held: HashMap::new(),
+            loaded: HashMap::new(),
         }
     }
 
-    /// `part` of the plain bytes of `buffer`. One that is compressed, or read all over, is held whole.
+    /// Reads `part` of the decompressed bytes of `buffer`. A buffer that is compressed, or whose
+    /// reads are scattered, is loaded whole and kept.
     pub(super) fn read(
         &mut self,
         buffer: ObjectRange,
@@ -58,8 +60,8 @@ impl Buffers {
                 ObjectRange::new(buffer.start + part.start, buffer.start + part.end),
             );
         }
-        let plain = match self.held.entry((buffer.start, buffer.end)) {
-            Entry::Occupied(held) => held.into_mut(),
+        let plain = match self.loaded.entry((buffer.start, buffer.end)) {
+            Entry::Occupied(loaded) => loaded.into_mut(),
             Entry::Vacant(place) => {
                 let stored = (self.fetch)(buffer, buffer)?;
                 place.insert(match codec {
@@ -74,7 +76,7 @@ impl Buffers {
     }
 }
 
-/// The length that a compressed buffer claims.
+/// The decompressed length that a buffer's prefix declares.
 pub(super) fn plain_len(mut prefix: &[u8]) -> Option<u64> {
     prefix.try_get_i64_le().ok()?.try_into().ok()
 }

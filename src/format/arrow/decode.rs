@@ -1,6 +1,7 @@
-//! Builds arrays of some rows of some leaves of a batch. Does no I/O of its own.
+//! Builds arrays for chosen rows and leaf columns of a record batch. Does no I/O of its own.
 //!
-//! `arrow-ipc`'s reader needs a batch's whole body in memory, and a batch can be a whole table.
+//! `arrow-ipc`'s reader is not used because it needs a batch's whole body in memory, and a batch
+//! can be a whole table.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -20,18 +21,20 @@ use bytes::{Buf, Bytes};
 use super::buffers::{Buffers, invalid};
 use super::layout::{Batch, Layout};
 
-/// List views may overlap, and so claim far more elements than there are.
+/// The limit on elements copied from non-contiguous lists. List views may overlap, and so refer to
+/// far more elements than are stored.
 const MAX_GATHERED: u64 = 1 << 26;
 
 type Result<T> = std::result::Result<T, ArrowError>;
 
 pub(super) struct Decoder {
     pub(super) buffers: Buffers,
-    /// Ascending.
+    /// The leaf columns to decode, ascending.
     pub(super) leaves: Vec<usize>,
-    /// Has text come as binary, whether or not it is UTF-8.
+    /// Whether to return text as binary, without UTF-8 validation.
     pub(super) is_text_unchecked: bool,
-    /// By node, as far as they have been needed. A decoder is for one batch.
+    /// The dictionaries decoded so far, by node. They stay valid because a decoder serves one
+    /// batch.
     pub(super) dictionaries: HashMap<usize, ArrayRef>,
 }
 
@@ -49,7 +52,8 @@ impl Slice<'_> {
 }
 
 impl Decoder {
-    /// Bytes and text come as views, all lists of no fixed size as plain ones, and dictionaries as values.
+    /// Decodes `rows`. Binary and text become view arrays, variable-size lists become `List`, and
+    /// dictionary arrays are expanded to their values.
     pub(super) fn rows(
         &mut self,
         layout: &Layout,
@@ -105,7 +109,7 @@ impl Decoder {
             &layout.nodes[slice.array].field,
             self.array(layout, &slice)?,
         );
-        // Writers do not hold data to what is declared.
+        // Some writers put nulls in fields that are declared non-nullable.
         let is_nullable = declared.is_nullable() || array.logical_null_count() > 0;
         Ok((
             Arc::new(Field::new(
@@ -175,7 +179,7 @@ impl Decoder {
         })
     }
 
-    /// Where each row's elements are. A null list has none, whatever lies under it.
+    /// The range of each row's elements. A null list gets an empty range, whatever its offsets say.
     fn spans(
         &mut self,
         list: &DataType,
@@ -213,7 +217,7 @@ impl Decoder {
         Ok(spans)
     }
 
-    /// The elements of `spans`, end to end.
+    /// The elements of `spans`, concatenated.
     fn gathered(
         &mut self,
         layout: &Layout,
@@ -275,11 +279,11 @@ impl Decoder {
                 .dictionary_of(user.batch, user.array)
                 .map(whole)
                 .collect::<Result<Vec<_>>>()?;
-            // A column of nothing but nulls may come with none.
+            // Add an empty array, because an all-null column may have no dictionary batch.
             let none = self.leaf(
                 values,
                 &Slice {
-                    batch: &Batch::of_nothing(),
+                    batch: &Batch::empty(),
                     array: 0,
                     rows: 0..0,
                 },
@@ -335,7 +339,8 @@ impl Decoder {
         ))
     }
 
-    /// Cells stay where they were read, so that one that is stored plain can be told by its address.
+    /// Does not copy values, so an uncompressed value's address still tells where it is in the
+    /// object.
     fn blobs(&mut self, slice: &Slice<'_>, width: u64) -> Result<BinaryViewArray> {
         let offsets = self.offsets(slice, width)?;
         let values = self.read(slice, 2, offsets[0]..offsets[offsets.len() - 1])?;
@@ -344,7 +349,7 @@ impl Decoder {
         Ok((&LargeBinaryArray::try_new(offsets, values.into(), self.nulls(slice)?)?).into())
     }
 
-    /// Reads only the stretch of each data buffer that the views point into.
+    /// Reads only the range of each data buffer that the views point into.
     fn views(&mut self, slice: &Slice<'_>) -> Result<BinaryViewArray> {
         let (stored, nulls) = (
             self.read(slice, 1, slice.rows.start * 16..slice.rows.end * 16)?,
@@ -379,7 +384,7 @@ impl Decoder {
                 .with_offset(long.offset - spans[long.buffer_index as usize].0 as u32)
                 .as_u128();
         }
-        // Polars leaves the strings where they were when it shuffles or sorts the rows.
+        // Views may be scattered: Polars does not move string data when it shuffles or sorts rows.
         let spanned: u64 = spans
             .iter()
             .map(|(start, end)| end.saturating_sub(*start))
@@ -403,7 +408,7 @@ impl Decoder {
     }
 
     fn offsets(&mut self, slice: &Slice<'_>, width: u64) -> Result<Vec<u64>> {
-        // An empty array need not have even one.
+        // An empty array may have no offsets at all.
         let offsets = if slice.rows.is_empty() {
             vec![0]
         } else {
@@ -415,7 +420,8 @@ impl Decoder {
             .ok_or_else(|| invalid("its offsets are out of order"))
     }
 
-    /// One for each row, and `extra`. Negative ones become too large for any buffer.
+    /// Reads one integer per row, plus `extra` more. Negative values wrap to beyond any buffer's
+    /// end.
     fn numbers(
         &mut self,
         slice: &Slice<'_>,

@@ -1,5 +1,5 @@
-//! What the messages of an Arrow file say: its fields, and where each batch has their buffers.
-//! Does no I/O.
+//! The layout of an Arrow file, parsed from its messages: the fields, and the location of each
+//! field's buffers in each batch. Does no I/O.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -13,7 +13,7 @@ use arrow_schema::{DataType, FieldRef, Fields};
 use crate::range::ObjectRange;
 
 const MALFORMED: &str = "its metadata is malformed; write it again";
-/// What lists can address.
+/// The most values in one array: what a list's 32-bit offsets can address.
 const MAX_VALUES: u64 = i32::MAX as u64;
 
 /// A message's flatbuffer, and where the body that follows it is.
@@ -30,7 +30,8 @@ pub(super) struct Layout {
     /// The node of each leaf.
     pub(super) leaves: Vec<usize>,
     pub(super) batches: Vec<Batch>,
-    /// Each with the position of the one that it adds to, if any. They have one array.
+    /// The dictionary batches, each with a single array. A delta batch comes with the position of
+    /// the batch that it extends.
     pub(super) dictionaries: Vec<(Batch, Option<usize>)>,
 }
 
@@ -45,21 +46,22 @@ pub(super) struct Node {
 pub(super) struct Batch {
     pub(super) rows: u64,
     pub(super) codec: Option<CompressionType>,
-    /// One for each node.
-    pub(super) arrays: Vec<Stored>,
-    /// By id, the position of the last part of each dictionary.
+    /// One array for each node.
+    pub(super) arrays: Vec<StoredArray>,
+    /// Maps each dictionary id to the position of its latest batch in `Layout::dictionaries`.
     pub(super) dictionaries: Arc<HashMap<i64, usize>>,
 }
 
-pub(super) struct Stored {
+pub(super) struct StoredArray {
     pub(super) len: u64,
     pub(super) nulls: u64,
-    /// The first is the bitmap of nulls, for a type that has one.
+    /// The first buffer is the validity bitmap, if the type has one.
     pub(super) buffers: Vec<ObjectRange>,
 }
 
 impl Layout {
-    /// With no batches yet. `head` is a file's footer, or the first message of a stream.
+    /// Parses the schema, leaving the batches empty. `head` is a file's footer or a stream's first
+    /// message.
     pub(super) fn new(head: &[u8], is_footer: bool) -> Result<Self, String> {
         let schema = match is_footer {
             true => root_as_footer(head).ok().and_then(|footer| footer.schema()),
@@ -141,7 +143,8 @@ impl Layout {
         Ok(number)
     }
 
-    /// Takes the messages that follow the schema, in the order in which they apply.
+    /// Adds the record and dictionary batches that follow the schema, in the order in which they
+    /// apply.
     pub(super) fn add<'a>(
         &mut self,
         messages: impl Iterator<Item = Message<'a>>,
@@ -186,12 +189,12 @@ impl Layout {
         Ok(())
     }
 
-    /// `node`, and the fields that it is in.
-    pub(super) fn upwards(&self, node: usize) -> impl Iterator<Item = usize> {
+    /// `node` and its ancestors, innermost first.
+    pub(super) fn with_ancestors(&self, node: usize) -> impl Iterator<Item = usize> {
         std::iter::successors(Some(node), |&node| self.nodes[node].parent)
     }
 
-    /// The parts of the dictionary that `node` uses in `batch`, the last first.
+    /// The batches of the dictionary that `node` uses in `batch`, newest first.
     pub(super) fn dictionary_of(
         &self,
         batch: &Batch,
@@ -207,8 +210,8 @@ impl Layout {
 
 impl Batch {
     /// One empty array, with enough buffers for any type that is not nested.
-    pub(super) fn of_nothing() -> Self {
-        let arrays = vec![Stored {
+    pub(super) fn empty() -> Self {
+        let arrays = vec![StoredArray {
             len: 0,
             nulls: 0,
             buffers: vec![ObjectRange::at(0, 0); 3],
@@ -259,7 +262,7 @@ impl Batch {
             let own = 0..usize::from(layout.can_contain_null_mask)
                 + layout.buffers.len()
                 + variadic as usize;
-            arrays.push(Stored {
+            arrays.push(StoredArray {
                 len: count(node.length())?,
                 nulls: count(node.null_count())?,
                 buffers: own.map(place).collect::<Option<_>>().ok_or(MALFORMED)?,
@@ -277,8 +280,8 @@ impl Batch {
     }
 }
 
-impl Stored {
-    /// Less a bitmap that no null needs.
+impl StoredArray {
+    /// The non-empty buffers, without the validity bitmap if there are no nulls.
     pub(super) fn needed_buffers(&self) -> impl Iterator<Item = ObjectRange> {
         self.buffers
             .iter()

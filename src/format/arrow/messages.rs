@@ -1,7 +1,7 @@
-//! Finds the messages of an Arrow file by its footer, and those of a stream by walking it.
+//! Finds the messages of an Arrow file from its footer, and those of a stream by walking it.
 //!
-//! Only a batch's own message counts its rows, so all are gathered, and kept as the shard's index.
-//! Its layout is in docs/storage.md.
+//! A batch's row count is only in its own message, so all messages are collected and cached as the
+//! shard's index. The index's layout is in docs/storage.md.
 
 use std::sync::Arc;
 
@@ -25,20 +25,21 @@ const MAGIC: &[u8] = b"ARROW1";
 /// The footer's length and the magic number.
 const TRAILER: u64 = 10;
 const CONTINUATION: u32 = u32::MAX;
-/// For all messages together: several times those of a thousand columns in a thousand batches.
+/// The limit on all messages together: several times what 1,000 columns in 1,000 batches need.
 const LARGEST_METADATA: u64 = 256 * MIB;
-const FIRST_GUESS: u64 = 64 * KIB;
+const TAIL_READ: u64 = 64 * KIB;
 const MESSAGES_AT_ONCE: usize = 64;
-/// Messages that are this close on average cost less to fetch along with their bodies.
-const DENSE: u64 = 32 * KIB;
+/// If messages are on average closer than this, reading through the bodies is cheaper than one
+/// request per message.
+const DENSE_SPACING: u64 = 32 * KIB;
 const CUT: &str = "is cut short; upload it again";
 
-/// Each message as where its body starts and ends, its length, and its flatbuffer. The first is the
-/// schema's, or the footer with a body at 0.
+/// The serialised index. Each entry is a message's body start, body end, flatbuffer length and
+/// flatbuffer. The first entry is a stream's schema, or a file's footer with its body at offset 0.
 #[derive(Default)]
-struct Gathered(Vec<u8>);
+struct MessageIndex(Vec<u8>);
 
-impl Gathered {
+impl MessageIndex {
     fn push(&mut self, shard: &Shard, metadata: &[u8], body: ObjectRange) -> Result<()> {
         self.0.put_u64_le(body.start);
         self.0.put_u64_le(body.end);
@@ -58,15 +59,12 @@ fn within_limit(shard: &Shard, len: u64) -> Result<()> {
     (len <= LARGEST_METADATA).then_some(()).ok_or_else(cause)
 }
 
-pub(super) fn parse(mut gathered: &[u8]) -> Result<Layout, String> {
+pub(super) fn parse(mut index: &[u8]) -> Result<Layout, String> {
     let mut messages = std::iter::from_fn(|| {
-        let body = ObjectRange::new(
-            gathered.try_get_u64_le().ok()?,
-            gathered.try_get_u64_le().ok()?,
-        );
-        let len = gathered.try_get_u32_le().ok()?;
+        let body = ObjectRange::new(index.try_get_u64_le().ok()?, index.try_get_u64_le().ok()?);
+        let len = index.try_get_u32_le().ok()?;
         Some(Message {
-            metadata: gathered.split_off(..len as usize)?,
+            metadata: index.split_off(..len as usize)?,
             body,
         })
     });
@@ -89,19 +87,19 @@ pub(super) async fn all(shard: &Shard) -> Result<Arc<Bytes>> {
         .await
 }
 
-/// Without `wants_batches`, only the schema.
+/// Builds the message index. Unless `wants_batches` is set, it holds only the schema.
 pub(super) async fn gather(shard: &Shard, wants_batches: bool) -> Result<Bytes> {
-    let (head, mut gathered) = (shard.head(BLOCK).await?, Gathered::default());
+    let (head, mut index) = (shard.head(BLOCK).await?, MessageIndex::default());
     if head.starts_with(MAGIC) {
         let footer = footer(shard).await?;
-        gathered.push(shard, &footer, ObjectRange::at(0, 0))?;
+        index.push(shard, &footer, ObjectRange::at(0, 0))?;
         if wants_batches {
-            follow_footer(shard, &footer, &mut gathered).await?;
+            follow_footer(shard, &footer, &mut index).await?;
         }
     } else if head.starts_with(b"FEA1") {
         return Err(shard.damaged("is Feather version 1, which is not Arrow; write it again"));
     } else {
-        // Streams of before 2019 have no mark, so a small length has to do.
+        // Streams written before 2019 have no continuation marker, so accept a small length too.
         let is_possible = matches!(head[..], [0xFF, 0xFF, 0xFF, 0xFF, ..] | [_, _, _, 0, ..]);
         let first = if is_possible {
             message_at(shard, 0).await?
@@ -111,12 +109,12 @@ pub(super) async fn gather(shard: &Shard, wants_batches: bool) -> Result<Bytes> 
         let Some((schema, body)) = first else {
             return Err(shard.is_not("an Arrow file or stream").await);
         };
-        gathered.push(shard, &schema, body)?;
+        index.push(shard, &schema, body)?;
         if wants_batches {
-            walk(shard, body.end, &mut gathered).await?;
+            walk(shard, body.end, &mut index).await?;
         }
     }
-    Ok(gathered.0.into())
+    Ok(index.0.into())
 }
 
 async fn read(shard: &Shard, range: ObjectRange) -> Result<Bytes> {
@@ -129,11 +127,7 @@ async fn read(shard: &Shard, range: ObjectRange) -> Result<Bytes> {
 
 async fn footer(shard: &Shard) -> Result<Bytes> {
     let end = shard.object.size();
-    let tail = read(
-        shard,
-        ObjectRange::new(end.saturating_sub(FIRST_GUESS), end),
-    )
-    .await?;
+    let tail = read(shard, ObjectRange::new(end.saturating_sub(TAIL_READ), end)).await?;
     let len = tail
         .strip_suffix(MAGIC)
         .and_then(<[u8]>::last_chunk)
@@ -146,7 +140,7 @@ async fn footer(shard: &Shard) -> Result<Bytes> {
     .await
 }
 
-async fn follow_footer(shard: &Shard, footer: &[u8], gathered: &mut Gathered) -> Result<()> {
+async fn follow_footer(shard: &Shard, footer: &[u8], index: &mut MessageIndex) -> Result<()> {
     let blocks: Vec<_> = root_as_footer(footer)
         .into_iter()
         .flat_map(|footer| [footer.dictionaries(), footer.recordBatches()])
@@ -154,43 +148,43 @@ async fn follow_footer(shard: &Shard, footer: &[u8], gathered: &mut Gathered) ->
         .flatten()
         .copied()
         .collect();
-    let mut read_ahead = (blocks.len() as u64 * DENSE > shard.object.size())
+    let mut read_ahead = (blocks.len() as u64 * DENSE_SPACING > shard.object.size())
         .then(|| ScanReadAhead::over(shard.object.whole()));
     let find = |block: Block| {
-        let place = ObjectRange::at(block.offset() as u64, block.metaDataLength() as u64)
+        let range = ObjectRange::at(block.offset() as u64, block.metaDataLength() as u64)
             .intersection(shard.object.whole());
         if let Some(read_ahead) = &mut read_ahead {
-            read_ahead.advance_to(&shard.fetcher, &shard.source(), place.start);
+            read_ahead.advance_to(&shard.fetcher, &shard.source(), range.start);
         }
         async move {
-            // Its length is known here, which saves a round trip.
-            read(shard, place).await?;
-            message_at(shard, place.start).await?.ok_or_else(|| {
+            // The footer gives the message's length, so fetch it whole and save a round trip.
+            read(shard, range).await?;
+            message_at(shard, range.start).await?.ok_or_else(|| {
                 shard.damaged("has no message where its footer says; write it again")
             })
         }
     };
     let mut messages = stream::iter(blocks).map(find).buffered(MESSAGES_AT_ONCE);
     while let Some((metadata, body)) = messages.try_next().await? {
-        gathered.push(shard, &metadata, body)?;
+        index.push(shard, &metadata, body)?;
     }
     Ok(())
 }
 
-async fn walk(shard: &Shard, mut offset: u64, gathered: &mut Gathered) -> Result<()> {
+async fn walk(shard: &Shard, mut offset: u64, index: &mut MessageIndex) -> Result<()> {
     let mut read_ahead = ScanReadAhead::over(shard.object.whole());
-    // A stream may end without saying so.
+    // The end-of-stream marker is optional.
     while offset < shard.object.size()
         && let Some((metadata, body)) = message_at(shard, offset).await?
     {
-        gathered.push(shard, &metadata, body)?;
+        index.push(shard, &metadata, body)?;
         offset = body.end;
         if body.len() < ScanReadAhead::HOP_STRIDE {
             read_ahead.advance_to(&shard.fetcher, &shard.source(), offset);
         }
         tokio::task::coop::consume_budget().await;
     }
-    // Whatever follows the mark would be left out unnoticed.
+    // Reject data after the end-of-stream marker, which would otherwise be dropped silently.
     match shard.object.size() - offset {
         ..=8 => Ok(()),
         _ => Err(shard.damaged(format!(
@@ -200,7 +194,7 @@ async fn walk(shard: &Shard, mut offset: u64, gathered: &mut Gathered) -> Result
     }
 }
 
-/// Its flatbuffer and the place of its body, or `None` at the mark that ends a stream.
+/// The flatbuffer and body range of the message at `offset`, or `None` at the end-of-stream marker.
 async fn message_at(shard: &Shard, offset: u64) -> Result<Option<(Bytes, ObjectRange)>> {
     let word = async |offset| {
         Ok::<_, crate::Error>(read(shard, ObjectRange::at(offset, 4)).await?.get_u32_le())

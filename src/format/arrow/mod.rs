@@ -34,7 +34,7 @@ pub(super) static FORMAT: Format = Format {
     ..table::format::<Ipc>("arrow", &[".arrow", ".arrows", ".feather", ".ipc"])
 };
 
-/// A run of rows smaller than this takes no less time to fetch, and more runs mean more records.
+/// A smaller run of rows is no faster to fetch, and more runs mean more cache records.
 const SMALLEST_RUN: u64 = 128 * KIB;
 /// Parsed messages are about this many times their stored size.
 const PARSED_GROWTH: u64 = 3;
@@ -118,12 +118,13 @@ impl Table for Ipc {
         let (batch, type_of) = (&layout.batches[group], |node: usize| {
             layout.nodes[node].field.data_type()
         });
-        let (array, above) = (&batch.arrays[node], || layout.upwards(node).skip(1));
+        let (array, above) = (&batch.arrays[node], || layout.with_ancestors(node).skip(1));
         let stored_bytes = array
             .needed_buffers()
             .map(ObjectRange::len)
             .fold(0, u64::saturating_add);
-        // Nulls above it, overlapping lists and a dictionary's own nulls are only counted by decoding.
+        // The metadata's counts are exact unless an ancestor has nulls or is a list view, or the
+        // leaf is dictionary-encoded. Those cases need decoding.
         let is_counted = layout.nodes[node].dictionary.is_none()
             && above().all(|node| {
                 batch.arrays[node].nulls == 0
@@ -132,7 +133,7 @@ impl Table for Ipc {
                         DataType::ListView(_) | DataType::LargeListView(_)
                     )
             });
-        // Only a list's offsets tell which of its elements are used.
+        // Variable-size lists are excluded, since only their offsets tell which elements are used.
         let is_plain = is_counted
             && array.nulls == 0
             && batch.codec.is_none()
@@ -165,7 +166,8 @@ impl Table for Ipc {
         None
     }
 
-    /// Any row will do, unless buffers or a dictionary would be decoded again for each run.
+    /// A run can start at any row. Every run decodes compressed buffers and dictionaries again, so
+    /// a compressed batch is not split, and runs are at least as large as their dictionaries.
     async fn run_starts(
         &self,
         _: &Arc<Fetcher>,
@@ -200,7 +202,11 @@ impl Table for Ipc {
         Ok(None)
     }
 
-    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
-        scan::start(self, fetcher, part).await
+    async fn scan(
+        self: Arc<Self>,
+        fetcher: &Arc<Fetcher>,
+        projection: &Projection,
+    ) -> Result<Scan> {
+        scan::start(self, fetcher, projection).await
     }
 }

@@ -1,4 +1,5 @@
-//! Fetches what some leaves of some rows of a batch need, and has them decoded a few rows at a time.
+//! Fetches the buffers for a projection (chosen leaf columns and rows of one batch), and decodes
+//! them a few rows at a time.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
@@ -18,22 +19,23 @@ use crate::range::{KIB, MIB, ObjectRange};
 /// A step of this size is still in the processor's cache when it is written out.
 const STEP_BYTES: u64 = MIB;
 const MAX_STEP_ROWS: u64 = 8192;
-/// Where some rows are in a buffer is first guessed by their share of it. A larger wrong guess would
-/// cost more than the round trip that a right one saves.
+/// The largest estimated range that is prefetched. The rows' position in a buffer is estimated in
+/// proportion to their row numbers. A larger wrong estimate would cost more than the round trip
+/// that a right one saves.
 const LARGEST_GUESS: u64 = 64 * KIB;
-/// Stretches this close are fetched in one request.
+/// Ranges at most this far apart are fetched in one request.
 const GAP: u64 = 4 * KIB;
 
-struct Needed {
+struct BufferRead {
     buffer: ObjectRange,
-    /// Where the rows are likely to be in it.
+    /// The estimated range of the wanted rows within the buffer.
     guess: ObjectRange,
     is_compressed: bool,
-    /// For a leaf's largest buffer.
+    /// The leaf column, if this is its largest buffer. Only reads of that buffer are tracked.
     leaf: Option<usize>,
 }
 
-impl Needed {
+impl BufferRead {
     /// What is fetched before decoding starts.
     fn span(&self) -> ObjectRange {
         match self.guess {
@@ -46,12 +48,15 @@ impl Needed {
 pub(super) async fn start(
     ipc: Arc<Ipc>,
     fetcher: &Arc<Fetcher>,
-    part: &Projection,
+    projection: &Projection,
 ) -> Result<Scan> {
-    let (source, needs) = (Source::Object(ipc.object.clone()), needs(&ipc, part));
-    let mut small: Vec<_> = needs
+    let (source, buffer_reads) = (
+        Source::Object(ipc.object.clone()),
+        buffer_reads(&ipc, projection),
+    );
+    let mut small: Vec<_> = buffer_reads
         .iter()
-        .map(Needed::span)
+        .map(BufferRead::span)
         .filter(|span| (1..=STEP_BYTES).contains(&span.len()))
         .collect();
     small.sort_unstable_by_key(|span| span.start);
@@ -59,29 +64,37 @@ pub(super) async fn start(
         fetcher.request_whole(&source, near[0].hull(near[near.len() - 1]));
     }
     let opened = try_join_all(
-        needs
+        buffer_reads
             .iter()
-            .map(|needed| open(&ipc, fetcher, &source, part, needed)),
+            .map(|read| open(&ipc, fetcher, &source, projection, read)),
     )
     .await?;
 
     let unpacked = opened
         .iter()
-        .map(|(_, _, held)| *held)
+        .map(|(_, _, unpacked_len)| *unpacked_len)
         .fold(0, u64::saturating_add);
-    let plain: u64 = needs
+    let plain: u64 = buffer_reads
         .iter()
-        .filter(|needed| !needed.is_compressed)
-        .map(|needed| needed.guess.len())
+        .filter(|read| !read.is_compressed)
+        .map(|read| read.guess.len())
         .sum();
-    let row_bytes = unpacked.saturating_add(plain) / (part.rows.end - part.rows.start) + 1;
+    let row_bytes =
+        unpacked.saturating_add(plain) / (projection.rows.end - projection.rows.start) + 1;
     let step = (STEP_BYTES / row_bytes).clamp(1, MAX_STEP_ROWS);
     let readers = opened
         .into_iter()
         .map(|(start, reader, _)| (start, reader))
         .collect();
-    let (group, rows, mut leaves) = (part.group, part.rows.clone(), part.leaves.clone());
-    let (page_offsets, is_text_unchecked) = (part.page_offsets.clone(), part.is_text_unchecked);
+    let (group, rows, mut leaves) = (
+        projection.group,
+        projection.rows.clone(),
+        projection.leaves.clone(),
+    );
+    let (page_offsets, is_text_unchecked) = (
+        projection.page_offsets.clone(),
+        projection.is_text_unchecked,
+    );
     leaves.sort_unstable();
     let start = move || {
         let mut decoder = Decoder {
@@ -112,20 +125,20 @@ pub(super) async fn start(
     })
 }
 
-fn needs(ipc: &Ipc, part: &Projection) -> Vec<Needed> {
-    let (layout, batch) = (&ipc.layout, &ipc.layout.batches[part.group]);
-    let whole = |owner: &Batch, buffer| Needed {
+fn buffer_reads(ipc: &Ipc, projection: &Projection) -> Vec<BufferRead> {
+    let (layout, batch) = (&ipc.layout, &ipc.layout.batches[projection.group]);
+    let whole = |owner: &Batch, buffer| BufferRead {
         buffer,
         guess: buffer,
         is_compressed: owner.codec.is_some(),
         leaf: None,
     };
-    let nodes: BTreeSet<_> = part
+    let nodes: BTreeSet<_> = projection
         .leaves
         .iter()
-        .flat_map(|&leaf| layout.upwards(layout.leaves[leaf]))
+        .flat_map(|&leaf| layout.with_ancestors(layout.leaves[leaf]))
         .collect();
-    let mut needs = Vec::new();
+    let mut buffer_reads = Vec::new();
     for node in nodes {
         let leaf =
             Some(layout.nodes[node].leaves.start).filter(|&leaf| layout.leaves[leaf] == node);
@@ -137,23 +150,23 @@ fn needs(ipc: &Ipc, part: &Projection) -> Vec<Needed> {
             let guess = if batch.codec.is_some() {
                 buffer
             } else {
-                ObjectRange::new(share(part.rows.start), share(part.rows.end))
+                ObjectRange::new(share(projection.rows.start), share(projection.rows.end))
             };
-            needs.push(Needed {
+            buffer_reads.push(BufferRead {
                 guess,
                 leaf: leaf.filter(|_| buffer == largest(batch, node)),
                 ..whole(batch, buffer)
             });
         }
         for dictionary in layout.dictionary_of(batch, node) {
-            needs.extend(
+            buffer_reads.extend(
                 dictionary.arrays[0]
                     .needed_buffers()
                     .map(|buffer| whole(dictionary, buffer)),
             );
         }
     }
-    needs
+    buffer_reads
 }
 
 fn largest(batch: &Batch, node: usize) -> ObjectRange {
@@ -163,37 +176,37 @@ fn largest(batch: &Batch, node: usize) -> ObjectRange {
         .unwrap_or(ObjectRange::at(0, 0))
 }
 
-/// Where the buffer starts, its reader, and the memory that it takes if it has to be unpacked.
+/// Returns the buffer's start offset, its reader, and the memory needed to decompress it (or 0).
 async fn open(
     ipc: &Ipc,
     fetcher: &Arc<Fetcher>,
     source: &Source,
-    part: &Projection,
-    needed: &Needed,
+    projection: &Projection,
+    read: &BufferRead,
 ) -> Result<(u64, BlockingReader, u64)> {
-    let opening = BlockingReader::open(fetcher, source.clone(), needed.span());
-    let reader = match needed.leaf.filter(|_| part.tracks_reads) {
+    let opening = BlockingReader::open(fetcher, source.clone(), read.span());
+    let reader = match read.leaf.filter(|_| projection.tracks_reads) {
         Some(leaf) => {
             let chunks = (0..ipc.layout.batches.len())
                 .map(|group| largest(&ipc.layout.batches[group], ipc.layout.leaves[leaf]));
             ColumnStream::of(fetcher, source, leaf, chunks)
                 .await?
-                .track_read(fetcher, part.group, needed.guess, opening)
+                .track_read(fetcher, projection.group, read.guess, opening)
                 .await?
         }
         None => opening.await?,
     };
-    let mut held = 0;
-    if needed.is_compressed {
+    let mut unpacked_len = 0;
+    if read.is_compressed {
         let prefix = fetcher
             .bytes(
                 source,
-                ObjectRange::at(needed.buffer.start, PREFIX).intersection(needed.buffer),
+                ObjectRange::at(read.buffer.start, PREFIX).intersection(read.buffer),
             )
             .await?;
-        held = plain_len(&prefix).unwrap_or(0).max(needed.buffer.len());
+        unpacked_len = plain_len(&prefix).unwrap_or(0).max(read.buffer.len());
     }
-    Ok((needed.buffer.start, reader, held))
+    Ok((read.buffer.start, reader, unpacked_len))
 }
 
 fn buffers(mut readers: HashMap<u64, BlockingReader>, page_offsets: PageOffsets) -> Buffers {
