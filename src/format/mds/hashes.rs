@@ -13,14 +13,14 @@ use crate::error::Result;
 use crate::format::{Check, Findings, Shard};
 use crate::text::{hex, printable};
 
-enum Running {
+enum Digester {
     Md5(Md5),
     Sha1(Sha1),
     Sha256(Sha256),
     Xxh(Box<dyn Hasher + Send>),
 }
 
-impl Running {
+impl Digester {
     fn start(algorithm: &str) -> Option<Self> {
         Some(match algorithm {
             "md5" => Self::Md5(Md5::new()),
@@ -51,7 +51,7 @@ impl Running {
     }
 }
 
-/// `declared` has each in hex, by the name of its algorithm.
+/// Checks the shard against `declared`, which maps algorithm names to hex digests.
 pub(super) async fn check(
     shard: &Shard,
     declared: BTreeMap<String, String>,
@@ -59,7 +59,7 @@ pub(super) async fn check(
 ) -> Result<()> {
     let mut hashes = Vec::new();
     for (algorithm, wanted) in declared {
-        match Running::start(&algorithm) {
+        match Digester::start(&algorithm) {
             Some(hash) => hashes.push((hash, algorithm, wanted)),
             None => {
                 let reason = format!("shardfs has no {}", printable(algorithm.as_bytes()));

@@ -1,4 +1,4 @@
-//! `index.json`: a dataset's shards in order, each with its columns and its count.
+//! `index.json`, which lists a dataset's shards in order, each with its columns and sample count.
 
 use std::collections::{BTreeMap, HashMap};
 use std::sync::Arc;
@@ -13,13 +13,13 @@ use crate::range::MIB;
 use crate::text::{as_utf8, size};
 
 pub(super) const NAME: &str = "index.json";
-/// Half a million shards.
+/// The largest `index.json` that is read: enough for half a million shards.
 const LARGEST: u64 = 512 * MIB;
 
 #[derive(Default, Deserialize)]
 pub(super) struct Listing {
     shards: Vec<Listed>,
-    /// Each form's path, with its shard's position and its size.
+    /// Maps each shard file's path, raw or compressed, to the shard's position and the file's size.
     #[serde(skip)]
     by_path: HashMap<String, (usize, u64)>,
     #[serde(skip)]
@@ -32,12 +32,12 @@ pub(super) struct Listed {
     pub(super) columns: Columns,
     pub(super) samples: u64,
     format: String,
-    raw_data: Form,
-    zip_data: Option<Form>,
+    raw_data: ShardFile,
+    zip_data: Option<ShardFile>,
 }
 
 #[derive(Deserialize)]
-struct Form {
+struct ShardFile {
     basename: String,
     bytes: u64,
     #[serde(default)]
@@ -51,7 +51,7 @@ impl Weigh for Listing {
 }
 
 impl Listing {
-    /// Empty for another tool's file of that name, such as litdata's.
+    /// Reads the manifest. The result is empty for another tool's `index.json`, such as litdata's.
     pub(super) async fn read(manifest: &Shard) -> Result<Arc<Self>> {
         let (
             Shard {
@@ -96,7 +96,7 @@ impl Listing {
         self.shards.iter().map(Listed::forms).collect()
     }
 
-    /// What it says of the shard at `path`, if that has the size that it gives.
+    /// The entry for the shard at `path`, provided that its listed size is `size`.
     pub(super) fn find(&self, path: &str, size: u64) -> Option<&Listed> {
         self.by_path
             .get(path)

@@ -1,7 +1,8 @@
-//! MosaicML's MDS: a count, the offsets of the samples, the columns in JSON, and each `sample`.
+//! MosaicML's MDS. A shard holds a sample count, the samples' offsets, the columns as JSON, and
+//! then the samples (`sample`).
 //!
-//! A shard describes itself. The `manifest` orders the shards, and counts those that are compressed
-//! without unpacking them.
+//! Shards are self-describing. `index.json` (`manifest`) gives their order, and gives the sample
+//! counts of compressed shards so that counting needs no decompression.
 
 mod hashes;
 mod manifest;
@@ -34,7 +35,8 @@ pub(super) static FORMAT: Format = Format {
         name: manifest::NAME,
         read: |shard| async move { Ok(Listing::read(&shard).await?.forms()) }.boxed(),
     }),
-    // The last three are here to be refused with a reason.
+    // The last three codecs are unsupported. They are listed so that the user gets an error that
+    // says so.
     ..Format::new(
         "mds",
         &[
@@ -50,15 +52,15 @@ pub(super) static FORMAT: Format = Format {
 };
 
 const WORD: u64 = size_of::<u32>() as u64;
-/// Holds the header of a shard of ten thousand samples.
-const FIRST_GUESS: u64 = 64 * KIB;
+/// The size of the first read: enough for the header of a shard of ten thousand samples.
+const HEAD_READ: u64 = 64 * KIB;
 const MAX_SAMPLES: u64 = 50_000_000;
 const LARGEST_CONFIG: u64 = 16 * MIB;
 
 struct Header {
     source: Source,
     columns: Columns,
-    /// Where each sample starts, and the last ends.
+    /// The start offset of each sample, then the end of the last.
     bounds: Vec<u64>,
 }
 
@@ -81,7 +83,8 @@ impl Mds {
         names::strip_suffix_in_any_case(&self.0.object.key, ".mds").is_some()
     }
 
-    /// As [`Self::entry`], but only for a compressed shard: a plain one's own header costs no more.
+    /// Like [`Self::entry`], but `None` for an uncompressed shard, whose own header is as cheap to
+    /// read.
     async fn listed<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
         match self.is_named_plain() {
             true => Ok(None),
@@ -89,7 +92,7 @@ impl Mds {
         }
     }
 
-    /// What `take` makes of the shard's entry in the manifest beside it.
+    /// Applies `take` to the shard's entry in the manifest beside it, if there is one.
     async fn entry<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
         let key = &self.0.object.key;
         let (folder, name) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
@@ -115,7 +118,7 @@ impl Mds {
 
     async fn header(&self) -> Result<Arc<Header>> {
         let read = || async {
-            // The name decides, since a count can look like a codec's magic number.
+            // Go by the file name, since a sample count can look like a codec's magic number.
             let source = match self.is_named_plain() {
                 true => self.0.source(),
                 false => match unpacked(&self.0).await? {
@@ -163,7 +166,7 @@ impl Mds {
                 .bytes(&source, range.intersection(source.whole()))
                 .await
         };
-        let mut head = read(ObjectRange::at(0, FIRST_GUESS)).await?;
+        let mut head = read(ObjectRange::at(0, HEAD_READ)).await?;
         let (Ok(count), Ok(first)) = (head.try_get_u32_le().map(u64::from), head.try_get_u32_le())
         else {
             return Ok(None);
@@ -183,7 +186,7 @@ impl Mds {
         let (offsets, config) = bytes.split_at(config.within(all).start);
         let columns = serde_json::from_slice(config)
             .ok()
-            .filter(Columns::are_sound);
+            .filter(Columns::are_valid);
         Ok(columns.map(|columns| Header {
             source,
             columns,
@@ -192,7 +195,7 @@ impl Mds {
     }
 }
 
-/// The writer lets offsets wrap around at 4 GiB.
+/// Widens the 32-bit offsets, which the writer lets wrap around at 4 GiB.
 fn unwrapped(offsets: &[u8]) -> Vec<u64> {
     let next = |last: &mut u64, offset: &[u8; 4]| {
         *last += u64::from(u32::from_le_bytes(*offset).wrapping_sub(*last as u32));

@@ -8,7 +8,7 @@ use crate::format::shared::encoding::json_text;
 use crate::format::shared::records::Cells;
 
 const CUT: &str = "is cut short";
-/// Each with the number that stands for it in an array that declares its own.
+/// The numeric types, each with the code that identifies it in an `ndarray` value's header.
 const NUMBERS: [(u8, Dtype); 11] = [
     (8, Dtype::U8),
     (9, Dtype::I8),
@@ -22,21 +22,21 @@ const NUMBERS: [(u8, Dtype); 11] = [
     (65, Dtype::I64),
     (66, Dtype::F64),
 ];
-/// As in NumPy.
+/// NumPy's limit on an array's dimensions.
 const MAX_DIMENSIONS: usize = 64;
 
-/// As both a shard and `index.json` give them.
+/// The column definitions, which have the same form in a shard and in `index.json`.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
 pub(super) struct Columns {
     column_names: Vec<String>,
     column_encodings: Vec<String>,
-    /// `None` where each sample gives its own.
+    /// `None` for a variable-size column, whose size is stored in each sample.
     column_sizes: Vec<Option<u64>>,
 }
 
 impl Columns {
-    pub(super) fn are_sound(&self) -> bool {
+    pub(super) fn are_valid(&self) -> bool {
         let count = self.column_names.len();
         count > 0 && self.column_encodings.len() == count && self.column_sizes.len() == count
     }
@@ -98,7 +98,7 @@ fn fitting(dtype: Dtype, shape: &[u64], bytes: Bytes) -> Result<Bytes, &'static 
         .ok_or("does not fit its type and shape")
 }
 
-/// An encoding that is not known is taken for bytes.
+/// Decodes one column's value into `cells`. An unknown encoding is treated as raw bytes.
 fn add(
     cells: &mut Cells,
     column: &str,
@@ -130,7 +130,7 @@ fn add(
                 .ok()
                 .and_then(|text| text.parse().ok())
                 .ok_or("is no number")?;
-            // As it is written, it may have more digits than a float holds.
+            // Keep the text if it is valid JSON, since it may have more digits than a float holds.
             if json_text::syntax_error(&value).is_none() && !json_text::has_non_finite(&value) {
                 cells.member(column, |out| out.extend_from_slice(&value));
             } else {
@@ -155,7 +155,7 @@ fn add(
     Ok(())
 }
 
-/// What the encoding's `details` leave open comes before the elements.
+/// An `ndarray`'s type and shape. Whichever `details` omits is read from the start of `value`.
 fn array_header(details: &str, value: &mut Bytes) -> Result<(Dtype, Vec<u64>), &'static str> {
     let (name, shape) = details.split_once(':').unwrap_or((details, ""));
     let dtype = match name {
@@ -179,7 +179,7 @@ fn array_header(details: &str, value: &mut Bytes) -> Result<(Dtype, Vec<u64>), &
     Ok((dtype.ok_or("is an array of no known type")?, shape?))
 }
 
-/// A count, the sizes, and the elements.
+/// Decodes a list, stored as a count, the elements' sizes, and then the elements.
 fn add_list(
     cells: &mut Cells,
     column: &str,
@@ -223,7 +223,8 @@ fn add_media(
     Ok(())
 }
 
-/// A raw image as the array that NumPy makes of it, for the modes whose pixels are stored that way.
+/// Converts a raw PIL image to a `.npy` header and data. `None` for a mode whose pixels are not
+/// stored as NumPy would lay them out.
 fn pixels(mut value: Bytes) -> Result<Option<Vec<Bytes>>, &'static str> {
     let [width, height, mode_len] = [
         take_number(&mut value, 4)?,
