@@ -4,7 +4,7 @@ use super::frame::OVERHEAD;
 use crate::format::shared::records::LARGEST_RECORD;
 use crate::text::as_utf8;
 
-/// Where each frame starts, and the last ends.
+/// The start offset of each frame, then the end of the last.
 pub(super) fn bounds(sidecar: &[u8]) -> Result<Vec<u64>, String> {
     let (text, mut bounds) = (as_utf8(sidecar), vec![0]);
     for (number, line) in (1..).zip(String::from_utf8_lossy(&text).lines()) {

@@ -57,7 +57,7 @@ struct Integers {
 /// `None` for a record that is no `Example`, or one with no features.
 pub(super) fn cells(record: Bytes, wants_json: bool) -> Option<Cells> {
     let features = Example::decode(record).ok()?.features?.by_name;
-    // Other messages parse too, since fields that are not known are skipped.
+    // Require a typed feature: other protobuf messages parse too, as unknown fields are skipped.
     features
         .values()
         .any(|feature| feature.list.is_some())

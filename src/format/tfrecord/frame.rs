@@ -17,14 +17,14 @@ fn checksum(bytes: &[u8]) -> [u8; 4] {
         .to_le_bytes()
 }
 
-/// The length of the frame that `bytes` starts with, if its header is sound.
+/// The length of the frame at the start of `bytes`, if the length's checksum matches.
 pub(super) fn length(bytes: &[u8]) -> Option<u64> {
     let (len, rest) = bytes.split_first_chunk()?;
     rest.starts_with(&checksum(len))
         .then(|| u64::from_le_bytes(*len).saturating_add(OVERHEAD))
 }
 
-/// The data of a frame that has the right length, if that is sound.
+/// The data of `frame`, which must be exactly one frame, if the data's checksum matches.
 pub(super) fn data(frame: &[u8]) -> Option<&[u8]> {
     let (data, stated) = frame.get(HEADER..)?.split_last_chunk()?;
     (checksum(data) == *stated).then_some(data)

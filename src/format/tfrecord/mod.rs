@@ -1,6 +1,8 @@
-//! TFRecord: records in checksummed `frame`s, each of which may be an `example`.
+//! TFRecord: records in checksummed frames (`frame`). A record may be a `tf.train.Example`
+//! (`example`).
 //!
-//! Only a scan finds them, unless a `sidecar` lists them.
+//! The format has no index, so records are found by a scan unless a DALI index (`sidecar`) lists
+//! them.
 
 mod dali;
 mod example;
@@ -91,24 +93,25 @@ impl Records for Frames {
     }
 }
 
-/// The row in the frame at `span`. If none is there, that is the fault of `witness`.
+/// Reads the row in the frame at `span`. If no frame is there, the error names `span_origin`: the
+/// sidecar or shard that the span came from.
 async fn row_at(
     shard: &Shard,
     source: &Source,
     span: ObjectRange,
-    witness: &Arc<Object>,
+    span_origin: &Arc<Object>,
     wants_json: bool,
 ) -> Result<Arc<Row>> {
     let id = Row::id(source, span)
-        .with(witness.id)
+        .with(span_origin.id)
         .nth(wants_json.into());
     let read = || {
-        let (own, witness) = (source.clone(), witness.clone());
+        let (own, span_origin) = (source.clone(), span_origin.clone());
         let parse = move |frame: Bytes| {
             let place = grouped(span.start);
             if frame::length(&frame) != Some(span.len()) {
                 return Err(Error::damaged(
-                    &witness,
+                    &span_origin,
                     format!("has a record at offset {place} that the shard has not"),
                 ));
             }

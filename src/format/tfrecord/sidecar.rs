@@ -1,4 +1,5 @@
-//! Numbers a shard's rows by a DALI index beside it, until a record is not where that says.
+//! Locates a shard's rows with the DALI index beside it. Falls back to a scan as soon as a record
+//! is not where the index says.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
@@ -19,7 +20,7 @@ use crate::text::{grouped, printable, size};
 
 /// Set in the ordinals that come from the sidecar, so that a corrected row gets new inodes.
 const HINTED: Ordinal = 1 << ROW_BITS;
-/// DALI's, and the `tfrecord` package's.
+/// The index file extensions that DALI and the `tfrecord` package use.
 const EXTENSIONS: [&str; 3] = ["idx", "tfindex", "index"];
 const LARGEST_SIDECAR: u64 = GIB;
 
@@ -31,7 +32,7 @@ impl Weigh for Bounds {
     }
 }
 
-/// The rows as the sidecar has them.
+/// A shard's rows, located by the sidecar.
 struct Listed {
     shard: Shard,
     sidecar: Arc<Object>,
@@ -178,7 +179,8 @@ pub(super) async fn check(scanned: &RecordIndex, findings: &mut Findings) -> Res
 
 pub(super) struct Hinted {
     scanned: RecordRows<Frames>,
-    /// By the sidecar that was there, and needed, when the shard was first looked into.
+    /// The sidecar's rows, looked up once on first access. `None` if there is no sidecar or no scan
+    /// to save.
     listed: OnceCell<Option<RecordRows<Listed>>>,
     is_sidecar_wrong: AtomicBool,
 }
@@ -205,8 +207,9 @@ impl Hinted {
         Ok(self.listed.get_or_try_init(find).await?.as_ref())
     }
 
-    /// The rows that now answer for `folder`, its ordinal among them, and the mark for their ordinals.
-    async fn in_force(&self, folder: Ordinal) -> Result<(&dyn StaticTree, Ordinal, Ordinal)> {
+    /// Chooses the tree (sidecar or scan) that now serves `folder`. Returns that tree, the folder's
+    /// ordinal in it, and the flag to set on its children's ordinals.
+    async fn current_tree(&self, folder: Ordinal) -> Result<(&dyn StaticTree, Ordinal, Ordinal)> {
         let Some(listed) = self
             .listed()
             .await?
@@ -257,7 +260,8 @@ impl Hinted {
         )
     }
 
-    /// The rows that gave `node`, if it still stands, and its ordinal among them.
+    /// The tree that issued `node`, and the node's ordinal in it. Fails as stale for a file whose
+    /// row a rejected sidecar had misplaced.
     async fn owner(&self, node: Ordinal) -> Result<(&dyn StaticTree, Ordinal)> {
         if node & HINTED == 0 {
             return Ok((&self.scanned, node));
@@ -281,7 +285,7 @@ impl Hinted {
 #[async_trait]
 impl StaticTree for Hinted {
     async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
-        let (rows, folder, mark) = self.in_force(folder).await?;
+        let (rows, folder, mark) = self.current_tree(folder).await?;
         Ok(rows.lookup(folder, name).await?.map(|node| node | mark))
     }
 
@@ -291,7 +295,7 @@ impl StaticTree for Hinted {
     }
 
     async fn list(&self, folder: Ordinal) -> Result<Listing> {
-        let (rows, folder, mark) = self.in_force(folder).await?;
+        let (rows, folder, mark) = self.current_tree(folder).await?;
         Ok(rows.list(folder).await?.map_nodes(move |node| node | mark))
     }
 
