@@ -1,7 +1,7 @@
-//! ArrayRecord: `riegeli` chunks of records, and a footer that lists them.
+//! ArrayRecord: Riegeli chunks of records (`riegeli`), and a footer that lists the chunks.
 //!
-//! The rows are ranges of the chunks' plain bytes laid end to end. There, a chunk of several records
-//! starts with a `u64` for where each of them ends.
+//! Rows are served as ranges of a derived source that concatenates the decompressed chunks. In that
+//! source, a chunk of several records starts with each record's end offset, as a `u64`.
 
 mod riegeli;
 
@@ -36,13 +36,13 @@ pub(super) static FORMAT: Format = Format {
 const MAGIC: u64 = 0x7193_0E70_4FDA_E05E;
 /// How every Riegeli file begins.
 const SIGNATURE: &[u8] = b"\x83\xAF\x70\xD1\x0D\x88\x4A\x3F";
-/// Some ten million chunks.
+/// The largest footer that is read: enough for about ten million chunks.
 const LARGEST_FOOTER: u64 = 256 * MIB;
 /// A parsed footer is about this many times its stored size.
 const PARSED_GROWTH: u64 = 16;
 const END: u64 = size_of::<u64>() as u64;
 
-/// In the last block.
+/// The record in the file's last block, which points to the footer.
 #[derive(Message)]
 struct Postscript {
     #[prost(uint64, tag = "1")]
@@ -51,9 +51,9 @@ struct Postscript {
     magic: u64,
 }
 
-/// Each record of the footer but the first.
+/// Describes one chunk. Every record of the footer except the first has this form.
 #[derive(Message)]
-struct Listed {
+struct FooterEntry {
     #[prost(uint64, tag = "1")]
     offset: u64,
     #[prost(uint64, tag = "2")]
@@ -62,15 +62,15 @@ struct Listed {
     rows: u64,
 }
 
-/// What one chunk holds.
-struct Held {
+/// The rows in one chunk.
+struct ChunkRows {
     first_row: u64,
     rows: u64,
-    /// Of the records in all.
+    /// The total decompressed size of the records.
     size: u64,
 }
 
-impl Held {
+impl ChunkRows {
     fn ends_len(&self) -> u64 {
         if self.rows == 1 { 0 } else { self.rows * END }
     }
@@ -79,7 +79,7 @@ impl Held {
 struct ArrayRecord(Shard);
 
 impl ArrayRecord {
-    async fn chunks(&self) -> Result<Arc<Frames<Held>>> {
+    async fn chunks(&self) -> Result<Arc<Frames<ChunkRows>>> {
         let read = || async {
             let (footer, own) = (self.find_footer().await?, self.0.clone());
             let bytes = self.0.fetcher.bytes(&self.0.source(), footer).await?;
@@ -138,7 +138,7 @@ impl ArrayRecord {
         }
     }
 
-    fn plain(&self, chunks: Arc<Frames<Held>>) -> Source {
+    fn plain(&self, chunks: Arc<Frames<ChunkRows>>) -> Source {
         let (id, len) = (
             self.0.object.id.child("array record chunks 1"),
             chunks.frames.last().map_or(0, |last| last.plain.end),
@@ -151,12 +151,13 @@ impl ArrayRecord {
     }
 }
 
-/// `end` is where the footer starts.
-fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<Held>>, String> {
-    let mut frames: Vec<Frame<Held>> = Vec::new();
+/// Computes each chunk's stored range and its range in the derived source. `end` is the footer's
+/// offset.
+fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<ChunkRows>>, String> {
+    let mut frames: Vec<Frame<ChunkRows>> = Vec::new();
     for record in footer.records().skip(1) {
-        let Listed { offset, size, rows } =
-            Listed::decode(record).map_err(|error| error.to_string())?;
+        let FooterEntry { offset, size, rows } =
+            FooterEntry::decode(record).map_err(|error| error.to_string())?;
         if offset >= end
             || frames
                 .last()
@@ -171,7 +172,7 @@ fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<Held>>, String> {
             ));
         }
         let (mut detail, mut start) = (
-            Held {
+            ChunkRows {
                 first_row: 0,
                 rows,
                 size,
@@ -179,7 +180,8 @@ fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<Held>>, String> {
             0,
         );
         if let Some(last) = frames.last_mut() {
-            // Sharing a block of the cache would have a neighbour fetched too, which only tiny ones bear.
+            // Align to a cache block unless both chunks are tiny. If two chunks share a block,
+            // reading either fetches both.
             if size.max(last.detail.size) >= BLOCK {
                 last.plain.end = last.plain.end.next_multiple_of(BLOCK);
             }
@@ -196,7 +198,7 @@ fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<Held>>, String> {
     Ok(frames)
 }
 
-fn unpack(frame: &Frame<Held>, stored: &[u8]) -> Result<Vec<u8>, String> {
+fn unpack(frame: &Frame<ChunkRows>, stored: &[u8]) -> Result<Vec<u8>, String> {
     let Chunk { ends, mut values } = Chunk::unpack(stored, frame.stored.start)?;
     if (ends.len() as u64, values.len() as u64) != (frame.detail.rows, frame.detail.size) {
         return Err("it is not as the footer says".into());

@@ -8,11 +8,12 @@ use highway::{HighwayHash, HighwayHasher, Key};
 use crate::format::shared::encoding::varint;
 use crate::range::{GIB, KIB};
 
-/// A header interrupts the file at each multiple of this.
+/// Riegeli's block size. A block header interrupts the data at each multiple of this.
 pub(super) const BLOCK: u64 = 64 * KIB;
 const BLOCK_HEADER: usize = 24;
 const CHUNK_HEADER: usize = 40;
-/// Stored or unpacked. A chunk is checked whole before any of it is served.
+/// The limit on a chunk's size, stored or decompressed. A chunk is verified whole before any of it
+/// is served.
 pub(super) const LARGEST_CHUNK: u64 = GIB;
 const SIMPLE: u8 = b'r';
 const TRANSPOSED: u8 = b't';
@@ -25,7 +26,8 @@ pub(super) struct Chunk {
 }
 
 impl Chunk {
-    /// The chunk that `stored` starts with, which lies at `offset` of the file.
+    /// Decodes the chunk at the start of `stored`. `offset` is the position of `stored` in the
+    /// file.
     pub(super) fn unpack(stored: &[u8], offset: u64) -> Result<Self, String> {
         let bytes = without_block_headers(stored, offset);
         let (mut header, rest) = bytes
@@ -49,7 +51,8 @@ impl Chunk {
         }
     }
 
-    /// A codec, and then the records' sizes and their bytes, each compressed by itself.
+    /// Decodes a simple chunk: a codec byte, then the records' sizes and their bytes, compressed
+    /// separately.
     pub(super) fn simple(mut data: &[u8], count: u64, size: u64) -> Option<Self> {
         let (codec, sizes_len) = (data.try_get_u8().ok()?, varint::take(&mut data)?);
         let (sizes, values) = data.split_at_checked(sizes_len as usize)?;
@@ -92,13 +95,14 @@ fn without_block_headers(stored: &[u8], offset: u64) -> Vec<u8> {
         .concat()
 }
 
-/// Compressed bytes start with their plain length, which may be `most` at most.
-fn decompress(codec: u8, mut bytes: &[u8], most: u64) -> Option<Vec<u8>> {
+/// Decompresses `bytes`, which start with their decompressed length. That must not exceed
+/// `max_len`.
+fn decompress(codec: u8, mut bytes: &[u8], max_len: u64) -> Option<Vec<u8>> {
     if codec == 0 {
         return Some(bytes.to_vec());
     }
     let (len, mut plain) = (
-        varint::take(&mut bytes).filter(|&len| len <= most)?,
+        varint::take(&mut bytes).filter(|&len| len <= max_len)?,
         Vec::new(),
     );
     match codec {
