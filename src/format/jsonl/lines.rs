@@ -1,11 +1,12 @@
-//! Splits text into lines, whichever way they end. Does no I/O.
+//! Splits text into lines that end in LF, CR or CRLF. Does no I/O.
 
 use crate::format::shared::encoding::json_text::syntax_error;
 use crate::format::shared::records::Piece;
 use crate::range::ObjectRange;
 use crate::text::split_bom;
 
-/// Only the first line and an unfinished last one are parsed, which tells JSON Lines that is whole.
+/// Emits the range of each non-blank line. Only the first line and an unterminated last line are
+/// parsed, which is enough to detect a wrong format or a truncated file.
 pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
     let (len, mut start, mut is_first) = (piece.bytes.len(), 0, piece.offset == 0);
     for end in memchr::memchr2_iter(b'\n', b'\r', piece.bytes).chain(piece.is_last().then_some(len))

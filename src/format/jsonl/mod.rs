@@ -23,7 +23,7 @@ pub(super) static FORMAT: Format = Format {
         open: |shard| Box::new(RecordRows(Lines::new(shard))),
     }),
     indexes: &[|shard, _| FRAMING.scanned.job(Lines::new(shard).0.into_index())],
-    // C4 and Dolma say `.json.gz`. Plain `.json` is mostly one value.
+    // C4 and Dolma name JSON Lines `.json.gz`. Plain `.json` is left out: it is usually one value.
     ..Format::new(
         "jsonl",
         &[

@@ -1,4 +1,4 @@
-//! Windows tools save text as UTF-16, which is converted once into the cache.
+//! Converts UTF-16 text, as some Windows tools save it, to UTF-8. The result is cached.
 
 use std::sync::Arc;
 
