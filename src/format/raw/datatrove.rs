@@ -1,4 +1,5 @@
-//! datatrove's and nanotron's `x.ds`, with document ends in `x.ds.index` and the type in `x.ds.metadata`.
+//! The `x.ds` token files of datatrove and nanotron. Document ends are in `x.ds.index`, and the
+//! token width is in `x.ds.metadata`.
 
 use std::sync::Arc;
 
@@ -28,7 +29,8 @@ pub(super) async fn open(shard: Shard, options: Arc<TokenOptions>) -> Result<Opt
     }))
 }
 
-/// The first line is `tokenizer|bytes per token`. Old versions wrote only the tokenizer.
+/// Reads the token type from `x.ds.metadata`, whose first line is `tokenizer|bytes per token`. Old
+/// versions wrote only the tokenizer.
 async fn dtype(shard: &Shard) -> Result<Option<Dtype>> {
     let Some(metadata) = shard
         .sidecars

@@ -1,4 +1,5 @@
-//! The `x.csv.gz` beside dolma's and OLMo's `x.npy`: a row for each document, led by `start,end`.
+//! Reads document boundaries from the `x.csv.gz` beside a dolma or OLMo `x.npy`. It has one row per
+//! document, starting with `start,end`.
 
 use std::io::{self, Read};
 use std::sync::Arc;

@@ -9,7 +9,8 @@ const GPT2_MAGIC: u32 = 20240520;
 const LLAMA3_MAGIC: u32 = 20240801;
 const EVALUATION_MAGIC: u32 = 20240522;
 
-/// The type of the tokens in a file of `size` bytes that starts with `head`, if that is such a header.
+/// The token type of a file of `size` bytes that starts with `head`. `None` if it has no llm.c
+/// header.
 pub(super) fn dtype(head: &[u8], size: u64) -> Result<Option<Dtype>, String> {
     let words: Vec<_> = head[..head.len().min(HEADER as usize)]
         .as_chunks()

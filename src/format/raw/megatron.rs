@@ -20,11 +20,11 @@ use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 use crate::text::grouped;
 
-/// The shard as the index beside it describes it, if there is one.
+/// Opens a shard using the `.idx` beside it. `None` if there is no Megatron index.
 pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     let (fetcher, key) = (&shard.fetcher, &shard.object.key);
     let stem = BIN.stem(key).unwrap_or(key);
-    // Pythia has one for all the pieces of `x-N-of-M.bin`.
+    // Pythia has a single index for all the pieces `x-N-of-M.bin`.
     let keys = [stem, without_shard_number(stem)].map(|stem| format!("{stem}.idx"));
     let (own, shared) =
         try_join(shard.sidecars.find(&keys[0]), shard.sidecars.find(&keys[1])).await?;
@@ -62,7 +62,7 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     );
     let bytes = pointer.wrapping_add(u64::from(len) * index.dtype.width);
 
-    // The first boundary is 0, and some writers leave it at that.
+    // Skip the first document boundary, which is always 0. Some writers store no others.
     let document_ends = ObjectRange::new(index.boundaries.start + WORD, index.boundaries.end);
     let array = array(shard, Some(index.dtype), 0);
     let documents = Documents {
@@ -133,7 +133,7 @@ impl Index {
     }
 }
 
-/// Where each sequence ends, by the lengths. The pointers must agree.
+/// Derives each sequence's end by summing the lengths, and checks the pointers against the sums.
 #[async_trait]
 impl Derivation for Index {
     fn object(&self) -> &Object {

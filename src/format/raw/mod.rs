@@ -1,4 +1,5 @@
-//! Token arrays stored as they are. What each producer has before or beside them is in its own file.
+//! Uncompressed token arrays (`.bin`, `.npy`, `.ds`). Each producer's header or sidecar format has
+//! its own submodule.
 
 mod datatrove;
 mod dolma;
@@ -41,7 +42,7 @@ const fn of_tokens(
     }
 }
 
-/// Megatron's, llm.c's, or headerless as nanoGPT's.
+/// Opens a `.bin`: Megatron's, llm.c's, or a headerless array as nanoGPT writes.
 async fn open_bin(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<TokenShard>> {
     if let Some(described) = megatron::open(&shard).await? {
         return Ok(Some(described));
@@ -54,7 +55,7 @@ async fn open_bin(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<Tok
     .map(Some)
 }
 
-/// NumPy's, or headerless as OLMo's and dolma's.
+/// Opens a `.npy`: a real NumPy file, or a headerless array as OLMo and dolma write.
 async fn open_npy(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<TokenShard>> {
     let (head, object) = (head(&shard).await?, &shard.object);
     if !head.starts_with(npy::MAGIC) {
@@ -67,7 +68,7 @@ async fn open_npy(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<Tok
     described.token_type().map(typed).transpose()
 }
 
-/// The header of a NumPy file that is as long as that says.
+/// Parses a NumPy header, and checks the file's size against it.
 fn described(Shard { object, .. }: &Shard, head: &[u8]) -> Result<NpyHeader> {
     let described = NpyHeader::read(head).map_err(|cause| Error::damaged(object, cause))?;
     if let Some(data) = described.data().filter(|data| data.end != object.size()) {
@@ -80,7 +81,8 @@ fn described(Shard { object, .. }: &Shard, head: &[u8]) -> Result<NpyHeader> {
     Ok(described)
 }
 
-/// `verify`'s look at a shard with no samples, which may be a NumPy array of floats.
+/// For `verify`: if a shard with no samples is a NumPy array of floats, checks that they are
+/// finite.
 pub(crate) async fn check_array(shard: &Shard, findings: &mut Findings) -> Result<()> {
     let head = head(shard).await?;
     if !head.starts_with(npy::MAGIC) || !findings.wants(Check::Floats) {
@@ -101,7 +103,7 @@ pub(crate) async fn check_array(shard: &Shard, findings: &mut Findings) -> Resul
     Ok(())
 }
 
-/// Enough for any header, of a file that is not plainly something else.
+/// Reads enough of the shard for any header. Fails if it is clearly another kind of file.
 async fn head(shard: &Shard) -> Result<Bytes> {
     let head = shard.head(BLOCK).await?;
     match wrong_file_cause(&head) {
@@ -110,7 +112,7 @@ async fn head(shard: &Shard) -> Result<Bytes> {
     }
 }
 
-/// The shard from `start` on, which must be whole tokens.
+/// The shard's bytes from `start` on, as tokens. Fails unless they are a whole number of tokens.
 fn typed(shard: &Shard, dtype: Option<Dtype>, start: u64) -> Result<TokenShard> {
     let array = array(shard, dtype, start);
     match dtype.filter(|dtype| !array.bytes().is_multiple_of(dtype.width)) {
