@@ -1,9 +1,9 @@
-//! Braces in a descriptor's names, as a shell takes them: `{train,val}-{000..123}.tar`.
+//! Shell-style brace expansion for names in a descriptor: `{train,val}-{000..123}.tar`.
 
-/// Bounds what a slip in a range can ask for.
+/// Bounds the expansion of a mistyped range.
 const MAX_NAMES: usize = 1_000_000;
 
-/// What is before, in and after the first braces that hold a list or a range.
+/// Splits `pattern` into the text before, inside and after its first brace list or range.
 fn split(pattern: &str) -> Option<(&str, &str, &str)> {
     pattern.match_indices('{').find_map(|(open, _)| {
         let (contents, after) = pattern[open + 1..].split_once('}')?;
@@ -17,7 +17,7 @@ pub(crate) fn are_in(pattern: &str) -> bool {
     split(pattern).is_some()
 }
 
-/// `None` if a range is not of numbers, or there are too many names.
+/// Every name that `pattern` expands to. `None` if a range is not numeric, or there are too many.
 pub(crate) fn expand(mut pattern: &str) -> Option<Vec<String>> {
     let mut names = vec![String::new()];
     while let Some((before, contents, after)) = split(pattern) {
@@ -48,7 +48,7 @@ pub(crate) fn expand(mut pattern: &str) -> Option<Vec<String>> {
     Some(names.into_iter().map(|name| name + pattern).collect())
 }
 
-/// With a wildcard for each range. Globs have lists of their own.
+/// `pattern` with each range replaced by a wildcard. Lists stay, since globs support them.
 pub(crate) fn as_glob(pattern: &str) -> String {
     match split(pattern) {
         Some((before, list, after)) if list.contains(',') => {

@@ -11,20 +11,21 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::range::MIB;
 use crate::text::as_utf8;
 
-/// The second is also the name of many files that are no descriptor.
+/// The descriptor's possible names. Many unrelated files are also called `metadata.json`.
 const NAMES: [&str; 2] = ["croissant.json", "metadata.json"];
-/// Tells a broken descriptor from those.
-const MARK: &[u8] = b"\"@";
-/// Describes a few hundred thousand files, and takes several times this to parse.
-const LARGEST: u64 = 64 * MIB;
+/// The start of a JSON-LD keyword. Tells a malformed descriptor from an unrelated `metadata.json`.
+const JSON_LD_MARKER: &[u8] = b"\"@";
+/// The size limit: enough for a few hundred thousand files. Parsing takes several times this much
+/// memory.
+const MAX_SIZE: u64 = 64 * MIB;
 
 pub(crate) struct Descriptor {
-    /// Where it is, for messages.
+    /// The descriptor's own path, for messages.
     pub(crate) name: String,
     pub(crate) licence: Option<String>,
     pub(crate) files: Vec<FileObject>,
     pub(crate) sets: Vec<FileSet>,
-    /// A file's or a set's id, and the column that is the key of its records.
+    /// Pairs of a file's or file set's id and the key column of its records.
     keys: Vec<(String, String)>,
 }
 
@@ -36,7 +37,7 @@ pub(crate) struct FileObject {
     pub(crate) container: Option<String>,
     pub(crate) size: Option<String>,
     pub(crate) digests: Vec<String>,
-    /// A repository or a folder, which only other entries are in.
+    /// Whether this is a repository or a folder, and so only a container for other entries.
     pub(crate) is_folder: bool,
 }
 
@@ -44,7 +45,7 @@ pub(crate) struct FileSet {
     id: String,
     pub(crate) name: String,
     pub(crate) container: Option<String>,
-    /// As they are written, which may be with a range in braces.
+    /// The `includes` patterns as written, which may have ranges in braces.
     pub(crate) patterns: Vec<String>,
     includes: Vec<GlobMatcher>,
     excludes: GlobSet,
@@ -70,7 +71,7 @@ fn all<'a>(node: &'a Value, term: &str) -> &'a [Value] {
     }
 }
 
-/// A string or a number, or what a node goes by.
+/// A string or a number as text. For a JSON-LD node, its value, id, URL or name.
 fn as_text(value: &Value) -> Option<String> {
     match value {
         Value::String(text) => Some(text.clone()),
@@ -94,7 +95,7 @@ fn id(node: &Value) -> String {
 }
 
 impl Descriptor {
-    /// `None` for JSON that is no descriptor.
+    /// Returns `None` for valid JSON that is not a Croissant descriptor.
     pub(crate) fn parse(name: &str, bytes: &[u8], source_url: &str) -> Result<Option<Self>> {
         let root: Value = serde_json::from_slice(&as_utf8(bytes))
             .map_err(|error| Error::damaged(name, format!("is not JSON ({error})")))?;
@@ -182,7 +183,7 @@ impl Descriptor {
             .filter(|container| container.is_folder)?
             .place
             .trim_end_matches(['/', '.']);
-        // A repository's files are taken to have been delivered at the root.
+        // A remote repository's files are assumed to be at the source's root.
         Some(if place.is_empty() || place.contains("://") {
             String::new()
         } else {
@@ -211,7 +212,7 @@ impl Descriptor {
 }
 
 impl FileObject {
-    /// Where in its container it may have been delivered.
+    /// The paths, relative to its container, at which this file may be found.
     pub(crate) fn places(&self) -> impl Iterator<Item = &str> {
         let places = match self.place.contains("://") {
             true => vec![&*self.name, super::file_name(&self.place)],
@@ -221,7 +222,8 @@ impl FileObject {
     }
 }
 
-/// A key of several fields names no folder.
+/// A record set's source file (or file set) and key column. A composite key gives `None`, since it
+/// cannot name a sample's folder.
 fn key_of(records: &Value) -> Option<(String, String)> {
     let [key] = &texts(records, "key")[..] else {
         return None;
@@ -238,11 +240,12 @@ impl Catalog {
     /// The descriptor at the source's root.
     pub(crate) async fn find_descriptor(&self) -> Result<Option<Descriptor>> {
         for name in NAMES {
-            // The second name may be any other file's.
+            // A `metadata.json` may be an unrelated file.
             let is_certain = name == NAMES[0];
-            let bytes = match self.root_file(name, LARGEST).await {
+            let bytes = match self.root_file(name, MAX_SIZE).await {
                 Ok(Some(bytes))
-                    if is_certain || memchr::memmem::find(&as_utf8(&bytes), MARK).is_some() =>
+                    if is_certain
+                        || memchr::memmem::find(&as_utf8(&bytes), JSON_LD_MARKER).is_some() =>
                 {
                     bytes
                 }
@@ -260,7 +263,8 @@ impl Catalog {
         Ok(None)
     }
 
-    /// As it was when first needed. One that is broken gives a warning.
+    /// The descriptor, loaded on first use and never refreshed. A malformed descriptor gives a
+    /// warning and `None`.
     pub(crate) async fn descriptor(&self) -> Result<Option<&Descriptor>> {
         let find = || async {
             self.find_descriptor()
@@ -276,7 +280,7 @@ impl Catalog {
         Ok(self.descriptor.get_or_try_init(find).await?.as_ref())
     }
 
-    /// By `--key-column`, or else by the descriptor.
+    /// The key column of `table`, from `--key-column` or else from the descriptor.
     pub(crate) async fn key_column(&self, table: &str) -> Result<Option<&str>> {
         if let Some(column) = crate::format::names::chosen(&self.options.key_columns, table) {
             return Ok(Some(column));

@@ -31,7 +31,7 @@ pub(crate) const INDEX_FOLDER: &str = ".shardfs";
 
 /// What the user has said about the source's objects.
 pub(crate) struct CatalogOptions {
-    /// The formats of objects whose names do not tell.
+    /// Formats from `--format`, for objects whose names do not identify one.
     pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
     pub(crate) series: Vec<NamedSeries>,
     pub(crate) tokens: Arc<TokenOptions>,
@@ -43,7 +43,7 @@ pub(crate) struct Catalog {
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) listings: Arc<Listings>,
     pub(crate) options: CatalogOptions,
-    /// Stores keep no times for folders, so folders show this one.
+    /// Shown as the modification time of folders, since object stores keep none for them.
     pub(crate) started: SystemTime,
     sidecars: Arc<SidecarResolver>,
     pinned: PinnedSeries,
@@ -112,12 +112,12 @@ pub(crate) fn file_name(key: &str) -> &str {
     key.rsplit('/').next().unwrap_or(key)
 }
 
-/// Empty, or ends in a slash.
+/// The folder part of `key`, which is empty or ends in a slash.
 pub(crate) fn folder_of(key: &str) -> &str {
     &key[..key.len() - file_name(key).len()]
 }
 
-/// Whether `item` of `folder` is where the source keeps its indexes, which only `files/` shows.
+/// Whether `item` in `folder` is the source's index folder, which only `files/` shows.
 pub(crate) fn is_index_folder(folder: &str, item: &Item) -> bool {
     folder.is_empty() && item.is_folder() && item.name() == INDEX_FOLDER.as_bytes()
 }

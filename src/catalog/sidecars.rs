@@ -17,9 +17,9 @@ pub(crate) trait IndexFinder: Send + Sync {
 }
 
 pub(crate) enum IndexLocation {
-    /// In the source's own folder of indexes, if the root's listing shows that folder.
+    /// In the source's `.shardfs` folder. Searched only if the root's listing shows that folder.
     InSource(Arc<dyn IndexFinder>),
-    /// In a place that is always asked, such as `--index-url`.
+    /// In a location that is always searched, such as `--index-url`.
     Given(Arc<dyn IndexFinder>),
 }
 

@@ -1,4 +1,4 @@
-//! Every shard of a source, for the commands that work through all of them.
+//! Walks a whole source, for the commands that process every shard.
 
 use std::sync::Arc;
 
@@ -11,7 +11,7 @@ use crate::store::Object;
 
 const FOLDERS_AT_ONCE: usize = 32;
 
-/// The whole listing of every folder but the source's own, with the folder's key.
+/// The key and full listing of every folder except the index folder.
 pub(crate) async fn all_folders(catalog: &Catalog) -> Result<Vec<(String, Arc<Snapshot>)>> {
     let (mut level, mut folders) = (vec![String::new()], Vec::new());
     while !level.is_empty() {
@@ -32,7 +32,7 @@ pub(crate) async fn all_folders(catalog: &Catalog) -> Result<Vec<(String, Arc<Sn
     Ok(folders)
 }
 
-/// In the order of their keys.
+/// The objects in `folders`, sorted by key.
 pub(crate) fn objects_in(
     catalog: &Catalog,
     folders: &[(String, Arc<Snapshot>)],
@@ -66,7 +66,7 @@ pub(crate) async fn series_in(
     Ok(all)
 }
 
-/// In the order of their keys.
+/// Every object of a known format, sorted by key.
 pub(crate) async fn all_shards(catalog: &Catalog) -> Result<Vec<(Shard, &'static Format)>> {
     let shard = |object: Arc<Object>| {
         catalog

@@ -1,4 +1,4 @@
-//! The store's listings, each trusted for `--refresh` and kept while memory allows.
+//! An LRU cache of the store's folder listings, each valid for `--refresh`.
 
 mod snapshot;
 
@@ -18,11 +18,13 @@ use self::snapshot::{SnapshotBuilder, shared_prefix};
 use crate::error::{Error, Result};
 use crate::store::{Object, Page, Root, Store};
 
-/// An expired entry blocks `open` even of a cached file, so an old listing soon has to do.
+/// How long to wait for a refresh before serving the stale listing. Short, because an expired entry
+/// blocks `open` even for a cached file.
 const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
-/// A few names are found in a large folder sooner than it is listed. After these, it is listed too.
+/// Prefix listings (probes) find a few names in a large folder faster than a full listing. After
+/// this many probes, the full listing is started too.
 const PROBES_BEFORE_LISTING: u32 = 8;
-/// The bookkeeping for a folder.
+/// The bytes of bookkeeping charged for each folder.
 const FOLDER_WEIGHT: u64 = 1024;
 
 pub(crate) struct Listings {
@@ -47,10 +49,10 @@ struct FolderState {
     snapshot: Option<Arc<Snapshot>>,
     is_expired: bool,
     loading: Option<Loading>,
-    /// Tells a small folder from a large one, and is the start of its first snapshot.
+    /// Shows whether the folder has more than one page, and is reused by the full listing.
     first_page: Arc<OnceCell<(Instant, Page)>>,
     probes: u32,
-    /// Until there is a snapshot of all of a large folder: those of some names, by their prefix.
+    /// Partial listings by name prefix, used until a large folder has been listed in full.
     probed: HashMap<String, Arc<Snapshot>>,
     weight: u64,
 }
@@ -85,7 +87,7 @@ impl Listings {
         &self.store
     }
 
-    /// `None` for a folder.
+    /// The object that `item` names, or `None` for a folder.
     pub(crate) fn object(&self, snapshot: &Snapshot, item: &Item) -> Option<Arc<Object>> {
         Some(Arc::new(
             self.store
@@ -111,7 +113,8 @@ impl Listings {
         let first_page = known.first_page.get().map_or(0, |(_, page)| page.weight());
         let weight =
             FOLDER_WEIGHT + first_page + snapshots.map(|snapshot| snapshot.weight).sum::<u64>();
-        // Else a listing over the share would be dropped, and fetched again, whenever another is used.
+        // Cap the weight, or a listing larger than the budget would be evicted and fetched again
+        // whenever another folder is used.
         let weight = weight.min(self.memory / 4 * 3);
         let old_weight = std::mem::replace(&mut known.weight, weight);
         folders.weight = folders.weight - old_weight + weight;
@@ -121,7 +124,7 @@ impl Listings {
         outcome
     }
 
-    /// All of `folder`, or as much as could be had.
+    /// The full listing of `folder`. If listing fails, the snapshot is stale or has a `fault`.
     pub(crate) async fn whole(self: &Arc<Self>, folder: &str) -> Arc<Snapshot> {
         let state = self.with_known(folder, |known| match &known.snapshot {
             Some(snapshot) if !known.is_expired && !snapshot.valid_for().is_zero() => {
@@ -136,7 +139,7 @@ impl Listings {
         }
     }
 
-    /// Enough of `folder` to say what `name` is in it.
+    /// A listing of `folder`, possibly partial, that is enough to look up `name`.
     pub(crate) async fn covering(
         self: &Arc<Self>,
         folder: &str,
@@ -155,7 +158,7 @@ impl Listings {
         Ok(self.whole(folder).await)
     }
 
-    /// The entries that start with `prefix`, of a large folder that has not been listed.
+    /// Lists only the entries that start with `prefix`, in a large folder with no full listing yet.
     async fn probe(self: &Arc<Self>, folder: &str, prefix: &str) -> Arc<Snapshot> {
         let earlier = self.with_known(folder, |known| match known.probed.get(prefix).cloned() {
             Some(old) if old.valid_for().is_zero() => {
@@ -185,7 +188,8 @@ impl Listings {
         }
     }
 
-    /// A source that is one object shows nothing of its folder, so there the answer is always yes.
+    /// Whether the root may have a folder called `name`. Always true when the source is a single
+    /// object, since the listing then hides everything else.
     pub(crate) async fn may_have_folder(self: &Arc<Self>, name: &str) -> Result<bool> {
         let root = self.covering("", name.as_bytes()).await?;
         Ok(self.only.is_some() || root.find(name.as_bytes())?.is_some_and(Item::is_folder))
@@ -220,7 +224,7 @@ impl Listings {
                 });
                 snapshot
             };
-            // It goes on when those who asked for it have settled for the old listing.
+            // Spawned, so that it finishes even if its callers time out and use the stale listing.
             let load = load.boxed().shared();
             tokio::spawn(load.clone());
             (Instant::now(), load)
@@ -252,7 +256,7 @@ impl Listings {
     }
 }
 
-/// The new listing if it comes in time and whole, or else the old.
+/// The new listing if it completes within [`REFRESH_TIMEOUT`], or else the `old` listing.
 async fn refreshed(old: Arc<Snapshot>, (started, loading): Loading) -> Arc<Snapshot> {
     let loaded = tokio::time::timeout_at(started + REFRESH_TIMEOUT, loading).await;
     loaded

@@ -1,4 +1,4 @@
-//! One folder's listing, with every key given a name that a path can hold.
+//! One folder's listing, with each key mapped to a valid, unique file name.
 
 use std::time::Duration;
 
@@ -11,7 +11,7 @@ use crate::store::{Page, Store, Version};
 pub(crate) struct Item {
     /// The last part of its key.
     stored_name: Box<str>,
-    /// Its name in a path, where that had to differ.
+    /// The name shown, if it differs from `stored_name`.
     renamed: Option<Box<[u8]>>,
     /// `None` for a folder.
     pub(super) version: Option<Version>,
@@ -33,13 +33,13 @@ pub(crate) struct Snapshot {
     folder: String,
     /// Sorted by name.
     items: Vec<Item>,
-    /// The sidecars of a source that is one object.
+    /// When the source is a single object: the other entries, kept so its sidecars can be found.
     hidden: Vec<Item>,
     expires: Instant,
     pub(super) weight: u64,
-    /// Why there may be more items than these.
+    /// The error that cut the listing short, if any.
     pub(crate) fault: Option<Error>,
-    /// The first key that could be no path.
+    /// The first key that was skipped because it is not a valid path.
     pub(crate) left_out: Option<String>,
 }
 
@@ -48,12 +48,12 @@ impl Snapshot {
         &self.items
     }
 
-    /// For uses to which part of a listing is worse than none.
+    /// Fails if the listing was cut short, for callers that cannot use a partial listing.
     pub(crate) fn require_complete(&self) -> Result<()> {
         self.fault.clone().map_or(Ok(()), Err)
     }
 
-    /// A folder's ends in a slash.
+    /// The full key of `item`. A folder's key ends in a slash.
     pub(crate) fn key_of(&self, item: &Item) -> String {
         [
             &*self.folder,
@@ -82,8 +82,8 @@ impl Snapshot {
     }
 }
 
-/// What the keys of `name`, of anything that competes with it for that name, and of its sidecars
-/// all start with.
+/// A prefix to list that covers the key of `name`, its sidecars, and any key whose shown name could
+/// collide with it.
 pub(super) fn shared_prefix(name: &[u8]) -> &str {
     let name = &name[..name.len().min(names::KEPT_PREFIX)];
     let text = name.utf8_chunks().next().map_or("", |chunk| chunk.valid());
@@ -112,7 +112,7 @@ impl<'a> SnapshotBuilder<'a> {
         }
     }
 
-    /// Returns the token for the next page.
+    /// Adds a page's entries, and returns the continuation token for the next page.
     pub(super) fn add(&mut self, page: Page) -> Option<String> {
         let folders = page.folders.into_iter().map(|key| (key, None));
         let objects = page
@@ -120,7 +120,8 @@ impl<'a> SnapshotBuilder<'a> {
             .into_iter()
             .map(|(key, version)| (key, Some(version)));
         for (key, version) in folders.chain(objects) {
-            // A folder's marker is the folder itself, and some stores list a subfolder's as an object.
+            // Skip this folder's own marker object. Some stores list a subfolder's marker as an
+            // object, so a trailing slash means a folder.
             let Some(name) = key
                 .strip_prefix(self.folder)
                 .filter(|name| !name.is_empty())
@@ -156,7 +157,7 @@ impl<'a> SnapshotBuilder<'a> {
         fault: Option<Error>,
         only: Option<&str>,
     ) -> Snapshot {
-        // Folders first, so that they keep their names.
+        // Folders sort first, so that they keep their names in a collision with an object.
         fn rank(item: &Item) -> (bool, &str) {
             (!item.is_folder(), &item.stored_name)
         }

@@ -12,8 +12,8 @@ use crate::error::{Error, Result};
 use crate::format::{FORMATS, Format};
 use crate::store::Object;
 
-/// Bounds the walk for a `**`.
-const DEEPEST: usize = 32;
+/// Bounds the depth of the walk for a glob with `**`.
+const MAX_DEPTH: usize = 32;
 
 /// What `--series NAME=GLOB` asks for.
 #[derive(Clone)]
@@ -22,7 +22,7 @@ pub(crate) struct NamedSeries {
     pub(crate) glob: GlobMatcher,
 }
 
-/// The series that `snapshot`'s folder shows, by name, of the formats that `accepts`.
+/// The series in `folder`, by name. Only formats that pass `accepts` are considered.
 pub(crate) async fn in_folder(
     catalog: &Catalog,
     folder: &str,
@@ -33,7 +33,7 @@ pub(crate) async fn in_folder(
         .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
         .map(|series| (series.name.clone(), series))
         .collect();
-    // Part of a listing would give part of a series.
+    // An incomplete listing would give an incomplete series.
     snapshot.require_complete()?;
     for named in catalog.options.series.iter().filter(|_| folder.is_empty()) {
         if !found.contains_key(&named.name) {
@@ -45,8 +45,8 @@ pub(crate) async fn in_folder(
                     .stats()
                     .warn(&Error::not_found(format!("--series {}", named.name), cause));
             }
-            let stranger = shards.extract_if(.., |(_, format)| !accepts(format)).last();
-            let fault = stranger.map(|(shard, _)| {
+            let rejected = shards.extract_if(.., |(_, format)| !accepts(format)).last();
+            let fault = rejected.map(|(shard, _)| {
                 let cause = format!(
                     "is of a format that cannot be in --series {} here; narrow its glob",
                     named.name
@@ -68,12 +68,12 @@ pub(crate) async fn in_folder(
     {
         let own = by_name
             .iter()
-            .filter(|(_, its)| its.name == format.name)
+            .filter(|(_, shard_format)| shard_format.name == format.name)
             .map(|(shard, _)| shard.clone());
         if let Some(series) =
             manifest::in_folder(catalog, folder, format, &own.collect::<Vec<_>>()).await?
         {
-            by_name.retain(|(_, its)| its.name != format.name);
+            by_name.retain(|(_, shard_format)| shard_format.name != format.name);
             found.entry(series.name.clone()).or_insert(Arc::new(series));
         }
     }
@@ -92,7 +92,7 @@ pub(crate) async fn in_folder(
     Ok(found)
 }
 
-/// Writers keep their markers, checksums and unfinished work under such names.
+/// Writers give markers, checksums and temporary files names that start with `_` or `.`.
 fn is_hidden(item: &Item) -> bool {
     matches!(item.name(), [b'_' | b'.', ..])
 }
@@ -128,7 +128,7 @@ async fn matching(
             .unwrap_or(pattern),
     );
     let depth = if pattern.contains("**") {
-        DEEPEST
+        MAX_DEPTH
     } else {
         pattern[start.len()..].matches('/').count()
     };
@@ -153,7 +153,8 @@ async fn matching(
     Ok(found)
 }
 
-/// Delta and Iceberg tables keep superseded files beside the current ones.
+/// Whether `folder` is in a Delta or Iceberg table. These keep superseded files beside the current
+/// ones, so their shards cannot be grouped by name.
 async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> {
     let has_folder = async |parent: &str, name: &str| {
         let snapshot = catalog.listings.covering(parent, name.as_bytes()).await?;

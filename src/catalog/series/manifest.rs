@@ -1,4 +1,4 @@
-//! A series whose shards and their order a manifest gives.
+//! Builds a series from a manifest, which lists the shards in order.
 
 use std::sync::Arc;
 
@@ -11,10 +11,11 @@ use crate::format::{Format, ShardPaths, Sidecars};
 use crate::store::Object;
 use crate::text::grouped;
 
-/// Each may be in a folder of its own, which has to be listed.
+/// Shards are looked up concurrently, since each may be in its own folder that needs listing.
 const SHARDS_AT_ONCE: usize = 32;
 
-/// `by_name` is the folder's own shards of `format`. `None` if it has no manifest for them.
+/// The series that `folder`'s manifest for `format` describes, or `None` if there is no such
+/// manifest. `by_name` holds the folder's objects that have this format.
 pub(super) async fn in_folder(
     catalog: &Catalog,
     folder: &str,
@@ -36,7 +37,7 @@ pub(super) async fn in_folder(
         Ok(listed) if listed.is_empty() => return Ok(None),
         Ok(listed) => {
             let mut found = stream::iter(listed)
-                .map(|forms| find(catalog, folder, forms, &object))
+                .map(|paths| find(catalog, folder, paths, &object))
                 .buffered(SHARDS_AT_ONCE);
             while let Some(shard) = found.try_next().await? {
                 match shard {
@@ -49,7 +50,8 @@ pub(super) async fn in_folder(
         Err(error) => return Err(error),
     }
     if shards.is_empty() {
-        // These only give the fault a folder to be met in.
+        // A series needs a shard to be shown at all, and must be shown for readers to get its
+        // error.
         shards = by_name.to_vec();
     }
     let Some(first) = shards.first() else {
@@ -63,14 +65,15 @@ pub(super) async fn in_folder(
     }))
 }
 
-/// The inner error is the series' fault.
+/// Finds a shard under the first of its alternative paths that exists. The inner error (missing, or
+/// the wrong size) becomes the series' `fault`; the outer error is a failed listing.
 async fn find(
     catalog: &Catalog,
     folder: &str,
-    forms: ShardPaths,
+    paths: ShardPaths,
     manifest: &Object,
 ) -> Result<Result<Arc<Object>>> {
-    for (path, size) in &forms {
+    for (path, size) in &paths {
         if let Some(shard) = catalog
             .sidecars
             .find(&format!("{folder}{}", path.trim_start_matches("./")))
@@ -88,7 +91,7 @@ async fn find(
             });
         }
     }
-    let path = forms.last().map_or("", |(path, _)| path);
+    let path = paths.last().map_or("", |(path, _)| path);
     Ok(Err(Error::damaged(
         manifest,
         format!("lists {path}, which is missing; upload it"),

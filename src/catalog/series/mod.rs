@@ -1,4 +1,4 @@
-//! Shards that together are one dataset.
+//! A series: an ordered group of shards that form one dataset.
 
 mod discovery;
 mod manifest;
@@ -17,20 +17,20 @@ use crate::format::Format;
 use crate::id::ContentId;
 use crate::store::{Object, Version};
 
-/// Keeps a shard that claims to be one of a trillion from costing a trillion of anything.
+/// Bounds time and memory when a shard's `N-of-M` claims a huge `M`.
 const MAX_MISSING_LISTED: usize = 10_000;
 
 pub(crate) struct Series {
-    /// Where it is shown.
+    /// The key of the folder that shows the series.
     pub(crate) folder: String,
     pub(crate) name: String,
-    /// In order, and never none.
+    /// In order. Never empty.
     pub(crate) shards: Vec<(Arc<Object>, &'static Format)>,
-    /// Whether the shards' names alone put them together.
+    /// Whether the shards were grouped by name, and not by a manifest or `--series`.
     is_automatic: bool,
-    /// Of the shards' relative names, sizes and ETags, so that it holds on every node.
+    /// A hash of the shards' relative names, sizes and ETags, so it is the same on every machine.
     pub(crate) fingerprint: String,
-    /// Why these are not the shards that its manifest or its glob asks for.
+    /// Set if the shards are not what the manifest or the `--series` glob asks for.
     pub(crate) fault: Option<Error>,
 }
 
@@ -83,7 +83,7 @@ impl Series {
         times.max().unwrap_or(SystemTime::UNIX_EPOCH)
     }
 
-    /// Stands for the series where an object is needed: in messages, and to name its stored indexes.
+    /// A synthetic object that represents the series in messages and in stored indexes' names.
     pub(crate) fn as_object(&self, catalog: &Catalog) -> Object {
         let version = Version {
             size: self.shards.iter().map(|(shard, _)| shard.size()).sum(),
@@ -96,7 +96,7 @@ impl Series {
             .object(format!("{}{}", self.folder, self.name), version)
     }
 
-    /// Keeps it as it is from now on, and warns of the shards that are `missing`.
+    /// Freezes the series' shards and versions until the mount ends, and warns of `missing` shards.
     pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog, missing: &[u64]) {
         catalog.pinned.pin(self);
         if let Some(cause) = Self::gap(missing) {
@@ -107,7 +107,7 @@ impl Series {
         }
     }
 
-    /// What to say of the shards that are `missing`, if any are.
+    /// The message for `missing` shards, or `None` if there are none.
     pub(crate) fn gap(missing: &[u64]) -> Option<String> {
         let (count, first) = (missing.len(), missing.first()?);
         Some(format!(
@@ -115,7 +115,8 @@ impl Series {
         ))
     }
 
-    /// The error for two shards that differ, each given with what it has.
+    /// The error for two shards whose schemas or token types differ. Each argument is a shard and a
+    /// description of what that shard has.
     pub(crate) fn disagreement(
         &self,
         (shard, its): (&Object, &str),
@@ -134,7 +135,7 @@ impl Series {
         Some(naming::parse(file_name(&shard.key), format).position?.1)
     }
 
-    /// Whether `N-of-M` or a manifest says which shards it must have.
+    /// Whether `N-of-M` or a manifest says which shards the series must have.
     pub(crate) fn declares_shards(&self) -> bool {
         match self.is_automatic {
             true => self.declared_count().is_some(),
@@ -142,7 +143,8 @@ impl Series {
         }
     }
 
-    /// The numbers that `N-of-M` promises and no shard has. Shards that disagree are an error.
+    /// The shard numbers that `N-of-M` implies but no shard has. Fails if the numbering is
+    /// inconsistent, or if the series has a `fault`.
     pub(crate) fn missing_shards(&self) -> Result<Vec<u64>> {
         if !self.is_automatic {
             return self.fault.clone().map_or(Ok(Vec::new()), Err);

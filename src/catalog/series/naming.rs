@@ -1,7 +1,7 @@
-//! Which series a shard belongs to, and where in it, by its name alone.
+//! Derives a shard's series, and its position in that series, from its file name.
 //!
-//! Series' names are paths that users store, and a wrong join mixes validation into training. So
-//! these rules drop only what is plainly a number or an id, and they do not change.
+//! Users store paths that contain series names, and a wrong grouping mixes validation data into
+//! training. So these rules drop only what is clearly a number or an id, and must not change.
 
 use std::cmp::Ordering;
 
@@ -17,7 +17,7 @@ pub(super) struct ShardName {
     pub(super) series: String,
     /// `N` and `M` of `N-of-M`.
     pub(super) position: Option<(u64, u64)>,
-    /// Less its suffixes, and so the same for a compressed copy.
+    /// The name without its format and compression suffixes, so a compressed copy has the same.
     pub(super) bare: String,
 }
 
@@ -73,7 +73,8 @@ pub(super) fn parse(file_name: &str, format: &Format) -> ShardName {
     }
 }
 
-/// Hugging Face leaves what `map`, `filter` and `shuffle` compute beside the shards.
+/// Whether this is a cache file that Hugging Face's `map`, `filter` or `shuffle` left beside the
+/// shards.
 pub(super) fn is_leftover(file_name: &str) -> bool {
     let rest = file_name
         .strip_prefix("cache-")
@@ -111,7 +112,7 @@ fn take_position(parts: &mut Vec<Part<'_>>) -> Option<(u64, u64)> {
     Some(position)
 }
 
-/// Whether there were any.
+/// Removes the parts that form UUIDs, and returns whether there were any.
 fn drop_uuids(parts: &mut Vec<Part<'_>>) -> bool {
     let is_uuid = |five: &[Part<'_>]| {
         five.iter()
