@@ -1,7 +1,8 @@
-//! A dataset as a list of samples, and what is written once for every such list.
+//! A dataset as a list of samples, and the features built on any such list.
 //!
-//! A `series` of shards implements [`SampleList`]. The `permutation`, the index of `keys` and the
-//! `prefetch` of upcoming samples know only that trait. `tokens` joins the shards of a token series.
+//! `series` implements [`SampleList`] for a series of shards. Shuffling (`permutation`), lookup by
+//! key (`keys`) and `prefetch` depend on nothing but that trait. `tokens` concatenates the shards
+//! of a token series.
 
 mod keys;
 mod permutation;
@@ -32,7 +33,7 @@ pub(crate) enum KeySource<'a> {
 /// Samples numbered from 0, each a few files. Every `index` is below the count.
 #[async_trait]
 pub(crate) trait SampleList: Send + Sync {
-    /// Stands for the whole list in messages, in the cache and among stored indexes.
+    /// A synthetic shard that identifies the list in messages, the cache and stored indexes.
     fn as_shard(&self) -> &Shard;
 
     async fn count(&self) -> Result<u64>;
@@ -53,7 +54,7 @@ pub(crate) trait SampleList: Send + Sync {
     /// The name of the shard that holds a sample, for messages.
     async fn shard_name(&self, index: u64) -> Result<&str>;
 
-    /// About how many samples are decoded to read one alone.
+    /// Roughly how many samples must be decoded to read a single sample.
     async fn samples_per_decode(&self) -> Result<u64>;
 
     /// The content of `info.json`.

@@ -1,4 +1,4 @@
-//! A series as one list of samples: how many each shard has, and so where each one is.
+//! A series as one list of samples. Per-shard counts map a sample's index to its shard.
 
 use std::sync::Arc;
 
@@ -19,7 +19,8 @@ use crate::store::Object;
 use crate::text::size;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
-/// About a quarter of a minute. More would pass for a hang, on every node.
+/// The most bytes to scan for sample counts without a stored index: about 15 seconds' worth. A
+/// longer scan would look like a hang, and every machine would repeat it.
 const MAX_SCANNED: u64 = 8 * GIB;
 const SCANS_AT_ONCE: usize = 4;
 const SHARDS_AT_ONCE: usize = 64;
@@ -30,7 +31,7 @@ pub(crate) struct SeriesSamples {
     series: Arc<Series>,
     whole: Shard,
     shards: Vec<Box<dyn Samples>>,
-    /// Each shard's first index, and then the number of samples.
+    /// The index of each shard's first sample, followed by the total number of samples.
     starts: OnceCell<Vec<u64>>,
 }
 
@@ -90,14 +91,14 @@ impl SeriesSamples {
     }
 
     /// The number of the shard that has sample `index`, and the sample's number in it.
-    async fn place_of(&self, index: u64) -> Result<(usize, u64)> {
+    async fn shard_and_offset(&self, index: u64) -> Result<(usize, u64)> {
         let starts = self.starts().await?;
         let shard = starts.partition_point(|&start| start <= index) - 1;
         Ok((shard, index - starts[shard]))
     }
 
     async fn locate(&self, index: u64) -> Result<(&dyn Samples, u64)> {
-        let (shard, sample) = self.place_of(index).await?;
+        let (shard, sample) = self.shard_and_offset(index).await?;
         Ok((&*self.shards[shard], sample))
     }
 
@@ -109,7 +110,7 @@ impl SeriesSamples {
             .collect())
     }
 
-    /// A `u64` for each shard.
+    /// Each shard's sample count, as a little-endian `u64`.
     async fn counts(&self) -> Result<Bytes> {
         let is_whole = |counts: Bytes| {
             (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
@@ -227,7 +228,7 @@ impl SampleList for SeriesSamples {
     }
 
     async fn shard_name(&self, index: u64) -> Result<&str> {
-        let (shard, _) = self.place_of(index).await?;
+        let (shard, _) = self.shard_and_offset(index).await?;
         Ok(self.series.relative_name(&self.series.shards[shard].0))
     }
 

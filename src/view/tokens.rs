@@ -1,4 +1,4 @@
-//! The shards of a token series, opened and found to fit together.
+//! Opens the shards of a token series, and checks that they can be concatenated.
 
 use std::sync::Arc;
 
@@ -10,7 +10,7 @@ use crate::fetch::Extent;
 use crate::format::npy::Dtype;
 use crate::format::{TokenShard, TokenSpan};
 
-/// A thousand footers take a few round trips, and not all of them are in memory at once.
+/// Enough to read a thousand footers in a few round trips, without holding them all in memory.
 const SHARDS_AT_ONCE: usize = 128;
 
 pub(crate) struct TokenSeries {
@@ -82,7 +82,8 @@ impl TokenSeries {
         Ok(())
     }
 
-    /// Each shard alone, but for the pieces that one index describes.
+    /// Groups the shards into arrays. Consecutive shards that share an index file form one array;
+    /// any other shard is an array by itself.
     fn arrays(&self) -> impl Iterator<Item = &[TokenShard]> {
         self.all.chunk_by(|first, second| {
             let wholes = first
@@ -149,7 +150,8 @@ fn total_bytes(shards: &[TokenShard]) -> u64 {
         .fold(0, u64::saturating_add)
 }
 
-/// Most tables hold no tokens. One that cannot be read is shown, so that its error is too.
+/// Whether `tokens/` should show `series`; most tables hold no tokens. An unreadable series is
+/// shown, so that readers get its error.
 pub(crate) async fn may_hold_tokens(catalog: &Catalog, series: &Series) -> bool {
     // A shard with no rows may have no types.
     let largest = series.shards.iter().max_by_key(|(object, _)| object.size());

@@ -1,4 +1,5 @@
-//! Finds a sample by its key: in a sorted list of hashes, stored in pages or else built on the spot.
+//! Finds a sample by key in a sorted list of key hashes. The list is read page by page from a
+//! stored index, or else built in memory on first use.
 //!
 //! The stored layout is in docs/storage.md.
 
@@ -22,11 +23,11 @@ use crate::store::Object;
 use crate::text::{grouped, printable};
 
 const PAGE: usize = 512 * KeyEntry::SIZE;
-/// 64 MiB, which one request can write and a writer can hold.
+/// Makes a volume (one stored object) 64 MiB, small enough to buffer and upload in one request.
 const PAGES_PER_VOLUME: usize = 8192;
-/// A page's first entry, and its checksum.
+/// The size of a directory entry: a page's first key entry, and the page's checksum.
 const DIRECTORY_ENTRY: usize = KeyEntry::SIZE + 8;
-/// 128 MiB of entries.
+/// The most keys to index in memory when there is no stored index: 128 MiB of entries.
 const MAX_KEYS_IN_MEMORY: u64 = 8_000_000;
 pub(crate) const MAX_KEYS_LISTED: u64 = 1_000_000;
 
@@ -39,7 +40,7 @@ enum Entries {
     Built(Vec<KeyEntry>),
     Stored {
         directory: Bytes,
-        /// Found when a page of them is first needed.
+        /// Each volume is looked up when one of its pages is first needed.
         volumes: Vec<OnceCell<Arc<dyn StoredIndex>>>,
     },
 }
@@ -57,7 +58,7 @@ impl KeyIndex {
         &self.samples.as_shard().object
     }
 
-    /// Of the stored index.
+    /// The topic that names this index among the stored indexes.
     pub(crate) async fn topic(&self) -> Result<String> {
         Ok(match self.samples.key_source().await? {
             Some(KeySource::Column(column)) => format!("keys in {column}"),
@@ -76,7 +77,7 @@ impl KeyIndex {
         Ok(sorter.into_sorted())
     }
 
-    /// Each name once, with a sample that has it.
+    /// Each distinct key's name, with the index of the first sample that has it.
     pub(crate) async fn names(&self) -> Result<Vec<(Vec<u8>, u64)>> {
         let (mut shards, mut seen, mut all) =
             (self.samples.keys().await?, HashSet::new(), Vec::new());
@@ -89,7 +90,8 @@ impl KeyIndex {
         Ok(all)
     }
 
-    /// The directory is written last, so that it never leads to a volume that is not there.
+    /// Writes the index through `put`. The directory goes last, so that it never refers to a
+    /// missing volume.
     pub(crate) async fn store(&self, put: impl AsyncFn(&str, &[u8]) -> Result<()>) -> Result<()> {
         let topic = &self.topic().await?;
         let (mut directory, mut pending, mut volumes) = (Vec::new(), Vec::new(), 0..);

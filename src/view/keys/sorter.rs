@@ -1,4 +1,4 @@
-//! Sorts the keys of any number of samples in bounded memory.
+//! An external sort of key entries, in bounded memory.
 
 use std::fs::File;
 use std::io::{self, Seek, Write};
@@ -10,14 +10,15 @@ use twox_hash::XxHash3_128;
 use crate::error::{Error, Result};
 use crate::range::ObjectRange;
 
-/// Enough for a trillion samples. The 88 bits that are left make a chance match of hashes unthinkable.
+/// Bits for the sample's index: enough for a trillion samples. The other 88 hold the hash, which
+/// makes a collision negligible.
 const INDEX_BITS: u32 = 40;
-/// 32 MiB of entries.
+/// How many entries are held in memory (32 MiB) before they spill to disk.
 const MAX_HELD: usize = 2 << 20;
-/// Hashes spread evenly, so each part of a billion keys is 64 MiB.
+/// Partitions, each sorted in memory. Hashes are uniform, so a billion keys make 64 MiB each.
 const PARTS: usize = 256;
 
-/// The hash of a key's name above the index of its sample.
+/// The hash of a key's name in the high bits, and its sample's index in the low bits.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
 pub(crate) struct KeyEntry(u128);
 
@@ -49,7 +50,7 @@ impl KeyEntry {
     }
 }
 
-/// Entries with the same first bits.
+/// A partition: the entries whose hashes have the same top bits.
 #[derive(Clone, Default)]
 struct Part {
     held: Vec<KeyEntry>,
@@ -59,8 +60,8 @@ struct Part {
 pub(crate) struct Sorter {
     parts: Vec<Part>,
     held: usize,
-    most_held: usize,
-    /// Where to make `spill`, which has no name.
+    max_held: usize,
+    /// Where to create `spill`, an unnamed temporary file.
     folder: PathBuf,
     spill: Option<File>,
 }
@@ -70,7 +71,7 @@ impl Sorter {
         Self {
             parts: vec![Part::default(); PARTS],
             held: 0,
-            most_held: MAX_HELD,
+            max_held: MAX_HELD,
             folder,
             spill: None,
         }
@@ -81,7 +82,7 @@ impl Sorter {
             .held
             .push(entry);
         self.held += 1;
-        if self.held >= self.most_held {
+        if self.held >= self.max_held {
             self.spill().map_err(|error| self.failed(&error))?;
         }
         Ok(())
@@ -133,7 +134,7 @@ mod tests {
     #[test]
     fn what_is_spilled_comes_back_in_order() {
         let mut sorter = Sorter {
-            most_held: 300,
+            max_held: 300,
             ..Sorter::new(std::env::temp_dir())
         };
         let mut entries: Vec<_> = (0..1000_u64)

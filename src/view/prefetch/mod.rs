@@ -1,4 +1,5 @@
-//! Does ahead of time, to the samples that come next, what readers have been doing to theirs.
+//! Prefetches upcoming samples by repeating on them the accesses (list, lookup, read) that readers
+//! made to recent samples. `stride` predicts which samples come next.
 
 mod stride;
 
@@ -14,19 +15,20 @@ use self::stride::Strides;
 use super::SampleList;
 use crate::error::Result;
 
-/// At 30 ms each, enough for thousands of samples a second, and few enough to leave readers their slots.
+/// Concurrent prefetches. At 30 ms each this gives thousands of samples a second, and still leaves
+/// request slots for readers.
 const AT_ONCE: usize = 64;
 const MAX_AHEAD: u64 = 1024;
-/// A reader that only looks at names can outrun the store.
+/// Bounds the queue, since a reader that only looks up names can outrun the store.
 const MAX_QUEUED: usize = 4096;
 const MAX_ACCESSES: NonZeroUsize = NonZeroUsize::new(16).unwrap();
-/// A habit ends when this many samples have gone by without it.
+/// An access is no longer repeated once this many samples have gone by without a reader making it.
 const ACCESS_LIFETIME: u64 = 1024;
 
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Access {
     List,
-    /// For a table, this alone decodes the cell.
+    /// For a table, the lookup alone decodes the cell.
     Lookup(Vec<u8>),
     Read(Vec<u8>),
 }
@@ -39,9 +41,10 @@ pub(crate) struct SamplePrefetcher {
 
 struct State {
     strides: Strides,
-    /// Each with the number of samples ordered when it was last seen.
+    /// Recent accesses, each with the value of `prefetch_steps` when it was last seen.
     accesses: LruCache<Access, u64>,
-    ordered: u64,
+    /// How many opened positions have triggered a prefetch. The clock that ages `accesses`.
+    prefetch_steps: u64,
 }
 
 impl Default for SamplePrefetcher {
@@ -50,7 +53,7 @@ impl Default for SamplePrefetcher {
             state: Mutex::new(State {
                 strides: Strides::default(),
                 accesses: LruCache::new(MAX_ACCESSES),
-                ordered: 0,
+                prefetch_steps: 0,
             }),
             queued: Arc::new(Semaphore::new(MAX_QUEUED)),
             running: Arc::new(Semaphore::new(AT_ONCE)),
@@ -61,11 +64,11 @@ impl Default for SamplePrefetcher {
 impl SamplePrefetcher {
     pub(crate) fn note(&self, access: Access) {
         let state = &mut *self.state.lock();
-        state.accesses.put(access, state.ordered);
+        state.accesses.put(access, state.prefetch_steps);
     }
 
-    /// Notes that `position` is being opened. `index_of` says which sample a position on a stride
-    /// holds, if it is one to fetch.
+    /// Records that `position` is being opened, and prefetches the positions predicted to follow.
+    /// `index_of(position, stride)` gives a position's sample index, or `None` to skip it.
     pub(crate) fn step(
         &self,
         samples: &Arc<dyn SampleList>,
@@ -73,20 +76,22 @@ impl SamplePrefetcher {
         count: u64,
         index_of: impl Fn(u64, u64) -> Option<u64>,
     ) {
-        // What is fetched ahead for all the ranks of a node has to stay cached until it is read.
+        // Samples prefetched for all the ranks on this machine must stay cached until they are
+        // read.
         let room = samples.as_shard().fetcher.cache().capacity()
             / 8
             / (samples.as_shard().object.size() / count + 1);
         let mut state = self.state.lock();
         let (stride, due) = state.strides.step(position, room.min(MAX_AHEAD));
-        let is_alive = |(_, seen): &(&Access, &u64)| state.ordered - **seen <= ACCESS_LIFETIME;
+        let is_alive =
+            |(_, seen): &(&Access, &u64)| state.prefetch_steps - **seen <= ACCESS_LIFETIME;
         let accesses: Arc<[Access]> = state
             .accesses
             .iter()
             .filter(is_alive)
             .map(|(access, _)| access.clone())
             .collect();
-        state.ordered += u64::from(!due.is_empty());
+        state.prefetch_steps += u64::from(!due.is_empty());
         drop(state);
         let indexes = due
             .into_iter()
@@ -100,7 +105,7 @@ impl SamplePrefetcher {
                 (samples.clone(), accesses.clone(), self.running.clone());
             tokio::spawn(async move {
                 let _permits = (queued, running.acquire().await);
-                // A failure is left for the reader that gets there to meet and report.
+                // Ignore errors: the reader that reaches this sample will hit them and report them.
                 let _ = visit(&*samples, index, &accesses).await;
             });
         }

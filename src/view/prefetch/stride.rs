@@ -1,21 +1,25 @@
-//! The look-ahead policy: which positions come next, given those that have been opened.
+//! The prefetch policy: predicts the next positions from those already opened. Does no I/O.
 //!
-//! A rank reads every Nth position, and its workers take batches of those in turn; several ranks may
-//! share the mount. So arrivals are in no order, but behind each lies an unbroken run of earlier ones
-//! at its rank's stride, and no other stride has a longer one for long. Nothing here does I/O.
+//! A rank reads every Nth position, its workers take turns at batches of those positions, and
+//! several ranks may share the mount. So positions arrive out of order. But each position extends
+//! an unbroken run of opened positions at its rank's stride, and no other stride has a longer run
+//! for long.
 
 use std::collections::{BTreeMap, HashSet, VecDeque};
 
-/// Both this and the next exceed the ranks on a node, whose positions lie side by side.
+/// How many of the nearest opened positions are tried as a stride. This and `LONGEST_RUN` exceed
+/// the number of ranks on a node, whose positions are adjacent.
 const NEIGHBOURS: usize = 32;
 const LONGEST_RUN: u64 = 32;
-/// Two positions always have a stride.
+/// The fewest earlier positions that confirm a stride. One is too few: any two positions have a
+/// stride.
 const SHORTEST_RUN: u64 = 2;
-/// How far ahead one rank is fetched.
-const WIDEST: u64 = 128;
-/// Holds a few batches of each of a node's workers.
-const REMEMBERED: usize = 16 * 1024;
-/// A sample's files are opened within this many other samples. Later than that is another epoch.
+/// The most positions to prefetch ahead of one rank.
+const MAX_WINDOW: u64 = 128;
+/// How many positions are remembered: a few batches for each worker on a node.
+const HISTORY_LEN: usize = 16 * 1024;
+/// A position reopened within this many steps is the same visit, for another of the sample's files.
+/// A later reopening means a new epoch.
 const SAME_VISIT: u64 = 1024;
 
 #[derive(Default)]
@@ -23,16 +27,16 @@ pub(super) struct Strides {
     /// Each position, with the number of the step that first opened it.
     opened: BTreeMap<u64, u64>,
     opened_in_order: VecDeque<u64>,
-    ordered: HashSet<u64>,
-    ordered_in_order: VecDeque<u64>,
+    prefetched: HashSet<u64>,
+    prefetched_in_order: VecDeque<u64>,
     steps: u64,
     latest_stride: u64,
     longest_run_yet: u64,
 }
 
 impl Strides {
-    /// The stride that `position` is on, and the coming positions on it that are newly due. All
-    /// readers together stay about `room` positions ahead.
+    /// Records `position`, and returns its stride and the new positions to prefetch. All readers
+    /// together stay about `room` positions ahead.
     pub(super) fn step(&mut self, position: u64, room: u64) -> (u64, Vec<u64>) {
         match self.opened.get(&position) {
             Some(step) if self.steps - step <= SAME_VISIT => return (0, Vec::new()),
@@ -50,30 +54,30 @@ impl Strides {
         }
         self.latest_stride = stride;
         self.longest_run_yet = self.longest_run_yet.max(run);
-        let widest = (room / self.lanes(position, stride, run)).clamp(1, WIDEST);
+        let window = (room / self.lanes(position, stride, run)).clamp(1, MAX_WINDOW);
         // A reader that stops after a few samples has wasted only a few.
-        let coming = (1..=(run * run).min(widest))
+        let coming = (1..=(run * run).min(window))
             .filter_map(|steps| position.checked_add(steps.checked_mul(stride)?));
         let due: Vec<_> = coming
-            .filter(|next| !self.ordered.contains(next) && !self.opened.contains_key(next))
+            .filter(|next| !self.prefetched.contains(next) && !self.opened.contains_key(next))
             .collect();
         for &next in &due {
-            self.ordered.insert(next);
-            if let Some(oldest) = push_bounded(&mut self.ordered_in_order, next) {
-                self.ordered.remove(&oldest);
+            self.prefetched.insert(next);
+            if let Some(oldest) = push_bounded(&mut self.prefetched_in_order, next) {
+                self.prefetched.remove(&oldest);
             }
         }
         (stride, due)
     }
 
-    /// How many runs advance side by side at `stride`: one for each rank, or for each place in a batch
-    /// when the stride is the distance between workers. The start of the run has them all filled in.
+    /// How many runs advance in parallel at `stride`: one per rank, or one per batch slot when the
+    /// stride is the distance between workers. Counted at the run's start, where all have arrived.
     fn lanes(&self, position: u64, stride: u64, run: u64) -> u64 {
         let start = position - run * stride;
         self.opened.range(start..start + stride).count() as u64
     }
 
-    /// The stride with the longest run behind `position`, and that run.
+    /// The stride with the longest run of opened positions before `position`, and the run's length.
     fn best_stride(&self, position: u64) -> (u64, u64) {
         let run = |stride: u64| {
             let is_opened = |steps: &u64| {
@@ -89,10 +93,10 @@ impl Strides {
         };
         let mut best = run(self.latest_stride);
         for (&earlier, _) in self.opened.range(..position).rev().take(NEIGHBOURS) {
-            // The nearest neighbours come first, and none further back can do better than a full run.
+            // Strides are tried in increasing order, and a larger stride cannot beat a full run.
             let candidate = run(position - earlier);
             let is_better = candidate.1 > best.1 || (candidate.1 == best.1 && candidate.0 < best.0);
-            // Early in a batch, the ranks that lie side by side look like a run, but never a long one.
+            // Early in a batch, adjacent ranks look like a run, but never a long run.
             if is_better && candidate.1 >= self.longest_run_yet {
                 best = candidate;
             }
@@ -104,10 +108,10 @@ impl Strides {
     }
 }
 
-/// Returns what has dropped out at the other end.
+/// Appends `position`, and returns the oldest entry if that had to be evicted.
 fn push_bounded(queue: &mut VecDeque<u64>, position: u64) -> Option<u64> {
     queue.push_back(position);
-    (queue.len() > REMEMBERED).then(|| queue.pop_front())?
+    (queue.len() > HISTORY_LEN).then(|| queue.pop_front())?
 }
 
 #[cfg(test)]
@@ -116,19 +120,19 @@ mod tests {
 
     const ROOM: u64 = 512;
 
-    /// How many of `positions` were not foreseen, and how many were foreseen in vain.
-    fn play(positions: &[u64]) -> (usize, usize) {
-        let (mut strides, mut foreseen, mut missed) = (Strides::default(), HashSet::new(), 0);
+    /// How many of `positions` were not predicted, and how many predictions were never used.
+    fn simulate(positions: &[u64]) -> (usize, usize) {
+        let (mut strides, mut predicted, mut missed) = (Strides::default(), HashSet::new(), 0);
         for &position in positions {
-            missed += usize::from(!foreseen.remove(&position));
+            missed += usize::from(!predicted.remove(&position));
             // Once for each of two files.
-            foreseen.extend(
+            predicted.extend(
                 [position; 2]
                     .into_iter()
                     .flat_map(|position| strides.step(position, ROOM).1),
             );
         }
-        (missed, foreseen.len())
+        (missed, predicted.len())
     }
 
     /// `ranks` of `world` on one node, each with 4 workers that take batches at their own pace.
@@ -154,7 +158,7 @@ mod tests {
     fn one_reader_is_foreseen_from_its_fourth_sample_at_any_stride_and_start() {
         for (start, stride) in [(0, 1), (5, 8), (1 << 40, 1000)] {
             let positions: Vec<_> = (0..500).map(|step| start + step * stride).collect();
-            assert_eq!(play(&positions), (3, WIDEST as usize));
+            assert_eq!(simulate(&positions), (3, MAX_WINDOW as usize));
         }
     }
 
@@ -170,9 +174,9 @@ mod tests {
         ];
         for (ranks, world, batch) in jobs {
             let positions = node(ranks, world, batch, 12_345);
-            let (missed, wasted) = play(&positions);
+            let (missed, wasted) = simulate(&positions);
             let allowed = positions.len() / 20;
-            // What was ahead when the readers stopped counts as wasted.
+            // Positions still prefetched when the readers stop count as wasted.
             assert!(
                 missed < allowed && wasted < ROOM as usize + allowed,
                 "{ranks} of {world}, batches of {batch}: {missed}, {wasted}"
@@ -184,19 +188,19 @@ mod tests {
     fn a_reader_with_another_stride_is_foreseen_once_its_run_is_as_long() {
         let later = (0..500).map(|step| 10_000 + step * 3);
         let positions: Vec<_> = (0..500).chain(later).collect();
-        assert_eq!(play(&positions).0 as u64, 3 + LONGEST_RUN + 1);
+        assert_eq!(simulate(&positions).0 as u64, 3 + LONGEST_RUN + 1);
     }
 
     #[test]
     fn random_positions_order_next_to_nothing() {
         let mut random = fastrand::Rng::with_seed(0);
         let positions: Vec<_> = (0..2000).map(|_| random.u64(..10_000_000)).collect();
-        assert!(play(&positions).1 < 50);
+        assert!(simulate(&positions).1 < 50);
     }
 
     #[test]
     fn a_second_epoch_in_the_same_order_is_foreseen_again() {
         let positions: Vec<_> = (0..2000).chain(0..2000).collect();
-        assert_eq!(play(&positions).0, 6);
+        assert_eq!(simulate(&positions).0, 6);
     }
 }
