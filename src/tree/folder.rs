@@ -1,4 +1,5 @@
-//! The folders that every tree has: the top, and the store's own.
+//! The folders common to all trees: the mount's root and the store's folders. Also [`ObjectTree`],
+//! which shows one entry per object.
 
 use std::sync::Arc;
 
@@ -11,7 +12,7 @@ use crate::error::Result;
 use crate::format::{Entry, Kind, Listing, OpenTree};
 use crate::id::ContentId;
 
-/// The folder of trees.
+/// The mount's root, which has one folder per tree.
 pub(super) struct Top;
 
 impl Top {
@@ -87,12 +88,12 @@ fn folder_node(catalog: &Arc<Catalog>, id: ContentId, folder: impl Folder + 'sta
     })
 }
 
-/// A tree that shows each object, or each that it can, under the object's own name.
+/// A tree that shows each object it can open under the object's own name.
 pub(super) struct ObjectTree {
     pub(super) name: &'static str,
-    /// What an object appears as.
+    /// Whether an object appears as a file or as a folder.
     pub(super) kind: Kind,
-    /// `None` leaves the object with this key out.
+    /// Picks how to open the object with this key. `None` hides the object.
     pub(super) opener: fn(&Catalog, &str) -> Option<OpenTree>,
 }
 
@@ -123,13 +124,13 @@ impl Tree for ObjectTree {
         };
         let node = match catalog.listings.object(&snapshot, item) {
             None => Some(StoreFolder::node(catalog, self, snapshot.key_of(item))),
-            Some(object) => (self.opener)(catalog, &object.key).map(|present| {
+            Some(object) => (self.opener)(catalog, &object.key).map(|open| {
                 Node::from(Subtree {
                     id: object.id.child(self.name),
                     catalog: catalog.clone(),
                     listed_in: folder.to_owned(),
                     modified: object.version.modified,
-                    contents: Contents::Static(present(catalog.shard(object))),
+                    contents: Contents::Static(open(catalog.shard(object))),
                 })
             }),
         };

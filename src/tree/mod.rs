@@ -1,7 +1,7 @@
 //! The trees that a mount shows: lookup, list and read, with no kernel involved.
 //!
-//! Every tree repeats the store's folders, which `folder` does once for all of them from the
-//! `listings` of listings. A tree's own file says only what it makes of a folder's objects.
+//! Every tree mirrors the store's folders; `folder` implements that once, from the catalog's
+//! listings. Each tree's own module defines only how a folder's objects are presented.
 
 mod columns;
 mod datasets;
@@ -36,7 +36,7 @@ pub(crate) fn tree_names() -> impl Iterator<Item = &'static str> {
     TREES.iter().map(|tree| tree.name())
 }
 
-/// What one tree makes of the objects in a folder.
+/// How one tree presents the objects in a store folder.
 #[async_trait]
 trait Tree: Sync {
     fn name(&self) -> &'static str;
@@ -52,7 +52,7 @@ trait Tree: Sync {
     async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>>;
 }
 
-/// The root of a mount, which is the tree called `alone` if that is given.
+/// The root of a mount. If `alone` names a tree, that tree is the root.
 pub(crate) fn root(catalog: Arc<Catalog>, alone: Option<&str>) -> Node {
     match TREES.iter().find(|tree| Some(tree.name()) == alone) {
         Some(&tree) => StoreFolder::node(&catalog, tree, String::new()),

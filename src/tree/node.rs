@@ -19,19 +19,19 @@ pub(crate) struct NodeId {
     pub(crate) ordinal: Ordinal,
 }
 
-/// A folder of the store, an object, a shard or a series: the things that have to be remembered
-/// while they are in use. What lies inside one is addressed by ordinal, and needs no memory.
+/// A store folder, an object, a shard or a series: the unit that is kept in memory while in use.
+/// Nodes inside a subtree are addressed by ordinal, and take no memory.
 pub(super) struct Subtree {
     pub(super) id: ContentId,
     pub(super) catalog: Arc<Catalog>,
-    /// The folder whose listing it came from.
+    /// The key of the store folder whose listing this subtree came from.
     pub(super) listed_in: String,
     pub(super) modified: SystemTime,
     pub(super) contents: Contents,
 }
 
 pub(super) enum Contents {
-    /// Other branches, which come and go with the store's listing.
+    /// Other subtrees, which can change with the store's listing.
     Dynamic(Box<dyn Folder>),
     /// Nodes that never change.
     Static(Box<dyn StaticTree>),
@@ -51,7 +51,7 @@ pub(crate) struct Node {
 
 pub(crate) struct Found {
     pub(crate) node: Node,
-    /// How long the name is sure to mean this node. `None` is for ever.
+    /// How long the name-to-node mapping may be cached. `None` means for ever.
     pub(crate) valid_for: Option<Duration>,
 }
 
@@ -81,7 +81,7 @@ impl Node {
         }
     }
 
-    /// Another node of the same branch, by an ordinal that a lookup has given.
+    /// Another node of the same subtree. `ordinal` must come from a lookup.
     pub(crate) fn at(&self, ordinal: Ordinal) -> Self {
         let subtree = self.subtree.clone();
         Self { subtree, ordinal }
@@ -98,7 +98,7 @@ impl Node {
         }
     }
 
-    /// For a folder.
+    /// Looks up `name` in this node, which must be a folder.
     pub(crate) async fn lookup(&self, name: &[u8]) -> Result<Option<Found>> {
         match &self.subtree.contents {
             Contents::Dynamic(folder) => folder.lookup(&self.subtree.catalog, name).await,
@@ -114,7 +114,7 @@ impl Node {
         }
     }
 
-    /// For a folder.
+    /// Lists this node, which must be a folder.
     pub(crate) async fn list(&self) -> Result<Listing<NodeId>> {
         let subtree = self.subtree.id;
         match &self.subtree.contents {
@@ -126,7 +126,7 @@ impl Node {
         }
     }
 
-    /// For a file or a symlink. Short only at the end.
+    /// Reads this node, which must be a file or a symlink. A read is short only at end of file.
     pub(crate) async fn read(&self, range: FileRange) -> Result<Bytes> {
         let Contents::Static(static_tree) = &self.subtree.contents else {
             unreachable!("a folder is never read");
@@ -135,7 +135,8 @@ impl Node {
         self.subtree.catalog.fetcher.read(&content, range).await
     }
 
-    /// Has the next lookup of this branch ask the store, after the node has turned out stale.
+    /// Expires the listing that this subtree came from, so that the next lookup asks the store.
+    /// Called when the node turns out to be stale.
     pub(crate) fn expire(&self) {
         self.subtree
             .catalog

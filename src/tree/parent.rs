@@ -12,7 +12,7 @@ use crate::error::Result;
 use crate::format::{Entry, Kind, Listing};
 use crate::id::ContentId;
 
-/// What such a folder passes on to its entries.
+/// The state that a folder within a series passes on to its child subtrees.
 #[derive(Clone)]
 pub(super) struct Parent {
     catalog: Arc<Catalog>,
@@ -22,7 +22,7 @@ pub(super) struct Parent {
 }
 
 impl Parent {
-    /// `id` is that of the series' folder.
+    /// `id` is the id of the series' folder.
     pub(super) fn of_series(catalog: Arc<Catalog>, series: &Series, id: ContentId) -> Self {
         Self {
             catalog,
@@ -54,8 +54,8 @@ impl Parent {
         }
     }
 
-    /// The contents of the child `name`, whose own entries are named by a parameter, such as a seed.
-    /// `open` gets that child and an entry's name.
+    /// The contents of the child folder `name`, whose entries are named by a parameter such as a
+    /// seed. `open` receives that child and an entry's name.
     pub(super) fn parameters(
         &self,
         name: &[u8],
@@ -69,7 +69,8 @@ impl Parent {
     }
 }
 
-/// Lists as empty, so that no walk of the mount is endless.
+/// A folder with an entry for every valid parameter. It lists as empty, so that a recursive walk of
+/// the mount ends.
 struct Parameters<F> {
     parent: Parent,
     open: F,

@@ -17,9 +17,9 @@ use crate::id::ContentId;
 pub(crate) struct SeriesTree {
     pub(crate) name: &'static str,
     pub(crate) accepts: fn(&Format) -> bool,
-    /// For what the format alone does not settle.
+    /// Whether to show a series, where its format alone does not decide that.
     pub(crate) is_shown: for<'a> fn(&'a Catalog, &'a Series) -> BoxFuture<'a, bool>,
-    /// Given the id of the series' folder. Reads nothing.
+    /// Builds the contents of a series' folder, given that folder's id. Does no I/O.
     pub(crate) contents: fn(Arc<Catalog>, Arc<Series>, ContentId) -> Contents,
 }
 
@@ -29,7 +29,7 @@ impl SeriesTree {
     }
 }
 
-/// The series of a folder, each under a name that none of its subfolders has.
+/// The series in a folder, renamed where they would collide with a subfolder.
 async fn named_series(
     tree: &SeriesTree,
     catalog: &Catalog,

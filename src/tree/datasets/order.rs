@@ -12,7 +12,8 @@ use crate::format::{
 use crate::text::grouped;
 use crate::view::{Access, KeyIndex, MAX_KEYS_LISTED, SampleList, SamplePrefetcher, sample_at};
 
-/// The kernel lets a folder have only one name, so each padding of a position is its own inode.
+/// Ordinals reserved per position. The kernel allows a folder only one name, so each zero-padded
+/// spelling of a position (`7`, `007`) needs its own inode.
 const PADDINGS: u64 = 24;
 /// Set in the ordinals of files.
 const FILE: Ordinal = 1 << (ORDINAL_BITS - 1);
@@ -100,7 +101,7 @@ impl SampleFolders {
         if position >= count {
             return Ok(None);
         }
-        // Neighbours in a shard are better left to read-ahead, whose requests are large.
+        // Leave sequential reads to the shard's read-ahead, which makes larger requests.
         let index_of = |next, stride| {
             (!matches!(self.order, Order::ByIndex) || stride > 1)
                 .then(|| self.index_at(next, count))
@@ -137,8 +138,9 @@ impl SampleFolders {
     }
 }
 
-/// Where reading a sample decodes this many, a shuffle that outruns the cache is mostly waste.
-const WASTEFUL: u64 = 8;
+/// If reading one sample decodes this many, shuffling a dataset larger than the cache wastes most
+/// of what is fetched.
+const WASTEFUL_SAMPLES_PER_DECODE: u64 = 8;
 
 async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList) -> Result<()> {
     let Shard {
@@ -148,7 +150,7 @@ async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList) -> Result<()> {
         return Ok(());
     }
     let together = samples.samples_per_decode().await?;
-    if together >= WASTEFUL {
+    if together >= WASTEFUL_SAMPLES_PER_DECODE {
         let cause = format!(
             "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; raise --cache-size, or store it uncompressed with a page index"
         );
@@ -176,7 +178,7 @@ impl StaticTree for SampleFolders {
             .transpose()
     }
 
-    /// A name that the kernel has cached would tell look-ahead nothing.
+    /// The prefetcher must see every lookup of a sample's folder, so the kernel must not cache it.
     fn is_watched(&self, node: Ordinal) -> bool {
         node & FILE == 0 && !matches!(self.order, Order::ByKey(_))
     }

@@ -1,4 +1,5 @@
-//! The folder of one token series: its shards' tokens end to end, in each form that they fit.
+//! The folder of one token series: its shards' tokens concatenated, in each file format that
+//! applies.
 
 use std::sync::Arc;
 
@@ -18,13 +19,14 @@ use crate::view::TokenSeries;
 pub(crate) struct TokenArray {
     catalog: Arc<Catalog>,
     series: Arc<Series>,
-    /// Held here, since every read needs it and opening a thousand shards again would take long.
+    /// Kept here, since every read needs it and reopening a thousand shards would be slow.
     opened: OnceCell<Opened>,
 }
 
 struct Opened {
     shards: TokenSeries,
-    /// A file's ordinal is its position here plus one. Each is made alone, and so fails alone.
+    /// A file's ordinal is its position here plus one. Each file is built separately, so one file's
+    /// error does not affect the others.
     files: Vec<(File, OnceCell<Content>)>,
 }
 
@@ -112,7 +114,8 @@ impl TokenArray {
         };
         let counts: Option<Vec<_>> =
             spans.map(|all| all.iter().map(|one| one.documents.count()).collect());
-        // Pieces that share an index are cut anywhere, and so have no count of their own.
+        // Shards that share an index file may be split mid-document, so they have no document
+        // count.
         let own_counts = counts
             .as_ref()
             .filter(|counts| counts.len() == shards.all.len());
