@@ -13,7 +13,7 @@ use crate::format::{Check, Findings, Place};
 use crate::store::Object;
 use crate::text::{as_utf8, grouped};
 
-/// Each of these is a pattern to match against every name.
+/// Bounds the expanded names that still have wildcards, since each is matched against every key.
 const MAX_WILDCARD_NAMES: usize = 10_000;
 
 #[derive(Clone, PartialEq)]
@@ -23,7 +23,8 @@ pub(super) enum Digest {
 }
 
 impl Digest {
-    /// In hex or base64. Anything else, such as a URL or a row of zeros, is a placeholder.
+    /// Parses hex or base64. Anything else, such as a URL or all zeros, is treated as a
+    /// placeholder.
     fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
         let byte = |pair: &[u8]| {
@@ -46,13 +47,14 @@ impl Digest {
     }
 }
 
-/// Checks what the listing settles, and gathers the digests for when the objects are read.
+/// Checks declared names and sizes against the listing, and collects the declared digests to check
+/// when the objects are read.
 pub(super) struct Declarations<'a> {
-    /// In the order of their keys.
+    /// Sorted by key.
     pub(super) objects: &'a [Arc<Object>],
     pub(super) skipped: &'a [Check],
     pub(super) findings: Findings,
-    /// By key, each with the file that declares it.
+    /// The expected digests by object key, each with the name of the file that declares it.
     pub(super) digests: BTreeMap<String, Vec<(Digest, String)>>,
 }
 
@@ -71,7 +73,8 @@ impl Declarations<'_> {
         self.findings.merge(findings);
     }
 
-    /// Says whether it is there.
+    /// Checks that the object `key`, declared by the file `by`, exists, and returns whether it
+    /// does.
     fn require(&mut self, key: &str, by: &str) -> bool {
         let fault = self
             .find(key)
@@ -99,7 +102,7 @@ impl Declarations<'_> {
             .extend(usable);
     }
 
-    /// As `sha256sum` and `md5sum` write it, with or without `--tag`.
+    /// Adds a checksum list in the format of `sha256sum` or `md5sum`, with or without `--tag`.
     pub(super) fn add_checksums(&mut self, name: &str, bytes: &[u8]) {
         let text = as_utf8(bytes);
         for (number, line) in (1..).zip(String::from_utf8_lossy(&text).lines()) {
@@ -116,9 +119,10 @@ impl Declarations<'_> {
                 });
                 continue;
             };
-            // A list that was written into the folder that it covers names itself, unfinished.
-            let is_apart = key == file_name(name) || key.split('/').next() == Some(INDEX_FOLDER);
-            if !is_apart && self.require(&key, name) {
+            // A list written into the folder that it covers includes itself, hashed while
+            // incomplete. Skip that entry, and those in the index folder.
+            let is_exempt = key == file_name(name) || key.split('/').next() == Some(INDEX_FOLDER);
+            if !is_exempt && self.require(&key, name) {
                 self.expect_digests(&key, &[digest.to_owned()], name);
             }
         }
@@ -189,7 +193,7 @@ impl Declarations<'_> {
             .iter()
             .filter_map(|object| object.key.strip_prefix(&folder))
             .find(|key| set.has(key));
-        // A list alone, as in `*.{jpg,png}`, only offers choices.
+        // Only ranges name required files. A list, as in `*.{jpg,png}`, just gives alternatives.
         let has_range = |pattern: &&String| braces::are_in(pattern) && pattern.contains("..");
         let mut ranges: Vec<_> = set
             .patterns
@@ -215,7 +219,8 @@ impl Declarations<'_> {
         }
     }
 
-    /// Each name that the braces in `pattern` stand for has to be in `folder`, or match something there.
+    /// Requires every expansion of `pattern` to exist in `folder`. A name with wildcards must match
+    /// at least one object there.
     fn require_all(
         &mut self,
         folder: &str,
@@ -248,7 +253,7 @@ impl Declarations<'_> {
         }
     }
 
-    /// Each of `patterns` as a name in `folder` that it matches, or else as it is.
+    /// Replaces each pattern with a name in `folder` that it matches, if there is such a name.
     fn with_wildcards_filled(
         &self,
         folder: &str,
@@ -296,7 +301,8 @@ fn checksum_line(line: &str) -> Option<(&str, String)> {
     matches!(digest.trim().len(), 32 | 64 | 24 | 44).then_some((digest, name))
 }
 
-/// Whether `size` is what `declared` says, to as many digits as that has. `KB` is 1,000 or 1,024.
+/// Whether `size` matches `declared`, to the precision that `declared` is written in. `KB` may mean
+/// 1,000 or 1,024. `None` if `declared` does not parse.
 fn is_size(declared: &str, size: u64) -> Option<bool> {
     let (number, unit) =
         declared.split_at(declared.find(char::is_alphabetic).unwrap_or(declared.len()));

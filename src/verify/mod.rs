@@ -1,7 +1,8 @@
 //! The acceptance checks for a delivered source, in one pass over its objects.
 //!
-//! What is `declared` is held against the listing, each `object` is hashed and parsed, and what spans
-//! shards is gathered `series_checks` them. Formats do their own part, in `Samples::check`.
+//! `declared` compares the descriptor and checksum list with the listing, `object` hashes and
+//! parses each object, and `series` runs the checks that span shards. Checks specific to a format
+//! are in `Samples::check`.
 
 mod declared;
 mod merkle;
@@ -30,19 +31,20 @@ use crate::text::hex;
 use crate::view::{SeriesSamples, may_hold_tokens};
 
 const CHECKSUMS_NAME: &str = "SHA256SUMS";
-/// Millions of lines.
+/// The size limit for a checksum list: enough for millions of lines.
 const LARGEST_CHECKSUMS: u64 = 512 * MIB;
-/// Training must not run at the very limit of the link.
+/// Headroom over `--min-rate`, so that training does not run at the very limit of the link.
 const RATE_MARGIN: f64 = 1.25;
 const MAX_AT_ONCE: u64 = 32;
 
-/// Takes a number of bytes that have been read.
+/// A callback that is given the number of bytes just read.
 type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 
 pub(crate) struct VerifyOptions {
     /// As the user wrote it.
     pub(crate) source: String,
-    /// Each a name and its content, in place of what is at the source's root.
+    /// This and `checksums` are a file's name and content, used instead of the file at the source's
+    /// root.
     pub(crate) croissant: Option<(String, Vec<u8>)>,
     pub(crate) checksums: Option<(String, Vec<u8>)>,
     /// In bytes a second.
@@ -50,7 +52,7 @@ pub(crate) struct VerifyOptions {
     pub(crate) skipped: Vec<Check>,
 }
 
-/// `start` is told how many bytes there are to read.
+/// Runs all checks. `start` receives the total bytes to read, and returns the progress callback.
 pub(crate) async fn verify(
     catalog: &Arc<Catalog>,
     options: &VerifyOptions,
@@ -82,13 +84,13 @@ pub(crate) async fn verify(
         findings.merge(more);
     }
     let rate = match options.min_rate.filter(|_| !skipped.contains(&Check::Rate)) {
-        Some(least) => check_rate(catalog, &objects, least, &mut findings).await,
+        Some(min_rate) => check_rate(catalog, &objects, min_rate, &mut findings).await,
         None => None,
     };
 
     let bytes = objects.iter().map(|object| object.size()).sum();
     let progress = start(bytes);
-    // Each is parsed from the cache after it has been hashed, so all that are under way have to fit.
+    // An object is parsed from the cache after hashing, so all objects in flight must fit in it.
     let largest = objects.iter().map(|object| object.size()).fold(1, u64::max);
     let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, MAX_AT_ONCE);
     let examine = |object: &Arc<Object>| {
@@ -199,12 +201,12 @@ async fn declarations<'a>(
 async fn check_rate(
     catalog: &Arc<Catalog>,
     objects: &[Arc<Object>],
-    least: f64,
+    min_rate: f64,
     all: &mut Findings,
 ) -> Option<f64> {
     let (mut findings, needed) = (
         Findings::new(&catalog.listings.store().url(""), &[]),
-        RATE_MARGIN * least,
+        RATE_MARGIN * min_rate,
     );
     let measured = rate::measure(catalog, objects).await;
     let rate = measured

@@ -1,4 +1,4 @@
-//! Reads one object: for its digests, and then, while it is still cached, as the shard that it is.
+//! Checks one object: hashes it, then parses it as a shard while it is still cached.
 
 use std::sync::Arc;
 
@@ -16,9 +16,9 @@ use crate::text::{hex, printable};
 
 pub(super) struct Examined {
     pub(super) findings: Findings,
-    /// `None` if it could not be read.
+    /// `None` if the object could not be read.
     pub(super) sha256: Option<Hash>,
-    /// For an archive or a table that parses.
+    /// Set for an archive or a table that parsed.
     pub(super) shard: Option<Parsed>,
 }
 
@@ -187,14 +187,14 @@ async fn keys(
 }
 
 fn note_failure(error: &Error, object: &Object, findings: &mut Findings) {
-    // The object at fault may be another, such as a sidecar.
+    // The error may be about another object, such as a sidecar. If so, keep that object's name.
     let cause = match error.subject() == printable(object.url.as_bytes()) {
         true => error.cause().to_owned(),
         false => error.to_string(),
     };
     match error.kind() {
         ErrorKind::Damaged => return findings.conclude(Check::Shards, Some(cause)),
-        // It has been read whole already, so this is for the setup to mend and not the delivery.
+        // The object was already read in full, so this is a problem of the setup, not of the data.
         ErrorKind::Refused => {}
         _ => findings.conclude(Check::Files, Some(format!("cannot be read: {cause}"))),
     }

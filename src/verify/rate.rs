@@ -1,4 +1,5 @@
-//! How fast the store delivers, measured by itself: parsing would pass for a slow link.
+//! Measures the store's throughput with plain downloads, since time spent parsing would look like a
+//! slow link.
 
 use std::sync::Arc;
 use std::sync::atomic::{AtomicU64, Ordering};
@@ -15,17 +16,18 @@ use crate::store::Object;
 
 const REQUEST: u64 = 8 * MIB;
 const REQUESTS_PER_CORE: usize = 12;
-/// For connections to open and speed up.
+/// Time left unmeasured, for connections to open and ramp up.
 const WARM_UP: Duration = Duration::from_secs(1);
 const MEASURED: Duration = Duration::from_secs(3);
 
-/// In bytes a second, going round the objects as often as it takes. `None` if all are empty.
+/// The throughput in bytes a second, reading the objects repeatedly if needed. `None` if all are
+/// empty.
 pub(super) async fn measure(
     catalog: &Arc<Catalog>,
     objects: &[Arc<Object>],
 ) -> Result<Option<f64>> {
     let received = Arc::new(AtomicU64::new(0));
-    // Small objects would measure the latency, and training reads the shards.
+    // Use only large objects: small objects would measure latency, and training reads the shards.
     let largest = objects
         .iter()
         .map(|object| object.size())

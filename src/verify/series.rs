@@ -13,19 +13,20 @@ use crate::store::Object;
 use crate::text::printable;
 use crate::view::{KeyEntry, Sorter, TokenSeries};
 
-/// Naming a repeated key takes reading its shard's keys again.
+/// How many duplicate keys are reported by name. Each takes reading a shard's keys again.
 const MAX_KEYS_NAMED: usize = 20;
 
 pub(super) struct SeriesChecks<'a> {
     catalog: &'a Catalog,
     skipped: &'a [Check],
     series: Vec<Arc<Series>>,
-    /// By a shard's key, the positions of the series that it is in.
+    /// For each shard's object key, the positions in `series` of the series that contain it.
     memberships: HashMap<String, Vec<usize>>,
-    /// By a shard's key: its schema if it has samples, and whether it has keys.
+    /// For each shard's object key: its schema (if it has samples), and whether its samples have
+    /// keys.
     parsed: HashMap<String, (Option<Arc<str>>, bool)>,
     sorter: Sorter,
-    /// Samples are numbered as their shards come in. Each shard with its first number.
+    /// Each shard with the number of its first sample. Samples are numbered in order of arrival.
     arrivals: Vec<(u64, Arc<Object>)>,
     samples: u64,
 }
@@ -66,7 +67,7 @@ impl<'a> SeriesChecks<'a> {
                 ))?;
             }
         }
-        // Shards mostly agree, and then share one copy of a schema that may be long.
+        // Shards mostly have the same schema, which may be long, so share one copy.
         let known = self
             .arrivals
             .last()
@@ -86,7 +87,7 @@ impl<'a> SeriesChecks<'a> {
         Ok(())
     }
 
-    /// Returns the number of samples too.
+    /// Runs the checks, and returns the findings and the total number of samples.
     pub(super) async fn finish(self) -> Result<(Findings, u64)> {
         let mut all = Findings::default();
         for series in &self.series {
@@ -226,7 +227,7 @@ async fn name_key(
         .unwrap_or_default())
 }
 
-/// Opens a series of token arrays as a mount would, and reads where its documents end.
+/// Opens a series of token arrays as a mount would, and reads its document offsets.
 pub(super) async fn check_tokens(
     catalog: &Arc<Catalog>,
     series: Arc<Series>,
