@@ -12,7 +12,7 @@ pub(crate) use self::store::IndexStore;
 use crate::ErrorKind;
 use crate::error::Error;
 
-/// Follows a run of `index`.
+/// Receives the progress and failures of a run of `index`.
 pub(crate) struct Observer<'a> {
     /// Counts shards.
     pub(crate) progress: &'a ProgressBar,
@@ -20,12 +20,12 @@ pub(crate) struct Observer<'a> {
     pub(crate) on_failure: &'a dyn Fn(&Error),
 }
 
-/// How many shards or series ended in each way.
+/// How many shards or series had each outcome.
 #[derive(Default)]
 pub(crate) struct Summary {
     pub(crate) indexed: usize,
     pub(crate) already_done: usize,
-    /// Series that have shards of another task. The last task to finish indexes them.
+    /// Series with shards that another task has yet to scan. The last task to finish indexes them.
     pub(crate) waiting: usize,
     pub(crate) failed: usize,
 }

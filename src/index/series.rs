@@ -1,4 +1,4 @@
-//! Stores what holds for a whole series: its shards' counts, and an index of its keys.
+//! Writes the indexes of a whole series: its shards' sample counts, and its key index.
 
 use std::sync::Arc;
 
@@ -24,7 +24,8 @@ pub(crate) async fn index_series(
     .await?;
     for (position, series) in all.into_iter().enumerate() {
         let samples = Arc::new(SeriesSamples::new(catalog.clone(), series));
-        // Any task may be the last to finish a series' scans. The other series are divided.
+        // Every task tries a series that needs scans, since any task may be the last to finish
+        // them. The other series are divided among the tasks.
         if !samples.needs_scans() && position % part.count != part.index {
             continue;
         }

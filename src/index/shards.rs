@@ -1,4 +1,4 @@
-//! Stores what scanning each shard finds.
+//! Scans shards, and writes the results as stored indexes.
 
 use std::ops::RangeInclusive;
 use std::sync::Arc;
@@ -14,7 +14,8 @@ use crate::part::Part;
 use crate::range::GIB;
 use crate::store::Object;
 
-/// One large shard's scan already uses many connections; small ones need company to fill the link.
+/// The shard bytes to scan concurrently. One large shard's scan already uses many connections, but
+/// it takes several small shards to fill the link.
 const BYTES_AT_ONCE: u64 = GIB;
 const SCANS_AT_ONCE: RangeInclusive<u64> = 4..=32;
 const LOOKUPS_AT_ONCE: usize = 64;
@@ -67,7 +68,7 @@ pub(crate) async fn index_shards(
 enum Task {
     Needless,
     Done,
-    /// Or it has failed already.
+    /// A shard to index, with its job or the error from planning that job.
     Due(Arc<Object>, Result<IndexJob>),
 }
 
@@ -83,8 +84,8 @@ async fn task_for(
     })
 }
 
-/// Goes on past a shard that cannot be read, and returns how many there were. An index that cannot
-/// be written ends it, since the next would fare no better.
+/// Runs `jobs`, and returns how many shards could not be read. A failure to write an index ends the
+/// run, since later writes would fail too.
 async fn index_all(
     store: &IndexStore,
     jobs: Vec<(Arc<Object>, Result<IndexJob>)>,

@@ -1,8 +1,8 @@
 //! Indexes kept in a store, so that a corpus is scanned once and not once on every node.
 //!
-//! An index's name holds a hash of its topic and of its shard's size and ETag. So none is ever
-//! overwritten, and one for another version is never found.
-//! The layout is in docs/storage.md.
+//! An index's name includes a hash of its topic and of its shard's size and ETag. So an index is
+//! never overwritten, and a lookup never finds the index of another version of the shard. The
+//! layout is in docs/storage.md.
 
 use std::sync::Arc;
 
@@ -18,15 +18,15 @@ use crate::range::{GIB, ObjectRange};
 use crate::store::{Object, Store};
 use crate::text::size;
 
-/// A later version of the layout gets a folder of its own, so that both can be there.
+/// Each version of the layout gets its own folder, so that versions can coexist.
 const VERSION_FOLDER: &str = "index-v1";
 const MAGIC: &[u8] = b"shardfs index 1\n";
-/// Holds the most members that a shard may have, with names of 150 bytes.
+/// The size limit: enough for a shard with the most members allowed, with names of 150 bytes.
 const LARGEST_INDEX: u64 = 2 * GIB;
 
 pub(crate) struct IndexStore {
     store: Arc<Store>,
-    /// Empty, or ends in a slash.
+    /// The key prefix of all indexes, which is empty or ends in a slash.
     root: String,
 }
 
@@ -81,7 +81,7 @@ impl IndexFinder for IndexStore {
 struct IndexObject {
     store: Arc<Store>,
     object: Object,
-    /// What it must start with.
+    /// The header that the object must start with.
     preamble: Vec<u8>,
 }
 
