@@ -9,13 +9,13 @@ pub(crate) fn cache_folder(given: Option<PathBuf>) -> Result<PathBuf> {
     std::path::absolute(folder).map_err(|error| Error::usage("--cache-dir", error))
 }
 
-/// shardfs's folder under an XDG base directory, given by its variable and its default in the home.
+/// shardfs's folder under the XDG base directory in `variable`, which defaults to `~/{in_home}`.
 pub(crate) fn user_folder(variable: &str, in_home: &str) -> PathBuf {
     let base = std::env::var_os(variable)
         .map(PathBuf::from)
         .filter(|path| path.is_absolute());
     let base = base.or_else(|| Some(std::env::home_dir()?.join(in_home)));
-    // With no home, as in some containers, this cannot be made and the callers do without.
+    // Some containers have no home. The fallback may not be creatable; callers then do without it.
     base.unwrap_or_else(|| PathBuf::from("/var").join(in_home.trim_start_matches('.')))
         .join("shardfs")
 }

@@ -16,16 +16,16 @@ use crate::stats::Stats;
 use crate::store::Store;
 use crate::tree::{self, Node};
 
-/// Enough to fill a 100 Gbit link, and the rest of the cores are the dataloaders'.
+/// Enough runtime threads to fill a 100 Gbit link. Other cores are left to the dataloaders.
 const MAX_THREADS: usize = 32;
 
 pub(crate) struct Layers {
     pub(crate) root: Node,
     pub(crate) catalog: Arc<Catalog>,
-    /// Where indexes are.
+    /// `--index-url` if given, or else the source's index folder.
     pub(crate) index_store: Arc<IndexStore>,
 
-    /// Taken only to be shut down.
+    /// An `Option` only so that `drop` can take it and shut it down.
     runtime: Option<Runtime>,
     pub(crate) handle: Handle,
 }
@@ -35,15 +35,15 @@ impl Layers {
         Self::build(source, options, false)
     }
 
-    /// With an `--index-url` that need not have anything in it yet.
+    /// Like `open`, but for writing indexes, so `--index-url` may still be empty.
     pub(crate) fn open_to_index(source: &str, options: Options) -> Result<Self> {
         Self::build(source, options, true)
     }
 
     fn build(source: &str, options: Options, writes_indexes: bool) -> Result<Self> {
-        // Each transfer has a socket and a cache file open.
-        if let Ok((_, most)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, most, most);
+        // Raise the limit on open files: each transfer holds a socket and a cache file.
+        if let Ok((_, hard_limit)) = getrlimit(Resource::RLIMIT_NOFILE) {
+            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
         }
 
         let runtime = runtime::Builder::new_multi_thread()
@@ -74,7 +74,7 @@ impl Layers {
         let (store, source, index_store) = match connected {
             Ok(connected) => connected,
             Err(error) => {
-                // A name lookup that hangs must not hold up the error.
+                // A hung DNS lookup must not delay the error.
                 runtime.shutdown_background();
                 return Err(error);
             }
@@ -95,20 +95,20 @@ impl Layers {
             stats,
         );
         let listings = Listings::new(store.clone(), source, options.refresh, budget.listings);
-        // While indexing, other tasks may create the source's folder of indexes after it was listed.
+        // While indexing, other tasks may create the index folder after the source was listed.
         let is_always_asked = index_store.is_some() || writes_indexes;
         let index_store = index_store.unwrap_or_else(|| Arc::new(IndexStore::in_source(store)));
         let indexes = match is_always_asked {
             true => IndexLocation::Given(index_store.clone()),
             false => IndexLocation::InSource(index_store.clone()),
         };
-        let described = CatalogOptions {
+        let catalog_options = CatalogOptions {
             formats: options.formats,
             series: options.series,
             key_columns: options.key_columns,
             tokens,
         };
-        let catalog = Catalog::new(listings, fetcher, indexes, described);
+        let catalog = Catalog::new(listings, fetcher, indexes, catalog_options);
         Ok(Self {
             root: tree::root(catalog.clone(), options.tree.as_deref()),
             catalog,
@@ -120,7 +120,7 @@ impl Layers {
 }
 
 impl Drop for Layers {
-    /// Read-ahead that is still under way is of no use to anyone.
+    /// Does not wait for read-ahead in flight, since nobody will use it.
     fn drop(&mut self) {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();

@@ -1,4 +1,4 @@
-//! Opens a source with the command's options, for the commands and for programs that use the library.
+//! Opens a source from command-line options, for the commands and for users of the library.
 
 mod folders;
 mod layers;

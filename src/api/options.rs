@@ -98,12 +98,13 @@ pub(crate) struct Options {
     pub(crate) token_dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
 }
 
-/// Holds the shards that `verify` has under way. Any more would only be written and never read.
+/// Enough for the shards that `verify` has in flight. A larger cache would only hold data that is
+/// never read again.
 const MAX_TEMPORARY_CACHE: u64 = 16 * GIB;
 
 impl Options {
-    /// Moves the cache to a new folder, which lasts as long as the result. Every byte then comes from
-    /// the store, and no mount loses its data.
+    /// Points the cache at a new folder, which is deleted when the result is dropped. Every byte
+    /// then comes from the store, and no mount's cached data is evicted.
     pub(crate) fn use_temporary_cache(&mut self, prefix: &str) -> Result<TempDir> {
         let parent = cache_folder(self.cache_dir.take())?;
         let folder = std::fs::create_dir_all(&parent)

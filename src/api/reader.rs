@@ -1,4 +1,4 @@
-//! The trees by path, with no mount. `ls` and `cat` are built on this, and the library exports it.
+//! Reads the trees by path, without a mount. Used by `ls` and `cat`, and exported by the library.
 
 use std::collections::VecDeque;
 use std::ffi::OsString;
@@ -37,7 +37,8 @@ struct OptionsAlone {
 }
 
 impl Reader {
-    /// Opens an `s3://`, `gs://` or `az://` URL, or a local folder. `options` are spelled as for `shardfs cat`.
+    /// Opens an `s3://`, `gs://` or `az://` URL, or a local folder. `options` are spelled as for
+    /// `shardfs cat`.
     pub fn open(
         source: &str,
         options: impl IntoIterator<Item = impl Into<OsString>>,
@@ -89,7 +90,8 @@ impl Reader {
         }
     }
 
-    /// Runs an operation on `node`, and sees to it that a stale node is not found again.
+    /// Blocks on `operation`. If `node` turns out stale, expires it so that the next lookup asks
+    /// the store.
     fn wait<T>(&self, node: &Node, operation: impl Future<Output = Result<T>>) -> Result<T> {
         self.0.handle.block_on(operation).inspect_err(|error| {
             if error.kind() == crate::ErrorKind::Stale {

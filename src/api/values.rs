@@ -10,9 +10,9 @@ use crate::format::{FORMATS, Format};
 use crate::part::Part;
 use crate::range::MIB;
 
-/// Below this, the shares of the budget are too small to read with.
+/// Below this, each component's share of the memory budget is too small to read with.
 const MIN_MEMORY: u64 = 32 * MIB;
-/// As good as for ever, and safe to add to the present time.
+/// Effectively for ever, yet small enough to add to the current time without overflow.
 const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
 /// Units are powers of 1,024 however they are spelled: `20G`, `20GB`, `20 GiB`.
@@ -56,7 +56,7 @@ pub(crate) fn duration(text: &str) -> Result<Duration, String> {
         .map_err(|_| "write a time such as 30s, 5m or 2h".into())
 }
 
-/// Kubernetes counts tasks from 0, and Slurm often from 1. Taking N for 0 suits both.
+/// Parses `I/N`. Kubernetes counts tasks from 0 and Slurm often from 1, so `N/N` means `0/N`.
 pub(crate) fn part(text: &str) -> Result<Part, String> {
     let numbers = text
         .split_once('/')
@@ -76,7 +76,8 @@ fn glob(pattern: &str) -> Result<GlobMatcher, String> {
     Ok(glob.map_err(|error| error.to_string())?.compile_matcher())
 }
 
-/// Here and below, the pattern gets every `=` but one, since Hive's folders have them.
+/// Parses `GLOB=FORMAT`. Here and below, any extra `=` belongs to the glob, since Hive partition
+/// folders contain `=`.
 pub(crate) fn format(text: &str) -> Result<(GlobMatcher, &'static Format), String> {
     let (pattern, name) = text
         .rsplit_once('=')
