@@ -1,7 +1,7 @@
-//! Runs a mount in a process of its own, and tells the one that the user started how that went.
+//! Runs a mount in a background process, which reports success or failure to its parent.
 //!
-//! The child is this program again. Its standard error is the log, and its standard output carries
-//! one line back.
+//! The child is this program, run again. Its standard error is the log, and it reports in one line
+//! of JSON on its standard output.
 
 use std::ffi::{OsStr, OsString};
 use std::fs::{DirBuilder, File};
@@ -20,7 +20,7 @@ use crate::format::names;
 use crate::fuse::MountPoint;
 use crate::stats::{Problem, Stats};
 
-/// Marks the child.
+/// Set in the child's environment, so that the child knows it is the background process.
 const CHILD_VARIABLE: &str = "_SHARDFS_IN_BACKGROUND";
 /// A log that has grown past this is started afresh by the next mount.
 const LARGEST_LOG: u64 = 16 << 20;
@@ -37,7 +37,7 @@ enum Outcome {
     },
 }
 
-/// Returns once the mount serves, with the path of its log.
+/// Starts the child, waits until the mount is serving, and returns the path of its log.
 pub(crate) fn launch_in_background(point: &MountPoint, arguments: &[OsString]) -> Result<PathBuf> {
     let failed = |error: io::Error| Error::unavailable("starting the mount's process", error);
     let (log_path, log) = open_log(point.path()).or_else(|error| {
@@ -117,7 +117,7 @@ fn open_log(point: &Path) -> io::Result<(PathBuf, File)> {
     Ok((path, log))
 }
 
-/// The child's end.
+/// The child's handle for reporting to the process that launched it.
 pub(crate) struct Launcher(());
 
 impl Launcher {
@@ -126,7 +126,7 @@ impl Launcher {
     }
 
     pub(crate) fn report(self, mounted: Result<&Stats, &Error>) {
-        // Only now, so that Ctrl-C ends a mount that is still connecting.
+        // Detach from the terminal only now, so that Ctrl-C ends a mount that is still connecting.
         let _ = nix::unistd::setsid();
         let _ = std::env::set_current_dir("/");
         let outcome = match mounted {

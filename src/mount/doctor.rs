@@ -15,7 +15,7 @@ use crate::range::ObjectRange;
 use crate::stats::Stats;
 use crate::text::size;
 
-/// Someone is waiting for the verdict.
+/// How long to retry the source. Short, since the user is waiting for the result.
 const TIMEOUT: Duration = Duration::from_secs(2);
 const FUSE_CONF: &str = "/etc/fuse.conf";
 

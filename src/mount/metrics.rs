@@ -14,10 +14,10 @@ use tokio::net::TcpListener;
 use crate::error::{Error, Result};
 use crate::fuse::{Report, Reporter};
 
-/// Keeps a lack of descriptors from becoming a busy loop.
+/// The pause after a failed `accept`, so that running out of file descriptors is no busy loop.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Takes the address now, and serves from then on.
+/// Binds `address` now, and serves in a background task.
 pub(super) async fn serve(address: &str, reporter: Reporter) -> Result<()> {
     let listener = TcpListener::bind(address).await.map_err(|error| {
         let cause = format!("cannot listen on {address} ({error}); give a free HOST:PORT");
@@ -36,7 +36,7 @@ pub(super) async fn serve(address: &str, reporter: Reporter) -> Result<()> {
                     &reporter,
                 )))
             });
-            // With a timer, it closes connections that send nothing.
+            // The timer lets hyper close connections that send nothing.
             tokio::spawn(
                 http1::Builder::new()
                     .timer(TokioTimer::new())

@@ -1,4 +1,4 @@
-//! The life of a mount as a process, and the tools that act on a running one or check for one.
+//! The lifecycle of a mount's process, and the work behind `warm` and `doctor`.
 
 mod background;
 pub(crate) mod doctor;
@@ -28,7 +28,8 @@ pub(crate) struct MountRequest {
 }
 
 impl MountRequest {
-    /// Mounts, and serves until it is unmounted or a signal stops it. `launcher` learns how mounting went.
+    /// Mounts, and serves until unmounted or stopped by a signal. Reports to `launcher` whether
+    /// mounting succeeded.
     pub(crate) fn serve(self, launcher: Option<Launcher>) -> Result<()> {
         let mounted = self.mount();
         if let Some(launcher) = launcher {
@@ -69,7 +70,7 @@ impl MountRequest {
                 .handle
                 .block_on(metrics::serve(address, reporter.clone()))?;
         }
-        // Listening first leaves no moment in which a signal would orphan the mount.
+        // Install the handlers before mounting, so that a signal can never orphan the mount.
         let stop_requested = {
             let _in_runtime = layers.handle.enter();
             stop_requested()?

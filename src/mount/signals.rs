@@ -4,7 +4,8 @@ use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Error, Result};
 
-/// Listens from now on, and has to be called in the runtime.
+/// Installs the handlers now, and returns a future that completes on SIGTERM or SIGINT. Must be
+/// called inside the runtime.
 pub(crate) fn stop_requested() -> Result<impl Future<Output = ()>> {
     let listen =
         |kind| signal(kind).map_err(|error| Error::unavailable("listening for signals", error));

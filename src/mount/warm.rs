@@ -18,11 +18,11 @@ use crate::part::Part;
 use crate::range::KIB;
 use crate::text::size;
 
-/// Small files are all latency: at 30 ms each, this many bring 4,000 a second.
+/// Reading small files is bound by latency: at 30 ms each, this many threads read 4,000 a second.
 const THREADS: usize = 128;
 const READ: u64 = 256 * KIB;
 
-/// Goes on past what cannot be read, and counts it.
+/// One run of `warm`. Paths that cannot be read are reported, counted and skipped.
 pub(crate) struct Warming<'a> {
     /// Counts bytes.
     pub(crate) progress: &'a ProgressBar,
@@ -31,7 +31,7 @@ pub(crate) struct Warming<'a> {
 }
 
 impl Warming<'_> {
-    /// Reads `part` of the files under `paths`, and returns the sizes of those that it could read.
+    /// Reads `part` of the files under `paths`, and returns the sizes of the files read.
     pub(crate) fn run(&self, paths: &[PathBuf], part: Part) -> Result<Vec<u64>> {
         let given = self.each(paths, |path| Ok((path.to_owned(), path.metadata()?)));
         let (mut devices, mut cache_limit) = (HashSet::new(), u64::MAX);
@@ -47,7 +47,7 @@ impl Warming<'_> {
                 .map(|(path, found)| (path, found.is_dir()))
                 .collect(),
         );
-        // Neighbours stay together, since they share shards and pages.
+        // Each part is a contiguous range, since neighbouring files share shards and pages.
         let bound = |index: usize| all.len() * index / part.count;
         let own = &all[bound(part.index)..bound(part.index + 1)];
         let (files, sizes): (Vec<_>, Vec<_>) = self
@@ -69,7 +69,7 @@ impl Warming<'_> {
         Ok(read)
     }
 
-    /// What `work` gives for each path where it succeeds, in the paths' order.
+    /// Runs `work` on the paths in parallel, and returns the successful results in order.
     fn each<T: Send>(
         &self,
         paths: &[PathBuf],
@@ -104,7 +104,8 @@ impl Warming<'_> {
         done.into_iter().map(|(_, outcome)| outcome).collect()
     }
 
-    /// Each path comes with whether it is a folder. Links in folders lead within their shard, and are skipped.
+    /// All files under `level`, whose entries are a path and whether it is a folder. Symlinks in
+    /// folders are skipped, since they point within their own shard.
     fn files_under(&self, mut level: Vec<(PathBuf, bool)>) -> Vec<PathBuf> {
         let list = |folder: &Path| {
             let mut entries = Vec::new();
@@ -128,7 +129,7 @@ impl Warming<'_> {
 
     fn read(&self, path: &Path) -> io::Result<u64> {
         let file = File::open(path)?;
-        // What the kernel answers from its own cache would never reach the mount's.
+        // Drop the file's page cache, or the reads would never reach the mount's cache.
         posix_fadvise(&file, 0, 0, PosixFadviseAdvice::POSIX_FADV_DONTNEED)?;
         let mut reader = io::BufReader::with_capacity(READ as usize, self.progress.wrap_read(file));
         io::copy(&mut reader, &mut io::sink())
