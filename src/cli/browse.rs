@@ -13,7 +13,7 @@ use crate::format::{Kind, Stat};
 use crate::range::{FileRange, KIB};
 use crate::text::printable;
 
-/// What is written to standard output at a time.
+/// How many bytes are written to standard output at a time.
 const CHUNK: u64 = 256 * KIB;
 
 #[derive(Args)]
@@ -70,7 +70,7 @@ impl ListCommand {
     }
 }
 
-/// As in `ls`, a program gets a name as it is, and a terminal gets it escaped.
+/// One line of output. As in `ls`, the name is escaped only for a terminal.
 fn line(name: &[u8], stat: Option<Stat>, is_terminal: bool) -> Vec<u8> {
     let details = stat.map_or(String::new(), |Stat { kind, size }| {
         let kind = match kind {

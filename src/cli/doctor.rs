@@ -1,4 +1,4 @@
-//! `doctor`: tries each thing that a mount needs, and says what is in the way.
+//! `doctor`: checks each thing that a mount needs, and prints the results.
 
 use clap::Args;
 

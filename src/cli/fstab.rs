@@ -6,7 +6,7 @@ use std::path::Path;
 use clap::Parser;
 
 const HELPER_NAME: &str = "mount.shardfs";
-/// What `mount` acts on itself, or what holds for every shardfs mount.
+/// Options to drop: `mount` handles them itself, or they hold for every shardfs mount.
 const GENERIC_OPTIONS: &[&str] = &[
     "_netdev",
     "async",

@@ -126,7 +126,7 @@ fn log_to_stderr() {
         .with_writer(io::stderr)
         .with_target(false)
         .finish();
-    // Libraries log their own retries and credential lookups, which are not ours to show.
+    // Hide the logs of dependencies, such as their retries and credential lookups.
     let ours =
         tracing_subscriber::filter::Targets::new().with_target("shardfs", tracing::Level::INFO);
     let _ = tracing::subscriber::set_global_default(tracing_subscriber::Layer::with_subscriber(
@@ -143,7 +143,7 @@ fn bytes_style() -> ProgressStyle {
     ProgressStyle::with_template(template).expect("the template is fixed")
 }
 
-/// Writes to standard output, and says whether anyone is still reading: `| head` is no failure.
+/// Writes to standard output. Returns `false` on a broken pipe, since `| head` is not an error.
 fn print(bytes: &[u8]) -> Result<bool> {
     let mut out = io::stdout().lock();
     match out.write_all(bytes).and_then(|()| out.flush()) {

@@ -40,7 +40,7 @@ pub(super) struct MountCommand {
 }
 
 impl MountCommand {
-    /// `arguments` are those that this was parsed from, for the process in the background.
+    /// `arguments` are the raw command line, which is passed on to the background process.
     pub(super) fn run(self, arguments: &[OsString]) -> Result<()> {
         let launcher = Launcher::of_this_process();
         if launcher.is_none() && !self.foreground {

@@ -1,4 +1,4 @@
-//! `completions` and `man-pages`: the command line, described for shells and for `man`.
+//! `completions` and `man-pages`: generates shell completions and man pages.
 
 use std::path::Path;
 

@@ -1,4 +1,4 @@
-//! `warm`: takes paths from the arguments or from standard input, and has them read into the cache.
+//! `warm`: reads the paths in the arguments or on standard input into a mount's cache.
 
 use std::ffi::OsStr;
 use std::io::{self, Read};
