@@ -1,7 +1,7 @@
 //! Answers the kernel's requests from the trees.
 //!
-//! Each answer is a future. It is polled once on the FUSE thread, which is enough when everything is
-//! cached, and otherwise goes on in the runtime. So no FUSE thread waits on the network.
+//! Each answer is a future. It is polled once on the FUSE thread, which is enough when everything
+//! is cached, and otherwise continues on the runtime. So no FUSE thread waits on the network.
 
 use std::collections::HashMap;
 use std::ffi::OsStr;
@@ -31,13 +31,14 @@ use crate::format::{Kind, Listing, Stat};
 use crate::range::{FileRange, KIB};
 use crate::tree::{Node, NodeId};
 
-/// An inode's attributes never change, and neither do the entries inside a shard.
+/// The TTL for what never changes: an inode's attributes, and the entries inside a shard.
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// What the kernel reads at a time. Tools size their buffers by it.
+/// `st_blksize`, which tools size their buffers by. Matches what the kernel reads at a time.
 const BLOCK_SIZE: u32 = 128 * KIB as u32;
 /// `.` and `..`.
 const DOT_ENTRIES: u64 = 2;
-/// Dropping an entry takes its folder's lock, which a slow lookup may be holding.
+/// Bounds the wait to invalidate a dentry. That takes the parent folder's lock, which a slow lookup
+/// may hold.
 const INVALIDATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Adapter {
@@ -54,7 +55,8 @@ pub(super) struct Connection {
 
 struct State {
     inodes: Inodes,
-    /// Each open folder keeps one listing, so that a refresh cannot skip or repeat an entry.
+    /// One listing per open folder handle, so that a refresh cannot make `readdir` skip or repeat
+    /// an entry.
     listings: Mutex<HashMap<FileHandle, Arc<Listing<NodeId>>>>,
     next_handle: AtomicU64,
     reporter: Reporter,
@@ -85,7 +87,8 @@ impl Adapter {
         }
     }
 
-    /// A reply that is dropped, as in a panic, answers EIO.
+    /// Polls `answer` once on this thread, and moves it to the runtime if it is not ready. If it
+    /// drops its reply, as in a panic, the caller gets EIO.
     fn answer<F: Future<Output = ()> + Send + 'static>(
         &self,
         (request, inode): (&Request, INodeNo),
@@ -117,8 +120,8 @@ impl Adapter {
 }
 
 impl State {
-    /// Runs `operation` on the node that `inode` stands for. This is the one place that picks errno.
-    async fn on<T, F: Future<Output = Result<T>>>(
+    /// Runs `operation` on `inode`'s node. This is the only place that maps errors to errno.
+    async fn with_node<T, F: Future<Output = Result<T>>>(
         &self,
         inode: INodeNo,
         operation: impl FnOnce(Node) -> F,
@@ -136,7 +139,7 @@ impl State {
                 self.invalidate(inode).await;
                 Errno::ESTALE
             }
-            // ENOENT here would pass a vanished bucket off as a missing file.
+            // ENOENT here would make a vanished bucket look like a missing file.
             ErrorKind::NotFound
             | ErrorKind::Refused
             | ErrorKind::Unavailable
@@ -145,7 +148,8 @@ impl State {
         })
     }
 
-    /// ESTALE does not heal by itself: the kernel would keep the old inode under its name.
+    /// Drops a stale inode's dentry. Otherwise the kernel would keep resolving the name to that
+    /// inode, and ESTALE would persist.
     async fn invalidate(&self, inode: INodeNo) {
         if let Some(dropping) =
             self.invalidate_dentries(self.inodes.retire(inode).into_iter().collect())
@@ -154,7 +158,7 @@ impl State {
         }
     }
 
-    /// Has the kernel look these up anew. Files that are open stay as they are.
+    /// Makes the kernel look up `dentries` again. Open files are not affected.
     fn invalidate_dentries(&self, dentries: Vec<Dentry>) -> Option<JoinHandle<()>> {
         let notifier = self
             .connection
@@ -186,7 +190,7 @@ impl State {
         FileAttr {
             ino: inode,
             size: stat.size,
-            // Fewer would make `cp` and `tar` look for holes.
+            // Fewer blocks would make `cp` and `tar` treat the file as sparse.
             blocks: stat.size.div_ceil(512),
             atime: time,
             mtime: time,
@@ -210,7 +214,7 @@ impl State {
 
     async fn read(&self, inode: INodeNo, range: FileRange, reply: ReplyData) {
         match self
-            .on(inode, |file| async move { file.read(range).await })
+            .with_node(inode, |file| async move { file.read(range).await })
             .await
         {
             Ok(bytes) => reply.data(&bytes),
@@ -218,7 +222,7 @@ impl State {
         }
     }
 
-    async fn fill(
+    async fn fill_directory(
         &self,
         inode: INodeNo,
         handle: FileHandle,
@@ -235,14 +239,15 @@ impl State {
             Some(listing) => listing,
             None => {
                 let listing = Arc::new(
-                    self.on(inode, |folder| async move { folder.list().await })
+                    self.with_node(inode, |folder| async move { folder.list().await })
                         .await?,
                 );
                 self.listings.lock().insert(handle, listing.clone());
                 listing
             }
         };
-        // The kernel knows the parent itself, and nothing reads its number here.
+        // `..` gets this folder's inode number: the kernel resolves the parent itself, and nothing
+        // uses the number.
         let dots = [".", ".."]
             .map(|name| (inode, FileType::Directory, Vec::from(name)))
             .into_iter()
@@ -257,7 +262,7 @@ impl State {
         });
         let mut rest = dots.chain(entries).zip(offset + 1..).peekable();
         if let Some(fault) = listing.fault.clone().filter(|_| rest.peek().is_none()) {
-            return self.on(inode, |_| async { Err(fault) }).await;
+            return self.with_node(inode, |_| async { Err(fault) }).await;
         }
         for ((number, kind, name), next_offset) in rest {
             let is_full = reply.add(number, next_offset, kind, OsStr::from_bytes(&name));
@@ -279,9 +284,10 @@ fn file_type(kind: Kind) -> FileType {
 
 impl Filesystem for Adapter {
     fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        // Once this many reads are waiting, reads of every other file wait too.
+        // Use the maximum: once this many reads are waiting, reads of every other file wait too.
         let _ = config.set_max_background(u16::MAX);
-        // Without the first, one slow lookup blocks its whole folder. Older kernels do without.
+        // Without `FUSE_PARALLEL_DIROPS`, one slow lookup blocks its whole folder. Older kernels
+        // may lack these capabilities, which is not an error.
         for capability in [
             InitFlags::FUSE_PARALLEL_DIROPS,
             InitFlags::FUSE_CACHE_SYMLINKS,
@@ -301,7 +307,7 @@ impl Filesystem for Adapter {
                 };
                 Ok(Some((found.node.stat().await?, found)))
             };
-            match state.on(parent, find).await {
+            match state.with_node(parent, find).await {
                 Ok(Some((stat, found))) => {
                     let inode = state.inodes.remember(&found.node, stat.kind, parent, name);
                     let attributes = state.attributes(inode, &found.node, stat);
@@ -330,7 +336,7 @@ impl Filesystem for Adapter {
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
         self.answer((request, inode), |state| async move {
             match state
-                .on(inode, |node| async move { Ok((node.stat().await?, node)) })
+                .with_node(inode, |node| async move { Ok((node.stat().await?, node)) })
                 .await
             {
                 Ok((stat, node)) => reply.attr(&FOR_EVER, &state.attributes(inode, &node, stat)),
@@ -345,7 +351,7 @@ impl Filesystem for Adapter {
         });
     }
 
-    /// The kernel then never asks again, and keeps a file's pages from one open to the next.
+    /// ENOSYS makes the kernel stop sending `open`, and keep a file's cached pages between opens.
     fn open(&self, _: &Request, _: INodeNo, _: OpenFlags, _: bool, reply: ReplyOpen) {
         reply.error(Errno::ENOSYS);
     }
@@ -382,7 +388,10 @@ impl Filesystem for Adapter {
         mut reply: ReplyDirectory,
     ) {
         self.answer((request, inode), |state| async move {
-            match state.fill(inode, handle, offset, &mut reply).await {
+            match state
+                .fill_directory(inode, handle, offset, &mut reply)
+                .await
+            {
                 Ok(()) => reply.ok(),
                 Err(errno) => reply.error(errno),
             }

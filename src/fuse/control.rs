@@ -15,7 +15,7 @@ use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::stats::Problem;
 
-/// The most that an ioctl's number can ask for on every architecture.
+/// The largest buffer size that an ioctl request code can encode on every architecture.
 const REPORT_SIZE: usize = (1 << 13) - 1;
 const IOCTL_TYPE: u8 = 0xD5;
 pub(super) const REPORT_COMMAND: u32 = nix::request_code_read!(IOCTL_TYPE, 1, REPORT_SIZE) as u32;
@@ -53,11 +53,11 @@ impl Report {
     /// Asks the mount that `folder` is in.
     pub(crate) fn of_mount(folder: &Path) -> Result<Self> {
         let failed = |error: &dyn std::fmt::Display| Error::unavailable(folder.display(), error);
-        // Another filesystem could take the number for a command of its own.
+        // Another filesystem could mistake the request code for an ioctl of its own.
         mount_point::require_inside_mount(folder)?;
         let opened = File::open(folder).map_err(|error| mount_point::unusable(folder, &error))?;
         let mut buffer = [0; REPORT_SIZE];
-        // SAFETY: the descriptor is open, and the buffer has the size that the command's number states.
+        // SAFETY: the descriptor is open, and the buffer has the size that the request code states.
         let len = unsafe { ask_for_report(opened.as_raw_fd(), &mut buffer) }
             .map_err(|error| failed(&error))?;
         serde_json::from_slice(&buffer[..(len as usize).min(REPORT_SIZE)])
@@ -109,7 +109,8 @@ impl Reporter {
         }
     }
 
-    /// As JSON, less as many of the oldest problems as it takes to fit.
+    /// The report as JSON, with the oldest errors and warnings dropped until it fits
+    /// [`REPORT_SIZE`].
     pub(super) fn encoded_report(&self) -> Vec<u8> {
         let mut report = self.report();
         loop {

@@ -1,8 +1,8 @@
-//! Inode numbers: a branch's slot in the high bits, and an ordinal within the branch in the low.
+//! Inode numbers: a subtree's slot in the high bits, and an ordinal within it in the low bits.
 //!
-//! Only branches are remembered, for as long as the kernel knows any inode in them. A million
-//! members seen cost one entry. Plain objects are a branch each, and the kernel may never forget
-//! them by itself, so past a limit it is asked to.
+//! Only subtrees are stored, for as long as the kernel knows any inode in them, so a million
+//! members of a shard cost one entry. Each plain object is a subtree of its own. The kernel may
+//! never forget these unprompted, so past a limit their dentries are invalidated.
 
 use std::collections::{HashMap, VecDeque};
 
@@ -13,7 +13,7 @@ use crate::format::{Kind, ORDINAL_BITS, ROOT};
 use crate::id::ContentId;
 use crate::tree::{Node, NodeId};
 
-/// Slot 0 is the root's, whose inode number the kernel fixes.
+/// The number of slots. Slot 0 is reserved for the root, whose inode number the kernel fixes.
 const SLOTS: u64 = 1 << (u64::BITS - ORDINAL_BITS);
 
 /// The memory that a plain object takes while the kernel knows it.
@@ -24,7 +24,7 @@ pub(super) type Dentry = (INodeNo, Box<[u8]>);
 
 pub(super) struct Inodes {
     root: Node,
-    most_objects: usize,
+    max_objects: usize,
     table: RwLock<Table>,
 }
 
@@ -32,14 +32,14 @@ pub(super) struct Inodes {
 struct Table {
     subtrees: HashMap<u64, Slot>,
     slots: HashMap<ContentId, u64>,
-    /// The slots that plain objects were given, the oldest first.
+    /// The slots given to plain objects, oldest first.
     objects: VecDeque<u64>,
 }
 
 struct Slot {
     top: Node,
     is_object: bool,
-    /// Lookups of its inodes that the kernel has not forgotten.
+    /// The kernel's lookup count, summed over the subtree's inodes.
     lookups: u64,
     parent: INodeNo,
     name: Box<[u8]>,
@@ -50,7 +50,8 @@ fn slot_of(inode: INodeNo) -> u64 {
 }
 
 impl Table {
-    /// Starting from a hash gives a file the same number in every mount, barring collisions.
+    /// The slot that `subtree` has, or else a free slot. Probing starts from a hash of its id, so a
+    /// file has the same inode number in every mount, barring collisions.
     fn slot_for(&self, subtree: ContentId) -> u64 {
         let is_free = |slot: &u64| *slot != 0 && !self.subtrees.contains_key(slot);
         let mut candidates = (0..SLOTS).map(|step| subtree.short().wrapping_add(step) % SLOTS);
@@ -62,7 +63,7 @@ impl Table {
         slot.expect("the kernel holds fewer than 2^26 objects at once")
     }
 
-    /// Has the next lookup of `subtree` take a slot other than `slot`, while that one is held.
+    /// Unmaps `subtree` from `slot`. While `slot` is still occupied, the next lookup gets another.
     fn release(&mut self, subtree: ContentId, slot: u64) {
         if self.slots.get(&subtree) == Some(&slot) {
             self.slots.remove(&subtree);
@@ -72,10 +73,10 @@ impl Table {
 
 impl Inodes {
     pub(super) fn new(root: Node, memory: u64) -> Self {
-        let (most_objects, table) = ((memory / OBJECT_WEIGHT) as usize, RwLock::default());
+        let (max_objects, table) = ((memory / OBJECT_WEIGHT) as usize, RwLock::default());
         Self {
             root,
-            most_objects,
+            max_objects,
             table,
         }
     }
@@ -94,7 +95,8 @@ impl Inodes {
         )
     }
 
-    /// Within the mount, of the folder, object, shard or series that `inode` is or is in.
+    /// The path, within the mount, of the subtree (folder, object, shard or series) that holds
+    /// `inode`.
     pub(super) fn path_of_subtree(&self, inode: INodeNo) -> Vec<u8> {
         let table = self.table.read();
         let held = |inode| table.subtrees.get(&slot_of(inode));
@@ -112,7 +114,7 @@ impl Inodes {
         INodeNo(self.table.read().slot_for(node.subtree) << ORDINAL_BITS | node.ordinal)
     }
 
-    /// Counts a lookup that is about to be answered.
+    /// Counts a lookup that is about to be answered, and returns the node's inode number.
     pub(super) fn remember(
         &self,
         node: &Node,
@@ -139,15 +141,15 @@ impl Inodes {
         INodeNo(slot << ORDINAL_BITS | ordinal)
     }
 
-    /// The oldest plain objects, once there are too many.
+    /// The dentries of the oldest plain objects, to invalidate. Empty unless over the limit.
     pub(super) fn take_surplus(&self) -> Vec<Dentry> {
-        if self.table.read().objects.len() <= self.most_objects {
+        if self.table.read().objects.len() <= self.max_objects {
             return Vec::new();
         }
         let Table {
             objects, subtrees, ..
         } = &mut *self.table.write();
-        let oldest = objects.drain(..objects.len().saturating_sub(self.most_objects / 16 * 15));
+        let oldest = objects.drain(..objects.len().saturating_sub(self.max_objects / 16 * 15));
         let held = oldest
             .filter_map(|slot| subtrees.get(&slot))
             .filter(|held| held.is_object);
@@ -167,8 +169,8 @@ impl Inodes {
         }
     }
 
-    /// Gives the branch that `inode` is in new numbers from its next lookup on, so that the kernel
-    /// cannot reuse what it has cached under it. Returns the folder and the name that lead to it.
+    /// Gives `inode`'s subtree new inode numbers from its next lookup on, so that the kernel cannot
+    /// reuse what it cached under the old numbers. Returns the subtree's dentry.
     pub(super) fn retire(&self, inode: INodeNo) -> Option<Dentry> {
         let mut table = self.table.write();
         let held = table.subtrees.get(&slot_of(inode))?;

@@ -24,7 +24,8 @@ use crate::tree::Node;
 
 /// What the mount table calls the filesystem, after `fuse.`.
 const SUBTYPE: &str = "shardfs";
-/// These threads only read the cache and copy, so more than the cores gain nothing.
+/// The most FUSE threads. They only read the cache and copy, so more threads than cores gain
+/// nothing.
 const MAX_THREADS: usize = 16;
 
 #[derive(Clone, Copy)]
@@ -38,7 +39,7 @@ pub(crate) struct Permissions {
 pub(crate) struct Mount(Session<Adapter>);
 
 impl Mount {
-    /// Whatever has to wait is finished on `runtime`.
+    /// Mounts `root` on `point`. Requests that have to wait are finished on `runtime`.
     pub(crate) fn new(
         point: &MountPoint,
         root: Node,
@@ -82,7 +83,7 @@ impl Mount {
         Ok(Self(session))
     }
 
-    /// Returns once it has been unmounted.
+    /// Serves requests until the filesystem is unmounted.
     pub(crate) fn serve(self) -> Result<()> {
         self.0
             .run()
@@ -90,7 +91,7 @@ impl Mount {
     }
 }
 
-/// Mounts nothing on `point` and unmounts it, to see whether this user may.
+/// Mounts an empty filesystem on `point` and unmounts it, to test whether this user may mount.
 pub(crate) fn try_mounting(point: &MountPoint) -> Result<()> {
     struct Nothing;
     impl fuser::Filesystem for Nothing {}

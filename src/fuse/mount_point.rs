@@ -18,14 +18,16 @@ use crate::error::{Error, Result};
 const DEVICE: &str = "/dev/fuse";
 const FUSE_DEVICE_NUMBER: u64 = libc::makedev(10, 229);
 
-/// A folder that is fit to mount on, or the device of a mount that someone with the right has made.
+/// A checked folder to mount on, or an inherited `/dev/fuse` descriptor that a privileged process
+/// has already mounted.
 pub(crate) struct MountPoint {
     path: PathBuf,
     device: Option<OwnedFd>,
 }
 
 impl MountPoint {
-    /// Clears a mount there whose process has died.
+    /// Checks that `folder` can be mounted on, first detaching any shardfs mount there whose
+    /// process has died.
     pub(crate) fn check(folder: &Path) -> Result<Self> {
         if let Some(number) = folder
             .to_str()
@@ -69,11 +71,11 @@ impl MountPoint {
         self.device.as_ref()
     }
 
-    /// Takes the mount out of the tree now, even if files in it are open.
+    /// Unmounts lazily: at once, even if files are open.
     pub(crate) fn detach(&self) -> Result<()> {
         match self.device {
             None => detach(&self.path, true),
-            // That is for whoever mounted it.
+            // Unmounting is up to the process that mounted the descriptor.
             Some(_) => Ok(()),
         }
     }
@@ -87,7 +89,8 @@ fn inherited_device(path: &Path, number: RawFd) -> Result<OwnedFd> {
             format!("is not an open {DEVICE}; open that and mount it before starting shardfs");
         return Err(Error::refused(path.display(), cause));
     }
-    // SAFETY: it was inherited and is open, as its path has just shown, and nothing here closes it.
+    // SAFETY: the descriptor is inherited and open, as `/dev/fd` just showed, and is not closed
+    // here.
     let inherited = unsafe { BorrowedFd::borrow_raw(number) };
     inherited
         .try_clone_to_owned()
@@ -99,7 +102,7 @@ pub(crate) fn unmount(folder: &Path) -> Result<()> {
     if !is_mounted(&path) {
         return Err(Error::not_found(folder.display(), "is not a shardfs mount"));
     }
-    // Nothing can be read from a dead mount, so nobody loses by its going at once.
+    // A dead mount serves no reads, so it is safe to detach even if busy.
     detach(&path, is_dead(&path))
 }
 
@@ -123,7 +126,7 @@ pub(super) fn unusable(folder: &Path, error: &io::Error) -> Error {
     Error::not_found(folder.display(), cause)
 }
 
-/// The path as the mount table has it, also when the folder itself no longer answers.
+/// The path as the mount table shows it. Works even if the folder is a dead mount.
 fn resolve(folder: &Path) -> PathBuf {
     let by_parent = || {
         let absolute = std::path::absolute(folder).ok()?;
@@ -142,7 +145,8 @@ fn resolve(folder: &Path) -> PathBuf {
         .unwrap_or_else(|| folder.to_owned())
 }
 
-/// `statfs` always reaches the process, where `stat` may be answered from the kernel's cache.
+/// Whether the mount's process has died. Uses `statfs`, which always reaches the process, whereas
+/// `stat` may be answered from the kernel's cache.
 fn is_dead(path: &Path) -> bool {
     nix::sys::statvfs::statvfs(path).err() == Some(Errno::ENOTCONN)
 }
@@ -190,7 +194,7 @@ fn detach(path: &Path, even_if_busy: bool) -> Result<()> {
     };
     let failure = match umount2(path, flags) {
         Ok(()) => return Ok(()),
-        // Other users than root go through the setuid helper.
+        // Users other than root go through the setuid helper.
         Err(Errno::EPERM) => {
             let options = if even_if_busy { "-uz" } else { "-u" };
             match Command::new("fusermount3")

@@ -1,7 +1,8 @@
-//! The requests that are waiting, so that a caller that has been killed can go.
+//! Tracks requests in flight, so that a request can be aborted when its caller is killed.
 //!
-//! The kernel holds such a caller in a lookup until there is an answer. It sends one interrupt for
-//! any signal, harmless ones too, so the caller's pending signals have to tell when to give up.
+//! The kernel blocks even a killed caller in a lookup until there is a reply. It sends a single
+//! FUSE interrupt for any signal, fatal or not, so we check the caller's pending signals to decide
+//! whether to abort.
 
 use std::collections::HashMap;
 use std::sync::Arc;
@@ -11,15 +12,16 @@ use fuser::{Errno, RequestId};
 use futures_util::future::{AbortHandle, abortable};
 use parking_lot::Mutex;
 
-/// Far longer than any request takes that is going well.
+/// When to warn of a slow request. Far longer than any healthy request takes.
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(15);
 
-/// Each with the thread that made it.
+/// The requests in flight, each with its caller's thread id and a handle to abort it.
 #[derive(Clone, Default)]
 pub(super) struct PendingRequests(Arc<Mutex<HashMap<RequestId, (u32, AbortHandle)>>>);
 
 impl PendingRequests {
-    /// `answer`, given up if its caller is killed. `on_long_wait` is called after [`LONG_WAIT`].
+    /// Wraps `answer` so that it is aborted if `caller` is killed. Calls `on_long_wait` after
+    /// [`LONG_WAIT`].
     pub(super) fn enter<A: Future<Output = ()> + Unpin, L: FnOnce()>(
         &self,
         request: RequestId,
@@ -38,7 +40,8 @@ impl PendingRequests {
         }
     }
 
-    /// EAGAIN has fuser ask again, at least once a second, until the request is answered.
+    /// Aborts `request` if its caller is being killed. Otherwise returns EAGAIN, which makes fuser
+    /// call again, at least once a second, until the request is answered.
     pub(super) fn interrupt(&self, request: RequestId) -> Result<(), Errno> {
         let (caller, handle) = self.0.lock().get(&request).cloned().ok_or(Errno::EAGAIN)?;
         is_being_killed(caller)
