@@ -9,7 +9,7 @@ import tempfile
 from pathlib import Path
 
 from harness import RELEASE
-from harness.bench import contenders, data, report
+from harness.bench import contenders, report
 from harness.bench.runs import Measurement, Run
 from harness.bench.scenarios import SCENARIOS, Scenario
 from harness.servers import LIKE_S3, CountingServer, counting_server
@@ -57,7 +57,9 @@ def main() -> None:
     arguments = parser.parse_args()
     rivals = contenders.rivals() if arguments.rivals is None else arguments.rivals
 
-    data.prepare(DATA)
+    for name in arguments.only:
+        for corpus in SCENARIOS[name].needs:
+            corpus.prepare(DATA / "bucket")
     os.sync()
     if rivals:
         contenders.ratarmount_startup()

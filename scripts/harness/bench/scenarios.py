@@ -5,12 +5,14 @@ from dataclasses import dataclass
 
 from harness.bench import data, scale, workloads
 from harness.bench.contenders import LOCAL, OURS
+from harness.bench.corpus import Corpus
 from harness.bench.runs import Run
 
 
 @dataclass
 class Scenario:
     play: Callable[[Run], None]
+    needs: Sequence[Corpus]
     # Besides the rivals, or without them.
     entrants: Sequence[str] = (OURS,)
     has_rivals: bool = True
@@ -18,42 +20,47 @@ class Scenario:
     options: Sequence[str] = ()
 
 
+def alone(play: Callable[[Run], None], corpus: Corpus, *options: str) -> Scenario:
+    return Scenario(play, [corpus], has_rivals=False, options=options)
+
+
 SCENARIOS = {
-    "download": Scenario(workloads.plain_download, [LOCAL], has_rivals=False),
-    "sequential": Scenario(workloads.sequential, [OURS, LOCAL]),
-    "batches": Scenario(workloads.cold_batches),
+    "download": Scenario(workloads.plain_download, [data.tokens], [LOCAL], has_rivals=False),
+    "sequential": Scenario(workloads.sequential, [data.tokens], [OURS, LOCAL]),
+    "batches": Scenario(workloads.cold_batches, [data.tokens]),
     "first-sample": Scenario(
-        workloads.first_member("first sample, no index", data.IMAGES, "002500.jpg")
+        workloads.first_member("first sample, no index", data.IMAGES, "002500.jpg"), [data.images]
     ),
     "first-clip": Scenario(
-        workloads.first_member("first video, no index", data.VIDEOS, "000020.mp4")
+        workloads.first_member("first video, no index", data.VIDEOS, "000020.mp4"), [data.videos]
     ),
-    "in-order": Scenario(workloads.samples_in_order, [OURS, LOCAL]),
-    "shuffled": Scenario(workloads.samples_shuffled),
-    "few-samples": Scenario(workloads.a_few_samples),
-    "column": Scenario(workloads.column),
-    "cell": Scenario(workloads.cell),
+    "in-order": Scenario(workloads.samples_in_order, [data.images], [OURS, LOCAL]),
+    "shuffled": Scenario(workloads.samples_shuffled, [data.images]),
+    "few-samples": Scenario(workloads.a_few_samples, [data.indexed]),
+    "column": Scenario(workloads.column, [data.table]),
+    "cell": Scenario(workloads.cell, [data.speech]),
     "token-tables": Scenario(
-        workloads.first_batch("token Parquet to first batch", data.TOKEN_TABLES)
+        workloads.first_batch("token Parquet to first batch", data.TOKEN_TABLES),
+        [data.token_tables],
     ),
-    "token-tables-tenfold": Scenario(
+    "token-tables-tenfold": alone(
         workloads.first_batch(
             "token Parquet to first batch, 10x the data", data.TENFOLD_TOKEN_TABLES
         ),
-        has_rivals=False,
+        data.tenfold_token_tables,
     ),
-    "8-readers": Scenario(workloads.many_readers(8), has_rivals=False),
-    "64-readers": Scenario(workloads.many_readers(64), has_rivals=False),
+    "8-readers": alone(workloads.many_readers(8), data.tokens),
+    "64-readers": alone(workloads.many_readers(64), data.tokens),
     # Without fill, so that every read stays cold.
-    "stalls": Scenario(workloads.stalls, has_rivals=False, options=["--fill", "never"]),
-    "tars-tenth": Scenario(scale.registry(data.REGISTRY_SHARDS // 10), has_rivals=False),
-    "tars": Scenario(scale.registry(data.REGISTRY_SHARDS), has_rivals=False),
-    "epoch": Scenario(scale.shuffled, has_rivals=False, options=["--cache-size", "256M"]),
-    "keys": Scenario(scale.random_keys, has_rivals=False),
-    "crowded": Scenario(scale.crowded_folder, has_rivals=False),
-    "series-size": Scenario(scale.series_size, has_rivals=False),
-    "series-through": Scenario(scale.series_through, has_rivals=False),
-    "audio-column": Scenario(
-        scale.audio_column, has_rivals=False, options=["--memory-limit", "512M"]
+    "stalls": alone(workloads.stalls, data.indexed, "--fill", "never"),
+    "tars-tenth": alone(
+        scale.registry(data.REGISTRY_SHARDS // 10), data.registry(data.REGISTRY_SHARDS // 10)
     ),
+    "tars": alone(scale.registry(data.REGISTRY_SHARDS), data.registry(data.REGISTRY_SHARDS)),
+    "epoch": alone(scale.shuffled, data.indexed, "--cache-size", "256M"),
+    "keys": alone(scale.random_keys, data.keyed),
+    "crowded": alone(scale.crowded_folder, data.crowded),
+    "series-size": alone(scale.series_size, data.many_token_tables),
+    "series-through": alone(scale.series_through, data.tenfold_token_tables),
+    "audio-column": alone(scale.audio_column, data.long_speech, "--memory-limit", "512M"),
 }
