@@ -1,0 +1,38 @@
+"""What the loaders that need PyTorch share."""
+
+import json
+import tarfile
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+from torch.utils.data import DataLoader
+
+from harness.bench.readers import Job, checksum
+
+BATCH = 64
+# Both libraries' default.
+SHARD_BYTES = 64 << 20
+
+
+def checksums(dataset: Any, job: Job) -> Iterator[int]:
+    """As with the other loaders, a worker hands on checksums and not the images."""
+    workers = job.workers if job.workers > 1 else 0
+    for batch in DataLoader(dataset, BATCH, num_workers=workers, collate_fn=_collate):
+        yield from batch
+
+
+def _collate(samples: list[dict[str, Any]]) -> list[int]:
+    return [checksum(sample["image"], sample["label"]) for sample in samples]
+
+
+def tar_samples(paths: tuple[str, ...]) -> Iterator[dict[str, Any]]:
+    for path in paths:
+        with tarfile.open(path) as archive:
+            for member in archive:
+                file = archive.extractfile(member)
+                assert file
+                if Path(member.name).suffix == ".jpg":
+                    image = file.read()
+                else:
+                    yield {"image": image, "label": json.load(file)["label"]}
