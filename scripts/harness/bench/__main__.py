@@ -11,7 +11,7 @@ from pathlib import Path
 from harness import RELEASE
 from harness.bench import contenders, report
 from harness.bench.runs import Measurement, Run
-from harness.bench.scenarios import SCENARIOS, Scenario
+from harness.bench.scenarios import GROUPS, SCENARIOS, Scenario
 from harness.servers import LIKE_S3, CountingServer, counting_server
 
 DATA = RELEASE.parent / "bench-data"
@@ -27,11 +27,15 @@ def touch_free_memory() -> None:
     mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
-def take_turn(name: str, scenario: Scenario, server: CountingServer) -> list[Measurement]:
+def take_turn(
+    name: str, scenario: Scenario, server: CountingServer, baseline: Path | None
+) -> list[Measurement]:
     faulthandler.dump_traceback_later(TURN_SECONDS, exit=True)
     with tempfile.TemporaryDirectory(dir=DATA) as home:
         mount = contenders.contender(name, server.url, DATA, Path(home))
         mount.options = scenario.options
+        if baseline and name == contenders.BASELINE:
+            mount.binary = baseline.resolve()
         local = contenders.Local(contenders.LOCAL, server.url, DATA, Path(home) / "reference")
         local.home.mkdir()
         local.start()
@@ -40,6 +44,11 @@ def take_turn(name: str, scenario: Scenario, server: CountingServer) -> list[Mea
         try:
             mount.start()
             scenario.play(run)
+        except Exception:
+            # The mount's log has the cause, and is about to be removed.
+            for log in mount.home.glob("*.log"):
+                print(log.read_text()[-4000:], file=sys.stderr)
+            raise
         finally:
             mount.stop()
     for measurement in run.measurements:
@@ -48,30 +57,69 @@ def take_turn(name: str, scenario: Scenario, server: CountingServer) -> list[Mea
     return run.measurements
 
 
-def main() -> None:
+def parse_arguments() -> argparse.Namespace:
     parser = argparse.ArgumentParser(prog="scripts/bench", description=__doc__)
-    parser.add_argument("--only", nargs="+", choices=SCENARIOS, default=list(SCENARIOS))
-    parser.add_argument("--rivals", nargs="*", choices=contenders.rivals())
+    parser.add_argument(
+        "--only",
+        nargs="+",
+        choices=[*GROUPS, *SCENARIOS],
+        default=list(GROUPS),
+        metavar="NAME",
+        help="groups or scenarios: %(choices)s",
+    )
+    rivals = [*contenders.mounts(), *contenders.LOADERS]
+    parser.add_argument(
+        "--rivals",
+        nargs="*",
+        choices=rivals,
+        default=rivals,
+        metavar="NAME",
+        help="none, or some of: %(choices)s",
+    )
+    parser.add_argument("--baseline", type=Path, help="another shardfs binary to compare with")
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="an SVG or PNG file to draw the leads in")
-    arguments = parser.parse_args()
-    rivals = contenders.rivals() if arguments.rivals is None else arguments.rivals
+    return parser.parse_args()
 
-    for name in arguments.only:
-        for corpus in SCENARIOS[name].needs:
+
+def plan_round(arguments: argparse.Namespace) -> list[tuple[str, Scenario]]:
+    turns = []
+    chosen = (name for only in arguments.only for name in GROUPS.get(only, [only]))
+    for scenario in (SCENARIOS[name] for name in dict.fromkeys(chosen)):
+        names = list(scenario.entrants)
+        # An older build may lack the paths that the other scenarios read.
+        if arguments.baseline and contenders.OURS in names:
+            names.insert(1, contenders.BASELINE)
+        names += [name for name in scenario.rivals if name in arguments.rivals]
+        turns += [(name, scenario) for name in names]
+    return turns
+
+
+def prepare(turns: list[tuple[str, Scenario]]) -> None:
+    """Writes and installs only what these turns need."""
+    for name, scenario in turns:
+        for corpus in scenario.needs:
             corpus.prepare(DATA / "bucket")
+        if name in scenario.readers:
+            scenario.readers[name].python()
+        if name in contenders.mounts():
+            contenders.ratarmount_startup()
     os.sync()
-    if rivals:
-        contenders.ratarmount_startup()
+
+
+def main() -> None:
+    arguments = parse_arguments()
+    turns = plan_round(arguments)
+    if not turns:
+        sys.exit("those scenarios have no contender among those rivals")
+    prepare(turns)
     measurements = []
     with counting_server(DATA / "bucket") as server:
         server.configure(**LIKE_S3)
-        for _ in range(arguments.rounds):
-            for scenario in (SCENARIOS[name] for name in arguments.only):
-                for name in [*scenario.entrants, *(rivals if scenario.has_rivals else [])]:
-                    measurements += take_turn(name, scenario, server)
+        for name, scenario in turns * arguments.rounds:
+            measurements += take_turn(name, scenario, server, arguments.baseline)
     results = report.medians(measurements)
-    print(report.summary(results), report.details(results), sep="\n\n")
+    print(report.tables(results))
     if arguments.chart:
         report.chart(results, arguments.chart)
 

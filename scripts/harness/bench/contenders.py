@@ -23,9 +23,20 @@ from harness.writers import write_shard
 
 LOCAL = "local disk"
 OURS = "shardfs"
+# Another build of shardfs, to compare with.
+BASELINE = "baseline"
+# These read the server themselves, with no mount.
+DATASETS, WEBDATASET, LITDATA, MOSAIC = "datasets", "webdataset", "litdata", "Mosaic"
+MOSAIC_PY1E, MOSAIC_PY1BR = "Mosaic py1e", "Mosaic py1br"
+LOADERS = [DATASETS, WEBDATASET, LITDATA, MOSAIC, MOSAIC_PY1E, MOSAIC_PY1BR]
 
 
-def command(name: str, url: str, point: Path, cache_dir: Path, prefix: str) -> list[object]:
+def is_ours(name: str) -> bool:
+    """Where shardfs is read in several ways, each has its name and then the way."""
+    return name.partition(",")[0] == OURS
+
+
+def command(name: str, url: str, point: Path, cache_dir: Path) -> list[object]:
     """Each in the foreground, with its disk cache on."""
     rclone: list[object] = ["rclone", "mount", f":s3:{BUCKET}", point, "--read-only"]
     rclone += ["--config", os.devnull, "--s3-provider", "Other", "--s3-env-auth"]
@@ -36,10 +47,6 @@ def command(name: str, url: str, point: Path, cache_dir: Path, prefix: str) -> l
         f"ro,url={url},endpoint={REGION},use_path_request_style,listobjectsv2,use_cache={cache_dir}"
     )
     commands: dict[str, list[object]] = {
-        OURS: [
-            *(SHARDFS, "mount", f"s3://{BUCKET}/{prefix}", point, "--foreground"),
-            *("--endpoint-url", url, "--cache-dir", cache_dir),
-        ],
         "s3fs": ["s3fs", BUCKET, point, "-f", "-o", s3fs],
         "rclone": rclone,
         "rclone multi-stream": [
@@ -55,7 +62,7 @@ def command(name: str, url: str, point: Path, cache_dir: Path, prefix: str) -> l
     return commands[name]
 
 
-def rivals() -> list[str]:
+def mounts() -> list[str]:
     return ["s3fs", "rclone", "rclone multi-stream"] + ["Mountpoint"] * bool(
         shutil.which("mount-s3")
     )
@@ -77,13 +84,16 @@ class Mounted:
         self.options: Sequence[str] = ()
         # For shardfs alone.
         self.prefix = ""
+        self.binary = SHARDFS
         # Time spent starting helpers, which is no part of reading.
         self.excused_seconds = 0.0
 
     def start(self) -> None:
         (self.home / "cache").mkdir(exist_ok=True)
-        arguments = command(self.name, self.url, self.root, self.home / "cache", self.prefix)
-        self.serve([*arguments, *self.options], self.root)
+        self.serve(self.arguments(), self.root)
+
+    def arguments(self) -> list[object]:
+        return command(self.name, self.url, self.root, self.home / "cache")
 
     def stop(self) -> None:
         self.cleanup.close()
@@ -144,7 +154,18 @@ class Local(Mounted):
         return self.data / "extracted" / key
 
 
+class Unmounted(Mounted):
+    def start(self) -> None:
+        pass
+
+
 class Shardfs(Mounted):
+    def arguments(self) -> list[object]:
+        return [
+            *(self.binary, "mount", f"s3://{BUCKET}/{self.prefix}", self.root, "--foreground"),
+            *("--endpoint-url", self.url, "--cache-dir", self.home / "cache", *self.options),
+        ]
+
     def file(self, key: str) -> Path:
         return self.root / "files" / key
 
@@ -165,7 +186,11 @@ class Shardfs(Mounted):
 
 
 def contender(name: str, url: str, data: Path, home: Path) -> Mounted:
-    return {OURS: Shardfs, LOCAL: Local}.get(name, Mounted)(name, url, data, home)
+    if is_ours(name) or name == BASELINE:
+        return Shardfs(name, url, data, home)
+    if name == LOCAL:
+        return Local(name, url, data, home)
+    return (Mounted if name in mounts() else Unmounted)(name, url, data, home)
 
 
 @cache

@@ -5,10 +5,12 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from harness.bench.contenders import LOCAL, OURS, rivals
+from harness.bench.contenders import BASELINE, LOADERS, LOCAL, OURS, is_ours, mounts
 from harness.bench.runs import Measurement
 
 Results = dict[str, dict[str, Measurement]]
+
+LOWER_IS_BETTER = {"s", "MB a window", "round trips", "p99 ÷ median", "bytes a member"}
 
 
 def medians(measurements: list[Measurement]) -> Results:
@@ -21,6 +23,7 @@ def medians(measurements: list[Measurement]) -> Results:
         results[workload][contender] = replace(
             middle,
             requests=int(median(run.requests for run in own)),
+            bytes_needed=int(median(run.bytes_needed for run in own)),
             bytes_fetched=int(median(run.bytes_fetched for run in own)),
             peak_memory=max(run.peak_memory for run in own),
         )
@@ -28,7 +31,7 @@ def medians(measurements: list[Measurement]) -> Results:
 
 
 def speed(measurement: Measurement) -> float:
-    return 1 / measurement.value if measurement.unit == "s" else measurement.value
+    return 1 / measurement.value if measurement.unit in LOWER_IS_BETTER else measurement.value
 
 
 def figure(measurement: Measurement) -> str:
@@ -38,16 +41,33 @@ def figure(measurement: Measurement) -> str:
 
 
 def best_rival(row: dict[str, Measurement]) -> Measurement | None:
-    return max((row[name] for name in rivals() if name in row), key=speed, default=None)
+    return max(
+        (row[name] for name in [*mounts(), *LOADERS] if name in row), key=speed, default=None
+    )
 
 
 def costs(measurement: Measurement) -> str:
     fetched, memory = measurement.bytes_fetched / 1e6, measurement.peak_memory / 2**20
-    return f"{measurement.requests:,} | {fetched:,.1f} | {memory:,.0f}"
+    return f"{measurement.requests:,} | {fetched:,.1f} | {multiple(measurement)} | {memory:,.0f}"
+
+
+def multiple(measurement: Measurement) -> str:
+    needed = measurement.bytes_needed
+    return f"{measurement.bytes_fetched / needed:.2f}x" if needed else ""
+
+
+def tables(results: Results) -> str:
+    parts = [
+        summary(results),
+        against_loaders(results),
+        against_baseline(results),
+        details(results),
+    ]
+    return "\n\n".join(filter(None, parts))
 
 
 def summary(results: Results) -> str:
-    lines = ["| Workload | shardfs | Best rival | Lead | Limit | Of the limit |", "|---" * 6 + "|"]
+    lines = []
     for workload, row in results.items():
         if ours := row.get(OURS):
             cells = [workload, figure(ours)]
@@ -55,8 +75,29 @@ def summary(results: Results) -> str:
             limit = row.get(LOCAL if is_warm else "downloader, to disk")
             for other in [best_rival(row), limit]:
                 cells += ["", ""] if other is None else _against(ours, other)
-            lines.append(f"| {' | '.join(cells)} |")
-    return "\n".join(lines)
+            lines.append(cells)
+    return _table(["Workload", "shardfs", "Best rival", "Lead", "Limit", "Of the limit"], lines)
+
+
+def against_loaders(results: Results) -> str:
+    """Each way to read an epoch of shardfs, against each loader in its row."""
+    lines = []
+    for workload, row in results.items():
+        loaders = [row[name] for name in LOADERS if name in row]
+        for ours in (row[name] for name in row if is_ours(name) and name != OURS):
+            cells = [workload, ours.contender, figure(ours), multiple(ours)]
+            others = [[*_against(ours, loader), multiple(loader)] for loader in loaders]
+            lines += [cells + other for other in others or [["", "", ""]]]
+    return _table(["Workload", "Read by", "Result", "Bytes", "Loader", "Lead", "Its bytes"], lines)
+
+
+def against_baseline(results: Results) -> str:
+    lines = [
+        [workload, figure(row[OURS]), *_against(row[OURS], row[BASELINE])]
+        for workload, row in results.items()
+        if OURS in row and BASELINE in row
+    ]
+    return _table(["Workload", "shardfs", "Baseline", "Lead"], lines)
 
 
 def _against(ours: Measurement, other: Measurement) -> list[str]:
@@ -65,13 +106,18 @@ def _against(ours: Measurement, other: Measurement) -> list[str]:
 
 
 def details(results: Results) -> str:
-    lines = ["| Workload | Contender | Result | Requests | MB fetched | Peak MiB |"]
-    lines.append("|---" * 6 + "|")
-    for workload, row in results.items():
-        for position, (name, measurement) in enumerate(row.items()):
-            title = "" if position else workload
-            lines.append(f"| {title} | {name} | {figure(measurement)} | {costs(measurement)} |")
-    return "\n".join(lines)
+    lines = [
+        ["" if position else workload, name, figure(measurement), costs(measurement)]
+        for workload, row in results.items()
+        for position, (name, measurement) in enumerate(row.items())
+    ]
+    titles = ["Workload", "Contender", "Result", "Requests", "MB fetched", "Bytes", "Peak MiB"]
+    return _table(titles, lines)
+
+
+def _table(titles: list[str], lines: list[list[str]]) -> str:
+    rows = [titles, ["---"] * len(titles), *lines] if lines else []
+    return "\n".join(f"| {' | '.join(cells)} |" for cells in rows)
 
 
 def chart(results: Results, path: Path) -> None:
@@ -79,9 +125,11 @@ def chart(results: Results, path: Path) -> None:
     from matplotlib.figure import Figure
 
     leads = {
-        workload: speed(row[OURS]) / speed(rival)
+        workload + name.removeprefix(OURS): speed(ours) / speed(rival)
         for workload, row in results.items()
-        if OURS in row and (rival := best_rival(row))
+        for name, ours in row.items()
+        # Only speeds are drawn, and not how well a shuffle mixes.
+        if is_ours(name) and ours.unit.rpartition("/")[2] == "s" and (rival := best_rival(row))
     }
     drawing = Figure(figsize=(9, 0.35 * len(leads) + 1), layout="constrained")
     axes = drawing.subplots()

@@ -17,8 +17,12 @@ class Measurement:
     contender: str
     unit: str
     value: float = 0
+    # How much was done, which a workload may set once it knows.
+    amount: float = 0
     requests: int = 0
     bytes_fetched: int = 0
+    # The stored size of what was read, where a row compares that with the bytes fetched.
+    bytes_needed: int = 0
     peak_memory: int = 0
     is_upper_bound: bool = False
 
@@ -35,13 +39,14 @@ class Run:
     @contextmanager
     def timed(self, workload: str, unit: str, amount: float = 0) -> Iterator[Measurement]:
         """Measures `amount` per second, or with none the time."""
-        measurement = Measurement(workload, self.mount.name, unit)
+        measurement = Measurement(workload, self.mount.name, unit, amount=amount)
         self.server.take_requests()
         self.mount.excused_seconds = 0
         started = time.perf_counter()
         yield measurement
         seconds = time.perf_counter() - started - self.mount.excused_seconds
         requests = self.server.take_requests()
+        amount = measurement.amount
         measurement.value = measurement.value or (amount / seconds if amount else seconds)
         measurement.requests = len(requests)
         measurement.bytes_fetched = sum(request.bytes for request in requests)
@@ -51,3 +56,7 @@ class Run:
     def check(self, found: object, expected: object) -> None:
         if not np.array_equal(np.asarray(found), np.asarray(expected)):
             raise RuntimeError(f"{self.mount.name} served wrong bytes")
+
+    def require_larger(self, stored: int, cache: int) -> None:
+        if stored < 4 * cache:
+            raise RuntimeError(f"{stored:,} bytes of data are less than four times the cache")

@@ -4,7 +4,6 @@ import os
 import shutil
 import subprocess
 import time
-import uuid
 import zlib
 from collections.abc import Callable
 from pathlib import Path
@@ -13,41 +12,14 @@ import numpy as np
 import pyarrow.parquet as pq
 from pyarrow.fs import FileSelector, S3FileSystem
 
-from harness import SHARDFS
 from harness.bench import data
-from harness.bench.contenders import OURS, peak_memory
+from harness.bench.indexing import index
 from harness.bench.runs import Measurement, Run
 from harness.bench.workloads import read_through
-from harness.servers import ACCESS_KEY, BUCKET, LIKE_S3, REGION, SECRET_KEY, environment
+from harness.servers import ACCESS_KEY, BUCKET, LIKE_S3, REGION, SECRET_KEY
 
 MEMBERS = 2 * data.REGISTRY_SAMPLES
 NAME_LENGTH = len("000000.txt")
-
-
-def index(run: Run, prefix: str, workload: str | None = None) -> str:
-    """Indexes `prefix` as on another node, and readies the stopped mount. Returns where to."""
-    shelf, cache = f"indexes/{uuid.uuid4()}", run.mount.home / "other"
-    run.mount.stop()
-    command = [str(SHARDFS), "index", f"s3://{BUCKET}/{prefix}", "--to", f"s3://{BUCKET}/{shelf}"]
-    command += ["--endpoint-url", run.server.url, "--cache-dir", str(cache)]
-    with (
-        run.timed(workload or "", "s") as indexing,
-        subprocess.Popen(command, env=environment(), stdout=subprocess.DEVNULL) as process,
-    ):
-        peak = 0
-        while process.poll() is None:
-            peak = max(peak, peak_memory(process.pid))
-            time.sleep(0.02)
-    if process.returncode:
-        raise RuntimeError("shardfs index failed")
-    indexing.peak_memory = peak
-    if not workload:
-        run.measurements.pop()
-    # Writing back the indexer's cache would slow what follows.
-    shutil.rmtree(cache)
-    run.mount.prefix = prefix
-    run.mount.options = [*run.mount.options, "--index-url", f"s3://{BUCKET}/{shelf}"]
-    return shelf
 
 
 def registry(shards: int) -> Callable[[Run], None]:
@@ -62,7 +34,7 @@ def registry(shards: int) -> Callable[[Run], None]:
             - NAME_LENGTH
         )
         run.measurements.append(
-            Measurement(f"{title}: index, less names", OURS, "bytes a member", per_member)
+            Measurement(f"{title}: index, less names", run.mount.name, "bytes a member", per_member)
         )
 
         with run.timed(f"{title}: mount", "s"):
@@ -127,7 +99,8 @@ def random_keys(run: Run) -> None:
     folders = [run.mount.root / "datasets/train.tar/by-key" / data.key_of(*pair) for pair in chosen]
     with run.timed("10 million keys: warm 5,000 at random", "s"):
         paths = b"\n".join(map(bytes, folders))
-        subprocess.run([SHARDFS, "warm", "-"], input=paths, check=True, stdout=subprocess.DEVNULL)
+        command = [str(run.mount.binary), "warm", "-"]
+        subprocess.run(command, input=paths, check=True, stdout=subprocess.DEVNULL)
     texts = [(folder / "sample.txt").read_text() for folder in folders]
     run.check(texts, [f"text {sample}" for _, sample in chosen])
     run.check(

@@ -1,12 +1,22 @@
 """Every scenario, by the name that `--only` takes."""
 
-from collections.abc import Callable, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, field, replace
 
-from harness.bench import data, scale, workloads
-from harness.bench.contenders import LOCAL, OURS
+from harness.bench import (
+    data,
+    epoch_data,
+    epochs,
+    mixing,
+    scale,
+    small_reads,
+    token_epochs,
+    workloads,
+)
+from harness.bench.contenders import LOADERS, LOCAL, OURS, is_ours, mounts
 from harness.bench.corpus import Corpus
 from harness.bench.runs import Run
+from harness.bench.workers import Reader
 
 
 @dataclass
@@ -15,17 +25,49 @@ class Scenario:
     needs: Sequence[Corpus]
     # Besides the rivals, or without them.
     entrants: Sequence[str] = (OURS,)
-    has_rivals: bool = True
+    rivals: Sequence[str] = tuple(mounts())
     # For shardfs alone.
     options: Sequence[str] = ()
+    # By contender, so that their libraries can be installed beforehand.
+    readers: Mapping[str, Reader] = field(default_factory=dict)
 
 
 def alone(play: Callable[[Run], None], corpus: Corpus, *options: str) -> Scenario:
-    return Scenario(play, [corpus], has_rivals=False, options=options)
+    return Scenario(play, [corpus], rivals=(), options=options)
 
 
-SCENARIOS = {
-    "download": Scenario(workloads.plain_download, [data.tokens], [LOCAL], has_rivals=False),
+def cache(mib: int) -> list[str]:
+    return ["--cache-size", f"{mib}M"]
+
+
+def epoch(source: epochs.Data, workers: int = 1, share: float = 1) -> Scenario:
+    return Scenario(
+        epochs.Epoch(source, workers, share).play,
+        [source.corpus],
+        entrants=[name for name in source.ways if is_ours(name)],
+        rivals=[name for name in source.ways if name in LOADERS],
+        options=cache(source.cache_mib),
+        readers={name: way.reader for name, way in source.ways.items()},
+    )
+
+
+def tenfold_epoch(source: epochs.Data, contender: str) -> Scenario:
+    """Reads half as many samples as the smaller epoch has, which is still twice the cache."""
+    larger = replace(
+        source,
+        title=f"{source.title}, 10x the data",
+        corpus=epoch_data.tenfold(source.corpus),
+        ways={contender: source.ways[contender]},
+    )
+    return epoch(larger, share=0.5 / epoch_data.TENFOLD)
+
+
+def token_epoch(play: Callable[[Run], None], corpus: Corpus, way: str, *options: str) -> Scenario:
+    return Scenario(play, [corpus], [way], (), [*cache(token_epochs.CACHE_MIB), *options])
+
+
+MOUNTS = {
+    "download": Scenario(workloads.plain_download, [data.tokens], [LOCAL], rivals=()),
     "sequential": Scenario(workloads.sequential, [data.tokens], [OURS, LOCAL]),
     "batches": Scenario(workloads.cold_batches, [data.tokens]),
     "first-sample": Scenario(
@@ -64,3 +106,60 @@ SCENARIOS = {
     "series-through": alone(scale.series_through, data.tenfold_token_tables),
     "audio-column": alone(scale.audio_column, data.long_speech, "--memory-limit", "512M"),
 }
+
+LARGER_THAN_THE_CACHE = {
+    "epoch-images": epoch(epochs.IMAGES),
+    "epoch-images-4": epoch(epochs.IMAGES, epochs.SEVERAL),
+    "epoch-images-tenfold": tenfold_epoch(epochs.IMAGES, epochs.RESHARDED),
+    "epoch-text": epoch(epochs.TEXT),
+    "epoch-text-4": epoch(epochs.TEXT, epochs.SEVERAL),
+    "epoch-text-tenfold": tenfold_epoch(epochs.TEXT, epochs.JSON_LINES),
+    "epoch-tars": epoch(epochs.TARS),
+    "epoch-tars-4": epoch(epochs.TARS, epochs.SEVERAL),
+    "epoch-tars-tenfold": tenfold_epoch(epochs.TARS, epochs.RESHARDED),
+    "epoch-litdata": epoch(epochs.CHUNKS),
+    "epoch-litdata-4": epoch(epochs.CHUNKS, epochs.SEVERAL),
+    "epoch-mosaic": epoch(epochs.MDS),
+    "epoch-mosaic-4": epoch(epochs.MDS, epochs.SEVERAL),
+    "sidecars": alone(
+        small_reads.first_shuffled,
+        small_reads.tars_with_sidecars,
+        *cache(small_reads.SIDECAR_CACHE_MIB),
+    ),
+    "token-window": alone(
+        token_epochs.random_windows,
+        token_epochs.indexed_groups,
+        *(*cache(token_epochs.CACHE_MIB), "--fill", "never"),
+    ),
+    "token-epoch": token_epoch(
+        token_epochs.table_epoch("small row groups", token_epochs.small_groups),
+        token_epochs.small_groups,
+        epochs.STREAMED,
+    ),
+    "token-epoch-large": token_epoch(
+        token_epochs.table_epoch("128 MB row groups", token_epochs.large_groups),
+        token_epochs.large_groups,
+        epochs.STREAMED,
+    ),
+    "token-raw": token_epoch(
+        token_epochs.raw_windows,
+        token_epochs.tebibyte,
+        f"{OURS}, shuffled/",
+        *("--token-dtype", "uint16"),
+    ),
+    "loose-files": alone(
+        small_reads.in_listing_order, small_reads.loose_files, *cache(small_reads.LOOSE_CACHE_MIB)
+    ),
+    "mixing": Scenario(
+        mixing.play,
+        [mixing.sorted_tars],
+        entrants=[epochs.STREAMED, mixing.TRUE_SHUFFLE],
+        rivals=[name for name in mixing.READERS if name in LOADERS],
+        options=cache(epochs.WINDOWS_IN_CACHE * mixing.WINDOW_BYTES >> 20),
+        readers=mixing.READERS,
+    ),
+}
+
+SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE
+# `--only` takes these names too.
+GROUPS = {"mounts": list(MOUNTS), "larger-than-cache": list(LARGER_THAN_THE_CACHE)}
