@@ -20,13 +20,13 @@ pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
 }
 
 /// A test fixture: a fetcher with an in-memory store and a temporary cache.
-pub(crate) struct Rig {
+pub(crate) struct Fixture {
     pub(crate) store: MemoryStore,
     pub(crate) fetcher: Arc<Fetcher>,
     _cache_folder: TempDir,
 }
 
-impl Rig {
+impl Fixture {
     pub(crate) fn new() -> Self {
         Self::with_cache(GIB, 16 * MIB)
     }

@@ -31,7 +31,7 @@ impl MemoryFallback {
     }
 
     /// Removes from `blocks` every block that is held in memory.
-    pub(super) fn drop_held(&self, id: ContentId, blocks: &mut Vec<ObjectRange>) {
+    pub(super) fn retain_missing(&self, id: ContentId, blocks: &mut Vec<ObjectRange>) {
         let held = self.0.lock();
         if !held.is_empty() {
             blocks.retain(|block| !held.contains(&(id, block.start)));

@@ -160,7 +160,7 @@ impl Cache {
                 Some(segment) => segment.absent(part),
                 None => part.pieces(BLOCK).collect(),
             };
-            self.memory_fallback.drop_held(id, &mut absent);
+            self.memory_fallback.retain_missing(id, &mut absent);
             for block in absent {
                 match runs.last_mut() {
                     Some(run) if run.end == block.start => run.end = block.end,

@@ -13,7 +13,7 @@ fn split(pattern: &str) -> Option<(&str, &str, &str)> {
     })
 }
 
-pub(crate) fn are_in(pattern: &str) -> bool {
+pub(crate) fn has_group(pattern: &str) -> bool {
     split(pattern).is_some()
 }
 

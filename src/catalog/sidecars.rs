@@ -32,7 +32,7 @@ pub(super) struct SidecarResolver {
 impl Sidecars for SidecarResolver {
     async fn find(&self, key: &str) -> Result<Option<Arc<Object>>> {
         let name = file_name(key).as_bytes();
-        let snapshot = self.listings.covering(folder_of(key), name).await?;
+        let snapshot = self.listings.list_for_name(folder_of(key), name).await?;
         let item = snapshot.find_even_if_hidden(name)?;
         Ok(item.and_then(|item| self.listings.object(&snapshot, item)))
     }

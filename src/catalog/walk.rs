@@ -15,7 +15,8 @@ const FOLDERS_AT_ONCE: usize = 32;
 pub(crate) async fn all_folders(catalog: &Catalog) -> Result<Vec<(String, Arc<Snapshot>)>> {
     let (mut level, mut folders) = (vec![String::new()], Vec::new());
     while !level.is_empty() {
-        let list = |folder: String| async move { (catalog.listings.whole(&folder).await, folder) };
+        let list =
+            |folder: String| async move { (catalog.listings.list_all(&folder).await, folder) };
         let mut listings = stream::iter(std::mem::take(&mut level))
             .map(list)
             .buffered(FOLDERS_AT_ONCE);
@@ -83,7 +84,7 @@ pub(crate) async fn all_shards(catalog: &Catalog) -> Result<Vec<(Shard, &'static
 pub(crate) async fn any_object(catalog: &Catalog) -> Result<Option<Arc<Object>>> {
     let (listings, mut folders) = (&catalog.listings, vec![String::new()]);
     while let Some(folder) = folders.pop() {
-        let snapshot = listings.whole(&folder).await;
+        let snapshot = listings.list_all(&folder).await;
         snapshot.require_complete()?;
         for item in snapshot.items() {
             match listings.object(&snapshot, item) {

@@ -3,7 +3,7 @@
 use clap::Args;
 use indicatif::{ProgressBar, ProgressStyle};
 
-use super::{complain, log_to_stderr, print};
+use super::{log_to_stderr, print, print_error};
 use crate::api::{Layers, Options, values};
 use crate::error::{Error, Result};
 use crate::index::{Observer, index_series, index_shards};
@@ -33,7 +33,7 @@ impl IndexCommand {
         let (catalog, store) = (&layers.catalog, &*layers.index_store);
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} shards, {eta} left");
         let progress = &ProgressBar::no_length().with_style(style.expect("the template is fixed"));
-        let on_failure = &|error: &Error| progress.suspend(|| complain(error));
+        let on_failure = &|error: &Error| progress.suspend(|| print_error(error));
         let observer = Observer {
             progress,
             on_failure,

@@ -111,7 +111,7 @@ pub fn run() -> ExitCode {
     match outcome {
         Ok(()) => ExitCode::SUCCESS,
         Err(error) => {
-            complain(&error);
+            print_error(&error);
             ExitCode::from(if error.kind() == ErrorKind::Usage {
                 2
             } else {
@@ -134,7 +134,7 @@ fn log_to_stderr() {
     ));
 }
 
-fn complain(problem: impl Display) {
+fn print_error(problem: impl Display) {
     let _ = writeln!(io::stderr(), "shardfs: {problem}");
 }
 

@@ -11,7 +11,7 @@ use super::log_to_stderr;
 use crate::api::Options;
 use crate::error::Result;
 use crate::fuse::{MountPoint, Permissions};
-use crate::mount::{Launcher, MountRequest, launch_in_background};
+use crate::mount::{MountRequest, ParentChannel, launch_in_background};
 use crate::text::printable;
 
 #[derive(Args)]
@@ -42,8 +42,8 @@ pub(super) struct MountCommand {
 impl MountCommand {
     /// `arguments` are the raw command line, which is passed on to the background process.
     pub(super) fn run(self, arguments: &[OsString]) -> Result<()> {
-        let launcher = Launcher::of_this_process();
-        if launcher.is_none() && !self.foreground {
+        let parent = ParentChannel::of_this_process();
+        if parent.is_none() && !self.foreground {
             let log = launch_in_background(&MountPoint::check(&self.dir)?, arguments)?;
             let message = format!(
                 "mounted {} on {}; the log is {}",
@@ -67,6 +67,6 @@ impl MountCommand {
             metrics_addr: self.metrics_addr,
             options: self.options,
         };
-        request.serve(launcher)
+        request.serve(parent)
     }
 }

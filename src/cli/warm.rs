@@ -9,10 +9,10 @@ use std::sync::atomic::AtomicUsize;
 use clap::Args;
 use indicatif::ProgressBar;
 
-use super::{bytes_style, complain, print};
+use super::{bytes_style, print, print_error};
 use crate::api::values;
 use crate::error::{Error, Result};
-use crate::mount::Warming;
+use crate::mount::Warmer;
 use crate::part::Part;
 use crate::text::{as_utf8, grouped, size};
 
@@ -29,9 +29,9 @@ pub(super) struct WarmCommand {
 impl WarmCommand {
     pub(super) fn run(self) -> Result<()> {
         let progress = &ProgressBar::no_length().with_style(bytes_style());
-        let warming = Warming {
+        let warming = Warmer {
             progress,
-            on_problem: &|problem| progress.suspend(|| complain(problem)),
+            on_problem: &|problem| progress.suspend(|| print_error(problem)),
             failures: AtomicUsize::new(0),
         };
         let read = warming.run(&self.given_paths()?, self.part)?;

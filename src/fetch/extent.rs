@@ -209,7 +209,7 @@ impl Content {
     }
 
     /// What to fetch when a read of `placed` misses.
-    pub(super) fn first_fetch(&self, placed: FileRange) -> FileRange {
+    pub(super) fn range_to_fetch(&self, placed: FileRange) -> FileRange {
         self.fetched_together.unwrap_or(placed)
     }
 }

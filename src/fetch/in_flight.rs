@@ -48,7 +48,7 @@ impl InFlightTable {
         let mut all = self.of(source.id()).lock();
         // A fetch writes the cache before it reports progress, and this reads progress before the
         // cache. So every block that is already claimed is seen as either pending or cached.
-        let (mut gaps, mut awaited) = (vec![expanded.unwrap_or(blocks)], Vec::new());
+        let (mut gaps, mut remaining) = (vec![expanded.unwrap_or(blocks)], Vec::new());
         for fetch in all.get(&source.id()).into_iter().flatten() {
             let pending = fetch.pending();
             if !pending.intersection(expanded.unwrap_or(blocks)).is_empty() {
@@ -58,7 +58,7 @@ impl InFlightTable {
                     .collect();
             }
             if is_needed(&pending) {
-                awaited.push((pending.intersection(blocks), fetch.clone()));
+                remaining.push((pending.intersection(blocks), fetch.clone()));
             }
         }
         let mut wanted = gaps
@@ -81,9 +81,9 @@ impl InFlightTable {
         let new: Vec<_> = wanted.into_iter().map(open).collect();
         for fetch in &new {
             all.entry(source.id()).or_default().push(fetch.clone());
-            awaited.push((fetch.range.intersection(blocks), fetch.clone()));
+            remaining.push((fetch.range.intersection(blocks), fetch.clone()));
         }
-        let completions = awaited.into_iter().map(|(part, fetch)| Completion {
+        let completions = remaining.into_iter().map(|(part, fetch)| Completion {
             fetch,
             offset: part.end,
         });

@@ -123,7 +123,7 @@ impl Fetcher {
         });
         let cached: Option<Vec<_>> = cached.collect();
         if cached.is_none() {
-            for (source, range) in layout.stored(file.first_fetch(range)) {
+            for (source, range) in layout.stored(file.range_to_fetch(range)) {
                 self.start_fetches(source, range, SAMPLE_REQUEST);
             }
         }

@@ -40,7 +40,7 @@ impl Completion {
         let mut progress = self.fetch.progress.subscribe();
         let has_ended = |progress: &Result<u64>| !matches!(progress, Ok(at) if *at < self.offset);
         let ended = progress.wait_for(has_ended).await;
-        let ended = ended.expect("the arrival holds the sender");
+        let ended = ended.expect("the completion holds the sender");
         ended.clone().map(drop)
     }
 }

@@ -14,7 +14,7 @@ pub(crate) struct ScanReadAhead(ObjectRange);
 impl ScanReadAhead {
     /// When headers are at least this far apart, one request per header is faster than downloading
     /// the data between them.
-    pub(crate) const HOP_STRIDE: u64 = 8 * MIB;
+    pub(crate) const MIN_SEEK_DISTANCE: u64 = 8 * MIB;
 
     pub(crate) fn over(span: ObjectRange) -> Self {
         Self(span)

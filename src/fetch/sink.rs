@@ -50,7 +50,7 @@ impl Fetcher {
 impl Sink {
     /// Output of up to this size stays buffered, so none of it is readable until the derivation has
     /// succeeded.
-    pub(crate) const HELD_BACK: u64 = WRITE_SIZE as u64;
+    pub(crate) const BUFFERED_BYTES: u64 = WRITE_SIZE as u64;
 
     fn new(target: Target, range: ObjectRange, priority: Priority) -> Self {
         Self {
@@ -93,7 +93,7 @@ impl Sink {
     }
 
     /// The range that has yet to be pushed.
-    pub(crate) fn awaited(&self) -> ObjectRange {
+    pub(crate) fn remaining(&self) -> ObjectRange {
         ObjectRange::new(self.position, self.end)
     }
 

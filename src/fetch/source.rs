@@ -37,7 +37,7 @@ pub(crate) trait Derivation: Send + Sync {
         None
     }
 
-    /// Computes the range [`Sink::awaited`] and writes it to `sink`.
+    /// Computes the range [`Sink::remaining`] and writes it to `sink`.
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink>;
 }
 
@@ -96,7 +96,7 @@ impl fmt::Display for Source {
 impl Fetcher {
     /// A source for a derivation whose output length is unknown. Runs the derivation to measure it,
     /// unless the length is cached from an earlier run.
-    pub(crate) async fn measured(
+    pub(crate) async fn derive_unsized(
         self: &Arc<Self>,
         id: ContentId,
         derivation: Arc<dyn Derivation>,

@@ -12,21 +12,21 @@ use crate::id::ContentId;
 use crate::range::{GIB, KIB};
 use crate::store::Object;
 use crate::store::memory::Fault;
-use crate::testing::{RETRY_FOR, Rig, noise};
+use crate::testing::{Fixture, RETRY_FOR, noise};
 
 const READ: u64 = 128 * KIB;
 
-fn object(rig: &Rig, len: u64) -> (Content, Vec<u8>) {
+fn object(fixture: &Fixture, len: u64) -> (Content, Vec<u8>) {
     let bytes = noise(len, len as usize);
     (
-        Content::object(rig.store.put("object", bytes.clone())),
+        Content::object(fixture.store.put("object", bytes.clone())),
         bytes,
     )
 }
 
-async fn assert_reads(rig: &Rig, file: &Content, expected: &[u8], range: FileRange) {
+async fn assert_reads(fixture: &Fixture, file: &Content, expected: &[u8], range: FileRange) {
     let whole = FileRange::at(0, expected.len() as u64);
-    let read = rig.fetcher.read(file, range).await.unwrap();
+    let read = fixture.fetcher.read(file, range).await.unwrap();
     assert!(
         read == expected[range.intersection(whole).within(whole)],
         "{range:?}"
@@ -34,84 +34,96 @@ async fn assert_reads(rig: &Rig, file: &Content, expected: &[u8], range: FileRan
 }
 
 /// Waits for background fetches, then returns the bytes requested since the last call.
-async fn fetched(rig: &Rig) -> u64 {
+async fn fetched(fixture: &Fixture) -> u64 {
     tokio::time::sleep(Duration::from_secs(10)).await;
-    rig.store.take_gets().iter().map(|range| range.len()).sum()
+    fixture
+        .store
+        .take_gets()
+        .iter()
+        .map(|range| range.len())
+        .sum()
 }
 
 #[tokio::test(start_paused = true)]
 async fn concurrent_readers_of_the_same_bytes_share_one_request() {
-    let rig = Rig::new();
-    let (file, bytes) = object(&rig, 4 * MIB);
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 4 * MIB);
     let range = FileRange::at(MIB + 5, 10_000);
-    join_all((0..20).map(|_| assert_reads(&rig, &file, &bytes, range))).await;
-    assert_eq!(rig.store.take_gets(), [ObjectRange::at(MIB, 3 * BLOCK)]);
+    join_all((0..20).map(|_| assert_reads(&fixture, &file, &bytes, range))).await;
+    assert_eq!(fixture.store.take_gets(), [ObjectRange::at(MIB, 3 * BLOCK)]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_sequential_read_fetches_each_byte_once_in_few_requests() {
-    let rig = Rig::new();
-    let (file, bytes) = object(&rig, 40 * MIB + 1);
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 40 * MIB + 1);
     for range in FileRange::at(0, 41 * MIB).pieces(READ).take(321) {
-        assert_reads(&rig, &file, &bytes, range).await;
+        assert_reads(&fixture, &file, &bytes, range).await;
     }
-    assert!(rig.fetcher.stats().get_requests.get() < 80);
-    assert_eq!(fetched(&rig).await, 40 * MIB + 1);
+    assert!(fixture.fetcher.stats().get_requests.get() < 80);
+    assert_eq!(fetched(&fixture).await, 40 * MIB + 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn streaming_ten_times_the_cache_evicts_nothing_before_it_is_read() {
-    let rig = Rig::with_cache(16 * MIB, MIB);
-    let (file, bytes) = object(&rig, 160 * MIB);
+    let fixture = Fixture::with_cache(16 * MIB, MIB);
+    let (file, bytes) = object(&fixture, 160 * MIB);
     for range in FileRange::at(0, 160 * MIB).pieces(READ) {
-        assert_reads(&rig, &file, &bytes, range).await;
+        assert_reads(&fixture, &file, &bytes, range).await;
     }
-    assert!(fetched(&rig).await <= 176 * MIB);
+    assert!(fetched(&fixture).await <= 176 * MIB);
 }
 
-async fn read_scattered(rig: &Rig, file: &Content, bytes: &[u8], count: u64) {
+async fn read_scattered(fixture: &Fixture, file: &Content, bytes: &[u8], count: u64) {
     for index in 0..count {
         let range = FileRange::at(index * 37 % 100 * 200 * KIB, BLOCK);
-        assert_reads(rig, file, bytes, range).await;
+        assert_reads(fixture, file, bytes, range).await;
     }
 }
 
 #[tokio::test(start_paused = true)]
 async fn scattered_reads_fetch_only_their_bytes_until_a_fill_pays() {
-    let rig = Rig::new();
-    let (file, bytes) = object(&rig, 20 * MIB);
-    read_scattered(&rig, &file, &bytes, 10).await;
-    assert_eq!(fetched(&rig).await, 10 * BLOCK);
-    read_scattered(&rig, &file, &bytes, 100).await;
-    assert_eq!(fetched(&rig).await, 20 * MIB - 10 * BLOCK);
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 20 * MIB);
+    read_scattered(&fixture, &file, &bytes, 10).await;
+    assert_eq!(fetched(&fixture).await, 10 * BLOCK);
+    read_scattered(&fixture, &file, &bytes, 100).await;
+    assert_eq!(fetched(&fixture).await, 20 * MIB - 10 * BLOCK);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_file_larger_than_the_cache_is_not_filled() {
-    let rig = Rig::with_cache(16 * MIB, MIB);
-    let (file, bytes) = object(&rig, 20 * MIB);
-    read_scattered(&rig, &file, &bytes, 100).await;
-    assert_eq!(fetched(&rig).await, 100 * BLOCK);
+    let fixture = Fixture::with_cache(16 * MIB, MIB);
+    let (file, bytes) = object(&fixture, 20 * MIB);
+    read_scattered(&fixture, &file, &bytes, 100).await;
+    assert_eq!(fetched(&fixture).await, 100 * BLOCK);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_cut_body_is_resumed_where_it_broke() {
-    let rig = Rig::new();
-    let (file, bytes) = object(&rig, 100_000);
-    rig.store.inject([Fault::Refuse, Fault::CutAfter(60_000)]);
-    assert_reads(&rig, &file, &bytes, FileRange::at(0, READ)).await;
-    let starts: Vec<_> = rig.store.take_gets().iter().map(|get| get.start).collect();
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 100_000);
+    fixture
+        .store
+        .inject([Fault::Refuse, Fault::CutAfter(60_000)]);
+    assert_reads(&fixture, &file, &bytes, FileRange::at(0, READ)).await;
+    let starts: Vec<_> = fixture
+        .store
+        .take_gets()
+        .iter()
+        .map(|get| get.start)
+        .collect();
     assert_eq!(starts, [0, 0, 60_000]);
 }
 
 #[tokio::test(start_paused = true)]
 async fn an_outage_is_waited_out_once_and_not_again_for_the_kernels_repeats() {
-    let rig = Rig::new();
-    let (file, _) = object(&rig, 100);
-    rig.store.inject([Fault::Refuse; 1000]);
+    let fixture = Fixture::new();
+    let (file, _) = object(&fixture, 100);
+    fixture.store.inject([Fault::Refuse; 1000]);
     let started = Instant::now();
     for _ in 0..3 {
-        let error = rig
+        let error = fixture
             .fetcher
             .read(&file, FileRange::at(0, 100))
             .await
@@ -123,60 +135,71 @@ async fn an_outage_is_waited_out_once_and_not_again_for_the_kernels_repeats() {
 
 #[tokio::test(start_paused = true)]
 async fn a_replaced_object_gives_its_old_bytes_or_stale() {
-    let rig = Rig::new();
-    let (file, bytes) = object(&rig, 4 * MIB);
-    assert_reads(&rig, &file, &bytes, FileRange::at(0, READ)).await;
-    rig.store.put("object", noise(9, bytes.len()));
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 4 * MIB);
+    assert_reads(&fixture, &file, &bytes, FileRange::at(0, READ)).await;
+    fixture.store.put("object", noise(9, bytes.len()));
 
-    assert_reads(&rig, &file, &bytes, FileRange::at(0, READ)).await;
-    let straddling = rig.fetcher.read(&file, FileRange::at(READ - 10, 20)).await;
+    assert_reads(&fixture, &file, &bytes, FileRange::at(0, READ)).await;
+    let straddling = fixture
+        .fetcher
+        .read(&file, FileRange::at(READ - 10, 20))
+        .await;
     assert_eq!(straddling.unwrap_err().kind(), ErrorKind::Stale);
 }
 
 #[tokio::test(start_paused = true)]
 async fn stalled_requests_are_hedged_within_a_budget() {
-    let rig = Rig::with_cache(8 * MIB, MIB);
-    let (file, bytes) = object(&rig, 100 * MIB);
-    let read = |index: u64| assert_reads(&rig, &file, &bytes, FileRange::at(index * 200 * KIB, 10));
+    let fixture = Fixture::with_cache(8 * MIB, MIB);
+    let (file, bytes) = object(&fixture, 100 * MIB);
+    let read = |index: u64| {
+        assert_reads(
+            &fixture,
+            &file,
+            &bytes,
+            FileRange::at(index * 200 * KIB, 10),
+        )
+    };
     for index in 0..50 {
         read(index).await;
     }
     let stall = Fault::Stall(Duration::from_secs(1));
-    rig.store.inject([stall]);
+    fixture.store.inject([stall]);
     let started = Instant::now();
     read(50).await;
     assert!(started.elapsed() < Duration::from_millis(100));
 
-    rig.store.inject([stall; 1000]);
+    fixture.store.inject([stall; 1000]);
     for index in 51..400 {
         read(index).await;
     }
-    assert!(rig.fetcher.stats().hedged_requests.get() <= 400 / 20);
+    assert!(fixture.fetcher.stats().hedged_requests.get() <= 400 / 20);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_foreground_read_does_not_queue_behind_read_ahead() {
-    let rig = Rig::new();
-    let (file, bytes) = object(&rig, 200 * MIB);
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 200 * MIB);
     let starts = || (0..40).map(|stream| stream * 5 * MIB);
-    let source = Source::Object(rig.store.put("object", bytes.clone()));
+    let source = Source::Object(fixture.store.put("object", bytes.clone()));
     for start in starts() {
-        rig.fetcher
+        fixture
+            .fetcher
             .ensure(&source, ObjectRange::at(start, MIB))
             .await
             .unwrap();
     }
-    rig.store.take_gets();
-    rig.store.inject([Fault::Stall(RETRY_FOR); 1000]);
+    fixture.store.take_gets();
+    fixture.store.inject([Fault::Stall(RETRY_FOR); 1000]);
     for range in starts().flat_map(|start| FileRange::at(start, MIB).pieces(READ)) {
-        assert_reads(&rig, &file, &bytes, range).await;
+        assert_reads(&fixture, &file, &bytes, range).await;
     }
     tokio::time::sleep(Duration::from_secs(1)).await;
-    assert!(rig.store.take_gets().len() >= 36);
+    assert!(fixture.store.take_gets().len() >= 36);
 
-    rig.store.heal();
+    fixture.store.heal();
     let started = Instant::now();
-    assert_reads(&rig, &file, &bytes, FileRange::at(199 * MIB, 10)).await;
+    assert_reads(&fixture, &file, &bytes, FileRange::at(199 * MIB, 10)).await;
     assert!(started.elapsed() < Duration::from_secs(1));
 }
 
@@ -200,9 +223,9 @@ impl Derivation for Copies {
     }
 }
 
-fn derived(rig: &Rig, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
+fn derived(fixture: &Fixture, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
     let derivation = Arc::new(Copies {
-        object: rig.store.put("input", "input"),
+        object: fixture.store.put("input", "input"),
         bytes: bytes.to_vec(),
         runs: AtomicU32::new(0),
     });
@@ -216,20 +239,20 @@ fn derived(rig: &Rig, bytes: &[u8], promised: u64) -> (Source, Arc<Copies>) {
 
 #[tokio::test(start_paused = true)]
 async fn a_derivation_runs_once_for_all_its_readers() {
-    let (rig, bytes) = (Rig::new(), noise(1, MIB as usize));
-    let (source, derivation) = derived(&rig, &bytes, MIB);
+    let (fixture, bytes) = (Fixture::new(), noise(1, MIB as usize));
+    let (source, derivation) = derived(&fixture, &bytes, MIB);
     let file = Content::joined(source.id(), [Extent::all_of(source)]);
     let reads = FileRange::at(0, MIB).pieces(READ);
-    join_all(reads.map(|range| assert_reads(&rig, &file, &bytes, range))).await;
+    join_all(reads.map(|range| assert_reads(&fixture, &file, &bytes, range))).await;
     assert_eq!(derivation.runs.load(Ordering::Relaxed), 1);
 }
 
 #[tokio::test(start_paused = true)]
 async fn a_derivation_that_writes_the_wrong_length_or_panics_is_an_error() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for (made, promised) in [(MIB, MIB + 1), (MIB + 1, MIB), (2 * MIB, MIB), (0, 10)] {
-        let (source, _) = derived(&rig, &noise(1, made as usize), promised);
-        let last = rig
+        let (source, _) = derived(&fixture, &noise(1, made as usize), promised);
+        let last = fixture
             .fetcher
             .bytes(&source, ObjectRange::new(promised - 1, promised))
             .await;
@@ -240,7 +263,7 @@ async fn a_derivation_that_writes_the_wrong_length_or_panics_is_an_error() {
 #[tokio::test(start_paused = true)]
 async fn random_extents_read_like_their_concatenation_whatever_the_cache_holds() {
     for (seed, (disk, memory)) in [(GIB, MIB), (0, 256 * KIB), (0, 0)].into_iter().enumerate() {
-        let rig = Rig::with_cache(disk, memory);
+        let fixture = Fixture::with_cache(disk, memory);
         let mut random = fastrand::Rng::with_seed(seed as u64);
         let (mut extents, mut expected) = (Vec::new(), Vec::new());
         for index in 0..30 {
@@ -251,11 +274,11 @@ async fn random_extents_read_like_their_concatenation_whatever_the_cache_holds()
                 0 => (Extent::Inline(shown.clone().into()), shown),
                 1 => (Extent::Zeros(part.len()), vec![0; shown.len()]),
                 2 => (
-                    Extent::Stored(derived(&rig, &bytes, part.end).0, part),
+                    Extent::Stored(derived(&fixture, &bytes, part.end).0, part),
                     shown,
                 ),
                 _ => {
-                    let object = rig.store.put(&index.to_string(), bytes);
+                    let object = fixture.store.put(&index.to_string(), bytes);
                     (Extent::Stored(Source::Object(object), part), shown)
                 }
             };
@@ -266,7 +289,7 @@ async fn random_extents_read_like_their_concatenation_whatever_the_cache_holds()
         assert_eq!(file.len(), expected.len() as u64);
         for _ in 0..100 {
             let range = FileRange::at(random.u64(..=file.len()), random.u64(..300_000));
-            assert_reads(&rig, &file, &expected, range).await;
+            assert_reads(&fixture, &file, &expected, range).await;
         }
     }
 }

@@ -317,7 +317,7 @@ impl Filesystem for Adapter {
                         &attributes,
                         Generation(0),
                     );
-                    state.invalidate_dentries(state.inodes.take_surplus());
+                    state.invalidate_dentries(state.inodes.take_evictable());
                 }
                 Ok(None) => reply.error(Errno::ENOENT),
                 Err(errno) => reply.error(errno),

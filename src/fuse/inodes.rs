@@ -142,7 +142,7 @@ impl Inodes {
     }
 
     /// The dentries of the oldest plain objects, to invalidate. Empty unless over the limit.
-    pub(super) fn take_surplus(&self) -> Vec<Dentry> {
+    pub(super) fn take_evictable(&self) -> Vec<Dentry> {
         if self.table.read().objects.len() <= self.max_objects {
             return Vec::new();
         }

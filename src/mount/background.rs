@@ -118,9 +118,9 @@ fn open_log(point: &Path) -> io::Result<(PathBuf, File)> {
 }
 
 /// The child's handle for reporting to the process that launched it.
-pub(crate) struct Launcher(());
+pub(crate) struct ParentChannel(());
 
-impl Launcher {
+impl ParentChannel {
     pub(crate) fn of_this_process() -> Option<Self> {
         std::env::var_os(CHILD_VARIABLE).map(|_| Self(()))
     }

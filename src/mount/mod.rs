@@ -10,9 +10,9 @@ mod warm;
 use std::path::{Path, PathBuf};
 use std::time::Instant;
 
-pub(crate) use self::background::{Launcher, launch_in_background};
+pub(crate) use self::background::{ParentChannel, launch_in_background};
 pub(crate) use self::signals::stop_requested;
-pub(crate) use self::warm::Warming;
+pub(crate) use self::warm::Warmer;
 use crate::api::{Layers, Options};
 use crate::error::{Error, Result};
 use crate::fuse::{Mount, MountPoint, Permissions, Reporter};
@@ -28,12 +28,12 @@ pub(crate) struct MountRequest {
 }
 
 impl MountRequest {
-    /// Mounts, and serves until unmounted or stopped by a signal. Reports to `launcher` whether
+    /// Mounts, and serves until unmounted or stopped by a signal. Reports to `parent` whether
     /// mounting succeeded.
-    pub(crate) fn serve(self, launcher: Option<Launcher>) -> Result<()> {
+    pub(crate) fn serve(self, parent: Option<ParentChannel>) -> Result<()> {
         let mounted = self.mount();
-        if let Some(launcher) = launcher {
-            launcher.report(
+        if let Some(parent) = parent {
+            parent.report(
                 mounted
                     .as_ref()
                     .map(|(layers, _)| layers.catalog.fetcher.stats()),

@@ -23,14 +23,14 @@ const THREADS: usize = 128;
 const READ: u64 = 256 * KIB;
 
 /// One run of `warm`. Paths that cannot be read are reported, counted and skipped.
-pub(crate) struct Warming<'a> {
+pub(crate) struct Warmer<'a> {
     /// Counts bytes.
     pub(crate) progress: &'a ProgressBar,
     pub(crate) on_problem: &'a (dyn Fn(&dyn Display) + Sync),
     pub(crate) failures: AtomicUsize,
 }
 
-impl Warming<'_> {
+impl Warmer<'_> {
     /// Reads `part` of the files under `paths`, and returns the sizes of the files read.
     pub(crate) fn run(&self, paths: &[PathBuf], part: Part) -> Result<Vec<u64>> {
         let given = self.each(paths, |path| Ok((path.to_owned(), path.metadata()?)));

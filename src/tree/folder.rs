@@ -13,16 +13,16 @@ use crate::format::{Entry, Kind, Listing, OpenTree};
 use crate::id::ContentId;
 
 /// The mount's root, which has one folder per tree.
-pub(super) struct Top;
+pub(super) struct MountRoot;
 
-impl Top {
+impl MountRoot {
     pub(super) fn node(catalog: Arc<Catalog>) -> Node {
         folder_node(&catalog, ContentId::of("top"), Self)
     }
 }
 
 #[async_trait]
-impl Folder for Top {
+impl Folder for MountRoot {
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         Ok(TREES
             .iter()
@@ -115,7 +115,7 @@ impl Tree for ObjectTree {
         folder: &str,
         name: &[u8],
     ) -> Result<Option<Found>> {
-        let snapshot = catalog.listings.covering(folder, name).await?;
+        let snapshot = catalog.listings.list_for_name(folder, name).await?;
         let Some(item) = snapshot
             .find(name)?
             .filter(|item| !self.hides(folder, item))
@@ -139,7 +139,7 @@ impl Tree for ObjectTree {
     }
 
     async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>> {
-        let snapshot = catalog.listings.whole(folder).await;
+        let snapshot = catalog.listings.list_all(folder).await;
         let is_shown = |&position: &usize| {
             let item = &snapshot.items()[position];
             !self.hides(folder, item)

@@ -17,7 +17,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::folder::{StoreFolder, Top};
+use self::folder::{MountRoot, StoreFolder};
 use self::node::Subtree;
 pub(crate) use self::node::{Found, Node, NodeId};
 use crate::catalog::Catalog;
@@ -56,6 +56,6 @@ trait Tree: Sync {
 pub(crate) fn root(catalog: Arc<Catalog>, alone: Option<&str>) -> Node {
     match TREES.iter().find(|tree| Some(tree.name()) == alone) {
         Some(&tree) => StoreFolder::node(&catalog, tree, String::new()),
-        None => Top::node(catalog),
+        None => MountRoot::node(catalog),
     }
 }

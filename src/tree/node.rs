@@ -108,7 +108,9 @@ impl Node {
                     .await?
                     .map(|ordinal| Found {
                         node: self.at(ordinal),
-                        valid_for: static_tree.is_watched(ordinal).then_some(Duration::ZERO),
+                        valid_for: static_tree
+                            .needs_every_lookup(ordinal)
+                            .then_some(Duration::ZERO),
                     }))
             }
         }

@@ -61,7 +61,7 @@ impl Tree for SeriesTree {
         folder: &str,
         name: &[u8],
     ) -> Result<Option<Found>> {
-        let nearby = catalog.listings.covering(folder, name).await?;
+        let nearby = catalog.listings.list_for_name(folder, name).await?;
         if let Some(item) = nearby
             .find(name)?
             .filter(|item| item.is_folder() && !is_index_folder(folder, item))
@@ -71,7 +71,7 @@ impl Tree for SeriesTree {
                 valid_for: Some(nearby.valid_for()),
             }));
         }
-        let snapshot = catalog.listings.whole(folder).await;
+        let snapshot = catalog.listings.list_all(folder).await;
         let is_meant = |(own, series): &(Vec<u8>, Arc<Series>)| match name.strip_prefix(&own[..]) {
             Some([]) => true,
             Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
@@ -100,7 +100,7 @@ impl Tree for SeriesTree {
     }
 
     async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>> {
-        let snapshot = catalog.listings.whole(folder).await;
+        let snapshot = catalog.listings.list_all(folder).await;
         let subfolders = snapshot
             .items()
             .iter()

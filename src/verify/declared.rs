@@ -146,7 +146,7 @@ impl Declarations<'_> {
                 .map(str::to_owned)
                 .ok_or("is outside the source"),
             Some(folder)
-                if braces::are_in(&file.place)
+                if braces::has_group(&file.place)
                     && self.find(&format!("{folder}{}", file.place)).is_none() =>
             {
                 return self.require_all(&folder, &file.place, |_| true, descriptor);
@@ -194,7 +194,7 @@ impl Declarations<'_> {
             .filter_map(|object| object.key.strip_prefix(&folder))
             .find(|key| set.has(key));
         // Only ranges name required files. A list, as in `*.{jpg,png}`, just gives alternatives.
-        let has_range = |pattern: &&String| braces::are_in(pattern) && pattern.contains("..");
+        let has_range = |pattern: &&String| braces::has_group(pattern) && pattern.contains("..");
         let mut ranges: Vec<_> = set
             .patterns
             .iter()

@@ -182,7 +182,7 @@ impl<'a> SeriesChecks<'a> {
             findings.found(
                 Check::Schemas,
                 Place::default(),
-                series.disagreement(other, first).cause(),
+                series.mismatch_error(other, first).cause(),
             );
             all.merge(findings);
         }

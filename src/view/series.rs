@@ -115,7 +115,11 @@ impl SeriesSamples {
         let is_whole = |counts: Bytes| {
             (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
         };
-        if let Some(counts) = self.as_shard().stored(COUNTS_TOPIC, is_whole).await? {
+        if let Some(counts) = self
+            .as_shard()
+            .load_stored_index(COUNTS_TOPIC, is_whole)
+            .await?
+        {
             return Ok(counts);
         }
         let to_scan = self.bytes_to_scan().await?;
@@ -149,7 +153,7 @@ impl SeriesSamples {
         if let Some(((_, firsts), (first, _))) = schemas.next()
             && let Some(((_, its), (shard, _))) = schemas.find(|((_, its), _)| its != firsts)
         {
-            return Err(self.series.disagreement((shard, its), (first, firsts)));
+            return Err(self.series.mismatch_error((shard, its), (first, firsts)));
         }
         Ok(all
             .iter()

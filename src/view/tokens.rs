@@ -77,7 +77,7 @@ impl TokenSeries {
                 }
                 _ => continue,
             };
-            return Err(series.disagreement((object, &its), (&series.shards[position].0, firsts)));
+            return Err(series.mismatch_error((object, &its), (&series.shards[position].0, firsts)));
         }
         Ok(())
     }

@@ -125,7 +125,7 @@ impl Listings {
     }
 
     /// The full listing of `folder`. If listing fails, the snapshot is stale or has a `fault`.
-    pub(crate) async fn whole(self: &Arc<Self>, folder: &str) -> Arc<Snapshot> {
+    pub(crate) async fn list_all(self: &Arc<Self>, folder: &str) -> Arc<Snapshot> {
         let state = self.with_known(folder, |known| match &known.snapshot {
             Some(snapshot) if !known.is_expired && !snapshot.valid_for().is_zero() => {
                 Ok(snapshot.clone())
@@ -140,7 +140,7 @@ impl Listings {
     }
 
     /// A listing of `folder`, possibly partial, that is enough to look up `name`.
-    pub(crate) async fn covering(
+    pub(crate) async fn list_for_name(
         self: &Arc<Self>,
         folder: &str,
         name: &[u8],
@@ -155,7 +155,7 @@ impl Listings {
                 return Ok(self.probe(folder, shared_prefix(name)).await);
             }
         }
-        Ok(self.whole(folder).await)
+        Ok(self.list_all(folder).await)
     }
 
     /// Lists only the entries that start with `prefix`, in a large folder with no full listing yet.
@@ -191,7 +191,7 @@ impl Listings {
     /// Whether the root may have a folder called `name`. Always true when the source is a single
     /// object, since the listing then hides everything else.
     pub(crate) async fn may_have_folder(self: &Arc<Self>, name: &str) -> Result<bool> {
-        let root = self.covering("", name.as_bytes()).await?;
+        let root = self.list_for_name("", name.as_bytes()).await?;
         Ok(self.only.is_some() || root.find(name.as_bytes())?.is_some_and(Item::is_folder))
     }
 

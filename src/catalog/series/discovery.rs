@@ -77,7 +77,7 @@ pub(crate) async fn in_folder(
             found.entry(series.name.clone()).or_insert(Arc::new(series));
         }
     }
-    by_name.retain(|(object, _)| !naming::is_leftover(file_name(&object.key)));
+    by_name.retain(|(object, _)| !naming::is_hf_cache_file(file_name(&object.key)));
     for (object, format) in by_name {
         let name = naming::parse(file_name(&object.key), format).series;
         groups.entry(name).or_default().push((object, format));
@@ -134,7 +134,8 @@ async fn matching(
     };
     let (mut level, mut found) = (vec![start.to_owned()], Vec::new());
     for _ in 0..=depth {
-        let snapshots = join_all(level.iter().map(|folder| catalog.listings.whole(folder))).await;
+        let snapshots =
+            join_all(level.iter().map(|folder| catalog.listings.list_all(folder))).await;
         level.clear();
         for snapshot in snapshots {
             snapshot.require_complete()?;
@@ -157,7 +158,10 @@ async fn matching(
 /// ones, so their shards cannot be grouped by name.
 async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> {
     let has_folder = async |parent: &str, name: &str| {
-        let snapshot = catalog.listings.covering(parent, name.as_bytes()).await?;
+        let snapshot = catalog
+            .listings
+            .list_for_name(parent, name.as_bytes())
+            .await?;
         Ok::<_, Error>(snapshot.find(name.as_bytes())?.is_some_and(Item::is_folder))
     };
     let ancestors = folder
@@ -168,7 +172,10 @@ async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> 
             return Ok(true);
         }
         if folder[table.len()..].starts_with("data/") && has_folder(table, "metadata").await? {
-            let metadata = catalog.listings.whole(&format!("{table}metadata/")).await;
+            let metadata = catalog
+                .listings
+                .list_all(&format!("{table}metadata/"))
+                .await;
             metadata.require_complete()?;
             if metadata
                 .items()

@@ -117,7 +117,7 @@ impl Series {
 
     /// The error for two shards whose schemas or token types differ. Each argument is a shard and a
     /// description of what that shard has.
-    pub(crate) fn disagreement(
+    pub(crate) fn mismatch_error(
         &self,
         (shard, its): (&Object, &str),
         (first, firsts): (&Object, &str),

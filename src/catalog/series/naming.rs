@@ -75,7 +75,7 @@ pub(super) fn parse(file_name: &str, format: &Format) -> ShardName {
 
 /// Whether this is a cache file that Hugging Face's `map`, `filter` or `shuffle` left beside the
 /// shards.
-pub(super) fn is_leftover(file_name: &str) -> bool {
+pub(super) fn is_hf_cache_file(file_name: &str) -> bool {
     let rest = file_name
         .strip_prefix("cache-")
         .filter(|rest| rest.ends_with(".arrow"));

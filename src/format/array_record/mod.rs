@@ -134,7 +134,7 @@ impl ArrayRecord {
             None if shard.head(SIGNATURE.len() as u64).await? == SIGNATURE => {
                 Err(shard.damaged("ends before its footer; close its writer, and upload it again"))
             }
-            None => Err(shard.is_not("an ArrayRecord file").await),
+            None => Err(shard.wrong_format_error("an ArrayRecord file").await),
         }
     }
 

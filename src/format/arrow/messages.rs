@@ -32,7 +32,7 @@ const MESSAGES_AT_ONCE: usize = 64;
 /// If messages are on average closer than this, reading through the bodies is cheaper than one
 /// request per message.
 const DENSE_SPACING: u64 = 32 * KIB;
-const CUT: &str = "is cut short; upload it again";
+const TRUNCATED: &str = "is cut short; upload it again";
 
 /// The serialised index. Each entry is a message's body start, body end, flatbuffer length and
 /// flatbuffer. The first entry is a stream's schema, or a file's footer with its body at offset 0.
@@ -76,7 +76,7 @@ pub(super) fn parse(mut index: &[u8]) -> Result<Layout, String> {
 
 pub(super) async fn all(shard: &Shard) -> Result<Arc<Bytes>> {
     let load_or_gather = || async {
-        match shard.stored(SCAN_INDEX.topic, Some).await? {
+        match shard.load_stored_index(SCAN_INDEX.topic, Some).await? {
             Some(stored) => Ok(stored),
             None => gather(shard, true).await,
         }
@@ -107,7 +107,7 @@ pub(super) async fn gather(shard: &Shard, wants_batches: bool) -> Result<Bytes> 
             None
         };
         let Some((schema, body)) = first else {
-            return Err(shard.is_not("an Arrow file or stream").await);
+            return Err(shard.wrong_format_error("an Arrow file or stream").await);
         };
         index.push(shard, &schema, body)?;
         if wants_batches {
@@ -119,7 +119,7 @@ pub(super) async fn gather(shard: &Shard, wants_batches: bool) -> Result<Bytes> 
 
 async fn read(shard: &Shard, range: ObjectRange) -> Result<Bytes> {
     if !shard.object.whole().contains(range) {
-        return Err(shard.damaged(CUT));
+        return Err(shard.damaged(TRUNCATED));
     }
     within_limit(shard, range.len())?;
     shard.fetcher.bytes(&shard.source(), range).await
@@ -179,7 +179,7 @@ async fn walk(shard: &Shard, mut offset: u64, index: &mut MessageIndex) -> Resul
     {
         index.push(shard, &metadata, body)?;
         offset = body.end;
-        if body.len() < ScanReadAhead::HOP_STRIDE {
+        if body.len() < ScanReadAhead::MIN_SEEK_DISTANCE {
             read_ahead.advance_to(&shard.fetcher, &shard.source(), offset);
         }
         tokio::task::coop::consume_budget().await;
@@ -222,5 +222,5 @@ async fn message_at(shard: &Shard, offset: u64) -> Result<Option<(Bytes, ObjectR
         .whole()
         .contains(body)
         .then_some(Some((metadata, body)))
-        .ok_or_else(|| shard.damaged(CUT))
+        .ok_or_else(|| shard.damaged(TRUNCATED))
 }

@@ -18,7 +18,7 @@ use futures_util::FutureExt;
 use self::layout::Layout;
 use self::messages::SCAN_INDEX;
 use super::shared::table::{
-    self, ChunkStats, Opening, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
+    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
 };
 use super::{Format, ScanIndex, Shard};
 use crate::error::Result;
@@ -83,7 +83,7 @@ async fn index(shard: Shard) -> Result<Bytes> {
 impl TableFormat for Ipc {
     const SCAN_INDEX: Option<&'static ScanIndex> = Some(&SCAN_INDEX);
 
-    fn open(shard: Shard) -> Opening {
+    fn open(shard: Shard) -> OpenTable {
         let open = async move {
             let parse = || async {
                 Self::parse(&shard, Bytes::clone(&*messages::all(&shard).await?)).await
@@ -96,7 +96,7 @@ impl TableFormat for Ipc {
         open.boxed()
     }
 
-    fn open_for_schema(shard: Shard) -> Opening {
+    fn open_for_schema(shard: Shard) -> OpenTable {
         async move {
             Ok(
                 Arc::new(Self::parse(&shard, messages::gather(&shard, false).await?).await?)

@@ -21,7 +21,9 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
         let error = (is_first || end == len)
             .then(|| syntax_error(line))
             .flatten();
-        if end == len && (piece.is_cut || error.as_ref().is_some_and(serde_json::Error::is_eof)) {
+        if end == len
+            && (piece.is_truncated || error.as_ref().is_some_and(serde_json::Error::is_eof))
+        {
             return Err("is cut short; upload it again".to_owned());
         }
         match error {

@@ -85,6 +85,6 @@ impl Records for Lines {
     }
 
     async fn check(&self, _: &mut Findings) -> Result<()> {
-        self.0.prove().await
+        self.0.force_scan().await
     }
 }

@@ -27,7 +27,7 @@ pub(super) async fn as_utf8(fetcher: &Arc<Fetcher>, text: Unpacked) -> Result<Un
         return Ok(text);
     }
     let source = fetcher
-        .measured(
+        .derive_unsized(
             id,
             Arc::new(Converting {
                 text: text.source,

@@ -122,14 +122,16 @@ impl Mds {
             let source = match self.is_named_plain() {
                 true => self.0.source(),
                 false => match unpacked(&self.0).await? {
-                    Unpacked { is_cut: true, .. } => return Err(self.0.damaged(Unpacked::CUT)),
+                    Unpacked {
+                        is_truncated: true, ..
+                    } => return Err(self.0.damaged(Unpacked::TRUNCATED)),
                     Unpacked { source, .. } => source,
                 },
             };
             let Some(header) = self.read_header(source).await? else {
                 return Err(self
                     .0
-                    .is_not("an MDS shard that is plain, zstd or gzip")
+                    .wrong_format_error("an MDS shard that is plain, zstd or gzip")
                     .await);
             };
             let [needed, found] = [header.bounds[header.bounds.len() - 1], header.source.len()];

@@ -7,7 +7,7 @@ use crate::format::npy::{self, Dtype};
 use crate::format::shared::encoding::json_text;
 use crate::format::shared::records::Cells;
 
-const CUT: &str = "is cut short";
+const TRUNCATED: &str = "is cut short";
 /// The numeric types, each with the code that identifies it in an `ndarray` value's header.
 const NUMBERS: [(u8, Dtype); 11] = [
     (8, Dtype::U8),
@@ -58,7 +58,7 @@ impl Columns {
             .column_names
             .iter()
             .zip(&self.column_encodings)
-            .zip(sizes.ok_or(CUT)?)
+            .zip(sizes.ok_or(TRUNCATED)?)
         {
             let added =
                 take(&mut sample, size).and_then(|value| add(&mut cells, name, encoding, value));
@@ -74,11 +74,11 @@ impl Columns {
 fn take(bytes: &mut Bytes, len: u64) -> Result<Bytes, &'static str> {
     (len <= bytes.len() as u64)
         .then(|| bytes.split_to(len as usize))
-        .ok_or(CUT)
+        .ok_or(TRUNCATED)
 }
 
 fn take_number(bytes: &mut Bytes, width: usize) -> Result<u64, &'static str> {
-    bytes.try_get_uint_le(width).map_err(|_| CUT)
+    bytes.try_get_uint_le(width).map_err(|_| TRUNCATED)
 }
 
 fn dtype_named(name: &str) -> Option<Dtype> {

@@ -22,7 +22,7 @@ use futures_util::FutureExt;
 
 use self::footer::{Footer, describe};
 use super::shared::table::{
-    self, ChunkStats, Opening, Projection, Scan, Table, TableFormat, TableSchema,
+    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema,
 };
 use super::{Format, Shard};
 use crate::error::{Error, Result};
@@ -54,7 +54,7 @@ const SUFFIXES: &[&str] = &[
 ];
 
 impl TableFormat for Footer {
-    fn open(shard: Shard) -> Opening {
+    fn open(shard: Shard) -> OpenTable {
         async move { Ok(Footer::open(&shard.fetcher, &shard.object).await? as Arc<dyn Table>) }
             .boxed()
     }

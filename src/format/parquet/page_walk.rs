@@ -107,7 +107,7 @@ impl Walk<'_> {
                 _ => break,
             }
             offset = page.end;
-            if !is_requested && page.len() < ScanReadAhead::HOP_STRIDE {
+            if !is_requested && page.len() < ScanReadAhead::MIN_SEEK_DISTANCE {
                 self.fetcher
                     .request(&self.source, ObjectRange::new(page.start, stage.end));
                 is_requested = true;

@@ -27,7 +27,7 @@ pub(super) async fn documents(shard: &Shard) -> Result<Option<FindDocuments>> {
             let (fetcher, table) = (fetcher.clone(), table.clone());
             Box::pin(async move {
                 let ends = fetcher
-                    .measured(table.id.child("document ends 1"), Arc::new(Ends(table)))
+                    .derive_unsized(table.id.child("document ends 1"), Arc::new(Ends(table)))
                     .await?;
                 Ok(Documents::ending_at(ends))
             })

@@ -17,7 +17,7 @@ use super::fields::{Stop, TAR_BLOCK};
 use super::header::{Member, MemberKind};
 use super::hint::Hint;
 use super::pax::Overrides;
-use super::walker::{HOP_STRIDE, Walker};
+use super::walker::{MIN_SEEK_DISTANCE, Walker};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS};
@@ -79,7 +79,7 @@ impl Plan {
             .map(|pair| ObjectRange::new(pair[0], pair[1]))
             .collect();
         let stride = whole.len().checked_div(headers.len() as u64)?;
-        (stride >= HOP_STRIDE).then_some(Self { spans, stride })
+        (stride >= MIN_SEEK_DISTANCE).then_some(Self { spans, stride })
     }
 }
 
@@ -93,7 +93,10 @@ pub(super) async fn index(
 
 pub(super) async fn chain(
     fetcher: &Arc<Fetcher>,
-    Unpacked { source, is_cut }: &Unpacked,
+    Unpacked {
+        source,
+        is_truncated,
+    }: &Unpacked,
     hint: Option<&Hint>,
 ) -> Result<Chain> {
     let headers = match hint {
@@ -124,7 +127,7 @@ pub(super) async fn chain(
         );
         fetcher.stats().warn(&Error::damaged(&hint.sidecar, cause));
     }
-    let fault = fault.or(is_cut.then(|| Unpacked::CUT.into()));
+    let fault = fault.or(is_truncated.then(|| Unpacked::TRUNCATED.into()));
     Ok(Chain {
         members,
         fault,

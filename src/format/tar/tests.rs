@@ -4,7 +4,7 @@ use super::fields::TAR_BLOCK;
 use super::scan::{Chain, Plan, follow_chain};
 use crate::fetch::Source;
 use crate::range::{KIB, MIB};
-use crate::testing::{Rig, noise};
+use crate::testing::{Fixture, noise};
 
 /// Members of all sizes, some with long names and some that are archives themselves.
 fn random_archive(random: &mut fastrand::Rng, depth: u32) -> Vec<u8> {
@@ -26,16 +26,20 @@ fn random_archive(random: &mut fastrand::Rng, depth: u32) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-async fn scanned(rig: &Rig, archive: &[u8], lane_len: u64) -> Chain {
-    let source = Source::Object(rig.store.put("a.tar", archive.to_vec()));
-    follow_chain(&rig.fetcher, &source, Plan::even(source.whole(), lane_len))
-        .await
-        .unwrap()
+async fn scanned(fixture: &Fixture, archive: &[u8], lane_len: u64) -> Chain {
+    let source = Source::Object(fixture.store.put("a.tar", archive.to_vec()));
+    follow_chain(
+        &fixture.fetcher,
+        &source,
+        Plan::even(source.whole(), lane_len),
+    )
+    .await
+    .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
 async fn lanes_of_any_length_find_what_a_plain_reader_finds() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let archive = random_archive(&mut random, 2);
@@ -50,7 +54,7 @@ async fn lanes_of_any_length_find_what_a_plain_reader_finds() {
             })
             .collect();
         for lane_len in [random.u64(4..64) * TAR_BLOCK, 64 * KIB, 64 * MIB] {
-            let chain = scanned(&rig, &archive, lane_len).await;
+            let chain = scanned(&fixture, &archive, lane_len).await;
             let found: Vec<_> = (chain.members.into_iter())
                 .map(|member| (member.path, member.data.start, member.data.len()))
                 .collect();
@@ -61,7 +65,7 @@ async fn lanes_of_any_length_find_what_a_plain_reader_finds() {
 
 #[tokio::test(start_paused = true)]
 async fn damage_ends_the_chain_there_whatever_the_lanes_find_beyond_it() {
-    let rig = Rig::new();
+    let fixture = Fixture::new();
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
         let mut archive = [
@@ -69,11 +73,11 @@ async fn damage_ends_the_chain_there_whatever_the_lanes_find_beyond_it() {
             random_archive(&mut random, 1),
         ]
         .concat();
-        let mut members = scanned(&rig, &archive, 64 * MIB).await.members;
+        let mut members = scanned(&fixture, &archive, 64 * MIB).await.members;
         let spoiled = members.split_off(random.usize(1..members.len())).remove(0);
         archive[spoiled.start as usize + 3] ^= 1;
 
-        let chain = scanned(&rig, &archive, 8 * KIB).await;
+        let chain = scanned(&fixture, &archive, 8 * KIB).await;
         assert_eq!(chain.members, members, "seed {seed}");
         assert!(chain.fault.unwrap().contains("checksum is wrong"));
     }
@@ -81,7 +85,7 @@ async fn damage_ends_the_chain_there_whatever_the_lanes_find_beyond_it() {
 
 #[tokio::test(start_paused = true)]
 async fn large_members_are_hopped_over() {
-    let (rig, mut builder) = (Rig::new(), Builder::new(Vec::new()));
+    let (fixture, mut builder) = (Fixture::new(), Builder::new(Vec::new()));
     for number in 0..4 {
         let mut header = Header::new_gnu();
         header.set_size(20 * MIB);
@@ -90,8 +94,8 @@ async fn large_members_are_hopped_over() {
             .append_data(&mut header, number.to_string(), &content[..])
             .unwrap();
     }
-    let chain = scanned(&rig, &builder.into_inner().unwrap(), 128 * MIB).await;
+    let chain = scanned(&fixture, &builder.into_inner().unwrap(), 128 * MIB).await;
     assert_eq!(chain.members.len(), 4);
     // A lane streams its first 4 MiB before it knows how large the members are.
-    assert!(rig.fetcher.stats().bytes_fetched.get() < 5 * MIB);
+    assert!(fixture.fetcher.stats().bytes_fetched.get() < 5 * MIB);
 }

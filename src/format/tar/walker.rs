@@ -18,7 +18,7 @@ const SCAN_BUFFER: u64 = 64 * KIB;
 
 /// The average member size from which members are skipped. A skip costs a round trip, in which a
 /// connection could have transferred a few times this much.
-pub(super) const HOP_STRIDE: u64 = MIB;
+pub(super) const MIN_SEEK_DISTANCE: u64 = MIB;
 const STREAM_REQUEST: u64 = 4 * MIB;
 /// The request size while searching for a header. It is smaller than `STREAM_REQUEST` because bytes
 /// in flight are wasted if the members turn out to be large.
@@ -86,7 +86,7 @@ impl Walker {
     }
 
     pub(super) fn is_hopping(&self) -> bool {
-        self.stride >= HOP_STRIDE
+        self.stride >= MIN_SEEK_DISTANCE
     }
 
     fn stream_from(&mut self, offset: u64) {
@@ -129,7 +129,7 @@ impl Walker {
                 grouped(size - member.data.start)
             ))));
         }
-        self.stride = (3 * self.stride + (member.end() - offset).min(64 * HOP_STRIDE)) / 4;
+        self.stride = (3 * self.stride + (member.end() - offset).min(64 * MIN_SEEK_DISTANCE)) / 4;
         Ok(Ok(member))
     }
 

@@ -88,7 +88,7 @@ impl Records for Frames {
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {
-        self.0.prove().await?;
+        self.0.force_scan().await?;
         sidecar::check(&self.0, findings).await
     }
 }

@@ -148,7 +148,7 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
         None if shard.head(2).await? == b"PK"[..] => {
             Err(shard.damaged("ends before its central directory; upload it again"))
         }
-        None => Err(shard.is_not("a zip archive").await),
+        None => Err(shard.wrong_format_error("a zip archive").await),
     }
 }
 

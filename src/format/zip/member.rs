@@ -75,13 +75,13 @@ pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) ->
         }
         let (len, derivation) = (member.size, Arc::new(unpacking));
         let source = match len {
-            ..=Sink::HELD_BACK => Source::Derived {
+            ..=Sink::BUFFERED_BYTES => Source::Derived {
                 id,
                 len,
                 derivation,
             },
             _ if fits_in_cache(len, fetcher.cache().capacity()) => {
-                fetcher.measured(id, derivation).await?
+                fetcher.derive_unsized(id, derivation).await?
             }
             _ => {
                 return Err(Error::refused(

@@ -26,7 +26,7 @@ use object_store::client::{
 use object_store::{Certificate, ClientOptions};
 use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
 
-use self::response::Refusal;
+use self::response::ErrorResponse;
 use super::{Backend, Body, Object, Page, Root, first_list};
 use crate::error::{Error, ErrorKind, Result, root_cause};
 use crate::range::ObjectRange;
@@ -106,7 +106,7 @@ trait Service: Send + Sync {
 
     /// Updates settings, such as the region, from an error response. If that makes a retry
     /// worthwhile, returns what was wrong.
-    async fn on_error(&self, _refusal: &Refusal) -> Option<String> {
+    async fn on_error(&self, _refusal: &ErrorResponse) -> Option<String> {
         None
     }
 }
@@ -262,7 +262,7 @@ impl Cloud {
         if response.status().is_success() {
             return Ok(response);
         }
-        let refusal = Refusal::read(response).await;
+        let refusal = ErrorResponse::read(response).await;
         Err(match self.service.on_error(&refusal).await {
             Some(cause) => Error::unavailable(subject, cause),
             None => refusal.into_error(subject, is_signed.then(|| self.service.permissions())),

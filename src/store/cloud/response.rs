@@ -17,7 +17,7 @@ use crate::store::{Object, Version};
 const ERROR_BODY_LIMIT: usize = 64 * 1024;
 
 /// An HTTP error response.
-pub(super) struct Refusal {
+pub(super) struct ErrorResponse {
     status: StatusCode,
     document: ErrorDocument,
 }
@@ -33,7 +33,7 @@ fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<
     headers.get(name)?.to_str().ok()
 }
 
-impl Refusal {
+impl ErrorResponse {
     pub(super) async fn read(response: HttpResponse) -> Self {
         let (head, body) = response.into_parts();
         let (mut body, mut xml) = (body.bytes_stream(), Vec::new());

@@ -6,7 +6,7 @@ use object_store::client::HttpRequest;
 use parking_lot::RwLock;
 
 use super::aws_settings::{Credentials, Settings};
-use super::response::Refusal;
+use super::response::ErrorResponse;
 use super::{CloudOptions, Service};
 use crate::error::{Error, Result, root_cause};
 
@@ -85,7 +85,7 @@ impl Service for S3 {
         }
     }
 
-    async fn on_error(&self, refusal: &Refusal) -> Option<String> {
+    async fn on_error(&self, refusal: &ErrorResponse) -> Option<String> {
         if let Some(credentials) = self.credentials.as_ref().filter(|_| refusal.is_expiry()) {
             credentials.forget().await;
         }

@@ -14,7 +14,7 @@ use crate::view::{Access, KeyIndex, MAX_KEYS_LISTED, SampleList, SamplePrefetche
 
 /// Ordinals reserved per position. The kernel allows a folder only one name, so each zero-padded
 /// spelling of a position (`7`, `007`) needs its own inode.
-const PADDINGS: u64 = 24;
+const FOLDER_ALIASES: u64 = 24;
 /// Set in the ordinals of files.
 const FILE: Ordinal = 1 << (ORDINAL_BITS - 1);
 
@@ -33,11 +33,11 @@ pub(super) struct SampleFolders {
 }
 
 fn folder(position: u64, name: &[u8]) -> Ordinal {
-    1 + position * PADDINGS + name.len() as u64 % PADDINGS
+    1 + position * FOLDER_ALIASES + name.len() as u64 % FOLDER_ALIASES
 }
 
 fn position_of(folder: Ordinal) -> u64 {
-    (folder - 1) / PADDINGS
+    (folder - 1) / FOLDER_ALIASES
 }
 
 impl SampleFolders {
@@ -52,7 +52,7 @@ impl SampleFolders {
 
     async fn count(&self) -> Result<u64> {
         let count = self.samples.count().await?;
-        (count < FILE / PADDINGS)
+        (count < FILE / FOLDER_ALIASES)
             .then_some(count)
             .ok_or_else(|| self.too_many_files())
     }
@@ -179,7 +179,7 @@ impl StaticTree for SampleFolders {
     }
 
     /// The prefetcher must see every lookup of a sample's folder, so the kernel must not cache it.
-    fn is_watched(&self, node: Ordinal) -> bool {
+    fn needs_every_lookup(&self, node: Ordinal) -> bool {
         node & FILE == 0 && !matches!(self.order, Order::ByKey(_))
     }
 

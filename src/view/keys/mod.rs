@@ -123,7 +123,7 @@ impl KeyIndex {
         if let Some(directory) = self
             .samples
             .as_shard()
-            .stored(&self.topic().await?, is_whole)
+            .load_stored_index(&self.topic().await?, is_whole)
             .await?
         {
             let volumes = vec![(); (directory.len() / DIRECTORY_ENTRY).div_ceil(PAGES_PER_VOLUME)];

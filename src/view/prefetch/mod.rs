@@ -11,7 +11,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
-use self::stride::Strides;
+use self::stride::StridePredictor;
 use super::SampleList;
 use crate::error::Result;
 
@@ -40,7 +40,7 @@ pub(crate) struct SamplePrefetcher {
 }
 
 struct State {
-    strides: Strides,
+    strides: StridePredictor,
     /// Recent accesses, each with the value of `prefetch_steps` when it was last seen.
     accesses: LruCache<Access, u64>,
     /// How many opened positions have triggered a prefetch. The clock that ages `accesses`.
@@ -51,7 +51,7 @@ impl Default for SamplePrefetcher {
     fn default() -> Self {
         Self {
             state: Mutex::new(State {
-                strides: Strides::default(),
+                strides: StridePredictor::default(),
                 accesses: LruCache::new(MAX_ACCESSES),
                 prefetch_steps: 0,
             }),

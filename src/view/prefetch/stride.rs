@@ -23,7 +23,7 @@ const HISTORY_LEN: usize = 16 * 1024;
 const SAME_VISIT: u64 = 1024;
 
 #[derive(Default)]
-pub(super) struct Strides {
+pub(super) struct StridePredictor {
     /// Each position, with the number of the step that first opened it.
     opened: BTreeMap<u64, u64>,
     opened_in_order: VecDeque<u64>,
@@ -34,7 +34,7 @@ pub(super) struct Strides {
     longest_run_yet: u64,
 }
 
-impl Strides {
+impl StridePredictor {
     /// Records `position`, and returns its stride and the new positions to prefetch. All readers
     /// together stay about `room` positions ahead.
     pub(super) fn step(&mut self, position: u64, room: u64) -> (u64, Vec<u64>) {
@@ -122,7 +122,8 @@ mod tests {
 
     /// How many of `positions` were not predicted, and how many predictions were never used.
     fn simulate(positions: &[u64]) -> (usize, usize) {
-        let (mut strides, mut predicted, mut missed) = (Strides::default(), HashSet::new(), 0);
+        let (mut strides, mut predicted, mut missed) =
+            (StridePredictor::default(), HashSet::new(), 0);
         for &position in positions {
             missed += usize::from(!predicted.remove(&position));
             // Once for each of two files.

@@ -143,7 +143,7 @@ impl Findings {
     }
 
     /// Merges more results for the same object, keeping to the per-object limit.
-    pub(in crate::format) fn absorb(&mut self, other: Self) {
+    pub(in crate::format) fn merge_same_object(&mut self, other: Self) {
         self.merge(other);
         self.tallies
             .values_mut()

@@ -60,7 +60,7 @@ impl<Detail: Send + Sync + 'static> Derivation for Frames<Detail> {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let (wanted, priority) = (sink.awaited(), sink.priority());
+        let (wanted, priority) = (sink.remaining(), sink.priority());
         let (object, all, numbers) = (
             self.object.clone(),
             self.frames.clone(),

@@ -90,11 +90,12 @@ impl Codec {
 pub(in crate::format) struct Unpacked {
     pub(in crate::format) source: Source,
     /// Whether the compressed stream is truncated, so that `source` is only a prefix of the data.
-    pub(in crate::format) is_cut: bool,
+    pub(in crate::format) is_truncated: bool,
 }
 
 impl Unpacked {
-    pub(in crate::format) const CUT: &str = "its compressed stream is cut short; upload it again";
+    pub(in crate::format) const TRUNCATED: &str =
+        "its compressed stream is cut short; upload it again";
 }
 
 /// Estimates how many of the `count` samples in `source` are decompressed to read one.
@@ -165,14 +166,14 @@ pub(in crate::format) async fn unpacked_unless(
         if matches!(codec, Codec::Zstd) && open_seekable(shard).await?.is_some() {
             return Ok([SEEKABLE, 0, 0]);
         }
-        let (sink, is_cut) = derivation(codec)
+        let (sink, is_truncated) = derivation(codec)
             .run(fetcher, fetcher.sink(id, Priority::Foreground))
             .await?;
         let len = sink.position();
         sink.finish();
-        Ok([codec as u64, len, is_cut.into()])
+        Ok([codec as u64, len, is_truncated.into()])
     };
-    let [codec, len, is_cut] = *fetcher
+    let [codec, len, is_truncated] = *fetcher
         .memoize_on_disk(id.child("facts"), detect_and_unpack)
         .await?;
     let source = match [Codec::Gzip, Codec::Zstd]
@@ -187,8 +188,11 @@ pub(in crate::format) async fn unpacked_unless(
         None if codec == SEEKABLE => open_seekable(shard).await?.unwrap_or(shard.source()),
         None => shard.source(),
     };
-    let is_cut = is_cut != 0;
-    Ok(Unpacked { source, is_cut })
+    let is_truncated = is_truncated != 0;
+    Ok(Unpacked {
+        source,
+        is_truncated,
+    })
 }
 
 struct Unpacking {
@@ -238,12 +242,12 @@ impl Unpacking {
             };
             Err(Error::damaged(object, cause))
         };
-        let (sink, is_cut) = fetcher
+        let (sink, is_truncated) = fetcher
             .decode(&self.object, priority, memory, unpack)
             .await?;
         // Zeros decompress to garbage, and a truncated stream has no checksum to detect that.
         let tail = ObjectRange::new(stored.len().saturating_sub(ZERO_TAIL), stored.len());
-        if is_cut
+        if is_truncated
             && fetcher
                 .bytes(&stored, tail)
                 .await?
@@ -253,7 +257,7 @@ impl Unpacking {
             let cause = "its compressed stream ends in zeros, as an unfinished download does; upload it again";
             return Err(Error::damaged(&self.object, cause));
         }
-        Ok((sink, is_cut))
+        Ok((sink, is_truncated))
     }
 }
 

@@ -11,7 +11,7 @@ pub(in crate::format) const ROW_JSON: &str = "row.json";
 /// How many ordinals are reserved for each row's folder. A row can be named with any zero padding
 /// (`42`, `000000042`), but the kernel allows a directory inode only one name. So the name's
 /// length, modulo this, selects a separate inode.
-pub(in crate::format) const PADDINGS: u64 = 32;
+pub(in crate::format) const FOLDER_ALIASES: u64 = 32;
 
 const LONGEST_NAME: usize = 255;
 /// Anything longer after the last dot is not an extension.

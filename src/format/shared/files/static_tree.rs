@@ -112,7 +112,7 @@ pub(crate) trait StaticTree: Send + Sync {
     async fn list(&self, folder: Ordinal) -> Result<Listing>;
 
     /// Whether the kernel must not cache the node's name, so that every use calls `lookup`.
-    fn is_watched(&self, _node: Ordinal) -> bool {
+    fn needs_every_lookup(&self, _node: Ordinal) -> bool {
         false
     }
 

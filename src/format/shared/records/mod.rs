@@ -17,7 +17,7 @@ pub(in crate::format) use self::row::{RECORD, Row};
 pub(in crate::format) use self::split::{LARGEST_RECORD, Piece};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Source};
-use crate::format::names::{self, PADDINGS};
+use crate::format::names::{self, FOLDER_ALIASES};
 use crate::format::{
     Entry, FileNumber, Findings, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat,
     StaticTree,
@@ -68,14 +68,14 @@ impl<R: Records> RecordRows<R> {
         let per_row = self.ordinals_per_row().await?;
         Ok((
             (node - 1) / per_row,
-            ((node - 1) % per_row).checked_sub(PADDINGS),
+            ((node - 1) % per_row).checked_sub(FOLDER_ALIASES),
         ))
     }
 
     /// The first ordinal of `row`. Fails if a row's range of ordinals is too small for `files`.
     async fn first_ordinal(&self, row: u64, files: usize) -> Result<Ordinal> {
         let per_row = self.ordinals_per_row().await?;
-        if PADDINGS + files as u64 > per_row {
+        if FOLDER_ALIASES + files as u64 > per_row {
             return Err(self.0.shard().damaged(format!(
                 "its rows times the files in a row are over the limit of 2^{ROW_BITS}; split it"
             )));
@@ -107,7 +107,7 @@ impl<R: Records> StaticTree for RecordRows<R> {
         if folder == ROOT {
             return match (names::to_number(name), self.0.count().await?) {
                 (Some(row), (count, _)) if row < count => Ok(Some(
-                    self.first_ordinal(row, 1).await? + name.len() as u64 % PADDINGS,
+                    self.first_ordinal(row, 1).await? + name.len() as u64 % FOLDER_ALIASES,
                 )),
                 // The row may lie beyond the damage.
                 (Some(_), (_, Some(fault))) => Err(fault),
@@ -116,7 +116,7 @@ impl<R: Records> StaticTree for RecordRows<R> {
         }
         let (number, _) = self.split(folder).await?;
         let row = self.0.row(number, false).await?;
-        let first = self.first_ordinal(number, row.files.len()).await? + PADDINGS;
+        let first = self.first_ordinal(number, row.files.len()).await? + FOLDER_ALIASES;
         Ok(row.find(name).map(|file| first + file as u64))
     }
 
@@ -136,7 +136,7 @@ impl<R: Records> StaticTree for RecordRows<R> {
             let entry = move |row| {
                 let name = names::of_number(row);
                 Entry {
-                    node: first + row * per_row + name.len() as u64 % PADDINGS,
+                    node: first + row * per_row + name.len() as u64 % FOLDER_ALIASES,
                     kind: Kind::Folder,
                     name,
                 }
@@ -147,7 +147,7 @@ impl<R: Records> StaticTree for RecordRows<R> {
         let row = self.0.row(number, false).await?;
         Ok(entries(
             &row,
-            self.first_ordinal(number, row.files.len()).await? + PADDINGS,
+            self.first_ordinal(number, row.files.len()).await? + FOLDER_ALIASES,
         ))
     }
 

@@ -50,7 +50,7 @@ impl RecordIndex {
 
     /// Builds the list by a scan, ignoring any stored index. Has no effect if the list is already
     /// built.
-    pub(in crate::format) async fn prove(&self) -> Result<()> {
+    pub(in crate::format) async fn force_scan(&self) -> Result<()> {
         self.build_once(false).await.map(drop)
     }
 
@@ -124,7 +124,7 @@ impl RecordIndex {
         if trusts_index
             && let Some(list) = self
                 .shard
-                .stored(self.framing.scanned.topic, is_whole)
+                .load_stored_index(self.framing.scanned.topic, is_whole)
                 .await?
         {
             sink.push(&list);
@@ -134,7 +134,13 @@ impl RecordIndex {
     }
 
     async fn scan(&self, sink: &mut Sink) -> Result<Option<String>> {
-        let (fetcher, Unpacked { source, is_cut }) = (
+        let (
+            fetcher,
+            Unpacked {
+                source,
+                is_truncated,
+            },
+        ) = (
             &self.shard.fetcher,
             (self.framing.plain)(self.shard.clone()).await?,
         );
@@ -165,7 +171,7 @@ impl RecordIndex {
                         bytes: &bytes,
                         offset,
                         end,
-                        is_cut,
+                        is_truncated,
                     },
                     &mut |span| {
                         spans.put_u64_le(span.start);
@@ -192,7 +198,9 @@ impl RecordIndex {
                     )));
                 }
                 Err(why) => return Ok(Some(format!("row {row} {why}"))),
-                Ok(next) if next >= offset + len + ScanReadAhead::HOP_STRIDE => (next, SHORT_PIECE),
+                Ok(next) if next >= offset + len + ScanReadAhead::MIN_SEEK_DISTANCE => {
+                    (next, SHORT_PIECE)
+                }
                 Ok(next) if next > offset => (next, PIECE),
                 Ok(_) if len < LARGEST_RECORD => (offset, 2 * len),
                 Ok(_) => {
@@ -204,7 +212,7 @@ impl RecordIndex {
             };
             tokio::task::yield_now().await;
         }
-        Ok(is_cut.then(|| Unpacked::CUT.to_owned()))
+        Ok(is_truncated.then(|| Unpacked::TRUNCATED.to_owned()))
     }
 }
 

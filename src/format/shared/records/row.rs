@@ -31,7 +31,7 @@ pub(super) struct File {
 impl File {
     /// Whether this is the `row.json` that shardfs generates. Valid only for a row that was parsed
     /// without `wants_json`.
-    pub(super) fn is_made_up(&self) -> bool {
+    pub(super) fn is_generated(&self) -> bool {
         self.content.is_none()
     }
 }

@@ -101,7 +101,7 @@ impl<R: Records> RecordRows<R> {
             .files
             .iter()
             .enumerate()
-            .filter(|(_, file)| !file.is_made_up())
+            .filter(|(_, file)| !file.is_generated())
         {
             // Reading the file forces a compressed record to be decompressed.
             let (content, bytes) = (

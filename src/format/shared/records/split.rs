@@ -12,7 +12,7 @@ pub(in crate::format) struct Piece<'a> {
     /// The length of the whole uncompressed shard.
     pub(in crate::format) end: u64,
     /// Whether a compressed stream was truncated at `end`.
-    pub(in crate::format) is_cut: bool,
+    pub(in crate::format) is_truncated: bool,
 }
 
 /// Emits the range of each record found in a piece, and returns the offset at which to continue.

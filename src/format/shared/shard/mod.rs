@@ -75,7 +75,7 @@ impl Shard {
     }
 
     /// The error for a shard that is not in the expected format, which `what` names.
-    pub(in crate::format) async fn is_not(&self, what: &str) -> Error {
+    pub(in crate::format) async fn wrong_format_error(&self, what: &str) -> Error {
         match self.head(KIB).await {
             Ok(head) => self
                 .damaged(wrong_file_cause(&head).map_or(format!("is not {what}"), str::to_owned)),
@@ -85,7 +85,7 @@ impl Shard {
 
     /// Loads and parses the shard's stored index for `topic`. An index that cannot be read or
     /// parsed gives a warning and `None`.
-    pub(crate) async fn stored<T>(
+    pub(crate) async fn load_stored_index<T>(
         &self,
         topic: &str,
         parse: impl FnOnce(Bytes) -> Option<T>,

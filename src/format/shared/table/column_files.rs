@@ -168,8 +168,10 @@ impl ColumnFiles<'_> {
     /// The extents of `values.jsonl`. Encodes every row group, since the size is not known
     /// otherwise.
     pub(super) async fn values_jsonl(&self) -> Result<Vec<Extent>> {
-        let extents =
-            self.per_group(|group| self.chunk(group, Output::JsonLines).measured(self.fetcher));
+        let extents = self.per_group(|group| {
+            self.chunk(group, Output::JsonLines)
+                .derive_unsized(self.fetcher)
+        });
         Ok(extents
             .await?
             .into_iter()

@@ -64,9 +64,9 @@ impl DecodedChunk {
         })
     }
 
-    pub(super) async fn measured(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
+    pub(super) async fn derive_unsized(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
         Ok(Extent::all_of(
-            fetcher.measured(self.id(), Arc::new(self)).await?,
+            fetcher.derive_unsized(self.id(), Arc::new(self)).await?,
         ))
     }
 }
@@ -81,7 +81,7 @@ impl Derivation for DecodedChunk {
         let (chunk, priority, expected_len) = (
             (self.column, self.group),
             sink.priority(),
-            sink.awaited().end,
+            sink.remaining().end,
         );
         let step = |(sink, output): &mut _, values| write(values, output, sink);
         let (sink, output) = self

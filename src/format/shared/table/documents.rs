@@ -120,7 +120,7 @@ impl Derivation for DocumentEnds {
         let is_whole = |body: Bytes| {
             (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
         };
-        match self.shard.stored(&self.topic, is_whole).await? {
+        match self.shard.load_stored_index(&self.topic, is_whole).await? {
             Some(lengths) => add(&lengths),
             None => self.decode(priority, add).await?,
         }

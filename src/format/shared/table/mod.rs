@@ -45,16 +45,16 @@ use crate::format::{
 use crate::range::ObjectRange;
 use crate::store::Object;
 
-pub(in crate::format) type Opening = Pending<Result<Arc<dyn Table>>>;
+pub(in crate::format) type OpenTable = Pending<Result<Arc<dyn Table>>>;
 
 pub(in crate::format) trait TableFormat {
     /// Set for a format whose row groups may have to be found by a scan.
     const SCAN_INDEX: Option<&'static ScanIndex> = None;
 
-    fn open(shard: Shard) -> Opening;
+    fn open(shard: Shard) -> OpenTable;
 
     /// Opens the table for its schema only. The row groups may be omitted if that is cheaper.
-    fn open_for_schema(shard: Shard) -> Opening {
+    fn open_for_schema(shard: Shard) -> OpenTable {
         Self::open(shard)
     }
 }
@@ -187,7 +187,7 @@ pub(in crate::format) struct Scan {
 struct TableRef {
     object: Arc<Object>,
     sidecars: Arc<dyn Sidecars>,
-    opener: fn(Shard) -> Opening,
+    opener: fn(Shard) -> OpenTable,
 }
 
 impl TableRef {

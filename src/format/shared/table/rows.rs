@@ -10,7 +10,7 @@ use super::schema::TableSchema;
 use super::{TableRef, cells};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher};
-use crate::format::names::{self, PADDINGS, ROW_JSON};
+use crate::format::names::{self, FOLDER_ALIASES, ROW_JSON};
 use crate::format::{Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree};
 
 pub(super) struct Rows {
@@ -34,11 +34,11 @@ impl Numbering {
     }
 
     pub(super) fn folder(self, row: u64, name: &[u8]) -> Ordinal {
-        1 + row * self.per_row + name.len() as u64 % PADDINGS
+        1 + row * self.per_row + name.len() as u64 % FOLDER_ALIASES
     }
 
     pub(super) fn file(self, row: u64, owner: FileOwner, nth: usize) -> Option<Ordinal> {
-        let slot = PADDINGS + nth as u64 * self.owners + owner.number();
+        let slot = FOLDER_ALIASES + nth as u64 * self.owners + owner.number();
         (slot < self.per_row).then(|| 1 + row * self.per_row + slot)
     }
 
@@ -52,7 +52,7 @@ impl Numbering {
                 (slot / self.owners) as usize,
             )
         };
-        (row, slot.checked_sub(PADDINGS).map(file))
+        (row, slot.checked_sub(FOLDER_ALIASES).map(file))
     }
 }
 

@@ -180,7 +180,7 @@ impl Derivation for SpanColumn {
             grouping = None;
         }
         let (mut sequences, mut end) = (0, 0);
-        while !sink.awaited().is_empty() {
+        while !sink.remaining().is_empty() {
             let (start, last) = match &mut grouping {
                 Some(grouping) => (end, grouping.next().await?.unwrap_or(sequences)),
                 None => (end, sequences + 1),
