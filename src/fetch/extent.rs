@@ -41,6 +41,18 @@ impl Extent {
     }
 }
 
+/// The extents of a file that has too many to hold, such as an epoch of tokens.
+#[async_trait]
+pub(crate) trait ComputedExtents: Send + Sync {
+    /// Consecutive extents that cover `range`, and the offset at which the first starts.
+    async fn extents(&self, range: FileRange) -> Result<(u64, Vec<Extent>)>;
+
+    /// How far ahead of a sequential reader to fetch. A file that prefetches by itself keeps the 0.
+    fn max_read_ahead(&self) -> u64 {
+        0
+    }
+}
+
 /// The part of one extent that a read covers.
 pub(super) enum Piece<'a> {
     Ready(Bytes),
@@ -51,6 +63,8 @@ pub(super) enum Piece<'a> {
 pub(super) struct Layout {
     pub(super) id: ContentId,
     extents: Vec<(FileRange, Extent)>,
+    /// For a file that has too many extents to list: its length, and what computes them.
+    computed: Option<(u64, Arc<dyn ComputedExtents>)>,
     /// Set once an extent proves damaged. All later reads fail, because that extent's length, and
     /// so the offset of every extent after it, may be wrong.
     pub(super) damage: OnceLock<Error>,
@@ -58,7 +72,15 @@ pub(super) struct Layout {
 
 impl Layout {
     fn new(id: ContentId, extents: impl IntoIterator<Item = Extent>) -> Arc<Self> {
-        let mut end = 0;
+        Self::starting_at(id, 0, extents)
+    }
+
+    fn starting_at(
+        id: ContentId,
+        start: u64,
+        extents: impl IntoIterator<Item = Extent>,
+    ) -> Arc<Self> {
+        let mut end = start;
         let place = |extent: Extent| {
             let place = FileRange::at(end, extent.len());
             end = place.end;
@@ -68,12 +90,33 @@ impl Layout {
         Arc::new(Self {
             id,
             extents: extents.collect(),
+            computed: None,
             damage: OnceLock::new(),
         })
     }
 
     pub(super) fn whole(&self) -> FileRange {
-        FileRange::new(0, self.extents.last().map_or(0, |(place, _)| place.end))
+        let listed = self.extents.last().map_or(0, |(place, _)| place.end);
+        FileRange::new(0, self.computed.as_ref().map_or(listed, |(len, _)| *len))
+    }
+
+    pub(super) fn is_computed(&self) -> bool {
+        self.computed.is_some()
+    }
+
+    pub(super) fn max_read_ahead(&self) -> u64 {
+        self.computed
+            .as_ref()
+            .map_or(u64::MAX, |(_, extents)| extents.max_read_ahead())
+    }
+
+    /// A layout that lists the extents of `range`. The methods below see only listed extents.
+    pub(super) async fn listed(self: &Arc<Self>, range: FileRange) -> Result<Arc<Self>> {
+        let Some((_, computed)) = &self.computed else {
+            return Ok(self.clone());
+        };
+        let (start, extents) = computed.extents(range).await?;
+        Ok(Self::starting_at(self.id, start, extents))
     }
 
     /// Each extent that overlaps `range`, with the overlap as offsets within the extent.
@@ -126,6 +169,36 @@ impl Content {
     /// A file made of `extents`. `id` must differ wherever the bytes do.
     pub(crate) fn joined(id: ContentId, extents: impl IntoIterator<Item = Extent>) -> Self {
         Self::all_of(Layout::new(id, extents), WHOLE_READ_LIMIT)
+    }
+
+    /// A file of `len` bytes whose extents are computed for each range that is read.
+    pub(crate) fn computed(id: ContentId, len: u64, extents: Arc<dyn ComputedExtents>) -> Self {
+        let layout = Layout {
+            id,
+            extents: Vec::new(),
+            computed: Some((len, extents)),
+            damage: OnceLock::new(),
+        };
+        Self::all_of(Arc::new(layout), 0)
+    }
+
+    /// The extents of `range`, cut to it, so that another file can be made of them. Not for a
+    /// computed file.
+    pub(crate) fn extents(&self, range: FileRange) -> Vec<Extent> {
+        debug_assert!(!self.layout.is_computed());
+        let cut = |(extent, part): (&Extent, std::ops::Range<usize>)| match extent {
+            Extent::Inline(bytes) => Extent::Inline(bytes.slice(part)),
+            Extent::Zeros(_) => Extent::Zeros(part.len() as u64),
+            Extent::Stored(source, stored) => {
+                Extent::Stored(source.clone(), part_of(*stored, part))
+            }
+        };
+        let range = self.place(range);
+        self.layout
+            .overlapping(range)
+            .filter(|_| !range.is_empty())
+            .map(cut)
+            .collect()
     }
 
     pub(crate) fn inline(bytes: impl Into<Bytes>) -> Self {

@@ -34,7 +34,7 @@ use tokio::time::Instant;
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
-pub(crate) use self::extent::{Content, Extent, WHOLE_READ_LIMIT};
+pub(crate) use self::extent::{ComputedExtents, Content, Extent, WHOLE_READ_LIMIT};
 use self::extent::{Layout, Piece};
 pub(crate) use self::fill::{fits_in_cache, usable_capacity};
 use self::hedge::Hedge;
@@ -117,17 +117,19 @@ impl Fetcher {
             return Err(damage.clone());
         }
         self.stats.reads.add(1);
-        let cached = layout.pieces(range).map(|piece| match piece {
+        let listed = layout.listed(range).await?;
+        let cached = listed.pieces(range).map(|piece| match piece {
             Piece::Ready(bytes) => Some(bytes),
             Piece::Stored(source, range) => self.cached(source, range),
         });
         let cached: Option<Vec<_>> = cached.collect();
         if cached.is_none() {
-            for (source, range) in layout.stored(file.range_to_fetch(range)) {
+            for (source, range) in listed.stored(file.range_to_fetch(range)) {
                 self.start_fetches(source, range, SAMPLE_REQUEST);
             }
         }
-        let is_scattered = !file.is_fetched_at_once() && !self.read_ahead(file, range);
+        let is_tracked = !file.is_fetched_at_once() && layout.max_read_ahead() > 0;
+        let is_scattered = is_tracked && !self.read_ahead(file, range);
 
         let parts = match cached {
             Some(parts) => {
@@ -136,12 +138,12 @@ impl Fetcher {
             }
             None => {
                 let started = Instant::now();
-                let parts = self.gather(layout, range).await.inspect_err(|error| {
+                let parts = self.gather(&listed, range).await.inspect_err(|error| {
                     if error.kind() == ErrorKind::Damaged {
                         layout.damage.get_or_init(|| error.clone());
                     }
                 })?;
-                if is_scattered {
+                if is_scattered && !layout.is_computed() {
                     self.consider_filling(file, started.elapsed());
                 }
                 parts

@@ -152,7 +152,7 @@ impl Fetcher {
         // Eviction is LRU, and data just read is more recent than data prefetched earlier. So a
         // window survives only if the cache holds twice its size, plus a margin.
         let streams = tracked.active_streams();
-        let share_of_cache = capacity / 4 / streams;
+        let share_of_cache = (capacity / 4 / streams).min(layout.max_read_ahead());
         let context = ReadContext {
             access_pattern: &file.access_pattern,
             file: file.window,
@@ -222,13 +222,28 @@ impl Fetcher {
     /// Fetches `range` into the cache as transfer slots become free. Stops at the first failure.
     async fn prefetch(
         self: &Arc<Self>,
-        layout: &Layout,
+        layout: &Arc<Layout>,
         range: FileRange,
         request: u64,
         priority: Priority,
     ) -> Result<()> {
+        let listed = layout.listed(range).await?;
+        let ranges = listed
+            .stored(range)
+            .map(|(source, range)| (source.clone(), range));
+        self.prefetch_ranges(&ranges.collect::<Vec<_>>(), request, priority)
+            .await
+    }
+
+    /// Skips the parts that another fetch has claimed, and does not wait for those.
+    pub(super) async fn prefetch_ranges(
+        self: &Arc<Self>,
+        ranges: &[(Source, ObjectRange)],
+        request: u64,
+        priority: Priority,
+    ) -> Result<()> {
         let mut completions = VecDeque::new();
-        for (source, stored) in layout.stored(range) {
+        for (source, stored) in ranges {
             for mut rest in stored.split_at_multiples(request) {
                 while !rest.is_empty() {
                     let permit = self.slots.transfer(priority).await;

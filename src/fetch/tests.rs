@@ -293,3 +293,28 @@ async fn random_extents_read_like_their_concatenation_whatever_the_cache_holds()
         }
     }
 }
+
+/// The same object over and over.
+struct Repeated(Source);
+
+#[async_trait]
+impl ComputedExtents for Repeated {
+    async fn extents(&self, range: FileRange) -> Result<(u64, Vec<Extent>)> {
+        let copies = range.aligned(self.0.len(), u64::MAX);
+        let extents = copies
+            .pieces(self.0.len())
+            .map(|_| Extent::all_of(self.0.clone()));
+        Ok((copies.start, extents.collect()))
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_file_of_a_trillion_extents_computes_only_those_that_are_read() {
+    let (fixture, bytes) = (Fixture::new(), noise(1, 1000));
+    let source = Source::Object(fixture.store.put("object", bytes.clone()));
+    let file = Content::computed(source.id(), 1000 << 40, Arc::new(Repeated(source)));
+    let last = FileRange::at(file.len() - 2500, READ);
+    let read = fixture.fetcher.read(&file, last).await.unwrap();
+    assert_eq!(read, bytes.repeat(3)[500..]);
+    assert_eq!(fetched(&fixture).await, 1000);
+}
