@@ -1,8 +1,8 @@
 #[path = "../../../src/format/jsonl/lines.rs"]
 mod lines;
 
-use super::json_text;
 use super::records::scan;
+use super::shared::encoding::json_text;
 
 pub fn json_lines(bytes: &[u8]) {
     let (spans, is_whole) = scan(lines::split, bytes, usize::MAX);

@@ -1,23 +1,31 @@
 mod array_record;
 mod arrow;
-#[path = "../../../src/format/json_text.rs"]
-mod json_text;
 mod jsonl;
-#[path = "../../../src/format/magic.rs"]
-mod magic;
 mod mds;
-#[path = "../../../src/format/names.rs"]
-mod names;
-#[path = "../../../src/format/npy.rs"]
-mod npy;
 mod parquet;
-#[path = "../../../src/format/partitions.rs"]
-mod partitions;
 mod records;
 mod tar;
 mod tfrecord;
-#[path = "../../../src/format/varint.rs"]
-mod varint;
+
+/// The parts of `format::shared` that do no I/O.
+#[path = "../../../src/format/shared"]
+mod shared {
+    pub(super) mod encoding;
+    pub(super) mod files {
+        pub(crate) mod magic;
+        pub(crate) mod names;
+    }
+    pub(super) mod records {
+        mod cells;
+        mod split;
+
+        pub(in crate::format) use self::cells::Cells;
+        pub(in crate::format) use self::split::{LARGEST_RECORD, Piece, Split};
+    }
+}
+
+use self::shared::encoding::npy;
+use self::shared::files::names;
 
 pub use self::array_record::riegeli_chunk;
 pub use self::arrow::arrow_stream;

@@ -1,11 +1,5 @@
-#[path = "../../../src/format/records/cells.rs"]
-mod cells;
-#[path = "../../../src/format/records/split.rs"]
-mod split;
-
-pub(super) use self::cells::Cells;
-pub(super) use self::split::{LARGEST_RECORD, Piece, Split};
-use super::{json_text, npy};
+use super::shared::encoding::{json_text, npy};
+use super::shared::records::{Cells, Piece, Split};
 use crate::range::ObjectRange;
 
 /// The records that a scan finds in pieces of `len`, and whether it reaches the end.
@@ -17,7 +11,7 @@ pub(super) fn scan(split: Split, shard: &[u8], mut len: usize) -> (Vec<ObjectRan
             bytes: &rest[..len.min(rest.len())],
             offset,
             end,
-            is_cut: false,
+            is_truncated: false,
         };
         match split(&piece, &mut |span| spans.push(span)) {
             Ok(next) if next > offset => offset = next,

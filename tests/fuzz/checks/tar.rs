@@ -1,3 +1,5 @@
+#[path = "../../../src/format/tar/fields.rs"]
+mod fields;
 #[path = "../../../src/format/tar/header.rs"]
 mod header;
 #[path = "../../../src/format/tar/pax.rs"]
@@ -7,7 +9,8 @@ mod sidecar;
 #[path = "../../../src/format/tar/sparse.rs"]
 mod sparse;
 
-use header::{MemberKind, Stop};
+use self::fields::Stop;
+use self::header::MemberKind;
 
 const CHECKSUM: std::ops::Range<usize> = 148..156;
 
