@@ -59,4 +59,9 @@ mod tests {
         assert_eq!(misses_until_filled(GIB, 3), 358);
         assert_eq!(misses_until_filled(MIB, 1000), MIN_MISSES);
     }
+
+    #[test]
+    fn a_working_set_fits_in_four_fifths_of_the_cache() {
+        assert!(fits_in_cache(800, 1000) && !fits_in_cache(801, 1000));
+    }
 }

@@ -333,4 +333,102 @@ mod tests {
         let end = furthest(&columns, FileRange::at(0, 100 * MIB).pieces(READ));
         assert_eq!(end, Some(150 * MIB));
     }
+
+    /// The decision on a first read, while the mount has `streams` streams.
+    fn first_decision(access_pattern: &AccessPattern, read: FileRange, streams: u64) -> Decision {
+        let context = ReadContext {
+            access_pattern,
+            file: FileRange::at(0, GIB),
+            layout_end: GIB,
+            max_window: MAX_WINDOW,
+            streams,
+        };
+        Streams::default().observe(read, &context)
+    }
+
+    /// Where the stream began that the last of `reads` is part of.
+    fn last_stream(
+        access_pattern: &AccessPattern,
+        reads: impl IntoIterator<Item = FileRange>,
+    ) -> u64 {
+        let mut streams = Streams::default();
+        for read in reads {
+            requested(&mut streams, access_pattern, FileRange::at(0, GIB), read);
+        }
+        streams.latest_start()
+    }
+
+    #[test]
+    fn more_streams_cut_their_windows_into_fewer_requests() {
+        // The first mebibyte of a file gives a window of 16.
+        for (streams, request, end) in [(1, 1, 17), (4, 4, 20), (16, 8, 24)] {
+            let (range, request) = (FileRange::new(MIB, end * MIB), request * MIB);
+            let decision = first_decision(&AccessPattern::Stream, FileRange::at(0, MIB), streams);
+            assert_eq!(decision, Decision::Fetch { range, request });
+        }
+    }
+
+    #[test]
+    fn a_stream_begins_past_the_kernels_read_ahead_with_the_smallest_requests() {
+        let decision = |len| first_decision(&AccessPattern::Stream, FileRange::at(MIB, len), 1);
+        assert_eq!(decision(256 * KIB), Decision::Scattered);
+        let (range, request) = (FileRange::new(1536 * KIB, 2 * MIB), 256 * KIB);
+        assert_eq!(decision(512 * KIB), Decision::Fetch { range, request });
+    }
+
+    #[test]
+    fn a_stream_may_skip_more_once_it_has_a_window() {
+        for (access_pattern, len, widest) in [
+            (AccessPattern::Columns([0].into()), READ, 0),
+            (AccessPattern::Stream, READ, 64 * KIB),
+            (AccessPattern::Stream, 8 * MIB, 4 * MIB),
+        ] {
+            let first = FileRange::at(MIB, len);
+            let continues = |gap| {
+                last_stream(&access_pattern, [first, FileRange::at(first.end + gap, 1)]) == MIB
+            };
+            assert!(continues(widest) && !continues(widest + 1), "{widest}");
+        }
+    }
+
+    #[test]
+    fn scattered_reads_push_out_a_stream_only_when_streams_fill_three_quarters_of_the_table() {
+        let oldest_survives = |count| {
+            let streams = (1..=count).map(|index| FileRange::at(index * 10 * MIB, MIB));
+            let scattered = (600..700).map(|index| FileRange::at(index * MIB, 1));
+            let reads = streams.chain(scattered).chain([FileRange::at(11 * MIB, 1)]);
+            last_stream(&AccessPattern::Stream, reads) == 10 * MIB
+        };
+        assert_eq!([1, 47, 48].map(oldest_survives), [true, true, false]);
+    }
+
+    #[test]
+    fn samples_read_from_the_start_of_a_shard_get_a_wider_window() {
+        let ahead = |start| {
+            let (mut streams, run) = (Streams::default(), FileRange::at(start, 3 * READ));
+            let mut requests = run.pieces(READ).filter_map(|sample| {
+                requested(&mut streams, &AccessPattern::Sample(sample), sample, sample)
+            });
+            requests.next().unwrap().len()
+        };
+        assert!(ahead(512) >= 16 * 3 * READ && ahead(64 * KIB) < MIB);
+    }
+
+    #[test]
+    fn a_column_chunk_is_read_ahead_if_a_reader_starts_in_it_or_goes_well_into_it() {
+        let columns = AccessPattern::Columns([4, 10 * MIB, 30 * MIB].into());
+        let decision = |start| first_decision(&columns, FileRange::at(start, MIB), 1);
+        assert!(matches!(decision(10 * MIB), Decision::Fetch { .. }));
+        assert_eq!(decision(10 * MIB - 256 * KIB), Decision::Scattered);
+        assert_eq!(decision(9 * MIB), Decision::Streaming);
+        let reads = FileRange::new(9 * MIB, 12 * MIB).pieces(READ);
+        assert_eq!(furthest(&columns, reads), Some(30 * MIB));
+    }
+
+    #[test]
+    fn small_column_chunks_are_read_ahead_by_half_after_a_mebibyte() {
+        let columns = AccessPattern::Columns((0..64).map(|chunk| chunk * READ).collect());
+        let after = |len| furthest(&columns, FileRange::at(0, len).pieces(READ));
+        assert_eq!([after(MIB), after(1152 * KIB)], [None, Some(1728 * KIB)]);
+    }
 }
