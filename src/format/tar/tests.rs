@@ -2,7 +2,8 @@ use ::tar::{Archive, Builder, Header};
 
 use super::fields::TAR_BLOCK;
 use super::scan::{Chain, Plan, follow_chain};
-use crate::fetch::Source;
+use super::walker::{SCAN_BUFFER, SEEK_REQUEST};
+use crate::fetch::{BLOCK, Source};
 use crate::range::{KIB, MIB};
 use crate::testing::{Fixture, noise};
 
@@ -26,19 +27,19 @@ fn random_archive(random: &mut fastrand::Rng, depth: u32) -> Vec<u8> {
     builder.into_inner().unwrap()
 }
 
-async fn scanned(fixture: &Fixture, archive: &[u8], lane_len: u64) -> Chain {
+async fn scanned(fixture: &Fixture, archive: &[u8], segment_len: u64) -> Chain {
     let source = Source::Object(fixture.store.put("a.tar", archive.to_vec()));
     follow_chain(
         &fixture.fetcher,
         &source,
-        Plan::even(source.whole(), lane_len),
+        Plan::even(source.whole(), segment_len),
     )
     .await
     .unwrap()
 }
 
 #[tokio::test(start_paused = true)]
-async fn lanes_of_any_length_find_what_a_plain_reader_finds() {
+async fn segments_of_any_length_find_what_a_plain_reader_finds() {
     let fixture = Fixture::new();
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -53,8 +54,8 @@ async fn lanes_of_any_length_find_what_a_plain_reader_finds() {
                 )
             })
             .collect();
-        for lane_len in [random.u64(4..64) * TAR_BLOCK, 64 * KIB, 64 * MIB] {
-            let chain = scanned(&fixture, &archive, lane_len).await;
+        for segment_len in [random.u64(4..64) * TAR_BLOCK, 64 * KIB, 64 * MIB] {
+            let chain = scanned(&fixture, &archive, segment_len).await;
             let found: Vec<_> = (chain.members.into_iter())
                 .map(|member| (member.path, member.data.start, member.data.len()))
                 .collect();
@@ -64,7 +65,7 @@ async fn lanes_of_any_length_find_what_a_plain_reader_finds() {
 }
 
 #[tokio::test(start_paused = true)]
-async fn damage_ends_the_chain_there_whatever_the_lanes_find_beyond_it() {
+async fn damage_ends_the_chain_there_whatever_the_segments_find_beyond_it() {
     let fixture = Fixture::new();
     for seed in 0..30 {
         let mut random = fastrand::Rng::with_seed(seed);
@@ -96,6 +97,10 @@ async fn large_members_are_hopped_over() {
     }
     let chain = scanned(&fixture, &builder.into_inner().unwrap(), 128 * MIB).await;
     assert_eq!(chain.members.len(), 4);
-    // A lane streams its first 4 MiB before it knows how large the members are.
-    assert!(fixture.fetcher.stats().bytes_fetched.get() < 5 * MIB);
+    // The segment's search for its first header costs one request. That header shows that the
+    // members are large, so the scan skips all four. After each it reads one buffer, rounded to
+    // cache blocks.
+    let bound = SEEK_REQUEST + 4 * (SCAN_BUFFER + BLOCK);
+    let fetched = fixture.fetcher.stats().bytes_fetched.get();
+    assert!(fetched <= bound, "{fetched} bytes, over {bound}");
 }

@@ -14,7 +14,7 @@ use crate::range::{KIB, MIB, ObjectRange};
 use crate::text::{grouped, printable};
 
 /// Enough for the small label file that follows a large member, and for the header after that.
-const SCAN_BUFFER: u64 = 64 * KIB;
+pub(super) const SCAN_BUFFER: u64 = 64 * KIB;
 
 /// The average member size from which members are skipped. A skip costs a round trip, in which a
 /// connection could have transferred a few times this much.
@@ -22,7 +22,7 @@ pub(super) const MIN_SEEK_DISTANCE: u64 = MIB;
 const STREAM_REQUEST: u64 = 4 * MIB;
 /// The request size while searching for a header. It is smaller than `STREAM_REQUEST` because bytes
 /// in flight are wasted if the members turn out to be large.
-const SEEK_REQUEST: u64 = 2 * MIB;
+pub(super) const SEEK_REQUEST: u64 = 2 * MIB;
 
 pub(super) struct Walker {
     fetcher: Arc<Fetcher>,
