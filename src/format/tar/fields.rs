@@ -83,3 +83,35 @@ pub(super) fn decimal(digits: &[u8]) -> Result<u64, Stop> {
     let number = crate::format::names::to_number(digits).filter(|&number| number < 1 << 62);
     number.ok_or("a PAX record has a malformed number".into())
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn numbers_are_octal_or_base_256() {
+        assert_eq!(number(b" 0001750 \0x"), Ok(1000));
+        assert_eq!(number(b"\0\0\0"), Ok(0));
+        assert_eq!(number(b"\x80\0\x02\0\0\0\xFF"), Ok((8 << 30) + 255));
+        assert!(number(b"8").is_err());
+    }
+
+    #[test]
+    fn numbers_stay_below_2_to_the_62() {
+        assert_eq!(decimal(b"4611686018427387903"), Ok((1 << 62) - 1));
+        assert!(decimal(b"4611686018427387904").is_err());
+        assert!(number(b"\x80\x40\0\0\0\0\0\0\0").is_err());
+    }
+
+    #[test]
+    fn whole_blocks_are_taken_up_to_the_limit() {
+        let mut blocks = Blocks {
+            bytes: &[7; 1024],
+            taken: 0,
+        };
+        assert_eq!(blocks.take(2), Ok(&[7, 7][..]));
+        assert_eq!(blocks.take(513), Err(Stop::Needs(1536)));
+        assert_eq!(blocks.take(16 * MIB - 512), Err(Stop::Needs(16 * MIB)));
+        assert!(matches!(blocks.take(16 * MIB - 511), Err(Stop::Flaw(_))));
+    }
+}

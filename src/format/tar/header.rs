@@ -146,3 +146,111 @@ pub(super) fn parse(bytes: &[u8], start: u64, globals: &Overrides) -> Result<Mem
         kind,
     })
 }
+
+#[cfg(test)]
+mod tests {
+    use tar::EntryType;
+
+    use super::*;
+
+    /// A header as the `tar` crate writes it.
+    fn block(flag: u8, path: &str, size: u64) -> Vec<u8> {
+        let mut header = Header::new_gnu();
+        header.set_entry_type(EntryType::new(flag));
+        header.set_path(path).unwrap();
+        header.set_link_name("target").unwrap();
+        header.set_size(size);
+        header.set_cksum();
+        header.as_bytes().to_vec()
+    }
+
+    fn extension(flag: u8, text: &str) -> Vec<u8> {
+        let mut bytes = [block(flag, "extension", text.len() as u64), text.into()].concat();
+        bytes.resize(bytes.len().next_multiple_of(512), 0);
+        bytes
+    }
+
+    fn parsed(blocks: &[Vec<u8>]) -> Result<Member, Stop> {
+        parse(&blocks.concat(), 5120, &Overrides::default())
+    }
+
+    #[test]
+    fn the_type_flag_gives_the_kind_and_says_whether_data_follows() {
+        for (flag, path, kind, end) in [
+            (b'0', "a", MemberKind::File, 6656),
+            (b'Z', "a", MemberKind::File, 6656),
+            (b'0', "a/", MemberKind::Folder, 6656),
+            (b'1', "a", MemberKind::HardLink("target".into()), 5632),
+            (b'2', "a", MemberKind::Symlink("target".into()), 5632),
+            (b'5', "a", MemberKind::Folder, 5632),
+            (b'6', "a", MemberKind::Special, 5632),
+            (b'V', "a", MemberKind::Label, 6656),
+        ] {
+            let member = parsed(&[block(flag, path, 600)]).unwrap();
+            assert_eq!((member.data.start, member.end()), (5632, end));
+            assert_eq!((member.path, member.kind), (path.into(), kind));
+        }
+    }
+
+    #[test]
+    fn gnu_and_pax_extensions_replace_the_names_in_the_header() {
+        let (path, target) = (extension(b'L', "long\0"), extension(b'K', "far\0"));
+        let link = parsed(&[path, target, block(b'2', "a", 0)]).unwrap();
+        assert_eq!(link.path, b"long");
+        assert_eq!(link.kind, MemberKind::Symlink("far".into()));
+
+        let records = extension(b'x', "12 path=pax\n10 size=7\n");
+        let file = parsed(&[records, block(b'0', "a", 0)]).unwrap();
+        assert_eq!(file.path, b"pax");
+        assert_eq!(file.data, ObjectRange::at(6656, 7));
+    }
+
+    #[test]
+    fn global_records_hold_for_later_members() {
+        let global = parsed(&[extension(b'g', "10 size=7\n")]).unwrap();
+        assert_eq!(global.end(), 6144);
+        let MemberKind::Global(globals) = global.kind else {
+            panic!("{global:?}");
+        };
+        let member = parse(&block(b'0', "a", 0), 0, &globals).unwrap();
+        assert_eq!(member.data.len(), 7);
+    }
+
+    #[test]
+    fn a_member_is_sparse_by_its_flag_or_by_its_records() {
+        let hole = |size| MemberKind::Sparse {
+            size,
+            runs: Vec::new(),
+        };
+        assert_eq!(parsed(&[block(b'S', "a", 0)]).unwrap().kind, hole(0));
+        let records = extension(b'x', "21 GNU.sparse.size=9\n");
+        let member = parsed(&[records, block(b'0', "a", 0)]).unwrap();
+        assert_eq!(member.kind, hole(9));
+    }
+
+    #[test]
+    fn a_name_may_have_16_kib() {
+        let named = |len| parsed(&[extension(b'L', &"n".repeat(len)), block(b'0', "a", 0)]);
+        assert!(named(16_384).is_ok() && named(16_385).is_err());
+    }
+
+    #[test]
+    fn zeros_are_padding_only_between_members() {
+        let wrong = Err(Stop::Flaw("a header's checksum is wrong".to_owned()));
+        assert_eq!(parsed(&[vec![0; 512]]), Err(Stop::Padding));
+        assert_eq!(parsed(&[extension(b'L', "a"), vec![0; 512]]), wrong);
+        assert_eq!(parsed(&[vec![b'1'; 512]]), wrong);
+    }
+
+    #[test]
+    fn the_checksum_may_be_of_signed_or_unsigned_bytes() {
+        // The field itself counts as eight spaces, or 256.
+        let is_right = |sum: u32| {
+            let mut block = [0; 512];
+            block[0] = 0xFF;
+            block[148..156].copy_from_slice(format!("{sum:06o}\0 ").as_bytes());
+            is_header(&block)
+        };
+        assert_eq!([255, 256, 511].map(is_right), [true, false, true]);
+    }
+}

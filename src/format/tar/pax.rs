@@ -52,3 +52,37 @@ fn split_record(records: &[u8]) -> Option<(&[u8], &[u8], &[u8])> {
     let equals = body.iter().position(|&byte| byte == b'=')?;
     Some((&body[..equals], &body[equals + 1..], rest))
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    fn read(records: &str) -> Result<Overrides, Stop> {
+        let mut overrides = Overrides::default();
+        overrides.read(records.as_bytes()).map(|()| overrides)
+    }
+
+    #[test]
+    fn records_are_split_by_their_lengths_and_an_empty_value_withdraws() {
+        let found = read("14 path=a\nb=c\n14 linkpath=d\n10 size=7\n8 size=\n\0\0").unwrap();
+        assert_eq!(found.path.unwrap(), b"a\nb=c");
+        assert_eq!(found.link_target.unwrap(), b"d");
+        assert_eq!(found.size, None);
+        for records in ["9 path=ab\n", "11 path=a\n", "7 path\n"] {
+            assert!(read(records).is_err(), "{records}");
+        }
+    }
+
+    #[test]
+    fn sparse_records_of_all_versions_are_gathered() {
+        let records = "21 GNU.sparse.name=a\n25 GNU.sparse.realsize=9\n22 GNU.sparse.major=1\n\
+                       23 GNU.sparse.offset=1\n25 GNU.sparse.numbytes=2\n22 GNU.sparse.map=5,3\n";
+        let expected = PaxSparse {
+            path: Some("a".into()),
+            size: Some(9),
+            map: vec![1, 2, 5, 3],
+            is_map_in_data: true,
+        };
+        assert_eq!(read(records).unwrap().sparse, expected);
+    }
+}

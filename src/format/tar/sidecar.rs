@@ -225,3 +225,64 @@ fn unquoted(field: &[u8]) -> Vec<u8> {
         _ => field.to_vec(),
     }
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn every_dialect_gives_the_name_the_offset_and_the_size() {
+        for (text, path) in [
+            ("a b.jpg 512 10\n", "a b.jpg"),
+            ("a,b.jpg,   512,  10,,\r\n,,\n", "a,b.jpg"),
+            ("a.jpg ;512;10", "a.jpg "),
+            ("name,offset,size\na,b.jpg,512,10", "a,b.jpg"),
+            (
+                "name,offset,size,mode\n\"a,\"\"b\"\"\",512,10,644",
+                "a,\"b\"",
+            ),
+            ("A title\nSize;Path;Offset\n10;a.jpg;512.0", "a.jpg"),
+            ("v1.2 1\njpg 512 10 a.jpg\n", "a.jpg"),
+            (
+                r#"{"files": {"a.jpg": {"offset": 512, "size": 10}}}"#,
+                "a.jpg",
+            ),
+        ] {
+            let member = Listed {
+                path: path.into(),
+                offset: 512,
+                size: 10,
+            };
+            assert_eq!(parse(text.as_bytes()), Ok(Some(vec![member])), "{text}");
+        }
+    }
+
+    #[test]
+    fn other_sound_files_name_no_members() {
+        for text in ["\0\0\0\0\0\0\0\0", "v1.1 1\njpg 512 10", "[1]", "{}"] {
+            assert_eq!(parse(text.as_bytes()), Ok(None), "{text}");
+        }
+    }
+
+    #[test]
+    fn a_bad_line_is_a_fault_unless_it_can_be_a_header() {
+        let fault = |line| Err(format!("line {line} is not `name offset size`"));
+        assert_eq!(parse(b"a 512 10\nb"), fault(2));
+        assert_eq!(parse("title\n".repeat(9).as_bytes()), fault(9));
+        assert!(parse(b"v1.2 1\njpg 512 10").is_err());
+        assert!(parse(b"a 512 4611686018427387904").is_err());
+    }
+
+    #[test]
+    fn dali_and_energon_say_where_headers_are() {
+        let dali = b"v1.1 1\njpg 512 10 json 1536 2\n";
+        assert_eq!(header_offsets(dali), Some(vec![0, 1024]));
+        let energon = |offsets: [u64; 3]| offsets.map(u64::to_le_bytes).concat();
+        assert_eq!(
+            header_offsets(&energon([0, 2048, 4096])),
+            Some(vec![0, 2048])
+        );
+        assert_eq!(header_offsets(&energon([0, 2048, 4097])), None);
+        assert_eq!(header_offsets(&[0; 9]), None);
+    }
+}

@@ -92,3 +92,59 @@ fn checked(size: u64, map: &[u64], stored: u64) -> Result<SparseMap, Stop> {
     let runs = runs.to_vec();
     Ok(SparseMap { size, runs })
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn runs_are_in_order_inside_the_file_and_add_up_to_what_is_stored() {
+        assert!(checked(10, &[0, 4, 4, 6], 10).is_ok());
+        for (map, stored) in [
+            (&[0, 4, 3, 6][..], 10),
+            (&[5, 6], 6),
+            (&[0, 4], 5),
+            (&[0, 4, 6], 4),
+        ] {
+            assert!(checked(10, map, stored).is_err(), "{map:?}");
+        }
+    }
+
+    #[test]
+    fn a_gnu_map_goes_on_in_the_blocks_after_the_header() {
+        let (mut header, mut more) = (tar::Header::new_gnu(), tar::GnuExtSparseHeader::new());
+        let gnu = header.as_gnu_mut().unwrap();
+        gnu.set_real_size(1000);
+        gnu.set_is_extended(true);
+        for (run, offset) in gnu
+            .sparse
+            .iter_mut()
+            .chain(&mut more.sparse)
+            .zip([0, 100, 200, 300, 400])
+        {
+            run.set_offset(offset);
+            run.set_length(10);
+        }
+        let mut blocks = Blocks {
+            bytes: more.as_bytes(),
+            taken: 0,
+        };
+        let map = from_gnu_header(header.as_bytes(), &mut blocks, 50).unwrap();
+        assert_eq!(map.size, 1000);
+        assert_eq!(map.runs, [0, 100, 200, 300, 400].map(|offset| [offset, 10]));
+    }
+
+    #[test]
+    fn a_map_in_the_data_is_not_counted_as_data() {
+        let sparse = PaxSparse {
+            size: Some(99),
+            is_map_in_data: true,
+            ..PaxSparse::default()
+        };
+        let block = format!("{:\0<512}", "3\n0\n1\n20\n2\n40\n3\n");
+        let (bytes, mut stored) = (block.as_bytes(), 518);
+        let map = from_pax(sparse, &mut Blocks { bytes, taken: 0 }, &mut stored).unwrap();
+        assert_eq!(map.runs, [[0, 1], [20, 2], [40, 3]]);
+        assert_eq!((map.size, stored), (99, 6));
+    }
+}
