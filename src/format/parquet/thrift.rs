@@ -242,3 +242,105 @@ impl PageHeader {
         Ok(())
     }
 }
+
+#[cfg(test)]
+mod tests {
+    // The bytes are written from the compact protocol's specification. A field's header has the step
+    // from the last field's number in its high half, and the type in its low half.
+
+    use super::*;
+
+    #[test]
+    fn counts_are_zigzag_varints_that_are_not_negative() {
+        let count = |bytes: &[u8]| Reader(bytes).count();
+        assert_eq!(count(&[0xD8, 0x04]), Ok(300));
+        assert_eq!(count(&[0x80, 0x01]), Ok(64));
+        assert_eq!(count(&[0x01]), Err(Stop::Malformed));
+        assert_eq!(count(&[0x80, 0x80, 0x80, 0x80, 0x10]), Err(Stop::Malformed));
+        assert_eq!(count(&[0x80]), Err(Stop::Truncated));
+    }
+
+    #[test]
+    fn a_value_of_each_type_is_skipped_exactly() {
+        for (kind, value) in [
+            (3, &[0xFF][..]),
+            (6, &[0xFF, 1]),
+            (7, &[0xFF; 8]),
+            (8, &[2, 0xFF, 0xFF]),
+            (LIST, &[0x23, 0xFF, 0xFF]),
+            (LIST, &[0xF3, 1, 0xFF]),
+            (11, &[0]),
+            (11, &[1, 0x38, 0xFF, 1, 0xFF]),
+            (STRUCT, &[0x12, 0x13, 0xFF, 0x03, 40, 0xFF, 0]),
+            (13, &[0xFF; 16]),
+        ] {
+            let bytes = [value, b"rest"].concat();
+            let mut reader = Reader(&bytes);
+            assert_eq!(
+                (reader.skip(kind, 0), reader.0),
+                (Ok(()), &b"rest"[..]),
+                "{value:?}"
+            );
+        }
+    }
+
+    #[test]
+    fn lists_maps_and_structs_nest_32_deep() {
+        for (kind, level) in [(LIST, &[0x19][..]), (11, &[1, 0x3B, 0]), (STRUCT, &[0x1C])] {
+            let skip = |depth| Reader(&[level.repeat(depth), vec![0; 40]].concat()).skip(kind, 0);
+            assert_eq!((skip(32), skip(33)), (Ok(()), Err(Stop::Malformed)));
+        }
+    }
+
+    #[test]
+    fn a_schema_may_be_wide_but_not_deep() {
+        let is_too_deep = |children: &[u8]| {
+            let nodes = children.iter().flat_map(|count| [0x55, 2 * count, 0]);
+            let list = [0x29, 0xFC, children.len() as u8];
+            let footer = Vec::from_iter(list.into_iter().chain(nodes).chain([0]));
+            Inspection::of(&footer).map(|found| found.is_too_deep)
+        };
+        let chain = |depth| [vec![1; depth], vec![0]].concat();
+        assert_eq!(is_too_deep(&chain(100)), Ok(false));
+        assert_eq!(is_too_deep(&chain(101)), Ok(true));
+        assert_eq!(
+            is_too_deep(&[vec![2], chain(60), chain(60)].concat()),
+            Ok(false)
+        );
+        assert_eq!(is_too_deep(&[1, 1]), Err(Stop::Malformed));
+    }
+
+    #[test]
+    fn an_encryption_algorithm_marks_the_footer() {
+        let is_encrypted = |footer: &[u8]| Inspection::of(footer).unwrap().is_encrypted;
+        assert!(is_encrypted(&[0x8C, 0, 0x18, 0, 0]));
+        assert!(!is_encrypted(&[0x7C, 0, 0]));
+    }
+
+    #[test]
+    fn only_a_list_in_field_15_of_a_chunk_is_renumbered() {
+        // One row group with one chunk, whose metadata has a list in field 13 and then `header`.
+        let footer = |header| [0x49, 0x1C, 0x19, 0x1C, 0x3C, 0xD9, 0, header, 0, 0, 0, 0, 0];
+        for (header, mended) in [(0x29, 0xF9), (0x25, 0x25)] {
+            let found = Inspection::of(&footer(header)).unwrap();
+            assert_eq!(*found.mend(&footer(header)), footer(mended));
+        }
+    }
+
+    #[test]
+    fn a_page_header_gives_its_sizes_and_its_values_or_rows() {
+        let read = |step| {
+            // Sizes of 50 and 20, a struct with 7 in field 1 and 3 in field 3, and a byte of the body.
+            let bytes = [
+                0x15, 0, 0x15, 100, 0x15, 40, step, 0x15, 14, 0x25, 6, 0, 0, 0xFF,
+            ];
+            let mut header = PageHeader::default();
+            header.read(&bytes).unwrap();
+            assert_eq!((header.decoded_size, header.stored_size), (50, 13 + 20));
+            header.content
+        };
+        assert!(matches!(read(0x2C), PageContent::Values(7)));
+        assert!(matches!(read(0x4C), PageContent::Other));
+        assert!(matches!(read(0x5C), PageContent::Rows(3)));
+    }
+}
