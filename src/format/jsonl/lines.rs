@@ -50,3 +50,48 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
     }
     Ok(piece.offset + start.min(len) as u64)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The lines in `piece` of `shard`, and where to go on.
+    fn lines(shard: &str, piece: std::ops::Range<usize>) -> Result<(Vec<&str>, u64), String> {
+        let piece = Piece {
+            offset: piece.start as u64,
+            bytes: &shard.as_bytes()[piece],
+            end: shard.len() as u64,
+            is_truncated: false,
+        };
+        let mut lines = Vec::new();
+        let next = split(&piece, &mut |span| {
+            lines.push(&shard[span.start as usize..span.end as usize])
+        })?;
+        Ok((lines, next))
+    }
+
+    #[test]
+    fn lines_end_in_any_way_and_lose_their_byte_order_marks() {
+        let shard = "\u{FEFF}1\r\n \nno\r\u{FEFF}[3]";
+        assert_eq!(lines(shard, 0..17), Ok((vec!["1", "no", "[3]"], 17)));
+        assert_eq!(lines(shard, 8..16), Ok((vec!["no"], 11)));
+    }
+
+    #[test]
+    fn the_first_line_and_an_unfinished_last_one_must_be_json() {
+        for (shard, fault) in [
+            ("{\n}\n", "is not a JSON value"),
+            ("1\n{\"a\":", "is cut short"),
+            ("1\nwhat", "is neither whole nor JSON"),
+            ("[{}]\n", "is a whole JSON array"),
+        ] {
+            assert!(
+                lines(shard, 0..shard.len()).unwrap_err().starts_with(fault),
+                "{shard}"
+            );
+        }
+        assert_eq!(lines("[1]", 0..3), Ok((vec!["[1]"], 3)));
+        assert_eq!(lines("[{}]\n[{}]", 0..5), Ok((vec!["[{}]"], 5)));
+        assert_eq!(lines("[{}]\n[{}]", 0..9), Ok((vec!["[{}]"; 2], 9)));
+    }
+}

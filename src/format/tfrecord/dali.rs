@@ -32,3 +32,24 @@ pub(super) fn bounds(sidecar: &[u8]) -> Result<Vec<u64>, String> {
     }
     Ok(bounds)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn frames_follow_each_other_after_any_header_rows() {
+        assert_eq!(
+            bounds(b"start,length\n0 20\n\n\"20\";31\n"),
+            Ok(vec![0, 20, 51])
+        );
+        for text in ["0 20\n21 31", "0 20\n20 15", "0 20\ntitle"] {
+            assert!(
+                bounds(text.as_bytes())
+                    .unwrap_err()
+                    .starts_with("its line 2 "),
+                "{text}"
+            );
+        }
+    }
+}

@@ -63,3 +63,61 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
     }
     Ok(offset)
 }
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    /// The record `abc`, with checksums from Python's `tfrecord` package.
+    const FRAME: &[u8] = b"\x03\0\0\0\0\0\0\0\xB0\x99\x49\x0Eabc\x6E\x57\xF1\x21";
+
+    /// The starts of the frames in `piece` of `shard`, and where to go on.
+    fn starts(shard: &[u8], piece: std::ops::Range<usize>) -> Result<(Vec<u64>, u64), String> {
+        let piece = Piece {
+            offset: piece.start as u64,
+            bytes: &shard[piece],
+            end: shard.len() as u64,
+            is_truncated: false,
+        };
+        let mut starts = Vec::new();
+        let next = split(&piece, &mut |span| starts.push(span.start))?;
+        Ok((starts, next))
+    }
+
+    #[test]
+    fn the_length_and_the_data_each_have_a_checksum() {
+        assert_eq!((length(FRAME), data(FRAME)), (Some(19), Some(&b"abc"[..])));
+        let mut frame = FRAME.to_vec();
+        (frame[0], frame[12]) = (4, b'x');
+        assert_eq!((length(&frame), data(&frame)), (None, None));
+    }
+
+    #[test]
+    fn a_frame_is_found_once_its_header_is_in_the_piece() {
+        let shard = FRAME.repeat(3);
+        assert_eq!(starts(&shard, 0..30), Ok((vec![0], 19)));
+        assert_eq!(starts(&shard, 19..50), Ok((vec![19, 38], 57)));
+    }
+
+    #[test]
+    fn each_fault_is_named() {
+        let header = |len: u64| [&len.to_le_bytes()[..], &checksum(&len.to_le_bytes())].concat();
+        for (shard, fault) in [
+            (vec![1; 19], "is not TFRecord"),
+            (
+                [FRAME, &[1; 12]].concat(),
+                "at offset 19 has a length that fails",
+            ),
+            ([FRAME, &FRAME[..11]].concat(), "at offset 19 is cut short"),
+            ([FRAME, &FRAME[..18]].concat(), "at offset 19 is cut short"),
+            (header(LARGEST_RECORD - 16), "at offset 0 is cut short"),
+            (header(LARGEST_RECORD - 15), "is over the limit"),
+        ] {
+            assert!(
+                starts(&shard, 0..shard.len()).unwrap_err().contains(fault),
+                "{fault}"
+            );
+        }
+        assert!(starts(&[1; 19], 0..12).is_err());
+    }
+}
