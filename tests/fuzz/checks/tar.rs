@@ -11,6 +11,8 @@ mod sparse;
 
 use self::fields::Stop;
 use self::header::MemberKind;
+use super::names::to_number;
+use crate::text::as_utf8;
 
 const CHECKSUM: std::ops::Range<usize> = 148..156;
 
@@ -60,5 +62,20 @@ pub fn tar_sidecar(bytes: &[u8]) {
         // Sums of these must not overflow.
         assert!(member.offset.max(member.size) < 1 << 62);
     }
-    assert!(sidecar::header_offsets(bytes).is_none_or(|offsets| offsets.len() <= bytes.len()));
+    let Some(offsets) = sidecar::header_offsets(bytes) else {
+        return;
+    };
+    let text = as_utf8(bytes);
+    if text.starts_with(b"v1.1") {
+        // DALI lists where the data is, and the header is the block before that.
+        let mut numbers = text.split(u8::is_ascii_whitespace).filter_map(to_number);
+        for offset in offsets {
+            assert!(numbers.any(|number| number == offset + 512));
+        }
+    } else {
+        // Energon lists whole blocks, and its last entry is the end of the shard, not a header.
+        assert!(offsets.iter().all(|offset| offset.is_multiple_of(512)));
+        let written = Vec::from_iter(offsets.into_iter().flat_map(u64::to_le_bytes));
+        assert_eq!(written, bytes[..bytes.len().saturating_sub(8)]);
+    }
 }
