@@ -37,7 +37,8 @@ pub(crate) fn split_bom(bytes: &[u8]) -> (&'static Encoding, &[u8]) {
     (encoding, &bytes[len..])
 }
 
-/// Converts text saved by Windows or classic Mac tools to UTF-8 with lines that end in LF.
+/// Converts text saved by Windows or classic Mac tools to UTF-8 with no byte order mark. If the
+/// text has no LF, each CR becomes one. CRLF is kept, so callers must trim the CR from each line.
 ///
 /// Invalid UTF-8 is kept, since the text may hold file names.
 pub(crate) fn as_utf8(bytes: &[u8]) -> Cow<'_, [u8]> {
