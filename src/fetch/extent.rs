@@ -2,11 +2,12 @@
 
 use std::sync::{Arc, OnceLock};
 
+use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::readahead::AccessPattern;
 use super::{Source, Weigh};
-use crate::error::Error;
+use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::store::Object;
