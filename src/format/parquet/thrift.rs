@@ -150,10 +150,10 @@ impl Inspection {
                         .each_struct(|chunk, field| match field {
                             (3, STRUCT) => chunk
                                 .fields(4, |metadata, field| {
-                                    if field == (15, LIST) {
-                                        found
-                                            .foreign_fields
-                                            .push(footer.len() - metadata.0.len() - 1);
+                                    // A long-form header ends in the id, which `mend` would corrupt.
+                                    let last = footer.len() - metadata.0.len() - 1;
+                                    if field == (15, LIST) && footer[last] & 0xF == LIST {
+                                        found.foreign_fields.push(last);
                                     }
                                     Ok(false)
                                 })
@@ -325,6 +325,12 @@ mod tests {
             let found = Inspection::of(&footer(header)).unwrap();
             assert_eq!(*found.mend(&footer(header)), footer(mended));
         }
+    }
+
+    #[test]
+    fn a_field_id_in_the_long_form_is_left_as_it_is() {
+        let footer = [0x49, 0x1C, 0x19, 0x1C, 0x3C, 0x09, 2 * 15, 0, 0, 0, 0, 0];
+        assert_eq!(*Inspection::of(&footer).unwrap().mend(&footer), footer);
     }
 
     #[test]

@@ -7,19 +7,15 @@ pub fn parquet_thrift(bytes: &[u8]) {
     assert!(delta::claims(bytes).count() <= bytes.len());
     if let Ok(found) = thrift::Inspection::of(bytes) {
         let mended = found.mend(bytes);
-        // `mend` expects a field's number in its header. Writers spell it out only when out of order.
-        let spells_out_15 = |pair: &[u8]| matches!(pair, [0x09, 0x1E | 0x9E]);
-        if !bytes.windows(2).any(spells_out_15) {
-            // Only the headers of lists change, so the footer reads as before and needs no more mending.
-            let mut pairs = bytes.iter().zip(&*mended);
-            assert!(pairs.all(|(old, new)| old == new || (old & 0xF, *new) == (9, 0xF9)));
-            let again = thrift::Inspection::of(&mended).unwrap();
-            assert_eq!(
-                (again.is_too_deep, again.is_encrypted),
-                (found.is_too_deep, found.is_encrypted)
-            );
-            assert_eq!(again.mend(&mended), mended);
-        }
+        // Only the headers of lists change, so the footer reads as before and is not mended again.
+        let mut pairs = bytes.iter().zip(&*mended);
+        assert!(pairs.all(|(old, new)| old == new || (old & 0xF, *new) == (9, 0xF9)));
+        let again = thrift::Inspection::of(&mended).unwrap();
+        assert_eq!(
+            (again.is_too_deep, again.is_encrypted),
+            (found.is_too_deep, found.is_encrypted)
+        );
+        assert_eq!(again.mend(&mended), mended);
     }
     let mut header = thrift::PageHeader::default();
     if header.read(bytes).is_ok() {
