@@ -5,24 +5,21 @@ mod utf16;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use super::names::ROW_JSON;
 use super::shared::codecs::unpacked;
-use super::shared::records::{Framing, RecordIndex, RecordRows, Records, Row};
-use super::{Dataset, Findings, Format, ScanIndex, Shard};
-use crate::error::{Error, Result};
-use crate::fetch::Source;
+use super::shared::records::{Framing, RecordRows, Row};
+use super::{Dataset, Format, ScanIndex};
 
 pub(super) static FORMAT: Format = Format {
-    samples: Some(|shard| Box::new(RecordRows(Lines::new(shard)))),
+    samples: Some(|shard| Box::new(RecordRows(FRAMING.open(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
         scanned: Some(&FRAMING.scanned),
-        open: |shard| Box::new(RecordRows(Lines::new(shard))),
+        open: |shard| Box::new(RecordRows(FRAMING.open(shard))),
     }),
-    indexes: &[|shard, _| FRAMING.scanned.job(Lines::new(shard).0.into_index())],
+    indexes: &[|shard, _| FRAMING.scanned.job(FRAMING.open(shard).into_index())],
     // C4 and Dolma name JSON Lines `.json.gz`. Plain `.json` is left out: it is usually one value.
     ..Format::new(
         "jsonl",
@@ -50,41 +47,9 @@ static FRAMING: Framing = Framing {
         async move { utf16::as_utf8(&shard.fetcher, unpacked(&shard).await?).await }.boxed()
     },
     split: lines::split,
+    row: |_, source, line, _| {
+        let row = Row::default().with_stored(ROW_JSON, source, line);
+        async move { Ok(Arc::new(row)) }.boxed()
+    },
+    check_sidecar: None,
 };
-
-struct Lines(RecordIndex);
-
-impl Lines {
-    fn new(shard: Shard) -> Self {
-        Self(RecordIndex {
-            shard,
-            framing: &FRAMING,
-        })
-    }
-}
-
-#[async_trait]
-impl Records for Lines {
-    fn shard(&self) -> &Shard {
-        &self.0.shard
-    }
-
-    async fn count(&self) -> Result<(u64, Option<Error>)> {
-        self.0.count().await
-    }
-
-    async fn source(&self) -> Result<Source> {
-        self.0.source().await
-    }
-
-    async fn row(&self, number: u64, _: bool) -> Result<Arc<Row>> {
-        let (source, line) = self.0.get(number).await?;
-        Ok(Arc::new(
-            Row::default().with_stored(ROW_JSON, &source, line),
-        ))
-    }
-
-    async fn check(&self, _: &mut Findings) -> Result<()> {
-        self.0.force_scan().await
-    }
-}

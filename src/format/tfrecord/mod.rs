@@ -11,14 +11,13 @@ mod sidecar;
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
 use self::sidecar::Hinted;
 use super::shared::codecs::unpacked_unless;
-use super::shared::records::{Framing, RECORD, RecordIndex, RecordRows, Records, Row};
-use super::{Dataset, Findings, Format, ScanIndex, Shard};
+use super::shared::records::{Framing, RECORD, RecordRows, Row};
+use super::{Dataset, Format, ScanIndex, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
 use crate::range::ObjectRange;
@@ -30,9 +29,9 @@ pub(super) static FORMAT: Format = Format {
     dataset: Some(Dataset {
         is_archive: false,
         scanned: Some(&FRAMING.scanned),
-        open: |shard| Box::new(RecordRows(Frames::new(shard))),
+        open: |shard| Box::new(RecordRows(FRAMING.open(shard))),
     }),
-    indexes: &[|shard, _| FRAMING.scanned.job(Frames::new(shard).0.into_index())],
+    indexes: &[|shard, _| FRAMING.scanned.job(FRAMING.open(shard).into_index())],
     ..Format::new(
         "tfrecord",
         &[
@@ -55,43 +54,11 @@ static FRAMING: Framing = Framing {
         async move { unpacked_unless(&shard, |head| frame::length(head).is_some()).await }.boxed()
     },
     split: frame::split,
+    row: |shard, source, span, wants_json| {
+        row_at(shard, source, span, &shard.object, wants_json).boxed()
+    },
+    check_sidecar: Some(|index, findings| sidecar::check(index, findings).boxed()),
 };
-
-struct Frames(RecordIndex);
-
-impl Frames {
-    fn new(shard: Shard) -> Self {
-        Self(RecordIndex {
-            shard,
-            framing: &FRAMING,
-        })
-    }
-}
-
-#[async_trait]
-impl Records for Frames {
-    fn shard(&self) -> &Shard {
-        &self.0.shard
-    }
-
-    async fn count(&self) -> Result<(u64, Option<Error>)> {
-        self.0.count().await
-    }
-
-    async fn source(&self) -> Result<Source> {
-        self.0.source().await
-    }
-
-    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
-        let (shard, (source, span)) = (self.shard(), self.0.get(number).await?);
-        row_at(shard, &source, span, &shard.object, wants_json).await
-    }
-
-    async fn check(&self, findings: &mut Findings) -> Result<()> {
-        self.0.force_scan().await?;
-        sidecar::check(&self.0, findings).await
-    }
-}
 
 /// Reads the row in the frame at `span`. If no frame is there, the error names `span_origin`: the
 /// sidecar or shard that the span came from.

@@ -7,7 +7,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::{FRAMING, Frames, dali, row_at};
+use super::{FRAMING, dali, row_at};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
 use crate::format::shared::records::{ROW_BITS, RecordIndex, RecordRows, Records, Row};
@@ -178,7 +178,7 @@ pub(super) async fn check(scanned: &RecordIndex, findings: &mut Findings) -> Res
 }
 
 pub(super) struct Hinted {
-    scanned: RecordRows<Frames>,
+    scanned: RecordRows<RecordIndex>,
     /// The sidecar's rows, looked up once on first access. `None` if there is no sidecar or no scan
     /// to save.
     listed: OnceCell<Option<RecordRows<Listed>>>,
@@ -188,7 +188,7 @@ pub(super) struct Hinted {
 impl Hinted {
     pub(super) fn new(shard: Shard) -> Self {
         Self {
-            scanned: RecordRows(Frames::new(shard)),
+            scanned: RecordRows(FRAMING.open(shard)),
             listed: OnceCell::new(),
             is_sidecar_wrong: AtomicBool::new(false),
         }
@@ -273,7 +273,7 @@ impl Hinted {
         match listed.split(node).await? {
             (row, Some(_))
                 if self.is_sidecar_wrong.load(Ordering::Relaxed)
-                    && !listed.0.agrees_on(row, &self.scanned.0.0).await? =>
+                    && !listed.0.agrees_on(row, &self.scanned.0).await? =>
             {
                 Err(self.moved(row))
             }

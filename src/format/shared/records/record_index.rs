@@ -6,13 +6,15 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::{Buf, BufMut, Bytes};
+use futures_util::future::BoxFuture;
 
 use super::split::{LARGEST_RECORD, Piece, Split};
+use super::{Records, Row};
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, Priority, ScanReadAhead, Sink, Source};
 use crate::format::shared::codecs::Unpacked;
 use crate::format::shared::shard::wrong_file_cause;
-use crate::format::{Pending, ScanIndex, Shard};
+use crate::format::{Findings, Pending, ScanIndex, Shard};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, size};
@@ -26,34 +28,67 @@ const PIECE: u64 = MIB;
 /// The size of the first read, and of the read after the scan skips over a large record.
 const SHORT_PIECE: u64 = 64 * KIB;
 
+/// Reads the row at a range of the shard's uncompressed bytes. The flag is `wants_json`, as in
+/// [`Records::row`].
+type ReadRow =
+    for<'a> fn(&'a Shard, &'a Source, ObjectRange, bool) -> BoxFuture<'a, Result<Arc<Row>>>;
+/// Compares a shard's sidecar with the records that a scan found.
+type CheckSidecar = for<'a> fn(&'a RecordIndex, &'a mut Findings) -> BoxFuture<'a, Result<()>>;
+
+/// Describes a format whose records are found by a scan.
 pub(in crate::format) struct Framing {
     pub(in crate::format) scanned: ScanIndex,
     pub(in crate::format) plain: fn(Shard) -> Pending<Result<Unpacked>>,
     pub(in crate::format) split: Split,
+    pub(in crate::format) row: ReadRow,
+    pub(in crate::format) check_sidecar: Option<CheckSidecar>,
+}
+
+impl Framing {
+    pub(in crate::format) fn open(&'static self, shard: Shard) -> RecordIndex {
+        RecordIndex {
+            shard,
+            framing: self,
+        }
+    }
 }
 
 #[derive(Clone)]
 pub(in crate::format) struct RecordIndex {
     pub(in crate::format) shard: Shard,
-    pub(in crate::format) framing: &'static Framing,
+    framing: &'static Framing,
 }
 
-impl RecordIndex {
-    pub(in crate::format) async fn source(&self) -> Result<Source> {
-        Ok((self.framing.plain)(self.shard.clone()).await?.source)
+#[async_trait]
+impl Records for RecordIndex {
+    fn shard(&self) -> &Shard {
+        &self.shard
     }
 
-    /// The number of records, and the error that cut the count short, if any.
-    pub(in crate::format) async fn count(&self) -> Result<(u64, Option<Error>)> {
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
         self.build_once(true).await
     }
 
-    /// Builds the list by a scan, ignoring any stored index. Has no effect if the list is already
-    /// built.
-    pub(in crate::format) async fn force_scan(&self) -> Result<()> {
-        self.build_once(false).await.map(drop)
+    async fn source(&self) -> Result<Source> {
+        Ok((self.framing.plain)(self.shard.clone()).await?.source)
     }
 
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
+        let (source, span) = self.get(number).await?;
+        (self.framing.row)(&self.shard, &source, span, wants_json).await
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        // Scan, ignoring any stored index. This has no effect if the list is already built.
+        self.build_once(false).await?;
+        match self.framing.check_sidecar {
+            Some(check) => check(self, findings).await,
+            None => Ok(()),
+        }
+    }
+}
+
+impl RecordIndex {
     async fn build_once(&self, trusts_index: bool) -> Result<(u64, Option<Error>)> {
         let (fetcher, id) = (&self.shard.fetcher, self.framing.scanned.id(&self.shard));
         let run = || async {
