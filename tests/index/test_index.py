@@ -27,8 +27,8 @@ def index(dataset, *options, source=None):
 
 def stored_keys(dataset):
     """Of the shards' indexes, and not their series'."""
-    shelf = f"{dataset.prefix}/.shardfs/"
-    listed = dataset.server.client.list_objects_v2(Bucket=BUCKET, Prefix=shelf)
+    index_prefix = f"{dataset.prefix}/.shardfs/"
+    listed = dataset.server.client.list_objects_v2(Bucket=BUCKET, Prefix=index_prefix)
     keys = [found["Key"].removeprefix(f"{dataset.prefix}/") for found in listed.get("Contents", [])]
     return [key for key in keys if "default.tar" not in key]
 

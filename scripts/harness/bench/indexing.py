@@ -16,14 +16,14 @@ _stored: dict[tuple[str, Path, str], str] = {}
 
 def index(run: Run, prefix: str, workload: str | None = None, *options: str) -> str:
     """Indexes `prefix`, and readies the stopped mount. Returns where to."""
-    shelf, cache = f"indexes/{uuid.uuid4()}", run.mount.home / "other"
+    index_prefix, cache = f"indexes/{uuid.uuid4()}", run.mount.home / "other"
     run.mount.stop()
     command = [
         str(run.mount.binary),
         "index",
         f"s3://{BUCKET}/{prefix}",
         "--to",
-        f"s3://{BUCKET}/{shelf}",
+        f"s3://{BUCKET}/{index_prefix}",
     ]
     command += ["--endpoint-url", run.server.url, "--cache-dir", str(cache), *options]
     with (
@@ -41,8 +41,8 @@ def index(run: Run, prefix: str, workload: str | None = None, *options: str) -> 
         run.measurements.pop()
     # Writing back the indexer's cache would slow what follows.
     shutil.rmtree(cache)
-    _use(run, prefix, shelf)
-    return shelf
+    _use(run, prefix, index_prefix)
+    return index_prefix
 
 
 def index_once(run: Run, prefix: str) -> None:
@@ -56,6 +56,6 @@ def index_once(run: Run, prefix: str) -> None:
     run.server.configure(**LIKE_S3)
 
 
-def _use(run: Run, prefix: str, shelf: str) -> None:
+def _use(run: Run, prefix: str, index_prefix: str) -> None:
     run.mount.prefix = prefix
-    run.mount.options = [*run.mount.options, "--index-url", f"s3://{BUCKET}/{shelf}"]
+    run.mount.options = [*run.mount.options, "--index-url", f"s3://{BUCKET}/{index_prefix}"]

@@ -25,9 +25,9 @@ NAME_LENGTH = len("000000.txt")
 def registry(shards: int) -> Callable[[Run], None]:
     def scenario(run: Run) -> None:
         title = f"{shards:,} tars"
-        shelf = index(run, f"registry-{shards}", f"{title}: index")
+        index_prefix = index(run, f"registry-{shards}", f"{title}: index")
         pages = run.server.client.get_paginator("list_objects_v2").paginate(
-            Bucket=BUCKET, Prefix=shelf
+            Bucket=BUCKET, Prefix=index_prefix
         )
         per_member = (
             sum(pages.search("Contents[?!contains(Key, '/train.tar.')].Size")) / (shards * MEMBERS)
