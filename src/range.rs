@@ -60,6 +60,27 @@ impl<Space: Copy> ByteRange<Space> {
         Self::new(self.start.min(other.start), self.end.max(other.end))
     }
 
+    /// The parts before and after `hole`.
+    pub(crate) fn without(self, hole: Self) -> impl Iterator<Item = Self> {
+        let before = Self::new(self.start, self.end.min(hole.start));
+        let after = Self::new(self.start.max(hole.end), self.end);
+        [before, after].into_iter().filter(|part| !part.is_empty())
+    }
+
+    /// Sorts `ranges`, and joins those that are at most `gap` apart. Empty ones are left out.
+    pub(crate) fn merged(mut ranges: Vec<Self>, gap: u64) -> Vec<Self> {
+        ranges.retain(|range| !range.is_empty());
+        ranges.sort_unstable_by_key(|range| range.start);
+        ranges.dedup_by(|range, earlier| {
+            let is_near = range.start <= earlier.end.saturating_add(gap);
+            if is_near {
+                *earlier = earlier.hull(*range);
+            }
+            is_near
+        });
+        ranges
+    }
+
     /// Widened to multiples of `unit`, but not past `limit`.
     pub(crate) fn aligned(self, unit: u64, limit: u64) -> Self {
         Self::new(

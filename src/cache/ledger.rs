@@ -12,10 +12,9 @@ use std::time::SystemTime;
 use parking_lot::Mutex;
 
 use super::create_private;
+use super::segment::disk_use;
 use crate::range::MIB;
 
-/// The unit of `st_blocks`, whatever the file system's block size.
-const STAT_BLOCK: u64 = 512;
 /// The most headroom kept below the limit. It covers writes that were charged but not yet on disk
 /// when usage was last measured.
 const LARGEST_MARGIN: u64 = 64 * MIB;
@@ -67,12 +66,26 @@ impl Ledger {
     }
 
     /// Adds `bytes` to the usage counter, first evicting if they would not fit.
-    pub(super) fn charge(&self, bytes: u64) -> io::Result<()> {
+    ///
+    /// Room comes first from `drop_released`, which returns the disk that it has freed.
+    pub(super) fn charge(
+        &self,
+        bytes: u64,
+        drop_released: impl Fn() -> Option<u64>,
+    ) -> io::Result<()> {
         if bytes == 0 {
             return Ok(());
         }
         let ceiling = self.limit - (self.limit / 16).min(LARGEST_MARGIN);
-        let add = |count: Option<u64>| match count {
+        let without_released = |mut used: u64| {
+            while used.saturating_add(bytes) > ceiling
+                && let Some(freed) = drop_released()
+            {
+                used = used.saturating_sub(freed);
+            }
+            used
+        };
+        let add = |count: Option<u64>| match count.map(without_released) {
             Some(used) if used.saturating_add(bytes) <= ceiling => Ok(used + bytes),
             // Freeing a tenth at a time spreads the cost of listing the cache over many writes.
             _ => Ok(self.evict_to((ceiling - ceiling / 10).saturating_sub(bytes))? + bytes),
@@ -124,7 +137,7 @@ impl Ledger {
             let Ok(metadata) = subfolder.metadata() else {
                 continue;
             };
-            used += metadata.blocks() * STAT_BLOCK;
+            used += disk_use(&metadata);
             if !metadata.is_dir() {
                 continue;
             }
@@ -132,7 +145,7 @@ impl Ledger {
                 let Some(metadata) = entry.metadata().ok().filter(fs::Metadata::is_file) else {
                     continue;
                 };
-                let bytes = metadata.blocks() * STAT_BLOCK;
+                let bytes = disk_use(&metadata);
                 used += bytes;
                 segments.push(SegmentFile {
                     path: entry.path(),

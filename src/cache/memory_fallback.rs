@@ -38,6 +38,16 @@ impl MemoryFallback {
         }
     }
 
+    /// Has `blocks` evicted next.
+    pub(super) fn demote(&self, id: ContentId, blocks: ObjectRange) {
+        let mut held = self.0.lock();
+        if !held.is_empty() {
+            for block in blocks.pieces(BLOCK) {
+                held.demote(&(id, block.start));
+            }
+        }
+    }
+
     pub(super) fn write(&self, id: ContentId, offset: u64, bytes: &[u8]) {
         let range = ObjectRange::at(offset, bytes.len() as u64);
         let mut held = self.0.lock();

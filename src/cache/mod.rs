@@ -8,6 +8,7 @@
 mod ledger;
 mod memory_fallback;
 mod record;
+mod released;
 mod segment;
 #[cfg(test)]
 mod tests;
@@ -27,6 +28,7 @@ use parking_lot::Mutex;
 
 use self::ledger::Ledger;
 use self::memory_fallback::MemoryFallback;
+use self::released::Released;
 use self::segment::{SEGMENT, Segment};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
@@ -53,6 +55,7 @@ pub(crate) struct Cache {
     /// `None` when the folder cannot be written to.
     ledger: Option<Ledger>,
     memory_fallback: MemoryFallback,
+    released: Released,
     is_disk_failing: AtomicBool,
     touched: Mutex<LruCache<(ContentId, u64), Instant>>,
     stats: Arc<Stats>,
@@ -81,6 +84,7 @@ impl Cache {
             is_foreign,
             ledger: ledger.ok(),
             memory_fallback: MemoryFallback::new(memory),
+            released: Released::default(),
             is_disk_failing: AtomicBool::new(false),
             touched: Mutex::new(LruCache::sparse(TOUCHES_KEPT)),
             stats,
@@ -200,10 +204,31 @@ impl Cache {
         bytes: &[u8],
     ) -> io::Result<()> {
         // Charge before writing, so that eviction cannot remove the file being written.
-        ledger.charge((bytes.len() as u64).next_multiple_of(BLOCK))?;
+        let charge = |bytes| ledger.charge(bytes, || self.drop_released());
+        charge((bytes.len() as u64).next_multiple_of(BLOCK))?;
         let (segment, overhead) = Segment::open_or_create(&self.folder, id, offset)?;
         segment.write(offset, bytes)?;
-        ledger.charge(overhead)
+        charge(overhead)
+    }
+
+    /// Marks whole blocks as the first to go when room is needed.
+    pub(crate) fn release(&self, id: ContentId, blocks: ObjectRange) {
+        self.released.add(id, blocks);
+        self.memory_fallback.demote(id, blocks);
+    }
+
+    /// Takes back a release, since `blocks` are wanted again.
+    pub(crate) fn keep(&self, id: ContentId, blocks: ObjectRange) {
+        self.released.remove(id, blocks);
+    }
+
+    /// Drops the released blocks of one segment, and returns the disk that this frees. `None` if
+    /// nothing is released.
+    fn drop_released(&self) -> Option<u64> {
+        let (id, ranges) = self.released.pop()?;
+        let discard =
+            |first: &ObjectRange| Segment::discard(&self.folder, id, first.start, &ranges).ok();
+        Some(ranges.first().and_then(discard).unwrap_or(0))
     }
 
     fn touch(&self, segment: &Segment, id: ContentId, offset: u64) {

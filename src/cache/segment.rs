@@ -4,11 +4,12 @@
 //! absent. So a torn write, a hole and a file in the wrong place all read as misses, and nothing
 //! needs `fsync` or a lock.
 
-use std::fs::{File, OpenOptions};
+use std::fs::{self, File, Metadata, OpenOptions};
 use std::io;
-use std::os::unix::fs::{FileExt, OpenOptionsExt};
+use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
+use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::time::TimeSpec;
 use twox_hash::XxHash3_64;
 
@@ -28,7 +29,46 @@ pub(super) struct Segment {
     id: ContentId,
 }
 
+/// The disk that a file takes.
+pub(super) fn disk_use(metadata: &Metadata) -> u64 {
+    // `st_blocks` counts 512 bytes, whatever the file system's block size is.
+    metadata.blocks() * 512
+}
+
 impl Segment {
+    /// Removes `ranges` from the segment that holds `offset`, and the file too if that empties it.
+    /// Returns the disk that this frees.
+    pub(super) fn discard(
+        folder: &Path,
+        id: ContentId,
+        offset: u64,
+        ranges: &[ObjectRange],
+    ) -> io::Result<u64> {
+        let segment = Self::open(folder, id, offset)?;
+        let before = disk_use(&segment.file.metadata()?);
+        for range in ranges {
+            let absent = vec![ABSENT; range.len().div_ceil(BLOCK) as usize];
+            segment
+                .file
+                .write_all_at(absent.as_flattened(), table_position(range.start))?;
+        }
+        let whole = ObjectRange::at(offset - offset % SEGMENT, SEGMENT);
+        if segment.table(whole).iter().all(|stored| *stored == ABSENT) {
+            return fs::remove_file(path(folder, id, offset)).map(|()| before);
+        }
+        for range in ranges {
+            let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
+            let len = range.len().next_multiple_of(BLOCK);
+            fallocate(
+                &segment.file,
+                mode,
+                data_position(range.start) as i64,
+                len as i64,
+            )?;
+        }
+        Ok(before.saturating_sub(disk_use(&segment.file.metadata()?)))
+    }
+
     /// The segment that holds `offset` of the content.
     pub(super) fn open(folder: &Path, id: ContentId, offset: u64) -> io::Result<Self> {
         let path = path(folder, id, offset);

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-use super::{Fetcher, Priority, ScanReadAhead, Source};
+use super::{BLOCK, Fetcher, Priority, ScanReadAhead, Source};
 use crate::error::Result;
 use crate::range::{KIB, MIB, ObjectRange};
 
@@ -23,6 +23,8 @@ pub(crate) struct BlockingReader {
     buffered: ObjectRange,
     read_ahead: ScanReadAhead,
     position: u64,
+    /// What has been read and is not yet released, for a reader that releases.
+    consumed: Option<ObjectRange>,
 }
 
 impl BlockingReader {
@@ -46,7 +48,26 @@ impl BlockingReader {
             buffered: ObjectRange::at(0, 0),
             read_ahead,
             position: span.start,
+            consumed: None,
         })
+    }
+
+    /// Has the cache drop the span's bytes first once they have been read. For bytes that are read
+    /// only once.
+    pub(crate) fn releasing(mut self, releases: bool) -> Self {
+        self.consumed = releases.then_some(ObjectRange::at(self.span.start, 0));
+        self
+    }
+
+    fn consume(&mut self, range: ObjectRange) {
+        let Some(consumed) = self.consumed.as_mut().filter(|_| self.span.contains(range)) else {
+            return;
+        };
+        // What a decoder skips, such as a dictionary, it may come back for.
+        let is_next = (consumed.start..=consumed.end + BUFFER).contains(&range.start);
+        *consumed = if is_next { consumed.hull(range) } else { range };
+        self.fetcher.release(&self.source, *consumed);
+        consumed.start = consumed.start.max(consumed.end / BLOCK * BLOCK);
     }
 
     /// Continues with another span of the same source.
@@ -69,6 +90,8 @@ impl BlockingReader {
                 .runtime
                 .block_on(self.fetcher.bytes(&self.source, wanted))?;
             self.buffered = wanted;
+            // The rest of the buffer may be read from the cache again, as part of a longer range.
+            self.consume(range);
         }
         Ok(self
             .buffer
@@ -107,5 +130,11 @@ impl Fetcher {
             Ok(state)
         };
         self.decode(source, Priority::Foreground, MIB, work).await
+    }
+}
+
+impl Drop for BlockingReader {
+    fn drop(&mut self) {
+        self.consume(self.buffered);
     }
 }

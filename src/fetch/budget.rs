@@ -27,6 +27,8 @@ const WAITING_DECODERS: usize = 32;
 pub(crate) enum Priority {
     /// A reader is blocked on the result.
     Foreground,
+    /// Part of a window of an epoch. Its decoders release the stored bytes that they have read.
+    Planned,
     ReadAhead,
     Fill,
 }
@@ -40,6 +42,8 @@ pub(crate) struct Budget {
     pub(crate) listings: u64,
     /// The objects for which the kernel holds an inode.
     pub(crate) inodes: u64,
+    /// The file tables of an epoch's windows.
+    pub(super) windows: u64,
     transfers: u64,
     decoding: u64,
     cores: usize,
@@ -54,6 +58,8 @@ impl Budget {
             memory_fallback: 2 * sixteenth,
             listings: sixteenth,
             inodes: sixteenth,
+            // The memory fallback is empty while the disk works, so this share overlaps it.
+            windows: 3 * sixteenth,
             transfers: 3 * sixteenth,
             decoding: 6 * sixteenth,
             cores: cores(),
@@ -116,7 +122,7 @@ impl Slots {
     pub(super) async fn transfer(&self, priority: Priority) -> Permit {
         match priority {
             Priority::Foreground => acquire(&[(&self.foreground, 1)]).await,
-            Priority::ReadAhead => acquire(&[(&self.background, 1)]).await,
+            Priority::Planned | Priority::ReadAhead => acquire(&[(&self.background, 1)]).await,
             Priority::Fill => acquire(&[(&self.fill, 1), (&self.background, 1)]).await,
         }
     }
@@ -126,7 +132,7 @@ impl Slots {
     pub(super) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {
         let threads = match priority {
             Priority::Foreground => &self.foreground_decoders,
-            Priority::ReadAhead | Priority::Fill => &self.background_decoders,
+            Priority::Planned | Priority::ReadAhead | Priority::Fill => &self.background_decoders,
         };
         let (kib, max_kib) = (memory.div_ceil(KIB), self.decoding_limit_kib / 4 * 3);
         let oversized = (

@@ -45,6 +45,7 @@ impl InFlightTable {
         let blocks = range.aligned(BLOCK, source.len());
         let expanded = source.expand_blocks(blocks);
         let is_needed = |part: &ObjectRange| !part.intersection(blocks).is_empty();
+        cache.keep(source.id(), blocks);
         let mut all = self.of(source.id()).lock();
         // A fetch writes the cache before it reports progress, and this reads progress before the
         // cache. So every block that is already claimed is seen as either pending or cached.
@@ -54,7 +55,7 @@ impl InFlightTable {
             if !pending.intersection(expanded.unwrap_or(blocks)).is_empty() {
                 gaps = gaps
                     .into_iter()
-                    .flat_map(|gap| without(gap, pending))
+                    .flat_map(|gap| gap.without(pending))
                     .collect();
             }
             if is_needed(&pending) {
@@ -99,12 +100,6 @@ impl InFlightTable {
             }
         }
     }
-}
-
-fn without(range: ObjectRange, hole: ObjectRange) -> impl Iterator<Item = ObjectRange> {
-    let before = ObjectRange::new(range.start, range.end.min(hole.start));
-    let after = ObjectRange::new(range.start.max(hole.end), range.end);
-    [before, after].into_iter().filter(|part| !part.is_empty())
 }
 
 impl Fetcher {
@@ -230,7 +225,7 @@ impl Fetcher {
         };
         let (mut download, mut next) = match sink.priority() {
             Priority::Foreground => self.hedge.race(&self.stats, start).await?,
-            Priority::ReadAhead | Priority::Fill => start().await?,
+            Priority::Planned | Priority::ReadAhead | Priority::Fill => start().await?,
         };
         while let Some(bytes) = next {
             sink.push(&bytes);

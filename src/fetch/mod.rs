@@ -7,7 +7,8 @@
 //! share one request, and a waiting reader holds no buffer.
 //!
 //! `readahead` and `fill` are the policies that decide what to fetch early, and `prefetch` carries
-//! out their decisions. `budget` divides the memory limit.
+//! out their decisions. `planned` fetches for a caller that knows what will be read. `budget`
+//! divides the memory limit.
 
 mod blocking;
 mod budget;
@@ -17,6 +18,7 @@ mod fill;
 mod hedge;
 mod in_flight;
 mod metadata_cache;
+mod planned;
 mod prefetch;
 mod progress;
 mod readahead;
@@ -34,7 +36,7 @@ use tokio::time::Instant;
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
-pub(crate) use self::extent::{ComputedExtents, Content, Extent, WHOLE_READ_LIMIT};
+pub(crate) use self::extent::{Content, Extent, WHOLE_READ_LIMIT};
 use self::extent::{Layout, Piece};
 pub(crate) use self::fill::{fits_in_cache, usable_capacity};
 use self::hedge::Hedge;
@@ -48,6 +50,7 @@ pub(crate) use self::source::{Derivation, Source};
 pub(crate) use crate::cache::BLOCK;
 use crate::cache::Cache;
 use crate::error::{Error, ErrorKind, Result};
+use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
@@ -68,6 +71,7 @@ pub(crate) struct Fetcher {
     hedge: Hedge,
     metadata: MetadataCache,
     may_fill: bool,
+    window_memory: u64,
     stats: Arc<Stats>,
 }
 
@@ -88,6 +92,7 @@ impl Fetcher {
             hedge: Hedge::default(),
             metadata: MetadataCache::new(budget.metadata),
             may_fill,
+            window_memory: budget.windows,
             stats,
         })
     }
@@ -98,6 +103,11 @@ impl Fetcher {
 
     pub(crate) fn store(&self) -> &Store {
         &self.store
+    }
+
+    /// The memory that one epoch's windows may take.
+    pub(crate) fn window_memory(&self) -> u64 {
+        self.window_memory
     }
 
     pub(crate) fn cache(&self) -> &Cache {
@@ -154,6 +164,19 @@ impl Fetcher {
             Ok([only]) => only,
             Err(parts) => parts.concat().into(),
         })
+    }
+
+    /// The bytes of a few small extents, with no read-ahead.
+    pub(crate) async fn concatenated(
+        self: &Arc<Self>,
+        extents: impl IntoIterator<Item = Extent>,
+    ) -> Result<Bytes> {
+        let file = Content::joined(ContentId::of("untracked"), extents);
+        Ok(self
+            .gather(&file.layout, file.window)
+            .await?
+            .concat()
+            .into())
     }
 
     async fn gather(self: &Arc<Self>, layout: &Layout, range: FileRange) -> Result<Vec<Bytes>> {

@@ -37,11 +37,31 @@ pub(crate) trait Derivation: Send + Sync {
         None
     }
 
+    /// The stored bytes that `range` is decoded from, if they are no longer needed once it is cached
+    /// and `make` does not release them itself.
+    fn input(&self, _range: ObjectRange) -> Option<ObjectRange> {
+        None
+    }
+
+    /// A source of just the first `len` bytes, if making those costs much less than making all.
+    fn head(&self, _len: u64) -> Option<Source> {
+        None
+    }
+
     /// Computes the range [`Sink::remaining`] and writes it to `sink`.
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink>;
 }
 
 impl Source {
+    /// The cheapest source that has the same first `len` bytes.
+    pub(crate) fn head(&self, len: u64) -> Self {
+        match self {
+            Self::Derived { derivation, .. } if len < self.len() => derivation.head(len),
+            _ => None,
+        }
+        .unwrap_or_else(|| self.clone())
+    }
+
     pub(crate) fn id(&self) -> ContentId {
         match self {
             Self::Object(object) => object.id,
