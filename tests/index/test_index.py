@@ -8,6 +8,7 @@ from harness.mounts import contents, wait_until
 from harness.servers import BUCKET, environment
 from harness.writers import image_samples, write_file, write_shard
 from support import members, names
+from support.traffic import BLOCK, in_blocks
 
 
 @pytest.fixture
@@ -47,7 +48,9 @@ def test_an_indexed_shard_is_not_scanned_again(corpus, place):
     expected = members(corpus / "shards/3.tar")
     assert (mount / "samples/shards/3.tar/000042.jpg").read_bytes() == expected["000042.jpg"]
     stats = mount.stats()
-    assert (stats["get_requests"], stats["bytes_fetched"] < 110_000) == (3, True)
+    # The index with 50 bytes a member, the block that tells the codec, and the sample.
+    needed = 200 * 50 + BLOCK + in_blocks(20_000 + 2 * 2048)
+    assert (stats["get_requests"], stats["bytes_fetched"] <= needed) == (3, True)
     assert contents(mount / "samples/shards/3.tar") == expected
     assert names(mount / "samples") == names(mount / "tokens") == ["shards"]
 

@@ -26,7 +26,9 @@ use tokio::sync::OnceCell;
 
 use self::hint::Hint;
 use super::shared::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
-use super::shared::codecs::{request_head, samples_per_frame, unpacked};
+use super::shared::codecs::{
+    request_first_block, samples_per_frame, unpacked, unpacked_for_seeking,
+};
 use super::{
     Dataset, Entry, Findings, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
     StaticTree, StoredIndex,
@@ -120,7 +122,7 @@ impl Tar {
         let load_or_scan = || async {
             if let Some(stored) = self.stored().await? {
                 // The first read will need to know whether the shard is compressed.
-                request_head(&self.shard);
+                request_first_block(&self.shard);
                 match stored.parse(Index::checked).await {
                     Ok(index) => return Ok(index),
                     Err(error) => fetcher.stats().warn(&error),
@@ -264,7 +266,7 @@ impl Archive for Tar {
 
     async fn samples_per_decode(&self, count: u64) -> Result<u64> {
         Ok(samples_per_frame(
-            &unpacked(&self.shard).await?.source,
+            &unpacked_for_seeking(&self.shard).await?.source,
             count,
         ))
     }
@@ -320,7 +322,7 @@ impl StaticTree for Tar {
             let file = self.locate(file).await?;
             let source = match self.hint().await? {
                 Some(hint) if file.is_hinted => hint.source.clone(),
-                _ => unpacked(&self.shard).await?.source,
+                _ => unpacked_for_seeking(&self.shard).await?.source,
             };
             return Ok(match file.node() {
                 Node::File { region, .. } => {

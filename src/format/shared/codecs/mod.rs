@@ -14,15 +14,16 @@ pub(in crate::format) use self::frames::{Frame, Frames};
 pub(in crate::format) use self::gzip::Members as GzipMembers;
 pub(in crate::format) use self::seekable::open as open_seekable;
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Derivation, Fetcher, Priority, Sink, Source, usable_capacity};
+use crate::fetch::{
+    BLOCK, BlockingReader, Derivation, Fetcher, Priority, Sink, Source, usable_capacity,
+};
 use crate::format::Shard;
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::size;
 
-/// The bytes read to detect the codec. A scan of an uncompressed shard reads this much first
-/// anyway.
+/// The bytes read to detect the codec before a scan, which reads this much first anyway.
 const HEAD: u64 = 64 * KIB;
 /// The largest compression ratio allowed. Text compresses about tenfold and media not at all; only
 /// filler data comes near this ratio.
@@ -133,9 +134,10 @@ fn implausible(object: &Object) -> Error {
     Error::damaged(object, cause)
 }
 
-/// Prefetches the shard's first bytes, which saves a later call of [`unpacked`] a round trip.
-pub(in crate::format) fn request_head(shard: &Shard) {
-    shard.fetcher.request(&shard.source(), head(&shard.object));
+/// Prefetches the shard's first block, which saves [`unpacked_for_seeking`] a round trip.
+pub(in crate::format) fn request_first_block(shard: &Shard) {
+    let block = ObjectRange::at(0, BLOCK).intersection(shard.object.whole());
+    shard.fetcher.request(&shard.source(), block);
 }
 
 /// The shard's uncompressed bytes. The codec is detected from the content, because compressed
@@ -144,10 +146,24 @@ pub(in crate::format) async fn unpacked(shard: &Shard) -> Result<Unpacked> {
     unpacked_unless(shard, |_| false).await
 }
 
+/// As [`unpacked`], for a caller that has an index and so no use for the shard's start. Reads only
+/// the first block of an uncompressed shard.
+pub(in crate::format) async fn unpacked_for_seeking(shard: &Shard) -> Result<Unpacked> {
+    unpacked_by_head(shard, BLOCK, |_| false).await
+}
+
 /// As [`unpacked`], but skips decompression if `is_plain` accepts the first bytes. A format with no
 /// magic number can start with a codec's magic number by chance.
 pub(in crate::format) async fn unpacked_unless(
     shard: &Shard,
+    is_plain: fn(&[u8]) -> bool,
+) -> Result<Unpacked> {
+    unpacked_by_head(shard, HEAD, is_plain).await
+}
+
+async fn unpacked_by_head(
+    shard: &Shard,
+    head_len: u64,
     is_plain: fn(&[u8]) -> bool,
 ) -> Result<Unpacked> {
     let Shard {
@@ -159,7 +175,7 @@ pub(in crate::format) async fn unpacked_unless(
         codec,
     };
     let detect_and_unpack = || async {
-        let head = shard.head(HEAD).await?;
+        let head = shard.head(head_len).await?;
         let Some(codec) = Codec::of(&head).filter(|_| !is_plain(&head)) else {
             return Ok([0; 3]);
         };
