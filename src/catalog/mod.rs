@@ -22,7 +22,7 @@ use self::sidecars::SidecarResolver;
 pub(crate) use self::sidecars::{IndexFinder, IndexLocation};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::{Format, Shard, Sidecars, TokenOptions, names};
+use crate::format::{Format, Numbering, Shard, Sidecars, TokenOptions, names};
 use crate::store::Object;
 use crate::text::size;
 
@@ -61,6 +61,7 @@ impl Catalog {
             sidecars: Arc::new(SidecarResolver {
                 listings: listings.clone(),
                 indexes,
+                numbering: Numbering::default(),
             }),
             listings,
             fetcher,

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::{INDEX_FOLDER, Listings, file_name, folder_of};
 use crate::error::Result;
-use crate::format::{Sidecars, StoredIndex};
+use crate::format::{Numbering, Sidecars, StoredIndex};
 use crate::store::Object;
 
 /// Looks up stored indexes. `index` implements it, since it owns their names and layout.
@@ -26,6 +26,7 @@ pub(crate) enum IndexLocation {
 pub(super) struct SidecarResolver {
     pub(super) listings: Arc<Listings>,
     pub(super) indexes: IndexLocation,
+    pub(super) numbering: Numbering,
 }
 
 #[async_trait]
@@ -50,5 +51,9 @@ impl Sidecars for SidecarResolver {
                 finder.find(shard, topic).await
             }
         }
+    }
+
+    fn numbering(&self) -> &Numbering {
+        &self.numbering
     }
 }

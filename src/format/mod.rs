@@ -26,8 +26,9 @@ pub(crate) use self::shared::files::names;
 pub(crate) use self::shared::files::static_tree::{
     Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
 };
+pub(crate) use self::shared::shard::numbering::{Numbering, SidecarFormat};
 pub(crate) use self::shared::shard::samples::{Dataset, FileNumber, Keys, Samples};
-use self::shared::shard::scan_index::ScanIndex;
+pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
 pub(crate) use self::shared::tokens::{
     TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy,

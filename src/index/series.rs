@@ -55,6 +55,8 @@ async fn index(
         summary.waiting += 1;
         return Ok(());
     }
+    // A shard's index could leave the cache meanwhile, and what is stored is never checked again.
+    samples.ignore_sidecars();
     if needs_counts {
         store
             .put(object, COUNTS_TOPIC, &samples.encoded_counts().await?)

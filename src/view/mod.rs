@@ -4,6 +4,7 @@
 //! key (`keys`) and `prefetch` depend on nothing but that trait. `tokens` concatenates the shards
 //! of a token series.
 
+mod counting;
 mod keys;
 mod permutation;
 mod prefetch;

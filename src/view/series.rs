@@ -1,6 +1,7 @@
 //! A series as one list of samples. Per-shard counts map a sample's index to its shard.
 
-use std::sync::Arc;
+use std::collections::HashSet;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -9,21 +10,17 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
-use super::{KeySource, SampleList, needs_index};
+use super::counting::{SHARDS_AT_ONCE, ScannedShard, choose_sidecars};
+use super::{KeySource, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::{FileNumber, Format, Keys, Listing, Samples, Shard};
-use crate::range::GIB;
+use crate::id::ContentId;
 use crate::store::Object;
-use crate::text::size;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
-/// The most bytes to scan for sample counts without a stored index: about 15 seconds' worth. A
-/// longer scan would look like a hang, and every machine would repeat it.
-const MAX_SCANNED: u64 = 8 * GIB;
 const SCANS_AT_ONCE: usize = 4;
-const SHARDS_AT_ONCE: usize = 64;
 const KEY_LISTS_AT_ONCE: usize = 16;
 
 pub(crate) struct SeriesSamples {
@@ -33,6 +30,7 @@ pub(crate) struct SeriesSamples {
     shards: Vec<Box<dyn Samples>>,
     /// The index of each shard's first sample, followed by the total number of samples.
     starts: OnceCell<Vec<u64>>,
+    shard_ids: OnceLock<HashSet<ContentId>>,
 }
 
 fn kind_of(format: &Format) -> &crate::format::Dataset {
@@ -56,7 +54,7 @@ impl SeriesSamples {
             whole: catalog.shard(Arc::new(series.as_object(&catalog))),
             shards: series.shards.iter().map(open).collect(),
             starts: OnceCell::new(),
-
+            shard_ids: OnceLock::new(),
             catalog,
             series,
         }
@@ -70,16 +68,47 @@ impl SeriesSamples {
         kind_of(self.series.shards[0].1).scanned.is_some()
     }
 
+    fn scanned_shards(&self) -> Vec<ScannedShard> {
+        let scanned = |(object, format): &(Arc<Object>, &'static Format)| {
+            let index = kind_of(format).scanned?;
+            Some((self.catalog.shard(object.clone()), index))
+        };
+        self.series.shards.iter().filter_map(scanned).collect()
+    }
+
+    /// Keeps sidecars from numbering any shard that they do not number yet.
+    pub(crate) fn ignore_sidecars(&self) {
+        for (shard, _) in self.scanned_shards() {
+            shard.number_by(None);
+        }
+    }
+
+    /// Whether a sidecar numbers any shard. If so, nothing that depends on the numbering may be
+    /// cached on disk under the series' id, since the next mount may number it otherwise.
+    fn uses_sidecars(&self) -> bool {
+        (self.scanned_shards().iter()).any(|(shard, _)| shard.numbering_sidecar().is_some())
+    }
+
+    /// Fails once a shard has contradicted the sidecar that numbers it.
+    fn check_numbering(&self) -> Result<()> {
+        let ids = || {
+            self.series
+                .shards
+                .iter()
+                .map(|(shard, _)| shard.id)
+                .collect()
+        };
+        let is_own = |id: &ContentId| self.shard_ids.get_or_init(ids).contains(id);
+        let contradiction = self.whole.sidecars.numbering().contradiction(is_own);
+        contradiction.map_or(Ok(()), Err)
+    }
+
     async fn starts(&self) -> Result<&[u64]> {
+        self.check_numbering()?;
         let find = || async {
             let missing = self.series.missing_shards()?;
-            let counts = self
-                .catalog
-                .fetcher
-                .memoize_on_disk(self.whole.object.id.child("sample counts 1"), || {
-                    self.counts()
-                })
-                .await?;
+            let id = self.whole.object.id.child("sample counts 1");
+            let counts = self.catalog.fetcher.memoize(id, || self.counts(id)).await?;
             self.series.pin(&self.catalog, &missing);
             let mut starts = vec![0_u64];
             for count in counts.as_chunks().0 {
@@ -110,25 +139,38 @@ impl SeriesSamples {
             .collect())
     }
 
-    /// Each shard's sample count, as a little-endian `u64`.
-    async fn counts(&self) -> Result<Bytes> {
+    /// Each shard's sample count, as a little-endian `u64`. `id` is that of their cache record.
+    async fn counts(&self, id: ContentId) -> Result<Bytes> {
+        let cache = self.catalog.fetcher.cache();
+        // Another series may have numbered one of the shards by its sidecar.
+        if !self.uses_sidecars()
+            && let Some(counts) = self.known_counts(id).await?
+        {
+            self.ignore_sidecars();
+            return Ok(counts);
+        }
+        let counts = self.count_shards().await?;
+        if !self.uses_sidecars() {
+            cache.write_record(id, &counts);
+        }
+        Ok(counts)
+    }
+
+    /// The counts in the cache or in a stored index, which never come from a sidecar.
+    async fn known_counts(&self, id: ContentId) -> Result<Option<Bytes>> {
+        let cache = self.catalog.fetcher.cache();
+        if let Some(counts) = cache.read_record(id) {
+            return Ok(Some(counts));
+        }
         let is_whole = |counts: Bytes| {
             (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
         };
-        if let Some(counts) = self
-            .as_shard()
-            .load_stored_index(COUNTS_TOPIC, is_whole)
-            .await?
-        {
-            return Ok(counts);
-        }
-        let to_scan = self.bytes_to_scan().await?;
-        if to_scan > MAX_SCANNED {
-            return Err(needs_index(
-                &self.whole,
-                &format!("would take scanning {} of shards", size(to_scan)),
-            ));
-        }
+        let stored = self.whole.load_stored_index(COUNTS_TOPIC, is_whole).await?;
+        Ok(stored.inspect(|counts| cache.write_record(id, counts)))
+    }
+
+    async fn count_shards(&self) -> Result<Bytes> {
+        let to_scan = choose_sidecars(&self.whole, &self.scanned_shards()).await?;
         let describe = |position: usize| async move {
             Ok::<_, Error>((
                 self.shards[position].count().await?,

@@ -19,6 +19,7 @@ use crate::text::{grouped, size};
 pub(super) static SCAN_INDEX: ScanIndex = ScanIndex {
     topic: "arrow messages",
     label: "arrow messages 1",
+    sidecar: None,
 };
 
 const MAGIC: &[u8] = b"ARROW1";

@@ -42,6 +42,7 @@ static FRAMING: Framing = Framing {
     scanned: ScanIndex {
         topic: "lines",
         label: "lines 1",
+        sidecar: None,
     },
     plain: |shard| {
         async move { utf16::as_utf8(&shard.fetcher, unpacked(&shard).await?).await }.boxed()

@@ -8,21 +8,22 @@
 //! An error whose subject is the sidecar means that the sidecar is wrong. The exception is
 //! `NotFound`, which means that the sidecar is valid but names no members.
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::FORMAT;
 use super::fields::{Stop, TAR_BLOCK, padded};
 use super::header::{Member, MemberKind};
 use super::sidecar::{self, Listed};
-use super::walker::Walker;
+use super::walker::{MIN_SEEK_DISTANCE, Walker};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Source};
 use crate::format::names::shorten;
-use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS, components};
+use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS, components, split_key};
 use crate::format::shared::codecs::open_seekable;
 use crate::format::{Shard, without_shard_number};
 use crate::range::{GIB, KIB, MIB, ObjectRange};
@@ -55,6 +56,15 @@ pub(super) struct ExpectedFile {
     pub(super) region: ObjectRange,
 }
 
+/// How much is checked before a sidecar is used.
+#[derive(Clone, Copy)]
+pub(super) enum Checks {
+    /// A mistake that is found later only costs a scan.
+    ForBrowsing,
+    /// A mistake that is found later fails a series.
+    ForNumbering,
+}
+
 /// What the offsets of a sidecar point at.
 #[derive(Clone, Copy)]
 enum Convention {
@@ -70,25 +80,36 @@ fn shown_path(path: &[u8]) -> Vec<u8> {
         .join(&b'/')
 }
 
+pub(super) async fn find_sidecar(shard: &Shard) -> Result<Option<Arc<Object>>> {
+    let key = &shard.object.key;
+    let stem = FORMAT.stem(key).unwrap_or(key);
+    let keys = [
+        format!("{key}.idx"),
+        format!("{stem}.tar.idx"),
+        format!("{stem}.idx"),
+        format!("{stem}.json"),
+    ];
+    let found = try_join_all(keys.iter().map(|key| shard.sidecars.find(key))).await?;
+    Ok(found.into_iter().flatten().next())
+}
+
 impl Hint {
     /// Finds the sidecar beside `shard`. `None` if there is none, or if the shard is not seekable.
     pub(super) async fn find(shard: &Shard) -> Result<Option<Self>> {
+        match find_sidecar(shard).await? {
+            Some(sidecar) => Self::open(shard, sidecar).await,
+            None => Ok(None),
+        }
+    }
+
+    /// `None` if the shard is not seekable.
+    pub(super) async fn open(shard: &Shard, sidecar: Arc<Object>) -> Result<Option<Self>> {
         let key = &shard.object.key;
         let stem = FORMAT.stem(key).unwrap_or(key);
         let suffix = without_shard_number(key)
             .get(stem.len()..)
             .unwrap_or_default()
             .to_ascii_lowercase();
-        let keys = [
-            format!("{key}.idx"),
-            format!("{stem}.tar.idx"),
-            format!("{stem}.idx"),
-            format!("{stem}.json"),
-        ];
-        let found = try_join_all(keys.iter().map(|key| shard.sidecars.find(key))).await?;
-        let Some(sidecar) = found.into_iter().flatten().next() else {
-            return Ok(None);
-        };
         let source = match &*suffix {
             "" | ".tar" => Some(shard.source()),
             _ if suffix.contains("zst") => open_seekable(shard).await?,
@@ -116,7 +137,7 @@ impl Hint {
     }
 }
 
-pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> {
+pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint, checks: Checks) -> Result<Index> {
     let Hint { sidecar, source } = hint;
     let wrong = |cause: &str| Error::damaged(sidecar, cause);
     // Prefetch both ends of the shard while the sidecar loads, to save round trips.
@@ -129,11 +150,11 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
     let text = hint.read(fetcher).await?;
     let subject = sidecar.clone();
     let parse = move || match sidecar::parse(&text) {
-        Ok(Some(listed)) => Ok(files_in_order(listed)),
+        Ok(Some(listed)) => Ok(files_and_folders(listed)),
         Ok(None) => Err(Error::not_found(subject, "names no members")),
         Err(cause) => Err(Error::damaged(subject, cause)),
     };
-    let listed = fetcher
+    let (listed, folders) = fetcher
         .decode(sidecar, Priority::Foreground, 0, parse)
         .await?;
     if listed.len() > MAX_MEMBERS {
@@ -172,13 +193,30 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
         return Err(wrong("does not end as the shard does"));
     }
 
-    let unusual = unusual(&files);
-    if unusual.len() > MAX_UNUSUAL_REGIONS {
-        return Err(wrong("leaves gaps that may hold other members"));
-    }
+    let doubtful = match checks {
+        Checks::ForBrowsing => Some(unusual(&files))
+            .filter(|unusual| unusual.len() <= MAX_UNUSUAL_REGIONS)
+            .ok_or_else(|| wrong("leaves gaps that may hold other members"))?,
+        // A scan reports such a shard as cut short.
+        Checks::ForNumbering if !source.len().is_multiple_of(TAR_BLOCK) => {
+            return Err(wrong("does not end as the shard does"));
+        }
+        Checks::ForNumbering => {
+            let limit = MAX_UNUSUAL_REGIONS.max((source.len() / MIN_SEEK_DISTANCE) as usize);
+            Some(unproven(&files, &folders))
+                .filter(|unproven| unproven.len() <= limit)
+                .ok_or_else(|| wrong("has too many gaps or empty entries to number samples by"))?
+        }
+    };
     let nothing = ObjectRange::at(0, 0);
-    let checks = [&files[0]].into_iter().chain(unusual);
-    try_join_all(checks.map(|expected| confirm(fetcher, hint, expected, nothing))).await?;
+    let confirmations = [&files[0]].into_iter().chain(doubtful);
+    let confirmations: Vec<_> = confirmations
+        .map(|expected| confirm(fetcher, hint, expected, nothing))
+        .collect();
+    stream::iter(confirmations)
+        .buffered(MAX_UNUSUAL_REGIONS + 1)
+        .try_collect::<Vec<_>>()
+        .await?;
     let tail = ObjectRange::new(tail, source.len());
     fetcher.request(source, tail);
     if !holds_no_file(&mut walker, tail).await? {
@@ -192,20 +230,19 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint) -> Result<Index> 
     archive::extracted(fetcher, source, files.into_iter().map(item), None).await
 }
 
-/// Sorts the entries by offset and drops folders, which some tools list as empty files.
-fn files_in_order(mut listed: Vec<Listed>) -> Vec<Listed> {
+/// Sorts the entries by offset, and separates the folders, which some tools list as empty files.
+fn files_and_folders(mut listed: Vec<Listed>) -> (Vec<Listed>, Vec<Listed>) {
     let mut folders = HashSet::from([Vec::new()]);
     for member in listed.iter().filter(|member| member.path.contains(&b'/')) {
         let path = shown_path(&member.path);
         let slashes = (0..path.len()).filter(|&index| path[index] == b'/');
         folders.extend(slashes.map(|slash| path[..slash].to_vec()));
     }
-    listed.retain(|member| {
+    listed.sort_by_key(|member| member.offset);
+    listed.into_iter().partition(|member| {
         member.size > 0
             || !(member.path.ends_with(b"/") || folders.contains(&shown_path(&member.path)))
-    });
-    listed.sort_by_key(|member| member.offset);
-    listed
+    })
 }
 
 /// Assigns each file its region, or returns `None` if offsets and sizes are inconsistent. `end` is
@@ -233,15 +270,52 @@ fn tile(listed: &[Listed], convention: Convention, end: u64) -> Option<Vec<Expec
     listed.iter().enumerate().map(expected).collect()
 }
 
+/// The size of the extension header that `path` may need.
+fn name_header_len(path: &[u8]) -> u64 {
+    match path.len() > USTAR_NAME || !path.is_ascii() {
+        true => TAR_BLOCK + padded(path.len() as u64 + 1),
+        false => 0,
+    }
+}
+
+/// The files whose headers must be read to know that a scan would find the same samples.
+///
+/// Sidecars do not say how long headers are, which depends on the writer. So regions are grouped by
+/// the entries that the sidecar lists in them, and the one with the least room for headers is read
+/// from each group. Any more room than that is a gap, which may hide a member.
+fn unproven<'a>(files: &'a [ExpectedFile], folders: &[Listed]) -> Vec<&'a ExpectedFile> {
+    let room = |file: &ExpectedFile| file.region.len() - file.size;
+    let group = |file: &ExpectedFile| {
+        let [start, end] = [file.region.start, padded(file.region.end)]
+            .map(|offset| folders.partition_point(|folder| folder.offset < offset));
+        let paths = folders[start..end].iter().map(|folder| &folder.path[..]);
+        let long_names: u64 = paths.chain([&file.path[..]]).map(name_header_len).sum();
+        (end - start, long_names)
+    };
+    let (mut tightest, mut paths) = (HashMap::new(), HashMap::new());
+    for file in files {
+        let best = tightest.entry(group(file)).or_insert(file);
+        if room(file) < room(best) {
+            *best = file;
+        }
+        *paths.entry(&file.path[..]).or_insert(0_u32) += 1;
+    }
+    let is_unproven = |file: &&ExpectedFile| {
+        let best = tightest[&group(file)];
+        let has_gap = room(file) > room(best);
+        // Links, devices and empty folders are all listed as empty files.
+        let may_be_no_file = file.size == 0;
+        // No later read would check these.
+        let is_in_no_sample = split_key(&file.path).is_none() || paths[&file.path[..]] > 1;
+        file.region == best.region || has_gap || may_be_no_file || is_in_no_sample
+    };
+    files.iter().filter(is_unproven).collect()
+}
+
 /// The files whose regions are larger than their headers and data need, and so may hide a member.
 fn unusual(files: &[ExpectedFile]) -> Vec<&ExpectedFile> {
     let room = |expected: &ExpectedFile| expected.region.len() - expected.size;
-    let long_name = |expected: &ExpectedFile| match expected.path.len() > USTAR_NAME
-        || !expected.path.is_ascii()
-    {
-        true => TAR_BLOCK + padded(expected.path.len() as u64 + 1),
-        false => 0,
-    };
+    let long_name = |expected: &ExpectedFile| name_header_len(&expected.path);
     // Some writers give every member a PAX header.
     let plain = files
         .iter()
@@ -293,10 +367,8 @@ pub(super) async fn confirm(
     expected: &ExpectedFile,
     together: ObjectRange,
 ) -> Result<Member> {
-    if fetcher
-        .cached(source, ObjectRange::at(expected.region.start, TAR_BLOCK))
-        .is_none()
-    {
+    let headers = ObjectRange::new(expected.region.start, expected.region.end - expected.size);
+    if fetcher.cached(source, headers).is_none() {
         fetcher.request_whole(source, together);
     }
     let mut walker = Walker::new(fetcher, source);

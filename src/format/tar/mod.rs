@@ -3,12 +3,13 @@
 //! A tar has no table of contents. Its index is built by scanning the headers (`scan`) or, much
 //! faster, from another tool's index file (`sidecar`). A sidecar is only a hint (`hint`): each
 //! member is checked against its own headers when it is read, and the first mismatch falls back to
-//! a scan.
+//! a scan. `datasets/` cannot fall back, and asks more of a sidecar (`numbered`).
 
 mod check;
 mod fields;
 mod header;
 mod hint;
+mod numbered;
 mod pax;
 mod scan;
 mod sidecar;
@@ -24,13 +25,12 @@ use async_trait::async_trait;
 use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
-use self::hint::Hint;
-use super::shared::archive::{Archive, Index, Members, Node, NodeNumber, fetched_with};
-use super::shared::codecs::{
-    request_first_block, samples_per_frame, unpacked, unpacked_for_seeking,
-};
+use self::hint::{Checks, Hint};
+use super::shared::archive::{Index, Members, Node, NodeNumber, fetched_with};
+use super::shared::codecs::{request_first_block, unpacked, unpacked_for_seeking};
+use super::shared::shard::numbering::{is_caused_by, warn_of_scan};
 use super::{
-    Dataset, Entry, Findings, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
+    Dataset, Entry, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
     StaticTree, StoredIndex,
 };
 use crate::error::{Error, ErrorKind, Result};
@@ -47,7 +47,7 @@ pub(super) static FORMAT: Format = Format {
         open: |shard| Box::new(Members(Tar::new(shard))),
     }),
     indexes: &[|shard, _| {
-        SCAN_INDEX.job(async { Ok(Tar::new(shard).scanned_index().await?.0.encode()) })
+        SCAN_INDEX.job(async { Ok(Tar::new(shard).scanned_whole().await?.encode()) })
     }],
     ..Format::new(
         "tar",
@@ -58,6 +58,7 @@ pub(super) static FORMAT: Format = Format {
 static SCAN_INDEX: ScanIndex = ScanIndex {
     topic: "tar",
     label: "tar index 1",
+    sidecar: Some(numbered::SIDECAR_FORMAT),
 };
 
 /// Set in the ordinals that come from a sidecar, so that a corrected member gets a new inode.
@@ -134,6 +135,12 @@ impl Tar {
         fetcher.memoize_on_disk(self.scan_id(), load_or_scan).await
     }
 
+    /// As [`Self::scanned`], but fails if damage cut the scan short.
+    async fn scanned_whole(&self) -> Result<Arc<Index>> {
+        let index = self.scanned().await?;
+        self.fault(&index).map_or(Ok(index), Err)
+    }
+
     /// The index that `shardfs index` stored from an earlier scan, if any.
     async fn stored(&self) -> Result<&Option<Arc<dyn StoredIndex>>> {
         self.stored
@@ -158,24 +165,18 @@ impl Tar {
     async fn hinted(&self, hint: &Hint) -> Result<Arc<Index>> {
         let (fetcher, id) = (&self.shard.fetcher, self.scan_id().with(hint.sidecar.id));
         fetcher
-            .memoize_on_disk(id, || hint::index(fetcher, hint))
+            .memoize_on_disk(id, || hint::index(fetcher, hint, Checks::ForBrowsing))
             .await
     }
 
     /// Stops trusting the sidecar if it caused `error`. Any other error is returned.
     fn reject_sidecar(&self, Hint { sidecar, .. }: &Hint, error: Error) -> Result<()> {
-        if error.subject() != printable(sidecar.url.as_bytes())
-            || error.kind() == ErrorKind::Unavailable
-        {
+        if !is_caused_by(sidecar, &error) {
             return Err(error);
         }
         let is_first_rejection = !self.is_sidecar_wrong.swap(true, Ordering::Relaxed);
         if is_first_rejection && error.kind() != ErrorKind::NotFound {
-            let cause = format!("{}; scanning the shard instead", error.cause());
-            self.shard
-                .fetcher
-                .stats()
-                .warn(&Error::damaged(sidecar, cause));
+            warn_of_scan(&self.shard, sidecar, &error);
         }
         Ok(())
     }
@@ -242,7 +243,10 @@ impl Tar {
         let (_, together) = file.sample_and_fetch_ranges(region);
         match hint::confirm(&self.shard.fetcher, hint, &expected, together).await {
             Ok(member) => Ok(Some(member.data)),
-            Err(error) => self.reject_sidecar(hint, error).map(|()| None),
+            Err(error) => {
+                self.shard.note_contradiction(&hint.sidecar, error.clone());
+                self.reject_sidecar(hint, error).map(|()| None)
+            }
         }
     }
 
@@ -250,29 +254,6 @@ impl Tar {
         index
             .fault()
             .map(|cause| Error::damaged(&self.shard.object, cause))
-    }
-}
-
-#[async_trait]
-impl Archive for Tar {
-    fn shard(&self) -> &Shard {
-        &self.shard
-    }
-
-    async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)> {
-        let index = self.scanned().await?;
-        self.fault(&index).map_or(Ok((index, self.scan_id())), Err)
-    }
-
-    async fn samples_per_decode(&self, count: u64) -> Result<u64> {
-        Ok(samples_per_frame(
-            &unpacked_for_seeking(&self.shard).await?.source,
-            count,
-        ))
-    }
-
-    async fn check(&self, findings: &mut Findings) -> Result<()> {
-        check::shard(self, findings).await
     }
 }
 

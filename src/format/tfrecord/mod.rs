@@ -7,6 +7,7 @@
 mod dali;
 mod example;
 mod frame;
+mod numbered;
 mod sidecar;
 
 use std::sync::Arc;
@@ -14,6 +15,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
+use self::numbered::Numbered;
 use self::sidecar::Hinted;
 use super::shared::codecs::unpacked_unless;
 use super::shared::records::{Framing, RECORD, RecordRows, Row};
@@ -29,7 +31,7 @@ pub(super) static FORMAT: Format = Format {
     dataset: Some(Dataset {
         is_archive: false,
         scanned: Some(&FRAMING.scanned),
-        open: |shard| Box::new(RecordRows(FRAMING.open(shard))),
+        open: |shard| Box::new(RecordRows(Numbered(FRAMING.open(shard)))),
     }),
     indexes: &[|shard, _| FRAMING.scanned.job(FRAMING.open(shard).into_index())],
     ..Format::new(
@@ -49,6 +51,7 @@ static FRAMING: Framing = Framing {
     scanned: ScanIndex {
         topic: "tfrecord",
         label: "tfrecord frames 1",
+        sidecar: Some(numbered::SIDECAR_FORMAT),
     },
     plain: |shard| {
         async move { unpacked_unless(&shard, |head| frame::length(head).is_some()).await }.boxed()
@@ -59,6 +62,12 @@ static FRAMING: Framing = Framing {
     },
     check_sidecar: Some(|index, findings| sidecar::check(index, findings).boxed()),
 };
+
+fn no_such_record(span_origin: &Object, span: ObjectRange) -> Error {
+    let place = grouped(span.start);
+    let cause = format!("has a record at offset {place} that the shard has not");
+    Error::damaged(span_origin, cause)
+}
 
 /// Reads the row in the frame at `span`. If no frame is there, the error names `span_origin`: the
 /// sidecar or shard that the span came from.
@@ -77,10 +86,7 @@ async fn row_at(
         let parse = move |frame: Bytes| {
             let place = grouped(span.start);
             if frame::length(&frame) != Some(span.len()) {
-                return Err(Error::damaged(
-                    &span_origin,
-                    format!("has a record at offset {place} that the shard has not"),
-                ));
+                return Err(no_such_record(&span_origin, span));
             }
             let data = frame::data(&frame).ok_or_else(|| {
                 Error::damaged(

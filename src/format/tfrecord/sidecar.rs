@@ -5,18 +5,20 @@ use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
+use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
-use super::{FRAMING, dali, row_at};
-use crate::error::{Error, ErrorKind, Result};
+use super::{FRAMING, dali, frame, no_such_record, row_at};
+use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
 use crate::format::shared::records::{ROW_BITS, RecordIndex, RecordRows, Records, Row};
+use crate::format::shared::shard::numbering::{is_caused_by, warn_of_scan};
 use crate::format::{
     Check, Findings, Listing, Ordinal, Place, ROOT, Shard, Stat, StaticTree, names,
 };
 use crate::range::{GIB, ObjectRange};
 use crate::store::Object;
-use crate::text::{grouped, printable, size};
+use crate::text::{grouped, size};
 
 /// Set in the ordinals that come from the sidecar, so that a corrected row gets new inodes.
 const HINTED: Ordinal = 1 << ROW_BITS;
@@ -33,13 +35,13 @@ impl Weigh for Bounds {
 }
 
 /// A shard's rows, located by the sidecar.
-struct Listed {
-    shard: Shard,
-    sidecar: Arc<Object>,
+pub(super) struct Listed {
+    pub(super) shard: Shard,
+    pub(super) sidecar: Arc<Object>,
 }
 
 impl Listed {
-    async fn find(shard: &Shard) -> Result<Option<Self>> {
+    pub(super) async fn find(shard: &Shard) -> Result<Option<Self>> {
         let key = &*shard.object.key;
         let stem = key
             .rsplit_once('.')
@@ -113,13 +115,34 @@ impl Listed {
         ))
     }
 
+    /// Checks that the records fill the shard, and that the first and the last are where they are
+    /// said to be. That catches nearly every sidecar that is left over from another shard.
+    pub(super) async fn check_ends(&self) -> Result<()> {
+        let Some(last) = self.count().await?.0.checked_sub(1) else {
+            return Ok(());
+        };
+        let check = |row| async move {
+            let span = self.span(row).await?;
+            let header = ObjectRange::at(span.start, frame::HEADER as u64);
+            let header = self
+                .shard
+                .fetcher
+                .bytes(&self.shard.source(), header)
+                .await?;
+            match frame::length(&header) == Some(span.len()) {
+                true => Ok(()),
+                false => Err(no_such_record(&self.sidecar, span)),
+            }
+        };
+        try_join(check(0), check(last)).await.map(drop)
+    }
+
     async fn agrees_on(&self, row: u64, scanned: &RecordIndex) -> Result<bool> {
         Ok(row < scanned.count().await?.0 && scanned.get(row).await?.1 == self.span(row).await?)
     }
 
     fn is_at_fault(&self, error: &Error) -> bool {
-        error.kind() != ErrorKind::Unavailable
-            && error.subject() == printable(self.sidecar.url.as_bytes())
+        is_caused_by(&self.sidecar, error)
     }
 }
 
@@ -243,13 +266,11 @@ impl Hinted {
     }
 
     fn reject_sidecar(&self, listed: &Listed, error: &Error) {
+        listed
+            .shard
+            .note_contradiction(&listed.sidecar, error.clone());
         if !self.is_sidecar_wrong.swap(true, Ordering::Relaxed) {
-            let cause = format!("{}; scanning the shard instead", error.cause());
-            listed
-                .shard
-                .fetcher
-                .stats()
-                .warn(&Error::damaged(&listed.sidecar, cause));
+            warn_of_scan(&listed.shard, &listed.sidecar, error);
         }
     }
 

@@ -92,8 +92,12 @@ impl Archive for Zip {
         &self.0
     }
 
-    async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)> {
+    async fn sample_index(&self) -> Result<(Arc<Index>, ContentId)> {
         Ok((self.index().await?, self.0.object.id.child("zip index 1")))
+    }
+
+    async fn member(&self, number: NodeNumber) -> Result<Content> {
+        self.content(number.into()).await
     }
 
     async fn samples_per_decode(&self, _: u64) -> Result<u64> {

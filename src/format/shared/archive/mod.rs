@@ -17,8 +17,8 @@ pub(in crate::format) use self::index::{Index, Node, NodeNumber};
 pub(in crate::format) use self::path::{components, split_key};
 pub(in crate::format) use self::samples::Members;
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority, Source, WHOLE_READ_LIMIT};
-use crate::format::{Findings, Shard, StaticTree};
+use crate::fetch::{Content, Fetcher, Priority, Source, WHOLE_READ_LIMIT};
+use crate::format::{Findings, Shard};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
@@ -28,13 +28,24 @@ pub(in crate::format) const MAX_MEMBERS: usize = 10_000_000;
 /// under a millisecond to transfer.
 const SMALL_NEIGHBOURS: u64 = 64 * KIB;
 
-/// An archive shard. As a [`StaticTree`], it uses its index's node numbers as ordinals.
+/// An archive shard, as the members that its samples are made of.
 #[async_trait]
-pub(in crate::format) trait Archive: StaticTree + 'static {
+pub(in crate::format) trait Archive: Send + Sync + 'static {
     fn shard(&self) -> &Shard;
 
-    /// An index of all the members, built without any sidecar, and the index's id.
-    async fn scanned_index(&self) -> Result<(Arc<Index>, ContentId)>;
+    /// The index of all the members, by which the samples are numbered, and its id.
+    ///
+    /// An index from a sidecar has exact names and sizes, and regions that contain each member. The
+    /// offset of a member's data is exact only in [`Self::member`].
+    async fn sample_index(&self) -> Result<(Arc<Index>, ContentId)>;
+
+    /// The bytes of a file in that index. Makes no request if the file's region is cached.
+    async fn member(&self, number: NodeNumber) -> Result<Content>;
+
+    /// Checks a file's name against its own header, if the name came from a sidecar.
+    async fn confirm_name(&self, _number: NodeNumber) -> Result<()> {
+        Ok(())
+    }
 
     /// How many of the shard's `count` samples are decompressed to read one.
     async fn samples_per_decode(&self, count: u64) -> Result<u64>;

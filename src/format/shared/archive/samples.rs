@@ -1,13 +1,11 @@
 //! A shard's members as WebDataset's samples.
-//!
-//! Samples come from a scan or a stored index, never from a sidecar. If a sidecar turned out to
-//! omit a sample, all later samples would be renumbered.
 
 use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 
 use super::index::{Index, Node, NodeNumber};
 use super::{Archive, split_key};
@@ -111,7 +109,7 @@ impl<A: Archive> Members<A> {
                 fetcher, object, ..
             },
             (index, id),
-        ) = (self.0.shard(), self.0.scanned_index().await?);
+        ) = (self.0.shard(), self.0.sample_index().await?);
         let build = || {
             let (index, memory) = (index.clone(), 4 * index.weight());
             fetcher.decode(object, Priority::Foreground, memory, move || {
@@ -154,6 +152,11 @@ impl<A: Archive> Members<A> {
             .collect();
         Ok((names::distinct(&wanted), index, table))
     }
+
+    async fn confirm_names(&self, members: impl Iterator<Item = NodeNumber>) -> Result<()> {
+        try_join_all(members.map(|member| self.0.confirm_name(member))).await?;
+        Ok(())
+    }
 }
 
 #[async_trait]
@@ -177,11 +180,13 @@ impl<A: Archive> Samples for Members<A> {
     }
 
     async fn lookup(&self, sample: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        let (names, ..) = self.file_names(sample).await?;
-        Ok(names
-            .iter()
-            .position(|own| own == name)
-            .map(|position| position as FileNumber))
+        let (names, _, table) = self.file_names(sample).await?;
+        let position = names.iter().position(|own| own == name);
+        // A file that is found is confirmed when it is opened.
+        if position.is_none() {
+            self.confirm_names(table.members(sample)).await?;
+        }
+        Ok(position.map(|position| position as FileNumber))
     }
 
     async fn list(&self, sample: u64) -> Result<Listing<FileNumber>> {
@@ -190,15 +195,9 @@ impl<A: Archive> Samples for Members<A> {
             kind: Kind::File,
             node,
         };
-        Ok(Listing::of(
-            self.file_names(sample)
-                .await?
-                .0
-                .into_iter()
-                .zip(0..)
-                .map(entry)
-                .collect(),
-        ))
+        let (names, _, table) = self.file_names(sample).await?;
+        self.confirm_names(table.members(sample)).await?;
+        Ok(Listing::of(names.into_iter().zip(0..).map(entry).collect()))
     }
 
     async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
@@ -207,8 +206,11 @@ impl<A: Archive> Samples for Members<A> {
             .checked_sub(1)
             .and_then(|nth| table.members(sample).nth(nth as usize));
         let content = match member {
-            Some(member) => self.0.content(member.into()).await?,
-            None => Content::inline(table.key(&index, sample)),
+            Some(member) => self.0.member(member).await?,
+            None => {
+                self.confirm_names(table.members(sample).take(1)).await?;
+                Content::inline(table.key(&index, sample))
+            }
         };
         Ok((names.swap_remove(file as usize), content))
     }

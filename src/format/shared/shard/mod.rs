@@ -1,5 +1,6 @@
 //! One shard as every format sees it: the object, its sidecars and indexes, and its samples.
 
+pub(in crate::format) mod numbering;
 pub(in crate::format) mod samples;
 pub(in crate::format) mod scan_index;
 
@@ -9,6 +10,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
+use self::numbering::Numbering;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::range::{KIB, ObjectRange};
@@ -31,6 +33,7 @@ pub(crate) trait Sidecars: Send + Sync {
         shard: &Object,
         topic: &str,
     ) -> Result<Option<Arc<dyn StoredIndex>>>;
+    fn numbering(&self) -> &Numbering;
 }
 
 pub(crate) const INDEX_REMEDY: &str = "delete it and run `shardfs index` again";

@@ -5,7 +5,7 @@ use bytes::Bytes;
 use futures_util::FutureExt;
 
 use crate::error::Result;
-use crate::format::{IndexJob, Pending, Shard};
+use crate::format::{IndexJob, Pending, Shard, SidecarFormat};
 use crate::id::ContentId;
 
 pub(crate) struct ScanIndex {
@@ -13,6 +13,8 @@ pub(crate) struct ScanIndex {
     pub(in crate::format) topic: &'static str,
     /// The label from which the id of the cache record is derived.
     pub(in crate::format) label: &'static str,
+    /// Set if another tool's index file can spare the scan.
+    pub(crate) sidecar: Option<SidecarFormat>,
 }
 
 impl ScanIndex {

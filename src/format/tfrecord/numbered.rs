@@ -1,0 +1,65 @@
+//! A shard's records for `datasets/`: from the sidecar that numbers them, or else from a scan.
+//!
+//! Unlike in `samples/`, a mismatch does not fall back to a scan, which could renumber the samples.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+
+use super::sidecar::Listed;
+use crate::error::{Error, Result};
+use crate::fetch::Source;
+use crate::format::shared::records::{RecordIndex, Records, Row};
+use crate::format::{Findings, Shard, SidecarFormat};
+
+pub(super) const SIDECAR_FORMAT: SidecarFormat = SidecarFormat {
+    find: |shard| async move { Ok(Listed::find(&shard).await?.map(|found| found.sidecar)) }.boxed(),
+    check_coverage: |shard, sidecar| {
+        async move { Listed { shard, sidecar }.check_ends().await }.boxed()
+    },
+};
+
+pub(super) struct Numbered(pub(super) RecordIndex);
+
+impl Numbered {
+    fn listed(&self) -> Option<Listed> {
+        Some(Listed {
+            sidecar: self.0.shard.numbering_sidecar()?,
+            shard: self.0.shard.clone(),
+        })
+    }
+}
+
+#[async_trait]
+impl Records for Numbered {
+    fn shard(&self) -> &Shard {
+        &self.0.shard
+    }
+
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
+        match self.listed() {
+            Some(listed) => listed.count().await,
+            None => self.0.count().await,
+        }
+    }
+
+    async fn source(&self) -> Result<Source> {
+        match self.listed() {
+            Some(listed) => listed.source().await,
+            None => self.0.source().await,
+        }
+    }
+
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
+        let Some(listed) = self.listed() else {
+            return self.0.row(number, wants_json).await;
+        };
+        let row = listed.row(number, wants_json).await;
+        row.map_err(|error| listed.shard.note_contradiction(&listed.sidecar, error))
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        self.0.check(findings).await
+    }
+}
