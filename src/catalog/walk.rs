@@ -2,35 +2,14 @@
 
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
-
 use super::{Catalog, Series, Snapshot, is_index_folder, series};
 use crate::error::Result;
 use crate::format::{Format, Shard};
 use crate::store::Object;
 
-const FOLDERS_AT_ONCE: usize = 32;
-
 /// The key and full listing of every folder except the index folder.
 pub(crate) async fn all_folders(catalog: &Catalog) -> Result<Vec<(String, Arc<Snapshot>)>> {
-    let (mut level, mut folders) = (vec![String::new()], Vec::new());
-    while !level.is_empty() {
-        let list =
-            |folder: String| async move { (catalog.listings.list_all(&folder).await, folder) };
-        let mut listings = stream::iter(std::mem::take(&mut level))
-            .map(list)
-            .buffered(FOLDERS_AT_ONCE);
-        while let Some((snapshot, folder)) = listings.next().await {
-            snapshot.require_complete()?;
-            let subfolders = snapshot
-                .items()
-                .iter()
-                .filter(|item| item.is_folder() && !is_index_folder(&folder, item));
-            level.extend(subfolders.map(|item| snapshot.key_of(item)));
-            folders.push((folder, snapshot));
-        }
-    }
-    Ok(folders)
+    catalog.listings.walk("", usize::MAX, is_index_folder).await
 }
 
 /// The objects in `folders`, sorted by key.

@@ -6,8 +6,8 @@ use std::collections::HashMap;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, Shared};
+use futures_util::{FutureExt, StreamExt, stream};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
@@ -26,6 +26,8 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBES_BEFORE_LISTING: u32 = 8;
 /// The bytes of bookkeeping charged for each folder.
 const FOLDER_WEIGHT: u64 = 1024;
+/// How many folders a walk lists at a time.
+const FOLDERS_AT_ONCE: usize = 32;
 
 pub(crate) struct Listings {
     store: Arc<Store>,
@@ -137,6 +139,36 @@ impl Listings {
             Err((None, (_, loading))) => loading.await,
             Err((Some(old), loading)) => refreshed(old, loading).await,
         }
+    }
+
+    /// The key and full listing of `start`, and of the folders up to `depth` levels below it. A
+    /// subfolder is left out if `skips` holds for its parent's key and its item.
+    pub(crate) async fn walk(
+        self: &Arc<Self>,
+        start: &str,
+        depth: usize,
+        skips: fn(&str, &Item) -> bool,
+    ) -> Result<Vec<(String, Arc<Snapshot>)>> {
+        let (mut level, mut folders) = (vec![start.to_owned()], Vec::new());
+        for _ in 0..=depth {
+            if level.is_empty() {
+                break;
+            }
+            let list = |folder: String| async move { (self.list_all(&folder).await, folder) };
+            let mut listings = stream::iter(std::mem::take(&mut level))
+                .map(list)
+                .buffered(FOLDERS_AT_ONCE);
+            while let Some((snapshot, folder)) = listings.next().await {
+                snapshot.require_complete()?;
+                let subfolders = snapshot
+                    .items()
+                    .iter()
+                    .filter(|item| item.is_folder() && !skips(&folder, item));
+                level.extend(subfolders.map(|item| snapshot.key_of(item)));
+                folders.push((folder, snapshot));
+            }
+        }
+        Ok(folders)
     }
 
     /// A listing of `folder`, possibly partial, that is enough to look up `name`.

@@ -3,7 +3,6 @@
 use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::future::join_all;
 use globset::GlobMatcher;
 
 use super::{manifest, naming};
@@ -132,26 +131,13 @@ async fn matching(
     } else {
         pattern[start.len()..].matches('/').count()
     };
-    let (mut level, mut found) = (vec![start.to_owned()], Vec::new());
-    for _ in 0..=depth {
-        let snapshots =
-            join_all(level.iter().map(|folder| catalog.listings.list_all(folder))).await;
-        level.clear();
-        for snapshot in snapshots {
-            snapshot.require_complete()?;
-            let subfolders = snapshot
-                .items()
-                .iter()
-                .filter(|item| item.is_folder() && !is_hidden(item));
-            level.extend(subfolders.map(|item| snapshot.key_of(item)));
-            found.extend(
-                shards(catalog, &snapshot, |_| true)
-                    .into_iter()
-                    .filter(|(shard, _)| glob.is_match(&shard.key)),
-            );
-        }
-    }
-    Ok(found)
+    let skips = |_: &str, item: &Item| is_hidden(item);
+    let folders = catalog.listings.walk(start, depth, skips).await?;
+    Ok(folders
+        .iter()
+        .flat_map(|(_, snapshot)| shards(catalog, snapshot, |_| true))
+        .filter(|(shard, _)| glob.is_match(&shard.key))
+        .collect())
 }
 
 /// Whether `folder` is in a Delta or Iceberg table. These keep superseded files beside the current
