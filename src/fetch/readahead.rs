@@ -260,7 +260,7 @@ mod tests {
     }
 
     #[test]
-    fn scattered_reads_order_nothing() {
+    fn scattered_reads_prefetch_nothing() {
         let reads = (0..500).map(|index| FileRange::at(index * 7919 % 1000 * MIB, READ));
         assert_eq!(furthest(&AccessPattern::Stream, reads), None);
     }
@@ -283,7 +283,7 @@ mod tests {
     }
 
     #[test]
-    fn interleaved_and_reordered_streams_are_each_followed_and_order_nothing_twice() {
+    fn interleaved_and_reordered_streams_are_each_followed_and_fetch_nothing_twice() {
         let (mut streams, file) = (Streams::default(), FileRange::at(0, GIB));
         let mut reached = [0; 4];
         for step in 0..128 {

@@ -63,7 +63,7 @@ mod tests {
     }
 
     #[test]
-    fn records_are_split_by_their_lengths_and_an_empty_value_withdraws() {
+    fn records_are_split_by_their_lengths_and_an_empty_value_clears_an_override() {
         let found = read("14 path=a\nb=c\n14 linkpath=d\n10 size=7\n8 size=\n\0\0").unwrap();
         assert_eq!(found.path.unwrap(), b"a\nb=c");
         assert_eq!(found.link_target.unwrap(), b"d");

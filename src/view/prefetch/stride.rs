@@ -156,7 +156,7 @@ mod tests {
     }
 
     #[test]
-    fn one_reader_is_foreseen_from_its_fourth_sample_at_any_stride_and_start() {
+    fn one_reader_is_predicted_from_its_fourth_sample_at_any_stride_and_start() {
         for (start, stride) in [(0, 1), (5, 8), (1 << 40, 1000)] {
             let positions: Vec<_> = (0..500).map(|step| start + step * stride).collect();
             assert_eq!(simulate(&positions), (3, MAX_WINDOW as usize));
@@ -164,7 +164,7 @@ mod tests {
     }
 
     #[test]
-    fn workers_and_ranks_are_foreseen_with_little_waste() {
+    fn workers_and_ranks_are_predicted_with_little_waste() {
         let jobs = [
             (1, 1, 16),
             (1, 16, 16),
@@ -186,21 +186,21 @@ mod tests {
     }
 
     #[test]
-    fn a_reader_with_another_stride_is_foreseen_once_its_run_is_as_long() {
+    fn a_reader_with_another_stride_is_predicted_once_its_run_is_as_long() {
         let later = (0..500).map(|step| 10_000 + step * 3);
         let positions: Vec<_> = (0..500).chain(later).collect();
         assert_eq!(simulate(&positions).0 as u64, 3 + LONGEST_RUN + 1);
     }
 
     #[test]
-    fn random_positions_order_next_to_nothing() {
+    fn random_positions_prefetch_next_to_nothing() {
         let mut random = fastrand::Rng::with_seed(0);
         let positions: Vec<_> = (0..2000).map(|_| random.u64(..10_000_000)).collect();
         assert!(simulate(&positions).1 < 50);
     }
 
     #[test]
-    fn a_second_epoch_in_the_same_order_is_foreseen_again() {
+    fn a_second_epoch_in_the_same_order_is_predicted_again() {
         let positions: Vec<_> = (0..2000).chain(0..2000).collect();
         assert_eq!(simulate(&positions).0, 6);
     }
