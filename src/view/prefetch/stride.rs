@@ -84,7 +84,7 @@ impl StridePredictor {
                 let earlier = steps
                     .checked_mul(stride)
                     .and_then(|back| position.checked_sub(back));
-                stride > 0 && earlier.is_some_and(|earlier| self.opened.contains_key(&earlier))
+                earlier.is_some_and(|earlier| self.opened.contains_key(&earlier))
             };
             (
                 stride,
@@ -203,5 +203,39 @@ mod tests {
     fn a_second_epoch_in_the_same_order_is_predicted_again() {
         let positions: Vec<_> = (0..2000).chain(0..2000).collect();
         assert_eq!(simulate(&positions).0, 6);
+    }
+
+    fn after(positions: impl IntoIterator<Item = u64>) -> StridePredictor {
+        let mut strides = StridePredictor::default();
+        for position in positions {
+            strides.step(position, ROOM);
+        }
+        strides
+    }
+
+    /// Positions that are opened in falling order form no run, until a higher one follows.
+    #[test]
+    fn the_longest_run_gives_the_stride_and_the_smaller_stride_wins_a_tie() {
+        assert_eq!(after([99, 95, 90]).step(100, ROOM).0, 5);
+        assert_eq!(after([98, 96, 95, 90]).step(100, ROOM).0, 2);
+        let latest_is_5 = [1000, 1005, 1010, 98, 96, 95, 90];
+        assert_eq!(after(latest_is_5).step(100, ROOM).0, 2);
+
+        let evens = (0..100).rev().map(|half| 2 * half);
+        let latest_is_4 = [1000, 1004, 1008, 199].into_iter().chain(evens);
+        assert_eq!(after(latest_is_4).step(200, ROOM).0, 2);
+    }
+
+    #[test]
+    fn a_position_reopened_after_more_than_1024_others_starts_a_new_epoch() {
+        let next_stride = |reopened| after((0..1100).chain([reopened])).step(1100, ROOM).0;
+        assert_eq!([1099 - 1024, 1099 - 1025].map(next_stride), [1, 0]);
+    }
+
+    #[test]
+    fn memory_does_not_grow_with_the_positions_opened() {
+        let strides = after(0..17_000);
+        let held = [strides.opened.len(), strides.prefetched.len()];
+        assert_eq!(held, [16_384; 2]);
     }
 }
