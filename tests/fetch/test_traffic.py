@@ -58,7 +58,8 @@ def test_a_member_of_an_indexed_shard_costs_one_get_of_about_its_size(dataset, s
 @pytest.mark.parametrize("row_group_size", [200_000, 10_000])
 def test_a_column_costs_the_footer_and_that_column(dataset, server, row_group_size):
     stored, chunks = write_wide_table(dataset / "t.parquet", row_group_size=row_group_size)
-    column = dataset.mount() / "columns/t.parquet/score"
+    mount = dataset.mount()
+    column = mount / "columns/t.parquet/score"
     assert "values.npy" in names(column)
     assert (column / "values.npy").stat().st_size > 1_600_000
     [footer] = server.take_gets()
@@ -66,7 +67,8 @@ def test_a_column_costs_the_footer_and_that_column(dataset, server, row_group_si
     assert np.array_equal(
         np.load(column / "values.npy"), pq.read_table(dataset / "t.parquet")["score"]
     )
-    assert stored <= total(server.take_gets()) <= stored + 2 * BLOCK * chunks
+    fetched = total(without_hedges(server.take_gets(), mount))
+    assert stored <= fetched <= stored + 2 * BLOCK * chunks
 
 
 def test_a_cell_costs_its_page(dataset, server):
