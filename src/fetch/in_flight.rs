@@ -91,6 +91,21 @@ impl InFlightTable {
         (new, completions.collect())
     }
 
+    /// Whether [`Self::claim`] would start no fetch for `blocks`.
+    pub(super) fn is_cached_or_claimed(
+        &self,
+        cache: &Cache,
+        id: ContentId,
+        blocks: ObjectRange,
+    ) -> bool {
+        let (all, mut gaps) = (self.of(id).lock(), vec![blocks]);
+        for fetch in all.get(&id).into_iter().flatten() {
+            let pending = fetch.pending();
+            gaps = gaps.iter().flat_map(|gap| gap.without(pending)).collect();
+        }
+        gaps.iter().all(|&gap| cache.missing(id, gap).is_empty())
+    }
+
     fn remove(&self, id: ContentId, fetch: &Arc<InFlight>) {
         let mut all = self.of(id).lock();
         if let Some(in_flight) = all.get_mut(&id) {
@@ -180,11 +195,12 @@ impl Fetcher {
     }
 
     /// Fetches `range` into memory, bypassing the cache.
-    pub(super) async fn capture(
+    pub(crate) async fn capture(
         self: &Arc<Self>,
         source: &Source,
         range: ObjectRange,
     ) -> Result<Bytes> {
+        let source = &self.seekable(source, range).await?;
         let (produced, _permit) = match source {
             Source::Object(_) => (range, Some(self.slots.transfer(Priority::Foreground).await)),
             Source::Derived { derivation, .. } if derivation.expand_range(range).is_some() => {

@@ -23,6 +23,7 @@ mod prefetch;
 mod progress;
 mod readahead;
 mod scan_readahead;
+mod seek;
 mod sink;
 mod source;
 #[cfg(test)]
@@ -31,6 +32,7 @@ mod tests;
 use std::sync::Arc;
 
 use bytes::Bytes;
+use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 pub(crate) use self::blocking::BlockingReader;
@@ -134,9 +136,18 @@ impl Fetcher {
         });
         let cached: Option<Vec<_>> = cached.collect();
         if cached.is_none() {
+            let mut seeks = Vec::new();
             for (source, range) in listed.stored(file.range_to_fetch(range)) {
-                self.start_fetches(source, range, SAMPLE_REQUEST);
+                if source.may_seek() {
+                    seeks.push(async move {
+                        let source = self.source_for(source, range).await?;
+                        Ok::<_, Error>(self.start_fetches(&source, range, SAMPLE_REQUEST))
+                    });
+                } else {
+                    self.start_fetches(source, range, SAMPLE_REQUEST);
+                }
             }
+            try_join_all(seeks).await?;
         }
         let is_tracked = !file.is_fetched_at_once() && layout.max_read_ahead() > 0;
         let is_scattered = is_tracked && !self.read_ahead(file, range);
@@ -229,7 +240,8 @@ impl Fetcher {
         source: &Source,
         range: ObjectRange,
     ) -> Result<()> {
-        for completion in self.start_fetches(source, range, foreground_request_size(range)) {
+        let source = self.source_for(source, range).await?;
+        for completion in self.start_fetches(&source, range, foreground_request_size(range)) {
             completion.wait().await?;
         }
         Ok(())

@@ -7,7 +7,7 @@ use std::pin::pin;
 use std::sync::Arc;
 use std::time::Duration;
 
-use futures_util::FutureExt;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::time::Instant;
@@ -16,7 +16,7 @@ use super::extent::Layout;
 use super::fill::{self, Misses};
 use super::readahead::{AccessPattern, Decision, LARGEST_REQUEST, ReadContext, Streams};
 use super::{Content, Extent, Fetcher, Priority, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
 
@@ -31,6 +31,12 @@ const STREAM_AGE: Duration = Duration::from_secs(5);
 /// Members this close are fetched together. The gap allows for the archive headers between adjacent
 /// members.
 const COALESCE_GAP: u64 = 4096;
+
+/// A derivation that seeks is computed in parts of this many requests. A page that lies across two
+/// parts is decoded for both, so a part should hold many pages.
+const REQUESTS_PER_PART: u64 = 4;
+/// How many of the ranges to prefetch may be waiting for an index at once.
+const SEEKS_AT_ONCE: usize = 64;
 
 pub(super) struct ReadTracker(Mutex<Tracked>);
 
@@ -228,9 +234,13 @@ impl Fetcher {
         priority: Priority,
     ) -> Result<()> {
         let listed = layout.listed(range).await?;
-        let ranges = listed
-            .stored(range)
-            .map(|(source, range)| (source.clone(), range));
+        let ranges = listed.stored(range).map(|(source, mut range)| {
+            // A stream will go on to the rest of the part. A computed file goes on elsewhere.
+            if source.may_seek() && !layout.is_computed() {
+                range.end = range.aligned(request * REQUESTS_PER_PART, source.len()).end;
+            }
+            (source.clone(), range)
+        });
         self.prefetch_ranges(&ranges.collect::<Vec<_>>(), request, priority)
             .await
     }
@@ -243,12 +253,25 @@ impl Fetcher {
         priority: Priority,
     ) -> Result<()> {
         let mut completions = VecDeque::new();
-        for (source, stored) in ranges {
-            for mut rest in stored.split_at_multiples(request) {
+        let seek = |number: usize| async move {
+            let (source, stored) = &ranges[number];
+            let part = request
+                * if source.may_seek() {
+                    REQUESTS_PER_PART
+                } else {
+                    1
+                };
+            Ok::<_, Error>((self.source_for(source, *stored).await?, *stored, part))
+        };
+        let mut sought = stream::iter(0..ranges.len())
+            .map(seek)
+            .buffered(SEEKS_AT_ONCE);
+        while let Some((source, stored, part)) = sought.try_next().await? {
+            for mut rest in stored.split_at_multiples(part) {
                 while !rest.is_empty() {
                     let permit = self.slots.transfer(priority).await;
                     let Some((end, completion)) =
-                        self.start_background_fetch(source, rest, priority, permit)
+                        self.start_background_fetch(&source, rest, priority, permit)
                     else {
                         break;
                     };

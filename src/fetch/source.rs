@@ -37,6 +37,21 @@ pub(crate) trait Derivation: Send + Sync {
         None
     }
 
+    /// Whether [`Self::seekable`] is worth asking.
+    fn may_seek(&self) -> bool {
+        false
+    }
+
+    /// A derivation of the same bytes that has random access, if an index allows one. `range` is
+    /// about to be computed.
+    async fn seekable(
+        &self,
+        _fetcher: &Arc<Fetcher>,
+        _range: ObjectRange,
+    ) -> Result<Option<Arc<dyn Derivation>>> {
+        Ok(None)
+    }
+
     /// The stored bytes that `range` is decoded from, if they are no longer needed once it is cached
     /// and `make` does not release them itself.
     fn input(&self, _range: ObjectRange) -> Option<ObjectRange> {
@@ -86,6 +101,10 @@ impl Source {
             Self::Object(object) => object,
             Self::Derived { derivation, .. } => derivation.object(),
         }
+    }
+
+    pub(super) fn may_seek(&self) -> bool {
+        matches!(self, Self::Derived { derivation, .. } if derivation.may_seek())
     }
 
     /// Widens `blocks` to all whole blocks that are produced along with them. `None` if the source
