@@ -16,7 +16,7 @@ use crate::store::Object;
 /// all of it. It is also the largest range that AWS advises for one request.
 pub(crate) const WHOLE_READ_LIMIT: u64 = 16 * MIB;
 /// Like [`WHOLE_READ_LIMIT`], for a plain object. Lower, because tools often read only its header.
-const WHOLE_OBJECT_LIMIT: u64 = MIB;
+pub(crate) const WHOLE_OBJECT_LIMIT: u64 = MIB;
 
 #[derive(Clone)]
 pub(crate) enum Extent {

@@ -19,6 +19,7 @@ use super::{Content, Extent, Fetcher, Priority, SAMPLE_REQUEST, Source, WHOLE_RE
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
+use crate::store::Object;
 
 /// Layouts whose read history is kept: more than the shards that a node reads at once.
 const LAYOUTS_TRACKED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
@@ -78,6 +79,12 @@ impl Tracked {
             .filter(|(_, at)| at.elapsed() < WORKING_SET_AGE)
             .fold(0, |total, (size, _)| total.saturating_add(size))
     }
+}
+
+/// Eviction is LRU, and data just read is more recent than data prefetched earlier. So a window
+/// survives only if the cache holds twice its size, plus a margin.
+fn share_of(capacity: u64, streams: u64) -> u64 {
+    capacity / 4 / streams
 }
 
 impl Fetcher {
@@ -150,15 +157,34 @@ impl Fetcher {
         Ok(())
     }
 
+    /// How many bytes one stream may now have in the cache ahead of its reader.
+    pub(crate) fn read_ahead_share(&self) -> u64 {
+        share_of(
+            self.cache.capacity(),
+            self.tracker.0.lock().active_streams(),
+        )
+    }
+
+    /// Fetches `objects` as the read-ahead of `stream`, which runs across objects.
+    pub(crate) async fn read_ahead_objects(
+        self: &Arc<Self>,
+        stream: ContentId,
+        objects: Vec<Arc<Object>>,
+    ) -> Result<()> {
+        (self.tracker.0.lock().streams).put((stream, 0), Instant::now());
+        let whole = |object: Arc<Object>| (Source::Object(object.clone()), object.whole());
+        let ranges: Vec<_> = objects.into_iter().map(whole).collect();
+        self.prefetch_ranges(&ranges, LARGEST_REQUEST, Priority::ReadAhead)
+            .await
+    }
+
     /// Records `read` and starts any read-ahead that it triggers. Returns whether the read is part
     /// of a sequential stream.
     pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, read: FileRange) -> bool {
         let (layout, capacity) = (&file.layout, self.cache.capacity());
         let mut tracked = self.tracker.0.lock();
-        // Eviction is LRU, and data just read is more recent than data prefetched earlier. So a
-        // window survives only if the cache holds twice its size, plus a margin.
         let streams = tracked.active_streams();
-        let share_of_cache = (capacity / 4 / streams).min(layout.max_read_ahead());
+        let share_of_cache = share_of(capacity, streams).min(layout.max_read_ahead());
         let context = ReadContext {
             access_pattern: &file.access_pattern,
             file: file.window,

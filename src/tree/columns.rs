@@ -1,10 +1,8 @@
 //! `columns/`: a table is a folder of its columns.
 
-use super::folder::ObjectTree;
-use crate::format::Kind;
+use super::folder::{ObjectTree, ShownAs};
 
 pub(super) static COLUMNS: ObjectTree = ObjectTree {
     name: "columns",
-    kind: Kind::Folder,
-    opener: |catalog, key| catalog.format_of(key)?.columns,
+    shown_as: ShownAs::Folder(|format| format.columns),
 };

@@ -1,27 +1,32 @@
 //! `files/`: every object, byte for byte.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use super::folder::ObjectTree;
-use crate::catalog::file_name;
+use super::folder::{ObjectTree, ShownAs};
+use crate::catalog::{Catalog, file_name};
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Format, Kind, Listing, Ordinal, Shard, Stat, StaticTree};
+use crate::format::{Format, Listing, Ordinal, Stat, StaticTree};
+use crate::store::Object;
+use crate::view::prefetch_after;
 
 pub(super) static FILES: ObjectTree = ObjectTree {
     name: "files",
-    kind: Kind::File,
-    opener: |_, _| {
-        Some(|shard| {
-            let content = OnceCell::new();
-            Box::new(WholeObject { shard, content })
+    shown_as: ShownAs::File(|catalog, object| {
+        Box::new(WholeObject {
+            catalog,
+            object,
+            content: OnceCell::new(),
         })
-    },
+    }),
 };
 
 struct WholeObject {
-    shard: Shard,
+    catalog: Arc<Catalog>,
+    object: Arc<Object>,
     content: OnceCell<Content>,
 }
 
@@ -32,7 +37,7 @@ impl StaticTree for WholeObject {
     }
 
     async fn stat(&self, _: Ordinal) -> Result<Stat> {
-        Ok(Stat::file(self.shard.object.size()))
+        Ok(Stat::file(self.object.size()))
     }
 
     async fn list(&self, _: Ordinal) -> Result<Listing> {
@@ -40,10 +45,14 @@ impl StaticTree for WholeObject {
     }
 
     async fn content(&self, _: Ordinal) -> Result<Content> {
+        // A large object counts once. Its later reads would look like the start of another epoch.
+        if self.content.get().is_none_or(Content::is_fetched_whole) {
+            prefetch_after(&self.catalog, &self.object).await?;
+        }
         let open = || async {
-            match Format::of(file_name(&self.shard.object.key)).and_then(|format| format.whole) {
-                Some(whole) => whole(self.shard.clone()).await,
-                None => Content::object(self.shard.object.clone()),
+            match Format::of(file_name(&self.object.key)).and_then(|format| format.whole) {
+                Some(whole) => whole(self.catalog.shard(self.object.clone())).await,
+                None => Content::object(self.object.clone()),
             }
         };
         Ok(self.content.get_or_init(open).await.clone())

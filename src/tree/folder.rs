@@ -9,8 +9,9 @@ use super::node::{Contents, Folder};
 use super::{Found, Node, NodeId, Subtree, TREES, Tree};
 use crate::catalog::{Catalog, Item, Snapshot, is_index_folder};
 use crate::error::Result;
-use crate::format::{Entry, Kind, Listing, OpenTree};
+use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
 use crate::id::ContentId;
+use crate::store::Object;
 
 /// The mount's root, which has one folder per tree.
 pub(super) struct MountRoot;
@@ -91,15 +92,42 @@ fn folder_node(catalog: &Arc<Catalog>, id: ContentId, folder: impl Folder + 'sta
 /// A tree that shows each object it can open under the object's own name.
 pub(super) struct ObjectTree {
     pub(super) name: &'static str,
-    /// Whether an object appears as a file or as a folder.
-    pub(super) kind: Kind,
-    /// Picks how to open the object with this key. `None` hides the object.
-    pub(super) opener: fn(&Catalog, &str) -> Option<OpenTree>,
+    pub(super) shown_as: ShownAs,
+}
+
+pub(super) enum ShownAs {
+    /// Every object is a file, which this opens.
+    File(fn(Arc<Catalog>, Arc<Object>) -> Box<dyn StaticTree>),
+    /// An object is a folder if this finds an opener in its format, and is hidden otherwise.
+    Folder(fn(&Format) -> Option<OpenTree>),
 }
 
 impl ObjectTree {
+    fn kind(&self) -> Kind {
+        match self.shown_as {
+            ShownAs::File(_) => Kind::File,
+            ShownAs::Folder(_) => Kind::Folder,
+        }
+    }
+
     fn hides(&self, folder: &str, item: &Item) -> bool {
-        self.kind == Kind::Folder && is_index_folder(folder, item)
+        self.kind() == Kind::Folder && is_index_folder(folder, item)
+    }
+
+    fn can_open(&self, catalog: &Catalog, key: &str) -> bool {
+        match self.shown_as {
+            ShownAs::File(_) => true,
+            ShownAs::Folder(opener) => catalog.format_of(key).and_then(opener).is_some(),
+        }
+    }
+
+    fn open(&self, catalog: &Arc<Catalog>, object: Arc<Object>) -> Option<Box<dyn StaticTree>> {
+        Some(match self.shown_as {
+            ShownAs::File(open) => open(catalog.clone(), object),
+            ShownAs::Folder(opener) => {
+                opener(catalog.format_of(&object.key)?)?(catalog.shard(object))
+            }
+        })
     }
 }
 
@@ -124,13 +152,13 @@ impl Tree for ObjectTree {
         };
         let node = match catalog.listings.object(&snapshot, item) {
             None => Some(StoreFolder::node(catalog, self, snapshot.key_of(item))),
-            Some(object) => (self.opener)(catalog, &object.key).map(|open| {
+            Some(object) => self.open(catalog, object.clone()).map(|opened| {
                 Node::from(Subtree {
                     id: object.id.child(self.name),
                     catalog: catalog.clone(),
                     listed_in: folder.to_owned(),
                     modified: object.version.modified,
-                    contents: Contents::Static(open(catalog.shard(object))),
+                    contents: Contents::Static(opened),
                 })
             }),
         };
@@ -143,7 +171,7 @@ impl Tree for ObjectTree {
         let is_shown = |&position: &usize| {
             let item = &snapshot.items()[position];
             !self.hides(folder, item)
-                && (item.is_folder() || (self.opener)(catalog, &snapshot.key_of(item)).is_some())
+                && (item.is_folder() || self.can_open(catalog, &snapshot.key_of(item)))
         };
         let shown: Vec<_> = (0..snapshot.items().len()).filter(is_shown).collect();
         let (catalog, fault) = (catalog.clone(), snapshot.fault.clone());
@@ -153,7 +181,7 @@ impl Tree for ObjectTree {
                 None => StoreFolder::entry(self, &snapshot, item),
                 Some(object) => Entry {
                     name: item.name().to_vec(),
-                    kind: self.kind,
+                    kind: self.kind(),
                     node: object.id.child(self.name).into(),
                 },
             }

@@ -1,10 +1,8 @@
 //! `samples/`: an archive is a folder of its members, and a table a folder of its rows.
 
-use super::folder::ObjectTree;
-use crate::format::Kind;
+use super::folder::{ObjectTree, ShownAs};
 
 pub(super) static SAMPLES: ObjectTree = ObjectTree {
     name: "samples",
-    kind: Kind::Folder,
-    opener: |catalog, key| catalog.format_of(key)?.samples,
+    shown_as: ShownAs::Folder(|format| format.samples),
 };

@@ -16,7 +16,7 @@ use futures_util::stream::BoxStream;
 
 pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
 pub(crate) use self::permutation::sample_at;
-pub(crate) use self::prefetch::{Access, SamplePrefetcher};
+pub(crate) use self::prefetch::{Access, SamplePrefetcher, prefetch_after};
 pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
 pub(crate) use self::tokens::{TokenSeries, may_hold_tokens};
 use crate::error::{Error, Result};

@@ -171,6 +171,11 @@ impl Listings {
         Ok(folders)
     }
 
+    /// The latest full listing of `folder` that is in memory, however old.
+    pub(crate) fn cached(&self, folder: &str) -> Option<Arc<Snapshot>> {
+        self.folders.lock().known.get(folder)?.snapshot.clone()
+    }
+
     /// A listing of `folder`, possibly partial, that is enough to look up `name`.
     pub(crate) async fn list_for_name(
         self: &Arc<Self>,

@@ -27,6 +27,11 @@ impl Item {
     pub(crate) fn is_folder(&self) -> bool {
         self.version.is_none()
     }
+
+    /// `None` for a folder.
+    pub(crate) fn size(&self) -> Option<u64> {
+        self.version.as_ref().map(|version| version.size)
+    }
 }
 
 pub(crate) struct Snapshot {
@@ -67,10 +72,15 @@ impl Snapshot {
         self.expires.saturating_duration_since(Instant::now())
     }
 
+    /// Where `name` is among the items.
+    pub(crate) fn position(&self, name: &[u8]) -> Option<usize> {
+        (self.items.binary_search_by(|item| item.name().cmp(name))).ok()
+    }
+
     pub(crate) fn find(&self, name: &[u8]) -> Result<Option<&Item>> {
-        match self.items.binary_search_by(|item| item.name().cmp(name)) {
-            Ok(position) => Ok(Some(&self.items[position])),
-            Err(_) => self.require_complete().map(|()| None),
+        match self.position(name) {
+            Some(position) => Ok(Some(&self.items[position])),
+            None => self.require_complete().map(|()| None),
         }
     }
 

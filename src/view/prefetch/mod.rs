@@ -1,6 +1,8 @@
 //! Prefetches upcoming samples by repeating on them the accesses (list, lookup, read) that readers
-//! made to recent samples. `stride` predicts which samples come next.
+//! made to recent samples. `stride` predicts which samples come next. `objects` prefetches the
+//! plain objects of a folder by the same policy.
 
+mod objects;
 mod stride;
 
 use std::num::NonZeroUsize;
@@ -11,6 +13,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+pub(crate) use self::objects::prefetch_after;
 use self::stride::StridePredictor;
 use super::SampleList;
 use crate::error::Result;

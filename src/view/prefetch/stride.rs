@@ -17,10 +17,13 @@ const SHORTEST_RUN: u64 = 2;
 /// The most positions to prefetch ahead of one rank.
 const MAX_WINDOW: u64 = 128;
 /// How many positions are remembered: a few batches for each worker on a node.
-const HISTORY_LEN: usize = 16 * 1024;
+pub(super) const HISTORY_LEN: usize = 16 * 1024;
 /// A position reopened within this many steps is the same visit, for another of the sample's files.
 /// A later reopening means a new epoch.
 const SAME_VISIT: u64 = 1024;
+/// A run proves that a reader is in order if a shuffle would make it with at most this probability.
+/// A step tries up to a thousand runs, so a shuffle passes less than once in a million steps.
+const BY_CHANCE: f64 = 1e-10;
 
 #[derive(Default)]
 pub(super) struct StridePredictor {
@@ -38,8 +41,51 @@ impl StridePredictor {
     /// Records `position`, and returns its stride and the new positions to prefetch. All readers
     /// together stay about `room` positions ahead.
     pub(super) fn step(&mut self, position: u64, room: u64) -> (u64, Vec<u64>) {
+        self.step_if(position, room, SAME_VISIT, |_, _| true)
+    }
+
+    /// As [`Self::step`], where readers may also open the `count` positions in a shuffled order.
+    /// Once a shuffle has opened many of them, most positions extend some run.
+    pub(super) fn step_unless_shuffled(
+        &mut self,
+        position: u64,
+        room: u64,
+        count: u64,
+    ) -> Vec<u64> {
+        let is_in_order = |this: &Self, best: u64| {
+            // A worker that lags fills the gaps that the others have left, so the longest run may
+            // not be its own.
+            let mut strides = std::iter::once(best).chain(this.nearest_strides(position));
+            strides.any(|stride| this.is_beyond_chance(position, stride, count))
+        };
+        // An epoch over few positions takes fewer steps than `SAME_VISIT`.
+        let same_visit = SAME_VISIT.min(count / 4);
+        self.step_if(position, room, same_visit, is_in_order).1
+    }
+
+    /// Whether the run that ends at `position` was opened in too few steps to be part of a shuffle.
+    fn is_beyond_chance(&self, position: u64, stride: u64, count: u64) -> bool {
+        let run = std::iter::successors(Some(position), |later| later.checked_sub(stride));
+        let steps = run.skip(1).map_while(|earlier| self.opened.get(&earlier));
+        let (mut later, mut widest) = (self.steps, 0);
+        (steps.zip(1..=LONGEST_RUN as i32)).any(|(&step, pairs)| {
+            widest = step.abs_diff(later).max(widest);
+            later = step;
+            // A shuffle opens two given positions within `widest` steps with this probability.
+            let chance = 2.0 * widest as f64 / count as f64;
+            chance.powi(pairs) <= BY_CHANCE
+        })
+    }
+
+    fn step_if(
+        &mut self,
+        position: u64,
+        room: u64,
+        same_visit: u64,
+        is_confirmed: impl FnOnce(&Self, u64) -> bool,
+    ) -> (u64, Vec<u64>) {
         match self.opened.get(&position) {
-            Some(step) if self.steps - step <= SAME_VISIT => return (0, Vec::new()),
+            Some(step) if self.steps - step <= same_visit => return (0, Vec::new()),
             Some(_) => *self = Self::default(),
             None => {}
         }
@@ -49,7 +95,7 @@ impl StridePredictor {
         if let Some(oldest) = push_bounded(&mut self.opened_in_order, position) {
             self.opened.remove(&oldest);
         }
-        if run < SHORTEST_RUN {
+        if run < SHORTEST_RUN || !is_confirmed(self, stride) {
             return (0, Vec::new());
         }
         self.latest_stride = stride;
@@ -77,6 +123,12 @@ impl StridePredictor {
         self.opened.range(start..start + stride).count() as u64
     }
 
+    /// The distances to the nearest opened positions before `position`, in increasing order.
+    fn nearest_strides(&self, position: u64) -> impl Iterator<Item = u64> {
+        let nearest = self.opened.range(..position).rev().take(NEIGHBOURS);
+        nearest.map(move |(earlier, _)| position - earlier)
+    }
+
     /// The stride with the longest run of opened positions before `position`, and the run's length.
     fn best_stride(&self, position: u64) -> (u64, u64) {
         let run = |stride: u64| {
@@ -92,9 +144,9 @@ impl StridePredictor {
             )
         };
         let mut best = run(self.latest_stride);
-        for (&earlier, _) in self.opened.range(..position).rev().take(NEIGHBOURS) {
+        for stride in self.nearest_strides(position) {
             // Strides are tried in increasing order, and a larger stride cannot beat a full run.
-            let candidate = run(position - earlier);
+            let candidate = run(stride);
             let is_better = candidate.1 > best.1 || (candidate.1 == best.1 && candidate.0 < best.0);
             // Early in a batch, adjacent ranks look like a run, but never a long run.
             if is_better && candidate.1 >= self.longest_run_yet {
@@ -197,6 +249,72 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(0);
         let positions: Vec<_> = (0..2000).map(|_| random.u64(..10_000_000)).collect();
         assert!(simulate(&positions).1 < 50);
+    }
+
+    /// As [`simulate`], for readers that might be shuffling `count` positions.
+    fn simulate_among(count: u64, positions: &[u64]) -> (usize, usize) {
+        let (mut strides, mut predicted, mut missed) =
+            (StridePredictor::default(), HashSet::new(), 0);
+        for &position in positions {
+            missed += usize::from(!predicted.remove(&position));
+            predicted.extend(strides.step_unless_shuffled(position, ROOM, count));
+        }
+        (missed, predicted.len())
+    }
+
+    #[test]
+    fn a_shuffle_of_all_positions_is_never_taken_for_a_stride() {
+        for (count, seeds) in [(20, 200), (100, 50), (1000, 5), (5000, 1)] {
+            for seed in 0..seeds {
+                let mut positions: Vec<_> = (0..count).collect();
+                fastrand::Rng::with_seed(seed).shuffle(&mut positions);
+                assert_eq!(simulate_among(count, &positions), (count as usize, 0));
+            }
+        }
+    }
+
+    #[test]
+    fn the_fewer_the_positions_the_longer_the_run_that_rules_out_a_shuffle() {
+        // The first n for which (2 / count)^(n - 1) is at most `BY_CHANCE`.
+        for (count, missed) in [(50, 9), (1000, 5), (14_000, 4), (1_000_000, 3)] {
+            let positions: Vec<_> = (0..50).collect();
+            assert_eq!(simulate_among(count, &positions).0, missed);
+        }
+    }
+
+    #[test]
+    fn a_second_epoch_over_few_positions_is_predicted_like_the_first() {
+        let epoch: Vec<_> = (0..500).collect();
+        let missed = |epochs| simulate_among(500, &epoch.repeat(epochs)).0;
+        assert_eq!(missed(2), 2 * missed(1));
+    }
+
+    #[test]
+    fn a_sparse_subset_in_order_wastes_less_than_it_reads() {
+        let mut random = fastrand::Rng::with_seed(0);
+        let subset: Vec<_> = (0..50_000).filter(|_| random.u8(..10) == 0).collect();
+        let (_, wasted) = simulate_among(50_000, &subset);
+        assert!(wasted < subset.len(), "{wasted}");
+    }
+
+    #[test]
+    fn workers_are_not_taken_for_a_shuffle() {
+        let apart = |starts: [u64; 4], stride: u64| {
+            (0..1000).flat_map(move |step| starts.map(|start| start + step * stride))
+        };
+        let jobs = [
+            ("batches of 1", node(1, 1, 1, 0)),
+            ("batches of 16", node(1, 1, 16, 0)),
+            ("batches of 250", node(1, 1, 250, 0)),
+            ("two ranks of 8", node(2, 8, 16, 0)),
+            ("quarters", apart([0, 1000, 2000, 3000], 1).collect()),
+            ("one lags", apart([0, 2001, 2002, 2003], 4).collect()),
+        ];
+        for (job, positions) in jobs {
+            let count = positions.iter().max().unwrap() + 1;
+            let (missed, _) = simulate_among(count, &positions);
+            assert!(missed < positions.len() / 20, "{job}: {missed}");
+        }
     }
 
     #[test]
