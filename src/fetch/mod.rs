@@ -38,7 +38,9 @@ use tokio::time::Instant;
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
-pub(crate) use self::extent::{Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT};
+pub(crate) use self::extent::{
+    ComputedExtents, Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT,
+};
 use self::extent::{Layout, Piece};
 pub(crate) use self::fill::{fits_in_cache, usable_capacity};
 use self::hedge::Hedge;

@@ -30,6 +30,8 @@ pub(crate) use self::shared::shard::numbering::{Numbering, SidecarFormat};
 pub(crate) use self::shared::shard::samples::{Dataset, FileNumber, Keys, Samples};
 pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
+use self::shared::table::OpenTable;
+pub(crate) use self::shared::table::SeriesColumns;
 pub(crate) use self::shared::tokens::{
     TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy,
 };
@@ -61,6 +63,8 @@ pub(crate) struct Format {
     pub(crate) whole: Option<fn(Shard) -> Pending<Content>>,
     pub(crate) samples: Option<OpenTree>,
     pub(crate) columns: Option<OpenTree>,
+    /// Set for a format that stores columns, which [`SeriesColumns`] can concatenate.
+    table: Option<fn(Shard) -> OpenTable>,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) dataset: Option<Dataset>,
     pub(crate) indexes: &'static [PlanIndex],
@@ -110,6 +114,7 @@ impl Format {
             whole: None,
             samples: None,
             columns: None,
+            table: None,
             tokens: None,
             dataset: None,
             indexes: &[],

@@ -103,7 +103,7 @@ impl SeriesSamples {
         contradiction.map_or(Ok(()), Err)
     }
 
-    async fn starts(&self) -> Result<&[u64]> {
+    pub(crate) async fn starts(&self) -> Result<&[u64]> {
         self.check_numbering()?;
         let find = || async {
             let missing = self.series.missing_shards()?;

@@ -20,7 +20,8 @@ MASK = 2**64 - 1
 
 
 def manuals_definition():
-    code = (PROJECT / "docs/datasets.md").read_text().split("```python")[1].split("```")[0]
+    section = (PROJECT / "docs/datasets.md").read_text().split("## The permutation")[1]
+    code = section.split("```python")[1].split("```")[0]
     exec(code, defined := {})
     return defined["sample_at"]
 
@@ -123,7 +124,7 @@ def test_tables_are_keyed_by_an_option_or_a_descriptor(dataset, told_by):
     assert (series / "shuffled/5/2/clip").read_bytes() == noise(99, sample_at(2, 20, 5))
     assert info(series)["license"] == ("CC-BY-4.0" if told_by == "descriptor" else None)
     if told_by == "nothing":
-        assert names(series) == ["by-index", "info.json", "shuffled"]
+        assert names(series) == ["by-index", "columns", "info.json", "shuffled"]
     else:
         assert (info(series)["key_column"], contents(series / "by-key/113")) == ("id", row)
 

@@ -64,7 +64,7 @@ def test_enough_requests_are_in_flight_for_800_files_a_second_at_30_ms(loose, se
     read(loose, mount, NAMES[20 : 20 + 2 * needed])
     wait_until(lambda: mount.stats()["get_requests"] - before["get_requests"] >= 1.5 * needed)
     after = mount.stats()
-    assert (after["bytes_fetched"], after["retries"]) == (before["bytes_fetched"], 0)
+    assert (after["bytes_fetched"], after["retried_requests"]) == (before["bytes_fetched"], 0)
 
 
 @pytest.mark.parametrize("workers", [1, 4])

@@ -1,5 +1,6 @@
 //! `datasets/`: each series of archives or tables as one ordered, keyed set of samples.
 
+mod columns;
 mod order;
 
 use std::sync::Arc;
@@ -7,6 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
+use self::columns::ColumnsFolder;
 use self::order::{Order, SampleFolders};
 use super::node::{Contents, Folder};
 use super::parent::Parent;
@@ -24,9 +26,10 @@ pub(super) static DATASETS: SeriesTree = SeriesTree {
     is_shown: |_, _| Box::pin(async { true }),
     contents: |catalog, series, id| {
         let samples = Arc::new(SeriesSamples::new(catalog.clone(), series.clone()));
-        let parent = Parent::of_series(catalog, &series, id);
+        let parent = Parent::of_series(catalog.clone(), &series, id);
         let keys = Arc::new(KeyIndex::new(samples.clone()));
         Contents::Dynamic(Box::new(DatasetFolder {
+            columns: ColumnsFolder::of(catalog, series, samples.clone()),
             parent,
             samples,
             keys,
@@ -38,6 +41,7 @@ struct DatasetFolder {
     parent: Parent,
     samples: Arc<dyn SampleList>,
     keys: Arc<KeyIndex>,
+    columns: Option<ColumnsFolder>,
 }
 
 fn in_order(samples: Arc<dyn SampleList>, order: Order) -> Contents {
@@ -60,6 +64,9 @@ impl Folder for DatasetFolder {
                     Order::Shuffled(names::to_number(seed)?),
                 ))
             }),
+            b"columns" if let Some(columns) = &self.columns => {
+                Contents::Static(Box::new(columns.clone()))
+            }
             _ => return Ok(None),
         };
         Ok(Some(self.parent.child(name, contents)))
@@ -68,6 +75,7 @@ impl Folder for DatasetFolder {
     async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         let by_key = self.samples.key_source().await?.map(|_| "by-key");
         let folders = ["by-index", "shuffled"].into_iter().chain(by_key);
+        let folders = folders.chain(self.columns.as_ref().map(|_| "columns"));
         let folders = folders.map(|name| self.parent.entry(name, Kind::Folder));
         let info = self.parent.entry("info.json", Kind::File);
         Ok(Listing::of([info].into_iter().chain(folders).collect()))

@@ -1,5 +1,6 @@
 //! `values.arrow`: one column as an Arrow IPC file, with an extent of batches for each row group.
 
+use std::io::Write;
 use std::sync::Arc;
 
 use arrow_array::{BooleanArray, RecordBatch};
@@ -12,7 +13,7 @@ use arrow_ipc::{Block, FooterBuilder, MetadataVersion};
 use arrow_schema::{ArrowError, DataType, Field, Schema, SchemaRef};
 use async_trait::async_trait;
 use bytes::Bytes;
-use flatbuffers::FlatBufferBuilder;
+use flatbuffers::{FlatBufferBuilder, Vector, WIPOffset};
 
 use super::TableRef;
 use super::column_files::ColumnFiles;
@@ -23,32 +24,42 @@ use crate::store::Object;
 
 const MAGIC: &[u8] = b"ARROW1";
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+/// What a footer takes for each batch.
+pub(super) const BLOCK_LEN: u64 = size_of::<Block>() as u64;
 
 /// The file's extents. Encodes every row group, since the size is not known otherwise.
 pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
     let schema = schema(&files.table.schema().columns[files.column]);
-    let header = FileWriter::try_new(Vec::new(), &schema).map(|writer| writer.get_ref().clone());
-    let header = header.map_err(|error| Error::damaged(&files.source.object, error))?;
+    let header = header(&schema).map_err(|error| Error::damaged(&files.source.object, error))?;
+    let (batches, sizes) = batches(files, &schema).await?;
+    let footer = footer(&schema, &sizes.blocks(header.len() as u64));
+    let [header, footer] = [header, footer].map(|bytes| vec![Extent::Inline(bytes)]);
+    Ok([header, batches, footer].concat())
+}
+
+pub(super) fn header(schema: &Schema) -> Result<Bytes, ArrowError> {
+    FileWriter::try_new(Vec::new(), schema).map(|writer| writer.get_ref().clone().into())
+}
+
+/// The column's batches, cast to the type in `schema`.
+pub(super) async fn batches(
+    files: &ColumnFiles<'_>,
+    schema: &SchemaRef,
+) -> Result<(Vec<Extent>, BatchSizes)> {
     let groups = files
         .per_group(|group| measure(files, schema.clone(), group))
         .await?;
-
-    let (mut blocks, mut end) = (Vec::new(), header.len() as u64);
-    let mut extents = vec![Extent::Inline(header.into())];
+    let (mut extents, mut all) = (Vec::new(), BatchSizes::default());
     for (_, (source, sizes)) in groups {
-        for &[metadata, body] in &sizes.0 {
-            blocks.push(Block::new(end as i64, metadata as i32, body as i64));
-            end += metadata + body;
-        }
         extents.push(Extent::all_of(source));
+        all.0.extend(&sizes.0);
     }
-    extents.push(Extent::Inline(footer(&schema, &blocks)));
-    Ok(extents)
+    Ok((extents, all))
 }
 
 /// The column's declared type, with dictionaries replaced by their values. An IPC file allows one
 /// dictionary per field, but each row group has its own.
-fn schema(column: &Column) -> SchemaRef {
+pub(super) fn schema(column: &Column) -> SchemaRef {
     let plain = retyped(&column.declared, &|data_type| match data_type {
         DataType::Dictionary(_, values) => *values,
         other => other,
@@ -65,6 +76,31 @@ fn footer(schema: &Schema, blocks: &[Block]) -> Bytes {
         buffer.create_vector::<Block>(&[]),
         buffer.create_vector(blocks),
     );
+    let footer = finish_footer(buffer, schema, dictionaries, batches);
+    let len = (footer.len() as i32).to_le_bytes();
+    [&END_OF_STREAM, &footer[..], &len, MAGIC].concat().into()
+}
+
+/// The bytes before and after a footer's list of `count` blocks, for a file that computes that list
+/// in parts. `None` if a footer cannot hold that many.
+pub(super) fn around_blocks(schema: &Schema, count: u64) -> Option<[Bytes; 2]> {
+    // A FlatBuffer is built from its end, so it ends with the length of the first vector made.
+    let mut buffer = FlatBufferBuilder::new();
+    let batches = buffer.create_vector::<Block>(&[]);
+    let dictionaries = buffer.create_vector::<Block>(&[]);
+    let mut start = finish_footer(buffer, schema, dictionaries, batches);
+    *start.last_chunk_mut()? = u32::try_from(count).ok()?.to_le_bytes();
+    let len = i32::try_from(start.len() as u64 + count * BLOCK_LEN).ok()?;
+    let before = [&END_OF_STREAM, &start[..]].concat();
+    Some([before.into(), [&len.to_le_bytes(), MAGIC].concat().into()])
+}
+
+fn finish_footer<'a>(
+    mut buffer: FlatBufferBuilder<'a>,
+    schema: &Schema,
+    dictionaries: WIPOffset<Vector<'a, Block>>,
+    batches: WIPOffset<Vector<'a, Block>>,
+) -> Vec<u8> {
     let schema = IpcSchemaEncoder::new().schema_to_fb_offset(&mut buffer, schema);
     let mut footer = FooterBuilder::new(&mut buffer);
     footer.add_version(MetadataVersion::V5);
@@ -73,15 +109,7 @@ fn footer(schema: &Schema, blocks: &[Block]) -> Bytes {
     footer.add_recordBatches(batches);
     let root = footer.finish();
     buffer.finish(root, None);
-    let footer = buffer.finished_data();
-    [
-        &END_OF_STREAM,
-        footer,
-        &(footer.len() as i32).to_le_bytes(),
-        MAGIC,
-    ]
-    .concat()
-    .into()
+    buffer.finished_data().to_vec()
 }
 
 async fn measure(
@@ -101,7 +129,11 @@ async fn measure(
         .id
         .child("arrow batches 1")
         .child(arrow_array::ARROW_VERSION);
-    let id = id.nth(column as u64).nth(group as u64);
+    let mut id = id.nth(column as u64).nth(group as u64);
+    let own = self::schema(&files.table.schema().columns[column]);
+    if schema.field(0).data_type() != own.field(0).data_type() {
+        id = id.child(schema.field(0).data_type().to_string());
+    }
     let derivation = Arc::new(Batches {
         source: source.clone(),
         schema,
@@ -128,7 +160,20 @@ async fn measure(
 }
 
 /// The sizes of each batch's metadata and body.
-struct BatchSizes(Vec<[u64; 2]>);
+#[derive(Default)]
+pub(super) struct BatchSizes(pub(super) Vec<[u64; 2]>);
+
+impl BatchSizes {
+    /// The footer's entries for these batches, if the first is at offset `start` of the file.
+    pub(super) fn blocks(&self, mut start: u64) -> Vec<Block> {
+        let block = |&[metadata, body]: &[u64; 2]| {
+            let block = Block::new(start as i64, metadata as i32, body as i64);
+            start += metadata + body;
+            block
+        };
+        self.0.iter().map(block).collect()
+    }
+}
 
 impl Weigh for BatchSizes {
     fn weight(&self) -> u64 {
@@ -181,10 +226,10 @@ impl Derivation for Batches {
     }
 }
 
-fn write_batch(
+pub(super) fn write_batch(
     Values { array, nulls }: Values,
     schema: &SchemaRef,
-    sink: &mut Sink,
+    sink: &mut impl Write,
 ) -> Result<[u64; 2], ArrowError> {
     let mut array = arrow_cast::cast(&array, schema.field(0).data_type())?;
     if let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > array.logical_null_count()) {

@@ -91,7 +91,7 @@ impl ColumnFiles<'_> {
     }
 
     /// How many numbers each row group adds to the array, or `None` if nulls rule an array out.
-    async fn array_lengths(&self, shape: &Shape) -> Result<Option<Vec<(usize, u64)>>> {
+    pub(super) async fn array_lengths(&self, shape: &Shape) -> Result<Option<Vec<(usize, u64)>>> {
         self.refuse_if_miscounted()?;
         let lengths = self.per_group(|group| async move {
             if shape.has_nan() && !shape.is_list() {
@@ -150,19 +150,27 @@ impl ColumnFiles<'_> {
         let Some(shape) = self.shape().filter(|shape| shape.is_ragged) else {
             return Ok(None);
         };
-        let schema = self.table.schema();
+        let header = npy::header(Dtype::U64, &[self.table.schema().rows() + 1]);
         Ok(self.array_lengths(&shape).await?.map(|lengths| {
-            let header = npy::header(Dtype::U64, &[schema.rows() + 1]);
-            let mut extents = vec![Extent::Inline(header), Extent::Zeros(Dtype::U64.width)];
-            let mut start = 0;
-            for (group, len) in lengths {
-                let end = (len / shape.values_per_item()).saturating_add(start);
-                let ends = self.chunk(group, Output::ListEnds { start, end });
-                extents.push(ends.extent(schema.rows_in(group) * Dtype::U64.width));
-                start = end;
-            }
-            extents
+            let first = vec![Extent::Inline(header), Extent::Zeros(Dtype::U64.width)];
+            [first, self.list_ends(&shape, &lengths, 0)].concat()
         }))
+    }
+
+    /// Where each row's list ends, if the first starts at item `start`.
+    pub(super) fn list_ends(
+        &self,
+        shape: &Shape,
+        lengths: &[(usize, u64)],
+        mut start: u64,
+    ) -> Vec<Extent> {
+        let extent = |&(group, len): &(usize, u64)| {
+            let end = (len / shape.values_per_item()).saturating_add(start);
+            let ends = self.chunk(group, Output::ListEnds { start, end });
+            start = end;
+            ends.extent(self.table.schema().rows_in(group) * Dtype::U64.width)
+        };
+        lengths.iter().map(extent).collect()
     }
 
     /// The extents of `values.jsonl`. Encodes every row group, since the size is not known

@@ -12,10 +12,10 @@ use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names
 
 /// The ordinals reserved per column. An ordinal is `(column + 1) * SLOTS + slot`, where `slot` is 0
 /// for the column's folder and otherwise a [`File`].
-const SLOTS: Ordinal = 8;
+pub(super) const SLOTS: Ordinal = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-enum File {
+pub(super) enum File {
     Schema = 1,
     ValuesNpy,
     OffsetsNpy,
@@ -34,7 +34,7 @@ impl File {
         Self::ValuesParquet,
     ];
 
-    fn name(self) -> &'static str {
+    pub(super) fn name(self) -> &'static str {
         match self {
             Self::Schema => "schema.json",
             Self::ValuesNpy => "values.npy",
@@ -47,7 +47,7 @@ impl File {
 }
 
 /// Decodes `ordinal` into its column (`None` at the root) and its file (`None` for a folder).
-fn split(ordinal: Ordinal) -> (Option<usize>, Option<File>) {
+pub(super) fn split(ordinal: Ordinal) -> (Option<usize>, Option<File>) {
     let file = File::ALL
         .into_iter()
         .find(|&file| file as Ordinal == ordinal % SLOTS);
@@ -85,7 +85,7 @@ impl Columns {
 
     /// The entries that a folder may have. [`Self::exists`] filters them, since nulls can rule out
     /// an array, for example.
-    fn candidates(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
+    pub(super) fn candidates(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
         let schema = table.schema();
         let (fields, files) = match split(folder).0 {
             None => (schema.top_level.clone(), vec![File::Schema]),

@@ -20,6 +20,7 @@ mod file_table;
 mod rows;
 mod samples;
 mod schema_file;
+mod series;
 mod tokens;
 
 use std::ops::Range;
@@ -36,6 +37,7 @@ pub(in crate::format) use self::page_offsets::PageOffsets;
 use self::rows::Rows;
 use self::schema::Values;
 pub(in crate::format) use self::schema::{TableSchema, retyped};
+pub(crate) use self::series::SeriesColumns;
 pub(in crate::format) use self::value_counts::ValueCounts;
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority};
@@ -77,6 +79,7 @@ pub(in crate::format) const fn format<T: TableFormat>(
                 fetcher: shard.fetcher,
             })
         }),
+        table: Some(T::open),
         tokens: Some(Tokens {
             needs_probe: true,
             open: |shard, options| {

@@ -1,18 +1,19 @@
 //! `schema.json`: what the footer says of a table.
 
 use std::cmp::Ordering;
-use std::ops::Range;
+use std::sync::Arc;
 
-use arrow_array::{Array, ArrayRef};
+use arrow_array::{Array, ArrayRef, StringArray};
+use arrow_ord::ord::make_comparator;
 use arrow_schema::{DataType, SortOptions, TimeUnit};
-use serde::Serialize;
+use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::schema::parts;
-use super::{Table, TableSchema, json};
+use super::{ChunkStats, Table, TableSchema, json};
 
 #[derive(Serialize)]
-struct Schema {
+pub(super) struct Schema {
     rows: u64,
     row_groups: usize,
     columns: Vec<Column>,
@@ -24,26 +25,105 @@ struct Column {
     folder: String,
     r#type: String,
     nulls: Option<u64>,
-    min: Option<Box<RawValue>>,
-    max: Option<Box<RawValue>>,
+    min: Bound,
+    max: Bound,
     stored_bytes: u64,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     fields: Vec<Column>,
 }
 
-pub(super) fn describe(table: &dyn Table) -> Vec<u8> {
-    let schema = table.schema();
-    let schema = Schema {
-        rows: schema.rows(),
-        row_groups: schema.group_count(),
-        columns: columns(table, schema.top_level.clone()),
-    };
-    let mut text = serde_json::to_vec_pretty(&schema).expect("the schema is plain data");
-    text.push(b'\n');
-    text
+/// The least or the greatest value of a column.
+#[derive(Clone)]
+enum Bound {
+    Unknown,
+    /// The column has only nulls.
+    NoValues,
+    /// An array of one element.
+    Known(ArrayRef),
 }
 
-fn columns(table: &dyn Table, numbers: Range<usize>) -> Vec<Column> {
+pub(super) fn describe(table: &dyn Table) -> Vec<u8> {
+    Schema::of(table, table.schema().top_level.clone()).to_json()
+}
+
+impl Schema {
+    /// Describes the top-level columns `numbers`, in that order.
+    pub(super) fn of(table: &dyn Table, numbers: impl IntoIterator<Item = usize>) -> Self {
+        Self {
+            rows: table.schema().rows(),
+            row_groups: table.schema().group_count(),
+            columns: columns(table, numbers),
+        }
+    }
+
+    /// Adds a column of text that has one value in all rows, and is not stored.
+    pub(super) fn push_constant(&mut self, name: &str, folder: &[u8], value: Option<&str>) {
+        let bound = value.map_or(Bound::NoValues, |value| {
+            Bound::Known(Arc::new(StringArray::from(vec![value])))
+        });
+        self.columns.push(Column {
+            name: name.to_owned(),
+            folder: String::from_utf8_lossy(folder).into_owned(),
+            r#type: type_name(&DataType::Utf8),
+            nulls: Some(if value.is_some() { 0 } else { self.rows }),
+            min: bound.clone(),
+            max: bound,
+            stored_bytes: 0,
+            fields: Vec::new(),
+        });
+    }
+
+    /// Adds the rows of a table that has the same columns in the same order.
+    pub(super) fn append(&mut self, other: Self) {
+        self.rows = self.rows.saturating_add(other.rows);
+        self.row_groups += other.row_groups;
+        append_columns(&mut self.columns, other.columns);
+    }
+
+    pub(super) fn to_json(&self) -> Vec<u8> {
+        let mut text = serde_json::to_vec_pretty(self).expect("the schema is plain data");
+        text.push(b'\n');
+        text
+    }
+}
+
+fn append_columns(columns: &mut [Column], others: Vec<Column>) {
+    for (column, other) in columns.iter_mut().zip(others) {
+        column.nulls = (column.nulls.zip(other.nulls)).and_then(|(a, b)| a.checked_add(b));
+        column.min.widen(other.min, Ordering::Less);
+        column.max.widen(other.max, Ordering::Greater);
+        column.stored_bytes = column.stored_bytes.saturating_add(other.stored_bytes);
+        append_columns(&mut column.fields, other.fields);
+    }
+}
+
+impl Bound {
+    /// Takes `other` if it lies further in the direction `wanted`.
+    fn widen(&mut self, other: Self, wanted: Ordering) {
+        match (&*self, &other) {
+            (Self::Unknown, _) | (_, Self::NoValues) => {}
+            (Self::NoValues, _) | (_, Self::Unknown) => *self = other,
+            (Self::Known(own), Self::Known(its)) => {
+                match make_comparator(its, own, SortOptions::default()) {
+                    Ok(compare) if compare(0, 0) == wanted => *self = other,
+                    Ok(_) => {}
+                    Err(_) => *self = Self::Unknown,
+                }
+            }
+        }
+    }
+}
+
+impl Serialize for Bound {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        match self {
+            Self::Known(value) => to_json(value).serialize(serializer),
+            Self::Unknown | Self::NoValues => serializer.serialize_none(),
+        }
+    }
+}
+
+fn columns(table: &dyn Table, numbers: impl IntoIterator<Item = usize>) -> Vec<Column> {
     let schema = table.schema();
     let describe = |column: &super::schema::Column| {
         let chunk_stats = |leaf| {
@@ -61,10 +141,13 @@ fn columns(table: &dyn Table, numbers: Range<usize>) -> Vec<Column> {
                 .map(|value_counts| value_counts.null_lists),
         });
         let has_range = parts(data_type).is_none() || is_numeric;
-        let [min, max] = has_range
-            .then(|| range(table, leaf))
-            .flatten()
-            .map_or([None, None], |range| range.map(|end| to_json(&end)));
+        let [min, max] = match has_range.then(|| range(table, leaf)) {
+            Some(Some(range)) => range.map(Bound::Known),
+            Some(None) if !chunk_stats(leaf).any(|chunk| may_have_values(&chunk)) => {
+                [Bound::NoValues, Bound::NoValues]
+            }
+            _ => [Bound::Unknown, Bound::Unknown],
+        };
         Column {
             name: column.field.name().clone(),
             folder: String::from_utf8_lossy(&column.file_name).into_owned(),
@@ -81,24 +164,25 @@ fn columns(table: &dyn Table, numbers: Range<usize>) -> Vec<Column> {
             fields: columns(table, column.fields.clone()),
         }
     };
-    schema.columns[numbers].iter().map(describe).collect()
+    let columns = numbers.into_iter().map(|number| &schema.columns[number]);
+    columns.map(describe).collect()
+}
+
+fn may_have_values(chunk: &ChunkStats) -> bool {
+    chunk.nulls != Some(chunk.entries)
 }
 
 /// The minimum and maximum of `leaf`, each as a one-element array. `None` unless every row group
 /// that has values states its bounds.
 pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
-    let has_values = |&group: &usize| {
-        let chunk_stats = table.chunk_stats(group, leaf);
-        chunk_stats.nulls != Some(chunk_stats.entries)
-    };
+    let has_values = |&group: &usize| may_have_values(&table.chunk_stats(group, leaf));
     let groups: Vec<_> = table.schema().groups().filter(has_values).collect();
     let extreme = |values: ArrayRef, wanted: Ordering| {
         groups
             .iter()
             .all(|&group| values.is_valid(group))
             .then_some(())?;
-        let compare =
-            arrow_ord::ord::make_comparator(&values, &values, SortOptions::default()).ok()?;
+        let compare = make_comparator(&values, &values, SortOptions::default()).ok()?;
         let best = groups.iter().copied().reduce(|best, group| {
             if compare(group, best) == wanted {
                 group
@@ -138,7 +222,7 @@ fn to_json(value: &ArrayRef) -> Option<Box<RawValue>> {
 }
 
 /// The name of a type. Arrow's own names are not used, since they change between releases.
-fn type_name(data_type: &DataType) -> String {
+pub(super) fn type_name(data_type: &DataType) -> String {
     use DataType::*;
     let unit = |unit: &TimeUnit| match unit {
         TimeUnit::Second => "s",
