@@ -4,12 +4,17 @@
 mod column_file;
 mod delta;
 mod footer;
+mod page_counts;
 mod page_index;
 mod page_lookup;
+mod page_scan;
+mod page_values;
 mod page_walk;
 mod pages;
 mod scan;
 mod statistics;
+#[cfg(test)]
+mod tests;
 mod thrift;
 
 use std::ops::Range;
@@ -22,15 +27,23 @@ use futures_util::FutureExt;
 
 use self::footer::{Footer, describe};
 use super::shared::table::{
-    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema,
+    self, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan, Table,
+    TableFormat, TableSchema, ValuePages,
 };
 use super::{Format, Shard};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Extent, Fetcher};
+use crate::fetch::{Content, Extent, Fetcher, Priority};
+use crate::range::MIB;
+
+/// A smaller chunk arrives whole in about the time that locating its pages would add.
+const SMALLEST_PAGED_CHUNK: u64 = 4 * MIB;
 
 pub(super) static FORMAT: Format = Format {
     whole: Some(|shard| whole(shard).boxed()),
-    indexes: &[table::index_tokens::<Footer>],
+    indexes: &[
+        table::index_tokens::<Footer>,
+        table::index_token_pages::<Footer>,
+    ],
     ..table::format::<Footer>("parquet", SUFFIXES)
 };
 
@@ -81,7 +94,13 @@ impl Table for Footer {
     }
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
-        statistics::of_chunk(self.chunk(group, leaf), self.schema.rows_in(group))
+        let (chunk, field) = (self.chunk(group, leaf), &self.schema.leaves()[leaf]);
+        let chunk_stats = statistics::of_chunk(chunk, self.schema.rows_in(group));
+        ChunkStats {
+            is_read_by_page: chunk_stats.stored_bytes >= SMALLEST_PAGED_CHUNK
+                && page_values::can_decode(chunk.column_type(), field.data_type()),
+            ..chunk_stats
+        }
     }
 
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]> {
@@ -105,11 +124,57 @@ impl Table for Footer {
             .map_err(|error| Error::damaged(&self.object, describe(error)))
     }
 
+    fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
+        Some(self)
+    }
+
     async fn scan(
         self: Arc<Self>,
         fetcher: &Arc<Fetcher>,
         projection: &Projection,
     ) -> Result<Scan> {
         scan::start(self, fetcher, projection).await
+    }
+}
+
+#[async_trait]
+impl PagedTable for Footer {
+    fn has_counting_index(&self, (group, leaf): (usize, usize)) -> bool {
+        page_counts::has_counting_index(self.chunk(group, leaf))
+    }
+
+    async fn pages_from_index(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<ValuePages> {
+        page_counts::from_index(self, fetcher, chunk).await
+    }
+
+    async fn pages_from_headers(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<ValuePages> {
+        page_counts::from_headers(self, fetcher, chunk).await
+    }
+
+    async fn scan_for_pages(
+        self: Arc<Self>,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<PageScan<ValuePages>> {
+        page_scan::counts(self, fetcher, chunk).await
+    }
+
+    async fn scan_pages(
+        self: Arc<Self>,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+        pages: Arc<ValuePages>,
+        numbers: Range<usize>,
+        priority: Priority,
+    ) -> Result<PageScan<DecodedPages>> {
+        page_scan::values(self, fetcher, chunk, pages, numbers, priority).await
     }
 }

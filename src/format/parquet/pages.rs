@@ -8,6 +8,8 @@ use parking_lot::Mutex;
 use parquet::basic::Encoding;
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
+use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
 use parquet::file::serialized_reader::SerializedPageReader;
 
@@ -40,6 +42,7 @@ struct Inner {
     /// The data pages that will be read.
     needed: ObjectRange,
     options: PageOptions,
+    last_page: Mutex<ObjectRange>,
 }
 
 pub(super) struct PageOptions {
@@ -62,7 +65,13 @@ impl PageSource {
             source,
             needed,
             options,
+            last_page: Mutex::new(ObjectRange::at(0, 0)),
         })))
+    }
+
+    /// Where the page lies that a decoder without page locations has just read, header included.
+    pub(super) fn last_page(&self) -> ObjectRange {
+        *self.0.last_page.lock()
     }
 
     fn at_least(&self, range: ObjectRange) -> Result<Bytes> {
@@ -102,6 +111,7 @@ impl ChunkReader for PageSource {
     type T = HeaderReader;
 
     fn get_read(&self, start: u64) -> Result<HeaderReader, ParquetError> {
+        self.0.last_page.lock().start = start;
         Ok(HeaderReader {
             pages: self.clone(),
             start,
@@ -111,6 +121,7 @@ impl ChunkReader for PageSource {
     }
 
     fn get_bytes(&self, start: u64, len: usize) -> Result<Bytes, ParquetError> {
+        self.0.last_page.lock().end = start.saturating_add(len as u64);
         let read = || {
             let bytes = self
                 .at_least(ObjectRange::at(start, len as u64))?
@@ -158,11 +169,28 @@ impl Read for HeaderReader {
 }
 
 pub(super) struct CheckedPages {
-    pub(super) reader: SerializedPageReader<PageSource>,
+    reader: SerializedPageReader<PageSource>,
     /// How many level sections (repetition, definition) precede a page's values: 0 to 2.
-    pub(super) level_sections: usize,
+    level_sections: usize,
     /// Whether a page may be skipped by the number of rows that it claims.
-    pub(super) trusts_row_counts: bool,
+    trusts_row_counts: bool,
+}
+
+impl CheckedPages {
+    pub(super) fn new(
+        source: PageSource,
+        chunk: &ColumnChunkMetaData,
+        rows: usize,
+        locations: Option<Vec<PageLocation>>,
+    ) -> Result<Self, ParquetError> {
+        let column = chunk.column_descr();
+        Ok(Self {
+            level_sections: usize::from(column.max_rep_level() > 0)
+                + usize::from(column.max_def_level() > 0),
+            trusts_row_counts: locations.is_some() || column.max_rep_level() == 0,
+            reader: SerializedPageReader::new(Arc::new(source), chunk, rows, locations)?,
+        })
+    }
 }
 
 /// Refuses a page that claims more values than it can have, since the decoder would allocate for

@@ -13,7 +13,6 @@ use parquet::basic::ConvertedType;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
-use parquet::file::serialized_reader::SerializedPageReader;
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::footer::{Footer, describe, stored_range};
@@ -30,7 +29,7 @@ const BATCH_BYTES: u64 = MIB;
 const MAX_BATCH_ROWS: u64 = 8192;
 /// The page size assumed when page locations are unknown. pyarrow and Spark write pages of 1 MiB
 /// plus one row.
-const USUAL_PAGE: u64 = 4 * MIB;
+pub(super) const USUAL_PAGE: u64 = 4 * MIB;
 
 /// How one leaf will be read.
 struct Leaf {
@@ -289,14 +288,8 @@ impl RowGroups for Group {
             .as_ref()
             .map_or(self.num_rows(), |pages| pages.rows as usize);
         let chunk = self.footer.chunk(self.number, leaf);
-        let reader = SerializedPageReader::new(Arc::new(source.clone()), chunk, rows, locations)?;
-        let column = chunk.column_descr();
-        Ok(Box::new(OneChunk(Some(Box::new(CheckedPages {
-            reader,
-            level_sections: usize::from(column.max_rep_level() > 0)
-                + usize::from(column.max_def_level() > 0),
-            trusts_row_counts: pages.is_some() || column.max_rep_level() == 0,
-        })))))
+        let reader = CheckedPages::new(source.clone(), chunk, rows, locations)?;
+        Ok(Box::new(OneChunk(Some(Box::new(reader)))))
     }
 
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {

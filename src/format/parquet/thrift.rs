@@ -116,16 +116,17 @@ impl Reader<'_> {
         (0..len).try_for_each(|_| self.fields(1, &mut read))
     }
 
-    /// Reads a struct for its `i32` field `wanted`, which is 0 if absent.
-    fn count_in_struct(&mut self, wanted: u64) -> Result<u64, Stop> {
-        let mut count = 0;
+    /// Reads a struct for its `i32` fields `wanted`, each of which is 0 if absent.
+    fn counts_in_struct<const N: usize>(&mut self, wanted: [u64; N]) -> Result<[u64; N], Stop> {
+        let mut counts = [0; N];
         self.fields(1, |reader, field| {
-            if field == (wanted, I32) {
-                count = reader.count()?;
+            let position = wanted.iter().position(|&id| field == (id, I32));
+            if let Some(position) = position {
+                counts[position] = reader.count()?;
             }
-            Ok(field == (wanted, I32))
+            Ok(position.is_some())
         })?;
-        Ok(count)
+        Ok(counts)
     }
 }
 
@@ -190,7 +191,7 @@ fn is_too_deep(reader: &mut Reader<'_>) -> Result<bool, Stop> {
     let (nodes, _) = reader.list()?;
     let (mut children_left, mut is_too_deep) = (Vec::new(), false);
     for node in 0..nodes {
-        let children = reader.count_in_struct(5)?;
+        let [children] = reader.counts_in_struct([5])?;
         if children >= nodes - node {
             return Err(Stop::Malformed);
         }
@@ -213,6 +214,8 @@ pub(super) struct PageHeader {
     /// The size of the header plus the body.
     pub(super) stored_size: u64,
     pub(super) content: PageContent,
+    /// Only a data page of version 2 counts its nulls.
+    pub(super) non_null_values: Option<u64>,
 }
 
 #[derive(Default)]
@@ -232,8 +235,12 @@ impl PageHeader {
             match field {
                 (2, I32) => self.decoded_size = reader.count()?,
                 (3, I32) => self.stored_size = reader.count()?,
-                (5, STRUCT) => self.content = PageContent::Values(reader.count_in_struct(1)?),
-                (8, STRUCT) => self.content = PageContent::Rows(reader.count_in_struct(3)?),
+                (5, STRUCT) => self.content = PageContent::Values(reader.counts_in_struct([1])?[0]),
+                (8, STRUCT) => {
+                    let [entries, nulls, rows] = reader.counts_in_struct([1, 2, 3])?;
+                    self.content = PageContent::Rows(rows);
+                    self.non_null_values = entries.checked_sub(nulls);
+                }
                 _ => return Ok(false),
             }
             Ok(true)

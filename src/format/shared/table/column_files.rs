@@ -134,14 +134,21 @@ impl ColumnFiles<'_> {
     ) -> Vec<Extent> {
         let leaf = self.table.schema().columns[self.column].leaves.start;
         let is_as_stored = !matches!(output, Output::NarrowedTokens);
-        let extent = |&(group, len): &(usize, u64)| match (
-            self.table.chunk_stats(group, leaf).plain,
-            len.saturating_mul(dtype.width),
-        ) {
-            (Some(plain), len) if is_as_stored && plain.len() == len => {
-                Extent::Stored(Source::Object(self.source.object.clone()), plain)
+        let are_tokens = matches!(output, Output::Tokens | Output::NarrowedTokens);
+        let extent = |&(group, count): &(usize, u64)| {
+            let chunk_stats = self.table.chunk_stats(group, leaf);
+            let len = count.saturating_mul(dtype.width);
+            match chunk_stats.plain {
+                Some(plain) if is_as_stored && plain.len() == len => {
+                    Extent::Stored(Source::Object(self.source.object.clone()), plain)
+                }
+                _ => DecodedChunk {
+                    paged_tokens: (are_tokens && chunk_stats.is_read_by_page)
+                        .then_some((count, dtype.width)),
+                    ..self.chunk(group, output)
+                }
+                .extent(len),
             }
-            (_, len) => self.chunk(group, output).extent(len),
         };
         lengths.iter().map(extent).collect()
     }
@@ -193,6 +200,7 @@ impl ColumnFiles<'_> {
             column: self.column,
             group,
             output,
+            paged_tokens: None,
         }
     }
 }

@@ -9,10 +9,12 @@ use async_trait::async_trait;
 
 use super::numbers::{Flat, flatten, narrowed};
 use super::schema::Values;
+use super::token_pages::TokenChunk;
 use super::{TableRef, bad_values, json};
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::id::ContentId;
+use crate::range::ObjectRange;
 use crate::store::Object;
 
 /// The encoding in which a column's values are written.
@@ -36,6 +38,8 @@ pub(super) struct DecodedChunk {
     pub(super) column: usize,
     pub(super) group: usize,
     pub(super) output: Output,
+    /// For tokens that can be decoded page by page: how many there are, and each one's width.
+    pub(super) paged_tokens: Option<(u64, u64)>,
 }
 
 impl DecodedChunk {
@@ -75,6 +79,31 @@ impl DecodedChunk {
 impl Derivation for DecodedChunk {
     fn object(&self) -> &Object {
         &self.source.object
+    }
+
+    fn may_seek(&self) -> bool {
+        self.paged_tokens.is_some()
+    }
+
+    async fn seekable(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        range: ObjectRange,
+    ) -> Result<Option<Arc<dyn Derivation>>> {
+        let Some((tokens, width)) = self.paged_tokens else {
+            return Ok(None);
+        };
+        let chunk = TokenChunk {
+            source: self.source.clone(),
+            column: self.column,
+            group: self.group,
+            tokens,
+            width,
+            is_narrowed: matches!(self.output, Output::NarrowedTokens),
+            miscount_id: miscount_id(&self.source, self.column),
+        };
+        let pages = chunk.locate(fetcher, range).await?;
+        Ok(pages.map(|pages| Arc::new(pages) as _))
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {

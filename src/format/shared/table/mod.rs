@@ -13,6 +13,7 @@ mod numbers;
 mod page_offsets;
 mod schema;
 mod value_counts;
+mod value_pages;
 
 mod column_stream;
 mod decoded_rows;
@@ -21,6 +22,8 @@ mod rows;
 mod samples;
 mod schema_file;
 mod series;
+mod stored_pages;
+mod token_pages;
 mod tokens;
 
 use std::ops::Range;
@@ -33,12 +36,14 @@ use futures_util::FutureExt;
 
 pub(in crate::format) use self::column_stream::ColumnStream;
 use self::columns::Columns;
+pub(in crate::format) use self::numbers::NULL_TOKEN;
 pub(in crate::format) use self::page_offsets::PageOffsets;
 use self::rows::Rows;
 use self::schema::Values;
 pub(in crate::format) use self::schema::{TableSchema, retyped};
 pub(crate) use self::series::SeriesColumns;
 pub(in crate::format) use self::value_counts::ValueCounts;
+pub(in crate::format) use self::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority};
 use crate::format::{
@@ -118,6 +123,16 @@ pub(in crate::format) fn index_tokens<T: TableFormat>(
     .boxed()
 }
 
+/// Plans an index of the token column's pages, without which a read may have to decode its whole
+/// row group.
+pub(in crate::format) fn index_token_pages<T: TableFormat>(
+    shard: Shard,
+    options: Arc<TokenOptions>,
+) -> Pending<Result<Option<IndexJob>>> {
+    async move { tokens::index_pages(&shard.fetcher, &TableRef::to::<T>(&shard), &options).await }
+        .boxed()
+}
+
 /// A parsed footer. Leaves are the columns that have no fields or elements, numbered depth first.
 #[async_trait]
 pub(in crate::format) trait Table: Send + Sync {
@@ -142,6 +157,11 @@ pub(in crate::format) trait Table: Send + Sync {
     /// A top-level column as a Parquet file, if that takes no decoding.
     fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>>;
 
+    /// The table, if its format has pages.
+    fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
+        None
+    }
+
     /// Starts fetching `part`. Returns once enough has arrived that decoding will not stall soon.
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan>;
 }
@@ -159,6 +179,8 @@ pub(in crate::format) struct ChunkStats {
     /// The byte range of the chunk's numbers, if they are stored in their in-memory layout and none
     /// is null.
     pub(in crate::format) plain: Option<ObjectRange>,
+    /// Whether [`PagedTable`] can decode the chunk, and it is large enough for that to pay.
+    pub(in crate::format) is_read_by_page: bool,
 }
 
 /// Some leaves of some rows of one row group.
@@ -202,13 +224,33 @@ impl TableRef {
         }
     }
 
-    async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
-        (self.opener)(Shard {
+    fn shard(&self, fetcher: &Arc<Fetcher>) -> Shard {
+        Shard {
             object: self.object.clone(),
             fetcher: fetcher.clone(),
             sidecars: self.sidecars.clone(),
-        })
-        .await
+        }
+    }
+
+    async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
+        (self.opener)(self.shard(fetcher)).await
+    }
+
+    /// For a table that has a chunk which is read by page.
+    async fn open_paged(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn PagedTable>> {
+        let paged = self.open(fetcher).await?.paged();
+        Ok(paged.expect("only a paged table has chunks that are read by page"))
+    }
+
+    /// Says in which column and row group the damage is that `error` reports, if it reports any.
+    fn with_place(&self, what: &str, group: usize, error: Error) -> Error {
+        match error.kind() {
+            crate::ErrorKind::Damaged => {
+                let cause = format!("{what} in row group {group}: {}", error.cause());
+                Error::damaged(&self.object, cause)
+            }
+            _ => error,
+        }
     }
 
     /// As [`Self::fold`], for all of one column in one row group.
@@ -241,18 +283,11 @@ impl TableRef {
         mut step: impl FnMut(&mut State, &RecordBatch) -> Result<(), ArrowError> + Send + 'static,
     ) -> Result<State> {
         let scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
-        let (object, place) = (
-            self.object.clone(),
-            format!("{what} in row group {}", part.group),
-        );
+        let (source, what) = (self.clone(), what.to_owned());
         let decode = move || {
-            let damaged = |cause: &dyn std::fmt::Display| {
-                Error::damaged(&object, format!("{place}: {cause}"))
-            };
-            let with_place = |error: Error| match error.kind() {
-                crate::ErrorKind::Damaged => damaged(&error.cause()),
-                _ => error,
-            };
+            let with_place = |error| source.with_place(&what, part.group, error);
+            let damaged =
+                |cause: &dyn std::fmt::Display| with_place(Error::damaged(&source.object, cause));
             let mut rows = 0;
             for batch in (scan.start)().map_err(with_place)? {
                 let batch = batch.map_err(with_place)?;

@@ -167,7 +167,7 @@ impl Flat {
     }
 }
 
-pub(super) const NULL_TOKEN: &str = "has a null token; remove it";
+pub(in crate::format) const NULL_TOKEN: &str = "has a null token; remove it";
 
 /// Concatenates the tokens of some documents. Fails on a null token.
 pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {

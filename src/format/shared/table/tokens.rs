@@ -1,5 +1,7 @@
 //! A table's list-of-integers column as a shard of a token series.
 
+use std::sync::Arc;
+
 use arrow_array::Array;
 use arrow_schema::DataType;
 use futures_util::FutureExt;
@@ -8,8 +10,9 @@ use super::column_files::ColumnFiles;
 use super::decoded_chunk::Output;
 use super::documents::DocumentEnds;
 use super::numbers::{NULL_TOKEN, Shape};
-use super::{TableRef, TableSchema, schema_file};
+use super::{TableRef, TableSchema, schema_file, stored_pages};
 use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
 use crate::format::npy::Dtype;
 use crate::format::shared::tokens::Documents;
 use crate::format::{IndexJob, Shard, TokenOptions, TokenShard};
@@ -42,6 +45,16 @@ pub(super) fn index(
         topic: ends.topic.clone(),
         body: async move { ends.index().await }.boxed(),
     })
+}
+
+pub(super) async fn index_pages(
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
+    options: &TokenOptions,
+) -> Result<Option<IndexJob>> {
+    let table = source.open(fetcher).await?;
+    let column = token_column(table.schema(), options);
+    Ok(column.and_then(|(column, _)| stored_pages::index(fetcher, source, table, column)))
 }
 
 pub(super) async fn open(

@@ -1,0 +1,164 @@
+//! Decodes a list of integers page by page, into its values alone. No rows are assembled, so a page
+//! may begin or end inside a list.
+
+use std::sync::{Arc, mpsc};
+
+use arrow_array::types::{Int8Type, Int16Type, UInt8Type, UInt16Type, UInt32Type, UInt64Type};
+use arrow_array::{ArrayRef, Int32Array, Int64Array};
+use arrow_schema::DataType;
+use parquet::basic::Type;
+use parquet::column::page::{Page, PageMetadata, PageReader};
+use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
+use parquet::errors::{ParquetError, Result};
+use parquet::schema::types::ColumnDescPtr;
+
+use crate::format::shared::table::NULL_TOKEN;
+
+/// Few enough that the levels of typical documents stay in the processor's cache.
+const BATCH_ROWS: usize = 128;
+
+/// Whether a leaf that is stored as `physical` can be decoded to `data_type` here.
+pub(super) fn can_decode(physical: Type, data_type: &DataType) -> bool {
+    let is_wide = data_type.primitive_width() == Some(8);
+    data_type.is_integer() && physical == if is_wide { Type::INT64 } else { Type::INT32 }
+}
+
+pub(super) struct PageDecoder {
+    pages: mpsc::Sender<Page>,
+    reader: ColumnReader,
+    levels: Levels,
+}
+
+impl PageDecoder {
+    pub(super) fn new(column: ColumnDescPtr) -> Self {
+        let (pages, queue) = mpsc::channel();
+        Self {
+            pages,
+            levels: Levels {
+                null_values: column.repeated_ancestor_def_level()..column.max_def_level(),
+                definition: Vec::new(),
+                repetition: Vec::new(),
+            },
+            reader: get_column_reader(column, Box::new(PageQueue(queue))),
+        }
+    }
+
+    /// Adds a dictionary page, or the data page to decode next.
+    pub(super) fn push(&self, page: Page) {
+        self.pages.send(page).expect("the reader holds the queue");
+    }
+
+    /// The values of the page that was pushed. Stops early once there are more than `expected`.
+    pub(super) fn values(&mut self, expected: usize, data_type: &DataType) -> Result<ArrayRef> {
+        Ok(match &mut self.reader {
+            ColumnReader::Int32ColumnReader(reader) => {
+                let array = Int32Array::from(self.levels.read_page(reader, expected)?);
+                // The casts are those of the `parquet` crate's Arrow reader.
+                match data_type {
+                    DataType::Int8 => Arc::new(array.unary::<_, Int8Type>(|n| n as i8)),
+                    DataType::UInt8 => Arc::new(array.unary::<_, UInt8Type>(|n| n as u8)),
+                    DataType::Int16 => Arc::new(array.unary::<_, Int16Type>(|n| n as i16)),
+                    DataType::UInt16 => Arc::new(array.unary::<_, UInt16Type>(|n| n as u16)),
+                    DataType::UInt32 => Arc::new(array.unary::<_, UInt32Type>(|n| n as u32)),
+                    _ => Arc::new(array),
+                }
+            }
+            ColumnReader::Int64ColumnReader(reader) => {
+                let array = Int64Array::from(self.levels.read_page(reader, expected)?);
+                match data_type {
+                    DataType::UInt64 => Arc::new(array.unary::<_, UInt64Type>(|n| n as u64)),
+                    _ => Arc::new(array),
+                }
+            }
+            _ => return Err(not_integers()),
+        })
+    }
+
+    /// The number of values in the page that was pushed.
+    pub(super) fn count(&mut self) -> Result<usize> {
+        match &mut self.reader {
+            ColumnReader::Int32ColumnReader(reader) => self.levels.count_page(reader),
+            ColumnReader::Int64ColumnReader(reader) => self.levels.count_page(reader),
+            _ => Err(not_integers()),
+        }
+    }
+}
+
+fn not_integers() -> ParquetError {
+    ParquetError::General("is not made of integers".into())
+}
+
+/// The levels of one batch.
+struct Levels {
+    /// The definition levels at which a list has an element that is null.
+    null_values: std::ops::Range<i16>,
+    definition: Vec<i16>,
+    repetition: Vec<i16>,
+}
+
+impl Levels {
+    /// Appends a batch to `values`. Returns false at the end of the page.
+    fn read_batch<T: parquet::data_type::DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        values: &mut Vec<T::T>,
+    ) -> Result<bool> {
+        self.definition.clear();
+        self.repetition.clear();
+        let (definition, repetition) = (Some(&mut self.definition), Some(&mut self.repetition));
+        let (_, read, levels) = reader.read_records(BATCH_ROWS, definition, repetition, values)?;
+        let is_null = |level| self.null_values.contains(level);
+        if read < levels && self.definition.iter().any(is_null) {
+            return Err(ParquetError::General(NULL_TOKEN.into()));
+        }
+        Ok(levels > 0)
+    }
+
+    fn read_page<T: parquet::data_type::DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+        expected: usize,
+    ) -> Result<Vec<T::T>> {
+        let mut values = Vec::with_capacity(expected);
+        while values.len() <= expected && self.read_batch(reader, &mut values)? {}
+        Ok(values)
+    }
+
+    fn count_page<T: parquet::data_type::DataType>(
+        &mut self,
+        reader: &mut ColumnReaderImpl<T>,
+    ) -> Result<usize> {
+        let (mut values, mut count) = (Vec::new(), 0);
+        while self.read_batch(reader, &mut values)? {
+            count += values.len();
+            values.clear();
+        }
+        Ok(count)
+    }
+}
+
+/// Gives the column reader only the pages pushed so far, so that it stops at each page's end.
+struct PageQueue(mpsc::Receiver<Page>);
+
+impl PageReader for PageQueue {
+    fn get_next_page(&mut self) -> Result<Option<Page>> {
+        Ok(self.0.try_recv().ok())
+    }
+
+    /// No page is pushed before the one before it has been decoded.
+    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>> {
+        Ok(None)
+    }
+
+    fn skip_next_page(&mut self) -> Result<()> {
+        self.get_next_page().map(drop)
+    }
+}
+
+impl Iterator for PageQueue {
+    type Item = Result<Page>;
+
+    fn next(&mut self) -> Option<Self::Item> {
+        self.get_next_page().transpose()
+    }
+}
