@@ -7,7 +7,7 @@ use parquet::file::properties::WriterProperties;
 
 use super::*;
 use crate::fetch::Source;
-use crate::format::{Sidecars, StoredIndex};
+use crate::format::{Numbering, Sidecars, StoredIndex};
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, ObjectRange};
 use crate::store::Object;
@@ -18,10 +18,15 @@ const ROW_BYTES: usize = 2000;
 /// A page's tokens, levels and header, in whole blocks.
 const PAGE: u64 = (PAGE_ROWS * ROW_BYTES) as u64 + 10 * KIB;
 
-struct NoSidecars;
+#[derive(Default)]
+struct NoSidecars(Numbering);
 
 #[async_trait]
 impl Sidecars for NoSidecars {
+    fn numbering(&self) -> &Numbering {
+        &self.0
+    }
+
     async fn find(&self, _: &str) -> Result<Option<Arc<Object>>> {
         Ok(None)
     }
@@ -49,7 +54,7 @@ async fn tokens(fixture: &Fixture) -> (Source, Vec<u8>) {
     let shard = Shard {
         object: fixture.store.put("t.parquet", writer.into_inner().unwrap()),
         fetcher: fixture.fetcher.clone(),
-        sidecars: Arc::new(NoSidecars),
+        sidecars: Arc::new(NoSidecars::default()),
     };
     let opened = (FORMAT.tokens.as_ref().unwrap().open)(shard, Arc::default()).await;
     let [Extent::Stored(source, _)] = &opened.unwrap().unwrap().tokens[..] else {
