@@ -1,4 +1,4 @@
-//! Formats names and numbers for messages, and decodes text files that users supply.
+//! Formats names and numbers for messages, and parses the sizes and text files that users supply.
 
 use std::borrow::Cow;
 
@@ -28,6 +28,29 @@ pub(crate) fn grouped(number: u64) -> String {
 /// `bytes` in the largest binary unit that fits.
 pub(crate) fn size(bytes: u64) -> String {
     indicatif::HumanBytes(bytes).to_string()
+}
+
+/// Units are powers of 1,024 however they are spelled: `20G`, `20GB`, `20 GiB`.
+pub(crate) fn parse_size(text: &str) -> Result<u64, String> {
+    let (number, unit) =
+        text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
+    let unit = unit.trim().to_ascii_uppercase();
+    let prefix = unit
+        .strip_suffix("IB")
+        .or(unit.strip_suffix(['B', 'I']))
+        .unwrap_or(&unit);
+    let power = ["", "K", "M", "G", "T", "P"]
+        .iter()
+        .position(|known| *known == prefix);
+    let number = number
+        .trim()
+        .parse::<f64>()
+        .ok()
+        .filter(|number| *number >= 0.0);
+    let (number, power) = number
+        .zip(power)
+        .ok_or("write a size such as 256M or 20G")?;
+    Ok((number * 1024_f64.powi(power as i32)) as u64)
 }
 
 /// Returns the encoding that the byte order mark declares (UTF-8 if there is no mark), and the

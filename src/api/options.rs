@@ -17,6 +17,7 @@ use crate::format::npy::Dtype;
 use crate::format::{Format, TokenOptions};
 use crate::range::GIB;
 use crate::store::CloudOptions;
+use crate::text::parse_size;
 use crate::tree::tree_names;
 
 const STORE: &str = "Store";
@@ -62,7 +63,7 @@ pub(crate) struct Options {
     pub(crate) cache_dir: Option<PathBuf>,
 
     /// The most disk that the cache takes [default: half of the free space up to 100G, or the size last given if that is more]
-    #[arg(long, env = "SHARDFS_CACHE_SIZE", value_name = "SIZE", value_parser = values::size, help_heading = CACHE)]
+    #[arg(long, env = "SHARDFS_CACHE_SIZE", value_name = "SIZE", value_parser = parse_size, help_heading = CACHE)]
     pub(crate) cache_size: Option<u64>,
 
     /// The memory for transfers, decoding and indexes

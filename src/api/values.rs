@@ -9,37 +9,15 @@ use crate::format::npy::Dtype;
 use crate::format::{FORMATS, Format};
 use crate::part::Part;
 use crate::range::MIB;
+use crate::text::parse_size;
 
 /// Below this, each component's share of the memory budget is too small to read with.
 const MIN_MEMORY: u64 = 32 * MIB;
 /// Effectively for ever, yet small enough to add to the current time without overflow.
 const LONGEST_DURATION: Duration = Duration::from_secs(100 * 365 * 24 * 3600);
 
-/// Units are powers of 1,024 however they are spelled: `20G`, `20GB`, `20 GiB`.
-pub(crate) fn size(text: &str) -> Result<u64, String> {
-    let (number, unit) =
-        text.split_at(text.find(|c: char| c.is_alphabetic()).unwrap_or(text.len()));
-    let unit = unit.trim().to_ascii_uppercase();
-    let prefix = unit
-        .strip_suffix("IB")
-        .or(unit.strip_suffix(['B', 'I']))
-        .unwrap_or(&unit);
-    let power = ["", "K", "M", "G", "T", "P"]
-        .iter()
-        .position(|known| *known == prefix);
-    let number = number
-        .trim()
-        .parse::<f64>()
-        .ok()
-        .filter(|number| *number >= 0.0);
-    let (number, power) = number
-        .zip(power)
-        .ok_or("write a size such as 256M or 20G")?;
-    Ok((number * 1024_f64.powi(power as i32)) as u64)
-}
-
 pub(crate) fn memory_limit(text: &str) -> Result<u64, String> {
-    let limit = size(text)?;
+    let limit = parse_size(text)?;
     (limit >= MIN_MEMORY)
         .then_some(limit)
         .ok_or_else(|| format!("the least is {}M", MIN_MEMORY / MIB))
@@ -143,10 +121,10 @@ mod tests {
             "1.5Gi",
             "1610612736",
         ] {
-            assert_eq!(size(text), Ok(3 * GIB / 2), "{text}");
+            assert_eq!(parse_size(text), Ok(3 * GIB / 2), "{text}");
         }
         for text in ["", "G", "-1G", "1,5G", "12 apples", "inf"] {
-            assert!(size(text).is_err(), "{text}");
+            assert!(parse_size(text).is_err(), "{text}");
         }
     }
 
