@@ -142,3 +142,60 @@ fn records_of_any_length_come_back_whole() {
         assert_eq!(cache.read_record(id), Some(record.into()));
     }
 }
+
+/// Writes an object of 1 MiB for each of `numbers`.
+fn write_others(cache: &Cache, numbers: std::ops::Range<u64>) {
+    for number in numbers {
+        let id = ContentId::of("other").nth(number);
+        cache.write(id, 0, &noise(number, MIB as usize));
+    }
+}
+
+#[test]
+fn released_blocks_stay_until_room_is_needed_and_then_go_before_older_ones() {
+    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let (cache, bytes) = (open(root.path(), limit), noise(1, 9 * MIB as usize));
+    let [old, window] = ["old", "window"].map(ContentId::of);
+    cache.write(old, 0, &bytes[..MIB as usize]);
+    cache.write(window, 0, &bytes);
+    // The release starts inside one segment, covers the next and ends inside a third.
+    let (whole, released) = (
+        ObjectRange::at(0, 9 * MIB),
+        ObjectRange::new(MIB, 8 * MIB + BLOCK),
+    );
+    cache.release(window, released);
+    write_others(&cache, 0..4);
+    assert_eq!(cache.missing(window, whole), []);
+
+    write_others(&cache, 4..11);
+    assert!(disk_use(root.path()) <= limit);
+    let [dropped] = cache.missing(window, whole)[..] else {
+        panic!("one range is dropped");
+    };
+    assert!(released.contains(dropped) && dropped.len() >= 7 * MIB);
+    let start = Some(bytes[..MIB as usize].to_vec());
+    assert_eq!(read(&cache, old, 0, MIB as usize), start);
+    assert_eq!(read(&cache, window, 0, MIB as usize), start);
+    assert_eq!(read(&cache, window, MIB, BLOCK as usize), None);
+}
+
+#[test]
+fn keeping_takes_back_part_of_a_release() {
+    let (root, id) = (TempDir::new().unwrap(), ContentId::of("window"));
+    let (cache, bytes) = (open(root.path(), 16 * MIB), noise(1, 4 * MIB as usize));
+    let whole = ObjectRange::at(0, 4 * MIB);
+    cache.write(id, 0, &bytes);
+    cache.release(id, whole);
+    cache.keep(id, ObjectRange::at(MIB, BLOCK));
+
+    write_others(&cache, 0..13);
+    assert_eq!(
+        cache.missing(id, whole),
+        [
+            ObjectRange::new(0, MIB),
+            ObjectRange::new(MIB + BLOCK, 4 * MIB)
+        ]
+    );
+    let kept = bytes[MIB as usize..][..BLOCK as usize].to_vec();
+    assert_eq!(read(&cache, id, MIB, BLOCK as usize), Some(kept));
+}

@@ -66,7 +66,7 @@ impl BlockingReader {
         // What a decoder skips, such as a dictionary, it may come back for.
         let is_next = (consumed.start..=consumed.end + BUFFER).contains(&range.start);
         *consumed = if is_next { consumed.hull(range) } else { range };
-        self.fetcher.release(&self.source, *consumed);
+        self.fetcher.release_within(&self.source, *consumed);
         consumed.start = consumed.start.max(consumed.end / BLOCK * BLOCK);
     }
 

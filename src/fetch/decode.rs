@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::range::ObjectRange;
 
 /// A parsed sample takes up to about this many times its stored size in memory.
-const PARSED_GROWTH: u64 = 4;
+pub(crate) const PARSED_GROWTH: u64 = 4;
 
 impl Fetcher {
     /// Runs `parse` on a sample. A cached sample is loaded into memory only once a decoder slot is

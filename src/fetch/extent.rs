@@ -202,6 +202,10 @@ impl Content {
             .collect()
     }
 
+    pub(crate) fn all_extents(&self) -> Vec<Extent> {
+        self.extents(FileRange::at(0, self.len()))
+    }
+
     pub(crate) fn inline(bytes: impl Into<Bytes>) -> Self {
         Self::joined(ContentId::of("inline"), [Extent::Inline(bytes.into())])
     }
@@ -264,6 +268,12 @@ impl Content {
 
     pub(crate) fn len(&self) -> u64 {
         self.window.len()
+    }
+
+    /// Whether any of the file has to be decoded.
+    pub(crate) fn is_derived(&self) -> bool {
+        (self.layout.stored(self.window))
+            .any(|(source, _)| matches!(source, Source::Derived { .. }))
     }
 
     /// Whether the file is small enough that its first read fetches all of it.

@@ -38,6 +38,7 @@ use tokio::time::Instant;
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
 pub(crate) use self::budget::{Budget, Priority, cores};
+pub(crate) use self::decode::PARSED_GROWTH;
 pub(crate) use self::extent::{
     ComputedExtents, Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT,
 };

@@ -5,7 +5,6 @@ use std::sync::Arc;
 use super::readahead::LARGEST_REQUEST;
 use super::{BLOCK, Fetcher, Priority, Source};
 use crate::error::Result;
-use crate::id::ContentId;
 use crate::range::ObjectRange;
 
 impl Fetcher {
@@ -20,11 +19,13 @@ impl Fetcher {
         for (source, range) in ranges {
             // Waits for the parts that someone else was already fetching.
             self.ensure(source, *range).await?;
-            if let Source::Derived { derivation, .. } = source
-                && let Some(input) = derivation.input(*range)
-            {
+        }
+        for (source, range) in ranges {
+            if let Source::Derived { derivation, .. } = source {
                 let object = derivation.object();
-                self.release_blocks(object.id, object.size(), input);
+                for input in derivation.input(*range) {
+                    (self.cache).release(object.id, input.aligned(BLOCK, object.size()));
+                }
             }
         }
         Ok(())
@@ -32,17 +33,28 @@ impl Fetcher {
 
     /// Lets the cache drop `range` before anything else, unless it is asked for again first.
     ///
-    /// A block that `range` shares with its neighbours stays, since they may still be needed.
+    /// The blocks that `range` shares with its neighbours go too if they are cheap to get again.
+    /// Otherwise every released range would leave a small file in the cache.
     pub(crate) fn release(&self, source: &Source, range: ObjectRange) {
-        self.release_blocks(source.id(), source.len(), range);
+        let outer = range.aligned(BLOCK, source.len());
+        match source.expand_blocks(outer) {
+            Some(_) => self.cache.release(source.id(), outer),
+            None => self.release_within(source, range),
+        }
     }
 
-    fn release_blocks(&self, id: ContentId, len: u64, range: ObjectRange) {
+    /// Like [`Self::release`], but keeps the blocks that `range` shares with its neighbours.
+    pub(super) fn release_within(&self, source: &Source, range: ObjectRange) {
         let end = match range.end {
-            end if end == len => end,
+            end if end == source.len() => end,
             end => end / BLOCK * BLOCK,
         };
         let blocks = ObjectRange::new(range.start.next_multiple_of(BLOCK), end);
-        self.cache.release(id, blocks);
+        self.cache.release(source.id(), blocks);
+    }
+
+    /// Takes back a release of `range`.
+    pub(crate) fn keep(&self, source: &Source, range: ObjectRange) {
+        (self.cache).keep(source.id(), range.aligned(BLOCK, source.len()));
     }
 }

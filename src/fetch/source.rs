@@ -52,10 +52,9 @@ pub(crate) trait Derivation: Send + Sync {
         Ok(None)
     }
 
-    /// The stored bytes that `range` is decoded from, if they are no longer needed once it is cached
-    /// and `make` does not release them itself.
-    fn input(&self, _range: ObjectRange) -> Option<ObjectRange> {
-        None
+    /// The stored bytes that `range` is decoded from, if they are no longer needed once it is cached.
+    fn input(&self, _range: ObjectRange) -> Vec<ObjectRange> {
+        Vec::new()
     }
 
     /// A source of just the first `len` bytes, if making those costs much less than making all.

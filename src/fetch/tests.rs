@@ -6,7 +6,6 @@ use std::time::Duration;
 use async_trait::async_trait;
 use futures_util::future::join_all;
 
-use super::extent::ComputedExtents;
 use super::{Source, *};
 use crate::ErrorKind;
 use crate::id::ContentId;
