@@ -26,8 +26,13 @@ pub(crate) use self::shared::files::names;
 pub(crate) use self::shared::files::static_tree::{
     Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
 };
+pub(crate) use self::shared::records::key_in_json;
+pub(crate) use self::shared::shard::blocks::{BLOCK_TARGET, BlockGroup};
 pub(crate) use self::shared::shard::numbering::{Numbering, SidecarFormat};
-pub(crate) use self::shared::shard::samples::{Dataset, FileNumber, Keys, Samples};
+pub(crate) use self::shared::shard::run_files::{FileName, RunFile, RunFiles, RunWriter};
+pub(crate) use self::shared::shard::samples::{
+    Dataset, FileNumber, KEY_FILE, Keys, RowJson, Samples, file_group,
+};
 pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
 use self::shared::table::OpenTable;

@@ -5,6 +5,7 @@
 
 mod riegeli;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -17,6 +18,8 @@ use super::shared::records::{RECORD, RecordRows, Records, Row};
 use super::{Dataset, Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Priority, Source};
+use crate::format::shared::records::RecordForm;
+use crate::format::{BlockGroup, RowJson};
 use crate::range::{MIB, ObjectRange};
 use crate::text::size;
 
@@ -24,6 +27,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(ArrayRecord(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
+        row_json: RowJson::Absent,
         scanned: None,
         open: |shard| Box::new(RecordRows(ArrayRecord(shard))),
     }),
@@ -232,26 +236,55 @@ impl Records for ArrayRecord {
     }
 
     async fn row(&self, number: u64, _: bool) -> Result<Arc<Row>> {
-        let chunks = self.chunks().await?;
-        let Frame { plain, detail, .. } = &chunks.frames[chunks
-            .frames
-            .partition_point(|frame| frame.detail.first_row <= number)
-            - 1];
-        let (source, nth, values) = (
-            self.plain(chunks.clone()),
-            number - detail.first_row,
-            plain.start + detail.ends_len(),
+        let (source, range) = (
+            self.source().await?,
+            self.spans(number..number + 1).await?[0],
         );
-        let mut range = ObjectRange::at(values, detail.size);
-        if detail.rows > 1 {
-            let ends = ObjectRange::new(
-                plain.start + nth.saturating_sub(1) * END,
-                plain.start + (nth + 1) * END,
-            );
-            let mut ends = self.0.fetcher.bytes(&source, ends).await?;
-            let start = if nth > 0 { ends.get_u64_le() } else { 0 };
-            range = ObjectRange::new(values + start, values + ends.get_u64_le());
-        }
         Ok(Arc::new(Row::default().with_stored(RECORD, &source, range)))
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        let chunks = self.chunks().await?;
+        let units = (chunks.frames.iter()).map(|chunk| (chunk.detail.rows, chunk.detail.size));
+        Ok(BlockGroup::joined(units))
+    }
+
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
+        let (fetcher, all) = (&self.0.fetcher, self.chunks().await?);
+        let chunks_up_to =
+            |row| (all.frames).partition_point(|chunk| chunk.detail.first_row <= row);
+        let chunks = &all.frames[chunks_up_to(rows.start) - 1..chunks_up_to(rows.end - 1)];
+        let source = self.plain(all.clone());
+        if let [first, .., last] = chunks
+            && chunks.iter().any(|chunk| chunk.detail.rows > 1)
+        {
+            // One request, in place of one for each chunk's offsets.
+            fetcher.request(&source, first.plain.hull(last.plain));
+        }
+        let mut spans = Vec::new();
+        for Frame { plain, detail, .. } in chunks {
+            let values = plain.start + detail.ends_len();
+            if detail.rows == 1 {
+                spans.push(ObjectRange::at(values, detail.size));
+                continue;
+            }
+            let first = rows.start.saturating_sub(detail.first_row);
+            let end = (rows.end - detail.first_row).min(detail.rows);
+            let ends = ObjectRange::new(
+                plain.start + first.saturating_sub(1) * END,
+                plain.start + end * END,
+            );
+            let mut ends = fetcher.bytes(&source, ends).await?;
+            let mut start = if first > 0 { ends.get_u64_le() } else { 0 };
+            while let Ok(end) = ends.try_get_u64_le() {
+                spans.push(ObjectRange::new(values + start, values + end));
+                start = end;
+            }
+        }
+        Ok(spans)
+    }
+
+    async fn form(&self) -> Result<RecordForm> {
+        Ok(RecordForm::Whole(RECORD))
     }
 }

@@ -163,6 +163,14 @@ impl Table for Ipc {
         }
     }
 
+    fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
+        let (layout, batch) = (&self.layout, &self.layout.batches[group]);
+        let nodes = layout.with_ancestors(layout.leaves[leaf]);
+        nodes
+            .flat_map(|node| batch.arrays[node].needed_buffers())
+            .collect()
+    }
+
     fn bounds(&self, _: usize) -> Option<[ArrayRef; 2]> {
         None
     }

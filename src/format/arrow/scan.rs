@@ -196,6 +196,9 @@ async fn open(
         }
         None => opening.await?,
     };
+    let is_streamed = read
+        .leaf
+        .is_some_and(|leaf| projection.streamed_leaves.contains(&leaf));
     let mut unpacked_len = 0;
     if read.is_compressed {
         let prefix = fetcher
@@ -206,7 +209,11 @@ async fn open(
             .await?;
         unpacked_len = plain_len(&prefix).unwrap_or(0).max(read.buffer.len());
     }
-    Ok((read.buffer.start, reader, unpacked_len))
+    Ok((
+        read.buffer.start,
+        reader.releasing(is_streamed),
+        unpacked_len,
+    ))
 }
 
 fn buffers(mut readers: HashMap<u64, BlockingReader>, page_offsets: PageOffsets) -> Buffers {

@@ -11,11 +11,13 @@ use super::names::ROW_JSON;
 use super::shared::codecs::unpacked;
 use super::shared::records::{Framing, RecordRows, Row};
 use super::{Dataset, Format, ScanIndex};
+use crate::format::RowJson;
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(FRAMING.open(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
+        row_json: RowJson::WithoutNewline,
         scanned: Some(&FRAMING.scanned),
         open: |shard| Box::new(RecordRows(FRAMING.open(shard))),
     }),
@@ -47,10 +49,12 @@ static FRAMING: Framing = Framing {
     plain: |shard| {
         async move { utf16::as_utf8(&shard.fetcher, unpacked(&shard).await?).await }.boxed()
     },
+    compression: |shard| utf16::compression(shard).boxed(),
     split: lines::split,
     row: |_, source, line, _| {
         let row = Row::default().with_stored(ROW_JSON, source, line);
         async move { Ok(Arc::new(row)) }.boxed()
     },
+    parse: None,
     check_sidecar: None,
 };

@@ -7,7 +7,8 @@ use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, ScanReadAhead, Sink, Source};
-use crate::format::shared::codecs::Unpacked;
+use crate::format::Shard;
+use crate::format::shared::codecs::{Compression, Unpacked};
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 use crate::text::split_bom;
@@ -36,6 +37,14 @@ pub(super) async fn as_utf8(fetcher: &Arc<Fetcher>, text: Unpacked) -> Result<Un
         )
         .await?;
     Ok(Unpacked { source, ..text })
+}
+
+/// UTF-16 text is converted as a whole, just as a compressed shard is decompressed.
+pub(super) async fn compression(shard: Shard) -> Result<Compression> {
+    match split_bom(&shard.head(2).await?).0 == UTF_8 {
+        true => Compression::of(&shard, |_| false).await,
+        false => Ok(Compression::Whole),
+    }
 }
 
 struct Converting {

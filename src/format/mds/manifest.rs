@@ -106,6 +106,10 @@ impl Listing {
 }
 
 impl Listed {
+    pub(super) fn unpacked_len(&self) -> u64 {
+        self.raw_data.bytes
+    }
+
     pub(super) fn hashes(&self, is_plain: bool) -> BTreeMap<String, String> {
         let form = if is_plain {
             Some(&self.raw_data)

@@ -8,6 +8,7 @@ mod hashes;
 mod manifest;
 mod sample;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -21,6 +22,9 @@ use super::shared::records::{LARGEST_RECORD, RecordRows, Records, Row};
 use super::{Dataset, Findings, Format, Manifest, Shard, names};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Source, Weigh};
+use crate::format::shared::codecs::Compression;
+use crate::format::shared::records::RecordForm;
+use crate::format::{BlockGroup, RowJson};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::text::{grouped, size};
 
@@ -28,6 +32,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(Mds(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
+        row_json: RowJson::WithNewline,
         scanned: None,
         open: |shard| Box::new(RecordRows(Mds(shard))),
     }),
@@ -73,6 +78,22 @@ impl Weigh for Header {
 impl Header {
     fn count(&self) -> u64 {
         self.bounds.len() as u64 - 1
+    }
+
+    fn parse(
+        &self,
+        number: u64,
+        range: ObjectRange,
+        sample: Bytes,
+        wants_json: bool,
+    ) -> Result<Row> {
+        let cells = self
+            .columns
+            .cells(sample.clone(), wants_json)
+            .map_err(|why| {
+                Error::damaged(&self.source, format!("row {number} {why}; write it again"))
+            })?;
+        Ok(Row::default().with_cells(cells, &sample, &self.source, range))
     }
 }
 
@@ -161,6 +182,19 @@ impl Mds {
             .await
     }
 
+    fn span(&self, header: &Header, number: u64) -> Result<ObjectRange> {
+        let cause = match header.bounds.get(number as usize..) {
+            Some(&[start, end, ..]) if end - start <= LARGEST_RECORD => {
+                return Ok(ObjectRange::new(start, end));
+            }
+            Some([_, _, ..]) => {
+                format!("row {number} is over the limit of {}", size(LARGEST_RECORD))
+            }
+            _ => format!("has fewer samples than {} says", manifest::NAME),
+        };
+        Err(self.0.damaged(cause))
+    }
+
     async fn read_header(&self, source: Source) -> Result<Option<Header>> {
         let read = async |range: ObjectRange| {
             self.0
@@ -225,34 +259,39 @@ impl Records for Mds {
 
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
         let (fetcher, header) = (&self.0.fetcher, self.header().await?);
-        let range = match header.bounds.get(number as usize..) {
-            Some(&[start, end, ..]) if end - start <= LARGEST_RECORD => {
-                ObjectRange::new(start, end)
-            }
-            Some([_, _, ..]) => {
-                return Err(self.0.damaged(format!(
-                    "row {number} is over the limit of {}",
-                    size(LARGEST_RECORD)
-                )));
-            }
-            _ => {
-                return Err(self
-                    .0
-                    .damaged(format!("has fewer samples than {} says", manifest::NAME)));
-            }
-        };
-        let own = header.clone();
-        let parse = move |sample: Bytes| {
-            let cells = own.columns.cells(sample.clone(), wants_json);
-            let cells = cells.map_err(|why| {
-                Error::damaged(&own.source, format!("row {number} {why}; write it again"))
-            })?;
-            Ok(Row::default().with_cells(cells, &sample, &own.source, range))
-        };
+        let (range, own) = (self.span(&header, number)?, header.clone());
+        let parse = move |sample| own.parse(number, range, sample, wants_json);
         let id = Row::id(&header.source, range).nth(wants_json.into());
         fetcher
             .memoize(id, || fetcher.parse_sample(&header.source, range, parse))
             .await
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        let compression = match self.is_named_plain() {
+            true => Compression::None,
+            false => Compression::of(&self.0, |_| false).await?,
+        };
+        let unpacked_len = async {
+            match self.listed(Listed::unpacked_len).await? {
+                Some(len) => Ok(len),
+                None => Ok(self.header().await?.source.len()),
+            }
+        };
+        compression
+            .blocks(&self.0, self.count().await?.0, unpacked_len)
+            .await
+    }
+
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
+        let header = self.header().await?;
+        rows.map(|number| self.span(&header, number)).collect()
+    }
+
+    async fn form(&self) -> Result<RecordForm> {
+        let header = self.header().await?;
+        let parse = move |number, range, sample| header.parse(number, range, sample, true);
+        Ok(RecordForm::Parsed(Arc::new(parse)))
     }
 
     async fn schema(&self) -> Result<String> {

@@ -25,7 +25,7 @@ use arrow_schema::FieldRef;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use self::footer::{Footer, describe};
+use self::footer::{Footer, describe, stored_range};
 use super::shared::table::{
     self, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan, Table,
     TableFormat, TableSchema, ValuePages,
@@ -33,7 +33,7 @@ use super::shared::table::{
 use super::{Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher, Priority};
-use crate::range::MIB;
+use crate::range::{MIB, ObjectRange};
 
 /// A smaller chunk arrives whole in about the time that locating its pages would add.
 const SMALLEST_PAGED_CHUNK: u64 = 4 * MIB;
@@ -101,6 +101,10 @@ impl Table for Footer {
                 && page_values::can_decode(chunk.column_type(), field.data_type()),
             ..chunk_stats
         }
+    }
+
+    fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
+        vec![stored_range(self.chunk(group, leaf))]
     }
 
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]> {

@@ -128,6 +128,8 @@ impl Chunk {
         let options = PageOptions {
             is_indexed,
             page_offsets: None,
+            reads_ahead: true,
+            is_streamed: false,
             failure: failure.clone(),
         };
         Ok(Self {

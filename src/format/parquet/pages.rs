@@ -50,6 +50,9 @@ pub(super) struct PageOptions {
     pub(super) is_indexed: bool,
     /// Records where pages lie in the object. Set only if they are uncompressed.
     pub(super) page_offsets: Option<PageOffsets>,
+    pub(super) reads_ahead: bool,
+    /// Whether the pages are released from the cache as they are read.
+    pub(super) is_streamed: bool,
     pub(super) failure: Failure,
 }
 
@@ -60,8 +63,14 @@ impl PageSource {
         needed: ObjectRange,
         options: PageOptions,
     ) -> Result<Self> {
+        let ahead = if options.reads_ahead {
+            needed
+        } else {
+            ObjectRange::at(needed.start, 0)
+        };
+        let reader = BlockingReader::open(fetcher, source.clone(), ahead).await?;
         Ok(Self(Arc::new(Inner {
-            reader: Mutex::new(BlockingReader::open(fetcher, source.clone(), needed).await?),
+            reader: Mutex::new(reader.releasing(options.is_streamed)),
             source,
             needed,
             options,

@@ -87,7 +87,8 @@ async fn prepare(
 ) -> Result<Leaf> {
     let (chunk, source) = (footer.chunk(projection.group, leaf), footer.source());
     let stored = stored_range(chunk);
-    let pages = match projection.rows == (0..footer.schema.rows_in(projection.group)) {
+    let is_whole = projection.rows == (0..footer.schema.rows_in(projection.group));
+    let pages = match is_whole || !projection.reads_ahead {
         true => None,
         false => {
             pages_through(
@@ -108,6 +109,8 @@ async fn prepare(
     fetcher.request(&source, ranges.dictionary);
     let options = PageOptions {
         is_indexed: pages.is_some(),
+        reads_ahead: projection.reads_ahead,
+        is_streamed: projection.streamed_leaves.contains(&leaf),
         page_offsets: (!footer.chunk_stats(projection.group, leaf).is_compressed)
             .then(|| projection.page_offsets.clone()),
         failure,

@@ -136,6 +136,7 @@ fn array(shard: &Shard, dtype: Option<Dtype>, start: u64) -> TokenShard {
             shard.source(),
             ObjectRange::new(start, shard.object.size()),
         )],
+        row_groups: None,
         narrowed: None,
         documents: None,
         shared_index: None,

@@ -13,8 +13,9 @@ use super::{SCAN_INDEX, Tar, check};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::shared::archive::{Archive, Index, Node, NodeNumber, fetched_with};
-use crate::format::shared::codecs::{samples_per_frame, unpacked_for_seeking};
-use crate::format::{Findings, Shard, SidecarFormat, StaticTree};
+use crate::format::shared::codecs::{Compression, samples_per_frame, unpacked_for_seeking};
+use crate::format::shared::shard::run_files::coalesced;
+use crate::format::{BlockGroup, Findings, Shard, SidecarFormat, StaticTree};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
@@ -123,6 +124,35 @@ impl Archive for Tar {
             None => unpacked_for_seeking(&self.shard).await?.source,
         };
         Ok(samples_per_frame(&source, count))
+    }
+
+    async fn blocks(&self, samples: u64, file_bytes: u64) -> Result<Vec<BlockGroup>> {
+        let compression = Compression::of(&self.shard, |_| false).await?;
+        compression
+            .blocks(&self.shard, samples, async { Ok(file_bytes) })
+            .await
+    }
+
+    async fn members(&self, index: &Index, numbers: &[NodeNumber]) -> Result<Vec<Result<Content>>> {
+        // Only a sidecar's entries need the members' headers.
+        if let Some(Listed { hint, .. }) = self.listed().await? {
+            let regions = numbers
+                .iter()
+                .filter_map(|&number| match index.node(number) {
+                    Node::File { region, .. } => Some((&hint.source, region)),
+                    _ => None,
+                });
+            self.shard
+                .fetcher
+                .fetch_planned(&coalesced(regions))
+                .await?;
+        }
+        let mut contents = Vec::new();
+        for &number in numbers {
+            contents.push(self.member(number).await);
+            tokio::task::coop::consume_budget().await;
+        }
+        Ok(contents)
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

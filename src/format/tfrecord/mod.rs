@@ -22,6 +22,8 @@ use super::shared::records::{Framing, RECORD, RecordRows, Row};
 use super::{Dataset, Format, ScanIndex, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
+use crate::format::RowJson;
+use crate::format::shared::codecs::Compression;
 use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::grouped;
@@ -30,6 +32,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Hinted::new(shard))),
     dataset: Some(Dataset {
         is_archive: false,
+        row_json: RowJson::WithNewline,
         scanned: Some(&FRAMING.scanned),
         open: |shard| Box::new(RecordRows(Numbered(FRAMING.open(shard)))),
     }),
@@ -53,13 +56,13 @@ static FRAMING: Framing = Framing {
         label: "tfrecord frames 1",
         sidecar: Some(numbered::SIDECAR_FORMAT),
     },
-    plain: |shard| {
-        async move { unpacked_unless(&shard, |head| frame::length(head).is_some()).await }.boxed()
-    },
+    plain: |shard| async move { unpacked_unless(&shard, starts_with_frame).await }.boxed(),
+    compression: |shard| async move { Compression::of(&shard, starts_with_frame).await }.boxed(),
     split: frame::split,
     row: |shard, source, span, wants_json| {
         row_at(shard, source, span, &shard.object, wants_json).boxed()
     },
+    parse: Some(|source, span, frame| parse(source, span, frame, source.object(), true)),
     check_sidecar: Some(|index, findings| sidecar::check(index, findings).boxed()),
 };
 
@@ -83,28 +86,40 @@ async fn row_at(
         .nth(wants_json.into());
     let read = || {
         let (own, span_origin) = (source.clone(), span_origin.clone());
-        let parse = move |frame: Bytes| {
-            let place = grouped(span.start);
-            if frame::length(&frame) != Some(span.len()) {
-                return Err(no_such_record(&span_origin, span));
-            }
-            let data = frame::data(&frame).ok_or_else(|| {
-                Error::damaged(
-                    &own,
-                    format!("its record at offset {place} fails its checksum; upload it again"),
-                )
-            })?;
-            let (data, range) = (
-                frame.slice_ref(data),
-                ObjectRange::at(span.start + frame::HEADER as u64, data.len() as u64),
-            );
-            let row = Row::default().with_stored(RECORD, &own, range);
-            Ok(match example::cells(data.clone(), wants_json) {
-                Some(cells) => row.with_cells(cells, &data, &own, range),
-                None => row,
-            })
-        };
+        let parse = move |frame: Bytes| parse(&own, span, frame, &span_origin, wants_json);
         shard.fetcher.parse_sample(source, span, parse)
     };
     shard.fetcher.memoize(id, read).await
+}
+
+fn parse(
+    source: &Source,
+    span: ObjectRange,
+    frame: Bytes,
+    span_origin: &Object,
+    wants_json: bool,
+) -> Result<Row> {
+    let place = grouped(span.start);
+    if frame::length(&frame) != Some(span.len()) {
+        return Err(no_such_record(span_origin, span));
+    }
+    let data = frame::data(&frame).ok_or_else(|| {
+        Error::damaged(
+            source,
+            format!("its record at offset {place} fails its checksum; upload it again"),
+        )
+    })?;
+    let (data, range) = (
+        frame.slice_ref(data),
+        ObjectRange::at(span.start + frame::HEADER as u64, data.len() as u64),
+    );
+    let row = Row::default().with_stored(RECORD, source, range);
+    Ok(match example::cells(data.clone(), wants_json) {
+        Some(cells) => row.with_cells(cells, &data, source, range),
+        None => row,
+    })
+}
+
+fn starts_with_frame(head: &[u8]) -> bool {
+    frame::length(head).is_some()
 }

@@ -2,6 +2,7 @@
 //!
 //! Unlike in `samples/`, a mismatch does not fall back to a scan, which could renumber the samples.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -10,8 +11,9 @@ use futures_util::FutureExt;
 use super::sidecar::Listed;
 use crate::error::{Error, Result};
 use crate::fetch::Source;
-use crate::format::shared::records::{RecordIndex, Records, Row};
-use crate::format::{Findings, Shard, SidecarFormat};
+use crate::format::shared::records::{RecordForm, RecordIndex, Records, Row};
+use crate::format::{BlockGroup, Findings, Shard, SidecarFormat};
+use crate::range::ObjectRange;
 
 pub(super) const SIDECAR_FORMAT: SidecarFormat = SidecarFormat {
     find: |shard| async move { Ok(Listed::find(&shard).await?.map(|found| found.sidecar)) }.boxed(),
@@ -57,6 +59,27 @@ impl Records for Numbered {
         };
         let row = listed.row(number, wants_json).await;
         row.map_err(|error| listed.shard.note_contradiction(&listed.sidecar, error))
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        match self.listed() {
+            Some(listed) => listed.blocks().await,
+            None => self.0.blocks().await,
+        }
+    }
+
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
+        match self.listed() {
+            Some(listed) => listed.spans(rows).await,
+            None => self.0.spans(rows).await,
+        }
+    }
+
+    async fn form(&self) -> Result<RecordForm> {
+        match self.listed() {
+            Some(listed) => listed.form().await,
+            None => self.0.form().await,
+        }
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

@@ -1,6 +1,7 @@
 //! Locates a shard's rows with the DALI index beside it. Falls back to a scan as soon as a record
 //! is not where the index says.
 
+use std::ops::Range;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
@@ -8,13 +9,14 @@ use async_trait::async_trait;
 use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
-use super::{FRAMING, dali, frame, no_such_record, row_at};
+use super::{FRAMING, dali, frame, no_such_record, parse, row_at};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
-use crate::format::shared::records::{ROW_BITS, RecordIndex, RecordRows, Records, Row};
+use crate::format::shared::records::{ROW_BITS, RecordForm, RecordIndex, RecordRows, Records, Row};
 use crate::format::shared::shard::numbering::{is_caused_by, warn_of_scan};
 use crate::format::{
-    Check, Findings, Listing, Ordinal, Place, ROOT, Shard, Stat, StaticTree, names,
+    BLOCK_TARGET, BlockGroup, Check, Findings, Listing, Ordinal, Place, ROOT, Shard, Stat,
+    StaticTree, names,
 };
 use crate::range::{GIB, ObjectRange};
 use crate::store::Object;
@@ -169,6 +171,27 @@ impl Records for Listed {
             wants_json,
         )
         .await
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        let (count, size) = (self.count().await?.0, self.shard.object.size());
+        Ok(vec![BlockGroup::divided(count, size, BLOCK_TARGET)])
+    }
+
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
+        let bounds = self.bounds().await?;
+        let pairs = bounds.0[rows.start as usize..=rows.end as usize].windows(2);
+        Ok(pairs
+            .map(|pair| ObjectRange::new(pair[0], pair[1]))
+            .collect())
+    }
+
+    async fn form(&self) -> Result<RecordForm> {
+        let (shard, sidecar) = (self.shard.clone(), self.sidecar.clone());
+        Ok(RecordForm::Parsed(Arc::new(move |_, span, frame| {
+            parse(&shard.source(), span, frame, &sidecar, true)
+                .map_err(|error| shard.note_contradiction(&sidecar, error))
+        })))
     }
 }
 

@@ -16,7 +16,9 @@ use crate::fetch::{
     fits_in_cache,
 };
 use crate::format::shared::archive::{fetched_with, split_key};
+use crate::format::shared::shard::run_files::coalesced;
 use crate::format::{Kind, Shard};
+use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::printable;
@@ -50,52 +52,84 @@ impl Member {
 /// A member's content. Its CRC is verified before any byte is served, unless the member is
 /// uncompressed and too large to fetch whole.
 pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
-    let (
-        Shard {
-            fetcher, object, ..
-        },
-        member,
-    ) = (shard, &members[number]);
-    let id = object.id.child("zip member 1").nth(number as u64);
-    let open = || async {
-        let (unpacking, sample) = (
-            locate(shard, members, number).await?,
-            sample_around(members, number),
-        );
-        if member.method == CompressionMethod::STORE {
-            if member.size <= WHOLE_READ_LIMIT {
-                unpacking.make(fetcher, Sink::counting()).await?;
-            }
-            return Ok(Content::member(
-                shard.source(),
-                unpacking.data,
-                sample,
-                fetched_with(member.region, sample),
-            ));
-        }
-        let (len, derivation) = (member.size, Arc::new(unpacking));
-        let source = match len {
-            ..=Sink::BUFFERED_BYTES => Source::Derived {
-                id,
-                len,
-                derivation,
-            },
-            _ if fits_in_cache(len, fetcher.cache().capacity()) => {
-                fetcher.derive_unsized(id, derivation).await?
-            }
-            _ => {
-                return Err(Error::refused(
-                    object,
-                    about(
-                        &member.path,
-                        "is too large to unpack into the cache; raise --cache-size",
-                    ),
-                ));
-            }
-        };
-        Ok(Content::joined(id, [Extent::all_of(source)]))
+    let fetch_and_open = || async {
+        fetch(shard, members, number).await?;
+        open(shard, members, number).await
     };
-    Ok(Content::clone(&*fetcher.memoize(id, open).await?))
+    let content = shard.fetcher.memoize(id_of(shard, number), fetch_and_open);
+    Ok(Content::clone(&*content.await?))
+}
+
+/// As [`content`] for many neighbouring members, which are fetched together and with no read-ahead.
+pub(super) async fn contents(
+    shard: &Shard,
+    members: &[Member],
+    numbers: &[usize],
+) -> Result<Vec<Result<Content>>> {
+    let source = shard.source();
+    let regions = numbers
+        .iter()
+        .map(|&number| (&source, members[number].region));
+    shard.fetcher.fetch_planned(&coalesced(regions)).await?;
+    let mut contents = Vec::new();
+    for &number in numbers {
+        contents.push(open(shard, members, number).await);
+    }
+    Ok(contents)
+}
+
+fn id_of(shard: &Shard, number: usize) -> ContentId {
+    shard.object.id.child("zip member 1").nth(number as u64)
+}
+
+async fn open(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
+    let (fetcher, member, id) = (&shard.fetcher, &members[number], id_of(shard, number));
+    let unpacking = locate(shard, member).await?;
+    if member.method == CompressionMethod::STORE {
+        if member.size <= WHOLE_READ_LIMIT {
+            unpacking.make(fetcher, Sink::counting()).await?;
+        }
+        let sample = sample_around(members, number);
+        let together = fetched_with(member.region, sample);
+        return Ok(Content::member(
+            shard.source(),
+            unpacking.data,
+            sample,
+            together,
+        ));
+    }
+    let (len, derivation) = (member.size, Arc::new(unpacking));
+    let source = match len {
+        ..=Sink::BUFFERED_BYTES => Source::Derived {
+            id,
+            len,
+            derivation,
+        },
+        _ if fits_in_cache(len, fetcher.cache().capacity()) => {
+            fetcher.derive_unsized(id, derivation).await?
+        }
+        _ => {
+            let cause = "is too large to unpack into the cache; raise --cache-size";
+            return Err(Error::refused(&shard.object, about(&member.path, cause)));
+        }
+    };
+    Ok(Content::joined(id, [Extent::all_of(source)]))
+}
+
+/// Fetches a member as a user's read would, unless it cannot be read anyway.
+async fn fetch(shard: &Shard, members: &[Member], number: usize) -> Result<()> {
+    require_readable(shard, &members[number])?;
+    let together = fetched_with(members[number].region, sample_around(members, number));
+    shard.fetcher.fetch_sample(&shard.source(), together).await
+}
+
+fn require_readable(shard: &Shard, member: &Member) -> Result<()> {
+    let cause = match member.method {
+        _ if member.is_encrypted => "is encrypted".to_owned(),
+        CompressionMethod::STORE | CompressionMethod::DEFLATE => return Ok(()),
+        method => format!("is compressed with method {method}; write it stored or deflated"),
+    };
+    Err(shard.damaged(about(&member.path, &cause)))
 }
 
 /// Like [`content`], but verifies the CRC whatever the member's size.
@@ -104,7 +138,8 @@ pub(super) async fn verified_content(
     members: &[Member],
     number: usize,
 ) -> Result<Content> {
-    locate(shard, members, number)
+    fetch(shard, members, number).await?;
+    locate(shard, &members[number])
         .await?
         .make(&shard.fetcher, Sink::counting())
         .await?;
@@ -138,24 +173,9 @@ fn sample_around(members: &[Member], number: usize) -> ObjectRange {
 
 /// Finds a member's data by reading its local header, since the central directory lacks that
 /// offset.
-async fn locate(shard: &Shard, members: &[Member], number: usize) -> Result<Unpacking> {
-    let (fetcher, source, member) = (&shard.fetcher, shard.source(), &members[number]);
-    let refuse = |cause: &str| Err(shard.damaged(about(&member.path, cause)));
-    if member.is_encrypted {
-        return refuse("is encrypted");
-    }
-    if ![CompressionMethod::STORE, CompressionMethod::DEFLATE].contains(&member.method) {
-        return refuse(&format!(
-            "is compressed with method {}; write it stored or deflated",
-            member.method
-        ));
-    }
-    fetcher
-        .fetch_sample(
-            &source,
-            fetched_with(member.region, sample_around(members, number)),
-        )
-        .await?;
+async fn locate(shard: &Shard, member: &Member) -> Result<Unpacking> {
+    require_readable(shard, member)?;
+    let (fetcher, source) = (&shard.fetcher, shard.source());
     let start = ObjectRange::at(member.region.start, LOCAL_HEADER + member.path.len() as u64);
     let header = fetcher
         .bytes(&source, start.intersection(member.region))
@@ -180,12 +200,16 @@ async fn locate(shard: &Shard, members: &[Member], number: usize) -> Result<Unpa
         Some(data) => Ok(Unpacking {
             object: shard.object.clone(),
             path: member.path[..].into(),
+            region: member.region,
             data,
             is_deflated,
             size: member.size,
             crc: member.crc,
         }),
-        None => refuse("is not where the central directory says; upload it again"),
+        None => {
+            let cause = "is not where the central directory says; upload it again";
+            Err(shard.damaged(about(&member.path, cause)))
+        }
     }
 }
 
@@ -193,6 +217,7 @@ async fn locate(shard: &Shard, members: &[Member], number: usize) -> Result<Unpa
 struct Unpacking {
     object: Arc<Object>,
     path: Arc<[u8]>,
+    region: ObjectRange,
     data: ObjectRange,
     is_deflated: bool,
     size: u64,
@@ -205,6 +230,10 @@ impl Derivation for Unpacking {
         &self.object
     }
 
+    fn input(&self, _: ObjectRange) -> Vec<ObjectRange> {
+        vec![self.region]
+    }
+
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
         let Self {
             object,
@@ -213,6 +242,7 @@ impl Derivation for Unpacking {
             is_deflated,
             size,
             crc,
+            ..
         } = self.clone();
         let (input, priority) = (
             BlockingReader::open(fetcher, Source::Object(object.clone()), data).await?,

@@ -13,10 +13,12 @@ use super::shared::archive::{
     Archive, Index, Members, Node, NodeNumber, check_member, check_samples,
 };
 use super::{
-    Check, Dataset, Entry, Findings, Format, Listing, Ordinal, Place, ROOT, Shard, Stat, StaticTree,
+    BLOCK_TARGET, BlockGroup, Check, Dataset, Entry, Findings, Format, Listing, Ordinal, Place,
+    ROOT, Shard, Stat, StaticTree,
 };
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
+use crate::format::RowJson;
 use crate::id::ContentId;
 
 pub(super) static ZIP: Format = format("zip", &[".zip"]);
@@ -27,6 +29,7 @@ const fn format(name: &'static str, suffixes: &'static [&'static str]) -> Format
         samples: Some(|shard| Box::new(Zip(shard))),
         dataset: Some(Dataset {
             is_archive: true,
+            row_json: RowJson::Absent,
             scanned: None,
             open: |shard| Box::new(Members(Zip(shard))),
         }),
@@ -102,6 +105,19 @@ impl Archive for Zip {
 
     async fn samples_per_decode(&self, _: u64) -> Result<u64> {
         Ok(1)
+    }
+
+    async fn blocks(&self, samples: u64, file_bytes: u64) -> Result<Vec<BlockGroup>> {
+        Ok(vec![BlockGroup::divided(samples, file_bytes, BLOCK_TARGET)])
+    }
+
+    async fn members(&self, index: &Index, numbers: &[NodeNumber]) -> Result<Vec<Result<Content>>> {
+        let member = |&number: &NodeNumber| match index.node(number) {
+            Node::File { data, .. } => data.start as usize,
+            _ => unreachable!("a sample has only files, and no member is sparse"),
+        };
+        let numbers: Vec<_> = numbers.iter().map(member).collect();
+        member::contents(&self.0, &Directory::open(&self.0).await?.members, &numbers).await
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

@@ -18,7 +18,7 @@ pub(in crate::format) use self::path::{components, split_key};
 pub(in crate::format) use self::samples::Members;
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher, Priority, Source, WHOLE_READ_LIMIT};
-use crate::format::{Findings, Shard};
+use crate::format::{BlockGroup, Findings, Shard};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
@@ -49,6 +49,13 @@ pub(in crate::format) trait Archive: Send + Sync + 'static {
 
     /// How many of the shard's `count` samples are decompressed to read one.
     async fn samples_per_decode(&self, count: u64) -> Result<u64>;
+
+    /// The blocks of a shard with `samples` samples, whose files have `file_bytes` in all.
+    async fn blocks(&self, samples: u64, file_bytes: u64) -> Result<Vec<BlockGroup>>;
+
+    /// The bytes of many neighbouring files. What has to be read to locate them is fetched in a few
+    /// requests, and nothing is read ahead. The inner errors concern single files.
+    async fn members(&self, index: &Index, numbers: &[NodeNumber]) -> Result<Vec<Result<Content>>>;
 
     async fn check(&self, findings: &mut Findings) -> Result<()>;
 }

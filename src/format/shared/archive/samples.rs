@@ -1,6 +1,7 @@
 //! A shard's members as WebDataset's samples.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,12 +10,12 @@ use futures_util::future::try_join_all;
 
 use super::index::{Index, Node, NodeNumber};
 use super::{Archive, split_key};
-use crate::error::{Error, Result};
-use crate::fetch::{Content, Persist, Priority, Weigh};
-use crate::format::{Entry, FileNumber, Findings, Keys, Kind, Listing, Samples, Shard, names};
-
-/// The file that holds a sample's key. It is file 0, and the members are numbered from 1.
-const KEY_FILE: &[u8] = b"__key__";
+use crate::error::Result;
+use crate::fetch::{Content, Extent, Persist, Priority, Weigh};
+use crate::format::{
+    BlockGroup, Entry, FileName, FileNumber, Findings, KEY_FILE, Keys, Kind, Listing, RunFiles,
+    RunWriter, Samples, Shard, names,
+};
 
 /// Maps samples to their members. An array of `u32`s in three parts: the number of samples; each
 /// sample's start in the member list, then the list's length; and the member list, as node numbers.
@@ -74,6 +75,50 @@ impl SampleTable {
         (start..end).map(|position| self.word(position))
     }
 
+    /// The names of a sample's files, in the order of their numbers: its key, then its members.
+    fn file_names(&self, index: &Index, sample: u64) -> Vec<Vec<u8>> {
+        let name = |number| {
+            let extension = extension(index, number);
+            let lowered = str::from_utf8(extension)
+                .map_or(extension.to_ascii_lowercase(), |text| {
+                    text.to_lowercase().into()
+                });
+            [b"sample.", &lowered[..]].concat()
+        };
+        let members = self.members(sample).map(name);
+        names::distinct(&Vec::from_iter(
+            [KEY_FILE.to_vec()].into_iter().chain(members),
+        ))
+    }
+
+    /// The files of `samples`. `extents` has those of each member, in order.
+    fn run_files(
+        &self,
+        index: &Index,
+        samples: Range<u64>,
+        mut extents: impl Iterator<Item = Result<Vec<Extent>>>,
+    ) -> Result<RunFiles> {
+        let mut writer = RunWriter::default();
+        for sample in samples {
+            let mut outcome = Ok(());
+            let members = [None].into_iter().chain(self.members(sample).map(Some));
+            for (listed, member) in self.file_names(index, sample).into_iter().zip(members) {
+                let name = FileName {
+                    listed,
+                    aliases: Vec::new(),
+                    extension: member.map(|number| extension(index, number).to_vec()),
+                };
+                let extents = match member {
+                    Some(_) => extents.next().expect("every member has extents"),
+                    None => Ok(vec![Extent::Inline(self.key(index, sample).into())]),
+                };
+                outcome = outcome.and(extents.map(|extents| writer.file(&name, extents)));
+            }
+            writer.end_sample_with(outcome)?;
+        }
+        Ok(writer.finish())
+    }
+
     fn key(&self, index: &Index, sample: u64) -> Vec<u8> {
         let path = self
             .members(sample)
@@ -82,6 +127,12 @@ impl SampleTable {
             .unwrap_or_default();
         split_key(&path).map_or(Vec::new(), |(key, _)| key.to_vec())
     }
+}
+
+/// What follows the key and its dot in a member's name.
+fn extension(index: &Index, member: NodeNumber) -> &[u8] {
+    let mut parts = index.name(member).splitn(2, |&byte| byte == b'.');
+    parts.nth(1).unwrap_or_default()
 }
 
 impl Weigh for SampleTable {
@@ -122,35 +173,24 @@ impl<A: Archive> Members<A> {
         Ok((index, table))
     }
 
-    /// The names of a sample's files, in the order of their numbers.
+    /// As [`Self::sample_table`], for a shard that must have at least `samples` samples.
+    async fn table_of(&self, samples: u64) -> Result<(Arc<Index>, Arc<SampleTable>)> {
+        let (index, table) = self.sample_table().await?;
+        match samples <= table.count() {
+            true => Ok((index, table)),
+            false => Err(self
+                .0
+                .shard()
+                .damaged("has fewer samples than its series' index says")),
+        }
+    }
+
     async fn file_names(
         &self,
         sample: u64,
     ) -> Result<(Vec<Vec<u8>>, Arc<Index>, Arc<SampleTable>)> {
-        let (index, table) = self.sample_table().await?;
-        if sample >= table.count() {
-            return Err(Error::damaged(
-                &self.0.shard().object,
-                "has fewer samples than its series' index says",
-            ));
-        }
-        let name = |number| {
-            let extension = index
-                .name(number)
-                .splitn(2, |&byte| byte == b'.')
-                .nth(1)
-                .unwrap_or_default();
-            let lowered = str::from_utf8(extension)
-                .map_or(extension.to_ascii_lowercase(), |text| {
-                    text.to_lowercase().into()
-                });
-            [b"sample.", &lowered[..]].concat()
-        };
-        let wanted: Vec<_> = [KEY_FILE.to_vec()]
-            .into_iter()
-            .chain(table.members(sample).map(name))
-            .collect();
-        Ok((names::distinct(&wanted), index, table))
+        let (index, table) = self.table_of(sample + 1).await?;
+        Ok((table.file_names(&index, sample), index, table))
     }
 
     async fn confirm_names(&self, members: impl Iterator<Item = NodeNumber>) -> Result<()> {
@@ -213,6 +253,32 @@ impl<A: Archive> Samples for Members<A> {
             }
         };
         Ok((names.swap_remove(file as usize), content))
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        let (index, table) = self.sample_table().await?;
+        let stats = (0..index.len()).map(|number| index.node(number).stat());
+        let files = stats.filter(|stat| stat.kind == Kind::File);
+        let bytes = files.fold(0_u64, |total, file| total.saturating_add(file.size));
+        self.0.blocks(table.count(), bytes).await
+    }
+
+    async fn load(&self, samples: Range<u64>, _: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        let (index, table) = self.table_of(samples.end).await?;
+        let members: Vec<_> = samples
+            .clone()
+            .flat_map(|sample| table.members(sample))
+            .collect();
+        let contents = self.0.members(&index, &members).await?.into_iter();
+        let extents = contents.map(|content| Ok(content?.all_extents()));
+        Ok(vec![table.run_files(&index, samples, extents)?])
+    }
+
+    async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
+        let (index, table) = self.table_of(samples.end).await?;
+        let members = samples.clone().flat_map(|sample| table.members(sample));
+        let blanks = members.map(|member| Ok(vec![Extent::Zeros(index.node(member).stat().size)]));
+        table.run_files(&index, samples, blanks).map(Some)
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

@@ -59,6 +59,13 @@ impl<Detail: Send + Sync + 'static> Derivation for Frames<Detail> {
         Some(frames.first()?.plain.hull(frames.last()?.plain))
     }
 
+    fn input(&self, range: ObjectRange) -> Vec<ObjectRange> {
+        let stored = self.frames[self.holding(range)]
+            .iter()
+            .map(|frame| frame.stored);
+        Vec::from_iter(stored.reduce(ObjectRange::hull))
+    }
+
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
         let (wanted, priority) = (sink.remaining(), sink.priority());
         let (object, all, numbers) = (

@@ -18,6 +18,7 @@ use crate::fetch::{
     BLOCK, BlockingReader, Derivation, Fetcher, Priority, Sink, Source, usable_capacity,
 };
 use crate::format::Shard;
+use crate::format::shared::shard::blocks::{BLOCK_TARGET, BlockGroup};
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
@@ -35,6 +36,10 @@ const ZSTD_WINDOW_BITS: u32 = 31;
 /// A truncated stream that ends in this many zeros is taken for an unfinished download. No
 /// compressor writes so many zeros in a row, except in an uncompressed block.
 const ZERO_TAIL: u64 = 32;
+
+/// A frame at the edge of a block is also fetched with the next block. With this many frames in a
+/// block, that adds at most a sixteenth.
+const FRAMES_PER_BLOCK: u64 = 16;
 
 /// The discriminants are stored in the cache.
 #[derive(Clone, Copy)]
@@ -111,6 +116,54 @@ pub(in crate::format) fn samples_per_frame(source: &Source, count: u64) -> u64 {
         .expand_range(ObjectRange::at(0, 1))
         .map_or(*len, ObjectRange::len);
     count / (len / together.max(1)).max(1)
+}
+
+/// How a shard is compressed, as far as its first bytes and its seek table tell.
+pub(in crate::format) enum Compression {
+    None,
+    Seekable { len: u64, largest_frame: u64 },
+    Whole,
+}
+
+impl Compression {
+    /// Decompresses nothing. `is_plain` is as for [`unpacked_unless`].
+    pub(in crate::format) async fn of(shard: &Shard, is_plain: fn(&[u8]) -> bool) -> Result<Self> {
+        let head = shard.head(BLOCK).await?;
+        Ok(match Codec::of(&head).filter(|_| !is_plain(&head)) {
+            None => Self::None,
+            Some(Codec::Gzip) => Self::Whole,
+            Some(Codec::Zstd) => {
+                let table = seekable::frames(shard).await?;
+                let plain = table.frames.iter().map(|frame| frame.plain.len());
+                plain
+                    .clone()
+                    .max()
+                    .map_or(Self::Whole, |largest_frame| Self::Seekable {
+                        len: plain.sum(),
+                        largest_frame,
+                    })
+            }
+        })
+    }
+
+    /// The blocks of a shard with `samples` samples. `content_bytes` gives their size, and is awaited
+    /// only for a shard that is compressed as a whole.
+    pub(in crate::format) async fn blocks(
+        self,
+        shard: &Shard,
+        samples: u64,
+        content_bytes: impl Future<Output = Result<u64>>,
+    ) -> Result<Vec<BlockGroup>> {
+        Ok(vec![match self {
+            Self::None => BlockGroup::divided(samples, shard.object.size(), BLOCK_TARGET),
+            Self::Seekable { len, largest_frame } => BlockGroup::divided(
+                samples,
+                len,
+                BLOCK_TARGET.max(FRAMES_PER_BLOCK * largest_frame),
+            ),
+            Self::Whole => BlockGroup::undivided(samples, content_bytes.await?),
+        }])
+    }
 }
 
 fn head(object: &Object) -> ObjectRange {
@@ -281,6 +334,10 @@ impl Unpacking {
 impl Derivation for Unpacking {
     fn object(&self) -> &Object {
         &self.object
+    }
+
+    fn input(&self, _: ObjectRange) -> Vec<ObjectRange> {
+        vec![self.object.whole()]
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {

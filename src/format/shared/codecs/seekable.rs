@@ -1,5 +1,7 @@
 //! Seekable zstd: independent frames, and at the end a table of their sizes.
 
+use std::sync::Arc;
+
 use bytes::Buf;
 use twox_hash::XxHash64;
 
@@ -26,8 +28,8 @@ const LARGEST_TABLE: u64 = 64 * MIB;
 /// A frame and its checksum, if the table has checksums.
 type Frame = super::Frame<Option<u32>>;
 
-/// The shard's uncompressed bytes, if the shard ends in a seek table that covers all of it.
-pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
+/// The shard's frames. There are none unless it ends in a seek table that covers all of it.
+pub(super) async fn frames(shard: &Shard) -> Result<Arc<Frames<Option<u32>>>> {
     let (object, id) = (&shard.object, unpacked_id(&shard.object));
     let read = || async {
         Ok(Frames {
@@ -37,7 +39,13 @@ pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
             unpack,
         })
     };
-    let derivation = shard.fetcher.memoize(id.child("frames"), read).await?;
+    shard.fetcher.memoize(id.child("frames"), read).await
+}
+
+/// The shard's uncompressed bytes, if it has [`frames`].
+pub(in crate::format) async fn open(shard: &Shard) -> Result<Option<Source>> {
+    let (object, id) = (&shard.object, unpacked_id(&shard.object));
+    let derivation = frames(shard).await?;
     match derivation.frames.last().map(|last| last.plain.end) {
         Some(len) if len > plausible_size(object) => Err(implausible(object)),
         len => Ok(len.map(|len| Source::Derived {

@@ -7,7 +7,7 @@ use std::fmt::Write;
 use globset::GlobMatcher;
 use twox_hash::XxHash3_64;
 
-pub(in crate::format) const ROW_JSON: &str = "row.json";
+pub(crate) const ROW_JSON: &str = "row.json";
 /// How many ordinals are reserved for each row's folder. A row can be named with any zero padding
 /// (`42`, `000000042`), but the kernel allows a directory inode only one name. So the name's
 /// length, modulo this, selects a separate inode.

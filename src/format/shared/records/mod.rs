@@ -4,9 +4,11 @@
 mod cells;
 mod record_index;
 mod row;
+mod runs;
 mod samples;
 mod split;
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -14,14 +16,17 @@ use async_trait::async_trait;
 pub(in crate::format) use self::cells::Cells;
 pub(in crate::format) use self::record_index::{Framing, RecordIndex};
 pub(in crate::format) use self::row::{RECORD, Row};
+pub(in crate::format) use self::runs::RecordForm;
+pub(crate) use self::samples::key_in_json;
 pub(in crate::format) use self::split::{LARGEST_RECORD, Piece};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Source};
 use crate::format::names::{self, FOLDER_ALIASES};
 use crate::format::{
-    Entry, FileNumber, Findings, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat,
-    StaticTree,
+    BlockGroup, Entry, FileNumber, Findings, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard,
+    Stat, StaticTree,
 };
+use crate::range::ObjectRange;
 
 /// The ordinal bits that rows use. One bit is left for TFRecord to mark rows found by a sidecar.
 pub(in crate::format) const ROW_BITS: u32 = ORDINAL_BITS - 1;
@@ -39,6 +44,13 @@ pub(in crate::format) trait Records: Send + Sync + 'static {
     /// Parses row `number`, which must be below the count. `wants_json` does not change which files
     /// the row has, or their order.
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>>;
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>>;
+
+    /// The ranges of `rows`, which must be below the count, in [`Self::source`].
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>>;
+
+    async fn form(&self) -> Result<RecordForm>;
 
     /// A description of the schema, which must be equal for all shards of a series.
     async fn schema(&self) -> Result<String> {

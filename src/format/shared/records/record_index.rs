@@ -2,6 +2,7 @@
 //!
 //! The list of ranges is kept in the cache and not in memory. Its layout is in docs/storage.md.
 
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -9,12 +10,13 @@ use bytes::{Buf, BufMut, Bytes};
 use futures_util::future::BoxFuture;
 
 use super::split::{LARGEST_RECORD, Piece, Split};
-use super::{Records, Row};
+use super::{RecordForm, Records, Row};
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, Priority, ScanReadAhead, Sink, Source};
-use crate::format::shared::codecs::Unpacked;
+use crate::format::names::ROW_JSON;
+use crate::format::shared::codecs::{Compression, Unpacked};
 use crate::format::shared::shard::wrong_file_cause;
-use crate::format::{Findings, Pending, ScanIndex, Shard};
+use crate::format::{BlockGroup, Findings, Pending, ScanIndex, Shard};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
 use crate::text::{grouped, size};
@@ -32,6 +34,8 @@ const SHORT_PIECE: u64 = 64 * KIB;
 /// [`Records::row`].
 type ReadRow =
     for<'a> fn(&'a Shard, &'a Source, ObjectRange, bool) -> BoxFuture<'a, Result<Arc<Row>>>;
+/// Parses a record that is already in memory, with its `row.json`.
+type ParseRow = fn(&Source, ObjectRange, Bytes) -> Result<Row>;
 /// Compares a shard's sidecar with the records that a scan found.
 type CheckSidecar = for<'a> fn(&'a RecordIndex, &'a mut Findings) -> BoxFuture<'a, Result<()>>;
 
@@ -39,8 +43,11 @@ type CheckSidecar = for<'a> fn(&'a RecordIndex, &'a mut Findings) -> BoxFuture<'
 pub(in crate::format) struct Framing {
     pub(in crate::format) scanned: ScanIndex,
     pub(in crate::format) plain: fn(Shard) -> Pending<Result<Unpacked>>,
+    pub(in crate::format) compression: fn(Shard) -> Pending<Result<Compression>>,
     pub(in crate::format) split: Split,
     pub(in crate::format) row: ReadRow,
+    /// `None` if a record is its own `row.json`.
+    pub(in crate::format) parse: Option<ParseRow>,
     pub(in crate::format) check_sidecar: Option<CheckSidecar>,
 }
 
@@ -76,6 +83,38 @@ impl Records for RecordIndex {
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
         let (source, span) = self.get(number).await?;
         (self.framing.row)(&self.shard, &source, span, wants_json).await
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        let count = self.count().await?.0;
+        let end_of_last = async {
+            let last = self.spans(count.saturating_sub(1)..count).await?;
+            Ok(last.last().map_or(0, |span| span.end))
+        };
+        let compression = (self.framing.compression)(self.shard.clone()).await?;
+        compression.blocks(&self.shard, count, end_of_last).await
+    }
+
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
+        let entries = ObjectRange::new(rows.start * ENTRY_LEN, rows.end * ENTRY_LEN);
+        let entries = (self.shard.fetcher.bytes(&self.list().await?, entries)).await?;
+        let span = |mut entry: &[u8]| {
+            let span = ObjectRange::at(entry.get_u64_le(), entry.get_u32_le().into());
+            (span.len() <= LARGEST_RECORD)
+                .then_some(span)
+                .ok_or_else(|| self.too_short())
+        };
+        entries.chunks(ENTRY_LEN as usize).map(span).collect()
+    }
+
+    async fn form(&self) -> Result<RecordForm> {
+        let Some(parse) = self.framing.parse else {
+            return Ok(RecordForm::Whole(ROW_JSON));
+        };
+        let source = self.source().await?;
+        Ok(RecordForm::Parsed(Arc::new(move |_, span, record| {
+            parse(&source, span, record)
+        })))
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {
@@ -125,22 +164,18 @@ impl RecordIndex {
 
     /// The shard's uncompressed bytes, and the range of record `number` in them.
     pub(in crate::format) async fn get(&self, number: u64) -> Result<(Source, ObjectRange)> {
-        let mut span = self
-            .shard
-            .fetcher
-            .bytes(
-                &self.list().await?,
-                ObjectRange::at(number * ENTRY_LEN, ENTRY_LEN),
-            )
-            .await?;
-        let (source, range) = (
+        let (span, source) = (
+            self.spans(number..number + 1).await?[0],
             self.source().await?,
-            ObjectRange::at(span.get_u64_le(), span.get_u32_le().into()),
         );
-        match source.whole().contains(range) && range.len() <= LARGEST_RECORD {
-            true => Ok((source, range)),
-            false => Err(self.shard.damaged("is shorter than its index says")),
+        match source.whole().contains(span) {
+            true => Ok((source, span)),
+            false => Err(self.too_short()),
         }
+    }
+
+    fn too_short(&self) -> Error {
+        self.shard.damaged("is shorter than its index says")
     }
 
     pub(in crate::format) async fn into_index(self) -> Result<Bytes> {

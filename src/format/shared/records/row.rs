@@ -5,6 +5,7 @@ use bytes::Bytes;
 use super::Cells;
 use crate::fetch::{Content, Extent, Source, Weigh};
 use crate::format::names::{self, ROW_JSON};
+use crate::format::{FileName, RunWriter};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 
@@ -33,6 +34,20 @@ impl File {
     /// without `wants_json`.
     pub(super) fn is_generated(&self) -> bool {
         self.content.is_none()
+    }
+
+    /// A blob can also be opened by its column's bare name, and as a list's first element
+    /// (`image.0.jpg`), since a `tf.train.Example` does not distinguish a single value from a list
+    /// of one.
+    fn aliases(&self) -> Vec<Vec<u8>> {
+        let Some(column) = self.column.as_deref().filter(|_| self.is_blob) else {
+            return Vec::new();
+        };
+        let column = names::encode(column).into_bytes();
+        let extension = self.name.strip_prefix(&column[..]);
+        let as_first = extension.map(|extension| [&column[..], b".0", extension].concat());
+        let bare = names::shorten(&column).into_owned();
+        [bare].into_iter().chain(as_first).collect()
     }
 }
 
@@ -122,26 +137,19 @@ impl Row {
         source.id().child("row").nth(range.start).nth(range.end)
     }
 
-    /// The position of the file called `name`. A blob also matches its column's bare name. It
-    /// matches as a list's first element too (`image.0.jpg`), since a `tf.train.Example` does not
-    /// distinguish a single value from a list of one.
+    /// The position of the file that `name` opens.
     pub(super) fn find(&self, name: &[u8]) -> Option<usize> {
-        let is_bare = |file: &File| {
-            let Some(column) = file
-                .column
-                .as_deref()
-                .filter(|_| file.is_blob)
-                .map(names::encode)
-            else {
-                return false;
-            };
-            let as_first = file
-                .name
-                .strip_prefix(column.as_bytes())
-                .map(|extension| [column.as_bytes(), b".0", extension].concat());
-            *names::shorten(column.as_bytes()) == *name || as_first.as_deref() == Some(name)
-        };
         let position = |is_meant: &dyn Fn(&File) -> bool| self.files.iter().position(is_meant);
-        position(&|file| file.name == name).or_else(|| position(&is_bare))
+        position(&|file| file.name == name)
+            .or_else(|| position(&|file| file.aliases().iter().any(|alias| alias == name)))
+    }
+
+    /// Adds the files of a row that was parsed with its `row.json` to the current sample.
+    pub(super) fn write_to(self, writer: &mut RunWriter) {
+        for file in self.files {
+            let aliases = file.aliases();
+            let content = file.content.expect("row.json was asked for");
+            writer.file(&FileName::of_row(file.name, aliases), content.all_extents());
+        }
     }
 }

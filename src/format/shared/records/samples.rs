@@ -1,6 +1,7 @@
 //! Records as samples.
 
 use std::collections::HashMap;
+use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -8,7 +9,7 @@ use bytes::Bytes;
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::{RecordRows, Records, Row, entries};
+use super::{RecordRows, Records, Row, entries, runs};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
 use crate::format::names::ROW_JSON;
@@ -16,17 +17,24 @@ use crate::format::shared::check::findings::NOT_FINITE;
 use crate::format::shared::check::member_check;
 use crate::format::shared::codecs::samples_per_frame;
 use crate::format::shared::encoding::json_text;
-use crate::format::{Check, FileNumber, Findings, Keys, Listing, Place, Samples};
+use crate::format::{
+    BlockGroup, Check, FileNumber, Findings, Keys, Listing, Place, RunFiles, Samples,
+};
 use crate::range::FileRange;
 
 impl<R: Records> RecordRows<R> {
-    async fn sample(&self, number: u64) -> Result<Arc<Row>> {
-        if number >= self.0.count().await?.0 {
-            return Err(self
+    async fn require_rows(&self, count: u64) -> Result<()> {
+        match count <= self.0.count().await?.0 {
+            true => Ok(()),
+            false => Err(self
                 .0
                 .shard()
-                .damaged("has fewer rows than its series' index says"));
+                .damaged("has fewer rows than its series' index says")),
         }
+    }
+
+    async fn sample(&self, number: u64) -> Result<Arc<Row>> {
+        self.require_rows(number + 1).await?;
         self.0.row(number, false).await
     }
 
@@ -51,40 +59,8 @@ impl<R: Records> RecordRows<R> {
         let Some(file) = row.find(ROW_JSON.as_bytes()) else {
             return Ok(None);
         };
-        let (text, damaged) = (self.read(number, file).await?, |why| {
-            self.0.shard().damaged(format!("row {number}: {why}"))
-        });
-        if !text.trim_ascii_start().starts_with(b"{") {
-            return Ok(None);
-        }
-        // Decode only the key: other members may hold invalid Unicode or out-of-range floats.
-        let member = |text: &[u8]| {
-            let members: HashMap<String, &RawValue> = serde_json::from_slice(text)?;
-            members
-                .get(column)
-                .map(|value| serde_json::from_str::<Value>(value.get()))
-                .transpose()
-        };
-        let parsed = member(&text).or_else(|_| member(&json_text::strict(&text)));
-        let value = parsed.map_err(|error| damaged(format!("is not JSON ({error})")))?;
-        // A `tf.train.Example` has only lists.
-        let value = value
-            .as_ref()
-            .map(|value| match value.as_array().map(Vec::as_slice) {
-                Some([only]) => only,
-                _ => value,
-            });
-        Ok(Some(match value {
-            None => return Ok(None),
-            Some(Value::Null) => Bytes::new(),
-            Some(Value::String(key)) => key.clone().into(),
-            Some(Value::Number(key)) if !key.is_f64() => key.to_string().into(),
-            Some(_) => {
-                return Err(damaged(format!(
-                    "column {column} cannot be a key, which is text or an integer"
-                )));
-            }
-        }))
+        key_in_json(&self.read(number, file).await?, column)
+            .map_err(|why| self.0.shard().damaged(format!("row {number}: {why}")))
     }
 
     async fn check_row(&self, number: u64, findings: &mut Findings) -> Result<()> {
@@ -125,6 +101,41 @@ impl<R: Records> RecordRows<R> {
         }
         Ok(())
     }
+}
+
+/// The key in the member `column` of a `row.json`, or `None` if there is no such member.
+pub(crate) fn key_in_json(text: &[u8], column: &str) -> Result<Option<Bytes>, String> {
+    if !text.trim_ascii_start().starts_with(b"{") {
+        return Ok(None);
+    }
+    // Decode only the key: other members may hold invalid Unicode or out-of-range floats.
+    let member = |text: &[u8]| {
+        let members: HashMap<String, &RawValue> = serde_json::from_slice(text)?;
+        members
+            .get(column)
+            .map(|value| serde_json::from_str::<Value>(value.get()))
+            .transpose()
+    };
+    let parsed = member(text).or_else(|_| member(&json_text::strict(text)));
+    let value = parsed.map_err(|error| format!("is not JSON ({error})"))?;
+    // A `tf.train.Example` has only lists.
+    let value = value
+        .as_ref()
+        .map(|value| match value.as_array().map(Vec::as_slice) {
+            Some([only]) => only,
+            _ => value,
+        });
+    Ok(Some(match value {
+        None => return Ok(None),
+        Some(Value::Null) => Bytes::new(),
+        Some(Value::String(key)) => key.clone().into(),
+        Some(Value::Number(key)) if !key.is_f64() => key.to_string().into(),
+        Some(_) => {
+            return Err(format!(
+                "column {column} cannot be a key, which is text or an integer"
+            ));
+        }
+    }))
 }
 
 #[async_trait]
@@ -176,6 +187,20 @@ impl<R: Records> Samples for RecordRows<R> {
     async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
         let name = self.sample(row).await?.files[file as usize].name.clone();
         Ok((name, self.file(row, file).await?))
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        self.0.blocks().await
+    }
+
+    async fn load(&self, rows: Range<u64>, _: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        self.require_rows(rows.end).await?;
+        Ok(vec![runs::load(&self.0, rows).await?])
+    }
+
+    async fn sizes(&self, rows: Range<u64>) -> Result<Option<RunFiles>> {
+        self.require_rows(rows.end).await?;
+        runs::sizes(&self.0, rows).await
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

@@ -1,6 +1,8 @@
 //! One shard as every format sees it: the object, its sidecars and indexes, and its samples.
 
+pub(in crate::format) mod blocks;
 pub(in crate::format) mod numbering;
+pub(in crate::format) mod run_files;
 pub(in crate::format) mod samples;
 pub(in crate::format) mod scan_index;
 

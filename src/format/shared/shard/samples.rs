@@ -1,17 +1,34 @@
 //! A shard as a numbered list of samples, which is what `datasets/` and `verify` work on.
 
+use std::ops::Range;
+
 use async_trait::async_trait;
 
+use super::blocks::BlockGroup;
+use super::run_files::RunFiles;
 use crate::error::Result;
 use crate::fetch::Content;
+use crate::format::shared::files::names::KEPT_PREFIX;
 use crate::format::{Findings, Listing, ScanIndex, Shard};
 
 /// A small number that identifies a file within one sample.
 pub(crate) type FileNumber = u64;
 
+/// The file that holds the key of an archive's sample.
+pub(crate) const KEY_FILE: &[u8] = b"__key__";
+
+/// Whether a format's samples have a `row.json`, which is always one line.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum RowJson {
+    Absent,
+    WithNewline,
+    WithoutNewline,
+}
+
 pub(crate) struct Dataset {
     /// Whether samples have their own keys, as an archive's do. A table's rows do not.
     pub(crate) is_archive: bool,
+    pub(crate) row_json: RowJson,
     /// Set for a format with no footer, whose samples must be counted by a scan.
     pub(crate) scanned: Option<&'static ScanIndex>,
     /// Opens a shard without I/O.
@@ -38,9 +55,36 @@ pub(crate) trait Samples: Send + Sync {
     /// The file's name, and its bytes.
     async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
 
+    async fn blocks(&self) -> Result<Vec<BlockGroup>>;
+
+    /// The groups of files that can be loaded separately, each named by [`file_group`]. If there is
+    /// only one, it has all files, whatever their names.
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![Vec::new()])
+    }
+
+    /// The files of `samples`, for each of `groups`. `samples` is a block, or a part of a divisible
+    /// one. No byte beyond those samples is read ahead.
+    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>>;
+
+    /// As [`Self::load`] for a format with one group, if an index gives the files' names and sizes.
+    /// The files hold zeros, apart from [`KEY_FILE`].
+    async fn sizes(&self, _samples: Range<u64>) -> Result<Option<RunFiles>> {
+        Ok(None)
+    }
+
     /// Verifies the whole shard without trusting any index. Returns an error if damage prevents
     /// further checking.
     async fn check(&self, findings: &mut Findings) -> Result<()>;
+}
+
+/// The group of the file called `name`. Names that can collide are in the same group.
+pub(crate) fn file_group(name: &[u8]) -> &[u8] {
+    let stem = name
+        .iter()
+        .take(KEPT_PREFIX)
+        .take_while(|&&byte| byte != b'.');
+    &name[..stem.count()]
 }
 
 /// The keys of a shard's samples, in order. A sample with no key has an empty key.
@@ -51,18 +95,18 @@ pub(crate) struct Keys {
 }
 
 impl Keys {
-    pub(in crate::format) fn push(&mut self, key: &[u8]) {
+    pub(crate) fn push(&mut self, key: &[u8]) {
         self.bytes.extend_from_slice(key);
         self.ends.push(self.bytes.len());
     }
 
+    pub(crate) fn get(&self, sample: usize) -> &[u8] {
+        let start = sample.checked_sub(1).map_or(0, |last| self.ends[last]);
+        &self.bytes[start..self.ends[sample]]
+    }
+
     fn all(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        let starts = std::iter::once(&0).chain(&self.ends);
-        (0..).zip(
-            starts
-                .zip(&self.ends)
-                .map(|(&start, &end)| &self.bytes[start..end]),
-        )
+        (0..self.ends.len()).map(|sample| (sample as u64, self.get(sample)))
     }
 
     /// The non-empty keys, each with its sample's number.

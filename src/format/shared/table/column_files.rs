@@ -195,12 +195,16 @@ impl ColumnFiles<'_> {
     }
 
     fn chunk(&self, group: usize, output: Output) -> DecodedChunk {
+        let leaves = self.table.schema().columns[self.column].leaves.clone();
         DecodedChunk {
             source: self.source.clone(),
             column: self.column,
             group,
             output,
             paged_tokens: None,
+            stored: leaves
+                .flat_map(|leaf| self.table.stored_ranges(group, leaf))
+                .collect(),
         }
     }
 }

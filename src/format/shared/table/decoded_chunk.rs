@@ -3,10 +3,12 @@
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_buffer::ToByteSlice;
+use arrow_buffer::Buffer;
 use arrow_schema::ArrowError;
 use async_trait::async_trait;
+use bytes::Bytes;
 
+use super::chunk_head::ChunkHead;
 use super::numbers::{Flat, flatten, narrowed};
 use super::schema::Values;
 use super::token_pages::TokenChunk;
@@ -40,6 +42,8 @@ pub(super) struct DecodedChunk {
     pub(super) output: Output,
     /// For tokens that can be decoded page by page: how many there are, and each one's width.
     pub(super) paged_tokens: Option<(u64, u64)>,
+    /// The bytes that the chunk is decoded from.
+    pub(super) stored: Vec<ObjectRange>,
 }
 
 impl DecodedChunk {
@@ -106,6 +110,34 @@ impl Derivation for DecodedChunk {
         Ok(pages.map(|pages| Arc::new(pages) as _))
     }
 
+    fn input(&self, _: ObjectRange) -> Vec<ObjectRange> {
+        match self.may_seek() {
+            // The chunk may have been decoded only in part, and its decoders release what they read.
+            true => Vec::new(),
+            false => self.stored.clone(),
+        }
+    }
+
+    fn head(&self, len: u64) -> Option<Source> {
+        let encode = match self.output {
+            Output::Tokens => tokens,
+            Output::NarrowedTokens => narrowed_tokens,
+            _ => return None,
+        };
+        let derivation = Arc::new(ChunkHead {
+            source: self.source.clone(),
+            column: self.column,
+            group: self.group,
+            encode,
+        });
+        let id = self.id().child("head").nth(len);
+        Some(Source::Derived {
+            id,
+            len,
+            derivation,
+        })
+    }
+
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
         let (chunk, priority, expected_len) = (
             (self.column, self.group),
@@ -139,6 +171,14 @@ pub(super) fn miscount_id(table: &TableRef, column: usize) -> ContentId {
     table.object.id.child("miscounted").nth(column as u64)
 }
 
+fn tokens(values: Values) -> Result<Bytes, ArrowError> {
+    flatten(values)?.to_bytes()
+}
+
+fn narrowed_tokens(values: Values) -> Result<Bytes, ArrowError> {
+    Ok(Buffer::from_vec(narrowed(values)?).into())
+}
+
 fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), ArrowError> {
     match output {
         Output::Numbers => {
@@ -148,8 +188,8 @@ fn write(values: Values, output: &mut Output, sink: &mut Sink) -> Result<(), Arr
             }
             sink.push(&flat.to_bytes()?);
         }
-        Output::Tokens => sink.push(&flatten(values)?.to_bytes()?),
-        Output::NarrowedTokens => sink.push(narrowed(values)?.to_byte_slice()),
+        Output::Tokens => sink.push(&tokens(values)?),
+        Output::NarrowedTokens => sink.push(&narrowed_tokens(values)?),
         Output::ListEnds { start, .. } => {
             for len in values.array.as_list::<i32>().offsets().lengths() {
                 *start += len as u64;

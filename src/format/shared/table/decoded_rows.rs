@@ -15,8 +15,10 @@ use super::schema::TableSchema;
 use super::{PageOffsets, Projection, Table, TableRef, cells};
 use crate::error::Result;
 use crate::fetch::{Content, Derivation, Extent, Fetcher, Priority, Sink, Source, Weigh};
+use crate::format::names::ROW_JSON;
 use crate::format::shared::encoding::partitions;
 use crate::id::ContentId;
+use crate::range::ObjectRange;
 use crate::store::Object;
 
 /// The most rows decoded together. Bounds the size of a [`FileTable`], at 32 bytes a file.
@@ -43,7 +45,29 @@ impl FileOwner {
             .map_or(Self::RowJson, |column| Self::Column(column as usize))
     }
 
-    fn leaves(self, schema: &TableSchema) -> Vec<usize> {
+    /// What the names of the owner's files start with.
+    pub(super) fn stem(self, schema: &TableSchema) -> &[u8] {
+        match self {
+            Self::RowJson => ROW_JSON.as_bytes(),
+            Self::Column(column) => &schema.columns[column].file_name,
+        }
+    }
+
+    pub(super) fn may_be_stored_plain(self, table: &dyn Table, group: usize) -> bool {
+        let Self::Column(column) = self else {
+            return false;
+        };
+        let column = &table.schema().columns[column];
+        let chunks = column
+            .leaves
+            .clone()
+            .map(|leaf| table.chunk_stats(group, leaf));
+        let largest = chunks.max_by_key(|chunk| chunk.stored_bytes);
+        cells::number_list(column.field.data_type()).is_none()
+            && largest.is_some_and(|largest| !largest.is_compressed)
+    }
+
+    pub(super) fn leaves(self, schema: &TableSchema) -> Vec<usize> {
         match self {
             Self::Column(column) => schema.columns[column].leaves.clone().collect(),
             Self::RowJson => {
@@ -61,8 +85,7 @@ impl FileOwner {
 
 /// The files that one [`FileOwner`] contributes to one row.
 pub(super) struct Cell {
-    decoded: Arc<DecodedRows>,
-    table: Arc<FileTable>,
+    decoded: DecodedFiles,
     files: Range<usize>,
 }
 
@@ -75,12 +98,7 @@ impl Cell {
     ) -> Result<Self> {
         let table = source.open(fetcher).await?;
         let (group, row) = table.schema().place_of(row);
-        let id = source
-            .object
-            .id
-            .child("cells 1")
-            .nth(owner.number())
-            .nth(group as u64);
+        let id = chunk_id(source, owner, group);
         let mut from = 0;
         let rows = loop {
             let find_runs = || async {
@@ -99,62 +117,110 @@ impl Cell {
             }
         };
 
-        let decoded = Arc::new(DecodedRows {
-            id: id.nth(rows.start).nth(rows.end),
-            source: source.clone(),
-            owner,
-            group,
-            rows,
-        });
-        let decode = || async {
-            let sink = match decoded.may_be_stored_plain(&*table) {
-                true => Sink::counting(),
-                false => fetcher.sink(decoded.id, Priority::Foreground),
-            };
-            let writer = decoded.decode(fetcher, sink).await?;
-            writer.sink.finish();
-            Ok(writer.table)
-        };
-        let table = fetcher
-            .memoize_on_disk(decoded.id.child("table"), decode)
-            .await?;
-        let files = table.files_of((row - decoded.rows.start) as usize);
-        Ok(Self {
-            decoded,
-            table,
-            files,
-        })
+        let nth = (row - rows.start) as usize;
+        let decoded = DecodedFiles::open(fetcher, source, owner, (group, rows), None).await?;
+        let files = decoded.files_of(nth);
+        Ok(Self { decoded, files })
     }
 
     /// What follows the owner's name in each file's name.
     pub(super) fn suffixes(&self) -> impl Iterator<Item = &str> {
-        self.files.clone().map(|file| self.table.suffix(file))
+        self.files.clone().map(|file| self.decoded.suffix(file))
     }
 
     /// How many rows were decoded with this one.
     pub(super) fn decoded_rows(&self) -> u64 {
-        self.decoded.rows.end - self.decoded.rows.start
+        let rows = &self.decoded.run.rows;
+        rows.end - rows.start
     }
 
     pub(super) fn content(&self, nth: usize) -> Content {
-        let (id, file) = (self.decoded.id, self.files.start + nth);
-        let extent = match self.table.in_object(file) {
-            Some(range) => {
-                Extent::Stored(Source::Object(self.decoded.source.object.clone()), range)
-            }
-            None => {
-                let (len, derivation) = (self.table.decoded_len(), self.decoded.clone());
-                Extent::Stored(
-                    Source::Derived {
-                        id,
-                        len,
-                        derivation,
-                    },
-                    self.table.in_decoded(file),
-                )
-            }
+        let file = self.files.start + nth;
+        Content::joined(
+            self.decoded.run.id.nth(file as u64),
+            [self.decoded.extent(file)],
+        )
+    }
+}
+
+fn chunk_id(source: &TableRef, owner: FileOwner, group: usize) -> ContentId {
+    (source.object.id.child("cells 1").nth(owner.number())).nth(group as u64)
+}
+
+/// How the stored bytes are handled when an epoch decodes a row group.
+pub(super) struct DecodePlan {
+    /// Ranges to request first, each of which serves several decoders.
+    pub(super) requests: Arc<[ObjectRange]>,
+    /// As in [`Projection`].
+    pub(super) streamed_leaves: Vec<usize>,
+    /// As for [`Derivation::input`].
+    pub(super) input: Vec<ObjectRange>,
+}
+
+/// One owner's files for a run of rows, numbered in order.
+pub(super) struct DecodedFiles {
+    run: Arc<DecodedRows>,
+    table: Arc<FileTable>,
+}
+
+impl DecodedFiles {
+    pub(super) async fn open(
+        fetcher: &Arc<Fetcher>,
+        source: &TableRef,
+        owner: FileOwner,
+        (group, rows): (usize, Range<u64>),
+        plan: Option<DecodePlan>,
+    ) -> Result<Self> {
+        let priority = plan
+            .as_ref()
+            .map_or(Priority::Foreground, |_| Priority::Planned);
+        let run = Arc::new(DecodedRows {
+            id: chunk_id(source, owner, group).nth(rows.start).nth(rows.end),
+            source: source.clone(),
+            owner,
+            group,
+            rows,
+            plan,
+        });
+        let decode = || async {
+            let sink = match owner.may_be_stored_plain(&*source.open(fetcher).await?, group) {
+                true => Sink::counting(),
+                false => fetcher.sink(run.id, priority),
+            };
+            let writer = run.decode(fetcher, sink).await?;
+            writer.sink.finish();
+            Ok(writer.table)
         };
-        Content::joined(id.nth(file as u64), [extent])
+        let table = fetcher
+            .memoize_on_disk(run.id.child("table"), decode)
+            .await?;
+        Ok(Self { run, table })
+    }
+
+    pub(super) fn owner(&self) -> FileOwner {
+        self.run.owner
+    }
+
+    /// The files of the run's `row`th row.
+    pub(super) fn files_of(&self, row: usize) -> Range<usize> {
+        self.table.files_of(row)
+    }
+
+    /// What follows the owner's name in the file's name.
+    pub(super) fn suffix(&self, file: usize) -> &str {
+        self.table.suffix(file)
+    }
+
+    pub(super) fn extent(&self, file: usize) -> Extent {
+        if let Some(range) = self.table.in_object(file) {
+            return Extent::Stored(Source::Object(self.run.source.object.clone()), range);
+        }
+        let decoded = Source::Derived {
+            id: self.run.id,
+            len: self.table.decoded_len(),
+            derivation: self.run.clone(),
+        };
+        Extent::Stored(decoded, self.table.in_decoded(file))
     }
 }
 
@@ -173,32 +239,28 @@ struct DecodedRows {
     owner: FileOwner,
     group: usize,
     rows: Range<u64>,
+    /// Set in an epoch, which needs no read-ahead.
+    plan: Option<DecodePlan>,
 }
 
 impl DecodedRows {
-    fn may_be_stored_plain(&self, table: &dyn Table) -> bool {
-        let FileOwner::Column(column) = self.owner else {
-            return false;
-        };
-        let column = &table.schema().columns[column];
-        let chunk_stats = column
-            .leaves
-            .clone()
-            .map(|leaf| table.chunk_stats(self.group, leaf));
-        cells::number_list(column.field.data_type()).is_none()
-            && chunk_stats
-                .max_by_key(|chunk_stats| chunk_stats.stored_bytes)
-                .is_some_and(|largest| !largest.is_compressed)
-    }
-
     async fn decode(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<RowFileWriter> {
         let table = self.source.open(fetcher).await?;
         let (schema, owner, priority) = (table.schema(), self.owner, sink.priority());
+        for &range in self.plan.iter().flat_map(|plan| &*plan.requests) {
+            fetcher.request_whole(&Source::Object(self.source.object.clone()), range);
+        }
         let part = Projection {
             group: self.group,
             rows: self.rows.clone(),
             leaves: owner.leaves(schema),
-            tracks_reads: true,
+            tracks_reads: self.plan.is_none(),
+            reads_ahead: true,
+            streamed_leaves: self
+                .plan
+                .iter()
+                .flat_map(|plan| plan.streamed_leaves.clone())
+                .collect(),
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
         };
@@ -228,6 +290,13 @@ impl DecodedRows {
 impl Derivation for DecodedRows {
     fn object(&self) -> &Object {
         &self.source.object
+    }
+
+    fn input(&self, _: ObjectRange) -> Vec<ObjectRange> {
+        self.plan
+            .iter()
+            .flat_map(|plan| plan.input.clone())
+            .collect()
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {

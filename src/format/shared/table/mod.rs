@@ -4,6 +4,7 @@
 mod arrow_file;
 mod cells;
 mod check;
+mod chunk_head;
 mod column_files;
 mod columns;
 mod decoded_chunk;
@@ -19,6 +20,7 @@ mod column_stream;
 mod decoded_rows;
 mod file_table;
 mod rows;
+mod runs;
 mod samples;
 mod schema_file;
 mod series;
@@ -47,7 +49,7 @@ pub(in crate::format) use self::value_pages::{DecodedPages, PageScan, PagedTable
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority};
 use crate::format::{
-    Dataset, Format, IndexJob, Pending, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
+    Dataset, Format, IndexJob, Pending, RowJson, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
 };
 use crate::range::ObjectRange;
 use crate::store::Object;
@@ -94,6 +96,7 @@ pub(in crate::format) const fn format<T: TableFormat>(
         }),
         dataset: Some(Dataset {
             is_archive: false,
+            row_json: RowJson::WithNewline,
             scanned: T::SCAN_INDEX,
             open: |shard| {
                 Box::new(Rows {
@@ -139,6 +142,9 @@ pub(in crate::format) trait Table: Send + Sync {
     fn schema(&self) -> &TableSchema;
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats;
+
+    /// The bytes that hold `leaf` in `group`, without any that other groups share.
+    fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange>;
 
     /// Each group's least and greatest value of `leaf`, null where unknown.
     fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]>;
@@ -192,6 +198,10 @@ pub(in crate::format) struct Projection {
     /// Whether to report the scan's reads to read-ahead. Set when decoding rows, since their reads
     /// go through no single file that read-ahead could follow.
     pub(in crate::format) tracks_reads: bool,
+    /// Unset for the first few rows, whose pages are then fetched only as the decoder asks for them.
+    pub(in crate::format) reads_ahead: bool,
+    /// The leaves whose stored bytes are released as they are decoded.
+    pub(in crate::format) streamed_leaves: Vec<usize>,
     /// Whether to decode text as binary, without UTF-8 validation.
     pub(in crate::format) is_text_unchecked: bool,
     /// The scan records here where each page in memory lies in the object.
@@ -263,10 +273,13 @@ impl TableRef {
         mut step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
     ) -> Result<State> {
         let table = self.open(fetcher).await?;
-        let (part, column) = (
+        let (mut part, column) = (
             table.schema().chunk(column, group),
             &table.schema().columns[column],
         );
+        if priority == Priority::Planned {
+            part.streamed_leaves = part.leaves.clone();
+        }
         let depth = column.depth;
         let step = move |state: &mut State, batch: &_| step(state, Values::of(batch, depth));
         self.fold(fetcher, (&column.describe(), part), priority, state, step)

@@ -1,5 +1,7 @@
 //! A table's rows as samples.
 
+use std::ops::Range;
+
 use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
@@ -8,11 +10,12 @@ use async_trait::async_trait;
 use super::decoded_rows::{Cell, FileOwner};
 use super::rows::{Numbering, columns_with_files};
 use super::schema::Values;
-use super::{Rows, bad_values, check, schema_file};
+use super::{Rows, bad_values, check, runs, schema_file};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority};
-use crate::format::names::ROW_JSON;
-use crate::format::{FileNumber, Findings, Keys, Listing, Ordinal, Samples, StaticTree};
+use crate::format::{
+    BlockGroup, FileNumber, Findings, Keys, Listing, Ordinal, RunFiles, Samples, StaticTree,
+};
 
 impl Rows {
     /// The folder of `row`, as `samples/` numbers it.
@@ -132,12 +135,23 @@ impl Samples for Rows {
             (file / owners) as usize,
         );
         let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
-        let stem = match owner {
-            FileOwner::RowJson => ROW_JSON.as_bytes(),
-            FileOwner::Column(column) => &table.schema().columns[column].file_name,
-        };
+        let stem = owner.stem(table.schema());
         let suffix = cell.suffixes().nth(nth).unwrap_or_default();
         Ok(([stem, suffix.as_bytes()].concat(), cell.content(nth)))
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        Ok(runs::blocks(&*self.source.open(&self.fetcher).await?))
+    }
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(runs::file_groups(
+            self.source.open(&self.fetcher).await?.schema(),
+        ))
+    }
+
+    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        runs::load(self, samples, groups).await
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

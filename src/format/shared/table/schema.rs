@@ -105,6 +105,17 @@ impl TableSchema {
         (group, row - self.group_starts[group])
     }
 
+    /// The row groups that make up `rows`. `None` if `rows` starts or ends inside one.
+    pub(super) fn groups_of(&self, rows: Range<u64>) -> Option<Vec<usize>> {
+        let [first, end] =
+            [rows.start, rows.end].map(|row| self.group_starts.binary_search(&row).ok());
+        Some(
+            (first?..end?)
+                .filter(|&group| self.rows_in(group) > 0)
+                .collect(),
+        )
+    }
+
     /// All of one column in one row group.
     pub(super) fn chunk(&self, column: usize, group: usize) -> Projection {
         Projection {
@@ -112,6 +123,8 @@ impl TableSchema {
             rows: 0..self.rows_in(group),
             leaves: self.columns[column].leaves.clone().collect(),
             tracks_reads: false,
+            reads_ahead: true,
+            streamed_leaves: Vec::new(),
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
         }

@@ -77,6 +77,7 @@ pub(super) async fn open(
             dtype,
             schema: None,
             tokens: Vec::new(),
+            row_groups: Some(Vec::new()),
             narrowed,
             documents: documents(0),
             shared_index: None,
@@ -129,6 +130,7 @@ pub(super) async fn open(
     Ok(Some(TokenShard {
         dtype: Some(dtype),
         schema: Some(schema_file::signature(schema)),
+        row_groups: Some(lengths.iter().map(|&(_, len)| len).collect()),
         tokens: files.numbers(&lengths, Output::Tokens, dtype),
         narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
         documents: documents(column),

@@ -41,6 +41,8 @@ pub(crate) struct TokenShard {
     pub(crate) schema: Option<String>,
     /// The shard's tokens, little-endian.
     pub(crate) tokens: Vec<Extent>,
+    /// For a table, the number of tokens in each row group.
+    pub(crate) row_groups: Option<Vec<u64>>,
     /// The tokens converted to `uint16`, if they have another type and are known to fit.
     pub(crate) narrowed: Option<Vec<Extent>>,
     pub(crate) documents: Option<FindDocuments>,

@@ -1,0 +1,182 @@
+//! Loads whole row groups at once, for an epoch.
+//!
+//! Each stored byte is fetched once, whichever files need it, and is released once it is decoded.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::decoded_rows::{DecodePlan, DecodedFiles, FileOwner};
+use super::rows::{Rows, columns_with_files};
+use super::{Table, TableSchema, cells};
+use crate::error::{Error, ErrorKind, Result};
+use crate::fetch::{BLOCK, Priority};
+use crate::format::shared::files::names;
+use crate::format::shared::shard::blocks::BlockGroup;
+use crate::format::shared::shard::run_files::{FileName, RunFiles, RunWriter};
+use crate::format::shared::shard::samples::file_group;
+use crate::range::{MIB, ObjectRange};
+
+/// Column chunks up to this size are fetched together with their neighbours. A larger one is
+/// streamed to its decoder.
+const SMALL_CHUNK: u64 = MIB;
+/// A block has several row groups only if they are small, and then their bytes arrive together.
+const GROUPS_AT_ONCE: usize = 4;
+
+pub(super) fn blocks(table: &dyn Table) -> Vec<BlockGroup> {
+    let schema = table.schema();
+    BlockGroup::joined(schema.groups().map(|group| {
+        let sizes =
+            (0..schema.leaves().len()).map(|leaf| table.chunk_stats(group, leaf).decoded_bytes);
+        (schema.rows_in(group), sizes.fold(0, u64::saturating_add))
+    }))
+}
+
+/// Each owner of files, with the file group that its names belong to.
+fn owners(schema: &TableSchema) -> impl Iterator<Item = (FileOwner, &[u8])> {
+    let columns = columns_with_files(schema).map(FileOwner::Column);
+    ([FileOwner::RowJson].into_iter().chain(columns))
+        .map(|owner| (owner, file_group(owner.stem(schema))))
+}
+
+pub(super) fn file_groups(schema: &TableSchema) -> Vec<Vec<u8>> {
+    let mut groups: Vec<Vec<u8>> = Vec::new();
+    for (_, group) in owners(schema) {
+        if !groups.iter().any(|known| known == group) {
+            groups.push(group.to_vec());
+        }
+    }
+    groups
+}
+
+/// Which stored bytes the owners of one load read, and when they are done with them.
+struct LoadPlan<'a> {
+    table: &'a dyn Table,
+    /// Each owner, and its leaves.
+    owners: Vec<(FileOwner, Vec<usize>)>,
+    small_chunks: Arc<[ObjectRange]>,
+}
+
+impl<'a> LoadPlan<'a> {
+    fn new(table: &'a dyn Table, owners: &[FileOwner], row_groups: &[usize]) -> Self {
+        let with_leaves = |&owner: &FileOwner| (owner, owner.leaves(table.schema()));
+        let owners: Vec<_> = owners.iter().map(with_leaves).collect();
+        let leaves = owners.iter().flat_map(|(_, leaves)| leaves);
+        let chunks = leaves.flat_map(|&leaf| {
+            (row_groups.iter()).flat_map(move |&group| table.stored_ranges(group, leaf))
+        });
+        let small = chunks.filter(|chunk| chunk.len() <= SMALL_CHUNK).collect();
+        Self {
+            small_chunks: ObjectRange::merged(small, BLOCK).into(),
+            table,
+            owners,
+        }
+    }
+
+    fn of(&self, owner: FileOwner, group: usize) -> DecodePlan {
+        let table = self.table;
+        let mut plan = DecodePlan {
+            requests: self.small_chunks.clone(),
+            streamed_leaves: Vec::new(),
+            input: Vec::new(),
+        };
+        for leaf in owner.leaves(table.schema()) {
+            let mut readers = self.owners.iter().filter(|(_, own)| own.contains(&leaf));
+            let is_shared = readers.clone().count() > 1;
+            // Cells that are stored plain are served from the stored bytes.
+            if readers.any(|(reader, _)| reader.may_be_stored_plain(table, group)) {
+                continue;
+            }
+            let chunks = table.stored_ranges(group, leaf);
+            if !is_shared && chunks.iter().any(|chunk| chunk.len() > SMALL_CHUNK) {
+                plan.streamed_leaves.push(leaf);
+            }
+            plan.input.extend(chunks);
+        }
+        plan
+    }
+}
+
+/// `samples` must consist of whole row groups.
+pub(super) async fn load(
+    rows: &Rows,
+    samples: Range<u64>,
+    groups: &[&[u8]],
+) -> Result<Vec<RunFiles>> {
+    let table = rows.source.open(&rows.fetcher).await?;
+    let schema = table.schema();
+    let Some(row_groups) = schema.groups_of(samples) else {
+        let cause = "has other row groups than its series' index says";
+        return Err(Error::damaged(&rows.source.object, cause));
+    };
+    let owners_in = |wanted: &&[u8]| -> Vec<_> {
+        let own = owners(schema).filter(|(_, group)| group == wanted);
+        own.map(|(owner, _)| owner).collect()
+    };
+    let owners: Vec<_> = groups.iter().map(owners_in).collect();
+    let plan = LoadPlan::new(&*table, &owners.concat(), &row_groups);
+    let mut loads = Vec::new();
+    for owners in &owners {
+        loads.push(load_group(rows, &table, &plan, owners, &row_groups));
+    }
+    try_join_all(loads).await
+}
+
+async fn load_group(
+    Rows { fetcher, source }: &Rows,
+    table: &Arc<dyn Table>,
+    plan: &LoadPlan<'_>,
+    owners: &[FileOwner],
+    row_groups: &[usize],
+) -> Result<RunFiles> {
+    let decode = |nth: usize| async move {
+        let group = row_groups[nth];
+        let rows = 0..table.schema().rows_in(group);
+        let decode = |&owner: &FileOwner| {
+            let plan = Some(plan.of(owner, group));
+            DecodedFiles::open(fetcher, source, owner, (group, rows.clone()), plan)
+        };
+        match try_join_all(owners.iter().map(decode)).await {
+            Err(error) if error.kind() != ErrorKind::Damaged => Err(error),
+            // Damage fails only the rows of this row group.
+            decoded => Ok((rows.end as usize, decoded)),
+        }
+    };
+    let decoding = stream::iter(0..row_groups.len()).map(decode);
+    let decoded: Vec<_> = decoding.buffered(GROUPS_AT_ONCE).try_collect().await?;
+    let table = table.clone();
+    let list_files = move || {
+        let mut writer = RunWriter::default();
+        for (rows, owners) in decoded {
+            match owners {
+                Ok(owners) => {
+                    (0..rows).for_each(|row| write_row(table.schema(), &owners, row, &mut writer));
+                }
+                Err(error) => writer.fail_samples(rows, error)?,
+            }
+        }
+        Ok(writer.finish())
+    };
+    // A decoder that is busy with a row group must not hold this up.
+    (fetcher.decode(&source.object, Priority::Foreground, 0, list_files)).await
+}
+
+fn write_row(schema: &TableSchema, owners: &[DecodedFiles], row: usize, writer: &mut RunWriter) {
+    let (mut wanted, mut files) = (Vec::new(), Vec::new());
+    for decoded in owners {
+        let (owner, numbers) = (decoded.owner(), decoded.files_of(row));
+        let is_blob = matches!(owner, FileOwner::Column(column)
+            if cells::is_blob(schema.columns[column].field.data_type()));
+        for number in numbers {
+            let stem = owner.stem(schema);
+            wanted.push([stem, decoded.suffix(number).as_bytes()].concat());
+            files.push((is_blob.then(|| stem.to_vec()), decoded.extent(number)));
+        }
+    }
+    for (name, (alias, extent)) in names::distinct(&wanted).into_iter().zip(files) {
+        writer.file(&FileName::of_row(name, Vec::from_iter(alias)), [extent]);
+    }
+    writer.end_sample();
+}
