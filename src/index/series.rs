@@ -1,4 +1,4 @@
-//! Writes the indexes of a whole series: its shards' sample counts, and its key index.
+//! Writes the indexes of a whole series: its shards' sample counts, its blocks and its keys.
 
 use std::sync::Arc;
 
@@ -6,8 +6,9 @@ use super::{IndexStore, Observer, Summary, cannot_write};
 use crate::catalog::walk::{all_folders, series_in};
 use crate::catalog::{Catalog, IndexFinder};
 use crate::error::{Error, Result};
+use crate::fetch::Persist;
 use crate::part::Part;
-use crate::view::{COUNTS_TOPIC, KeyIndex, SampleList, SeriesSamples};
+use crate::view::{BLOCKS_TOPIC, BlockList, COUNTS_TOPIC, KeyIndex, SampleList, SeriesSamples};
 
 pub(crate) async fn index_series(
     catalog: &Arc<Catalog>,
@@ -45,9 +46,10 @@ async fn index(
     let (object, keys) = (&*samples.as_shard().object, KeyIndex::new(samples.clone()));
     let is_missing = async |topic: &str| Ok::<_, Error>(store.find(object, topic).await?.is_none());
     let needs_counts = is_missing(COUNTS_TOPIC).await?;
+    let needs_blocks = is_missing(BLOCKS_TOPIC).await?;
     let needs_keys =
         samples.key_source().await?.is_some() && is_missing(&keys.topic().await?).await?;
-    if !needs_counts && !needs_keys {
+    if !needs_counts && !needs_blocks && !needs_keys {
         summary.already_done += 1;
         return Ok(());
     }
@@ -60,6 +62,11 @@ async fn index(
     if needs_counts {
         store
             .put(object, COUNTS_TOPIC, &samples.encoded_counts().await?)
+            .await?;
+    }
+    if needs_blocks {
+        store
+            .put(object, BLOCKS_TOPIC, &samples.blocks().await?.encode())
             .await?;
     }
     if needs_keys {

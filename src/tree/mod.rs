@@ -11,6 +11,7 @@ mod node;
 mod parent;
 mod samples;
 mod series;
+mod single_file;
 mod tokens;
 
 use std::sync::Arc;

@@ -32,6 +32,18 @@ impl Parent {
         }
     }
 
+    pub(super) fn id(&self) -> ContentId {
+        self.id
+    }
+
+    /// The state that the child folder `name` passes on in turn.
+    pub(super) fn of_child(&self, name: &[u8]) -> Self {
+        Self {
+            id: self.id.child(name),
+            ..self.clone()
+        }
+    }
+
     pub(super) fn child(&self, name: &[u8], contents: Contents) -> Found {
         let subtree = Subtree {
             id: self.id.child(name),
@@ -61,10 +73,7 @@ impl Parent {
         name: &[u8],
         open: impl Fn(&Parent, &[u8]) -> Option<Contents> + Send + Sync + 'static,
     ) -> Contents {
-        let parent = Self {
-            id: self.id.child(name),
-            ..self.clone()
-        };
+        let parent = self.of_child(name);
         Contents::Dynamic(Box::new(Parameters { parent, open }))
     }
 }

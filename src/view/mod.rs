@@ -1,27 +1,36 @@
 //! A dataset as a list of samples, and the features built on any such list.
 //!
-//! `series` implements [`SampleList`] for a series of shards. Shuffling (`permutation`), lookup by
-//! key (`keys`) and `prefetch` depend on nothing but that trait. `tokens` concatenates the shards
-//! of a token series.
+//! `series` implements [`SampleList`] for a series of shards. The global shuffle (`permutation`),
+//! the block shuffle (`epoch`), lookup by key (`keys`) and `prefetch` depend on nothing but that
+//! trait. `tokens` concatenates the shards of a token series.
 
+mod blocks;
 mod counting;
+mod epoch;
 mod keys;
 mod permutation;
 mod prefetch;
 mod series;
 mod tokens;
 
+use std::ops::Range;
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use futures_util::stream::BoxStream;
 
+use self::blocks::Blocks;
+pub(crate) use self::epoch::{
+    EpochOrder, Resharded, SequenceOrder, Sequences, ShardKind, Streamed,
+};
 pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
 pub(crate) use self::permutation::sample_at;
 pub(crate) use self::prefetch::{Access, SamplePrefetcher, prefetch_after};
-pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
+pub(crate) use self::series::{BLOCKS_TOPIC, COUNTS_TOPIC, SeriesSamples};
 pub(crate) use self::tokens::{TokenSeries, may_hold_tokens};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{FileNumber, Keys, Listing, Shard};
+use crate::format::{FileNumber, Keys, Listing, RowJson, RunFiles, Shard};
 
 /// Where the keys of a list's samples come from.
 #[derive(Clone, Copy)]
@@ -31,11 +40,26 @@ pub(crate) enum KeySource<'a> {
     Column(&'a str),
 }
 
-/// Samples numbered from 0, each a few files. Every `index` is below the count.
+/// Samples in blocks, which is all that an epoch needs. The methods are as in
+/// [`crate::format::Samples`], for the whole list.
 #[async_trait]
-pub(crate) trait SampleList: Send + Sync {
+pub(crate) trait BlockList: Send + Sync {
     /// A synthetic shard that identifies the list in messages, the cache and stored indexes.
     fn as_shard(&self) -> &Shard;
+
+    async fn blocks(&self) -> Result<Arc<Blocks>>;
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>>;
+
+    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>>;
+
+    async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>>;
+}
+
+/// Samples numbered from 0, each a few files. Every `index` is below the count.
+#[async_trait]
+pub(crate) trait SampleList: BlockList {
+    fn row_json(&self) -> RowJson;
 
     async fn count(&self) -> Result<u64>;
 

@@ -1,6 +1,7 @@
 //! A series as one list of samples. Per-shard counts map a sample's index to its shard.
 
 use std::collections::HashSet;
+use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
@@ -10,16 +11,20 @@ use futures_util::{StreamExt, TryStreamExt};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use super::blocks::Blocks;
 use super::counting::{SHARDS_AT_ONCE, ScannedShard, choose_sidecars};
-use super::{KeySource, SampleList};
+use super::{BlockList, KeySource, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
-use crate::fetch::Content;
-use crate::format::{FileNumber, Format, Keys, Listing, Samples, Shard};
+use crate::fetch::{Content, Persist};
+use crate::format::{
+    FileNumber, Format, INDEX_REMEDY, Keys, Listing, RowJson, RunFiles, Samples, Shard,
+};
 use crate::id::ContentId;
 use crate::store::Object;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
+pub(crate) const BLOCKS_TOPIC: &str = "blocks";
 const SCANS_AT_ONCE: usize = 4;
 const KEY_LISTS_AT_ONCE: usize = 16;
 
@@ -222,6 +227,21 @@ impl SeriesSamples {
             .await
     }
 
+    async fn find_blocks(&self) -> Result<Blocks> {
+        let count = self.count().await?;
+        let fits = |body| Blocks::decode(body).filter(|blocks| blocks.samples() == count);
+        if let Some(blocks) = self.whole.load_stored_index(BLOCKS_TOPIC, fits).await? {
+            return Ok(blocks);
+        }
+        let of_shards = stream::iter(0..self.shards.len()).map(|shard| self.shards[shard].blocks());
+        let blocks = Blocks::new(of_shards.buffered(SHARDS_AT_ONCE).try_concat().await?);
+        if blocks.samples() != count {
+            let cause = format!("has other counts than its index says; {INDEX_REMEDY}");
+            return Err(Error::damaged(&self.whole.object, cause));
+        }
+        Ok(blocks)
+    }
+
     async fn key_column(&self) -> Result<Option<&str>> {
         match self.is_of_archives() {
             true => Ok(None),
@@ -231,9 +251,47 @@ impl SeriesSamples {
 }
 
 #[async_trait]
-impl SampleList for SeriesSamples {
+impl BlockList for SeriesSamples {
     fn as_shard(&self) -> &Shard {
         &self.whole
+    }
+
+    async fn blocks(&self) -> Result<Arc<Blocks>> {
+        // The counts are part of the id, since a sidecar may have given them.
+        let id = (self.whole.object.id.child("blocks 1")).child(self.encoded_counts().await?);
+        (self
+            .catalog
+            .fetcher
+            .memoize_on_disk(id, || self.find_blocks()))
+        .await
+    }
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        match self.count().await? {
+            0 => Ok(Vec::new()),
+            _ => self.locate(0).await?.0.file_groups().await,
+        }
+    }
+
+    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        let (shard, first) = self.locate(samples.start).await?;
+        shard
+            .load(first..first + (samples.end - samples.start), groups)
+            .await
+    }
+
+    async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
+        let (shard, first) = self.locate(samples.start).await?;
+        shard
+            .sizes(first..first + (samples.end - samples.start))
+            .await
+    }
+}
+
+#[async_trait]
+impl SampleList for SeriesSamples {
+    fn row_json(&self) -> RowJson {
+        kind_of(self.series.shards[0].1).row_json
     }
 
     async fn count(&self) -> Result<u64> {

@@ -110,6 +110,12 @@ impl TokenSeries {
             .collect()
     }
 
+    /// For a series of tables, the number of tokens in each row group.
+    pub(crate) fn row_groups(&self) -> Option<Vec<u64>> {
+        let of_shards = self.all.iter().map(|shard| shard.row_groups.as_deref());
+        Some(of_shards.collect::<Option<Vec<_>>>()?.concat())
+    }
+
     pub(crate) fn fit_uint16(&self) -> bool {
         self.all.iter().all(|shard| shard.narrowed.is_some())
     }

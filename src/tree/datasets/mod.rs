@@ -2,23 +2,25 @@
 
 mod columns;
 mod order;
+mod resharded;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use tokio::sync::OnceCell;
 
 use self::columns::ColumnsFolder;
 use self::order::{Order, SampleFolders};
+use self::resharded::ReshardedFolder;
 use super::node::{Contents, Folder};
 use super::parent::Parent;
 use super::series::SeriesTree;
+use super::single_file::single_file;
 use super::{Found, NodeId};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Kind, Listing, Ordinal, Stat, StaticTree, names};
-use crate::view::{KeyIndex, SampleList, SeriesSamples};
+use crate::format::{Kind, Listing, names};
+use crate::view::{EpochOrder, KeyIndex, Resharded, SampleList, SeriesSamples, Streamed};
 
 pub(super) static DATASETS: SeriesTree = SeriesTree {
     name: "datasets",
@@ -53,7 +55,10 @@ impl Folder for DatasetFolder {
     async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         let samples = self.samples.clone();
         let contents = match name {
-            b"info.json" => Contents::Static(Box::new(Info(samples, OnceCell::new()))),
+            b"info.json" => single_file(move || {
+                let samples = samples.clone();
+                async move { Ok(Content::inline(format!("{:#}\n", samples.info().await?))) }
+            }),
             b"by-index" => in_order(samples, Order::ByIndex),
             b"by-key" if samples.key_source().await?.is_some() => {
                 in_order(samples, Order::ByKey(self.keys.clone()))
@@ -67,6 +72,14 @@ impl Folder for DatasetFolder {
             b"columns" if let Some(columns) = &self.columns => {
                 Contents::Static(Box::new(columns.clone()))
             }
+            b"streamed" => self.parent.parameters(name, move |_, order| {
+                let epoch = Streamed::new(samples.clone(), EpochOrder::parse(order)?);
+                Some(in_order(samples.clone(), Order::Streamed(epoch)))
+            }),
+            b"resharded" => self.parent.parameters(name, move |_, order| {
+                let files = Resharded::new(samples.clone(), EpochOrder::parse(order)?);
+                Some(Contents::Static(Box::new(ReshardedFolder::new(files))))
+            }),
             _ => return Ok(None),
         };
         Ok(Some(self.parent.child(name, contents)))
@@ -74,36 +87,12 @@ impl Folder for DatasetFolder {
 
     async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         let by_key = self.samples.key_source().await?.map(|_| "by-key");
-        let folders = ["by-index", "shuffled"].into_iter().chain(by_key);
+        let folders = ["by-index", "shuffled", "streamed", "resharded"]
+            .into_iter()
+            .chain(by_key);
         let folders = folders.chain(self.columns.as_ref().map(|_| "columns"));
         let folders = folders.map(|name| self.parent.entry(name, Kind::Folder));
         let info = self.parent.entry("info.json", Kind::File);
         Ok(Listing::of([info].into_iter().chain(folders).collect()))
-    }
-}
-
-struct Info(Arc<dyn SampleList>, OnceCell<Content>);
-
-#[async_trait]
-impl StaticTree for Info {
-    async fn lookup(&self, _: Ordinal, _: &[u8]) -> Result<Option<Ordinal>> {
-        Ok(None)
-    }
-
-    async fn stat(&self, node: Ordinal) -> Result<Stat> {
-        Ok(Stat::file(self.content(node).await?.len()))
-    }
-
-    async fn list(&self, _: Ordinal) -> Result<Listing> {
-        Ok(Listing::of(Vec::new()))
-    }
-
-    async fn content(&self, _: Ordinal) -> Result<Content> {
-        self.1
-            .get_or_try_init(|| async {
-                Ok(Content::inline(format!("{:#}\n", self.0.info().await?)))
-            })
-            .await
-            .cloned()
     }
 }

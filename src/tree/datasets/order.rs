@@ -10,7 +10,10 @@ use crate::format::{
     Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree, names,
 };
 use crate::text::grouped;
-use crate::view::{Access, KeyIndex, MAX_KEYS_LISTED, SampleList, SamplePrefetcher, sample_at};
+use crate::view::{
+    Access, EpochOrder, KeyIndex, MAX_KEYS_LISTED, SampleList, SamplePrefetcher, Streamed,
+    sample_at,
+};
 
 /// Ordinals reserved per position. The kernel allows a folder only one name, so each zero-padded
 /// spelling of a position (`7`, `007`) needs its own inode.
@@ -23,6 +26,7 @@ pub(super) enum Order {
     /// Here a sample's position is its index.
     ByKey(Arc<KeyIndex>),
     Shuffled(u64),
+    Streamed(Streamed),
 }
 
 pub(super) struct SampleFolders {
@@ -65,11 +69,35 @@ impl SampleFolders {
         Error::damaged(&self.samples.as_shard().object, cause)
     }
 
+    /// Not for [`Order::Streamed`], which goes by position.
     fn index_at(&self, position: u64, count: u64) -> u64 {
         match self.order {
             Order::Shuffled(seed) => sample_at(position, count, seed),
-            Order::ByIndex | Order::ByKey(_) => position,
+            _ => position,
         }
+    }
+
+    async fn lookup_file(
+        &self,
+        position: u64,
+        count: u64,
+        name: &[u8],
+    ) -> Result<Option<FileNumber>> {
+        if let Order::Streamed(epoch) = &self.order {
+            return epoch.lookup(position, name).await;
+        }
+        self.prefetcher.note(Access::Lookup(name.to_vec()));
+        self.samples
+            .lookup(self.index_at(position, count), name)
+            .await
+    }
+
+    async fn list_files(&self, position: u64, count: u64) -> Result<Listing<FileNumber>> {
+        if let Order::Streamed(epoch) = &self.order {
+            return epoch.list(position).await;
+        }
+        self.prefetcher.note(Access::List);
+        self.samples.list(self.index_at(position, count)).await
     }
 
     fn file(&self, position: u64, file: FileNumber, count: u64) -> Result<Ordinal> {
@@ -82,11 +110,20 @@ impl SampleFolders {
                 .ok_or_else(|| self.too_many_files())?)
     }
 
-    async fn open(&self, file: Ordinal) -> Result<(Vec<u8>, Content)> {
+    async fn open(&self, file: Ordinal, is_read: bool) -> Result<Content> {
         let (count, file) = (self.count().await?, file & !FILE);
-        self.samples
-            .open(self.index_at(file % count, count), file / count)
-            .await
+        let (position, file) = (file % count, file / count);
+        if let Order::Streamed(epoch) = &self.order {
+            return epoch.open(position, file).await;
+        }
+        let (name, content) = self
+            .samples
+            .open(self.index_at(position, count), file)
+            .await?;
+        if is_read {
+            self.prefetcher.note(Access::Read(name));
+        }
+        Ok(content)
     }
 
     async fn find_sample(&self, name: &[u8]) -> Result<Option<u64>> {
@@ -100,6 +137,9 @@ impl SampleFolders {
         let count = self.count().await?;
         if position >= count {
             return Ok(None);
+        }
+        if let Order::Streamed(_) = self.order {
+            return Ok(Some(position));
         }
         // Leave sequential reads to the shard's read-ahead, which makes larger requests.
         let index_of = |next, stride| {
@@ -142,7 +182,7 @@ impl SampleFolders {
 /// of what is fetched.
 const WASTEFUL_SAMPLES_PER_DECODE: u64 = 8;
 
-async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList) -> Result<()> {
+async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList, seed: u64) -> Result<()> {
     let Shard {
         fetcher, object, ..
     } = samples.as_shard();
@@ -151,8 +191,10 @@ async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList) -> Result<()> {
     }
     let together = samples.samples_per_decode().await?;
     if together >= WASTEFUL_SAMPLES_PER_DECODE {
+        let order = EpochOrder::for_cache(seed, fetcher.cache().capacity());
         let cause = format!(
-            "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; raise --cache-size, or store it uncompressed with a page index"
+            "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; read datasets/{}/streamed/{order}, or raise --cache-size",
+            object.key
         );
         fetcher.stats().warn(&Error::refused(object, cause));
     }
@@ -169,10 +211,7 @@ impl StaticTree for SampleFolders {
                 .map(|position| folder(position, name)));
         }
         let (count, position) = (self.count().await?, position_of(parent));
-        let index = self.index_at(position, count);
-        self.prefetcher.note(Access::Lookup(name.to_vec()));
-        self.samples
-            .lookup(index, name)
+        self.lookup_file(position, count, name)
             .await?
             .map(|file| self.file(position, file, count))
             .transpose()
@@ -180,13 +219,13 @@ impl StaticTree for SampleFolders {
 
     /// The prefetcher must see every lookup of a sample's folder, so the kernel must not cache it.
     fn needs_every_lookup(&self, node: Ordinal) -> bool {
-        node & FILE == 0 && !matches!(self.order, Order::ByKey(_))
+        node & FILE == 0 && matches!(self.order, Order::ByIndex | Order::Shuffled(_))
     }
 
     async fn stat(&self, node: Ordinal) -> Result<Stat> {
         match node & FILE {
             0 => Ok(Stat::FOLDER),
-            _ => Ok(Stat::file(self.open(node).await?.1.len())),
+            _ => Ok(Stat::file(self.open(node, false).await?.len())),
         }
     }
 
@@ -195,9 +234,7 @@ impl StaticTree for SampleFolders {
             return self.list_samples().await;
         }
         let (count, position) = (self.count().await?, position_of(folder));
-        let index = self.index_at(position, count);
-        self.prefetcher.note(Access::List);
-        let files = self.samples.list(index).await?;
+        let files = self.list_files(position, count).await?;
         let entry = |Entry { name, kind, node }| {
             Ok(Entry {
                 name,
@@ -210,12 +247,11 @@ impl StaticTree for SampleFolders {
     }
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
-        let (name, content) = self.open(file).await?;
-        self.prefetcher.note(Access::Read(name));
-        if let Order::Shuffled(_) = self.order {
+        let content = self.open(file, true).await?;
+        if let Order::Shuffled(seed) = self.order {
             self.first_read.call_once(|| {
                 let samples = self.samples.clone();
-                tokio::spawn(async move { warn_if_a_shuffle_thrashes(&*samples).await });
+                tokio::spawn(async move { warn_if_a_shuffle_thrashes(&*samples, seed).await });
             });
             return Ok(content.out_of_order());
         }

@@ -1,9 +1,9 @@
-//! The folder of one token series: its shards' tokens concatenated, in each file format that
+//! The files of one token series: its shards' tokens concatenated, in each file format that
 //! applies.
 
 use std::sync::Arc;
 
-use async_trait::async_trait;
+use bytes::Bytes;
 use serde_json::json;
 use tokio::sync::OnceCell;
 
@@ -11,27 +11,19 @@ use crate::catalog::{Catalog, Series};
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
 use crate::format::npy::{self, Dtype};
-use crate::format::{
-    Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, megatron_index, offsets_npy,
-};
-use crate::view::TokenSeries;
+use crate::format::{megatron_index, offsets_npy};
+use crate::id::ContentId;
+use crate::view::{SequenceOrder, Sequences, TokenSeries};
 
 pub(crate) struct TokenArray {
     catalog: Arc<Catalog>,
     series: Arc<Series>,
     /// Kept here, since every read needs it and reopening a thousand shards would be slow.
-    opened: OnceCell<Opened>,
-}
-
-struct Opened {
-    shards: TokenSeries,
-    /// A file's ordinal is its position here plus one. Each file is built separately, so one file's
-    /// error does not affect the others.
-    files: Vec<(File, OnceCell<Content>)>,
+    shards: OnceCell<TokenSeries>,
 }
 
 #[derive(Clone, Copy)]
-enum File {
+pub(super) enum File {
     Info,
     Npy(Dtype),
     Bin(Option<Dtype>),
@@ -54,7 +46,15 @@ impl File {
         files
     }
 
-    fn name(self) -> String {
+    /// The type of the tokens, for a file that holds tokens of a known type.
+    pub(super) fn token_type(self) -> Option<Dtype> {
+        match self {
+            Self::Npy(dtype) | Self::Bin(Some(dtype)) => Some(dtype),
+            _ => None,
+        }
+    }
+
+    pub(super) fn name(self) -> String {
         match self {
             Self::Info => "info.json".into(),
             Self::Npy(_) => "tokens.npy".into(),
@@ -68,27 +68,54 @@ impl File {
 
 impl TokenArray {
     pub(crate) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
-        let opened = OnceCell::new();
+        let shards = OnceCell::new();
         Self {
             catalog,
             series,
-            opened,
+            shards,
         }
     }
 
-    async fn opened(&self) -> Result<&Opened> {
-        let open = || async {
-            let shards = Box::pin(TokenSeries::open(&self.catalog, &self.series)).await?;
-            let files = File::all_of(&shards)
-                .into_iter()
-                .map(|file| (file, OnceCell::new()))
-                .collect();
-            Ok(Opened { shards, files })
-        };
-        self.opened.get_or_try_init(open).await
+    async fn shards(&self) -> Result<&TokenSeries> {
+        let open = || Box::pin(TokenSeries::open(&self.catalog, &self.series));
+        self.shards.get_or_try_init(open).await
     }
 
-    async fn make(&self, shards: &TokenSeries, file: File) -> Result<Content> {
+    pub(super) async fn files(&self) -> Result<Vec<File>> {
+        Ok(File::all_of(self.shards().await?))
+    }
+
+    /// `file`, which has a token type, as sequences of `length` in `order`. `folder` is the id of its
+    /// folder.
+    pub(super) async fn sequences(
+        &self,
+        file: File,
+        folder: ContentId,
+        order: SequenceOrder,
+        length: u64,
+    ) -> Result<Content> {
+        let shards = self.shards().await?;
+        let (dtype, series_dtype) =
+            (file.token_type().zip(shards.dtype())).expect("only such files have sequences");
+        let sequences = Sequences {
+            series: self
+                .catalog
+                .shard(Arc::new(self.series.as_object(&self.catalog))),
+            tokens: self.whole(File::Bin(Some(dtype))).await?,
+            token_width: dtype.width,
+            series_width: series_dtype.width,
+            row_groups: shards.row_groups(),
+            length,
+        };
+        let header = match file {
+            File::Npy(_) => npy::header(dtype, &[sequences.count(), length]),
+            _ => Bytes::new(),
+        };
+        Ok(sequences.into_file(folder.child(file.name()), header, order))
+    }
+
+    pub(super) async fn whole(&self, file: File) -> Result<Content> {
+        let shards = self.shards().await?;
         let extents = match file {
             File::Info => vec![Extent::Inline(self.info(shards).await?.into())],
             File::Npy(dtype) => {
@@ -137,47 +164,5 @@ impl TokenArray {
             "shards": described.collect::<Vec<_>>(),
         });
         Ok(format!("{info:#}\n"))
-    }
-}
-
-#[async_trait]
-impl StaticTree for TokenArray {
-    async fn lookup(&self, _: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
-        let mut files = self.opened().await?.files.iter();
-        let position = files.position(|(file, _)| file.name().as_bytes() == name);
-        Ok(position.map(|position| position as Ordinal + 1))
-    }
-
-    async fn stat(&self, node: Ordinal) -> Result<Stat> {
-        if node == ROOT {
-            return Ok(Stat::FOLDER);
-        }
-        Ok(Stat::file(self.content(node).await?.len()))
-    }
-
-    async fn list(&self, _: Ordinal) -> Result<Listing> {
-        let entry = |((file, _), node): (&(File, _), _)| Entry {
-            name: file.name().into_bytes(),
-            kind: Kind::File,
-            node,
-        };
-        Ok(Listing::of(
-            self.opened()
-                .await?
-                .files
-                .iter()
-                .zip(1..)
-                .map(entry)
-                .collect(),
-        ))
-    }
-
-    async fn content(&self, file: Ordinal) -> Result<Content> {
-        let Opened { shards, files } = self.opened().await?;
-        let (file, content) = &files[file as usize - 1];
-        content
-            .get_or_try_init(|| Box::pin(self.make(shards, *file)))
-            .await
-            .cloned()
     }
 }

@@ -1,17 +1,117 @@
-//! `tokens/`: each series of token shards as one flat array.
+//! `tokens/`: each series of token shards as one flat array, and as shuffled sequences.
 
 mod array;
 
+use std::sync::Arc;
+
+use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use self::array::TokenArray;
-use super::node::Contents;
+use self::array::{File, TokenArray};
+use super::node::{Contents, Folder, Found, NodeId};
+use super::parent::Parent;
 use super::series::SeriesTree;
-use crate::view::may_hold_tokens;
+use super::single_file::single_file;
+use crate::catalog::Catalog;
+use crate::error::Result;
+use crate::format::{Kind, Listing, names};
+use crate::view::{EpochOrder, SequenceOrder, may_hold_tokens};
 
 pub(super) static TOKENS: SeriesTree = SeriesTree {
     name: "tokens",
     accepts: |format| format.tokens.is_some(),
     is_shown: |catalog, series| may_hold_tokens(catalog, series).boxed(),
-    contents: |catalog, series, _| Contents::Static(Box::new(TokenArray::new(catalog, series))),
+    contents: |catalog, series, id| {
+        Contents::Dynamic(Box::new(TokenFolder {
+            parent: Parent::of_series(catalog.clone(), &series, id),
+            array: Arc::new(TokenArray::new(catalog, series)),
+            sequences: None,
+        }))
+    },
 };
+
+type ParseOrder = fn(&[u8]) -> Option<SequenceOrder>;
+
+const ORDERS: &[(&str, ParseOrder)] = &[
+    ("shuffled", |seed| {
+        names::to_number(seed).map(SequenceOrder::Shuffled)
+    }),
+    ("streamed", |order| {
+        EpochOrder::parse(order).map(SequenceOrder::Streamed)
+    }),
+];
+
+/// A series' own folder, or the folder of one order and length of sequences within it.
+struct TokenFolder {
+    parent: Parent,
+    array: Arc<TokenArray>,
+    sequences: Option<(SequenceOrder, u64)>,
+}
+
+impl TokenFolder {
+    async fn files(&self) -> Result<Vec<File>> {
+        let mut files = self.array.files().await?;
+        files.retain(|file| self.sequences.is_none() || file.token_type().is_some());
+        Ok(files)
+    }
+
+    /// Sequences need a known type of token.
+    fn orders(&self, files: &[File]) -> &'static [(&'static str, ParseOrder)] {
+        match self.sequences.is_none() && files.iter().any(|file| file.token_type().is_some()) {
+            true => ORDERS,
+            false => &[],
+        }
+    }
+
+    fn file(&self, file: File) -> Contents {
+        let (array, sequences, id) = (self.array.clone(), self.sequences, self.parent.id());
+        single_file(move || {
+            let array = array.clone();
+            async move {
+                match sequences {
+                    None => array.whole(file).await,
+                    Some((order, length)) => array.sequences(file, id, order, length).await,
+                }
+            }
+        })
+    }
+
+    /// The folder `name`, which holds `<order>/<length>/`.
+    fn order_folder(&self, name: &[u8], parse: ParseOrder) -> Contents {
+        let array = self.array.clone();
+        self.parent.parameters(name, move |parent, order_name| {
+            let (array, order) = (array.clone(), parse(order_name)?);
+            Some(parent.parameters(order_name, move |parent, length_name| {
+                let length = names::to_number(length_name).filter(|&length| length > 0)?;
+                Some(Contents::Dynamic(Box::new(Self {
+                    parent: parent.of_child(length_name),
+                    array: array.clone(),
+                    sequences: Some((order, length)),
+                })))
+            }))
+        })
+    }
+}
+
+#[async_trait]
+impl Folder for TokenFolder {
+    async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
+        let files = self.files().await?;
+        let file = files.iter().find(|file| file.name().as_bytes() == name);
+        let order = self
+            .orders(&files)
+            .iter()
+            .find(|(own, _)| own.as_bytes() == name);
+        let contents = (file.map(|&file| self.file(file)))
+            .or_else(|| order.map(|&(_, parse)| self.order_folder(name, parse)));
+        Ok(contents.map(|contents| self.parent.child(name, contents)))
+    }
+
+    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
+        let files = self.files().await?;
+        let orders =
+            (self.orders(&files).iter()).map(|(name, _)| self.parent.entry(name, Kind::Folder));
+        let files = (files.iter()).map(|file| self.parent.entry(&file.name(), Kind::File));
+        Ok(Listing::of(files.chain(orders).collect()))
+    }
+}

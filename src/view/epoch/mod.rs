@@ -1,0 +1,32 @@
+//! Shuffled epochs over data larger than the cache.
+//!
+//! A global shuffle fetches each sample alone, which for a compressed format means its whole page or
+//! row group. The block shuffle (`shuffle`) instead permutes blocks of neighbouring samples, cuts
+//! that order into windows, and permutes the samples within each window. So a window can be fetched
+//! in large requests, read in any order from the cache, and dropped.
+//!
+//! | Module | Job |
+//! |---|---|
+//! | `shuffle`, `plan` | The order |
+//! | `window` | Loads, fetches and releases one window |
+//! | `prefetch` | Follows the readers, and decides when to do each of those |
+//! | `progress`, `predictor`, `footprint` | What was read, what comes next, and what fits |
+//! | `streamed`, `resharded`, `sequences` | The order as sample folders, as shards, and as tokens |
+
+mod footprint;
+mod plan;
+mod predictor;
+mod prefetch;
+mod progress;
+mod resharded;
+mod sequences;
+mod shard_layout;
+mod shuffle;
+mod streamed;
+mod tar_header;
+mod window;
+
+pub(crate) use self::resharded::{Resharded, ShardKind};
+pub(crate) use self::sequences::{SequenceOrder, Sequences};
+pub(crate) use self::shuffle::EpochOrder;
+pub(crate) use self::streamed::Streamed;

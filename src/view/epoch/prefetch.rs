@@ -1,0 +1,418 @@
+//! Follows the readers of one epoch, and fetches and releases its windows around them.
+//!
+//! - A window is fetched as a whole once a reader has read a few of its samples.
+//! - The reader's next window is fetched while it reads this one, if both fit.
+//! - A window is released when all its positions have been read. Its last few samples stay a little
+//!   longer, since their readers may still be opening files.
+//! - A window that its readers have left unfinished is forgotten, and the cache evicts it by age.
+
+use std::collections::BTreeMap;
+use std::ops::Range;
+use std::sync::{Arc, Weak};
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+use super::footprint::{Amount, Footprint};
+use super::plan::EpochPlan;
+use super::predictor::WindowPredictor;
+use super::progress::Progress;
+use super::shuffle::EpochOrder;
+use super::window::{Loader, Window};
+use crate::error::{Error, Result};
+use crate::fetch::usable_capacity;
+use crate::text::size;
+
+/// About the least memory that a sample takes in a window's tables.
+const SAMPLE_MEMORY: u64 = 64;
+/// The windows are reviewed this often, and also whenever one starts or ends.
+const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
+/// How long an idle window is held if it is finished, or was only looked at.
+const BRIEF_HOLD: Duration = Duration::from_secs(2);
+/// How long an idle window is held otherwise. It outlasts most checkpoints.
+const LONG_HOLD: Duration = Duration::from_secs(120);
+/// The fewest samples by which other readers must overtake a window's before it counts as left.
+const MIN_OVERTAKEN: u64 = 1024;
+
+#[derive(Clone, Copy)]
+pub(super) enum Readers {
+    /// All readers go through consecutive windows together. A window is fetched as a whole once
+    /// `warm_up` of its samples have been read, so that a single look costs little.
+    Together { warm_up: u64 },
+    /// Each reader has a window to itself, and reads all of it.
+    OnePerWindow,
+}
+
+#[derive(Clone, Copy, PartialEq, Eq)]
+enum Phase {
+    /// Samples are loaded as they are asked for.
+    Opened,
+    Prefetched,
+    Reading {
+        is_predictable: bool,
+    },
+    Finished,
+}
+
+struct Held {
+    window: Arc<Window>,
+    phase: Phase,
+    /// Starts again when the window is finished, to notice a second pass.
+    progress: Progress,
+    /// The groups of files that readers have used here.
+    used: Vec<usize>,
+    /// The groups that are being fetched for the whole window.
+    fetched: Vec<usize>,
+    last_used: Instant,
+    /// [`State::samples_read`] at that time.
+    read_at_last_use: u64,
+}
+
+impl Held {
+    fn is_reading(&self) -> bool {
+        matches!(self.phase, Phase::Reading { .. })
+    }
+
+    fn is_fetched(&self) -> bool {
+        self.is_reading() || self.phase == Phase::Prefetched
+    }
+}
+
+#[derive(Default)]
+struct State {
+    held: BTreeMap<u64, Held>,
+    predictor: WindowPredictor,
+    samples_read: u64,
+    is_under_review: bool,
+    has_warned: bool,
+}
+
+/// A window, as one read finds it.
+pub(super) struct Visit {
+    pub(super) window: Arc<Window>,
+    /// Empty unless the window is being fetched as a whole.
+    fetched: Vec<usize>,
+}
+
+impl Visit {
+    /// Makes the files of `groups` in `run` ready to be read.
+    pub(super) async fn prepare(&self, run: usize, groups: &[usize]) -> Result<()> {
+        match &self.fetched[..] {
+            [] => self.window.load(run, groups).await,
+            // Groups that are loaded together share the stored bytes that both need.
+            fetched => self.window.fetch(run, fetched).await,
+        }
+    }
+}
+
+pub(super) struct EpochPrefetcher {
+    loader: Arc<Loader>,
+    readers: Readers,
+    state: Mutex<State>,
+}
+
+impl EpochPrefetcher {
+    /// Fails if the tables of a single window cannot fit in memory.
+    pub(super) fn new(plan: Arc<EpochPlan>, readers: Readers) -> Result<Arc<Self>> {
+        let samples = plan.shuffle.samples() / plan.shuffle.windows().max(1);
+        let prefetcher = Self {
+            loader: Arc::new(Loader::new(plan)),
+            readers,
+            state: Mutex::default(),
+        };
+        let memory = samples.saturating_mul(SAMPLE_MEMORY);
+        let needed = Footprint { cache: 0, memory };
+        match needed.fits_in(prefetcher.room()) {
+            true => Ok(Arc::new(prefetcher)),
+            false => Err(prefetcher.too_large(needed, 1)),
+        }
+    }
+
+    pub(super) fn plan(&self) -> &EpochPlan {
+        &self.loader.plan
+    }
+
+    /// Records that the files of `groups` are read at `positions`, which lie in window `number` and
+    /// may be empty.
+    pub(super) fn visit(
+        self: &Arc<Self>,
+        number: u64,
+        positions: Range<u64>,
+        groups: &[usize],
+    ) -> Visit {
+        let state = &mut *self.state.lock();
+        self.hold(state, number);
+        let held = state.held.get_mut(&number).expect("it is held");
+        let was_steady = held.progress.is_steady();
+        state.samples_read += held.progress.visit(positions);
+        (held.last_used, held.read_at_last_use) = (Instant::now(), state.samples_read);
+        add_all(&mut held.used, groups);
+
+        let phase = held.phase;
+        let starts = match (phase, self.readers) {
+            (Phase::Reading { .. }, _) => false,
+            (Phase::Finished, _) => held.progress.count() > 2 * held.progress.max_recent(),
+            (Phase::Opened, Readers::Together { warm_up }) => held.progress.count() >= warm_up,
+            (Phase::Opened | Phase::Prefetched, _) => true,
+        };
+        if starts {
+            if phase == Phase::Finished {
+                // A second pass. What the first one fetched may be gone.
+                let others = [&*held.window].into_iter();
+                held.window = Arc::new(Window::new(self.loader.clone(), number, others));
+            }
+            let is_predictable = match self.readers {
+                Readers::Together { .. } => true,
+                Readers::OnePerWindow => state.predictor.start(number),
+            };
+            held.phase = Phase::Reading { is_predictable };
+        }
+        if held.is_reading() {
+            self.fetch_in_background(held, &held.used.clone());
+        }
+        let visit = Visit {
+            window: held.window.clone(),
+            fetched: held.fetched.clone(),
+        };
+        if held.phase != Phase::Finished && held.progress.is_complete() {
+            held.window.release(held.progress.recent());
+            held.progress = Progress::new(held.window.order.positions.clone());
+            (held.phase, held.fetched) = (Phase::Finished, Vec::new());
+            state.predictor.finish();
+        }
+        if held.phase != phase || held.progress.is_steady() != was_steady {
+            self.review(state);
+        }
+        visit
+    }
+
+    /// Fetches a window that is not being read yet, as its size may require.
+    pub(super) async fn fetch_now(
+        self: &Arc<Self>,
+        number: u64,
+        groups: &[usize],
+    ) -> Result<Arc<Window>> {
+        let window = self.hold(&mut self.state.lock(), number).window.clone();
+        let check = || self.warn_unless_all_fit(&mut self.state.lock(), &[&window], groups);
+        window.fetch_all(groups, check).await?;
+        self.hold(&mut self.state.lock(), number).last_used = Instant::now();
+        Ok(window)
+    }
+
+    fn hold<'a>(self: &Arc<Self>, state: &'a mut State, number: u64) -> &'a mut Held {
+        if !state.held.contains_key(&number) {
+            let window = self.new_window(state, number);
+            self.insert(state, number, window);
+        }
+        state.held.get_mut(&number).expect("it is held")
+    }
+
+    fn new_window(&self, state: &State, number: u64) -> Arc<Window> {
+        let others = state.held.values().map(|held| &*held.window);
+        Arc::new(Window::new(self.loader.clone(), number, others))
+    }
+
+    fn insert(self: &Arc<Self>, state: &mut State, number: u64, window: Arc<Window>) {
+        let held = Held {
+            progress: Progress::new(window.order.positions.clone()),
+            window,
+            phase: Phase::Opened,
+            used: Vec::new(),
+            fetched: Vec::new(),
+            last_used: Instant::now(),
+            read_at_last_use: state.samples_read,
+        };
+        state.held.insert(number, held);
+        if !std::mem::replace(&mut state.is_under_review, true) {
+            tokio::spawn(review_while_held(Arc::downgrade(self)));
+        }
+    }
+
+    fn fetch_in_background(self: &Arc<Self>, held: &mut Held, groups: &[usize]) {
+        if !add_all(&mut held.fetched, groups) {
+            return;
+        }
+        let (prefetcher, window, groups) =
+            (self.clone(), held.window.clone(), held.fetched.clone());
+        tokio::spawn(async move {
+            let check = || prefetcher.warn_unless_readers_fit(&mut prefetcher.state.lock());
+            // Errors are ignored here. The reader that needs these samples will retry and report them.
+            let _ = window.fetch_all(&groups, check).await;
+        });
+    }
+
+    fn review(self: &Arc<Self>, state: &mut State) {
+        let next = self.next_windows(state);
+        for &(next, reader) in &next {
+            let last_used = state.held[&reader].last_used;
+            if let Some(held) = state
+                .held
+                .get_mut(&next)
+                .filter(|it| it.phase == Phase::Prefetched)
+            {
+                (held.last_used, held.read_at_last_use) = (last_used, state.samples_read);
+            }
+        }
+        forget_idle(state);
+        for (next, reader) in next {
+            if let Some(groups) = state.held.get(&reader).map(|held| held.used.clone()) {
+                self.prefetch_if_it_fits(state, next, &groups);
+            }
+        }
+        self.warn_unless_readers_fit(state);
+    }
+
+    /// Each window that is expected to be read next, with the window that its reader is in now.
+    fn next_windows(&self, state: &mut State) -> Vec<(u64, u64)> {
+        let is_steady = |(_, held): &(&u64, &Held)| held.is_reading() && held.progress.is_steady();
+        let reading: Vec<u64> = state
+            .held
+            .iter()
+            .filter(is_steady)
+            .map(|(&it, _)| it)
+            .collect();
+        let next = match self.readers {
+            Readers::Together { .. } => reading.iter().map(|number| number + 1).collect(),
+            Readers::OnePerWindow => state.predictor.predict(&reading),
+        };
+        let is_expected = |&(next, reader): &(u64, u64)| {
+            next < self.plan().shuffle.windows()
+                && state.held[&reader].phase
+                    == Phase::Reading {
+                        is_predictable: true,
+                    }
+        };
+        next.into_iter().zip(reading).filter(is_expected).collect()
+    }
+
+    fn prefetch_if_it_fits(self: &Arc<Self>, state: &mut State, number: u64, groups: &[usize]) {
+        let window = match state.held.get(&number) {
+            Some(held) if held.is_reading() || held.phase == Phase::Finished => return,
+            Some(held) => held.window.clone(),
+            None => self.new_window(state, number),
+        };
+        let fetched = state.held.iter().filter(|(_, held)| held.is_fetched());
+        let mut all: BTreeMap<_, _> = fetched.map(|(&it, held)| (it, &held.window)).collect();
+        all.insert(number, &window);
+        if !self
+            .footprint(all.into_values(), groups)
+            .fits_in(self.room())
+        {
+            return;
+        }
+        if !state.held.contains_key(&number) {
+            self.insert(state, number, window);
+        }
+        let held = self.hold(state, number);
+        held.phase = Phase::Prefetched;
+        self.fetch_in_background(held, groups);
+    }
+
+    fn footprint<'a>(
+        &self,
+        windows: impl Iterator<Item = &'a Arc<Window>>,
+        groups: &[usize],
+    ) -> Footprint {
+        let amount = Amount::to_hold(windows.map(|window| &window.order));
+        self.loader.measurements.lock().estimate(amount, groups)
+    }
+
+    fn room(&self) -> Footprint {
+        let fetcher = self.loader.fetcher();
+        Footprint {
+            cache: usable_capacity(fetcher.cache().capacity()),
+            memory: fetcher.window_memory(),
+        }
+    }
+
+    fn warn_unless_readers_fit(&self, state: &mut State) {
+        let (mut windows, mut groups) = (Vec::new(), Vec::new());
+        for held in state.held.values().filter(|held| held.is_reading()) {
+            windows.push(held.window.clone());
+            add_all(&mut groups, &held.used);
+        }
+        self.warn_unless_all_fit(state, &windows.iter().collect::<Vec<_>>(), &groups);
+    }
+
+    fn warn_unless_all_fit(&self, state: &mut State, windows: &[&Arc<Window>], groups: &[usize]) {
+        if state.has_warned {
+            return;
+        }
+        let needed = self.footprint(windows.iter().copied(), groups);
+        if !needed.fits_in(self.room()) {
+            state.has_warned = true;
+            (self.loader.fetcher().stats()).warn(&self.too_large(needed, windows.len()));
+        }
+    }
+
+    /// The message for `windows` windows that need more than there is room for.
+    fn too_large(&self, needed: Footprint, windows: usize) -> Error {
+        let (plan, room) = (self.plan(), self.room());
+        let (needed, room, what, option) = match needed.cache > room.cache {
+            true => (needed.cache, room.cache, "the cache", "--cache-size"),
+            false => (needed.memory, room.memory, "memory", "--memory-limit"),
+        };
+        let fitting =
+            EpochOrder::fitting(plan.order.seed, plan.shuffle.window_bytes(), needed, room);
+        let subject = match windows {
+            1 => format!("a window of order {} needs", plan.order),
+            _ => format!(
+                "the {windows} windows of order {} that are being read need",
+                plan.order
+            ),
+        };
+        let remedy = match plan.shuffle.is_window_within_a_block() {
+            true => format!("raise {option}, or write smaller row groups or compressed shards"),
+            false => format!("use the order {fitting}, or raise {option}"),
+        };
+        let (needed, room) = (size(needed), size(room));
+        let cause = format!("{subject} {needed} of {what}, which has room for {room}; {remedy}");
+        Error::refused(&plan.list.as_shard().object, cause)
+    }
+}
+
+/// Adds the members of `more` that `groups` lacks, and says whether there were any.
+fn add_all(groups: &mut Vec<usize>, more: &[usize]) -> bool {
+    let len = groups.len();
+    for group in more {
+        if !groups.contains(group) {
+            groups.push(*group);
+        }
+    }
+    groups.len() > len
+}
+
+fn forget_idle(state: &mut State) {
+    let (samples_read, windows) = (state.samples_read, state.held.len() as u64);
+    state.held.retain(|_, held| {
+        // Readers take turns, so the more windows are held, the longer each has to wait.
+        let (hold, turns) = match held.is_fetched() {
+            true => (LONG_HOLD, windows),
+            false => (BRIEF_HOLD, 1),
+        };
+        let is_overtaken = samples_read - held.read_at_last_use
+            > turns * (held.window.order.len() / 4).max(MIN_OVERTAKEN);
+        let is_in_use = Arc::strong_count(&held.window) > 1;
+        let is_kept = is_in_use || !(is_overtaken || held.last_used.elapsed() > hold);
+        if !is_kept && held.phase == Phase::Finished {
+            held.window.release([].into_iter());
+        }
+        is_kept
+    });
+}
+
+async fn review_while_held(prefetcher: Weak<EpochPrefetcher>) {
+    loop {
+        tokio::time::sleep(REVIEW_INTERVAL).await;
+        let Some(prefetcher) = prefetcher.upgrade() else {
+            return;
+        };
+        let state = &mut *prefetcher.state.lock();
+        prefetcher.review(state);
+        if state.held.is_empty() {
+            state.is_under_review = false;
+            return;
+        }
+    }
+}

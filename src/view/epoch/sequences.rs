@@ -1,0 +1,241 @@
+//! A token array as sequences of one length, in the order of either shuffle.
+
+use std::ops::Range;
+use std::sync::{Arc, Once};
+
+use async_trait::async_trait;
+use bytes::Bytes;
+use tokio::sync::OnceCell;
+
+use super::plan::EpochPlan;
+use super::prefetch::{EpochPrefetcher, Readers};
+use super::shuffle::EpochOrder;
+use crate::error::{Error, Result};
+use crate::fetch::{ComputedExtents, Content, Extent, fits_in_cache};
+use crate::format::{BLOCK_TARGET, BlockGroup, FileName, RunFiles, RunWriter, Shard};
+use crate::id::ContentId;
+use crate::range::{FileRange, KIB};
+use crate::view::blocks::Blocks;
+use crate::view::{BlockList, sample_at};
+
+/// A block's last sequence reaches into the next row group, and costs its dictionary and first page.
+/// A block of this many tokens is about sixteen times that.
+const TOKENS_PER_TABLE_BLOCK: u64 = 8 << 20;
+/// Smaller windows get smaller blocks, so that a window still mixes a few.
+const MIN_TABLE_BLOCKS_PER_WINDOW: u64 = 4;
+/// More than the kernel reads around a header, so that opening the array fetches no window.
+const WARM_UP_BYTES: u64 = 512 * KIB;
+/// Each is a request of its own. This many keep the background transfers busy.
+const SEQUENCES_AHEAD: u64 = 512;
+
+#[derive(Clone, Copy)]
+pub(crate) enum SequenceOrder {
+    /// The global shuffle, with its seed.
+    Shuffled(u64),
+    Streamed(EpochOrder),
+}
+
+/// The sequences of one file of a token series.
+pub(crate) struct Sequences {
+    /// The series, for messages.
+    pub(crate) series: Shard,
+    /// All the tokens, with no header.
+    pub(crate) tokens: Content,
+    pub(crate) token_width: u64,
+    /// The width of the series' own type. Blocks go by this, so that all its files have one order.
+    pub(crate) series_width: u64,
+    /// For a series of tables, the number of tokens in each row group.
+    pub(crate) row_groups: Option<Vec<u64>>,
+    pub(crate) length: u64,
+}
+
+impl Sequences {
+    pub(crate) fn count(&self) -> u64 {
+        self.tokens.len() / self.token_width / self.length
+    }
+
+    fn sequence_bytes(&self) -> u64 {
+        self.length.saturating_mul(self.token_width)
+    }
+
+    fn extents_of(&self, index: u64) -> Vec<Extent> {
+        let len = self.sequence_bytes();
+        self.tokens.extents(FileRange::at(index * len, len))
+    }
+
+    /// A file of `header` and then the sequences in `order`.
+    pub(crate) fn into_file(self, id: ContentId, header: Bytes, order: SequenceOrder) -> Content {
+        let len = header.len() as u64 + self.count() * self.sequence_bytes();
+        let file = SequenceFile {
+            sequences: Arc::new(self),
+            header,
+            order,
+            prefetcher: OnceCell::new(),
+            first_read: Once::new(),
+        };
+        Content::computed(id, len, Arc::new(file))
+    }
+
+    fn blocks(&self, window: u64) -> Vec<BlockGroup> {
+        let bytes = |sequences: u64| sequences * self.length * self.series_width;
+        let Some(row_groups) = &self.row_groups else {
+            return vec![BlockGroup::divided(
+                self.count(),
+                bytes(self.count()),
+                BLOCK_TARGET,
+            )];
+        };
+        let target = (window / MIN_TABLE_BLOCKS_PER_WINDOW).max(BLOCK_TARGET) / self.series_width;
+        let target = target.min(TOKENS_PER_TABLE_BLOCK);
+        let (mut blocks, mut start, mut end) = (Vec::new(), 0, 0);
+        for (number, tokens) in row_groups.iter().enumerate() {
+            end += tokens;
+            if end - start >= target || number + 1 == row_groups.len() {
+                // A sequence belongs to the block in which it starts.
+                let [first, after] =
+                    [start, end].map(|at: u64| at.div_ceil(self.length).min(self.count()));
+                blocks.push(BlockGroup::undivided(after - first, bytes(after - first)));
+                start = end;
+            }
+        }
+        blocks
+    }
+
+    fn warn_if_a_shuffle_thrashes(&self, seed: u64) {
+        let Shard {
+            fetcher, object, ..
+        } = &self.series;
+        let capacity = fetcher.cache().capacity();
+        if self.tokens.is_derived() && !fits_in_cache(self.tokens.len(), capacity) {
+            let (order, length) = (EpochOrder::for_cache(seed, capacity), self.length);
+            let cause = format!(
+                "does not fit the cache, and reading one sequence decodes at least a page, so a shuffle fetches it many times over; read tokens/{}/streamed/{order}/{length}, or raise --cache-size",
+                object.key
+            );
+            fetcher.stats().warn(&Error::refused(object, cause));
+        }
+    }
+}
+
+/// The sequences as samples of one file each, cut into blocks for one size of window.
+struct SequenceBlocks {
+    sequences: Arc<Sequences>,
+    window: u64,
+}
+
+#[async_trait]
+impl BlockList for SequenceBlocks {
+    fn as_shard(&self) -> &Shard {
+        &self.sequences.series
+    }
+
+    async fn blocks(&self) -> Result<Arc<Blocks>> {
+        Ok(Arc::new(Blocks::new(self.sequences.blocks(self.window))))
+    }
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![Vec::new()])
+    }
+
+    async fn load(&self, samples: Range<u64>, _: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        let (mut writer, name) = (RunWriter::default(), FileName::of_row(vec![], vec![]));
+        for index in samples.clone() {
+            let mut extents = self.sequences.extents_of(index);
+            // The last sequence may end in another block, of which it needs only the start.
+            if index + 1 == samples.end
+                && let [_, .., Extent::Stored(source, range)] = &mut extents[..]
+            {
+                *source = source.head(range.end);
+            }
+            writer.file(&name, extents);
+            writer.end_sample();
+        }
+        Ok(vec![writer.finish()])
+    }
+
+    async fn sizes(&self, _: Range<u64>) -> Result<Option<RunFiles>> {
+        Ok(None)
+    }
+}
+
+struct SequenceFile {
+    sequences: Arc<Sequences>,
+    header: Bytes,
+    order: SequenceOrder,
+    prefetcher: OnceCell<Arc<EpochPrefetcher>>,
+    first_read: Once,
+}
+
+impl SequenceFile {
+    async fn prefetcher(&self, order: EpochOrder) -> Result<&Arc<EpochPrefetcher>> {
+        let start = || async {
+            let list = Arc::new(SequenceBlocks {
+                sequences: self.sequences.clone(),
+                window: order.window,
+            });
+            let warm_up = (WARM_UP_BYTES / self.sequences.sequence_bytes()).max(2);
+            let plan = Box::pin(EpochPlan::new(list, order)).await?;
+            EpochPrefetcher::new(plan, Readers::Together { warm_up })
+        };
+        self.prefetcher.get_or_try_init(start).await
+    }
+
+    /// Appends the extents of `positions`. Those before `read_up_to` are read to their end.
+    async fn write_streamed(
+        &self,
+        order: EpochOrder,
+        mut positions: Range<u64>,
+        read_up_to: u64,
+        out: &mut Vec<Extent>,
+    ) -> Result<()> {
+        let prefetcher = self.prefetcher(order).await?;
+        let shuffle = &prefetcher.plan().shuffle;
+        while !positions.is_empty() {
+            let number = shuffle.window_at(positions.start);
+            let end = positions.end.min(shuffle.positions(number).end);
+            let visit = prefetcher.visit(number, positions.start..end.min(read_up_to), &[0]);
+            for position in positions.start..end {
+                let (run, index) = visit.window.order.sample_at(position);
+                visit.prepare(run, &[0]).await?;
+                let (table, row) = visit.window.table(run, 0, index);
+                out.extend(table.files(row)?.flat_map(|file| file.extents()));
+            }
+            positions.start = end;
+        }
+        Ok(())
+    }
+}
+
+#[async_trait]
+impl ComputedExtents for SequenceFile {
+    async fn extents(&self, range: FileRange) -> Result<(u64, Vec<Extent>)> {
+        let (sequences, header_len) = (&self.sequences, self.header.len() as u64);
+        let (len, count) = (sequences.sequence_bytes(), sequences.count());
+        let [start, end] = [range.start, range.end].map(|offset| offset.saturating_sub(header_len));
+        let positions = start / len..end.div_ceil(len).min(count);
+        let (offset, mut extents) = match positions.start {
+            0 => (0, vec![Extent::Inline(self.header.clone())]),
+            first => (header_len + first * len, Vec::new()),
+        };
+        match self.order {
+            SequenceOrder::Shuffled(seed) => {
+                (self.first_read).call_once(|| sequences.warn_if_a_shuffle_thrashes(seed));
+                let indexes = positions.map(|position| sample_at(position, count, seed));
+                extents.extend(indexes.flat_map(|index| sequences.extents_of(index)));
+            }
+            SequenceOrder::Streamed(order) => {
+                (self.write_streamed(order, positions, end / len, &mut extents)).await?;
+            }
+        }
+        Ok((offset, extents))
+    }
+
+    fn max_read_ahead(&self) -> u64 {
+        match self.order {
+            SequenceOrder::Shuffled(_) => {
+                SEQUENCES_AHEAD.saturating_mul(self.sequences.sequence_bytes())
+            }
+            SequenceOrder::Streamed(_) => 0,
+        }
+    }
+}
