@@ -385,14 +385,17 @@ fn add_all(groups: &mut Vec<usize>, more: &[usize]) -> bool {
 
 fn forget_idle(state: &mut State) {
     let (samples_read, windows) = (state.samples_read, state.held.len() as u64);
+    let readers = state.held.values().filter(|held| held.is_reading()).count() as u64;
     state.held.retain(|_, held| {
+        let quarter = held.window.order.len() / 4;
         // Readers take turns, so the more windows are held, the longer each has to wait.
-        let (hold, turns) = match held.is_fetched() {
-            true => (LONG_HOLD, windows),
-            false => (BRIEF_HOLD, 1),
+        let (hold, max_overtaken) = match held.phase {
+            // With a minimum here, the last samples of many small windows would fill the cache.
+            Phase::Finished => (BRIEF_HOLD, readers.max(1) * quarter),
+            Phase::Opened => (BRIEF_HOLD, quarter.max(MIN_OVERTAKEN)),
+            _ => (LONG_HOLD, windows * quarter.max(MIN_OVERTAKEN)),
         };
-        let is_overtaken = samples_read - held.read_at_last_use
-            > turns * (held.window.order.len() / 4).max(MIN_OVERTAKEN);
+        let is_overtaken = samples_read - held.read_at_last_use > max_overtaken;
         let is_in_use = Arc::strong_count(&held.window) > 1;
         let is_kept = is_in_use || !(is_overtaken || held.last_used.elapsed() > hold);
         if !is_kept && held.phase == Phase::Finished {
