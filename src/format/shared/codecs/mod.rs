@@ -289,6 +289,8 @@ impl Unpacking {
         }
         let stored = Source::Object(object.clone());
         let input = BlockingReader::open(fetcher, stored.clone(), object.whole()).await?;
+        // The output takes the place of the compressed bytes, and not of other cached data.
+        let input = input.releasing(true);
         let memory = codec.memory(&fetcher.bytes(&stored, head(&object)).await?);
         let unpack = move || {
             let limit = plausible_size(&object).min(cache_room);

@@ -9,6 +9,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
 use super::file_table::{FileTable, RowFileWriter};
 use super::schema::TableSchema;
@@ -149,8 +150,9 @@ fn chunk_id(source: &TableRef, owner: FileOwner, group: usize) -> ContentId {
 
 /// How the stored bytes are handled when an epoch decodes a row group.
 pub(super) struct DecodePlan {
-    /// Ranges to request first, each of which serves several decoders.
-    pub(super) requests: Arc<[ObjectRange]>,
+    /// Ranges to request first, each of which serves several decoders. The first decoder takes them,
+    /// since asking again would bring back what has been decoded and released.
+    pub(super) requests: Arc<Mutex<Vec<ObjectRange>>>,
     /// As in [`Projection`].
     pub(super) streamed_leaves: Vec<usize>,
     /// As for [`Derivation::input`].
@@ -247,8 +249,11 @@ impl DecodedRows {
     async fn decode(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<RowFileWriter> {
         let table = self.source.open(fetcher).await?;
         let (schema, owner, priority) = (table.schema(), self.owner, sink.priority());
-        for &range in self.plan.iter().flat_map(|plan| &*plan.requests) {
-            fetcher.request_whole(&Source::Object(self.source.object.clone()), range);
+        if let Some(plan) = &self.plan {
+            // The lock is held meanwhile, so that no other decoder asks for its own part first.
+            for range in plan.requests.lock().drain(..) {
+                fetcher.request_whole(&Source::Object(self.source.object.clone()), range);
+            }
         }
         let part = Projection {
             group: self.group,

@@ -7,6 +7,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
+use parking_lot::Mutex;
 
 use super::decoded_rows::{DecodePlan, DecodedFiles, FileOwner};
 use super::rows::{Rows, columns_with_files};
@@ -56,7 +57,7 @@ struct LoadPlan<'a> {
     table: &'a dyn Table,
     /// Each owner, and its leaves.
     owners: Vec<(FileOwner, Vec<usize>)>,
-    small_chunks: Arc<[ObjectRange]>,
+    small_chunks: Arc<Mutex<Vec<ObjectRange>>>,
 }
 
 impl<'a> LoadPlan<'a> {
@@ -69,7 +70,7 @@ impl<'a> LoadPlan<'a> {
         });
         let small = chunks.filter(|chunk| chunk.len() <= SMALL_CHUNK).collect();
         Self {
-            small_chunks: ObjectRange::merged(small, BLOCK).into(),
+            small_chunks: Arc::new(Mutex::new(ObjectRange::merged(small, BLOCK))),
             table,
             owners,
         }
@@ -89,11 +90,10 @@ impl<'a> LoadPlan<'a> {
             if readers.any(|(reader, _)| reader.may_be_stored_plain(table, group)) {
                 continue;
             }
-            let chunks = table.stored_ranges(group, leaf);
-            if !is_shared && chunks.iter().any(|chunk| chunk.len() > SMALL_CHUNK) {
+            if !is_shared {
                 plan.streamed_leaves.push(leaf);
             }
-            plan.input.extend(chunks);
+            plan.input.extend(table.stored_ranges(group, leaf));
         }
         plan
     }
