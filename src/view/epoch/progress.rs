@@ -58,12 +58,11 @@ impl Progress {
         self.count
     }
 
-    /// In a small window at most an eighth is recent, so that the rest can make room for the next.
+    /// In a small window at most a quarter is recent, so that the rest can make room for the next.
     pub(super) fn max_recent(&self) -> u64 {
         let positions = RECENT_POSITIONS.min(self.len() / 8);
-        positions
-            .max(RECENT_READS * self.longest_read)
-            .min(MAX_RECENT)
+        let in_flight = (RECENT_READS * self.longest_read).min(self.len() / 4);
+        positions.max(in_flight).clamp(RECENT_READS, MAX_RECENT)
     }
 
     pub(super) fn recent(&self) -> impl Iterator<Item = u64> {
