@@ -4,7 +4,8 @@
 //! - The reader's next window is fetched while it reads this one, if both fit.
 //! - A window is released when all its positions have been read. Its last few samples stay a little
 //!   longer, since their readers may still be opening files.
-//! - A window that its readers have left unfinished is forgotten, and the cache evicts it by age.
+//! - So is the window in which readers resumed, once they have finished the next.
+//! - Any other window that is left unfinished is forgotten, and the cache evicts it by age.
 
 use std::collections::BTreeMap;
 use std::ops::Range;
@@ -182,6 +183,9 @@ impl EpochPrefetcher {
             state.predictor.finish();
         }
         if held.phase != phase || held.progress.is_steady() != was_steady {
+            if held.phase == Phase::Finished && matches!(self.readers, Readers::Together { .. }) {
+                leave_window_before(state, number);
+            }
             self.review(state);
         }
         visit
@@ -381,6 +385,26 @@ fn add_all(groups: &mut Vec<usize>, more: &[usize]) -> bool {
         }
     }
     groups.len() > len
+}
+
+/// Readers that resume inside a window never finish it. Once they have finished the next one,
+/// `finished`, it must neither take up room nor have that one prefetched again.
+fn leave_window_before(state: &mut State, finished: u64) {
+    let Some(number) = finished.checked_sub(1) else {
+        return;
+    };
+    let Some(held) = state.held.get_mut(&number).filter(|held| held.is_reading()) else {
+        return;
+    };
+    if state.samples_read - held.read_at_last_use > held.window.order.len() / 2 {
+        held.window.release([].into_iter());
+        state.held.remove(&number);
+    } else {
+        // Another reader is still in it.
+        held.phase = Phase::Reading {
+            is_predictable: false,
+        };
+    }
 }
 
 fn forget_idle(state: &mut State) {

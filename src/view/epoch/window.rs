@@ -12,7 +12,7 @@ use super::plan::EpochPlan;
 use super::shard_layout::ShardLayout;
 use super::shuffle::WindowOrder;
 use crate::error::{ErrorKind, Result};
-use crate::fetch::{Fetcher, Source, Weigh, cores, fits_in_cache};
+use crate::fetch::{Fetcher, Source, Weigh, cores};
 use crate::format::{BLOCK_TARGET, RunFiles};
 use crate::range::ObjectRange;
 
@@ -72,7 +72,8 @@ pub(super) struct Window {
     pub(super) order: WindowOrder,
     /// One for each of the order's runs.
     runs: Vec<LoadedRun>,
-    /// Whether the first block's samples before this window must make room for the others.
+    /// Whether the first block's samples before this window have no reader. If so they are released,
+    /// since [`Amount::to_hold`] leaves no room for them.
     drops_earlier_samples: bool,
     /// Set for a window that is read as a resharded file.
     pub(super) layout: OnceCell<ShardLayout>,
@@ -114,9 +115,7 @@ impl Window {
                 fetched: vec![OnceLock::new(); groups],
             });
         }
-        let loaded: Amount = runs.iter().map(|run| run.tables.amount).sum();
-        let drops_earlier_samples = Arc::strong_count(&runs[0].tables) == 1
-            && !fits_in_cache(loaded.bytes, loader.fetcher().cache().capacity());
+        let drops_earlier_samples = Arc::strong_count(&runs[0].tables) == 1;
         Self {
             loader,
             order,
