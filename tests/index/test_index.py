@@ -108,3 +108,28 @@ def test_an_interrupted_run_is_finished_by_the_next(corpus, server):
     for shard in (corpus / "shards").iterdir():
         assert names(mount / "samples/shards" / shard.name) == sorted(members(shard))
     assert mount.stats()["warnings"] == 0
+
+
+@pytest.mark.parametrize("state", ["missing", "damaged"])
+def test_a_series_without_its_stored_blocks_has_the_same_epoch(corpus, state):
+    """Missing, as after `index` by a release that stored none."""
+    assert corpus.run("index", source=corpus.folder).returncode == 0
+
+    def epoch(cache):
+        mount = corpus.mount_locally("--cache-dir", corpus.home / cache)
+        return mount, contents(mount / "datasets/shards/default.tar/resharded/7-3M")
+
+    _, expected = epoch("with blocks")
+    indexes = {path: path.read_bytes() for path in corpus.folder.rglob("default.tar.*")}
+    [blocks] = [path for path, content in indexes.items() if b"\x06\0\0\0blocks" in content]
+    if state == "missing":
+        blocks.unlink()
+    else:
+        blocks.write_bytes(indexes[blocks][:-20] + b"spoiled" + indexes[blocks][-13:])
+    mount, found = epoch("without")
+    assert found == expected
+    warned_of = [warning["path"] for warning in mount.stats()["last_warnings"]]
+    assert [path.endswith(blocks.name) for path in warned_of] == [True] * (state == "damaged")
+    if state == "missing":
+        assert b"series: 1 indexed" in corpus.run("index", source=corpus.folder).stdout
+        assert blocks.read_bytes() == indexes[blocks]

@@ -15,18 +15,7 @@ from harness.mounts import contents
 from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
 from support import assert_damage, fails_with, names, noise, run, write_tar
 from support.descriptors import descriptor, file_set, keyed_records
-
-MASK = 2**64 - 1
-
-
-def manuals_definition():
-    section = (PROJECT / "docs/datasets.md").read_text().split("## The permutation")[1]
-    code = section.split("```python")[1].split("```")[0]
-    exec(code, defined := {})
-    return defined["sample_at"]
-
-
-sample_at = manuals_definition()
+from support.epochs import MASK, info, sample_at
 
 
 def write_series(dataset, counts, size=500):
@@ -34,10 +23,6 @@ def write_series(dataset, counts, size=500):
     for number, count in enumerate(counts):
         write_shard(dataset / f"shard-{number}.tar", image_samples(number, count, size, first))
         first += count
-
-
-def info(series):
-    return json.loads((series / "info.json").read_text())
 
 
 @pytest.mark.core
@@ -56,7 +41,7 @@ def test_every_order_shows_the_samples_that_webdataset_yields(dataset):
     ]
     series = dataset.mount() / "datasets/shard.tar"
 
-    assert names(series) == ["by-index", "by-key", "info.json", "shuffled"]
+    assert names(series) == ["by-index", "by-key", "info.json", "resharded", "shuffled", "streamed"]
     assert (info(series)["samples"], len(expected)) == (53, 53)
     assert info(series)["shards"][3] == {"name": "shard-3.tar", "samples": 20, "first_index": 31}
     assert (
@@ -124,7 +109,14 @@ def test_tables_are_keyed_by_an_option_or_a_descriptor(dataset, told_by):
     assert (series / "shuffled/5/2/clip").read_bytes() == noise(99, sample_at(2, 20, 5))
     assert info(series)["license"] == ("CC-BY-4.0" if told_by == "descriptor" else None)
     if told_by == "nothing":
-        assert names(series) == ["by-index", "columns", "info.json", "shuffled"]
+        assert names(series) == [
+            "by-index",
+            "columns",
+            "info.json",
+            "resharded",
+            "shuffled",
+            "streamed",
+        ]
     else:
         assert (info(series)["key_column"], contents(series / "by-key/113")) == ("id", row)
 

@@ -95,3 +95,4 @@ def test_a_shuffle_that_would_thrash_the_cache_is_warned_of(dataset):
     mount = dataset.mount("--cache-size", "16M")
     assert (mount / "datasets/t.parquet/shuffled/1/0/clip").read_bytes() in clips
     wait_until(lambda: "reading one sample decodes about 40" in mount.log())
+    assert "read datasets/t.parquet/streamed/1-4M, or raise --cache-size" in mount.log()

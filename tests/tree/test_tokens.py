@@ -71,7 +71,13 @@ def test_the_type_of_a_headerless_file_is_never_guessed(dataset):
     assert names(tokens / "a.bin") == ["info.json", "tokens.bin"]
     assert (tokens / "a.bin/tokens.bin").read_bytes() == content
     assert np.load(tokens / "b.bin/tokens.npy").tolist() == list(range(10))
-    assert names(tokens / "c.bin") == ["info.json", "tokens.npy", "tokens.uint32.bin"]
+    assert names(tokens / "c.bin") == [
+        "info.json",
+        "shuffled",
+        "streamed",
+        "tokens.npy",
+        "tokens.uint32.bin",
+    ]
 
 
 @pytest.mark.parametrize("write_statistics", [True, False])
@@ -88,6 +94,8 @@ def test_tables_add_nothing_and_narrow_only_what_fits(dataset, write_statistics)
     assert names(tokens / "wide.parquet") == [
         "info.json",
         "offsets.npy",
+        "shuffled",
+        "streamed",
         "tokens.int64.bin",
         "tokens.int64.idx",
         "tokens.npy",
