@@ -31,7 +31,7 @@ pub(crate) use self::shared::shard::blocks::{BLOCK_TARGET, BlockGroup};
 pub(crate) use self::shared::shard::numbering::{Numbering, SidecarFormat};
 pub(crate) use self::shared::shard::run_files::{FileName, RunFile, RunFiles, RunWriter};
 pub(crate) use self::shared::shard::samples::{
-    Dataset, FileNumber, KEY_FILE, Keys, RowJson, Samples, file_group,
+    Dataset, FileNumber, KEY_FILE, Keys, Samples, file_group,
 };
 pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};

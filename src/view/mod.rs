@@ -30,7 +30,7 @@ pub(crate) use self::series::{BLOCKS_TOPIC, COUNTS_TOPIC, SeriesSamples};
 pub(crate) use self::tokens::{TokenSeries, may_hold_tokens};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{FileNumber, Keys, Listing, RowJson, RunFiles, Shard};
+use crate::format::{FileNumber, Keys, Listing, RunFiles, Shard};
 
 /// Where the keys of a list's samples come from.
 #[derive(Clone, Copy)]
@@ -59,7 +59,7 @@ pub(crate) trait BlockList: Send + Sync {
 /// Samples numbered from 0, each a few files. Every `index` is below the count.
 #[async_trait]
 pub(crate) trait SampleList: BlockList {
-    fn row_json(&self) -> RowJson;
+    fn has_row_json(&self) -> bool;
 
     async fn count(&self) -> Result<u64>;
 

@@ -17,9 +17,7 @@ use super::{BlockList, KeySource, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Persist};
-use crate::format::{
-    FileNumber, Format, INDEX_REMEDY, Keys, Listing, RowJson, RunFiles, Samples, Shard,
-};
+use crate::format::{FileNumber, Format, INDEX_REMEDY, Keys, Listing, RunFiles, Samples, Shard};
 use crate::id::ContentId;
 use crate::store::Object;
 
@@ -290,8 +288,8 @@ impl BlockList for SeriesSamples {
 
 #[async_trait]
 impl SampleList for SeriesSamples {
-    fn row_json(&self) -> RowJson {
-        kind_of(self.series.shards[0].1).row_json
+    fn has_row_json(&self) -> bool {
+        kind_of(self.series.shards[0].1).has_row_json
     }
 
     async fn count(&self) -> Result<u64> {

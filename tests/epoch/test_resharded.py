@@ -14,7 +14,7 @@ import pytest
 from harness import writers
 from harness.mounts import contents
 from support import fails_with, listed, members, names, noise, run, write_tar
-from support.blocks import FORMATS, write_series
+from support.blocks import FORMATS, sample, write_series
 from support.epochs import (
     MASK,
     divided,
@@ -257,3 +257,14 @@ def test_names_that_are_no_order_no_shard_and_no_position_do_not_exist(dataset):
     assert names(series / "streamed") == names(series / "resharded") == []
     assert names(series / "resharded/7") == ["info.json", "shard-000000.tar"]
     assert mount.stats()["last_errors"] == []
+
+
+@pytest.mark.parametrize("formats", [("jsonl", "tfrecord"), ("tfrecord", "jsonl")], ids="-".join)
+def test_every_row_is_one_line_in_a_series_of_two_formats(dataset, formats):
+    for number, name in enumerate(formats):
+        case = FORMATS[name][0]
+        case.write(dataset / case.shard(number), [sample(row, 100) for row in range(3)])
+    series = dataset.mount("--series", "all=*") / "datasets/all"
+    rows = [(series / f"streamed/7/{at}/row.json").read_bytes() for at in range(6)]
+    lines = b"".join(row.removesuffix(b"\n") + b"\n" for row in rows)
+    assert (series / "resharded/7/shard-000000.jsonl").read_bytes() == lines

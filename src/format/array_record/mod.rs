@@ -18,8 +18,8 @@ use super::shared::records::{RECORD, RecordRows, Records, Row};
 use super::{Dataset, Format, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Priority, Source};
+use crate::format::BlockGroup;
 use crate::format::shared::records::RecordForm;
-use crate::format::{BlockGroup, RowJson};
 use crate::range::{MIB, ObjectRange};
 use crate::text::size;
 
@@ -27,7 +27,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(ArrayRecord(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
-        row_json: RowJson::Absent,
+        has_row_json: false,
         scanned: None,
         open: |shard| Box::new(RecordRows(ArrayRecord(shard))),
     }),

@@ -11,13 +11,12 @@ use super::names::ROW_JSON;
 use super::shared::codecs::unpacked;
 use super::shared::records::{Framing, RecordRows, Row};
 use super::{Dataset, Format, ScanIndex};
-use crate::format::RowJson;
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(FRAMING.open(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
-        row_json: RowJson::WithoutNewline,
+        has_row_json: true,
         scanned: Some(&FRAMING.scanned),
         open: |shard| Box::new(RecordRows(FRAMING.open(shard))),
     }),

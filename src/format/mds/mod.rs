@@ -22,9 +22,9 @@ use super::shared::records::{LARGEST_RECORD, RecordRows, Records, Row};
 use super::{Dataset, Findings, Format, Manifest, Shard, names};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Source, Weigh};
+use crate::format::BlockGroup;
 use crate::format::shared::codecs::Compression;
 use crate::format::shared::records::RecordForm;
-use crate::format::{BlockGroup, RowJson};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::text::{grouped, size};
 
@@ -32,7 +32,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(Mds(shard)))),
     dataset: Some(Dataset {
         is_archive: false,
-        row_json: RowJson::WithNewline,
+        has_row_json: true,
         scanned: None,
         open: |shard| Box::new(RecordRows(Mds(shard))),
     }),

@@ -35,7 +35,6 @@ use super::{
 };
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent, Persist, Source};
-use crate::format::RowJson;
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::text::printable;
@@ -44,7 +43,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Tar::new(shard))),
     dataset: Some(Dataset {
         is_archive: true,
-        row_json: RowJson::Absent,
+        has_row_json: false,
         scanned: Some(&SCAN_INDEX),
         open: |shard| Box::new(Members(Tar::new(shard))),
     }),

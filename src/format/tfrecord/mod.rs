@@ -22,7 +22,6 @@ use super::shared::records::{Framing, RECORD, RecordRows, Row};
 use super::{Dataset, Format, ScanIndex, Shard};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
-use crate::format::RowJson;
 use crate::format::shared::codecs::Compression;
 use crate::range::ObjectRange;
 use crate::store::Object;
@@ -32,7 +31,7 @@ pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Hinted::new(shard))),
     dataset: Some(Dataset {
         is_archive: false,
-        row_json: RowJson::WithNewline,
+        has_row_json: true,
         scanned: Some(&FRAMING.scanned),
         open: |shard| Box::new(RecordRows(Numbered(FRAMING.open(shard)))),
     }),

@@ -18,7 +18,6 @@ use super::{
 };
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
-use crate::format::RowJson;
 use crate::id::ContentId;
 
 pub(super) static ZIP: Format = format("zip", &[".zip"]);
@@ -29,7 +28,7 @@ const fn format(name: &'static str, suffixes: &'static [&'static str]) -> Format
         samples: Some(|shard| Box::new(Zip(shard))),
         dataset: Some(Dataset {
             is_archive: true,
-            row_json: RowJson::Absent,
+            has_row_json: false,
             scanned: None,
             open: |shard| Box::new(Members(Zip(shard))),
         }),

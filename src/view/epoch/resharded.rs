@@ -19,7 +19,7 @@ use super::window::Window;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
 use crate::format::names::{self, ROW_JSON};
-use crate::format::{KEY_FILE, RowJson, RunFile, RunFiles, key_in_json};
+use crate::format::{KEY_FILE, RunFile, RunFiles, key_in_json};
 use crate::id::ContentId;
 use crate::range::FileRange;
 use crate::text::grouped;
@@ -74,9 +74,9 @@ impl Resharded {
     }
 
     pub(crate) fn kinds(&self) -> &'static [ShardKind] {
-        match self.samples.row_json() {
-            RowJson::Absent => &[ShardKind::Tar],
-            _ => &[ShardKind::Tar, ShardKind::JsonLines],
+        match self.samples.has_row_json() {
+            true => &[ShardKind::Tar, ShardKind::JsonLines],
+            false => &[ShardKind::Tar],
         }
     }
 
@@ -148,8 +148,6 @@ struct Shards {
     id: ContentId,
     kind: ShardKind,
     key_rule: KeyRule,
-    /// What must follow a `row.json` to end its line.
-    line_end: &'static [u8],
     /// The groups of files that this kind holds.
     groups: Vec<usize>,
     prefetcher: Arc<EpochPrefetcher>,
@@ -206,11 +204,6 @@ impl Shards {
             id,
             kind,
             key_rule,
-            line_end: if samples.row_json() == RowJson::WithoutNewline {
-                b"\n"
-            } else {
-                b""
-            },
             groups,
             prefetcher: EpochPrefetcher::new(plan.clone(), Readers::OnePerWindow)?,
         }))
@@ -302,7 +295,10 @@ impl Shards {
             let (run, index) = order.sample_at(position);
             let sample = sample_in(run, index);
             let len = match self.kind {
-                ShardKind::JsonLines => self.row_json(&sample)?.len() + self.line_end.len() as u64,
+                ShardKind::JsonLines => {
+                    let row = self.row_json(&sample)?;
+                    row.len() + row.line_end().len() as u64
+                }
                 ShardKind::Tar => {
                     let members = sample.members(layout.add_key(self.key(&sample).await?))?;
                     let len = |(path, file): &(Vec<u8>, RunFile)| {
@@ -379,8 +375,9 @@ impl Shards {
         out: &mut Vec<Extent>,
     ) -> Result<()> {
         if self.kind == ShardKind::JsonLines {
-            out.extend(self.row_json(sample)?.extents());
-            out.push(Extent::Inline(Bytes::from_static(self.line_end)));
+            let row = self.row_json(sample)?;
+            out.extend(row.extents());
+            out.push(Extent::Inline(Bytes::from_static(row.line_end())));
             return Ok(());
         }
         for (path, file) in sample.members(layout.key(nth))? {

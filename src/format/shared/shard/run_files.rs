@@ -70,6 +70,8 @@ pub(crate) struct RunFiles {
     files_ends: Vec<u32>,
     /// In ascending order. Damage is kept so that it is not decoded again for each sample.
     damaged_samples: Vec<(Range<usize>, Error)>,
+    /// Whether each file is a record as it is stored, without its line ending.
+    are_bare_records: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -89,6 +91,15 @@ impl<'a> RunFile<'a> {
 
     pub(crate) fn len(self) -> u64 {
         self.packed().iter().map(|extent| extent.range.len()).sum()
+    }
+
+    /// What must follow a `row.json` to end its line.
+    pub(crate) fn line_end(self) -> &'static [u8] {
+        if self.run.are_bare_records {
+            b"\n"
+        } else {
+            b""
+        }
     }
 
     pub(crate) fn extents(self) -> impl Iterator<Item = Extent> + use<'a> {
@@ -202,6 +213,13 @@ pub(crate) struct RunWriter {
 }
 
 impl RunWriter {
+    /// For samples whose one file is a record as it is stored.
+    pub(in crate::format) fn of_bare_records() -> Self {
+        let mut writer = Self::default();
+        writer.run.are_bare_records = true;
+        writer
+    }
+
     pub(crate) fn file(&mut self, name: &FileName, extents: impl IntoIterator<Item = Extent>) {
         for extent in extents {
             let (origin, range) = match extent {

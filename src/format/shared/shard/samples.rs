@@ -17,18 +17,11 @@ pub(crate) type FileNumber = u64;
 /// The file that holds the key of an archive's sample.
 pub(crate) const KEY_FILE: &[u8] = b"__key__";
 
-/// Whether a format's samples have a `row.json`, which is always one line.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum RowJson {
-    Absent,
-    WithNewline,
-    WithoutNewline,
-}
-
 pub(crate) struct Dataset {
     /// Whether samples have their own keys, as an archive's do. A table's rows do not.
     pub(crate) is_archive: bool,
-    pub(crate) row_json: RowJson,
+    /// Whether samples have a `row.json`, which is always one line.
+    pub(crate) has_row_json: bool,
     /// Set for a format with no footer, whose samples must be counted by a scan.
     pub(crate) scanned: Option<&'static ScanIndex>,
     /// Opens a shard without I/O.

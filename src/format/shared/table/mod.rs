@@ -49,7 +49,7 @@ pub(in crate::format) use self::value_pages::{DecodedPages, PageScan, PagedTable
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Priority};
 use crate::format::{
-    Dataset, Format, IndexJob, Pending, RowJson, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
+    Dataset, Format, IndexJob, Pending, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
 };
 use crate::range::ObjectRange;
 use crate::store::Object;
@@ -96,7 +96,7 @@ pub(in crate::format) const fn format<T: TableFormat>(
         }),
         dataset: Some(Dataset {
             is_archive: false,
-            row_json: RowJson::WithNewline,
+            has_row_json: true,
             scanned: T::SCAN_INDEX,
             open: |shard| {
                 Box::new(Rows {
