@@ -1,6 +1,7 @@
 //! The blocks of a whole list of samples.
 
-use std::ops::Range;
+use std::iter::Sum;
+use std::ops::{Add, Range};
 
 use bytes::{BufMut, Bytes};
 
@@ -15,6 +16,39 @@ pub(super) struct Block {
     /// What the block counts toward a window.
     pub(super) bytes: u64,
     pub(super) is_divisible: bool,
+}
+
+impl Block {
+    /// The part `samples` of this block.
+    pub(super) fn amount_of(&self, samples: Range<u64>) -> Amount {
+        let samples = samples.end - samples.start;
+        let bytes = share(self.bytes, samples, self.samples.end - self.samples.start);
+        Amount { samples, bytes }
+    }
+}
+
+/// A number of samples, and what they count toward a window.
+#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
+pub(super) struct Amount {
+    pub(super) samples: u64,
+    pub(super) bytes: u64,
+}
+
+impl Add for Amount {
+    type Output = Self;
+
+    fn add(self, other: Self) -> Self {
+        Self {
+            samples: self.samples + other.samples,
+            bytes: self.bytes.saturating_add(other.bytes),
+        }
+    }
+}
+
+impl Sum for Amount {
+    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
+        amounts.fold(Self::default(), Add::add)
+    }
 }
 
 /// Keeps one entry for all the blocks of a plain shard, so a petabyte of tars takes a few megabytes.
@@ -54,6 +88,15 @@ impl Blocks {
     pub(super) fn bytes(&self) -> u64 {
         let sizes = self.groups.iter().map(|group| group.bytes);
         sizes.fold(0, u64::saturating_add)
+    }
+
+    /// The most samples and the most bytes of any block that must be loaded whole.
+    pub(super) fn largest_indivisible(&self) -> Amount {
+        let groups = self.groups.iter().filter(|group| !group.is_divisible);
+        groups.fold(Amount::default(), |largest, group| Amount {
+            samples: largest.samples.max(group.samples.div_ceil(group.blocks)),
+            bytes: largest.bytes.max(group.bytes.div_ceil(group.blocks)),
+        })
     }
 
     pub(super) fn get(&self, number: u64) -> Block {

@@ -72,15 +72,19 @@ def test_the_windows_of_several_workers_are_judged_together(large_series, datase
     )
 
 
-def test_a_row_group_too_large_for_the_cache_is_not_blamed_on_the_window(large_series, dataset):
+@pytest.mark.parametrize("order", ["7-1M", "7-16M"])
+def test_a_row_group_too_large_for_the_cache_is_not_blamed_on_the_window(
+    large_series, dataset, order
+):
     series = large_series("large row groups")
     mount = series.mount(dataset, 9 * MIB)
-    assert set(series.read_positions(mount, range(3), "7-1M")) <= set(series.checksums)
+    assert set(series.read_positions(mount, range(3), order)) <= set(series.checksums)
     remedy = "raise --cache-size, or write smaller row groups or compressed shards"
     assert only_warning(mount)["cause"].endswith(remedy)
 
 
-ROWS = 120_000
+# At 36 bytes each, these take over three times the 6 MiB that windows have of a limit of 32 MiB.
+ROWS = 540_000
 
 
 def read_labels(folder):
@@ -92,7 +96,7 @@ def read_labels(folder):
 
 @pytest.mark.parametrize("path", ["streamed/7/0/row.json", "resharded/7/shard-000000.jsonl"])
 def test_a_window_with_far_too_many_samples_for_memory_is_an_error(dataset, path):
-    writers.write_table(dataset / "t.parquet", {"n": range(ROWS)}, row_group_size=2000)
+    writers.write_table(dataset / "t.parquet", {"n": range(ROWS)}, row_group_size=4000)
     mount = dataset.mount("--memory-limit", "32M")
     series = mount / "datasets/t.parquet"
     with fails_with(errno.EIO):
@@ -106,9 +110,33 @@ def test_a_window_with_far_too_many_samples_for_memory_is_an_error(dataset, path
     assert mount.stats()["last_warnings"] == []
 
 
-def test_a_window_whose_many_files_exceed_memory_is_warned_of(dataset):
-    columns = {"n": range(ROWS // 4)} | {f"text {n}": ["x"] * (ROWS // 4) for n in range(8)}
+def test_a_row_group_with_far_too_many_rows_for_memory_is_an_error_in_any_order(dataset):
+    writers.write_table(dataset / "t.parquet", {"n": range(ROWS)})
+    mount = dataset.mount("--memory-limit", "32M")
+    with fails_with(errno.EIO):
+        (mount / "datasets/t.parquet/streamed/7-1M/0/row.json").read_bytes()
+    remedy = "raise --memory-limit, or write smaller row groups or compressed shards"
+    assert mount.stats()["last_errors"][0]["cause"].endswith(remedy)
+
+
+def write_wide_table(dataset, rows):
+    """Each row has nine files."""
+    columns = {f"text {n}": ["x"] * rows for n in range(8)}
     writers.write_table(dataset / "t.parquet", columns, row_group_size=2000)
+
+
+def test_every_column_of_a_tar_counts_toward_memory(dataset):
+    write_wide_table(dataset, ROWS // 9)
+    mount = dataset.mount("--memory-limit", "32M")
+    folder = mount / "datasets/t.parquet/resharded/7"
+    with fails_with(errno.EIO):
+        (folder / "shard-000000.tar").stat()
+    assert "of memory, which has room for 6.00 MiB" in mount.stats()["last_errors"][0]["cause"]
+    assert (folder / "shard-000000.jsonl").read_bytes().count(b"\n") == ROWS // 9
+
+
+def test_a_window_whose_many_files_exceed_memory_is_warned_of(dataset):
+    write_wide_table(dataset, ROWS // 18)
 
     def read(order):
         mount = dataset.mount("--memory-limit", "32M")

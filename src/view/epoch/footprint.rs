@@ -3,60 +3,7 @@
 //! What a block counts toward a window is only an estimate of its decoded size, and readers may want
 //! just some of its files. So each group of files is measured as it is loaded.
 
-use std::iter::Sum;
-use std::ops::{Add, Range};
-
-use super::shuffle::{Run, WindowOrder};
-use crate::view::blocks::share;
-
-/// An amount of samples, and what they count toward a window.
-#[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
-pub(super) struct Amount {
-    pub(super) samples: u64,
-    pub(super) bytes: u64,
-}
-
-impl Amount {
-    /// The part `samples` of the block that `run` is in.
-    pub(super) fn of(run: &Run, samples: Range<u64>) -> Self {
-        let (whole, samples) = (&run.block.samples, samples.end - samples.start);
-        let bytes = share(run.block.bytes, samples, whole.end - whole.start);
-        Self { samples, bytes }
-    }
-
-    /// What must be held to read `windows`, which are in ascending order.
-    ///
-    /// A block that cannot be divided is held from the first window that needs it to its own end,
-    /// since the windows that follow need the rest.
-    pub(super) fn to_hold<'a>(windows: impl Iterator<Item = &'a WindowOrder>) -> Self {
-        let mut held_up_to = None;
-        let needed = |run: &Run| {
-            let end = run.loaded_samples().end;
-            match held_up_to.replace(end) == Some(end) {
-                true => Self::default(),
-                false => Self::of(run, run.samples.start..end),
-            }
-        };
-        windows.flat_map(|window| &window.runs).map(needed).sum()
-    }
-}
-
-impl Add for Amount {
-    type Output = Self;
-
-    fn add(self, other: Self) -> Self {
-        Self {
-            samples: self.samples + other.samples,
-            bytes: self.bytes.saturating_add(other.bytes),
-        }
-    }
-}
-
-impl Sum for Amount {
-    fn sum<I: Iterator<Item = Self>>(amounts: I) -> Self {
-        amounts.fold(Self::default(), Add::add)
-    }
-}
+use crate::view::blocks::{Amount, share};
 
 #[derive(Clone, Copy, Default)]
 pub(super) struct Footprint {

@@ -15,18 +15,13 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
-use super::footprint::{Amount, Footprint};
 use super::plan::EpochPlan;
 use super::predictor::WindowPredictor;
 use super::progress::Progress;
-use super::shuffle::EpochOrder;
+use super::shuffle::WindowOrder;
 use super::window::{Loader, Window};
-use crate::error::{Error, Result};
-use crate::fetch::usable_capacity;
-use crate::text::size;
+use crate::error::Result;
 
-/// About the least memory that a sample takes in a window's tables.
-const SAMPLE_MEMORY: u64 = 64;
 /// The windows are reviewed this often, and also whenever one starts or ends.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
 /// How long an idle window is held if it is finished, or was only looked at.
@@ -114,20 +109,15 @@ pub(super) struct EpochPrefetcher {
 }
 
 impl EpochPrefetcher {
-    /// Fails if the tables of a single window cannot fit in memory.
-    pub(super) fn new(plan: Arc<EpochPlan>, readers: Readers) -> Result<Arc<Self>> {
-        let samples = plan.shuffle.samples() / plan.shuffle.windows().max(1);
-        let prefetcher = Self {
-            loader: Arc::new(Loader::new(plan)),
+    /// Fails if a window's tables cannot fit in memory. Each read needs `groups` groups of files.
+    pub(super) fn new(plan: Arc<EpochPlan>, readers: Readers, groups: usize) -> Result<Arc<Self>> {
+        let loader = Arc::new(Loader::new(plan));
+        loader.require_memory(groups)?;
+        Ok(Arc::new(Self {
+            loader,
             readers,
             state: Mutex::default(),
-        };
-        let memory = samples.saturating_mul(SAMPLE_MEMORY);
-        let needed = Footprint { cache: 0, memory };
-        match needed.fits_in(prefetcher.room()) {
-            true => Ok(Arc::new(prefetcher)),
-            false => Err(prefetcher.too_large(needed, 1)),
-        }
+        }))
     }
 
     pub(super) fn plan(&self) -> &EpochPlan {
@@ -198,7 +188,7 @@ impl EpochPrefetcher {
         groups: &[usize],
     ) -> Result<Arc<Window>> {
         let window = self.hold(&mut self.state.lock(), number).window.clone();
-        let check = || self.warn_unless_all_fit(&mut self.state.lock(), &[&window], groups);
+        let check = || self.warn_unless_all_fit(&mut self.state.lock(), &[&window.order], groups);
         window.fetch_all(groups, check).await?;
         self.hold(&mut self.state.lock(), number).last_used = Instant::now();
         Ok(window)
@@ -297,12 +287,11 @@ impl EpochPrefetcher {
             None => self.new_window(state, number),
         };
         let fetched = state.held.iter().filter(|(_, held)| held.is_fetched());
-        let mut all: BTreeMap<_, _> = fetched.map(|(&it, held)| (it, &held.window)).collect();
-        all.insert(number, &window);
-        if !self
-            .footprint(all.into_values(), groups)
-            .fits_in(self.room())
-        {
+        let mut all: BTreeMap<_, _> = fetched
+            .map(|(&it, held)| (it, &held.window.order))
+            .collect();
+        all.insert(number, &window.order);
+        if !(self.loader).fits(&Vec::from_iter(all.into_values()), groups) {
             return;
         }
         if !state.held.contains_key(&number) {
@@ -313,66 +302,21 @@ impl EpochPrefetcher {
         self.fetch_in_background(held, groups);
     }
 
-    fn footprint<'a>(
-        &self,
-        windows: impl Iterator<Item = &'a Arc<Window>>,
-        groups: &[usize],
-    ) -> Footprint {
-        let amount = Amount::to_hold(windows.map(|window| &window.order));
-        self.loader.measurements.lock().estimate(amount, groups)
-    }
-
-    fn room(&self) -> Footprint {
-        let fetcher = self.loader.fetcher();
-        Footprint {
-            cache: usable_capacity(fetcher.cache().capacity()),
-            memory: fetcher.window_memory(),
-        }
-    }
-
     fn warn_unless_readers_fit(&self, state: &mut State) {
         let (mut windows, mut groups) = (Vec::new(), Vec::new());
         for held in state.held.values().filter(|held| held.is_reading()) {
             windows.push(held.window.clone());
             add_all(&mut groups, &held.used);
         }
-        self.warn_unless_all_fit(state, &windows.iter().collect::<Vec<_>>(), &groups);
+        let orders: Vec<_> = windows.iter().map(|window| &window.order).collect();
+        self.warn_unless_all_fit(state, &orders, &groups);
     }
 
-    fn warn_unless_all_fit(&self, state: &mut State, windows: &[&Arc<Window>], groups: &[usize]) {
-        if state.has_warned {
-            return;
-        }
-        let needed = self.footprint(windows.iter().copied(), groups);
-        if !needed.fits_in(self.room()) {
+    fn warn_unless_all_fit(&self, state: &mut State, windows: &[&WindowOrder], groups: &[usize]) {
+        if !state.has_warned && !self.loader.fits(windows, groups) {
             state.has_warned = true;
-            (self.loader.fetcher().stats()).warn(&self.too_large(needed, windows.len()));
+            (self.loader.fetcher().stats()).warn(&self.loader.warning(windows, groups));
         }
-    }
-
-    /// The message for `windows` windows that need more than there is room for.
-    fn too_large(&self, needed: Footprint, windows: usize) -> Error {
-        let (plan, room) = (self.plan(), self.room());
-        let (needed, room, what, option) = match needed.cache > room.cache {
-            true => (needed.cache, room.cache, "the cache", "--cache-size"),
-            false => (needed.memory, room.memory, "memory", "--memory-limit"),
-        };
-        let fitting =
-            EpochOrder::fitting(plan.order.seed, plan.shuffle.window_bytes(), needed, room);
-        let subject = match windows {
-            1 => format!("a window of order {} needs", plan.order),
-            _ => format!(
-                "the {windows} windows of order {} that are being read need",
-                plan.order
-            ),
-        };
-        let remedy = match plan.shuffle.is_window_within_a_block() {
-            true => format!("raise {option}, or write smaller row groups or compressed shards"),
-            false => format!("use the order {fitting}, or raise {option}"),
-        };
-        let (needed, room) = (size(needed), size(room));
-        let cause = format!("{subject} {needed} of {what}, which has room for {room}; {remedy}");
-        Error::refused(&plan.list.as_shard().object, cause)
     }
 }
 

@@ -204,8 +204,8 @@ impl Shards {
             id,
             kind,
             key_rule,
+            prefetcher: EpochPrefetcher::new(plan.clone(), Readers::OnePerWindow, groups.len())?,
             groups,
-            prefetcher: EpochPrefetcher::new(plan.clone(), Readers::OnePerWindow)?,
         }))
     }
 

@@ -175,7 +175,7 @@ impl SequenceFile {
             });
             let warm_up = (WARM_UP_BYTES / self.sequences.sequence_bytes()).max(2);
             let plan = Box::pin(EpochPlan::new(list, order)).await?;
-            EpochPrefetcher::new(plan, Readers::Together { warm_up })
+            EpochPrefetcher::new(plan, Readers::Together { warm_up }, 1)
         };
         self.prefetcher.get_or_try_init(start).await
     }

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::format::names;
 use crate::range::GIB;
 use crate::text::parse_size;
-use crate::view::blocks::{Block, Blocks, share};
+use crate::view::blocks::{Amount, Block, Blocks, share};
 use crate::view::permutation::{mix, sample_at};
 
 const DEFAULT_WINDOW: u64 = GIB;
@@ -35,10 +35,9 @@ impl EpochOrder {
         (window > 0).then_some(Self { seed, window })
     }
 
-    /// An order with a smaller window than `window`, which needs `needed` where there is `room`.
-    /// It leaves space for the next window too.
-    pub(super) fn fitting(seed: u64, window: u64, needed: u64, room: u64) -> Self {
-        let window = 1 << (share(window, room, needed) / 2).max(1).ilog2();
+    /// An order whose window needs at most `target`, given that one of `window` needs `needed`.
+    pub(super) fn shrunk(seed: u64, window: u64, needed: u64, target: u64) -> Self {
+        let window = 1 << share(window, target, needed).max(1).ilog2();
         Self { seed, window }
     }
 
@@ -112,14 +111,15 @@ impl BlockShuffle {
         self.windows
     }
 
-    /// What a window counts on average.
-    pub(super) fn window_bytes(&self) -> u64 {
-        self.blocks.bytes() / self.windows.max(1)
+    pub(super) fn mean_window(&self) -> Amount {
+        Amount {
+            samples: self.samples() / self.windows.max(1),
+            bytes: self.blocks.bytes() / self.windows.max(1),
+        }
     }
 
-    /// Whether a window is so much smaller than the blocks that a smaller one would save little.
-    pub(super) fn is_window_within_a_block(&self) -> bool {
-        self.windows > 2 * self.blocks.len() && !self.blocks.get(0).is_divisible
+    pub(super) fn largest_indivisible_block(&self) -> Amount {
+        self.blocks.largest_indivisible()
     }
 
     pub(super) fn positions(&self, window: u64) -> Range<u64> {
@@ -173,6 +173,23 @@ pub(super) struct WindowOrder {
 }
 
 impl WindowOrder {
+    /// What must be held to read `windows`, which are in ascending order.
+    ///
+    /// A block that cannot be divided is held from the first window that needs it to its own end,
+    /// since the windows that follow need the rest.
+    pub(super) fn amount_to_hold(windows: &[&Self]) -> Amount {
+        let mut held_up_to = None;
+        let needed = |run: &Run| {
+            let end = run.loaded_samples().end;
+            match held_up_to.replace(end) == Some(end) {
+                true => Amount::default(),
+                false => run.block.amount_of(run.samples.start..end),
+            }
+        };
+        let runs = windows.iter().flat_map(|window| &window.runs);
+        runs.map(needed).sum()
+    }
+
     pub(super) fn len(&self) -> u64 {
         self.positions.end - self.positions.start
     }

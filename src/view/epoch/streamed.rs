@@ -64,7 +64,7 @@ impl Streamed {
     async fn prefetcher(&self) -> Result<&Arc<EpochPrefetcher>> {
         let start = || async {
             let plan = Box::pin(EpochPlan::new(self.list.clone(), self.order)).await?;
-            EpochPrefetcher::new(plan, READERS)
+            EpochPrefetcher::new(plan, READERS, 1)
         };
         self.prefetcher.get_or_try_init(start).await
     }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::footprint::{Amount, Footprint, Measurements};
+use super::footprint::{Footprint, Measurements};
 use super::plan::EpochPlan;
 use super::shard_layout::ShardLayout;
 use super::shuffle::WindowOrder;
@@ -15,6 +15,7 @@ use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Source, Weigh, cores};
 use crate::format::{BLOCK_TARGET, RunFiles};
 use crate::range::ObjectRange;
+use crate::view::blocks::Amount;
 
 /// Blocks of the usual size that are loaded at once. Each is one request, and this many bring more
 /// than a core can cache and serve.
@@ -53,7 +54,7 @@ impl Loader {
 
 /// The file tables of samples that are loaded together. A block that cannot be divided has one of
 /// these, which all its windows share.
-struct Tables {
+struct FileTables {
     samples: Range<u64>,
     amount: Amount,
     loading: tokio::sync::Mutex<()>,
@@ -61,7 +62,7 @@ struct Tables {
 }
 
 struct LoadedRun {
-    tables: Arc<Tables>,
+    tables: Arc<FileTables>,
     fetching: tokio::sync::Mutex<()>,
     /// For each group, set once this window's part of its bytes has reached the cache.
     fetched: Vec<OnceLock<()>>,
@@ -73,7 +74,7 @@ pub(super) struct Window {
     /// One for each of the order's runs.
     runs: Vec<LoadedRun>,
     /// Whether the first block's samples before this window have no reader. If so they are released,
-    /// since [`Amount::to_hold`] leaves no room for them.
+    /// since [`WindowOrder::amount_to_hold`] leaves no room for them.
     drops_earlier_samples: bool,
     /// Set for a window that is read as a resharded file.
     pub(super) layout: OnceCell<ShardLayout>,
@@ -102,8 +103,8 @@ impl Window {
             let samples = run.loaded_samples();
             let tables = match shared.iter().find(|tables| tables.samples == samples) {
                 Some(&tables) => tables.clone(),
-                None => Arc::new(Tables {
-                    amount: Amount::of(run, samples.clone()),
+                None => Arc::new(FileTables {
+                    amount: run.block.amount_of(samples.clone()),
                     samples,
                     loading: Default::default(),
                     groups: (0..groups).map(|_| OnceLock::new()).collect(),
