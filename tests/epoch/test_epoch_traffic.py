@@ -3,15 +3,17 @@
 import json
 import os
 import random
+import shutil
 import threading
+import time
 from functools import partial
 
 import pytest
 
 from harness import writers
 from harness.mounts import wait_until
-from support import noise
-from support.epochs import BLOCK_TARGET, KIB, MIB
+from support import noise, write_tar
+from support.epochs import BLOCK_TARGET, KIB, MIB, tar_samples
 from support.large_series import (
     CACHE,
     ONCE,
@@ -241,3 +243,25 @@ def test_finished_windows_are_dropped_before_other_cached_data(large_series, dat
     server.take_requests()
     read_other()
     assert server.take_gets() == []
+
+
+def test_a_glance_does_not_fetch_the_whole_window(dataset, server):
+    # Each shard is a block, and this many are fetched at a time.
+    at_once = 16 * len(os.sched_getaffinity(0))
+    images = [noise(100_000, number) for number in range(6 * at_once)]
+    for number, image in enumerate(images):
+        write_tar(dataset / f"shard-{number}.tar", [(f"{number}.jpg", image)])
+    assert dataset.run("index").returncode == 0
+    shutil.rmtree(dataset.home)
+    mount = dataset.mount()
+    path = mount / "datasets/shard.tar/resharded/7/shard-000000.tar"
+    with path.open("rb", 0) as file:
+        server.take_requests()
+        # The fetch pauses two seconds after the read, which is during the second round of requests.
+        server.configure(first_byte_ms=3000)
+        os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
+        file.read(512)
+    time.sleep(7)
+    assert at_once <= len({get.key for get in server.take_gets()}) <= 2 * at_once + 1
+    server.configure()
+    assert sorted(files["jpg"] for _, files in tar_samples(path)) == sorted(images)

@@ -1,6 +1,7 @@
 //! Follows the readers of one epoch, and fetches and releases its windows around them.
 //!
 //! - A window is fetched as a whole once a reader has read a few of its samples.
+//! - That fetch pauses if the reader stops early on, so that `file` or `head` costs little.
 //! - The reader's next window is fetched while it reads this one, if both fit.
 //! - A window is released when all its positions have been read. Its last few samples stay a little
 //!   longer, since their readers may still be opening files.
@@ -48,12 +49,19 @@ enum Phase {
     Reading {
         is_predictable: bool,
     },
+    /// Its reader stopped near the start. Only its progress is kept.
+    Paused {
+        is_predictable: bool,
+    },
     Finished,
 }
 
-struct Held {
+struct HeldWindow {
     window: Arc<Window>,
+    /// Shared with each read in progress. A fetch in the background stops once all are dropped.
+    users: Arc<()>,
     phase: Phase,
+    was_prefetched: bool,
     /// Starts again when the window is finished, to notice a second pass.
     progress: Progress,
     /// The groups of files that readers have used here.
@@ -65,7 +73,7 @@ struct Held {
     read_at_last_use: u64,
 }
 
-impl Held {
+impl HeldWindow {
     fn is_reading(&self) -> bool {
         matches!(self.phase, Phase::Reading { .. })
     }
@@ -73,14 +81,18 @@ impl Held {
     fn is_fetched(&self) -> bool {
         self.is_reading() || self.phase == Phase::Prefetched
     }
+
+    fn is_in_use(&self) -> bool {
+        Arc::strong_count(&self.users) > 1
+    }
 }
 
 #[derive(Default)]
 struct State {
-    held: BTreeMap<u64, Held>,
+    held: BTreeMap<u64, HeldWindow>,
     predictor: WindowPredictor,
     samples_read: u64,
-    is_under_review: bool,
+    has_review_timer: bool,
     has_warned: bool,
 }
 
@@ -89,6 +101,7 @@ pub(super) struct Visit {
     pub(super) window: Arc<Window>,
     /// Empty unless the window is being fetched as a whole.
     fetched: Vec<usize>,
+    _user: Arc<()>,
 }
 
 impl Visit {
@@ -145,7 +158,7 @@ impl EpochPrefetcher {
             (Phase::Reading { .. }, _) => false,
             (Phase::Finished, _) => held.progress.count() > 2 * held.progress.max_recent(),
             (Phase::Opened, Readers::Together { warm_up }) => held.progress.count() >= warm_up,
-            (Phase::Opened | Phase::Prefetched, _) => true,
+            (Phase::Opened | Phase::Prefetched | Phase::Paused { .. }, _) => true,
         };
         if starts {
             if phase == Phase::Finished {
@@ -153,9 +166,10 @@ impl EpochPrefetcher {
                 let others = [&*held.window].into_iter();
                 held.window = Arc::new(Window::new(self.loader.clone(), number, others));
             }
-            let is_predictable = match self.readers {
-                Readers::Together { .. } => true,
-                Readers::OnePerWindow => state.predictor.start(number),
+            let is_predictable = match (phase, self.readers) {
+                (Phase::Paused { is_predictable }, _) => is_predictable,
+                (_, Readers::Together { .. }) => true,
+                (_, Readers::OnePerWindow) => state.predictor.start(number),
             };
             held.phase = Phase::Reading { is_predictable };
         }
@@ -165,6 +179,7 @@ impl EpochPrefetcher {
         let visit = Visit {
             window: held.window.clone(),
             fetched: held.fetched.clone(),
+            _user: held.users.clone(),
         };
         if held.phase != Phase::Finished && held.progress.is_complete() {
             held.window.release(held.progress.recent());
@@ -187,14 +202,18 @@ impl EpochPrefetcher {
         number: u64,
         groups: &[usize],
     ) -> Result<Arc<Window>> {
-        let window = self.hold(&mut self.state.lock(), number).window.clone();
+        let (window, _user) = {
+            let state = &mut *self.state.lock();
+            let held = self.hold(state, number);
+            (held.window.clone(), held.users.clone())
+        };
         let check = || self.warn_unless_all_fit(&mut self.state.lock(), &[&window.order], groups);
-        window.fetch_all(groups, check).await?;
+        window.fetch_all(groups, || true, check).await?;
         self.hold(&mut self.state.lock(), number).last_used = Instant::now();
         Ok(window)
     }
 
-    fn hold<'a>(self: &Arc<Self>, state: &'a mut State, number: u64) -> &'a mut Held {
+    fn hold<'a>(self: &Arc<Self>, state: &'a mut State, number: u64) -> &'a mut HeldWindow {
         if !state.held.contains_key(&number) {
             let window = self.new_window(state, number);
             self.insert(state, number, window);
@@ -208,31 +227,35 @@ impl EpochPrefetcher {
     }
 
     fn insert(self: &Arc<Self>, state: &mut State, number: u64, window: Arc<Window>) {
-        let held = Held {
+        let held = HeldWindow {
             progress: Progress::new(window.order.positions.clone()),
             window,
+            users: Arc::default(),
             phase: Phase::Opened,
+            was_prefetched: false,
             used: Vec::new(),
             fetched: Vec::new(),
             last_used: Instant::now(),
             read_at_last_use: state.samples_read,
         };
         state.held.insert(number, held);
-        if !std::mem::replace(&mut state.is_under_review, true) {
+        if !std::mem::replace(&mut state.has_review_timer, true) {
             tokio::spawn(review_while_held(Arc::downgrade(self)));
         }
     }
 
-    fn fetch_in_background(self: &Arc<Self>, held: &mut Held, groups: &[usize]) {
+    fn fetch_in_background(self: &Arc<Self>, held: &mut HeldWindow, groups: &[usize]) {
         if !add_all(&mut held.fetched, groups) {
             return;
         }
         let (prefetcher, window, groups) =
             (self.clone(), held.window.clone(), held.fetched.clone());
+        let users = Arc::downgrade(&held.users);
         tokio::spawn(async move {
+            let is_wanted = || users.strong_count() > 0;
             let check = || prefetcher.warn_unless_readers_fit(&mut prefetcher.state.lock());
             // Errors are ignored here. The reader that needs these samples will retry and report them.
-            let _ = window.fetch_all(&groups, check).await;
+            let _ = window.fetch_all(&groups, is_wanted, check).await;
         });
     }
 
@@ -249,6 +272,7 @@ impl EpochPrefetcher {
             }
         }
         forget_idle(state);
+        self.pause_idle(state);
         for (next, reader) in next {
             if let Some(groups) = state.held.get(&reader).map(|held| held.used.clone()) {
                 self.prefetch_if_it_fits(state, next, &groups);
@@ -257,9 +281,33 @@ impl EpochPrefetcher {
         self.warn_unless_readers_fit(state);
     }
 
+    /// Drops the tables, and stops the fetch, of each window whose reader has only glanced at it.
+    fn pause_idle(&self, state: &mut State) {
+        let glanced_at = |(&number, held): (&u64, &HeldWindow)| {
+            let Phase::Reading { is_predictable } = held.phase else {
+                return None;
+            };
+            let is_idle = !held.is_in_use() && held.last_used.elapsed() > BRIEF_HOLD;
+            (is_idle && !held.was_prefetched && !held.progress.is_steady())
+                .then_some((number, Phase::Paused { is_predictable }))
+        };
+        for (number, phase) in Vec::from_iter(state.held.iter().filter_map(glanced_at)) {
+            let held = state.held.remove(&number).expect("it is held");
+            let paused = HeldWindow {
+                window: self.new_window(state, number),
+                users: Arc::default(),
+                phase,
+                fetched: Vec::new(),
+                ..held
+            };
+            state.held.insert(number, paused);
+        }
+    }
+
     /// Each window that is expected to be read next, with the window that its reader is in now.
     fn next_windows(&self, state: &mut State) -> Vec<(u64, u64)> {
-        let is_steady = |(_, held): &(&u64, &Held)| held.is_reading() && held.progress.is_steady();
+        let is_steady =
+            |(_, held): &(&u64, &HeldWindow)| held.is_reading() && held.progress.is_steady();
         let reading: Vec<u64> = state
             .held
             .iter()
@@ -298,7 +346,7 @@ impl EpochPrefetcher {
             self.insert(state, number, window);
         }
         let held = self.hold(state, number);
-        held.phase = Phase::Prefetched;
+        (held.phase, held.was_prefetched) = (Phase::Prefetched, true);
         self.fetch_in_background(held, groups);
     }
 
@@ -364,8 +412,7 @@ fn forget_idle(state: &mut State) {
             _ => (LONG_HOLD, windows * quarter.max(MIN_OVERTAKEN)),
         };
         let is_overtaken = samples_read - held.read_at_last_use > max_overtaken;
-        let is_in_use = Arc::strong_count(&held.window) > 1;
-        let is_kept = is_in_use || !(is_overtaken || held.last_used.elapsed() > hold);
+        let is_kept = held.is_in_use() || !(is_overtaken || held.last_used.elapsed() > hold);
         if !is_kept && held.phase == Phase::Finished {
             held.window.release([].into_iter());
         }
@@ -382,7 +429,7 @@ async fn review_while_held(prefetcher: Weak<EpochPrefetcher>) {
         let state = &mut *prefetcher.state.lock();
         prefetcher.review(state);
         if state.held.is_empty() {
-            state.is_under_review = false;
+            state.has_review_timer = false;
             return;
         }
     }

@@ -275,7 +275,7 @@ impl Shards {
     }
 
     async fn layout_from_files(&self, window: &Window) -> Result<ShardLayout> {
-        window.fetch_all(&self.groups, || ()).await?;
+        window.fetch_all(&self.groups, || true, || ()).await?;
         (self.lay_out(&window.order, |run, index| self.sample(window, run, index))).await
     }
 

@@ -194,13 +194,22 @@ impl Window {
         Ok(())
     }
 
-    /// Fetches every run, several at a time, and calls `on_progress` after each. A run that fails
-    /// does not stop the others.
-    pub(super) async fn fetch_all(&self, groups: &[usize], on_progress: impl Fn()) -> Result<()> {
+    /// Fetches every run, several at a time, and calls `on_progress` after each. Starts no more runs
+    /// once `is_wanted` is false. A run that fails does not stop the others.
+    pub(super) async fn fetch_all(
+        &self,
+        groups: &[usize],
+        is_wanted: impl Fn() -> bool,
+        on_progress: impl Fn(),
+    ) -> Result<()> {
+        let is_wanted = &is_wanted;
         let fetch = |run: usize| async move {
             let slots = self.loader.slots_for(self.runs[run].tables.amount.bytes);
             let _slots = self.loader.slots.acquire_many(slots).await;
-            self.fetch(run, groups).await
+            match is_wanted() {
+                true => self.fetch(run, groups).await,
+                false => Ok(()),
+            }
         };
         let at_once = self.loader.cores * BLOCKS_PER_CORE;
         let mut fetches = stream::iter(0..self.runs.len())
