@@ -80,8 +80,7 @@ impl StaticTree for ReshardedFolder {
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
         if file == INFO {
-            let info =
-                || async { Ok(Content::inline(format!("{:#}\n", self.files.info().await?))) };
+            let info = || async { Ok(Content::inline(self.files.info().await?)) };
             return self.info.get_or_try_init(info).await.cloned();
         }
         let (kind, number) = shard_at(file, self.files.kinds());

@@ -7,8 +7,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
-use serde_json::json;
-use tokio::sync::OnceCell;
+use serde::Serialize;
+use tokio::sync::{OnceCell, Semaphore};
 
 use super::plan::EpochPlan;
 use super::prefetch::{EpochPrefetcher, Readers};
@@ -29,6 +29,8 @@ use crate::view::{KeySource, SampleList};
 const MAX_SHARDS: u64 = 1_000_000;
 /// Enough to read the indexes of a window's shards in a few round trips.
 const INDEXES_AT_ONCE: usize = 32;
+/// Finding a file's size holds its window's tables in memory, so only this many are found at once.
+const SIZES_AT_ONCE: usize = 4;
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ShardKind {
@@ -51,6 +53,19 @@ impl ShardKind {
             Self::JsonLines => 0,
         }
     }
+}
+
+#[derive(Serialize)]
+struct Info {
+    samples: u64,
+    shards: Vec<ShardInfo>,
+}
+
+#[derive(Serialize)]
+struct ShardInfo {
+    name: String,
+    samples: u64,
+    first_position: u64,
 }
 
 /// The files of one order.
@@ -100,18 +115,21 @@ impl Resharded {
     }
 
     /// The content of `info.json`.
-    pub(crate) async fn info(&self) -> Result<serde_json::Value> {
+    pub(crate) async fn info(&self) -> Result<String> {
         let shuffle = &self.plan().await?.shuffle;
         let describe = |number| {
             let positions = shuffle.positions(number);
-            json!({
-                "name": ShardKind::Tar.file_name(number),
-                "samples": positions.end - positions.start,
-                "first_position": positions.start,
-            })
+            ShardInfo {
+                name: ShardKind::Tar.file_name(number),
+                samples: positions.end - positions.start,
+                first_position: positions.start,
+            }
         };
-        let shards: Vec<_> = (0..shuffle.windows()).map(describe).collect();
-        Ok(json!({"samples": shuffle.samples(), "shards": shards}))
+        let info = Info {
+            samples: shuffle.samples(),
+            shards: (0..shuffle.windows()).map(describe).collect(),
+        };
+        Ok(serde_json::to_string_pretty(&info).expect("it is plain data") + "\n")
     }
 
     pub(crate) async fn content(&self, kind: ShardKind, number: u64) -> Result<Content> {
@@ -151,6 +169,7 @@ struct Shards {
     /// The groups of files that this kind holds.
     groups: Vec<usize>,
     prefetcher: Arc<EpochPrefetcher>,
+    sizing: Semaphore,
 }
 
 /// One sample: its index, and its files.
@@ -206,6 +225,7 @@ impl Shards {
             key_rule,
             prefetcher: EpochPrefetcher::new(plan.clone(), Readers::OnePerWindow, groups.len())?,
             groups,
+            sizing: Semaphore::new(SIZES_AT_ONCE),
         }))
     }
 
@@ -231,6 +251,8 @@ impl Shards {
             Ok(len(layout.await?))
         };
         let measure = || async {
+            let _permit = self.sizing.acquire().await;
+
             match self
                 .layout_from_sizes(&self.plan().shuffle.window(number))
                 .await?
