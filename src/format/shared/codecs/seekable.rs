@@ -21,7 +21,8 @@ const HAS_CHECKSUMS: u8 = 0x80;
 /// The size of the first read from the end, which covers the table of a few thousand frames.
 const TAIL_READ: u64 = 32 * KIB;
 /// Limits on memory, since a whole frame is verified before any of it is served. A shard with a
-/// larger frame or table is decompressed as a stream.
+/// larger frame or table is decompressed as a stream. It is then one block of the block shuffle, so
+/// orders depend on these limits.
 const LARGEST_FRAME: u64 = 128 * MIB;
 const LARGEST_TABLE: u64 = 64 * MIB;
 

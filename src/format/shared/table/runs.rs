@@ -103,7 +103,7 @@ impl<'a> LoadPlan<'a> {
 pub(super) async fn load(
     rows: &Rows,
     samples: Range<u64>,
-    groups: &[&[u8]],
+    file_groups: &[&[u8]],
 ) -> Result<Vec<RunFiles>> {
     let table = rows.source.open(&rows.fetcher).await?;
     let schema = table.schema();
@@ -115,16 +115,16 @@ pub(super) async fn load(
         let own = owners(schema).filter(|(_, group)| group == wanted);
         own.map(|(owner, _)| owner).collect()
     };
-    let owners: Vec<_> = groups.iter().map(owners_in).collect();
+    let owners: Vec<_> = file_groups.iter().map(owners_in).collect();
     let plan = LoadPlan::new(&*table, &owners.concat(), &row_groups);
     let mut loads = Vec::new();
     for owners in &owners {
-        loads.push(load_group(rows, &table, &plan, owners, &row_groups));
+        loads.push(load_file_group(rows, &table, &plan, owners, &row_groups));
     }
     try_join_all(loads).await
 }
 
-async fn load_group(
+async fn load_file_group(
     Rows { fetcher, source }: &Rows,
     table: &Arc<dyn Table>,
     plan: &LoadPlan<'_>,
