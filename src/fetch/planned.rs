@@ -31,6 +31,11 @@ impl Fetcher {
         Ok(())
     }
 
+    /// Starts fetching all of a range that decoders will read.
+    pub(crate) fn request_planned(self: &Arc<Self>, source: &Source, range: ObjectRange) {
+        self.start_fetches(source, range, LARGEST_REQUEST / 2);
+    }
+
     /// Lets the cache drop `range` before anything else, unless it is asked for again first.
     ///
     /// The blocks that `range` shares with its neighbours go too if they are cheap to get again.

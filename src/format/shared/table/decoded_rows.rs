@@ -252,7 +252,7 @@ impl DecodedRows {
         if let Some(plan) = &self.plan {
             // The lock is held meanwhile, so that no other decoder asks for its own part first.
             for range in plan.requests.lock().drain(..) {
-                fetcher.request_whole(&Source::Object(self.source.object.clone()), range);
+                fetcher.request_planned(&Source::Object(self.source.object.clone()), range);
             }
         }
         let part = Projection {

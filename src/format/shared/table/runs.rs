@@ -20,8 +20,8 @@ use crate::format::shared::shard::run_files::{FileName, RunFiles, RunWriter};
 use crate::format::shared::shard::samples::file_group;
 use crate::range::{MIB, ObjectRange};
 
-/// Column chunks up to this size are fetched together with their neighbours. A larger one is
-/// streamed to its decoder.
+/// Where a block is too large to fetch at once, column chunks up to this size still are. A larger
+/// one is streamed to its decoder.
 const SMALL_CHUNK: u64 = MIB;
 /// A block has several row groups only if they are small, and then their bytes arrive together.
 const GROUPS_AT_ONCE: usize = 4;
@@ -57,20 +57,31 @@ struct LoadPlan<'a> {
     table: &'a dyn Table,
     /// Each owner, and its leaves.
     owners: Vec<(FileOwner, Vec<usize>)>,
-    small_chunks: Arc<Mutex<Vec<ObjectRange>>>,
+    /// As in [`DecodePlan`].
+    requests: Arc<Mutex<Vec<ObjectRange>>>,
 }
 
 impl<'a> LoadPlan<'a> {
-    fn new(table: &'a dyn Table, owners: &[FileOwner], row_groups: &[usize]) -> Self {
+    fn new(
+        table: &'a dyn Table,
+        owners: &[FileOwner],
+        row_groups: &[usize],
+        cache_capacity: u64,
+    ) -> Self {
         let with_leaves = |&owner: &FileOwner| (owner, owner.leaves(table.schema()));
         let owners: Vec<_> = owners.iter().map(with_leaves).collect();
         let leaves = owners.iter().flat_map(|(_, leaves)| leaves);
         let chunks = leaves.flat_map(|&leaf| {
             (row_groups.iter()).flat_map(move |&group| table.stored_ranges(group, leaf))
         });
-        let small = chunks.filter(|chunk| chunk.len() <= SMALL_CHUNK).collect();
+        let mut chunks: Vec<_> = chunks.collect();
+        // A block that is fetched at once arrives while it waits for a decoder. It takes no more of
+        // the cache than its decoded files will.
+        if chunks.iter().map(|chunk| chunk.len()).sum::<u64>() > cache_capacity / 4 {
+            chunks.retain(|chunk| chunk.len() <= SMALL_CHUNK);
+        }
         Self {
-            small_chunks: Arc::new(Mutex::new(ObjectRange::merged(small, BLOCK))),
+            requests: Arc::new(Mutex::new(ObjectRange::merged(chunks, BLOCK))),
             table,
             owners,
         }
@@ -79,7 +90,7 @@ impl<'a> LoadPlan<'a> {
     fn of(&self, owner: FileOwner, group: usize) -> DecodePlan {
         let table = self.table;
         let mut plan = DecodePlan {
-            requests: self.small_chunks.clone(),
+            requests: self.requests.clone(),
             streamed_leaves: Vec::new(),
             input: Vec::new(),
         };
@@ -116,7 +127,8 @@ pub(super) async fn load(
         own.map(|(owner, _)| owner).collect()
     };
     let owners: Vec<_> = file_groups.iter().map(owners_in).collect();
-    let plan = LoadPlan::new(&*table, &owners.concat(), &row_groups);
+    let capacity = rows.fetcher.cache().capacity();
+    let plan = LoadPlan::new(&*table, &owners.concat(), &row_groups, capacity);
     let mut loads = Vec::new();
     for owners in &owners {
         loads.push(load_file_group(rows, &table, &plan, owners, &row_groups));
