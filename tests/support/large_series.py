@@ -12,7 +12,7 @@ import numpy as np
 from harness import writers
 from support import noise
 from support.blocks import FORMATS, write_series
-from support.epochs import MIB, info, shard_paths, tar_samples
+from support.epochs import KIB, MIB, info, shard_paths, tar_samples
 
 WINDOW = 4 * MIB
 CACHE = 4 * WINDOW
@@ -49,12 +49,17 @@ def write_format(folder, name, counts=(170,) * 8):
 
 
 def write_tokens(folder, is_table):
-    """Row groups of 2 MB, so that a block of tables is about a window."""
+    """Row groups of 2 MB, so that a block of tables is about a window.
+
+    Each block also costs the dictionary and a page of the next row group. Pages are scaled down
+    with the window, so that this is 6% of a block, as with 1 MiB pages in a block of 2**23 tokens.
+    """
     shards = np.random.default_rng(0).integers(0, 50_257, (8, 4_300_000), np.uint16)
     for number, tokens in enumerate(shards):
         if is_table:
             columns = {"tokens": writers.documents(tokens, number, 1000)}
-            writers.write_table(folder / f"train-{number}.parquet", columns, row_group_size=1075)
+            path = folder / f"train-{number}.parquet"
+            writers.write_table(path, columns, row_group_size=1075, data_page_size=64 * KIB)
         else:
             writers.write_llmc(folder / f"train-{number}.bin", tokens)
     whole = shards.ravel()[: shards.size - shards.size % SEQUENCE_LENGTH]

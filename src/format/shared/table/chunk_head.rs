@@ -13,6 +13,7 @@ use super::schema::Values;
 use super::{Projection, TableRef};
 use crate::error::Result;
 use crate::fetch::{Derivation, Fetcher, Sink};
+use crate::range::ObjectRange;
 use crate::store::Object;
 
 /// No footer says how many rows the tokens take. Each try decodes this many times the rows of the
@@ -27,12 +28,19 @@ pub(super) struct ChunkHead {
     pub(super) column: usize,
     pub(super) group: usize,
     pub(super) encode: Encode,
+    /// The whole chunk's bytes.
+    pub(super) stored: Vec<ObjectRange>,
 }
 
 #[async_trait]
 impl Derivation for ChunkHead {
     fn object(&self) -> &Object {
         &self.source.object
+    }
+
+    /// Unless they are released, these pages pile up until eviction reaches the windows being read.
+    fn input(&self, _: ObjectRange) -> Vec<ObjectRange> {
+        self.stored.clone()
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {

@@ -129,6 +129,7 @@ impl Derivation for DecodedChunk {
             column: self.column,
             group: self.group,
             encode,
+            stored: self.stored.clone(),
         });
         let id = self.id().child("head").nth(len);
         Some(Source::Derived {
