@@ -1,7 +1,7 @@
 //! Whether windows fit the cache and the memory limit, and what to tell the user if they do not.
 
 use super::footprint::Footprint;
-use super::shuffle::{EpochOrder, WindowOrder};
+use super::shuffle::EpochOrder;
 use super::window::Loader;
 use crate::error::{Error, Result};
 use crate::fetch::usable_capacity;
@@ -23,7 +23,7 @@ impl Loader {
             memory: (amount.samples).saturating_mul(groups as u64 * MIN_ENTRY_MEMORY),
         };
         let shuffle = &self.plan.shuffle;
-        let (window, block) = (shuffle.mean_window(), shuffle.largest_indivisible_block());
+        let (window, block) = (shuffle.mean_window, shuffle.largest_indivisible_block);
         let needed = least(std::cmp::max_by_key(window, block, |it| it.samples));
         match needed.memory / MAX_EXCESS <= self.room().memory {
             true => Ok(()),
@@ -31,19 +31,15 @@ impl Loader {
         }
     }
 
-    /// Whether there is room for the files of `groups` in `windows`, which are in ascending order.
-    pub(super) fn fits(&self, windows: &[&WindowOrder], groups: &[usize]) -> bool {
-        (self.estimate(WindowOrder::amount_to_hold(windows), groups)).fits_in(self.room())
+    /// Whether there is room for the files of `groups` in `amount`.
+    pub(super) fn fits(&self, amount: Amount, groups: &[usize]) -> bool {
+        self.estimate(amount, groups).fits_in(self.room())
     }
 
-    /// The warning for windows of which [`Self::fits`] is false.
-    pub(super) fn warning(&self, windows: &[&WindowOrder], groups: &[usize]) -> Error {
-        let block = self.plan.shuffle.largest_indivisible_block();
-        self.too_large(
-            windows.len(),
-            self.estimate(WindowOrder::amount_to_hold(windows), groups),
-            self.estimate(block, groups),
-        )
+    /// The warning for `windows` windows, which hold an `amount` that does not fit.
+    pub(super) fn warning(&self, windows: usize, amount: Amount, groups: &[usize]) -> Error {
+        let block = self.estimate(self.plan.shuffle.largest_indivisible_block, groups);
+        self.too_large(windows, self.estimate(amount, groups), block)
     }
 
     fn estimate(&self, amount: Amount, groups: &[usize]) -> Footprint {
@@ -83,10 +79,8 @@ impl Loader {
             0 => format!("raise {option}, or write smaller row groups or compressed shards"),
             beside_blocks => {
                 // Half of the room is left for the next windows.
-                let (window, target) = (
-                    plan.shuffle.mean_window().bytes,
-                    beside_blocks.min(room / 2),
-                );
+                let (window, target) =
+                    (plan.shuffle.mean_window.bytes, beside_blocks.min(room / 2));
                 let order = EpochOrder::shrunk(plan.order.seed, window, needed, target);
                 format!("use the order {order}, or raise {option}")
             }

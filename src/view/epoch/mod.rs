@@ -9,13 +9,14 @@
 //! |---|---|
 //! | `shuffle`, `plan` | The order |
 //! | `window` | Loads, fetches and releases one window |
-//! | `prefetch` | Follows the readers, and decides when to do each of those |
+//! | `prefetch`, `held` | Follow the readers, and decide when to do each of those |
 //! | `progress`, `predictor` | What was read, and what comes next |
 //! | `footprint`, `capacity` | What windows take, and whether they fit |
 //! | `streamed`, `resharded`, `sequences` | The order as sample folders, as shards, and as tokens |
 
 mod capacity;
 mod footprint;
+mod held;
 mod plan;
 mod predictor;
 mod prefetch;

@@ -35,13 +35,20 @@ impl WindowPredictor {
         self.has_finished_one = true;
     }
 
-    /// The next window for the reader of each of `reading`, which is in ascending order.
-    pub(super) fn predict(&mut self, reading: &[u64]) -> Vec<u64> {
+    /// The next window for the reader of each of `reading`, which is in ascending order. Then the
+    /// window after that for each, and so on, `depth` times.
+    pub(super) fn predict(&mut self, reading: &[u64], depth: usize) -> Vec<u64> {
         let (spacing, mut next) = (self.spacing(), Vec::new());
-        for &window in reading {
-            let after = next.last().map_or(window, |&taken: &u64| taken.max(window));
-            let mut candidates = (1..).map(|steps| after + steps * spacing);
-            next.extend(candidates.find(|window| !self.started.contains(window)));
+        for _ in 0..depth {
+            let (earlier, mut latest) = (next.len(), 0);
+            for &window in reading {
+                let is_free = |window: &u64| {
+                    !self.started.contains(window) && !next[..earlier].contains(window)
+                };
+                let mut candidates = (1..).map(|steps| latest.max(window) + steps * spacing);
+                latest = candidates.find(is_free).expect("the range has no end");
+                next.push(latest);
+            }
         }
         for &window in &next {
             if !self.predicted.contains(&window) {
@@ -83,7 +90,7 @@ mod tests {
         let mut predictor = WindowPredictor::default();
         let read = |windows: &&[u64]| {
             let trusted: Vec<_> = windows.iter().map(|&it| predictor.start(it)).collect();
-            let next = predictor.predict(windows).into_iter().zip(trusted);
+            let next = predictor.predict(windows, 1).into_iter().zip(trusted);
             predictor.finish();
             next.filter_map(|(next, is_trusted)| is_trusted.then_some(next))
                 .collect()
@@ -98,6 +105,18 @@ mod tests {
             prefetched(&[&[0, 1, 2], &[3, 4, 5]]),
             [[3, 4, 5], [6, 7, 8]]
         );
+    }
+
+    #[test]
+    fn a_deeper_prediction_follows_each_reader() {
+        let two_ahead = |reading: &[u64]| {
+            let mut predictor = WindowPredictor::default();
+            assert!(reading.iter().all(|&window| predictor.start(window)));
+            predictor.predict(reading, 2)
+        };
+        assert_eq!(two_ahead(&[0, 1, 2]), [3, 4, 5, 6, 7, 8]);
+        assert_eq!(two_ahead(&[1, 4]), [7, 10, 13, 16]);
+        assert_eq!(two_ahead(&[0, 1, 50]), [2, 3, 51, 4, 5, 52]);
     }
 
     #[test]

@@ -2,7 +2,8 @@
 //!
 //! - A window is fetched as a whole once a reader has read a few of its samples.
 //! - That fetch pauses if the reader stops early on, so that `file` or `head` costs little.
-//! - The reader's next window is fetched while it reads this one, if both fit.
+//! - The reader's next window is fetched while it reads this one, if both fit. Where windows
+//!   are smaller than row groups, so are the windows after that.
 //! - A window is released when all its positions have been read. Its last few samples stay a little
 //!   longer, since their readers may still be opening files.
 //! - So is the window in which readers resumed, once they have finished the next.
@@ -16,8 +17,8 @@ use std::time::Duration;
 use parking_lot::Mutex;
 use tokio::time::Instant;
 
+use super::held::{HeldWindow, Phase, State};
 use super::plan::EpochPlan;
-use super::predictor::WindowPredictor;
 use super::progress::Progress;
 use super::shuffle::WindowOrder;
 use super::window::{Loader, Window};
@@ -25,12 +26,11 @@ use crate::error::Result;
 
 /// The windows are reviewed this often, and also whenever one starts or ends.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
-/// How long an idle window is held if it is finished, or was only looked at.
-const BRIEF_HOLD: Duration = Duration::from_secs(2);
-/// How long an idle window is held otherwise. It outlasts most checkpoints.
-const LONG_HOLD: Duration = Duration::from_secs(120);
-/// The fewest samples by which other readers must overtake a window's before it counts as left.
-const MIN_OVERTAKEN: u64 = 1024;
+/// Prefetching reaches about this many row groups or compressed shards ahead, so that one arrives
+/// while another is decoded.
+const INDIVISIBLE_BLOCKS_AHEAD: u64 = 2;
+/// Bounds the work of a review where windows are tiny.
+const MAX_WINDOWS_AHEAD: u64 = 16;
 
 #[derive(Clone, Copy)]
 pub(super) enum Readers {
@@ -41,59 +41,13 @@ pub(super) enum Readers {
     OnePerWindow,
 }
 
-#[derive(Clone, Copy, PartialEq, Eq)]
-enum Phase {
-    /// Samples are loaded as they are asked for.
-    Opened,
-    Prefetched,
-    Reading {
-        is_predictable: bool,
-    },
-    /// Its reader stopped near the start. Only its progress is kept.
-    Paused {
-        is_predictable: bool,
-    },
-    Finished,
-}
-
-struct HeldWindow {
-    window: Arc<Window>,
-    /// Shared with each read in progress. A fetch in the background stops once all are dropped.
-    users: Arc<()>,
-    phase: Phase,
-    was_prefetched: bool,
-    /// Starts again when the window is finished, to notice a second pass.
-    progress: Progress,
-    /// The groups of files that readers have used here.
-    used: Vec<usize>,
-    /// The groups that are being fetched for the whole window.
-    fetched: Vec<usize>,
-    last_used: Instant,
-    /// [`State::samples_read`] at that time.
-    read_at_last_use: u64,
-}
-
-impl HeldWindow {
-    fn is_reading(&self) -> bool {
-        matches!(self.phase, Phase::Reading { .. })
-    }
-
-    fn is_fetched(&self) -> bool {
-        self.is_reading() || self.phase == Phase::Prefetched
-    }
-
-    fn is_in_use(&self) -> bool {
-        Arc::strong_count(&self.users) > 1
-    }
-}
-
-#[derive(Default)]
-struct State {
-    held: BTreeMap<u64, HeldWindow>,
-    predictor: WindowPredictor,
-    samples_read: u64,
-    has_review_timer: bool,
-    has_warned: bool,
+/// A window that is expected to be read soon.
+struct Expected {
+    number: u64,
+    /// The window that its reader is in now.
+    reader: u64,
+    /// Whether the reader will come to it straight from there.
+    is_next: bool,
 }
 
 /// A window, as one read finds it.
@@ -189,7 +143,7 @@ impl EpochPrefetcher {
         }
         if held.phase != phase || held.progress.is_steady() != was_steady {
             if held.phase == Phase::Finished && matches!(self.readers, Readers::Together { .. }) {
-                leave_window_before(state, number);
+                state.leave_window_before(number);
             }
             self.review(state);
         }
@@ -215,15 +169,10 @@ impl EpochPrefetcher {
 
     fn hold<'a>(self: &Arc<Self>, state: &'a mut State, number: u64) -> &'a mut HeldWindow {
         if !state.held.contains_key(&number) {
-            let window = self.new_window(state, number);
+            let window = state.new_window(&self.loader, number);
             self.insert(state, number, window);
         }
         state.held.get_mut(&number).expect("it is held")
-    }
-
-    fn new_window(&self, state: &State, number: u64) -> Arc<Window> {
-        let others = state.held.values().map(|held| &*held.window);
-        Arc::new(Window::new(self.loader.clone(), number, others))
     }
 
     fn insert(self: &Arc<Self>, state: &mut State, number: u64, window: Arc<Window>) {
@@ -260,52 +209,30 @@ impl EpochPrefetcher {
     }
 
     fn review(self: &Arc<Self>, state: &mut State) {
-        let next = self.next_windows(state);
-        for &(next, reader) in &next {
-            let last_used = state.held[&reader].last_used;
+        let expected = self.expected_windows(state);
+        for Expected { number, reader, .. } in &expected {
+            let last_used = state.held[reader].last_used;
             if let Some(held) = state
                 .held
-                .get_mut(&next)
+                .get_mut(number)
                 .filter(|it| it.phase == Phase::Prefetched)
             {
                 (held.last_used, held.read_at_last_use) = (last_used, state.samples_read);
             }
         }
-        forget_idle(state);
-        self.pause_idle(state);
-        for (next, reader) in next {
-            if let Some(groups) = state.held.get(&reader).map(|held| held.used.clone()) {
-                self.prefetch_if_it_fits(state, next, &groups);
+        state.forget_idle();
+        state.pause_idle(&self.loader);
+        for window in expected {
+            // A later window must not take the room that this one needs.
+            if !self.prefetch_if_it_fits(state, window) {
+                break;
             }
         }
         self.warn_unless_readers_fit(state);
     }
 
-    /// Drops the tables, and stops the fetch, of each window whose reader has only glanced at it.
-    fn pause_idle(&self, state: &mut State) {
-        let glanced_at = |(&number, held): (&u64, &HeldWindow)| {
-            let Phase::Reading { is_predictable } = held.phase else {
-                return None;
-            };
-            let is_idle = !held.is_in_use() && held.last_used.elapsed() > BRIEF_HOLD;
-            (is_idle && !held.was_prefetched && !held.progress.is_steady())
-                .then_some((number, Phase::Paused { is_predictable }))
-        };
-        for (number, phase) in Vec::from_iter(state.held.iter().filter_map(glanced_at)) {
-            let held = state.held.remove(&number).expect("it is held");
-            let paused = HeldWindow {
-                window: self.new_window(state, number),
-                users: Arc::default(),
-                phase,
-                fetched: Vec::new(),
-                ..held
-            };
-            state.held.insert(number, paused);
-        }
-    }
-
-    /// Each window that is expected to be read next, with the window that its reader is in now.
-    fn next_windows(&self, state: &mut State) -> Vec<(u64, u64)> {
+    /// Every reader's next window comes first.
+    fn expected_windows(&self, state: &mut State) -> Vec<Expected> {
         let is_steady =
             |(_, held): &(&u64, &HeldWindow)| held.is_reading() && held.progress.is_steady();
         let reading: Vec<u64> = state
@@ -314,33 +241,71 @@ impl EpochPrefetcher {
             .filter(is_steady)
             .map(|(&it, _)| it)
             .collect();
+        let depth = self.windows_ahead(reading.len() as u64);
         let next = match self.readers {
-            Readers::Together { .. } => reading.iter().map(|number| number + 1).collect(),
-            Readers::OnePerWindow => state.predictor.predict(&reading),
+            Readers::Together { .. } => (1..=depth)
+                .flat_map(|ahead| reading.iter().map(move |number| number + ahead))
+                .collect(),
+            Readers::OnePerWindow => state.predictor.predict(&reading, depth as usize),
         };
-        let is_expected = |&(next, reader): &(u64, u64)| {
-            next < self.plan().shuffle.windows()
-                && state.held[&reader].phase
+        let expected = |(nth, number)| Expected {
+            number,
+            reader: reading[nth % reading.len()],
+            is_next: nth < reading.len(),
+        };
+        let is_trusted = |window: &Expected| {
+            window.number < self.plan().shuffle.windows()
+                && state.held[&window.reader].phase
                     == Phase::Reading {
                         is_predictable: true,
                     }
         };
-        next.into_iter().zip(reading).filter(is_expected).collect()
+        next.into_iter()
+            .enumerate()
+            .map(expected)
+            .filter(is_trusted)
+            .collect()
     }
 
-    fn prefetch_if_it_fits(self: &Arc<Self>, state: &mut State, number: u64, groups: &[usize]) {
+    /// How many windows to prefetch for each of `readers`.
+    fn windows_ahead(&self, readers: u64) -> u64 {
+        let (window, block) = (
+            self.plan().shuffle.mean_window,
+            self.plan().shuffle.largest_indivisible_block,
+        );
+        let being_read = window.bytes.saturating_mul(readers).max(1);
+        let ahead = block.bytes.saturating_mul(INDIVISIBLE_BLOCKS_AHEAD);
+        ahead.div_ceil(being_read).clamp(1, MAX_WINDOWS_AHEAD)
+    }
+
+    /// Returns false if there is no room.
+    fn prefetch_if_it_fits(self: &Arc<Self>, state: &mut State, expected: Expected) -> bool {
+        let Expected {
+            number,
+            reader,
+            is_next,
+        } = expected;
+        let Some(groups) = &state.held.get(&reader).map(|held| held.used.clone()) else {
+            return true;
+        };
         let window = match state.held.get(&number) {
-            Some(held) if held.is_reading() || held.phase == Phase::Finished => return,
+            Some(held) if held.is_reading() || held.phase == Phase::Finished => return true,
             Some(held) => held.window.clone(),
-            None => self.new_window(state, number),
+            None => state.new_window(&self.loader, number),
         };
         let fetched = state.held.iter().filter(|(_, held)| held.is_fetched());
         let mut all: BTreeMap<_, _> = fetched
             .map(|(&it, held)| (it, &held.window.order))
             .collect();
         all.insert(number, &window.order);
-        if !(self.loader).fits(&Vec::from_iter(all.into_values()), groups) {
-            return;
+        let mut amount = WindowOrder::amount_to_hold(&Vec::from_iter(all.into_values()));
+        if !is_next {
+            // Eviction by age reaches the windows being read once they nearly fill the cache. That
+            // risk is taken only for a next window.
+            amount = amount + self.plan().shuffle.mean_window;
+        }
+        if !self.loader.fits(amount, groups) {
+            return false;
         }
         if !state.held.contains_key(&number) {
             self.insert(state, number, window);
@@ -348,6 +313,7 @@ impl EpochPrefetcher {
         let held = self.hold(state, number);
         (held.phase, held.was_prefetched) = (Phase::Prefetched, true);
         self.fetch_in_background(held, groups);
+        true
     }
 
     fn warn_unless_readers_fit(&self, state: &mut State) {
@@ -361,9 +327,14 @@ impl EpochPrefetcher {
     }
 
     fn warn_unless_all_fit(&self, state: &mut State, windows: &[&WindowOrder], groups: &[usize]) {
-        if !state.has_warned && !self.loader.fits(windows, groups) {
+        let amount = WindowOrder::amount_to_hold(windows);
+        if !state.has_warned && !self.loader.fits(amount, groups) {
             state.has_warned = true;
-            (self.loader.fetcher().stats()).warn(&self.loader.warning(windows, groups));
+            (self.loader.fetcher().stats()).warn(&self.loader.warning(
+                windows.len(),
+                amount,
+                groups,
+            ));
         }
     }
 }
@@ -377,47 +348,6 @@ fn add_all(groups: &mut Vec<usize>, more: &[usize]) -> bool {
         }
     }
     groups.len() > len
-}
-
-/// Readers that resume inside a window never finish it. Once they have finished the next one,
-/// `finished`, it must neither take up room nor have that one prefetched again.
-fn leave_window_before(state: &mut State, finished: u64) {
-    let Some(number) = finished.checked_sub(1) else {
-        return;
-    };
-    let Some(held) = state.held.get_mut(&number).filter(|held| held.is_reading()) else {
-        return;
-    };
-    if state.samples_read - held.read_at_last_use > held.window.order.len() / 2 {
-        held.window.release([].into_iter());
-        state.held.remove(&number);
-    } else {
-        // Another reader is still in it.
-        held.phase = Phase::Reading {
-            is_predictable: false,
-        };
-    }
-}
-
-fn forget_idle(state: &mut State) {
-    let (samples_read, windows) = (state.samples_read, state.held.len() as u64);
-    let readers = state.held.values().filter(|held| held.is_reading()).count() as u64;
-    state.held.retain(|_, held| {
-        let quarter = held.window.order.len() / 4;
-        // Readers take turns, so the more windows are held, the longer each has to wait.
-        let (hold, max_overtaken) = match held.phase {
-            // With a minimum here, the last samples of many small windows would fill the cache.
-            Phase::Finished => (BRIEF_HOLD, readers.max(1) * quarter),
-            Phase::Opened => (BRIEF_HOLD, quarter.max(MIN_OVERTAKEN)),
-            _ => (LONG_HOLD, windows * quarter.max(MIN_OVERTAKEN)),
-        };
-        let is_overtaken = samples_read - held.read_at_last_use > max_overtaken;
-        let is_kept = held.is_in_use() || !(is_overtaken || held.last_used.elapsed() > hold);
-        if !is_kept && held.phase == Phase::Finished {
-            held.window.release([].into_iter());
-        }
-        is_kept
-    });
 }
 
 async fn review_while_held(prefetcher: Weak<EpochPrefetcher>) {

@@ -80,14 +80,23 @@ pub(super) struct BlockShuffle {
     blocks: Arc<Blocks>,
     seed: u64,
     windows: u64,
+    pub(super) mean_window: Amount,
+    pub(super) largest_indivisible_block: Amount,
     /// How many samples precede every [`BLOCKS_PER_CHECKPOINT`]th block of the permuted blocks.
     checkpoints: Vec<u64>,
 }
 
 impl BlockShuffle {
     pub(super) fn new(blocks: Arc<Blocks>, order: EpochOrder) -> Self {
+        let (samples, bytes) = (blocks.samples(), blocks.bytes());
+        let windows = bytes.div_ceil(order.window).min(samples);
         let mut shuffle = Self {
-            windows: blocks.bytes().div_ceil(order.window).min(blocks.samples()),
+            windows,
+            mean_window: Amount {
+                samples: samples / windows.max(1),
+                bytes: bytes / windows.max(1),
+            },
+            largest_indivisible_block: blocks.largest_indivisible(),
             seed: order.seed,
             checkpoints: Vec::new(),
             blocks,
@@ -109,17 +118,6 @@ impl BlockShuffle {
 
     pub(super) fn windows(&self) -> u64 {
         self.windows
-    }
-
-    pub(super) fn mean_window(&self) -> Amount {
-        Amount {
-            samples: self.samples() / self.windows.max(1),
-            bytes: self.blocks.bytes() / self.windows.max(1),
-        }
-    }
-
-    pub(super) fn largest_indivisible_block(&self) -> Amount {
-        self.blocks.largest_indivisible()
     }
 
     pub(super) fn positions(&self, window: u64) -> Range<u64> {
