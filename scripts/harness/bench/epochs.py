@@ -56,7 +56,7 @@ TEXT = Data(
     "text Parquet",
     epoch_data.text_tables,
     "train.parquet",
-    256,
+    512,
     {
         JSON_LINES: Way(Reader("plain.json_lines"), "resharded"),
         GENERATOR: Way(Reader("with_datasets.from_generator"), "resharded"),
