@@ -52,14 +52,14 @@ def epoch(source: epochs.Data, workers: int = 1, share: float = 1) -> Scenario:
 
 
 def tenfold_epoch(source: epochs.Data, contender: str) -> Scenario:
-    """Reads half as many samples as the smaller epoch has, which is still twice the cache."""
+    """Reads as many samples as the smaller epoch has."""
     larger = replace(
         source,
         title=f"{source.title}, 10x the data",
         corpus=epoch_data.tenfold(source.corpus),
         ways={contender: source.ways[contender]},
     )
-    return epoch(larger, share=0.5 / epoch_data.TENFOLD)
+    return epoch(larger, share=1 / epoch_data.TENFOLD)
 
 
 def token_epoch(play: Callable[[Run], None], corpus: Corpus, way: str, *options: str) -> Scenario:
