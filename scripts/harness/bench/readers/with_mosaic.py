@@ -31,6 +31,8 @@ def images(job: Job) -> Iterator[int]:
         # The default, of 8 batches, is less than a shard. Two windows ahead still fit the cache.
         predownload=job.window_samples * 2 // job.workers,
     )
+    # Forked workers would share the connection that fetched the index, and get each other's bytes.
+    dataset.streams[0]._downloader.clean_up()
     return with_torch.checksums(dataset, job)
 
 
