@@ -105,7 +105,6 @@ def test_every_form_numbers_samples_as_tarfile_does_with_no_scan(dataset, server
     assert mount.stats()["warnings"] == 0
 
 
-@pytest.mark.core
 def test_the_first_shuffled_samples_cost_a_request_each_and_little_more_than_their_bytes(
     dataset, server
 ):
