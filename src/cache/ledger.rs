@@ -1,167 +1,168 @@
-//! The disk usage counter that all processes share, and the eviction that enforces the limit.
+//! The count of disk usage that all processes share.
 //!
-//! The counter may overestimate, such as after a crash or when someone deletes files. That only
-//! triggers the next eviction early, and every eviction starts by measuring the real usage.
+//! The count may drift, such as after a crash or when someone deletes files. Eviction measures the
+//! real usage and corrects it.
+//!
+//! The file's lock is never waited for, since its holder may be a stopped process. A change that
+//! finds it taken is recorded along with the next one.
 
-use std::fs::{self, File, OpenOptions};
+use std::fs::{File, OpenOptions};
 use std::io;
 use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
+use tempfile::NamedTempFile;
 
-use super::create_private;
-use super::segment::disk_use;
-use crate::range::MIB;
+use super::{create_private, require_own};
 
-/// The most headroom kept below the limit. It covers writes that were charged but not yet on disk
-/// when usage was last measured.
-const LARGEST_MARGIN: u64 = 64 * MIB;
+const FILE_NAME: &str = "ledger";
 /// The offset in the ledger file of the disk usage counter.
 const USAGE_OFFSET: u64 = 0;
 /// The offset in the ledger file of the last explicitly configured cache size.
 const GIVEN_SIZE_OFFSET: u64 = 16;
+/// A running process holds the lock for microseconds. After this long, the file is replaced by a
+/// copy that has no lock. Whoever held the old file loses one change, and then opens the new one.
+pub(super) const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) struct Ledger {
     folder: PathBuf,
-    /// The file lock excludes other processes, and the mutex other threads.
-    file: Mutex<File>,
-    limit: u64,
+    state: Mutex<State>,
 }
 
-struct SegmentFile {
-    path: PathBuf,
-    used_at: SystemTime,
-    bytes: u64,
+struct State {
+    file: File,
+    /// A measurement that has yet to replace the count in the file.
+    measured: Option<u64>,
+    /// Changes that have yet to be added to the count.
+    unrecorded: i64,
+    /// The sum of all this process's changes.
+    own_changes: i64,
+    /// Since when every try has found the lock taken.
+    locked_since: Option<Instant>,
+    /// The count that this process last wrote.
+    last_written: Option<u64>,
+    /// Whether another process has changed the count since this one first wrote it.
+    is_shared: bool,
+}
+
+impl State {
+    fn used(&self) -> Option<u64> {
+        let count = self.measured.or_else(|| read(&self.file, USAGE_OFFSET))?;
+        Some(count.saturating_add_signed(self.unrecorded))
+    }
+
+    fn notice_others(&mut self) {
+        let is_stale = |written| read(&self.file, USAGE_OFFSET) != Some(written);
+        self.is_shared = self.is_shared || self.last_written.is_some_and(is_stale);
+    }
+
+    /// Writes the count to `file`, unless it is unknown.
+    fn write_to(&self, file: &File) -> io::Result<Option<u64>> {
+        let write = |used| write(file, USAGE_OFFSET, used).map(|()| used);
+        self.used().map(write).transpose()
+    }
 }
 
 impl Ledger {
     pub(super) fn open(folder: &Path) -> io::Result<Self> {
+        let state = State {
+            file: open_file(folder)?,
+            measured: None,
+            unrecorded: 0,
+            own_changes: 0,
+            locked_since: None,
+            last_written: None,
+            is_shared: false,
+        };
         Ok(Self {
             folder: folder.to_owned(),
-            file: Mutex::new(open_file(folder)?),
-            limit: u64::MAX,
+            state: Mutex::new(state),
         })
     }
 
-    pub(super) fn limit(&self) -> u64 {
-        self.limit
+    pub(super) fn given_size(&self) -> Option<u64> {
+        read(&self.state.lock().file, GIVEN_SIZE_OFFSET)
     }
 
-    /// Sets the size limit, which takes effect at the next write. A `given` size is saved and later
-    /// overrides a smaller `default`, so that a command run without a size does not evict a large
-    /// cache.
-    pub(super) fn set_limit(&mut self, given: Option<u64>, default: u64) {
-        let file = self.file.get_mut();
-        self.limit = given.unwrap_or(read(file, GIVEN_SIZE_OFFSET).unwrap_or(0).max(default));
-        if let Some(size) = given {
-            // A full disk is reported when the cache is written to.
-            let _ = write(file, GIVEN_SIZE_OFFSET, size);
-        }
+    pub(super) fn save_given_size(&self, size: u64) {
+        // A full disk is reported when the cache is written to.
+        let _ = write(&self.state.lock().file, GIVEN_SIZE_OFFSET, size);
     }
 
-    pub(super) fn used(&self) -> u64 {
-        read(&self.file.lock(), USAGE_OFFSET).unwrap_or(0)
+    /// `None` if the count is missing or corrupt.
+    pub(super) fn used(&self) -> Option<u64> {
+        self.state.lock().used()
     }
 
-    /// Adds `bytes` to the usage counter, first evicting if they would not fit.
-    ///
-    /// Room comes first from `drop_released`, which returns the disk that it has freed.
-    pub(super) fn charge(
-        &self,
-        bytes: u64,
-        drop_released: impl Fn() -> Option<u64>,
-    ) -> io::Result<()> {
-        if bytes == 0 {
-            return Ok(());
-        }
-        let ceiling = self.limit - (self.limit / 16).min(LARGEST_MARGIN);
-        let without_released = |mut used: u64| {
-            while used.saturating_add(bytes) > ceiling
-                && let Some(freed) = drop_released()
-            {
-                used = used.saturating_sub(freed);
-            }
-            used
-        };
-        let add = |count: Option<u64>| match count.map(without_released) {
-            Some(used) if used.saturating_add(bytes) <= ceiling => Ok(used + bytes),
-            // Freeing a tenth at a time spreads the cost of listing the cache over many writes.
-            _ => Ok(self.evict_to((ceiling - ceiling / 10).saturating_sub(bytes))? + bytes),
-        };
-        self.update(add).map(drop)
+    /// Adds `change` to the count, and returns the result as [`Self::used`] does.
+    pub(super) fn add(&self, change: i64) -> io::Result<Option<u64>> {
+        let mut state = self.state.lock();
+        state.unrecorded += change;
+        state.own_changes += change;
+        self.record(&mut state)
     }
 
-    pub(super) fn shrink_to(&self, most: u64) -> io::Result<u64> {
-        self.update(|_| self.evict_to(most))
+    pub(super) fn own_changes(&self) -> i64 {
+        self.state.lock().own_changes
     }
 
-    /// Updates the counter under the file lock. `change` gets `None` if the counter is missing or
-    /// corrupt.
-    fn update(&self, change: impl FnOnce(Option<u64>) -> io::Result<u64>) -> io::Result<u64> {
-        let mut file = self.file.lock();
-        // The cache folder was cleared. Reopen the ledger, to share the file that new processes
-        // use.
-        if file.metadata()?.nlink() == 0 {
+    /// Replaces the count with a measurement, which other processes' work may have made too low by
+    /// `tolerance`. Where there are others, the count keeps up to that much of its excess.
+    pub(super) fn set(&self, measured: u64, tolerance: u64) -> io::Result<()> {
+        let mut state = self.state.lock();
+        state.notice_others();
+        let highest = measured + if state.is_shared { tolerance } else { 0 };
+        let used = state.used().unwrap_or(0).clamp(measured, highest);
+        (state.measured, state.unrecorded) = (Some(used), 0);
+        self.record(&mut state).map(drop)
+    }
+
+    fn record(&self, state: &mut State) -> io::Result<Option<u64>> {
+        // The folder was cleared, or the file replaced. Share the file that the others now use.
+        if state.file.metadata()?.nlink() == 0 {
             create_private(&self.folder)?;
-            *file = open_file(&self.folder)?;
+            require_own(&self.folder)?;
+            (state.file, state.locked_since) = (open_file(&self.folder)?, None);
         }
-        file.lock()?;
-        let outcome = change(read(&file, USAGE_OFFSET))
-            .and_then(|used| write(&file, USAGE_OFFSET, used).map(|()| used));
-        file.unlock().and(outcome)
-    }
-
-    /// Unlinks the least recently used segments until usage is at most `target`, and returns the
-    /// usage.
-    fn evict_to(&self, target: u64) -> io::Result<u64> {
-        let (mut segments, mut used) = self.scan()?;
-        segments.sort_unstable_by_key(|segment| segment.used_at);
-        for segment in segments {
-            if used <= target {
-                break;
+        let used = match state.file.try_lock() {
+            Ok(()) => {
+                state.notice_others();
+                let written = state.write_to(&state.file);
+                state.file.unlock().and(written)?
             }
-            match fs::remove_file(&segment.path) {
-                Err(error) if error.kind() != io::ErrorKind::NotFound => return Err(error),
-                _ => used -= segment.bytes,
+            Err(std::fs::TryLockError::Error(error)) => return Err(error),
+            Err(std::fs::TryLockError::WouldBlock) => {
+                let since = state.locked_since.get_or_insert_with(Instant::now);
+                if since.elapsed() < STUCK_AFTER {
+                    return Ok(state.used());
+                }
+                self.replace_file(state)?
             }
+        };
+        (state.locked_since, state.last_written) = (None, used);
+        if used.is_some() {
+            (state.measured, state.unrecorded) = (None, 0);
         }
         Ok(used)
     }
 
-    /// Lists all segment files, and totals the disk space that they and their folders use.
-    fn scan(&self) -> io::Result<(Vec<SegmentFile>, u64)> {
-        let (mut segments, mut used) = (Vec::new(), 0);
-        for subfolder in fs::read_dir(&self.folder)?.flatten() {
-            let Ok(metadata) = subfolder.metadata() else {
-                continue;
-            };
-            used += disk_use(&metadata);
-            if !metadata.is_dir() {
-                continue;
-            }
-            for entry in fs::read_dir(subfolder.path())?.flatten() {
-                let Some(metadata) = entry.metadata().ok().filter(fs::Metadata::is_file) else {
-                    continue;
-                };
-                let bytes = disk_use(&metadata);
-                used += bytes;
-                segments.push(SegmentFile {
-                    path: entry.path(),
-                    used_at: metadata.modified()?,
-                    bytes,
-                });
-            }
+    fn replace_file(&self, state: &mut State) -> io::Result<Option<u64>> {
+        let copy = NamedTempFile::new_in(&self.folder)?;
+        let used = state.write_to(copy.as_file())?;
+        if let Some(size) = read(&state.file, GIVEN_SIZE_OFFSET) {
+            write(copy.as_file(), GIVEN_SIZE_OFFSET, size)?;
         }
-        Ok((segments, used))
+        state.file = copy.persist(self.folder.join(FILE_NAME))?;
+        Ok(used)
     }
 }
 
 fn open_file(folder: &Path) -> io::Result<File> {
     let mut options = OpenOptions::new();
     options.read(true).write(true).create(true).truncate(false);
-    options.mode(0o600).open(folder.join("ledger"))
+    options.mode(0o600).open(folder.join(FILE_NAME))
 }
 
 /// Reads a number, or `None` if it is corrupt. Each is stored with its bitwise complement as a
@@ -178,4 +179,21 @@ fn write(file: &File, offset: u64, number: u64) -> io::Result<()> {
         [number, !number].map(u64::to_le_bytes).as_flattened(),
         offset,
     )
+}
+
+#[cfg(test)]
+mod tests {
+    use tempfile::TempDir;
+
+    use super::*;
+
+    #[test]
+    fn a_shared_count_is_raised_in_full_but_lowered_only_beyond_the_tolerance() {
+        let folder = TempDir::new().unwrap();
+        let [own, other] = [(); 2].map(|()| Ledger::open(folder.path()).unwrap());
+        let after = |measured| own.set(measured, 10).map(|()| own.used().unwrap()).unwrap();
+        assert_eq!([100, 95].map(after), [100, 95]);
+        other.add(5).unwrap();
+        assert_eq!([95, 50, 200].map(after), [100, 60, 200]);
+    }
 }

@@ -2,9 +2,11 @@
 //!
 //! Content is stored in [`BLOCK`]s, grouped into sparse `segment` files. No process keeps an index
 //! of the contents, so opening the cache is free and any number of mounts can share it. The only
-//! other shared state is the `ledger` of disk usage. Any disk error or corruption shows up as a
-//! miss. Blocks that cannot be written to disk go to the small `memory_fallback`.
+//! other shared state is the `ledger` of disk usage, which `eviction` keeps within the limit. Any
+//! disk error or corruption shows up as a miss. Blocks that cannot be written to disk go to the
+//! small `memory_fallback`.
 
+mod eviction;
 mod ledger;
 mod memory_fallback;
 mod record;
@@ -12,6 +14,7 @@ mod released;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod walk;
 
 use std::fs::{self, DirBuilder, Permissions};
 use std::io;
@@ -26,13 +29,13 @@ use lru::LruCache;
 use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
-use self::ledger::Ledger;
+use self::eviction::Evictor;
 use self::memory_fallback::MemoryFallback;
 use self::released::Released;
 use self::segment::{SEGMENT, Segment};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
-use crate::range::{GIB, KIB, ObjectRange};
+use crate::range::{KIB, ObjectRange};
 use crate::stats::Stats;
 
 /// The unit of checksums, and so the smallest fetch. It equals a disk block, so that a small sample
@@ -41,8 +44,6 @@ pub(crate) const BLOCK: u64 = 4 * KIB;
 
 /// The on-disk format version, which prefixes the name of each user's cache folder.
 const FORMAT: &str = "v1";
-/// The cap on the default cache size. Users would not expect a default to take more disk.
-const LARGEST_DEFAULT_SIZE: u64 = 100 * GIB;
 /// The minimum time between updates of a segment's mtime. Each is a disk write, so it is not done
 /// on every read.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(10);
@@ -53,7 +54,7 @@ pub(crate) struct Cache {
     /// The folder belongs to another user, so nothing is read from it.
     is_foreign: bool,
     /// `None` when the folder cannot be written to.
-    ledger: Option<Ledger>,
+    evictor: Option<Arc<Evictor>>,
     memory_fallback: MemoryFallback,
     released: Released,
     is_disk_failing: AtomicBool,
@@ -62,8 +63,6 @@ pub(crate) struct Cache {
 }
 
 impl Cache {
-    /// Without a `size`, the limit defaults to half of the available space, which includes what the
-    /// cache already uses.
     pub(crate) fn open(root: &Path, size: Option<u64>, memory: u64, stats: Arc<Stats>) -> Self {
         let folder = user_folder(root);
         let claimed = create_private(&folder).and_then(|()| require_own(&folder));
@@ -72,17 +71,13 @@ impl Cache {
             && folder
                 .metadata()
                 .is_ok_and(|found| found.uid() != geteuid().as_raw());
-        let ledger = claimed.and_then(|()| {
-            let mut ledger = Ledger::open(&folder)?;
-            let half = (free_space(&folder)? + ledger.used()) / 2;
-            ledger.set_limit(size, half.min(LARGEST_DEFAULT_SIZE));
-            Ok(ledger)
-        });
-        let ledger = ledger.inspect_err(|error| stats.warn(&cannot_write(&folder, error)));
+        let evictor = claimed
+            .and_then(|()| Evictor::open(&folder, size))
+            .inspect_err(|error| stats.warn(&cannot_write(&folder, error)));
         Self {
             folder,
             is_foreign,
-            ledger: ledger.ok(),
+            evictor: evictor.ok(),
             memory_fallback: MemoryFallback::new(memory),
             released: Released::default(),
             is_disk_failing: AtomicBool::new(false),
@@ -95,38 +90,44 @@ impl Cache {
         &self.folder
     }
 
-    /// Evicts down to `most` bytes, and returns the measured disk usage. Safe while mounts are
-    /// running.
-    pub(crate) fn shrink_to(&self, most: u64) -> Result<u64> {
-        let ledger = self.ledger.as_ref().ok_or_else(|| {
+    /// Walks the folder, and returns the disk that it takes.
+    pub(crate) fn measure(&self) -> Result<u64> {
+        self.with_evictor(Evictor::measure)
+    }
+
+    /// Evicts everything, and returns the disk that this frees. Safe while mounts are running.
+    pub(crate) fn clear(&self) -> Result<u64> {
+        self.with_evictor(Evictor::clear)
+    }
+
+    fn with_evictor(&self, action: fn(&Evictor) -> io::Result<u64>) -> Result<u64> {
+        let evictor = self.evictor.as_ref().ok_or_else(|| {
             Error::refused(self.folder.display(), "cannot be written; see --cache-dir")
         })?;
-        ledger
-            .shrink_to(most)
-            .map_err(|error| Error::refused(self.folder.display(), error))
+        action(evictor).map_err(|error| Error::refused(self.folder.display(), error))
     }
 
     /// The limit on disk usage, in bytes.
     pub(crate) fn disk_limit(&self) -> u64 {
-        self.ledger.as_ref().map_or(0, Ledger::limit)
+        self.evictor.as_deref().map_or(0, Evictor::limit)
     }
 
     pub(crate) fn disk_used(&self) -> u64 {
-        self.ledger.as_ref().map_or(0, Ledger::used)
+        self.evictor.as_deref().map_or(0, Evictor::used)
     }
 
     /// The current capacity: the disk limit, or the memory fallback's size if the disk is unusable.
     pub(crate) fn capacity(&self) -> u64 {
-        match self.usable_ledger() {
-            Some(ledger) if !self.is_disk_failing.load(Ordering::Relaxed) => ledger.limit(),
+        match self.usable_evictor() {
+            Some(evictor) if !self.is_disk_failing.load(Ordering::Relaxed) => evictor.limit(),
             _ => self.memory_fallback.capacity(),
         }
     }
 
-    /// The ledger, unless the limit is under two segments, where eviction would remove the segment
-    /// being written.
-    fn usable_ledger(&self) -> Option<&Ledger> {
-        (self.ledger.as_ref()).filter(|ledger| ledger.limit() >= 2 * SEGMENT)
+    /// The evictor, unless the limit is under two segments, where it would remove the segment being
+    /// written.
+    fn usable_evictor(&self) -> Option<&Arc<Evictor>> {
+        (self.evictor.as_ref()).filter(|evictor| evictor.limit() >= 2 * SEGMENT)
     }
 
     fn segment(&self, id: ContentId, offset: u64) -> Option<Segment> {
@@ -179,11 +180,11 @@ impl Cache {
         let range = ObjectRange::at(offset, bytes.len() as u64);
         for part in range.split_at_multiples(SEGMENT) {
             let bytes = &bytes[part.within(range)];
-            let Some(ledger) = self.usable_ledger() else {
+            let Some(evictor) = self.usable_evictor() else {
                 self.memory_fallback.write(id, part.start, bytes);
                 continue;
             };
-            let outcome = self.write_to_disk(ledger, id, part.start, bytes);
+            let outcome = self.write_to_disk(evictor, id, part.start, bytes);
             let was_failing = self
                 .is_disk_failing
                 .swap(outcome.is_err(), Ordering::Relaxed);
@@ -198,13 +199,13 @@ impl Cache {
 
     fn write_to_disk(
         &self,
-        ledger: &Ledger,
+        evictor: &Arc<Evictor>,
         id: ContentId,
         offset: u64,
         bytes: &[u8],
     ) -> io::Result<()> {
         // Charge before writing, so that eviction cannot remove the file being written.
-        let charge = |bytes| ledger.charge(bytes, || self.drop_released());
+        let charge = |bytes| evictor.charge(bytes, || self.drop_released());
         charge((bytes.len() as u64).next_multiple_of(BLOCK))?;
         let (segment, overhead) = Segment::open_or_create(&self.folder, id, offset)?;
         segment.write(offset, bytes)?;

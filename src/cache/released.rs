@@ -40,8 +40,12 @@ impl Released {
             return;
         }
         for part in range.split_at_multiples(SEGMENT) {
-            if let Some(ranges) = segments.peek_mut(&(id, part.start / SEGMENT)) {
+            let segment = (id, part.start / SEGMENT);
+            if let Some(ranges) = segments.peek_mut(&segment) {
                 *ranges = ranges.iter().flat_map(|own| own.without(part)).collect();
+                if ranges.is_empty() {
+                    segments.pop(&segment);
+                }
             }
         }
     }

@@ -3,8 +3,9 @@ use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
 
 use tempfile::TempDir;
 
+use super::eviction::{EVICTIONS_PER_WRITE, FILES_PER_WRITE};
 use super::*;
-use crate::range::MIB;
+use crate::range::{GIB, MIB};
 use crate::testing::noise;
 
 fn open(root: &Path, size: u64) -> Cache {
@@ -96,6 +97,16 @@ fn two_caches_in_one_folder_stay_under_the_limit_and_keep_the_newest() {
     assert!(disk_use(root.path()) > limit / 2);
     assert_eq!(read(&caches[0], id(0), 0, bytes.len()), None);
     assert_eq!(read(&caches[0], id(63), 0, bytes.len()), Some(bytes));
+}
+
+#[test]
+fn eviction_follows_no_symbolic_link() {
+    let (root, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
+    let (cache, file) = (open(root.path(), 16 * MIB), elsewhere.path().join("notes"));
+    fs::write(&file, "kept").unwrap();
+    std::os::unix::fs::symlink(elsewhere.path(), user_folder(root.path()).join("link")).unwrap();
+    write_others(&cache, 0..64);
+    assert_eq!(fs::read(file).unwrap(), b"kept");
 }
 
 #[test]
@@ -198,4 +209,79 @@ fn keeping_takes_back_part_of_a_release() {
     );
     let kept = bytes[MIB as usize..][..BLOCK as usize].to_vec();
     assert_eq!(read(&cache, id, MIB, BLOCK as usize), Some(kept));
+}
+
+/// Writes an object of one block for each of `numbers`.
+fn write_small(cache: &Cache, numbers: std::ops::Range<u64>) {
+    for number in numbers {
+        cache.write(ContentId::of("small").nth(number), 0, &[7; BLOCK as usize]);
+    }
+}
+
+fn wait_for_survey(cache: &Cache) {
+    cache.evictor.as_ref().unwrap().wait_for_survey();
+}
+
+#[test]
+fn a_cache_too_large_for_a_writer_to_survey_keeps_its_limit_and_its_newest() {
+    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let cache = open(root.path(), limit);
+    for first in (0..6000).step_by(20) {
+        write_small(&cache, first..first + 20);
+        wait_for_survey(&cache);
+    }
+    assert!(segment_files(root.path()).len() > 2 * FILES_PER_WRITE);
+    assert!((limit * 3 / 4..=limit).contains(&disk_use(root.path())));
+    let is_cached = |number| read(&cache, ContentId::of("small").nth(number), 0, 4096).is_some();
+    assert!(!(0..3000).any(is_cached));
+    assert!((5500..6000).all(is_cached));
+}
+
+#[test]
+fn a_cache_far_over_its_limit_shrinks_a_few_files_with_each_write() {
+    let (root, limit) = (TempDir::new().unwrap(), 8 * MIB);
+    write_small(&open(root.path(), GIB), 0..4000);
+    let cache = open(root.path(), limit);
+    write_small(&cache, 4000..4001);
+    // The write is charged once for its block and once for its new file.
+    let evicted = 4001 - segment_files(root.path()).len() as u64;
+    assert!((EVICTIONS_PER_WRITE..=2 * EVICTIONS_PER_WRITE).contains(&evicted));
+
+    wait_for_survey(&cache);
+    write_small(&cache, 4001..4001 + 4000 / EVICTIONS_PER_WRITE);
+    assert!(disk_use(root.path()) <= limit);
+}
+
+#[test]
+fn a_segment_that_is_read_after_the_survey_is_not_evicted() {
+    let root = TempDir::new().unwrap();
+    let (cache, id) = (open(root.path(), 64 * MIB), ContentId::of("other"));
+    let is_cached = |&number: &u64| {
+        let missing = cache.missing(id.nth(number), ObjectRange::at(0, MIB));
+        missing.is_empty()
+    };
+    write_others(&cache, 0..62);
+    let oldest = (0..62).find(is_cached).unwrap();
+    assert!(oldest > 0 && read(&cache, id.nth(oldest), 0, 4096).is_some());
+    write_others(&cache, 62..72);
+    assert!(is_cached(&oldest) && !is_cached(&(oldest + 1)));
+}
+
+#[test]
+fn a_lock_that_is_never_given_back_stops_no_write_and_loses_no_count() {
+    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let cache = open(root.path(), limit);
+    write_others(&cache, 0..1);
+    let stopped = fs::File::open(user_folder(root.path()).join("ledger")).unwrap();
+    stopped.lock().unwrap();
+    write_others(&cache, 1..40);
+    assert!((limit / 2..=limit).contains(&disk_use(root.path())));
+
+    std::thread::sleep(ledger::STUCK_AFTER);
+    write_others(&cache, 40..41);
+    let later = Cache::open(root.path(), None, 0, Arc::default());
+    assert_eq!(later.disk_used(), cache.disk_used());
+    assert!((disk_use(root.path())..=limit).contains(&later.disk_used()));
+    let ledger = ledger::Ledger::open(&user_folder(root.path())).unwrap();
+    assert_eq!(ledger.given_size(), Some(limit));
 }

@@ -35,15 +35,16 @@ enum Action {
 impl CacheCommand {
     pub(super) fn run(self) -> Result<()> {
         let cache = Cache::open(&cache_folder(self.cache_dir)?, None, 0, Default::default());
-        let (used, folder) = (cache.shrink_to(u64::MAX)?, cache.folder().to_string_lossy());
+        let folder = cache.folder().to_string_lossy();
         let text = match self.action {
-            Action::Usage { json: true } => json!({ "folder": folder, "bytes": used }).to_string(),
+            Action::Usage { json: true } => {
+                json!({ "folder": folder, "bytes": cache.measure()? }).to_string()
+            }
             Action::Usage { json: false } => {
-                printable(format!("{} in {folder}", size(used)).as_bytes())
+                printable(format!("{} in {folder}", size(cache.measure()?)).as_bytes())
             }
             Action::Clear => {
-                let freed = used.saturating_sub(cache.shrink_to(0)?);
-                printable(format!("freed {} in {folder}", size(freed)).as_bytes())
+                printable(format!("freed {} in {folder}", size(cache.clear()?)).as_bytes())
             }
         };
         print(format!("{text}\n").as_bytes()).map(drop)

@@ -1,5 +1,6 @@
 """Whatever happens to the cache costs a refetch and nothing else."""
 
+import fcntl
 import json
 import os
 import signal
@@ -58,6 +59,20 @@ def test_mounts_that_share_a_folder_keep_to_its_size_together(dataset):
     with ThreadPoolExecutor(3) as pool:
         assert all(pool.map(read_all, range(3)))
     assert 16 << 20 < disk_use(dataset.home / "cache/shardfs") <= 32 << 20
+
+
+def test_a_stopped_process_that_holds_the_lock_holds_up_no_mount(dataset):
+    for name in "abc":
+        write_file(dataset / name, CONTENT)
+    mounts = [dataset.mount("--cache-size", "32M") for _ in range(2)]
+    [folder] = (dataset.home / "cache/shardfs").iterdir()
+    with (folder / "ledger").open("rb") as held:
+        fcntl.flock(held, fcntl.LOCK_EX)
+        for mount, name in zip(mounts, "ab", strict=True):
+            assert (mount / "files" / name).read_bytes() == CONTENT
+        assert shardfs(dataset.home, "cache", "usage").returncode == 0
+    assert (mounts[0] / "files/c").read_bytes() == CONTENT
+    assert 16 << 20 < disk_use(folder) <= 32 << 20
 
 
 def test_usage_and_clear_work_under_a_running_mount(dataset):
