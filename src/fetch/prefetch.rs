@@ -14,7 +14,7 @@ use tokio::time::Instant;
 
 use super::extent::Layout;
 use super::fill::{self, Misses};
-use super::readahead::{AccessPattern, Decision, LARGEST_REQUEST, ReadContext, Streams};
+use super::readahead::{AccessPattern, Decision, Displaced, LARGEST_REQUEST, ReadContext, Streams};
 use super::{Content, Extent, Fetcher, Priority, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
@@ -43,6 +43,7 @@ pub(super) struct ReadTracker(Mutex<Tracked>);
 
 struct Tracked {
     layouts: LruCache<ContentId, LayoutHistory>,
+    displaced: Displaced,
     /// When each stream last triggered read-ahead, keyed by its layout and start offset.
     streams: LruCache<(ContentId, u64), Instant>,
 }
@@ -60,6 +61,7 @@ impl Default for ReadTracker {
     fn default() -> Self {
         Self(Mutex::new(Tracked {
             layouts: LruCache::sparse(LAYOUTS_TRACKED),
+            displaced: Displaced::default(),
             streams: LruCache::sparse(LAYOUTS_TRACKED),
         }))
     }
@@ -186,16 +188,18 @@ impl Fetcher {
         let streams = tracked.active_streams();
         let share_of_cache = share_of(capacity, streams).min(layout.max_read_ahead());
         let context = ReadContext {
+            layout: layout.id,
             access_pattern: &file.access_pattern,
             file: file.window,
             layout_end: layout.whole().end,
             max_window: share_of_cache.min(self.slots.large_requests() * LARGEST_REQUEST),
             streams,
         };
-        let history = tracked
-            .layouts
-            .get_or_insert_mut(layout.id, LayoutHistory::default);
-        let decision = history.streams.observe(read, &context);
+        let Tracked {
+            layouts, displaced, ..
+        } = &mut *tracked;
+        let history = layouts.get_or_insert_mut(layout.id, LayoutHistory::default);
+        let decision = history.streams.observe(read, &context, displaced);
         if let Decision::Fetch { range, request } = decision {
             let stream_start = history.streams.latest_start();
             tracked

@@ -5,12 +5,18 @@
 //! grows with the distance already read, and stays within the current sample or column chunk until
 //! the reader has crossed several in a row. Nothing here does I/O.
 
+use std::num::NonZeroUsize;
 use std::sync::Arc;
 
+use lru::LruCache;
+
+use crate::id::ContentId;
 use crate::range::{FileRange, KIB, MIB};
 
-/// Streams tracked per layout: enough for the workers of several data loaders on one object.
+/// The streams of one layout that every read is compared with. Any others are [`Displaced`].
 const MAX_STREAMS: usize = 64;
+/// Far more than the readers of a node. They take about 2 MB.
+const MAX_DISPLACED: NonZeroUsize = NonZeroUsize::new(16 * 1024).unwrap();
 /// The kernel's own read-ahead makes any read look sequential for about this far.
 const KERNEL_READ_AHEAD: u64 = 256 * KIB;
 /// The gap that a stream may skip: enough for tar headers, small members, or a reordered read.
@@ -46,6 +52,7 @@ pub(super) enum AccessPattern {
 
 /// The file and the limits that apply to one read.
 pub(super) struct ReadContext<'a> {
+    pub(super) layout: ContentId,
     pub(super) access_pattern: &'a AccessPattern,
     pub(super) file: FileRange,
     pub(super) layout_end: u64,
@@ -69,6 +76,16 @@ pub(super) enum Decision {
 #[derive(Default)]
 pub(super) struct Streams(Vec<Stream>);
 
+/// The streams of all layouts that have lost their place to newer ones, by the offset where each
+/// stopped. Only a read at exactly that offset brings one back, so random reads rarely do.
+pub(super) struct Displaced(LruCache<(ContentId, u64), Stream>);
+
+impl Default for Displaced {
+    fn default() -> Self {
+        Self(LruCache::sparse(MAX_DISPLACED))
+    }
+}
+
 struct Stream {
     /// The range read so far, from the lowest offset to the highest.
     run: FileRange,
@@ -82,7 +99,23 @@ struct Stream {
 }
 
 impl Streams {
-    pub(super) fn observe(&mut self, read: FileRange, context: &ReadContext<'_>) -> Decision {
+    pub(super) fn observe(
+        &mut self,
+        read: FileRange,
+        context: &ReadContext<'_>,
+        displaced: &mut Displaced,
+    ) -> Decision {
+        // Among thousands of shuffled samples, many follow one that was read earlier.
+        let may_resume = !matches!(context.access_pattern, AccessPattern::Sample(_));
+        if may_resume && let Some(mut stream) = displaced.0.pop(&(context.layout, read.start)) {
+            // The read after this one may have overtaken it, and begun a stream of its own.
+            let overtaker = self.0.iter().position(|other| other.run.start == read.end);
+            if let Some(other) = overtaker.map(|index| self.0.remove(index)) {
+                stream.run = stream.run.hull(other.run);
+                stream.requested_to = stream.requested_to.max(other.requested_to);
+            }
+            self.0.push(stream);
+        }
         let continued = (0..self.0.len())
             .filter(|&index| self.0[index].is_continued_by(read, context.access_pattern))
             .max_by_key(|&index| self.0[index].run.len());
@@ -97,17 +130,20 @@ impl Streams {
             },
         };
         let decision = stream.advance(read, context);
-        if self.0.len() == MAX_STREAMS {
+        while self.0.len() >= MAX_STREAMS {
             // Prefer to evict an older entry with no read-ahead, so that scattered reads do not
             // push out real streams.
             let idle = self
                 .0
                 .iter()
                 .position(|stream| stream.prefetched_len() == 0);
-            self.0.remove(
+            let oldest = self.0.remove(
                 idle.filter(|&index| index < MAX_STREAMS * 3 / 4)
                     .unwrap_or(0),
             );
+            if may_resume {
+                displaced.0.put((context.layout, oldest.run.end), oldest);
+            }
         }
         self.0.push(stream);
         decision
@@ -225,23 +261,26 @@ mod tests {
     use super::*;
     use crate::range::GIB;
 
+    type History = (Streams, Displaced);
+
     const READ: u64 = 128 * KIB;
     const MAX_WINDOW: u64 = 128 * MIB;
 
     fn requested(
-        streams: &mut Streams,
+        (streams, displaced): &mut History,
         access_pattern: &AccessPattern,
         file: FileRange,
         read: FileRange,
     ) -> Option<FileRange> {
         let context = ReadContext {
+            layout: ContentId::of("layout"),
             access_pattern,
             file,
             layout_end: GIB,
             max_window: MAX_WINDOW,
             streams: 1,
         };
-        match streams.observe(read, &context) {
+        match streams.observe(read, &context, displaced) {
             Decision::Fetch { range, .. } => Some(range),
             _ => None,
         }
@@ -252,7 +291,7 @@ mod tests {
         access_pattern: &AccessPattern,
         reads: impl IntoIterator<Item = FileRange>,
     ) -> Option<u64> {
-        let mut streams = Streams::default();
+        let mut streams = History::default();
         (reads.into_iter())
             .filter_map(|read| requested(&mut streams, access_pattern, FileRange::at(0, GIB), read))
             .map(|range| range.end)
@@ -284,7 +323,7 @@ mod tests {
 
     #[test]
     fn interleaved_and_reordered_streams_are_each_followed_and_fetch_nothing_twice() {
-        let (mut streams, file) = (Streams::default(), FileRange::at(0, GIB));
+        let (mut streams, file) = (History::default(), FileRange::at(0, GIB));
         let mut reached = [0; 4];
         for step in 0..128 {
             for (reader, reached) in reached.iter_mut().enumerate() {
@@ -305,8 +344,30 @@ mod tests {
     }
 
     #[test]
+    fn hundreds_of_readers_in_turn_get_the_read_ahead_that_each_gets_alone() {
+        let reached = |readers: u64| {
+            let (mut streams, file) = (History::default(), FileRange::at(0, GIB));
+            let mut reached = vec![0; readers as usize];
+            for pair in 0..6 {
+                for (reader, reached) in (0..).zip(&mut reached) {
+                    let start = (reader + 1) * 5 * MIB;
+                    // After the first, each pair of reads comes in the wrong order.
+                    for nth in if pair == 0 { [0, 1] } else { [1, 0] } {
+                        let read = FileRange::at(start + (2 * pair + nth) * READ, READ);
+                        let range = requested(&mut streams, &AccessPattern::Stream, file, read);
+                        *reached = range.map_or(*reached, |range| range.end - start);
+                    }
+                }
+            }
+            reached
+        };
+        assert_eq!(reached(1), [3 * MIB]);
+        assert_eq!(reached(200), [3 * MIB; 200]);
+    }
+
+    #[test]
     fn read_ahead_leaves_a_sample_only_at_the_third_in_a_row() {
-        let mut streams = Streams::default();
+        let mut streams = History::default();
         let beyond = [0, 1, 2].map(|index| {
             let sample = FileRange::at(100 * MIB + index * 20 * MIB, 20 * MIB);
             let access_pattern = AccessPattern::Sample(sample);
@@ -337,13 +398,14 @@ mod tests {
     /// The decision on a first read, while the mount has `streams` streams.
     fn first_decision(access_pattern: &AccessPattern, read: FileRange, streams: u64) -> Decision {
         let context = ReadContext {
+            layout: ContentId::of("layout"),
             access_pattern,
             file: FileRange::at(0, GIB),
             layout_end: GIB,
             max_window: MAX_WINDOW,
             streams,
         };
-        Streams::default().observe(read, &context)
+        Streams::default().observe(read, &context, &mut Displaced::default())
     }
 
     /// Where the stream began that the last of `reads` is part of.
@@ -351,11 +413,11 @@ mod tests {
         access_pattern: &AccessPattern,
         reads: impl IntoIterator<Item = FileRange>,
     ) -> u64 {
-        let mut streams = Streams::default();
+        let mut streams = History::default();
         for read in reads {
             requested(&mut streams, access_pattern, FileRange::at(0, GIB), read);
         }
-        streams.latest_start()
+        streams.0.latest_start()
     }
 
     #[test]
@@ -396,7 +458,9 @@ mod tests {
         let oldest_survives = |count| {
             let streams = (1..=count).map(|index| FileRange::at(index * 10 * MIB, MIB));
             let scattered = (600..700).map(|index| FileRange::at(index * MIB, 1));
-            let reads = streams.chain(scattered).chain([FileRange::at(11 * MIB, 1)]);
+            let reads = streams
+                .chain(scattered)
+                .chain([FileRange::at(11 * MIB + 1, 1)]);
             last_stream(&AccessPattern::Stream, reads) == 10 * MIB
         };
         assert_eq!([1, 47, 48].map(oldest_survives), [true, true, false]);
@@ -405,7 +469,7 @@ mod tests {
     #[test]
     fn samples_read_from_the_start_of_a_shard_get_a_wider_window() {
         let ahead = |start| {
-            let (mut streams, run) = (Streams::default(), FileRange::at(start, 3 * READ));
+            let (mut streams, run) = (History::default(), FileRange::at(start, 3 * READ));
             let mut requests = run.pieces(READ).filter_map(|sample| {
                 requested(&mut streams, &AccessPattern::Sample(sample), sample, sample)
             });

@@ -2,6 +2,7 @@
 
 import os
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
 from pathlib import Path
 
 import duckdb
@@ -9,11 +10,11 @@ import numpy as np
 import pyarrow.parquet as pq
 import pytest
 
-from harness import writers
+from harness import servers, writers
 from harness.mounts import wait_until
 from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
 from support import members, names, noise, run
-from support.traffic import BLOCK, assert_no_byte_twice, total, without_hedges
+from support.traffic import BLOCK, KERNEL_WINDOW, assert_no_byte_twice, total, without_hedges
 
 FOOTER_GUESS = 68 * 1024
 
@@ -175,3 +176,28 @@ def test_other_readers_of_one_column_fetch_little_else(dataset, server, reader, 
         assert total(without_hedges(gets, mount)) <= 2 * bytes_read_by(READERS[reader], path)
     else:
         assert total(gets) <= 2 * stored
+
+
+def test_two_hundred_slow_readers_of_one_file_each_get_read_ahead(dataset):
+    readers, part, read = 200, 8 << 20, KERNEL_WINDOW
+    with (dataset / "a").open("wb") as file:
+        file.truncate(readers * part)
+    # This server maps the sparse file, where an upload would hold it in memory.
+    server = dataset.cleanup.enter_context(servers.counting_server(dataset.folder))
+    dataset.is_uploaded = True
+    mount = dataset.mount(
+        "--fill",
+        "never",
+        "--cache-size",
+        "8G",
+        source=f"s3://{servers.BUCKET}",
+        endpoint=server.url,
+    )
+    with ExitStack() as stack:
+        files = [stack.enter_context((mount / "files/a").open("rb", 0)) for _ in range(readers)]
+        for offset in range(0, part, read):
+            for number, file in enumerate(files):
+                assert os.pread(file.fileno(), read, number * part + offset) == bytes(read)
+    gets = server.take_gets()
+    assert_no_byte_twice(gets, mount)
+    assert total(gets) / len(gets) >= 600 << 10
