@@ -22,14 +22,16 @@ use tokio::runtime::Handle;
 use tokio::task::JoinHandle;
 
 use super::busy_poll::BusyPoll;
+use super::crawlers::{self, Crawlers, SHARDS_IN_A_CRAWL};
 use super::inodes::{Dentry, Inodes};
 use super::pending::{LONG_WAIT, PendingRequests};
+use super::process::Process;
 use super::{Permissions, Reporter, control};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Budget;
 use crate::format::{Kind, Listing, Stat};
 use crate::range::{FileRange, KIB};
-use crate::tree::{Node, NodeId};
+use crate::tree::{Node, NodeId, has_all_trees};
 
 /// The TTL for what never changes: an inode's attributes, and the entries inside a shard.
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
@@ -59,6 +61,7 @@ struct State {
     /// an entry.
     listings: Mutex<HashMap<FileHandle, Arc<Listing<NodeId>>>>,
     next_handle: AtomicU64,
+    crawlers: Crawlers,
     reporter: Reporter,
     permissions: Permissions,
     connection: Arc<OnceLock<Connection>>,
@@ -76,6 +79,7 @@ impl Adapter {
             inodes: Inodes::new(root, Budget::new(reporter.memory_limit).inodes),
             listings: Mutex::default(),
             next_handle: AtomicU64::new(0),
+            crawlers: Crawlers::default(),
             reporter,
             permissions,
             connection,
@@ -183,6 +187,32 @@ impl State {
             .fetcher
             .stats()
             .warn(&Error::unavailable(String::from_utf8_lossy(&path), cause));
+    }
+
+    /// Refuses the root to indexers, and warns of any other program that walks the whole mount.
+    fn admit_listing(&self, inode: INodeNo, caller: u32) -> Result<(), Errno> {
+        let Some(node) = self.inodes.node(inode) else {
+            return Ok(());
+        };
+        if inode == INodeNo::ROOT {
+            match Process::of_thread(caller) {
+                Some(process) if crawlers::is_indexer(&process) => return Err(Errno::EACCES),
+                // With one tree mounted alone, a loop over the root's shards is ordinary use.
+                Some(process) if has_all_trees(&node) => self.crawlers.note_root_listing(&process),
+                _ => {}
+            }
+        } else if node.is_shard()
+            && let Some(process) = self.crawlers.note_shard_listing(caller)
+        {
+            let (id, name) = (process.id, process.name());
+            let cause = format!(
+                "{name} (process {id}) is walking the whole mount and has opened {SHARDS_IN_A_CRAWL} shards, \
+                 so it may download them all; stop it, or point it at files/"
+            );
+            let warning = Error::usage(&self.reporter.source, cause);
+            self.reporter.fetcher.stats().warn(&warning);
+        }
+        Ok(())
     }
 
     fn attributes(&self, inode: INodeNo, node: &Node, stat: Stat) -> FileAttr {
@@ -374,7 +404,10 @@ impl Filesystem for Adapter {
         });
     }
 
-    fn opendir(&self, _: &Request, _: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+    fn opendir(&self, request: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {
+        if let Err(errno) = self.state.admit_listing(inode, request.pid()) {
+            return reply.error(errno);
+        }
         let handle = self.state.next_handle.fetch_add(1, Ordering::Relaxed);
         reply.opened(FileHandle(handle), FopenFlags::empty());
     }

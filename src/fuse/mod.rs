@@ -3,9 +3,11 @@
 mod adapter;
 mod busy_poll;
 mod control;
+mod crawlers;
 mod inodes;
 mod mount_point;
 mod pending;
+mod process;
 
 use std::os::fd::AsFd;
 use std::path::Path;

@@ -12,6 +12,8 @@ use fuser::{Errno, RequestId};
 use futures_util::future::{AbortHandle, abortable};
 use parking_lot::Mutex;
 
+use super::process::Process;
+
 /// When to warn of a slow request. Far longer than any healthy request takes.
 pub(super) const LONG_WAIT: Duration = Duration::from_secs(15);
 
@@ -44,21 +46,9 @@ impl PendingRequests {
     /// call again, at least once a second, until the request is answered.
     pub(super) fn interrupt(&self, request: RequestId) -> Result<(), Errno> {
         let (caller, handle) = self.0.lock().get(&request).cloned().ok_or(Errno::EAGAIN)?;
-        is_being_killed(caller)
+        Process::of_thread(caller)
+            .is_some_and(|process| process.is_being_killed)
             .then(|| handle.abort())
             .ok_or(Errno::EAGAIN)
     }
-}
-
-/// The kernel turns every fatal signal into a SIGKILL for each thread.
-fn is_being_killed(thread: u32) -> bool {
-    let status = std::fs::read(format!("/proc/{thread}/status")).unwrap_or_default();
-    String::from_utf8_lossy(&status)
-        .lines()
-        .filter_map(|line| {
-            line.strip_prefix("SigPnd:")
-                .or(line.strip_prefix("ShdPnd:"))
-        })
-        .filter_map(|mask| u128::from_str_radix(mask.trim(), 16).ok())
-        .any(|mask| mask & 1 << (libc::SIGKILL - 1) != 0)
 }

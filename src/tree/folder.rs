@@ -17,8 +17,12 @@ use crate::store::Object;
 pub(super) struct MountRoot;
 
 impl MountRoot {
+    pub(super) fn id() -> ContentId {
+        ContentId::of("top")
+    }
+
     pub(super) fn node(catalog: Arc<Catalog>) -> Node {
-        folder_node(&catalog, ContentId::of("top"), Self)
+        folder_node(&catalog, Self::id(), Self)
     }
 }
 

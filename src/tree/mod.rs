@@ -60,3 +60,8 @@ pub(crate) fn root(catalog: Arc<Catalog>, alone: Option<&str>) -> Node {
         None => MountRoot::node(catalog),
     }
 }
+
+/// Whether `node` is the folder of all trees, which a mount of one tree does not have.
+pub(crate) fn has_all_trees(node: &Node) -> bool {
+    node.id() == MountRoot::id().into()
+}

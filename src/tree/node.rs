@@ -87,6 +87,11 @@ impl Node {
         Self { subtree, ordinal }
     }
 
+    /// Whether this is the top of one shard or series.
+    pub(crate) fn is_shard(&self) -> bool {
+        self.ordinal == ROOT && matches!(self.subtree.contents, Contents::Static(_))
+    }
+
     pub(crate) fn modified(&self) -> SystemTime {
         self.subtree.modified
     }
