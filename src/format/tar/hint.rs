@@ -8,7 +8,7 @@
 //! An error whose subject is the sidecar means that the sidecar is wrong. The exception is
 //! `NotFound`, which means that the sidecar is valid but names no members.
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use bytes::Bytes;
@@ -232,16 +232,19 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint, checks: Checks) -
 
 /// Sorts the entries by offset, and separates the folders, which some tools list as empty files.
 fn files_and_folders(mut listed: Vec<Listed>) -> (Vec<Listed>, Vec<Listed>) {
-    let mut folders = HashSet::from([Vec::new()]);
-    for member in listed.iter().filter(|member| member.path.contains(&b'/')) {
-        let path = shown_path(&member.path);
-        let slashes = (0..path.len()).filter(|&index| path[index] == b'/');
-        folders.extend(slashes.map(|slash| path[..slash].to_vec()));
-    }
+    // Sorted, so that a search finds the paths below a folder. A set of all their folders would
+    // take the square of a path's length.
+    let nested = listed.iter().filter(|member| member.path.contains(&b'/'));
+    let mut nested: Vec<_> = nested.map(|member| shown_path(&member.path)).collect();
+    nested.sort_unstable();
+    let is_folder = |path: Vec<u8>| {
+        let prefix = [&path[..], b"/"].concat();
+        let next = nested.get(nested.partition_point(|other| *other < prefix));
+        path.is_empty() || next.is_some_and(|other| other.starts_with(&prefix))
+    };
     listed.sort_by_key(|member| member.offset);
     listed.into_iter().partition(|member| {
-        member.size > 0
-            || !(member.path.ends_with(b"/") || folders.contains(&shown_path(&member.path)))
+        member.size > 0 || !(member.path.ends_with(b"/") || is_folder(shown_path(&member.path)))
     })
 }
 

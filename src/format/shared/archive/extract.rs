@@ -14,6 +14,10 @@ const MAX_SYMLINKS_FOLLOWED: u32 = 40;
 pub(in crate::format) const LONGEST_TARGET: usize = 4095;
 /// How many omitted members of a shard get their own warning. The rest are only counted.
 const MAX_WARNINGS: usize = 5;
+/// A path implies a folder for every two bytes, and each takes about 400 bytes of memory. So the
+/// folders are limited to this many, plus [`FOLDERS_PER_MEMBER`] for each member.
+pub(super) const SPARE_FOLDERS: usize = 250_000;
+pub(super) const FOLDERS_PER_MEMBER: usize = 8;
 
 /// A member's type and content.
 pub(in crate::format) enum Item {
@@ -95,6 +99,11 @@ impl TreeBuilder {
         if let Err(why) = node.and_then(|node| self.place(path, node)) {
             self.leave_out(path, why);
         }
+    }
+
+    /// Whether the paths of the `members` added so far imply more folders than the limit.
+    pub(super) fn has_too_many_folders(&self, members: usize) -> bool {
+        self.nodes.len() > 1 + members + SPARE_FOLDERS + FOLDERS_PER_MEMBER * members
     }
 
     fn leave_out(&mut self, path: &[u8], why: &str) {

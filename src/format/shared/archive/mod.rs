@@ -11,7 +11,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(in crate::format) use self::check::{check_member, check_samples};
-use self::extract::TreeBuilder;
+use self::extract::{FOLDERS_PER_MEMBER, SPARE_FOLDERS, TreeBuilder};
 pub(in crate::format) use self::extract::{Item, LONGEST_TARGET};
 pub(in crate::format) use self::index::{Index, Node, NodeNumber};
 pub(in crate::format) use self::path::{components, split_key};
@@ -21,6 +21,7 @@ use crate::fetch::{Content, Fetcher, Priority, Source, WHOLE_READ_LIMIT};
 use crate::format::{BlockGroup, Findings, Shard};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
+use crate::text::grouped;
 
 /// Bounds the memory that building an index takes, at about 250 bytes a member.
 pub(in crate::format) const MAX_MEMBERS: usize = 10_000_000;
@@ -67,9 +68,19 @@ pub(in crate::format) async fn extracted(
     members: impl Iterator<Item = (Vec<u8>, Item)> + Send + 'static,
     fault: Option<String>,
 ) -> Result<Index> {
+    let subject = source.clone();
     let extract = move || {
         let mut extraction = TreeBuilder::default();
-        members.for_each(|(path, item)| extraction.add(&path, item));
+        for (count, (path, item)) in (1..).zip(members) {
+            extraction.add(&path, item);
+            if extraction.has_too_many_folders(count) {
+                let cause = format!(
+                    "its paths make folders over the limit of {} plus {FOLDERS_PER_MEMBER} for each member",
+                    grouped(SPARE_FOLDERS as u64)
+                );
+                return Err(Error::damaged(subject, cause));
+            }
+        }
         Ok(extraction.into_index(fault))
     };
     let (index, warnings) = fetcher
