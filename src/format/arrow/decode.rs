@@ -20,6 +20,7 @@ use bytes::{Buf, Bytes};
 
 use super::buffers::{Buffers, invalid};
 use super::layout::{Batch, Layout};
+use super::meter::Meter;
 
 /// The limit on elements copied from non-contiguous lists. List views may overlap, and so refer to
 /// far more elements than are stored.
@@ -36,6 +37,7 @@ pub(super) struct Decoder {
     /// The dictionaries decoded so far, by node. They stay valid because a decoder serves one
     /// batch.
     pub(super) dictionaries: HashMap<usize, ArrayRef>,
+    pub(super) meter: Meter,
 }
 
 /// Some rows of one stored array.
@@ -60,6 +62,7 @@ impl Decoder {
         batch: &Batch,
         rows: Range<u64>,
     ) -> Result<RecordBatch> {
+        self.meter.start(rows.end - rows.start);
         Ok(self
             .fields(
                 layout,
@@ -127,6 +130,7 @@ impl Decoder {
             return Err(invalid("an array is shorter than its rows need"));
         }
         let node = &layout.nodes[slice.array];
+        (self.meter).add_array(node.field.data_type(), slice.len() as u64)?;
         let child = |rows| Slice {
             batch: slice.batch,
             array: slice.array + 1,
@@ -229,6 +233,7 @@ impl Decoder {
             .cloned()
             .reduce(|hull, span| hull.start.min(span.start)..hull.end.max(span.end))
             .unwrap_or(0..0);
+        let bytes_before = self.meter.bytes();
         let (first, (field, array)) = (
             hull.start,
             self.field(
@@ -250,6 +255,14 @@ impl Decoder {
                 "lists that are not end to end have over the limit of 2^26 elements",
             ));
         }
+        // Spans that overlap may each copy all of the elements.
+        let mut pairs = used().zip(used().skip(1));
+        let copies = match pairs.all(|(span, next)| span.end <= next.start) {
+            true => 1,
+            false => used().count() as u64,
+        };
+        let bytes = self.meter.bytes() - bytes_before;
+        self.meter.add(bytes.saturating_mul(copies))?;
         let positions: UInt32Array = used()
             .cloned()
             .flatten()
@@ -265,6 +278,8 @@ impl Decoder {
         user: &Slice<'_>,
     ) -> Result<ArrayRef> {
         if !self.dictionaries.contains_key(&user.array) {
+            // A dictionary is decoded once for all rows, in memory of its own.
+            let meter = std::mem::replace(&mut self.meter, Meter::new(u64::MAX, u64::MAX));
             let whole = |batch: &Batch| {
                 self.leaf(
                     values,
@@ -278,7 +293,9 @@ impl Decoder {
             let parts = layout
                 .dictionary_of(user.batch, user.array)
                 .map(whole)
-                .collect::<Result<Vec<_>>>()?;
+                .collect::<Result<Vec<_>>>();
+            self.meter = meter;
+            let parts = parts?;
             // Add an empty array, because an all-null column may have no dictionary batch.
             let none = self.leaf(
                 values,
@@ -343,7 +360,9 @@ impl Decoder {
     /// object.
     fn blobs(&mut self, slice: &Slice<'_>, width: u64) -> Result<BinaryViewArray> {
         let offsets = self.offsets(slice, width)?;
-        let values = self.read(slice, 2, offsets[0]..offsets[offsets.len() - 1])?;
+        let span = offsets[0]..offsets[offsets.len() - 1];
+        self.meter.add_blobs(span.end - span.start)?;
+        let values = self.read(slice, 2, span)?;
         let offsets =
             OffsetBuffer::from_lengths(offsets.windows(2).map(|pair| (pair[1] - pair[0]) as usize));
         Ok((&LargeBinaryArray::try_new(offsets, values.into(), self.nulls(slice)?)?).into())

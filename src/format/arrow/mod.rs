@@ -4,6 +4,7 @@ mod buffers;
 mod decode;
 mod layout;
 mod messages;
+mod meter;
 mod scan;
 
 use std::ops::Range;

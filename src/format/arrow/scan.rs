@@ -11,14 +11,16 @@ use super::Ipc;
 use super::buffers::{Buffers, PREFIX, plain_len};
 use super::decode::Decoder;
 use super::layout::Batch;
+use super::meter::Meter;
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::shared::table::{Batches, ColumnStream, PageOffsets, Projection, Scan};
+use crate::format::shared::table::{
+    BatchSize, Batches, ColumnStream, LARGEST_ROW, PageOffsets, Projection, Scan, ScanError,
+};
 use crate::range::{KIB, MIB, ObjectRange};
 
-/// A step of this size is still in the processor's cache when it is written out.
-const STEP_BYTES: u64 = MIB;
-const MAX_STEP_ROWS: u64 = 8192;
+/// Ranges up to this size are requested together with their neighbours.
+const SMALL_RANGE: u64 = MIB;
 /// The largest estimated range that is prefetched. The rows' position in a buffer is estimated in
 /// proportion to their row numbers. A larger wrong estimate would cost more than the round trip
 /// that a right one saves.
@@ -57,7 +59,7 @@ pub(super) async fn start(
     let mut small: Vec<_> = buffer_reads
         .iter()
         .map(BufferRead::span)
-        .filter(|span| (1..=STEP_BYTES).contains(&span.len()))
+        .filter(|span| (1..=SMALL_RANGE).contains(&span.len()))
         .collect();
     small.sort_unstable_by_key(|span| span.start);
     for near in small.chunk_by(|first, second| second.start <= first.end + GAP) {
@@ -79,9 +81,10 @@ pub(super) async fn start(
         .filter(|read| !read.is_compressed)
         .map(|read| read.guess.len())
         .sum();
-    let row_bytes =
-        unpacked.saturating_add(plain) / (projection.rows.end - projection.rows.start) + 1;
-    let step = (STEP_BYTES / row_bytes).clamp(1, MAX_STEP_ROWS);
+    let input_bytes = unpacked.saturating_add(plain);
+    let row_bytes = input_bytes / (projection.rows.end - projection.rows.start) + 1;
+    let batch_size = (projection.batch_size).unwrap_or(BatchSize::for_rows_of(row_bytes));
+    let step = batch_size.rows;
     let readers = opened
         .into_iter()
         .map(|(start, reader, _)| (start, reader))
@@ -102,6 +105,7 @@ pub(super) async fn start(
             leaves,
             is_text_unchecked,
             dictionaries: HashMap::new(),
+            meter: Meter::new(batch_size.limit(), LARGEST_ROW),
         };
         let decode = move |first: u64| {
             let decoded = decoder.rows(
@@ -109,18 +113,23 @@ pub(super) async fn start(
                 &ipc.layout.batches[group],
                 first..rows.end.min(first + step),
             );
-            decoded.map_err(|error| match error {
+            if let Some(needed) = decoder.meter.overflow() {
+                return Err(ScanError::Overflow(needed));
+            }
+            Ok(decoded.map_err(|error| match error {
                 ArrowError::ExternalError(error) => error
                     .downcast()
                     .map_or_else(|other| Error::damaged(&ipc.object, other), |own| *own),
                 ArrowError::InvalidArgumentError(cause) => Error::damaged(&ipc.object, cause),
                 other => Error::damaged(&ipc.object, other),
-            })
+            })?)
         };
         Ok(Box::new(rows.step_by(step as usize).map(decode)) as Batches)
     };
     Ok(Scan {
-        memory: unpacked.saturating_add((step * row_bytes).saturating_mul(3)),
+        memory: unpacked.saturating_add(batch_size.memory()),
+        input_bytes,
+        batch_size,
         start: Box::new(start),
     })
 }

@@ -1,9 +1,12 @@
 //! Parquet files as tables. This module fetches footers and pages, and the `parquet` crate decodes
 //! them.
 
+mod batch_meter;
+mod checked_pages;
 mod column_file;
 mod delta;
 mod footer;
+mod levels;
 mod page_counts;
 mod page_index;
 mod page_lookup;
@@ -37,6 +40,9 @@ use crate::range::{MIB, ObjectRange};
 
 /// A smaller chunk arrives whole in about the time that locating its pages would add.
 const SMALLEST_PAGED_CHUNK: u64 = 4 * MIB;
+/// Pages are decoded whole when read by page. With more entries than this for each stored byte, a
+/// page may be huge once decoded.
+const MAX_PAGED_ENTRIES_PER_BYTE: u64 = 16;
 
 pub(super) static FORMAT: Format = Format {
     whole: Some(|shard| whole(shard).boxed()),
@@ -98,6 +104,7 @@ impl Table for Footer {
         let chunk_stats = statistics::of_chunk(chunk, self.schema.rows_in(group));
         ChunkStats {
             is_read_by_page: chunk_stats.stored_bytes >= SMALLEST_PAGED_CHUNK
+                && chunk_stats.entries / chunk_stats.stored_bytes <= MAX_PAGED_ENTRIES_PER_BYTE
                 && page_values::can_decode(chunk.column_type(), field.data_type()),
             ..chunk_stats
         }

@@ -8,10 +8,11 @@ use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
 use parquet::file::page_index::offset_index::PageLocation;
 
+use super::checked_pages::CheckedPages;
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::dictionary_before;
 use super::page_values::PageDecoder;
-use super::pages::{CheckedPages, Failure, PageOptions, PageSource};
+use super::pages::{Failure, PageOptions, PageSource};
 use super::scan::USUAL_PAGE;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority};

@@ -6,12 +6,14 @@ use std::sync::{Arc, mpsc};
 use arrow_array::types::{Int8Type, Int16Type, UInt8Type, UInt16Type, UInt32Type, UInt64Type};
 use arrow_array::{ArrayRef, Int32Array, Int64Array};
 use arrow_schema::DataType;
-use parquet::basic::Type;
+use bytes::Bytes;
+use parquet::basic::{Encoding, Repetition, Type};
 use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::column::reader::{ColumnReader, ColumnReaderImpl, get_column_reader};
 use parquet::errors::{ParquetError, Result};
-use parquet::schema::types::ColumnDescPtr;
+use parquet::schema::types::{self, ColumnDescPtr, ColumnDescriptor};
 
+use super::delta;
 use crate::format::shared::table::NULL_TOKEN;
 
 /// Few enough that the levels of typical documents stay in the processor's cache.
@@ -82,6 +84,44 @@ impl PageDecoder {
             _ => Err(not_integers()),
         }
     }
+}
+
+/// The lengths of the prefixes that a page's values share with the value before each.
+#[derive(Clone, Copy, Default)]
+pub(super) struct Prefixes {
+    pub(super) longest: u64,
+    pub(super) total: u64,
+}
+
+/// The prefixes of a `DELTA_BYTE_ARRAY` page.
+///
+/// The prefix lengths come first in `values`, encoded just as a page of integers is.
+pub(super) fn prefixes(values: Bytes) -> Result<Prefixes> {
+    let count = delta::claims(&values).next().unwrap_or(0);
+    let lengths = types::Type::primitive_type_builder("", Type::INT32)
+        .with_repetition(Repetition::REQUIRED)
+        .build()?;
+    let column = ColumnDescriptor::new(Arc::new(lengths), 0, 0, "".into());
+    let mut decoder = PageDecoder::new(Arc::new(column));
+    decoder.push(Page::DataPage {
+        buf: values,
+        num_values: count as u32,
+        encoding: Encoding::DELTA_BINARY_PACKED,
+        def_level_encoding: Encoding::RLE,
+        rep_level_encoding: Encoding::RLE,
+        statistics: None,
+    });
+    let ColumnReader::Int32ColumnReader(reader) = &mut decoder.reader else {
+        return Err(not_integers());
+    };
+    let (mut batch, mut prefixes) = (Vec::new(), Prefixes::default());
+    while count > 0 && decoder.levels.read_batch(reader, &mut batch)? {
+        for len in batch.drain(..).map(|len| len.max(0) as u64) {
+            prefixes.longest = prefixes.longest.max(len);
+            prefixes.total += len;
+        }
+    }
+    Ok(prefixes)
 }
 
 fn not_integers() -> ParquetError {

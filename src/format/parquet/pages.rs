@@ -5,15 +5,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 use parking_lot::Mutex;
-use parquet::basic::Encoding;
-use parquet::column::page::{Page, PageMetadata, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::ColumnChunkMetaData;
-use parquet::file::page_index::offset_index::PageLocation;
 use parquet::file::reader::{ChunkReader, Length};
-use parquet::file::serialized_reader::SerializedPageReader;
 
-use super::delta;
 use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
@@ -23,7 +17,7 @@ use crate::text::grouped;
 
 /// The limit on a page's declared size, which the decoder allocates up front. It is ten times the
 /// largest pages that writers make.
-const LARGEST_PAGE: u64 = GIB;
+pub(super) const LARGEST_PAGE: u64 = GIB;
 
 /// How many bytes at the start of a page header are enough to hold the page's sizes.
 const HEADER_SIZES: u64 = 16;
@@ -174,103 +168,5 @@ impl Read for HeaderReader {
             self.next += self.unread.len() as u64;
         }
         (&mut self.unread).reader().read(out)
-    }
-}
-
-pub(super) struct CheckedPages {
-    reader: SerializedPageReader<PageSource>,
-    /// How many level sections (repetition, definition) precede a page's values: 0 to 2.
-    level_sections: usize,
-    /// Whether a page may be skipped by the number of rows that it claims.
-    trusts_row_counts: bool,
-}
-
-impl CheckedPages {
-    pub(super) fn new(
-        source: PageSource,
-        chunk: &ColumnChunkMetaData,
-        rows: usize,
-        locations: Option<Vec<PageLocation>>,
-    ) -> Result<Self, ParquetError> {
-        let column = chunk.column_descr();
-        Ok(Self {
-            level_sections: usize::from(column.max_rep_level() > 0)
-                + usize::from(column.max_def_level() > 0),
-            trusts_row_counts: locations.is_some() || column.max_rep_level() == 0,
-            reader: SerializedPageReader::new(Arc::new(source), chunk, rows, locations)?,
-        })
-    }
-}
-
-/// Refuses a page that claims more values than it can have, since the decoder would allocate for
-/// them all.
-fn checked(page: Option<Page>, level_sections: usize) -> Result<Option<Page>, ParquetError> {
-    let Some(page) = page else { return Ok(None) };
-    let (bytes, count) = (&page.buffer()[..], page.num_values());
-    let values = match &page {
-        Page::DataPageV2 {
-            def_levels_byte_len,
-            rep_levels_byte_len,
-            ..
-        } => bytes.get(*def_levels_byte_len as usize + *rep_levels_byte_len as usize..),
-        _ => (0..level_sections).try_fold(bytes, |mut rest, _| {
-            rest.try_get_u32_le()
-                .ok()
-                .and_then(|len| rest.get(len as usize..))
-        }),
-    };
-    let streams_fit = |streams| {
-        values.is_none_or(|values| {
-            delta::claims(values)
-                .take(streams)
-                .all(|declared| declared <= count.into())
-        })
-    };
-    let is_possible = match page.encoding() {
-        _ if page.is_dictionary_page() => count as usize <= 8 * bytes.len(),
-        Encoding::DELTA_LENGTH_BYTE_ARRAY => streams_fit(1),
-        Encoding::DELTA_BYTE_ARRAY => streams_fit(2),
-        _ => true,
-    };
-    is_possible
-        .then_some(Some(page))
-        .ok_or_else(|| ParquetError::General("a page claims more values than it holds".into()))
-}
-
-impl PageReader for CheckedPages {
-    fn get_next_page(&mut self) -> Result<Option<Page>, ParquetError> {
-        checked(self.reader.get_next_page()?, self.level_sections)
-    }
-
-    fn supports_deferred_dictionary(&self) -> bool {
-        self.reader.supports_deferred_dictionary()
-    }
-
-    fn take_deferred_dictionary(&mut self) -> Result<Option<Page>, ParquetError> {
-        checked(self.reader.take_deferred_dictionary()?, 0)
-    }
-
-    fn peek_next_page(&mut self) -> Result<Option<PageMetadata>, ParquetError> {
-        let page = self.reader.peek_next_page()?;
-        Ok(page.map(|page| PageMetadata {
-            num_rows: page.num_rows.filter(|_| self.trusts_row_counts),
-            ..page
-        }))
-    }
-
-    fn skip_next_page(&mut self) -> Result<(), ParquetError> {
-        self.reader.skip_next_page()
-    }
-
-    fn at_record_boundary(&mut self) -> Result<bool, ParquetError> {
-        self.reader.at_record_boundary()
-    }
-}
-
-impl Iterator for CheckedPages {
-    type Item = Result<Page, ParquetError>;
-
-    fn next(&mut self) -> Option<Self::Item> {
-        self.get_next_page().transpose()
     }
 }

@@ -15,18 +15,19 @@ use parquet::errors::ParquetError;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
+use super::batch_meter::{BatchMeter, BatchUsage};
+use super::checked_pages::CheckedPages;
 use super::footer::{Footer, describe, stored_range};
 use super::page_index::{Pages, range_of};
 use super::page_lookup::pages_through;
-use super::pages::{CheckedPages, Failure, PageOptions, PageSource};
+use super::pages::{Failure, PageOptions, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::format::shared::table::{Batches, ColumnStream, Projection, Scan, Table, retyped};
+use crate::format::shared::table::{
+    BatchSize, Batches, ColumnStream, Projection, Scan, ScanError, Table, retyped,
+};
 use crate::range::{MIB, ObjectRange};
 
-/// A batch of this size is still in the processor's cache when it is written out.
-const BATCH_BYTES: u64 = MIB;
-const MAX_BATCH_ROWS: u64 = 8192;
 /// The page size assumed when page locations are unknown. pyarrow and Spark write pages of 1 MiB
 /// plus one row.
 pub(super) const USUAL_PAGE: u64 = 4 * MIB;
@@ -36,6 +37,7 @@ struct Leaf {
     pages: Option<Arc<Pages>>,
     source: PageSource,
     memory: u64,
+    input_bytes: u64,
 }
 
 pub(super) async fn start(
@@ -60,21 +62,24 @@ pub(super) async fn start(
         .fold(0, u64::saturating_add)
         / footer.schema.rows_in(projection.group)
         + 1;
-    let batch_rows = (BATCH_BYTES / row_bytes).clamp(1, MAX_BATCH_ROWS);
-    let memory = leaves.iter().map(|leaf| leaf.memory).fold(
-        (batch_rows * row_bytes).saturating_mul(3),
-        u64::saturating_add,
-    );
+    let batch_size = (projection.batch_size).unwrap_or(BatchSize::for_rows_of(row_bytes));
+    let total = |of: fn(&Leaf) -> u64| leaves.iter().map(of).fold(0, u64::saturating_add);
+    let memory = total(|leaf| leaf.memory).saturating_add(batch_size.memory());
+    let input_bytes = total(|leaf| leaf.input_bytes);
     let group = Group {
         footer,
         number: projection.group,
+        rows: projection.rows.clone(),
+        batch_rows: (batch_size.rows).min(projection.rows.end - projection.rows.start),
+        usage: BatchUsage::new(batch_size.limit()),
         is_text_unchecked: projection.is_text_unchecked,
         leaves: projection.leaves.iter().copied().zip(leaves).collect(),
     };
-    let rows = projection.rows.start as usize..projection.rows.end as usize;
     Ok(Scan {
         memory,
-        start: Box::new(move || group.batches(rows, batch_rows as usize, failure)),
+        input_bytes,
+        batch_size,
+        start: Box::new(move || group.batches(failure)),
     })
 }
 
@@ -146,6 +151,7 @@ async fn prepare(
     let growth = chunk.uncompressed_size() as u64 / stored.len().max(1) + 1;
     Ok(Leaf {
         memory: ranges.resident_bytes.saturating_mul(1 + growth),
+        input_bytes: (ranges.dictionary.len() + ranges.data.len()).saturating_mul(growth),
         source: data_pages,
         pages,
     })
@@ -197,6 +203,9 @@ impl ChunkRanges {
 struct Group {
     footer: Arc<Footer>,
     number: usize,
+    rows: Range<u64>,
+    batch_rows: u64,
+    usage: BatchUsage,
     leaves: HashMap<usize, Leaf>,
     is_text_unchecked: bool,
 }
@@ -245,8 +254,13 @@ impl Group {
         parquet_to_arrow_field_levels(&schema, mask, Some(&fields))
     }
 
-    fn batches(self, rows: Range<usize>, batch_rows: usize, failure: Failure) -> Result<Batches> {
-        let object = self.footer.object.clone();
+    fn is_whole(&self) -> bool {
+        self.rows == (0..self.footer.schema.rows_in(self.number))
+    }
+
+    fn batches(self, failure: Failure) -> Result<Batches> {
+        let (object, usage) = (self.footer.object.clone(), self.usage.clone());
+        let rows = self.rows.start as usize..self.rows.end as usize;
         let explain = move |cause: String| {
             failure
                 .lock()
@@ -258,23 +272,34 @@ impl Group {
             let batch =
                 RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options);
             return Ok(Box::new(
-                [batch.map_err(|error| explain(error.to_string()))].into_iter(),
+                [batch.map_err(|error| explain(error.to_string()).into())].into_iter(),
             ));
+        }
+        // The decoder reserves a full batch of fixed-size values before it reads any page.
+        let row_bytes = self.footer.schema.fixed_row_bytes(self.leaves.keys());
+        if let Some(needed) = usage.overflow_of(row_bytes.saturating_mul(self.batch_rows)) {
+            return Ok(Box::new([Err(ScanError::Overflow(needed))].into_iter()));
         }
         // With no selection the reader goes on to the chunk's end, so that surplus rows are
         // noticed.
-        let selection = (rows.len() < self.num_rows())
+        let selection = (!self.is_whole())
             .then(|| RowSelection::from_consecutive_ranges([rows.clone()].into_iter(), rows.end));
         let reader = self
             .levels()
             .and_then(|levels| {
                 ParquetRecordBatchReader::try_new_with_row_groups(
-                    &levels, &self, batch_rows, selection,
+                    &levels,
+                    &self,
+                    self.batch_rows as usize,
+                    selection,
                 )
             })
             .map_err(|error| explain(error.to_string()))?;
         Ok(Box::new(reader.map(move |batch| {
-            batch.map_err(|error| explain(error.to_string()))
+            batch.map_err(|error| match usage.overflow() {
+                Some(needed) => ScanError::Overflow(needed),
+                None => explain(error.to_string()).into(),
+            })
         })))
     }
 }
@@ -291,7 +316,18 @@ impl RowGroups for Group {
             .as_ref()
             .map_or(self.num_rows(), |pages| pages.rows as usize);
         let chunk = self.footer.chunk(self.number, leaf);
-        let reader = CheckedPages::new(source.clone(), chunk, rows, locations)?;
+        let end = if self.is_whole() {
+            u64::MAX
+        } else {
+            self.rows.end
+        };
+        let meter = BatchMeter::new(
+            self.usage.clone(),
+            (chunk.column_descr(), self.footer.schema.slots(leaf)),
+            self.rows.start..end,
+            self.batch_rows,
+        );
+        let reader = CheckedPages::new(source.clone(), chunk, rows, locations)?.metered(meter);
         Ok(Box::new(OneChunk(Some(Box::new(reader)))))
     }
 

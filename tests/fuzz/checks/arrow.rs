@@ -4,6 +4,8 @@ mod buffers;
 mod decode;
 #[path = "../../../src/format/arrow/layout.rs"]
 mod layout;
+#[path = "../../../src/format/arrow/meter.rs"]
+mod meter;
 
 use arrow_array::Array;
 use bytes::Bytes;
@@ -11,7 +13,8 @@ use bytes::Bytes;
 use self::buffers::Buffers;
 use self::decode::Decoder;
 use self::layout::{Layout, Message};
-use crate::range::ObjectRange;
+use self::meter::Meter;
+use crate::range::{MIB, ObjectRange};
 
 /// Decodes the ends of each batch, a leaf at a time and all together.
 pub fn arrow_stream(bytes: &[u8]) {
@@ -42,6 +45,7 @@ pub fn arrow_stream(bytes: &[u8]) {
                 leaves: leaves.to_vec(),
                 is_text_unchecked: false,
                 dictionaries: Default::default(),
+                meter: Meter::new(8 * MIB, 8 * MIB),
             };
             for rows in [
                 0..batch.rows.min(3),

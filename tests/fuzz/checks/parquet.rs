@@ -1,10 +1,17 @@
 #[path = "../../../src/format/parquet/delta.rs"]
 mod delta;
+#[path = "../../../src/format/parquet/levels.rs"]
+mod levels;
 #[path = "../../../src/format/parquet/thrift.rs"]
 mod thrift;
 
 pub fn parquet_thrift(bytes: &[u8]) {
     assert!(delta::claims(bytes).count() <= bytes.len());
+    for width in [1, 3, 9] {
+        let mut total = 0;
+        levels::hybrid_runs(bytes, width, 1000, &mut |_, len| total += len);
+        assert!(total <= 1000);
+    }
     if let Ok(found) = thrift::Inspection::of(bytes) {
         let mended = found.mend(bytes);
         // Only the headers of lists change, so the footer reads as before and is not mended again.

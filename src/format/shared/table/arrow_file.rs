@@ -16,6 +16,7 @@ use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, Vector, WIPOffset};
 
 use super::TableRef;
+use super::batch_size::Batching;
 use super::column_files::ColumnFiles;
 use super::schema::{Column, Values, retyped};
 use crate::error::{Error, Result};
@@ -209,8 +210,10 @@ impl Batches {
             Ok(())
         };
         let state = (sink, BatchSizes(Vec::new()));
+        // The file shows where batches end, and its bytes never change between releases.
+        let chunk = (self.column, self.group, Batching::Fixed);
         self.source
-            .fold_chunk(fetcher, (self.column, self.group), priority, state, step)
+            .fold_batched_chunk(fetcher, chunk, priority, state, step)
             .await
     }
 }

@@ -4,26 +4,35 @@
 //! access to a cell decodes all the rows that share its pages, and records their files' names and
 //! sizes in a [`FileTable`]. Cells that are stored plain are then read from the object itself, and
 //! need no decoded copy in the cache.
+//!
+//! Repeated values and nulls can make a run's files far larger than its pages. Such a run is split
+//! as soon as that shows, so that one cell does not cost them all.
 
-use std::ops::Range;
+use std::ops::{ControlFlow, Range};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use bytes::Bytes;
 use parking_lot::Mutex;
 
+use super::batch_size::Batching;
 use super::file_table::{FileTable, RowFileWriter};
 use super::schema::TableSchema;
 use super::{PageOffsets, Projection, Table, TableRef, cells};
 use crate::error::Result;
-use crate::fetch::{Content, Derivation, Extent, Fetcher, Priority, Sink, Source, Weigh};
+use crate::fetch::{Content, Derivation, Extent, Fetcher, Persist, Priority, Sink, Source, Weigh};
 use crate::format::names::ROW_JSON;
 use crate::format::shared::encoding::partitions;
 use crate::id::ContentId;
-use crate::range::ObjectRange;
+use crate::range::{MIB, ObjectRange};
 use crate::store::Object;
 
 /// The most rows decoded together. Bounds the size of a [`FileTable`], at 32 bytes a file.
 const MAX_ROWS: u64 = 1 << 18;
+/// A run is split once its output passes this, plus [`MAX_GROWTH`] times its input.
+const OUTPUT_ALLOWANCE: u64 = 16 * MIB;
+/// Each part of a split run decodes the run's pages again. Its output is then as large as they are.
+const MAX_GROWTH: u64 = 8;
 
 /// What a row's file is generated from: the row as JSON, or one top-level column.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -101,7 +110,7 @@ impl Cell {
         let (group, row) = table.schema().place_of(row);
         let id = chunk_id(source, owner, group);
         let mut from = 0;
-        let rows = loop {
+        let mut rows = loop {
             let find_runs = || async {
                 let leaves = owner.leaves(table.schema());
                 table
@@ -118,10 +127,22 @@ impl Cell {
             }
         };
 
-        let nth = (row - rows.start) as usize;
-        let decoded = DecodedFiles::open(fetcher, source, owner, (group, rows), None).await?;
-        let files = decoded.files_of(nth);
-        Ok(Self { decoded, files })
+        loop {
+            let run = DecodedRows::new(source, owner, (group, rows.clone()), None);
+            let layout = run.layout(fetcher, run.id.child("table"), true).await?;
+            match &*layout {
+                RunLayout::Files(table) => {
+                    let (files, table) =
+                        (table.files_of((row - rows.start) as usize), table.clone());
+                    let decoded = DecodedFiles { run, table };
+                    return Ok(Self { decoded, files });
+                }
+                &RunLayout::Split { part_rows } => {
+                    let start = row - (row - rows.start) % part_rows;
+                    rows = start..rows.end.min(start + part_rows);
+                }
+            }
+        }
     }
 
     /// What follows the owner's name in each file's name.
@@ -166,37 +187,24 @@ pub(super) struct DecodedFiles {
 }
 
 impl DecodedFiles {
+    /// Decodes all of `rows`, however large they are, as an epoch needs them.
     pub(super) async fn open(
         fetcher: &Arc<Fetcher>,
         source: &TableRef,
         owner: FileOwner,
-        (group, rows): (usize, Range<u64>),
-        plan: Option<DecodePlan>,
+        rows: (usize, Range<u64>),
+        plan: DecodePlan,
     ) -> Result<Self> {
-        let priority = plan
-            .as_ref()
-            .map_or(Priority::Foreground, |_| Priority::Planned);
-        let run = Arc::new(DecodedRows {
-            id: chunk_id(source, owner, group).nth(rows.start).nth(rows.end),
-            source: source.clone(),
-            owner,
-            group,
-            rows,
-            plan,
-        });
-        let decode = || async {
-            let sink = match owner.may_be_stored_plain(&*source.open(fetcher).await?, group) {
-                true => Sink::counting(),
-                false => fetcher.sink(run.id, priority),
-            };
-            let writer = run.decode(fetcher, sink).await?;
-            writer.sink.finish();
-            Ok(writer.table)
-        };
-        let table = fetcher
-            .memoize_on_disk(run.id.child("table"), decode)
-            .await?;
-        Ok(Self { run, table })
+        let run = DecodedRows::new(source, owner, rows, Some(plan));
+        // The first record is shared with reads of single cells, which may have split the run.
+        for label in ["table", "unsplit table"] {
+            let layout = run.layout(fetcher, run.id.child(label), false).await?;
+            if let RunLayout::Files(table) = &*layout {
+                let table = table.clone();
+                return Ok(Self { run, table });
+            }
+        }
+        unreachable!("nothing splits the second record")
     }
 
     pub(super) fn owner(&self) -> FileOwner {
@@ -226,6 +234,42 @@ impl DecodedFiles {
     }
 }
 
+enum RunLayout {
+    Files(Arc<FileTable>),
+    /// The run is decoded in parts, each of which is a run of its own.
+    Split {
+        part_rows: u64,
+    },
+}
+
+impl Weigh for RunLayout {
+    fn weight(&self) -> u64 {
+        match self {
+            Self::Files(table) => table.weight(),
+            Self::Split { .. } => 0,
+        }
+    }
+}
+
+/// A split is a single number, which is shorter than any table.
+impl Persist for RunLayout {
+    fn encode(&self) -> Bytes {
+        match self {
+            Self::Files(table) => table.encode(),
+            &Self::Split { part_rows } => [part_rows].encode(),
+        }
+    }
+
+    fn decode(bytes: Bytes) -> Option<Self> {
+        match bytes[..].try_into() {
+            Ok(number) => Some(Self::Split {
+                part_rows: u64::from_le_bytes(number),
+            }),
+            Err(_) => FileTable::decode(bytes).map(|table| Self::Files(table.into())),
+        }
+    }
+}
+
 struct RunStarts(Vec<u64>);
 
 impl Weigh for RunStarts {
@@ -246,7 +290,55 @@ struct DecodedRows {
 }
 
 impl DecodedRows {
-    async fn decode(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<RowFileWriter> {
+    fn new(
+        source: &TableRef,
+        owner: FileOwner,
+        (group, rows): (usize, Range<u64>),
+        plan: Option<DecodePlan>,
+    ) -> Arc<Self> {
+        Arc::new(Self {
+            id: chunk_id(source, owner, group).nth(rows.start).nth(rows.end),
+            source: source.clone(),
+            owner,
+            group,
+            rows,
+            plan,
+        })
+    }
+
+    /// The layout that is cached as `record`, or else the one that decoding gives.
+    async fn layout(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        record: ContentId,
+        may_split: bool,
+    ) -> Result<Arc<RunLayout>> {
+        let decode = || async {
+            let priority = (self.plan.as_ref()).map_or(Priority::Foreground, |_| Priority::Planned);
+            let table = self.source.open(fetcher).await?;
+            let sink = match self.owner.may_be_stored_plain(&*table, self.group) {
+                true => Sink::counting(),
+                false => fetcher.sink(self.id, priority),
+            };
+            let writer = self.decode(fetcher, sink, may_split).await?;
+            let done = writer.table.rows();
+            if done < self.rows.end - self.rows.start {
+                let part_rows = (done / MAX_GROWTH).max(1);
+                return Ok(RunLayout::Split { part_rows });
+            }
+            writer.sink.finish();
+            Ok(RunLayout::Files(writer.table.into()))
+        };
+        fetcher.memoize_on_disk(record, decode).await
+    }
+
+    /// With `may_stop`, stops once the output is out of proportion to the input.
+    async fn decode(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        sink: Sink,
+        may_stop: bool,
+    ) -> Result<RowFileWriter> {
         let table = self.source.open(fetcher).await?;
         let (schema, owner, priority) = (table.schema(), self.owner, sink.priority());
         if let Some(plan) = &self.plan {
@@ -268,6 +360,8 @@ impl DecodedRows {
                 .collect(),
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
+            batch_size: None,
+            batching: Batching::Adaptive,
         };
         let what = match owner {
             FileOwner::RowJson => "a column".to_owned(),
@@ -281,12 +375,23 @@ impl DecodedRows {
         };
         let partitions = partitions::json_members(&self.source.object.url, is_column);
         let writer = RowFileWriter::new(sink, part.page_offsets.clone());
-        let step = move |writer: &mut RowFileWriter, batch: &_| match owner {
-            FileOwner::RowJson => writer.rows_as_json(batch, &partitions),
-            FileOwner::Column(_) => writer.cells(batch),
+        let fixed_row_bytes = schema.fixed_row_bytes(&part.leaves);
+        let step = move |writer: &mut RowFileWriter, batch: &_, input_bytes: u64| {
+            match owner {
+                FileOwner::RowJson => writer.rows_as_json(batch, &partitions)?,
+                FileOwner::Column(_) => writer.cells(batch)?,
+            }
+            // A null of a fixed size makes no file, but takes as long to decode.
+            let output = (writer.sink.position() + writer.table.entry_bytes())
+                .max(writer.table.rows().saturating_mul(fixed_row_bytes));
+            let excess = output.saturating_sub(OUTPUT_ALLOWANCE);
+            Ok(match may_stop && excess / MAX_GROWTH > input_bytes {
+                true => ControlFlow::Break(()),
+                false => ControlFlow::Continue(()),
+            })
         };
         self.source
-            .fold(fetcher, (&what, part), priority, writer, step)
+            .fold_while(fetcher, (&what, part), priority, writer, step)
             .await
     }
 }
@@ -305,6 +410,6 @@ impl Derivation for DecodedRows {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        Ok(self.decode(fetcher, sink).await?.sink)
+        Ok(self.decode(fetcher, sink, false).await?.sink)
     }
 }

@@ -7,9 +7,13 @@ use arrow_array::{RecordBatch, StructArray};
 use arrow_schema::ArrowError;
 use bytes::{Buf, BufMut, Bytes};
 
-use super::{PageOffsets, cells, json};
+use super::{PageOffsets, bad_values, cells, json};
 use crate::fetch::{Persist, Sink, Weigh};
 use crate::range::ObjectRange;
+use crate::text::grouped;
+
+/// Each file of a cell has a name of its own, and takes about 150 bytes while they are listed.
+const MAX_CELL_FILES: u64 = 1_000_000;
 
 #[derive(Default)]
 pub(super) struct FileTable {
@@ -29,6 +33,15 @@ struct FileEntry {
 }
 
 impl FileTable {
+    pub(super) fn rows(&self) -> u64 {
+        self.row_starts.len() as u64 - 1
+    }
+
+    /// The memory that the entries of the rows and files take.
+    pub(super) fn entry_bytes(&self) -> u64 {
+        (size_of_val(&self.row_starts[..]) + size_of_val(&self.files[..])) as u64
+    }
+
     pub(super) fn decoded_len(&self) -> u64 {
         self.files.last().map_or(0, |file| file.end)
     }
@@ -62,7 +75,7 @@ impl Weigh for FileTable {
             .iter()
             .map(|suffix| suffix.len() + size_of::<String>())
             .sum();
-        (suffixes + size_of_val(&self.row_starts[..]) + size_of_val(&self.files[..])) as u64
+        suffixes as u64 + self.entry_bytes()
     }
 }
 
@@ -153,9 +166,19 @@ impl RowFileWriter {
 
     pub(super) fn cells(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
         for row in 0..batch.num_rows() {
+            let mut files = 0;
             cells::emit(batch.column(0), row, &mut |suffix, parts| {
-                self.file(suffix, parts)
+                files += 1;
+                if files <= MAX_CELL_FILES {
+                    self.file(suffix, parts);
+                }
             })?;
+            if files > MAX_CELL_FILES {
+                let limit = grouped(MAX_CELL_FILES);
+                return Err(bad_values(format!(
+                    "a cell has over the limit of {limit} files"
+                )));
+            }
             self.end_row();
         }
         Ok(())

@@ -2,6 +2,7 @@
 //! table's rows, columns and tokens as files.
 
 mod arrow_file;
+mod batch_size;
 mod cells;
 mod check;
 mod chunk_head;
@@ -19,6 +20,7 @@ mod value_pages;
 mod column_stream;
 mod decoded_rows;
 mod file_table;
+mod fold;
 mod rows;
 mod runs;
 mod samples;
@@ -36,18 +38,18 @@ use arrow_schema::{ArrowError, FieldRef};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
+pub(in crate::format) use self::batch_size::{BatchSize, Batching, LARGEST_ROW};
 pub(in crate::format) use self::column_stream::ColumnStream;
 use self::columns::Columns;
 pub(in crate::format) use self::numbers::NULL_TOKEN;
 pub(in crate::format) use self::page_offsets::PageOffsets;
 use self::rows::Rows;
-use self::schema::Values;
 pub(in crate::format) use self::schema::{TableSchema, retyped};
 pub(crate) use self::series::SeriesColumns;
 pub(in crate::format) use self::value_counts::ValueCounts;
 pub(in crate::format) use self::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
 use crate::error::{Error, Result};
-use crate::fetch::{Extent, Fetcher, Priority};
+use crate::fetch::{Extent, Fetcher};
 use crate::format::{
     Dataset, Format, IndexJob, Pending, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
 };
@@ -206,13 +208,31 @@ pub(in crate::format) struct Projection {
     pub(in crate::format) is_text_unchecked: bool,
     /// The scan records here where each page in memory lies in the object.
     pub(in crate::format) page_offsets: PageOffsets,
+    /// Replaces the scan's own estimate, once that has proved wrong.
+    pub(in crate::format) batch_size: Option<BatchSize>,
+    pub(in crate::format) batching: Batching,
 }
 
-pub(in crate::format) type Batches = Box<dyn Iterator<Item = Result<RecordBatch>>>;
+pub(in crate::format) type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ScanError>>>;
+
+pub(in crate::format) enum ScanError {
+    Failed(Error),
+    /// A batch needs this many bytes, which is over [`BatchSize::limit`]. It was not decoded.
+    Overflow(u64),
+}
+
+impl From<Error> for ScanError {
+    fn from(error: Error) -> Self {
+        Self::Failed(error)
+    }
+}
 
 pub(in crate::format) struct Scan {
     /// The estimated peak memory of decoding.
     pub(in crate::format) memory: u64,
+    /// The estimated size of the pages or buffers that the scan reads, decompressed.
+    pub(in crate::format) input_bytes: u64,
+    pub(in crate::format) batch_size: BatchSize,
     /// Starts decoding, and blocks. The batches have the types of [`TableSchema::decoded_fields`].
     pub(in crate::format) start: Box<dyn FnOnce() -> Result<Batches> + Send>,
 }
@@ -261,66 +281,6 @@ impl TableRef {
             }
             _ => error,
         }
-    }
-
-    /// As [`Self::fold`], for all of one column in one row group.
-    async fn fold_chunk<State: Send + 'static>(
-        &self,
-        fetcher: &Arc<Fetcher>,
-        (column, group): (usize, usize),
-        priority: Priority,
-        state: State,
-        mut step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
-    ) -> Result<State> {
-        let table = self.open(fetcher).await?;
-        let (mut part, column) = (
-            table.schema().chunk(column, group),
-            &table.schema().columns[column],
-        );
-        if priority == Priority::Planned {
-            part.streamed_leaves = part.leaves.clone();
-        }
-        let depth = column.depth;
-        let step = move |state: &mut State, batch: &_| step(state, Values::of(batch, depth));
-        self.fold(fetcher, (&column.describe(), part), priority, state, step)
-            .await
-    }
-
-    /// Passes each batch of `part` to `step`, on a decoder's thread. `what` is for error messages.
-    async fn fold<State: Send + 'static>(
-        &self,
-        fetcher: &Arc<Fetcher>,
-        (what, part): (&str, Projection),
-        priority: Priority,
-        mut state: State,
-        mut step: impl FnMut(&mut State, &RecordBatch) -> Result<(), ArrowError> + Send + 'static,
-    ) -> Result<State> {
-        let scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
-        let (source, what) = (self.clone(), what.to_owned());
-        let decode = move || {
-            let with_place = |error| source.with_place(&what, part.group, error);
-            let damaged =
-                |cause: &dyn std::fmt::Display| with_place(Error::damaged(&source.object, cause));
-            let mut rows = 0;
-            for batch in (scan.start)().map_err(with_place)? {
-                let batch = batch.map_err(with_place)?;
-                rows += batch.num_rows() as u64;
-                step(&mut state, &batch).map_err(|error| match error {
-                    ArrowError::InvalidArgumentError(cause) => damaged(&cause),
-                    other => damaged(&other),
-                })?;
-            }
-            let promised = part.rows.end - part.rows.start;
-            if rows != promised {
-                return Err(damaged(&format!(
-                    "has {rows} rows where the footer counts {promised}"
-                )));
-            }
-            Ok(state)
-        };
-        fetcher
-            .decode(&self.object, priority, scan.memory, decode)
-            .await
     }
 }
 

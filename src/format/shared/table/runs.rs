@@ -147,7 +147,7 @@ async fn load_file_group(
         let group = row_groups[nth];
         let rows = 0..table.schema().rows_in(group);
         let decode = |&owner: &FileOwner| {
-            let plan = Some(plan.of(owner, group));
+            let plan = plan.of(owner, group);
             DecodedFiles::open(fetcher, source, owner, (group, rows.clone()), plan)
         };
         match try_join_all(owners.iter().map(decode)).await {

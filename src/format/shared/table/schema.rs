@@ -8,6 +8,7 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
+use super::batch_size::Batching;
 use super::{PageOffsets, Projection};
 use crate::format::names;
 
@@ -16,6 +17,7 @@ pub(in crate::format) struct TableSchema {
     pub(super) columns: Vec<Column>,
     pub(super) top_level: Range<usize>,
     leaves: Vec<FieldRef>,
+    slots: Vec<Box<[u64]>>,
     /// Each row group's first row, and then the number of rows.
     group_starts: Vec<u64>,
 }
@@ -59,6 +61,7 @@ impl TableSchema {
             group_starts.push(rows.saturating_add(group_starts[group_starts.len() - 1]));
         }
         Self {
+            slots: fields.iter().flat_map(slots).map(Box::from).collect(),
             leaves: columns[top_level.clone()]
                 .iter()
                 .flat_map(|column| leaves(&column.field))
@@ -80,6 +83,27 @@ impl TableSchema {
 
     pub(in crate::format) fn leaves(&self) -> &[FieldRef] {
         &self.leaves
+    }
+
+    /// How many values of `leaf` are allocated, even for a null, by a row and then by an element of
+    /// each list around the leaf. That is more than one where lists have a fixed size.
+    pub(in crate::format) fn slots(&self, leaf: usize) -> &[u64] {
+        &self.slots[leaf]
+    }
+
+    /// The bytes that every row of `leaves` takes once decoded, even if it is null.
+    pub(in crate::format) fn fixed_row_bytes<'a>(
+        &self,
+        leaves: impl IntoIterator<Item = &'a usize>,
+    ) -> u64 {
+        let of_leaf = |&leaf: &usize| {
+            let width = match *self.leaves[leaf].data_type() {
+                DataType::FixedSizeBinary(len) => len.unsigned_abs().into(),
+                ref other => other.primitive_width().unwrap_or(1) as u64,
+            };
+            self.slots[leaf][0].saturating_mul(width)
+        };
+        leaves.into_iter().map(of_leaf).fold(0, u64::saturating_add)
     }
 
     pub(super) fn rows(&self) -> u64 {
@@ -127,6 +151,8 @@ impl TableSchema {
             streamed_leaves: Vec::new(),
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
+            batch_size: None,
+            batching: Batching::Adaptive,
         }
     }
 }
@@ -194,6 +220,21 @@ fn leaves(field: &FieldRef) -> Vec<FieldRef> {
         Some(parts) => parts.iter().flat_map(leaves).collect(),
         None => vec![field.clone()],
     }
+}
+
+/// [`TableSchema::slots`] for each leaf of `field`.
+fn slots(field: &FieldRef) -> Vec<Vec<u64>> {
+    let Some(parts) = parts(field.data_type()) else {
+        return vec![vec![1]];
+    };
+    let inner = parts.iter().flat_map(slots);
+    let len = match *field.data_type() {
+        DataType::Struct(_) => return inner.collect(),
+        DataType::FixedSizeList(_, len) => len.unsigned_abs().max(1).into(),
+        _ => 1,
+    };
+    let with_list = |inner: Vec<u64>| [vec![inner[0].saturating_mul(len)], inner].concat();
+    inner.map(with_list).collect()
 }
 
 /// `field` with `change` made to its type and to every type within it, the innermost first.
