@@ -138,9 +138,20 @@ impl Fetcher {
             Piece::Stored(source, range) => self.cached(source, range),
         });
         let cached: Option<Vec<_>> = cached.collect();
+        let is_tracked = !file.is_fetched_at_once() && layout.max_read_ahead() > 0;
+        let observed = is_tracked.then(|| self.observe(file, range));
         if cached.is_none() {
+            let to_fetch = file.range_to_fetch(range);
+            // Only downloads are widened. Decoding more would keep this reader waiting.
+            let widened = (observed.iter().filter(|_| !layout.is_computed()))
+                .flat_map(|read| layout.stored(read.to_fetch.hull(to_fetch)));
+            for (source, range) in widened {
+                if let Source::Object(_) = source {
+                    self.start_fetches(source, range, SAMPLE_REQUEST);
+                }
+            }
             let mut seeks = Vec::new();
-            for (source, range) in listed.stored(file.range_to_fetch(range)) {
+            for (source, range) in listed.stored(to_fetch) {
                 if source.may_seek() {
                     seeks.push(async move {
                         let source = self.source_for(source, range).await?;
@@ -152,8 +163,7 @@ impl Fetcher {
             }
             try_join_all(seeks).await?;
         }
-        let is_tracked = !file.is_fetched_at_once() && layout.max_read_ahead() > 0;
-        let is_scattered = is_tracked && !self.read_ahead(file, range);
+        let is_scattered = observed.is_some_and(|read| !self.read_ahead(file, read.decision));
 
         let parts = match cached {
             Some(parts) => {

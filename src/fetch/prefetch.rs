@@ -41,6 +41,13 @@ const SEEKS_AT_ONCE: usize = 64;
 
 pub(super) struct ReadTracker(Mutex<Tracked>);
 
+pub(super) struct Observed {
+    pub(super) decision: Decision,
+    /// What to fetch if the read misses. With more streams than slots, readers overtake their
+    /// queued read-ahead, and would otherwise make a request for each read.
+    pub(super) to_fetch: FileRange,
+}
+
 struct Tracked {
     layouts: LruCache<ContentId, LayoutHistory>,
     displaced: Displaced,
@@ -105,7 +112,7 @@ impl Fetcher {
             (FileRange::at(range.start, 0), AccessPattern::Sample(range));
         let (started, mut completion) = (Instant::now(), pin!(completion));
         let ready = completion.as_mut().now_or_never();
-        let is_streaming = self.read_ahead(&sample, range);
+        let is_streaming = self.read_ahead(&sample, self.observe(&sample, range).decision);
         if let Some(output) = ready {
             return output;
         }
@@ -180,9 +187,8 @@ impl Fetcher {
             .await
     }
 
-    /// Records `read` and starts any read-ahead that it triggers. Returns whether the read is part
-    /// of a sequential stream.
-    pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, read: FileRange) -> bool {
+    /// Records `read` in the history of the file's layout.
+    pub(super) fn observe(&self, file: &Content, read: FileRange) -> Observed {
         let (layout, capacity) = (&file.layout, self.cache.capacity());
         let mut tracked = self.tracker.0.lock();
         let streams = tracked.active_streams();
@@ -200,13 +206,21 @@ impl Fetcher {
         } = &mut *tracked;
         let history = layouts.get_or_insert_mut(layout.id, LayoutHistory::default);
         let decision = history.streams.observe(read, &context, displaced);
-        if let Decision::Fetch { range, request } = decision {
+        let to_fetch = history.streams.with_rest_of_request(read, SAMPLE_REQUEST);
+        if let Decision::Fetch { .. } = decision {
             let stream_start = history.streams.latest_start();
             tracked
                 .streams
                 .put((layout.id, stream_start), Instant::now());
-            drop(tracked);
-            let (fetcher, layout) = (self.clone(), layout.clone());
+        }
+        Observed { decision, to_fetch }
+    }
+
+    /// Starts any read-ahead that `decision` asks for. Returns whether its read is part of a
+    /// sequential stream.
+    pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, decision: Decision) -> bool {
+        if let Decision::Fetch { range, request } = decision {
+            let (fetcher, layout) = (self.clone(), file.layout.clone());
             // Errors are ignored here. The read that needs these bytes will retry and report them.
             tokio::spawn(async move {
                 fetcher

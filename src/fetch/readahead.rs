@@ -38,6 +38,8 @@ pub(super) const LARGEST_REQUEST: u64 = 8 * MIB;
 /// requests, which costs less CPU.
 const TARGET_TOTAL_REQUESTS: u64 = 16;
 const MIN_REQUESTS_PER_WINDOW: u64 = 2;
+/// More streams than this wait for connections, so even new ones make larger requests.
+const MANY_STREAMS: u64 = 64;
 
 /// How a file's readers tend to move through its layout.
 #[derive(Clone)]
@@ -91,6 +93,8 @@ struct Stream {
     run: FileRange,
     /// The offset up to which read-ahead has been requested.
     requested_to: u64,
+    /// The size of the latest read-ahead requests.
+    request: u64,
     /// The end of the current unit: a sample, a column chunk or the whole file.
     unit_end: u64,
     /// How many units the stream has entered.
@@ -124,6 +128,7 @@ impl Streams {
             None => Stream {
                 run: read,
                 requested_to: read.end,
+                request: SMALLEST_REQUEST,
                 unit_end: 0,
                 units: 0,
                 largest_read: 0,
@@ -152,6 +157,15 @@ impl Streams {
     /// The start offset of the most recently read stream.
     pub(super) fn latest_start(&self) -> u64 {
         self.0.last().map_or(0, |stream| stream.run.start)
+    }
+
+    /// `read`, the latest one observed, with the rest of the read-ahead request that it lies in.
+    /// Requests count as no larger than `largest`.
+    pub(super) fn with_rest_of_request(&self, read: FileRange, largest: u64) -> FileRange {
+        let end = self.0.last().map_or(0, |stream| {
+            (read.end.next_multiple_of(stream.request.min(largest))).min(stream.requested_to)
+        });
+        FileRange::new(read.start, end.max(read.end))
     }
 }
 
@@ -193,14 +207,15 @@ impl Stream {
         let window = window.min(context.max_window);
         let requests = (TARGET_TOTAL_REQUESTS / context.streams).max(MIN_REQUESTS_PER_WINDOW);
         let request = (window / requests + 1).next_power_of_two() / 2;
-        let request = request.clamp(SMALLEST_REQUEST, LARGEST_REQUEST);
+        let smallest = SMALLEST_REQUEST * if context.streams > MANY_STREAMS { 2 } else { 1 };
+        let request = request.clamp(smallest, LARGEST_REQUEST);
         // End on a multiple of the request size, so that the next requests are full-sized.
         let end = (self.run.end + window).next_multiple_of(request).min(limit);
         let range = FileRange::new(self.requested_to.max(self.run.end), end);
         if range.is_empty() {
             return Decision::Streaming;
         }
-        self.requested_to = range.end;
+        (self.requested_to, self.request) = (range.end, request);
         Decision::Fetch { range, request }
     }
 
@@ -436,6 +451,16 @@ mod tests {
         assert_eq!(decision(256 * KIB), Decision::Scattered);
         let (range, request) = (FileRange::new(1536 * KIB, 2 * MIB), 256 * KIB);
         assert_eq!(decision(512 * KIB), Decision::Fetch { range, request });
+    }
+
+    #[test]
+    fn among_many_streams_a_new_one_makes_larger_requests() {
+        let read = FileRange::at(MIB, 512 * KIB);
+        for (streams, request) in [(64, 256 * KIB), (65, 512 * KIB)] {
+            let range = FileRange::new(read.end, 2 * MIB);
+            let decision = first_decision(&AccessPattern::Stream, read, streams);
+            assert_eq!(decision, Decision::Fetch { range, request });
+        }
     }
 
     #[test]

@@ -4,6 +4,7 @@ use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 use futures_util::future::join_all;
 
 use super::{Source, *};
@@ -201,6 +202,23 @@ async fn a_foreground_read_does_not_queue_behind_read_ahead() {
     let started = Instant::now();
     assert_reads(&fixture, &file, &bytes, FileRange::at(199 * MIB, 10)).await;
     assert!(started.elapsed() < Duration::from_secs(1));
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_reader_that_overtakes_its_queued_read_ahead_still_makes_large_requests() {
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, 20 * MIB);
+    let slots = &fixture.fetcher.slots;
+    let take_slot = || slots.transfer(Priority::ReadAhead).now_or_never();
+    let _all_slots: Vec<_> = std::iter::from_fn(take_slot).collect();
+    for range in FileRange::at(0, 20 * MIB).pieces(READ) {
+        assert_reads(&fixture, &file, &bytes, range).await;
+    }
+    let gets = fixture.store.take_gets();
+    // The first mebibyte opens a window of 16 in as many requests, which nearly covers the file.
+    let last = ObjectRange::new(MIB, 20 * MIB).pieces(MIB);
+    assert!(gets.ends_with(&last.collect::<Vec<_>>()), "{gets:?}");
+    assert_eq!(gets.iter().map(|get| get.len()).sum::<u64>(), 20 * MIB);
 }
 
 struct Copies {
