@@ -143,15 +143,16 @@ impl Fetcher {
         if cached.is_none() {
             let to_fetch = file.range_to_fetch(range);
             // Only downloads are widened. Decoding more would keep this reader waiting.
-            let widened = (observed.iter().filter(|_| !layout.is_computed()))
-                .flat_map(|read| layout.stored(read.to_fetch.hull(to_fetch)));
-            for (source, range) in widened {
-                if let Source::Object(_) = source {
-                    self.start_fetches(source, range, SAMPLE_REQUEST);
-                }
+            let widened = match &observed {
+                Some(read) if !layout.is_computed() => read.to_fetch.hull(to_fetch),
+                _ => to_fetch,
+            };
+            let is_download = |(source, _): &(&Source, _)| matches!(source, Source::Object(_));
+            for (source, range) in listed.stored(widened).filter(is_download) {
+                self.start_fetches(source, range, SAMPLE_REQUEST);
             }
             let mut seeks = Vec::new();
-            for (source, range) in listed.stored(to_fetch) {
+            for (source, range) in listed.stored(to_fetch).filter(|part| !is_download(part)) {
                 if source.may_seek() {
                     seeks.push(async move {
                         let source = self.source_for(source, range).await?;
