@@ -48,20 +48,13 @@ struct State {
 }
 
 impl State {
-    fn used(&self) -> Option<u64> {
-        let count = self.measured.or_else(|| read(&self.file, USAGE_OFFSET))?;
+    /// Reads the file's count, notes whether another process wrote it, and applies what this one has
+    /// yet to record.
+    fn used(&mut self) -> Option<u64> {
+        let stored = read(&self.file, USAGE_OFFSET);
+        self.is_shared |= self.last_written.is_some() && self.last_written != stored;
+        let count = self.measured.or(stored)?;
         Some(count.saturating_add_signed(self.unrecorded))
-    }
-
-    fn notice_others(&mut self) {
-        let is_stale = |written| read(&self.file, USAGE_OFFSET) != Some(written);
-        self.is_shared = self.is_shared || self.last_written.is_some_and(is_stale);
-    }
-
-    /// Writes the count to `file`, unless it is unknown.
-    fn write_to(&self, file: &File) -> io::Result<Option<u64>> {
-        let write = |used| write(file, USAGE_OFFSET, used).map(|()| used);
-        self.used().map(write).transpose()
     }
 }
 
@@ -112,10 +105,9 @@ impl Ledger {
     /// `tolerance`. Where there are others, the count keeps up to that much of its excess.
     pub(super) fn set(&self, measured: u64, tolerance: u64) -> io::Result<()> {
         let mut state = self.state.lock();
-        state.notice_others();
+        let used = state.used().unwrap_or(0);
         let highest = measured + if state.is_shared { tolerance } else { 0 };
-        let used = state.used().unwrap_or(0).clamp(measured, highest);
-        (state.measured, state.unrecorded) = (Some(used), 0);
+        (state.measured, state.unrecorded) = (Some(used.clamp(measured, highest)), 0);
         self.record(&mut state).map(drop)
     }
 
@@ -128,8 +120,8 @@ impl Ledger {
         }
         let used = match state.file.try_lock() {
             Ok(()) => {
-                state.notice_others();
-                let written = state.write_to(&state.file);
+                let used = state.used();
+                let written = write_count(&state.file, used);
                 state.file.unlock().and(written)?
             }
             Err(std::fs::TryLockError::Error(error)) => return Err(error),
@@ -150,13 +142,19 @@ impl Ledger {
 
     fn replace_file(&self, state: &mut State) -> io::Result<Option<u64>> {
         let copy = NamedTempFile::new_in(&self.folder)?;
-        let used = state.write_to(copy.as_file())?;
+        let used = write_count(copy.as_file(), state.used())?;
         if let Some(size) = read(&state.file, GIVEN_SIZE_OFFSET) {
             write(copy.as_file(), GIVEN_SIZE_OFFSET, size)?;
         }
         state.file = copy.persist(self.folder.join(FILE_NAME))?;
         Ok(used)
     }
+}
+
+/// Writes `count` to `file`, unless it is unknown, and returns it.
+fn write_count(file: &File, count: Option<u64>) -> io::Result<Option<u64>> {
+    let write = |count| write(file, USAGE_OFFSET, count).map(|()| count);
+    count.map(write).transpose()
 }
 
 fn open_file(folder: &Path) -> io::Result<File> {
