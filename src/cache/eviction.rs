@@ -157,29 +157,12 @@ impl Evictor {
     fn survey(self: &Arc<Self>, wanted: u64, unwritten: u64) -> io::Result<()> {
         let changes_before = self.ledger.own_changes();
         let (overhead, mut files) = walk(&self.folder)?;
-        let evictor = self.clone();
-        let offer = move |(count, measured): (usize, u64), file: io::Result<SegmentFile>| {
-            let file = file?;
-            let measured = measured + file.bytes;
-            evictor.candidates.lock().offer(file, wanted);
-            io::Result::Ok((count + 1, measured))
-        };
-        let start = (0, overhead + unwritten);
-        let (count, measured) = (files.by_ref().take(FILES_PER_WRITE)).try_fold(start, &offer)?;
-
+        let (count, first) = self.offer(files.by_ref().take(FILES_PER_WRITE), wanted)?;
+        let measured = overhead + unwritten + first;
         let evictor = self.clone();
         let finish = move || {
-            let outcome = files
-                .try_fold((count, measured), offer)
-                .and_then(|(_, measured)| {
-                    // A walk misses some of the files written meanwhile, and counts some that are
-                    // then evicted. In a full cache the two cancel out.
-                    let changes = evictor.ledger.own_changes() - changes_before;
-                    let tolerance = LARGEST_SURVEY_ERROR.min(evictor.limit / 4);
-                    evictor
-                        .ledger
-                        .set(measured.saturating_add_signed(changes), tolerance)
-                });
+            let outcome = (evictor.offer(files, wanted))
+                .and_then(|(_, rest)| evictor.correct_ledger(measured + rest, changes_before));
             evictor.is_surveying.store(false, Ordering::Release);
             outcome
         };
@@ -190,6 +173,29 @@ impl Evictor {
         let thread = std::thread::Builder::new().name("cache survey".into());
         let spawned = thread.spawn(finish).map(drop);
         spawned.inspect_err(|_| self.is_surveying.store(false, Ordering::Release))
+    }
+
+    /// Offers `files` as candidates, and returns their number and the disk that they take.
+    fn offer(
+        &self,
+        files: impl Iterator<Item = io::Result<SegmentFile>>,
+        wanted: u64,
+    ) -> io::Result<(usize, u64)> {
+        let (mut count, mut bytes) = (0, 0);
+        for file in files {
+            let file = file?;
+            (count, bytes) = (count + 1, bytes + file.bytes);
+            self.candidates.lock().offer(file, wanted);
+        }
+        Ok((count, bytes))
+    }
+
+    /// A walk misses some of the files written meanwhile, and counts some that are then evicted. In
+    /// a full cache the two cancel out.
+    fn correct_ledger(&self, measured: u64, changes_before: i64) -> io::Result<()> {
+        let used = measured.saturating_add_signed(self.ledger.own_changes() - changes_before);
+        let tolerance = LARGEST_SURVEY_ERROR.min(self.limit / 4);
+        self.ledger.set(used, tolerance)
     }
 
     /// Walks the whole folder, and returns the disk that it takes.
