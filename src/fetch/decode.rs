@@ -13,8 +13,7 @@ use crate::range::ObjectRange;
 pub(crate) const PARSED_GROWTH: u64 = 4;
 
 impl Fetcher {
-    /// Runs `parse` on a sample. A cached sample is loaded into memory only once a decoder slot is
-    /// free.
+    /// Runs `parse` on a sample, which gets read-ahead and fill.
     pub(crate) async fn parse_sample<T: Send + 'static>(
         self: &Arc<Self>,
         source: &Source,
@@ -22,7 +21,19 @@ impl Fetcher {
         parse: impl Fn(Bytes) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
         self.fetch_sample(source, range).await?;
-        let (parse, memory) = (Arc::new(parse), range.len() * PARSED_GROWTH);
+        (self.parse_fetched(source, range, PARSED_GROWTH, parse)).await
+    }
+
+    /// Runs `parse`, which may take `growth` times the size of `range`. The bytes are loaded from
+    /// the cache only once that memory is reserved.
+    pub(crate) async fn parse_fetched<T: Send + 'static>(
+        self: &Arc<Self>,
+        source: &Source,
+        range: ObjectRange,
+        growth: u64,
+        parse: impl Fn(Bytes) -> Result<T> + Send + Sync + 'static,
+    ) -> Result<T> {
+        let (parse, memory) = (Arc::new(parse), range.len() * growth);
         // Read only from the cache while holding a decoder slot. Waiting for a fetch could
         // deadlock, because the source may need a decoder slot too.
         let from_cache = {

@@ -134,15 +134,21 @@ impl Fetcher {
         id: ContentId,
         compute: impl FnOnce() -> F,
     ) -> Result<Arc<T>> {
-        self.memoize(id, || async {
-            if let Some(stored) = self.cache.read_record(id).and_then(T::decode) {
-                return Ok(stored);
-            }
-            let value = compute().await?;
-            self.cache.write_record(id, &value.encode());
-            Ok(value)
-        })
-        .await
+        self.memoize(id, || self.load_or_compute(id, compute)).await
+    }
+
+    /// Returns the record `id` from the disk cache, or runs `compute` and stores the result there.
+    pub(crate) async fn load_or_compute<T: Persist, F: Future<Output = Result<T>>>(
+        &self,
+        id: ContentId,
+        compute: impl FnOnce() -> F,
+    ) -> Result<T> {
+        if let Some(stored) = self.cache.read_record(id).and_then(T::decode) {
+            return Ok(stored);
+        }
+        let value = compute().await?;
+        self.cache.write_record(id, &value.encode());
+        Ok(value)
     }
 
     /// Overwrites the value cached for `id`, in memory and on disk.

@@ -49,7 +49,7 @@ impl Fetcher {
     }
 
     /// Like [`Self::release`], but keeps the blocks that `range` shares with its neighbours.
-    pub(super) fn release_within(&self, source: &Source, range: ObjectRange) {
+    pub(crate) fn release_within(&self, source: &Source, range: ObjectRange) {
         let end = match range.end {
             end if end == source.len() => end,
             end => end / BLOCK * BLOCK,

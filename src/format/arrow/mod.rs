@@ -10,7 +10,6 @@ mod scan;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
 use arrow_schema::{DataType, FieldRef};
 use async_trait::async_trait;
 use bytes::Bytes;
@@ -19,7 +18,8 @@ use futures_util::FutureExt;
 use self::layout::Layout;
 use self::messages::SCAN_INDEX;
 use super::shared::table::{
-    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
+    self, Bounds, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema,
+    ValueCounts,
 };
 use super::{Format, ScanIndex, Shard};
 use crate::error::Result;
@@ -58,10 +58,8 @@ impl Ipc {
         let (own, weight) = (shard.clone(), messages.len() as u64 * PARSED_GROWTH);
         let parse = move || {
             let layout = messages::parse(&messages).map_err(|cause| own.damaged(cause))?;
-            let schema = TableSchema::new(
-                &layout.fields,
-                layout.batches.iter().map(|batch| batch.rows),
-            );
+            let schema = TableSchema::new(&layout.fields)
+                .with_groups(layout.batches.iter().map(|batch| batch.rows));
             Ok(Self {
                 object: own.object,
                 layout,
@@ -172,8 +170,8 @@ impl Table for Ipc {
             .collect()
     }
 
-    fn bounds(&self, _: usize) -> Option<[ArrayRef; 2]> {
-        None
+    async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
+        Ok(vec![None; leaves.len()])
     }
 
     /// A run can start at any row. Every run decodes compressed buffers and dictionaries again, so
@@ -208,7 +206,12 @@ impl Table for Ipc {
             .collect())
     }
 
-    fn as_parquet(&self, _: &FieldRef, _: Range<usize>) -> Result<Option<Vec<Extent>>> {
+    async fn as_parquet(
+        &self,
+        _: &Arc<Fetcher>,
+        _: &FieldRef,
+        _: Range<usize>,
+    ) -> Result<Option<Vec<Extent>>> {
         Ok(None)
     }
 

@@ -14,19 +14,20 @@ use parquet::file::metadata::{
 };
 use parquet::schema::types::{SchemaDescriptor, Type};
 
-use super::footer::{Footer, MAGIC, TRAILER, stored_range};
-use crate::fetch::Extent;
+use super::metadata::{MAGIC, TRAILER, stored_range};
+use crate::fetch::{Extent, Source};
 
 /// The Thrift encoding of `TypeDefinedOrder`, the column order that every reader supports: a union
 /// whose first field is an empty struct.
 const TYPE_DEFINED_ORDER: [u8; 3] = [0x1C, 0, 0];
 
 pub(super) fn of_column(
-    footer: &Footer,
+    source: &Source,
+    metadata: &ParquetMetaData,
     field: &FieldRef,
     leaves: Range<usize>,
 ) -> Result<Vec<Extent>> {
-    let file = footer.metadata.file_metadata();
+    let file = metadata.file_metadata();
     let root = Type::group_type_builder(file.schema().name())
         .with_fields(vec![file.schema_descr().get_column_root_ptr(leaves.start)])
         .build()?;
@@ -37,21 +38,21 @@ pub(super) fn of_column(
         MAGIC.len() as u64,
     );
     let mut groups = Vec::new();
-    for group in footer.schema.groups() {
+    for group in (metadata.row_groups().iter()).filter(|group| group.num_rows() > 0) {
         let mut chunks = Vec::new();
         for leaf in leaves.clone() {
-            let (chunk, order) = (footer.chunk(group, leaf), file.column_order(leaf));
+            let (chunk, order) = (group.column(leaf), file.column_order(leaf));
             chunks.push(moved(
                 chunk,
                 end,
                 matches!(order, ColumnOrder::TYPE_DEFINED_ORDER(_)),
             )?);
-            extents.push(Extent::Stored(footer.source(), stored_range(chunk)));
+            extents.push(Extent::Stored(source.clone(), stored_range(chunk)));
             end += stored_range(chunk).len();
         }
         let bytes = chunks.iter().map(ColumnChunkMetaData::uncompressed_size);
         let group = RowGroupMetaData::builder(schema.clone())
-            .set_num_rows(footer.metadata.row_group(group).num_rows())
+            .set_num_rows(group.num_rows())
             .set_total_byte_size(bytes.fold(0, i64::saturating_add));
         groups.push(group.set_column_metadata(chunks).build()?);
     }

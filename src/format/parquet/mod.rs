@@ -3,10 +3,13 @@
 
 mod batch_meter;
 mod checked_pages;
+mod chunk;
 mod column_file;
 mod delta;
+mod file_schema;
 mod footer;
 mod levels;
+mod metadata;
 mod page_counts;
 mod page_index;
 mod page_lookup;
@@ -23,15 +26,15 @@ mod thrift;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_array::ArrayRef;
 use arrow_schema::FieldRef;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use self::footer::{Footer, describe, stored_range};
+use self::footer::Footer;
+use self::metadata::{Metadata, describe};
 use super::shared::table::{
-    self, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan, Table,
-    TableFormat, TableSchema, ValuePages,
+    self, Bounds, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan,
+    Table, TableFormat, TableSchema, ValuePages,
 };
 use super::{Format, Shard};
 use crate::error::{Error, Result};
@@ -88,7 +91,7 @@ async fn whole(shard: Shard) -> Content {
     }
     // A file that is no valid Parquet still has to read back byte for byte.
     match Footer::open(&shard.fetcher, &shard.object).await {
-        Ok(footer) => content.with_columns(footer.chunk_starts.clone()),
+        Ok(footer) => content.with_columns(footer.chunk_starts()),
         Err(_) => content,
     }
 }
@@ -100,22 +103,24 @@ impl Table for Footer {
     }
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
-        let (chunk, field) = (self.chunk(group, leaf), &self.schema.leaves()[leaf]);
-        let chunk_stats = statistics::of_chunk(chunk, self.schema.rows_in(group));
+        let (chunk_stats, field) = (self.chunk(group, leaf).stats, &self.schema.leaves()[leaf]);
         ChunkStats {
             is_read_by_page: chunk_stats.stored_bytes >= SMALLEST_PAGED_CHUNK
                 && chunk_stats.entries / chunk_stats.stored_bytes <= MAX_PAGED_ENTRIES_PER_BYTE
-                && page_values::can_decode(chunk.column_type(), field.data_type()),
+                && page_values::can_decode(self.column(leaf).physical_type(), field.data_type()),
             ..chunk_stats
         }
     }
 
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
-        vec![stored_range(self.chunk(group, leaf))]
+        vec![self.stored_range(group, leaf)]
     }
 
-    fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]> {
-        statistics::bounds(self, leaf)
+    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
+        let metadata = Metadata::open(fetcher, &self.object).await?;
+        let of_leaf =
+            |leaf| statistics::bounds(&metadata.parsed, leaf, &self.schema.leaves()[leaf]);
+        Ok(leaves.map(of_leaf).collect())
     }
 
     async fn run_starts(
@@ -128,8 +133,14 @@ impl Table for Footer {
         page_lookup::run_starts(self, fetcher, (group, leaves), from).await
     }
 
-    fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>> {
-        let extents = column_file::of_column(self, field, leaves);
+    async fn as_parquet(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        field: &FieldRef,
+        leaves: Range<usize>,
+    ) -> Result<Option<Vec<Extent>>> {
+        let metadata = Metadata::open(fetcher, &self.object).await?;
+        let extents = column_file::of_column(&self.source(), &metadata.parsed, field, leaves);
         extents
             .map(Some)
             .map_err(|error| Error::damaged(&self.object, describe(error)))
@@ -151,7 +162,7 @@ impl Table for Footer {
 #[async_trait]
 impl PagedTable for Footer {
     fn has_counting_index(&self, (group, leaf): (usize, usize)) -> bool {
-        page_counts::has_counting_index(self.chunk(group, leaf))
+        self.chunk(group, leaf).has_counting_index()
     }
 
     async fn pages_from_index(

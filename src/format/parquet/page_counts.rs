@@ -3,13 +3,11 @@
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, future, stream};
-use parquet::file::metadata::ColumnChunkMetaData;
 use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::index_reader::decode_column_index;
 
-use super::footer::{Footer, stored_range};
+use super::footer::Footer;
 use super::page_index::{Pages, index_bytes, range_of};
-use super::statistics;
 use super::thrift::{PageContent, PageHeader};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Priority};
@@ -24,21 +22,13 @@ const SMALLEST_PAGE_BY_HEADER: u64 = 128 * KIB;
 /// A parsed column index is about this many times its stored size.
 const PARSED_GROWTH: u64 = 8;
 
-/// A writer that puts level histograms in the footer also puts them in the column index.
-pub(super) fn has_counting_index(chunk: &ColumnChunkMetaData) -> bool {
-    chunk.offset_index_range().is_some()
-        && chunk.column_index_range().is_some()
-        && (chunk.definition_level_histogram().is_some()
-            || chunk.repetition_level_histogram().is_some())
-}
-
 /// Counts by the column index's level histograms. Empty if it has none.
 pub(super) async fn from_index(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
     (group, leaf): (usize, usize),
 ) -> Result<ValuePages> {
-    if !has_counting_index(footer.chunk(group, leaf)) {
+    if !footer.chunk(group, leaf).has_counting_index() {
         return Ok(ValuePages::default());
     }
     let (pages, Some(index)) = page_index(footer, fetcher, (group, leaf)).await? else {
@@ -66,11 +56,10 @@ pub(super) async fn from_headers(
 ) -> Result<ValuePages> {
     let chunk = footer.chunk(group, leaf);
     let (pages, index) = page_index(footer, fetcher, (group, leaf)).await?;
-    if pages.is_empty() || pages.len() as u64 > stored_range(chunk).len() / SMALLEST_PAGE_BY_HEADER
-    {
+    if pages.is_empty() || pages.len() as u64 > chunk.stored.len() / SMALLEST_PAGE_BY_HEADER {
         return Ok(ValuePages::default());
     }
-    let has_no_nulls = statistics::of_chunk(chunk, footer.schema.rows_in(group)).nulls == Some(0);
+    let has_no_nulls = chunk.stats.nulls == Some(0);
     let indexed_nulls = |page: usize| match has_no_nulls {
         true => Some(0),
         false => u64::try_from(*index.as_ref()?.null_counts()?.get(page)?).ok(),
@@ -119,7 +108,7 @@ async fn page_index(
 ) -> Result<(Vec<ObjectRange>, Option<ColumnIndexMetaData>)> {
     let (pages, index) = future::try_join(
         Pages::from_offset_index(footer, fetcher, group, leaf),
-        column_index(footer, fetcher, footer.chunk(group, leaf)),
+        column_index(footer, fetcher, (group, leaf)),
     )
     .await?;
     let index = index.filter(|index| index.num_pages() == pages.list.len() as u64);
@@ -130,12 +119,16 @@ async fn page_index(
 async fn column_index(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    chunk: &ColumnChunkMetaData,
+    (group, leaf): (usize, usize),
 ) -> Result<Option<ColumnIndexMetaData>> {
-    let Some(bytes) = index_bytes(footer, fetcher, chunk.column_index_range()).await? else {
+    let Some(bytes) = index_bytes(footer, fetcher, footer.chunk(group, leaf).column_index).await?
+    else {
         return Ok(None);
     };
-    let (memory, physical_type) = (bytes.len() as u64 * PARSED_GROWTH, chunk.column_type());
+    let (memory, physical_type) = (
+        bytes.len() as u64 * PARSED_GROWTH,
+        footer.column(leaf).physical_type(),
+    );
     let parse = move || Ok(decode_column_index(&bytes, physical_type).ok());
     let parsed = fetcher.decode(&footer.object, Priority::Foreground, memory, parse);
     match parsed.await {

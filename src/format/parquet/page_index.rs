@@ -5,12 +5,11 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use parquet::basic::{Encoding, PageType};
-use parquet::file::metadata::{ColumnChunkMetaData, PageEncodingStats};
 use parquet::file::page_index::index_reader::decode_offset_index;
 use parquet::file::page_index::offset_index::PageLocation;
 
-use super::footer::{Footer, stored_range};
+use super::chunk::Chunk;
+use super::footer::Footer;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Weigh};
 use crate::range::{MIB, ObjectRange};
@@ -45,13 +44,13 @@ impl Pages {
         leaf: usize,
     ) -> Result<Self> {
         let (chunk, rows) = (footer.chunk(group, leaf), footer.schema.rows_in(group));
-        let Some(bytes) = index_bytes(footer, fetcher, chunk.offset_index_range()).await? else {
+        let Some(bytes) = index_bytes(footer, fetcher, chunk.offset_index).await? else {
             return Ok(Self::default());
         };
         let index = decode_offset_index(&bytes);
         let list = index.ok().map(|index| index.page_locations);
         let list = list
-            .filter(|list| are_valid(list, stored_range(chunk), rows))
+            .filter(|list| are_valid(list, chunk.stored, rows))
             .unwrap_or_default();
         Ok(Self { list, rows })
     }
@@ -65,47 +64,21 @@ impl Pages {
         after(rows.start) - 1..after(rows.end - 1)
     }
 
-    /// The dictionary page's range, and how many leading data pages are dictionary-encoded.
-    pub(super) fn dictionary(&self, chunk: &ColumnChunkMetaData) -> (ObjectRange, usize) {
-        dictionary_before(chunk, range_of(&self.list[0]).start)
+    /// The dictionary page's range.
+    pub(super) fn dictionary(&self, chunk: &Chunk) -> ObjectRange {
+        chunk.dictionary_before(range_of(&self.list[0]).start)
     }
-}
-
-/// As [`Pages::dictionary`], for a chunk whose first data page starts at `first_page`.
-pub(super) fn dictionary_before(
-    chunk: &ColumnChunkMetaData,
-    first_page: u64,
-) -> (ObjectRange, usize) {
-    let range = ObjectRange::new(stored_range(chunk).start, first_page);
-    let uses_dictionary = |kind: &&PageEncodingStats| {
-        kind.page_type != PageType::DICTIONARY_PAGE
-            && matches!(
-                kind.encoding,
-                Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY
-            )
-    };
-    let dictionary_encoded_pages = chunk.page_encoding_stats().map_or(usize::MAX, |kinds| {
-        let counts = kinds
-            .iter()
-            .filter(uses_dictionary)
-            .map(|kind| kind.count as usize);
-        counts.fold(0, usize::saturating_add)
-    });
-    (range, dictionary_encoded_pages)
 }
 
 /// Reads an offset index or a column index. `None` if it is missing or cannot be at `range`.
 pub(super) async fn index_bytes(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    range: Option<Range<u64>>,
+    range: ObjectRange,
 ) -> Result<Option<Bytes>> {
-    let range = range
-        .map(|range| ObjectRange::new(range.start, range.end))
-        .filter(|range| range.len() <= LARGEST_INDEX && footer.object.whole().contains(*range));
-    match range {
-        Some(range) => fetcher.bytes(&footer.source(), range).await.map(Some),
-        None => Ok(None),
+    match (1..=LARGEST_INDEX).contains(&range.len()) && footer.object.whole().contains(range) {
+        true => fetcher.bytes(&footer.source(), range).await.map(Some),
+        false => Ok(None),
     }
 }
 

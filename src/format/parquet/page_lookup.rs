@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::footer::{Footer, stored_range};
+use super::footer::Footer;
 use super::page_index::{Pages, range_of};
 use super::page_walk;
 use crate::error::Result;
@@ -25,7 +25,7 @@ pub(super) async fn pages_through(
     (group, leaf): (usize, usize),
     row: u64,
 ) -> Result<Option<Arc<Pages>>> {
-    if stored_range(footer.chunk(group, leaf)).len() <= SMALL_CHUNK {
+    if footer.stored_range(group, leaf).len() <= SMALL_CHUNK {
         return Ok(None);
     }
     let id = footer
@@ -55,7 +55,7 @@ pub(super) async fn run_starts(
     (group, leaves): (usize, &[usize]),
     from: u64,
 ) -> Result<Vec<u64>> {
-    let size = |position: &usize| stored_range(footer.chunk(group, leaves[*position])).len();
+    let size = |position: &usize| footer.stored_range(group, leaves[*position]).len();
     let large: Vec<_> = (0..leaves.len())
         .filter(|position| size(position) > 2 * SMALLEST_RUN)
         .collect();
@@ -73,14 +73,14 @@ pub(super) async fn run_starts(
     else {
         return Ok(single_run);
     };
-    let (dictionary, dictionary_encoded_pages) =
-        pages.dictionary(footer.chunk(group, leaves[largest]));
+    let chunk = footer.chunk(group, leaves[largest]);
+    let dictionary = pages.dictionary(&chunk);
     let (mut run_starts, mut run) = (vec![from], 0);
     for number in pages.holding(&(from..pages.rows)) {
         let page = &pages.list[number];
         // Every run that uses the dictionary decodes it again, so such a run must be at least as
         // large as the dictionary.
-        let is_long_enough = match number.cmp(&dictionary_encoded_pages) {
+        let is_long_enough = match number.cmp(&chunk.dictionary_encoded_pages) {
             Ordering::Less => run >= dictionary.len().max(SMALLEST_RUN),
             Ordering::Equal => run > 0,
             Ordering::Greater => run >= SMALLEST_RUN,

@@ -9,8 +9,8 @@ use parquet::errors::ParquetError;
 use parquet::file::page_index::offset_index::PageLocation;
 
 use super::checked_pages::CheckedPages;
-use super::footer::{Footer, describe, stored_range};
-use super::page_index::dictionary_before;
+use super::footer::Footer;
+use super::metadata::describe;
 use super::page_values::PageDecoder;
 use super::pages::{Failure, PageOptions, PageSource};
 use super::scan::USUAL_PAGE;
@@ -38,12 +38,12 @@ pub(super) async fn values(
 ) -> Result<PageScan<DecodedPages>> {
     let (metadata, source) = (footer.chunk(group, leaf), footer.source());
     let span = |first, last| pages.stored(first).hull(pages.stored(last));
-    if !stored_range(metadata).contains(span(0, pages.len() - 1)) {
+    if !metadata.stored.contains(span(0, pages.len() - 1)) {
         let cause = format!("its stored index lists pages outside their column; {INDEX_REMEDY}");
         return Err(Error::damaged(&footer.object, cause));
     }
-    let (dictionary, dictionary_encoded_pages) = dictionary_before(metadata, pages.stored(0).start);
-    let needed = match numbers.start < dictionary_encoded_pages {
+    let dictionary = metadata.dictionary_before(pages.stored(0).start);
+    let needed = match numbers.start < metadata.dictionary_encoded_pages {
         true => dictionary,
         false => ObjectRange::at(0, 0),
     };
@@ -54,7 +54,7 @@ pub(super) async fn values(
             fetcher.request_whole(&source, piece);
         }
     }
-    let chunk = Chunk::open(footer.clone(), fetcher, (group, leaf), data, true).await?;
+    let chunk = OpenChunk::open(footer.clone(), fetcher, (group, leaf), data, true).await?;
     fetcher.ensure(&source, needed).await?;
 
     let page_memory =
@@ -64,7 +64,7 @@ pub(super) async fn values(
         let locations = numbers.clone().map(|page| pages.stored(page));
         let mut reader = chunk.explain(chunk.reader_at(locations))?;
         let mut dictionary = Some(dictionary).filter(|range| !range.is_empty());
-        let mut decoder = PageDecoder::new(chunk.footer.chunk(group, leaf).column_descr_ptr());
+        let mut decoder = PageDecoder::new(chunk.footer.column(leaf));
         let decode = move |number| {
             let mut next = || {
                 let page = reader.get_next_page()?.ok_or_else(missing_page)?;
@@ -96,8 +96,8 @@ pub(super) async fn counts(
     fetcher: &Arc<Fetcher>,
     (group, leaf): (usize, usize),
 ) -> Result<PageScan<ValuePages>> {
-    let stored = stored_range(footer.chunk(group, leaf));
-    let chunk = Chunk::open(footer, fetcher, (group, leaf), stored, false).await?;
+    let stored = footer.stored_range(group, leaf);
+    let chunk = OpenChunk::open(footer, fetcher, (group, leaf), stored, false).await?;
     Ok(PageScan {
         // The dictionary and one page.
         memory: chunk.memory(2 * USUAL_PAGE),
@@ -109,7 +109,7 @@ fn missing_page() -> ParquetError {
     ParquetError::General("a page is not where its index says".into())
 }
 
-struct Chunk {
+struct OpenChunk {
     footer: Arc<Footer>,
     group: usize,
     leaf: usize,
@@ -117,7 +117,7 @@ struct Chunk {
     failure: Failure,
 }
 
-impl Chunk {
+impl OpenChunk {
     async fn open(
         footer: Arc<Footer>,
         fetcher: &Arc<Fetcher>,
@@ -144,10 +144,11 @@ impl Chunk {
 
     /// The memory that `stored` bytes take, along with their decompressed form.
     fn memory(&self, stored: u64) -> u64 {
-        let chunk = self.footer.chunk(self.group, self.leaf);
-        let growth = chunk.uncompressed_size() as u64 / stored_range(chunk).len().max(1) + 1;
+        let growth = self.footer.chunk(self.group, self.leaf).growth();
         // The cap keeps sums from overflowing, and is far above any memory limit.
-        stored.saturating_mul(1 + growth).min(u64::MAX / 4)
+        stored
+            .saturating_mul(growth.saturating_add(1))
+            .min(u64::MAX / 4)
     }
 
     fn explain<T>(&self, outcome: Result<T, ParquetError>) -> Result<T> {
@@ -158,8 +159,8 @@ impl Chunk {
     }
 
     fn reader(&self, locations: Option<Vec<PageLocation>>) -> Result<CheckedPages, ParquetError> {
-        let chunk = self.footer.chunk(self.group, self.leaf);
-        CheckedPages::new(self.source.clone(), chunk, 0, locations)
+        let chunk = self.footer.chunk_for_page_reader(self.group, self.leaf)?;
+        CheckedPages::new(self.source.clone(), &chunk, 0, locations)
     }
 
     /// A reader of exactly the pages at `ranges`.
@@ -181,7 +182,7 @@ impl Chunk {
     }
 
     fn count_pages(&self) -> Result<ValuePages, ParquetError> {
-        let column = self.footer.chunk(self.group, self.leaf).column_descr_ptr();
+        let column = self.footer.column(self.leaf);
         let (mut decoder, mut pages) = (PageDecoder::new(column), Vec::new());
         for page in self.reader(None)? {
             let page = page?;

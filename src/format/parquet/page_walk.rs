@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use parquet::file::page_index::offset_index::PageLocation;
 
-use super::footer::{Footer, stored_range};
+use super::footer::Footer;
 use super::page_index::{Pages, range_of};
 use super::thrift::{PageContent, PageHeader, Stop};
 use crate::error::Result;
@@ -36,15 +36,14 @@ pub(super) async fn through(
         .child("learnt pages 1")
         .nth(group as u64)
         .nth(leaf as u64);
-    let chunk = footer.chunk(group, leaf);
-    let has_lists = chunk.column_descr().max_rep_level() > 0;
-    if has_lists && footer.miscounts_rows_of_lists() {
+    let has_lists = footer.column(leaf).max_rep_level() > 0;
+    if has_lists && footer.miscounts_rows_of_lists {
         return Ok(None);
     }
     let walk = Walk {
         fetcher,
         source: footer.source(),
-        chunk: stored_range(chunk),
+        chunk: footer.stored_range(group, leaf),
         rows: footer.schema.rows_in(group),
         has_lists,
     };

@@ -12,12 +12,14 @@ use parquet::arrow::{FieldLevels, ProjectionMask, parquet_to_arrow_field_levels}
 use parquet::basic::ConvertedType;
 use parquet::column::page::{PageIterator, PageReader};
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData, RowGroupMetaData};
+use parquet::file::metadata::{ParquetMetaData, RowGroupMetaData};
 use parquet::schema::types::{SchemaDescriptor, Type, TypePtr};
 
 use super::batch_meter::{BatchMeter, BatchUsage};
 use super::checked_pages::CheckedPages;
-use super::footer::{Footer, describe, stored_range};
+use super::chunk::Chunk;
+use super::footer::Footer;
+use super::metadata::describe;
 use super::page_index::{Pages, range_of};
 use super::page_lookup::pages_through;
 use super::pages::{Failure, PageOptions, PageSource};
@@ -90,8 +92,7 @@ async fn prepare(
     leaf: usize,
     failure: Failure,
 ) -> Result<Leaf> {
-    let (chunk, source) = (footer.chunk(projection.group, leaf), footer.source());
-    let stored = stored_range(chunk);
+    let (chunk, source) = (&footer.chunk(projection.group, leaf), footer.source());
     let is_whole = projection.rows == (0..footer.schema.rows_in(projection.group));
     let pages = match is_whole || !projection.reads_ahead {
         true => None,
@@ -116,8 +117,7 @@ async fn prepare(
         is_indexed: pages.is_some(),
         reads_ahead: projection.reads_ahead,
         is_streamed: projection.streamed_leaves.contains(&leaf),
-        page_offsets: (!footer.chunk_stats(projection.group, leaf).is_compressed)
-            .then(|| projection.page_offsets.clone()),
+        page_offsets: (!chunk.stats.is_compressed).then(|| projection.page_offsets.clone()),
         failure,
     };
     let opening = PageSource::open(fetcher, source.clone(), ranges.data, options);
@@ -131,13 +131,13 @@ async fn prepare(
         };
         let chunk_of = |group| match footer.schema.rows_in(group) {
             0 => ObjectRange::at(0, 0),
-            _ => stored_range(footer.chunk(group, leaf)),
+            _ => footer.stored_range(group, leaf),
         };
         let stream = ColumnStream::of(
             fetcher,
             &source,
             leaf,
-            (0..footer.metadata.num_row_groups()).map(chunk_of),
+            (0..footer.schema.group_count()).map(chunk_of),
         )
         .await?;
         stream
@@ -148,9 +148,11 @@ async fn prepare(
     };
     fetcher.ensure(&source, ranges.dictionary).await?;
 
-    let growth = chunk.uncompressed_size() as u64 / stored.len().max(1) + 1;
+    let growth = chunk.growth();
     Ok(Leaf {
-        memory: ranges.resident_bytes.saturating_mul(1 + growth),
+        memory: ranges
+            .resident_bytes
+            .saturating_mul(growth.saturating_add(1)),
         input_bytes: (ranges.dictionary.len() + ranges.data.len()).saturating_mul(growth),
         source: data_pages,
         pages,
@@ -167,9 +169,8 @@ struct ChunkRanges {
 }
 
 impl ChunkRanges {
-    fn of_chunk(chunk: &ColumnChunkMetaData) -> Self {
-        let data = stored_range(chunk);
-        let dictionary = (chunk.data_page_offset() as u64).saturating_sub(data.start);
+    fn of_chunk(chunk: &Chunk) -> Self {
+        let (data, dictionary) = (chunk.stored, chunk.dictionary_bytes);
         // Large values inflate the dictionary and the pages alike, so assume that a page may be as
         // large as the dictionary.
         let resident_bytes = dictionary
@@ -182,10 +183,9 @@ impl ChunkRanges {
         }
     }
 
-    fn of_rows(chunk: &ColumnChunkMetaData, pages: &Pages, rows: &Range<u64>) -> Self {
-        let (numbers, (mut dictionary, dictionary_encoded_pages)) =
-            (pages.holding(rows), pages.dictionary(chunk));
-        if numbers.start >= dictionary_encoded_pages {
+    fn of_rows(chunk: &Chunk, pages: &Pages, rows: &Range<u64>) -> Self {
+        let (numbers, mut dictionary) = (pages.holding(rows), pages.dictionary(chunk));
+        if numbers.start >= chunk.dictionary_encoded_pages {
             dictionary.end = dictionary.start;
         }
         let ranges = pages.list[numbers].iter().map(range_of);
@@ -232,8 +232,8 @@ fn without_text(node: &TypePtr) -> Result<TypePtr, ParquetError> {
 
 impl Group {
     fn levels(&self) -> Result<FieldLevels, ParquetError> {
-        let mut schema = self.footer.metadata.file_metadata().schema_descr_ptr();
-        let mut fields = self.footer.decoded_fields.clone();
+        let mut schema = self.footer.file_schema.descriptor();
+        let mut fields = self.footer.file_schema.decoded_fields.clone();
         if self.is_text_unchecked {
             let as_bytes = |data_type| {
                 if data_type == DataType::Utf8View {
@@ -315,7 +315,7 @@ impl RowGroups for Group {
         let rows = pages
             .as_ref()
             .map_or(self.num_rows(), |pages| pages.rows as usize);
-        let chunk = self.footer.chunk(self.number, leaf);
+        let chunk = self.footer.chunk_for_page_reader(self.number, leaf)?;
         let end = if self.is_whole() {
             u64::MAX
         } else {
@@ -327,16 +327,17 @@ impl RowGroups for Group {
             self.rows.start..end,
             self.batch_rows,
         );
-        let reader = CheckedPages::new(source.clone(), chunk, rows, locations)?.metered(meter);
+        let reader = CheckedPages::new(source.clone(), &chunk, rows, locations)?.metered(meter);
         Ok(Box::new(OneChunk(Some(Box::new(reader)))))
     }
 
+    /// Only virtual columns need these, and none is read.
     fn row_groups(&self) -> Box<dyn Iterator<Item = &RowGroupMetaData> + '_> {
-        Box::new(std::iter::once(self.footer.metadata.row_group(self.number)))
+        Box::new(std::iter::empty())
     }
 
     fn metadata(&self) -> &ParquetMetaData {
-        &self.footer.metadata
+        &self.footer.file_schema.metadata
     }
 }
 

@@ -1,12 +1,11 @@
 //! What a footer's statistics say of a column chunk's values.
 
-use arrow_array::ArrayRef;
+use arrow_schema::Field;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::CompressionCodec;
-use parquet::file::metadata::ColumnChunkMetaData;
+use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
-use super::footer::Footer;
-use crate::format::shared::table::{ChunkStats, ValueCounts};
+use crate::format::shared::table::{Bounds, ChunkStats, ValueCounts};
 
 pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
     let unsigned = |number: i64| u64::try_from(number).unwrap_or(0);
@@ -82,18 +81,11 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
     }
 }
 
-pub(super) fn bounds(footer: &Footer, leaf: usize) -> Option<[ArrayRef; 2]> {
-    let (file, groups) = (
-        footer.metadata.file_metadata(),
-        footer.metadata.row_groups(),
-    );
-    let converter = StatisticsConverter::from_column_index(
-        leaf,
-        &footer.schema.leaves()[leaf],
-        file.schema_descr(),
-    )
-    .ok()?
-    .with_column_orders(file.column_orders().map(Vec::as_slice));
+pub(super) fn bounds(metadata: &ParquetMetaData, leaf: usize, field: &Field) -> Bounds {
+    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let converter = StatisticsConverter::from_column_index(leaf, field, file.schema_descr())
+        .ok()?
+        .with_column_orders(file.column_orders().map(Vec::as_slice));
     Some([
         converter.row_group_mins(groups).ok()?,
         converter.row_group_maxes(groups).ok()?,

@@ -1,7 +1,7 @@
 //! Token reads in ways that a mount cannot be made to choose.
 
 use arrow_array::types::Int32Type;
-use arrow_array::{ListArray, RecordBatch};
+use arrow_array::{ArrayRef, ListArray, RecordBatch};
 use parquet::arrow::ArrowWriter;
 use parquet::file::properties::WriterProperties;
 

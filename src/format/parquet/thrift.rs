@@ -136,6 +136,8 @@ pub(super) struct Inspection {
     pub(super) is_too_deep: bool,
     /// Whether the file is encrypted but has a plaintext footer.
     pub(super) is_encrypted: bool,
+    /// The offset at which the schema ends.
+    pub(super) schema_end: usize,
     /// The header offsets of fields that Dremio wrote under an id that Parquet later assigned.
     foreign_fields: Vec<usize>,
 }
@@ -145,7 +147,10 @@ impl Inspection {
         let mut found = Self::default();
         Reader(footer).fields(0, |reader, field| {
             match field {
-                (2, LIST) => found.is_too_deep |= is_too_deep(reader)?,
+                (2, LIST) => {
+                    found.is_too_deep |= is_too_deep(reader)?;
+                    found.schema_end = footer.len() - reader.0.len();
+                }
                 (4, LIST) => reader.each_struct(|group, field| match field {
                     (1, LIST) => group
                         .each_struct(|chunk, field| match field {

@@ -2,5 +2,6 @@
 
 pub(in crate::format) mod json_text;
 pub(crate) mod npy;
+pub(in crate::format) mod packed;
 pub(in crate::format) mod partitions;
 pub(in crate::format) mod varint;

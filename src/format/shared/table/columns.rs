@@ -136,7 +136,9 @@ impl Columns {
             let files = self.files(&*table, column.unwrap_or(0));
             let extents = match file {
                 Some(File::Schema) => {
-                    Some(vec![Extent::Inline(schema_file::describe(&*table).into())])
+                    let columns = table.schema().top_level.clone();
+                    let schema = schema_file::Schema::of(&self.fetcher, &*table, columns).await?;
+                    Some(vec![Extent::Inline(schema.to_json().into())])
                 }
                 Some(File::ValuesNpy) => files.values_npy().await?,
                 Some(File::OffsetsNpy) => files.offsets_npy().await?,
@@ -144,7 +146,8 @@ impl Columns {
                 Some(File::ValuesArrow) => Some(arrow_file::extents(&files).await?),
                 Some(File::ValuesParquet) => {
                     let column = &table.schema().columns[files.column];
-                    table.as_parquet(&column.declared, column.leaves.clone())?
+                    (table.as_parquet(&self.fetcher, &column.declared, column.leaves.clone()))
+                        .await?
                 }
                 None => None,
             };

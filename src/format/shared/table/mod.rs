@@ -148,8 +148,7 @@ pub(in crate::format) trait Table: Send + Sync {
     /// The bytes that hold `leaf` in `group`, without any that other groups share.
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange>;
 
-    /// Each group's least and greatest value of `leaf`, null where unknown.
-    fn bounds(&self, leaf: usize) -> Option<[ArrayRef; 2]>;
+    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>>;
 
     /// The rows at which it is cheap to start decoding `leaves`, relative to the start of `group`.
     /// The list begins with `from` and extends as far as is known. `from` is 0 or the last row that
@@ -163,7 +162,12 @@ pub(in crate::format) trait Table: Send + Sync {
     ) -> Result<Vec<u64>>;
 
     /// A top-level column as a Parquet file, if that takes no decoding.
-    fn as_parquet(&self, field: &FieldRef, leaves: Range<usize>) -> Result<Option<Vec<Extent>>>;
+    async fn as_parquet(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        field: &FieldRef,
+        leaves: Range<usize>,
+    ) -> Result<Option<Vec<Extent>>>;
 
     /// The table, if its format has pages.
     fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
@@ -173,6 +177,9 @@ pub(in crate::format) trait Table: Send + Sync {
     /// Starts fetching `part`. Returns once enough has arrived that decoding will not stall soon.
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan>;
 }
+
+/// Each row group's least and greatest value of one leaf, null where unknown.
+pub(in crate::format) type Bounds = Option<[ArrayRef; 2]>;
 
 /// What the footer says of one leaf in one row group.
 #[derive(Default)]

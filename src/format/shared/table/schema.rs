@@ -12,12 +12,14 @@ use super::batch_size::Batching;
 use super::{PageOffsets, Projection};
 use crate::format::names;
 
+/// Tables with the same columns can share all but their row groups.
+#[derive(Clone)]
 pub(in crate::format) struct TableSchema {
     /// The top-level columns, and after them the fields of structs.
-    pub(super) columns: Vec<Column>,
+    pub(super) columns: Arc<[Column]>,
     pub(super) top_level: Range<usize>,
-    leaves: Vec<FieldRef>,
-    slots: Vec<Box<[u64]>>,
+    leaves: Arc<[FieldRef]>,
+    slots: Arc<[Box<[u64]>]>,
     /// Each row group's first row, and then the number of rows.
     group_starts: Vec<u64>,
 }
@@ -44,7 +46,8 @@ pub(super) struct Values {
 }
 
 impl TableSchema {
-    pub(in crate::format) fn new(fields: &Fields, group_rows: impl Iterator<Item = u64>) -> Self {
+    /// A table with no row groups.
+    pub(in crate::format) fn new(fields: &Fields) -> Self {
         let mut columns = siblings(fields, 0, 0);
         let top_level = 0..columns.len();
         let mut next = 0;
@@ -56,19 +59,27 @@ impl TableSchema {
             }
             next += 1;
         }
-        let mut group_starts = vec![0];
-        for rows in group_rows {
-            group_starts.push(rows.saturating_add(group_starts[group_starts.len() - 1]));
-        }
         Self {
             slots: fields.iter().flat_map(slots).map(Box::from).collect(),
             leaves: columns[top_level.clone()]
                 .iter()
                 .flat_map(|column| leaves(&column.field))
                 .collect(),
-            columns,
+            columns: columns.into(),
             top_level,
+            group_starts: vec![0],
+        }
+    }
+
+    /// The same columns, in row groups of these sizes.
+    pub(in crate::format) fn with_groups(&self, group_rows: impl IntoIterator<Item = u64>) -> Self {
+        let mut group_starts = vec![0];
+        for rows in group_rows {
+            group_starts.push(rows.saturating_add(group_starts[group_starts.len() - 1]));
+        }
+        Self {
             group_starts,
+            ..self.clone()
         }
     }
 
@@ -110,7 +121,7 @@ impl TableSchema {
         self.group_starts[self.group_count()]
     }
 
-    pub(super) fn group_count(&self) -> usize {
+    pub(in crate::format) fn group_count(&self) -> usize {
         self.group_starts.len() - 1
     }
 

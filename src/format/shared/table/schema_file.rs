@@ -10,7 +10,9 @@ use serde::{Serialize, Serializer};
 use serde_json::value::RawValue;
 
 use super::schema::parts;
-use super::{ChunkStats, Table, TableSchema, json};
+use super::{Bounds, ChunkStats, Table, TableSchema, json};
+use crate::error::Result;
+use crate::fetch::Fetcher;
 
 #[derive(Serialize)]
 pub(super) struct Schema {
@@ -42,18 +44,20 @@ enum Bound {
     Known(ArrayRef),
 }
 
-pub(super) fn describe(table: &dyn Table) -> Vec<u8> {
-    Schema::of(table, table.schema().top_level.clone()).to_json()
-}
-
 impl Schema {
     /// Describes the top-level columns `numbers`, in that order.
-    pub(super) fn of(table: &dyn Table, numbers: impl IntoIterator<Item = usize>) -> Self {
-        Self {
-            rows: table.schema().rows(),
-            row_groups: table.schema().group_count(),
-            columns: columns(table, numbers),
-        }
+    pub(super) async fn of(
+        fetcher: &Arc<Fetcher>,
+        table: &dyn Table,
+        numbers: impl IntoIterator<Item = usize>,
+    ) -> Result<Self> {
+        let schema = table.schema();
+        let bounds = table.bounds(fetcher, 0..schema.leaves().len()).await?;
+        Ok(Self {
+            rows: schema.rows(),
+            row_groups: schema.group_count(),
+            columns: columns(table, &bounds, numbers),
+        })
     }
 
     /// Adds a column of text that has one value in all rows, and is not stored.
@@ -123,7 +127,11 @@ impl Serialize for Bound {
     }
 }
 
-fn columns(table: &dyn Table, numbers: impl IntoIterator<Item = usize>) -> Vec<Column> {
+fn columns(
+    table: &dyn Table,
+    bounds: &[Bounds],
+    numbers: impl IntoIterator<Item = usize>,
+) -> Vec<Column> {
     let schema = table.schema();
     let describe = |column: &super::schema::Column| {
         let chunk_stats = |leaf| {
@@ -141,7 +149,7 @@ fn columns(table: &dyn Table, numbers: impl IntoIterator<Item = usize>) -> Vec<C
                 .map(|value_counts| value_counts.null_lists),
         });
         let has_range = parts(data_type).is_none() || is_numeric;
-        let [min, max] = match has_range.then(|| range(table, leaf)) {
+        let [min, max] = match has_range.then(|| range(table, leaf, &bounds[leaf])) {
             Some(Some(range)) => range.map(Bound::Known),
             Some(None) if !chunk_stats(leaf).any(|chunk| may_have_values(&chunk)) => {
                 [Bound::NoValues, Bound::NoValues]
@@ -161,7 +169,7 @@ fn columns(table: &dyn Table, numbers: impl IntoIterator<Item = usize>) -> Vec<C
                 .fold(0, |total, chunk_stats| {
                     total.saturating_add(chunk_stats.stored_bytes)
                 }),
-            fields: columns(table, column.fields.clone()),
+            fields: columns(table, bounds, column.fields.clone()),
         }
     };
     let columns = numbers.into_iter().map(|number| &schema.columns[number]);
@@ -174,7 +182,7 @@ fn may_have_values(chunk: &ChunkStats) -> bool {
 
 /// The minimum and maximum of `leaf`, each as a one-element array. `None` unless every row group
 /// that has values states its bounds.
-pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
+pub(super) fn range(table: &dyn Table, leaf: usize, bounds: &Bounds) -> Option<[ArrayRef; 2]> {
     let has_values = |&group: &usize| may_have_values(&table.chunk_stats(group, leaf));
     let groups: Vec<_> = table.schema().groups().filter(has_values).collect();
     let extreme = |values: ArrayRef, wanted: Ordering| {
@@ -192,7 +200,7 @@ pub(super) fn range(table: &dyn Table, leaf: usize) -> Option<[ArrayRef; 2]> {
         });
         Some(values.slice(best?, 1))
     };
-    let [least, greatest] = table.bounds(leaf)?;
+    let [least, greatest] = bounds.clone()?;
     Some([
         extreme(least, Ordering::Less)?,
         extreme(greatest, Ordering::Greater)?,

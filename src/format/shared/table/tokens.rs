@@ -124,8 +124,9 @@ pub(super) async fn open(
     let fits = |bound: &_| {
         arrow_cast::cast(bound, &DataType::UInt16).is_ok_and(|narrow| narrow.is_valid(0))
     };
+    let bounds = table.bounds(fetcher, leaf..leaf + 1).await?;
     let fits_uint16 = lengths.iter().all(|(_, len)| *len == 0)
-        || schema_file::range(&*table, leaf)
+        || schema_file::range(&*table, leaf, &bounds[0])
             .is_some_and(|range| range.iter().all(|bound| fits(&**bound)));
     Ok(Some(TokenShard {
         dtype: Some(dtype),

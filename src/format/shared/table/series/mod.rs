@@ -141,7 +141,7 @@ impl SeriesColumns {
             let table = self.tables.open(shard).await?;
             let find = |column| self.tables.find(column, shard, table.schema());
             let numbers: Vec<_> = columns.iter().map(find).collect::<Result<_>>()?;
-            let mut schema = Schema::of(&*table, numbers);
+            let mut schema = Schema::of(&self.tables.fetcher, &*table, numbers).await?;
             for (key, entry) in self.partition_keys.iter().zip(&self.root[columns.len()..]) {
                 let value = self.tables.partition_value(shard, key);
                 schema.push_constant(key, &entry.name, value.as_deref());

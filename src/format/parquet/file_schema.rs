@@ -1,0 +1,122 @@
+//! A file's columns, as Parquet and as Arrow types. The shards of a series have the same schema, and
+//! share one parsed copy of it.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Fields, TimeUnit};
+use bytes::Bytes;
+use parquet::arrow::{ARROW_SCHEMA_META_KEY, parquet_to_arrow_schema};
+use parquet::basic::Type;
+use parquet::errors::ParquetError;
+use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMetaDataReader};
+use parquet::schema::types::SchemaDescPtr;
+use prost::Message;
+
+use super::metadata::{Metadata, unusable};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority, Weigh};
+use crate::format::shared::table::{TableSchema, retyped};
+use crate::id::ContentId;
+use crate::store::Object;
+
+/// A parsed schema is up to about this many times its stored size.
+const PARSED_GROWTH: u64 = 32;
+
+/// Everything in a footer that decides the columns' types.
+#[derive(Clone, Message)]
+pub(super) struct StoredSchema {
+    #[prost(bytes = "bytes", tag = "1")]
+    thrift: Bytes,
+    #[prost(string, optional, tag = "2")]
+    arrow_schema: Option<String>,
+    #[prost(bool, tag = "3")]
+    is_from_spark: bool,
+}
+
+impl StoredSchema {
+    pub(super) fn of(metadata: &Metadata) -> Self {
+        let notes = metadata.parsed.file_metadata().key_value_metadata();
+        let notes = || notes.into_iter().flatten();
+        let arrow_schemas = notes().filter(|note| note.key == ARROW_SCHEMA_META_KEY);
+        Self {
+            thrift: metadata.stored_schema.clone(),
+            arrow_schema: arrow_schemas.rev().find_map(|note| note.value.clone()),
+            is_from_spark: notes().any(|note| note.key.starts_with("org.apache.spark")),
+        }
+    }
+}
+
+pub(super) struct FileSchema {
+    /// With no row groups. The decoder takes its schema in this form.
+    pub(super) metadata: ParquetMetaData,
+    /// With no row groups.
+    pub(super) table: TableSchema,
+    pub(super) decoded_fields: Fields,
+}
+
+impl Weigh for FileSchema {
+    fn weight(&self) -> u64 {
+        (self.metadata.memory_size() + 3 * self.decoded_fields.size()) as u64
+    }
+}
+
+impl FileSchema {
+    /// `stored` is an encoded [`StoredSchema`].
+    pub(super) async fn open(
+        fetcher: &Fetcher,
+        object: &Object,
+        stored: Bytes,
+    ) -> Result<Arc<Self>> {
+        let id = ContentId::of("parquet schema").child(&stored);
+        let memory = stored.len() as u64 * PARSED_GROWTH;
+        let parse =
+            move || Self::parse(stored).map_err(|error| Error::damaged("", unusable(error)));
+        let parse = || fetcher.decode("", Priority::Foreground, memory, parse);
+        // An error is shared too, so it gets its object's name only here.
+        let parsed = fetcher.memoize(id, parse).await;
+        parsed.map_err(|error| Error::damaged(object, error.cause()))
+    }
+
+    fn parse(stored: Bytes) -> Result<Self, ParquetError> {
+        let stored =
+            StoredSchema::decode(stored).map_err(|error| ParquetError::External(error.into()))?;
+        let descriptor = ParquetMetaDataReader::decode_schema(&stored.thrift)?;
+        let note = KeyValue::new(ARROW_SCHEMA_META_KEY.to_owned(), stored.arrow_schema);
+        // An embedded Arrow schema only refines the types, so ignore it if it is unusable.
+        let arrow = parquet_to_arrow_schema(&descriptor, Some(&vec![note]))
+            .or_else(|_| parquet_to_arrow_schema(&descriptor, None))?;
+        let has_int96 =
+            (descriptor.columns().iter()).any(|leaf| leaf.physical_type() == Type::INT96);
+        let table = TableSchema::new(&match has_int96 && stored.is_from_spark {
+            true => in_microseconds(arrow.fields()),
+            false => arrow.fields,
+        });
+        if table.leaves().len() != descriptor.num_columns() {
+            return Err(ParquetError::General(
+                "its schema has columns of no known layout".into(),
+            ));
+        }
+        let file = FileMetaData::new(1, 0, None, None, descriptor, None);
+        Ok(Self {
+            metadata: ParquetMetaData::new(file, Vec::new()),
+            decoded_fields: table.decoded_fields(),
+            table,
+        })
+    }
+
+    pub(super) fn descriptor(&self) -> SchemaDescPtr {
+        self.metadata.file_metadata().schema_descr_ptr()
+    }
+}
+
+/// Retypes Spark's INT96 timestamps. INT96 is otherwise read as nanoseconds, which overflows for
+/// dates such as the common 9999-12-31.
+fn in_microseconds(fields: &Fields) -> Fields {
+    let change = |data_type| match data_type {
+        DataType::Timestamp(TimeUnit::Nanosecond, None) => {
+            DataType::Timestamp(TimeUnit::Microsecond, None)
+        }
+        other => other,
+    };
+    fields.iter().map(|field| retyped(field, &change)).collect()
+}
