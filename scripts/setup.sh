@@ -70,6 +70,7 @@ need_basics() {
         fail "/dev/fuse is missing: run 'modprobe fuse', or start the container with --device /dev/fuse"
     need fuse3 command -v fusermount3
     need ffmpeg command -v ffmpeg
+    need openssl command -v openssl
     need_python_packages
 }
 

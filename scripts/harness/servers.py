@@ -73,8 +73,12 @@ class Server:
         )
 
 
+@dataclass
 class CountingServer(Server):
     """The project's own server, in tests/s3-server."""
+
+    # Empty unless it has a certificate.
+    tls_url: str = ""
 
     def configure(self, **settings: object) -> None:
         """Replaces its delay, rate, page size and faults."""
@@ -91,11 +95,23 @@ class CountingServer(Server):
         return [request for request in self.take_requests() if request.operation == "get"]
 
 
+def write_certificate(path: Path) -> Path:
+    """One for the loopback address that signs itself. Its key goes beside it."""
+    command = ["openssl", "req", "-x509", "-newkey", "rsa:2048", "-nodes", "-subj", "/CN=loopback"]
+    command += ["-addext", "subjectAltName=IP:127.0.0.1", "-addext", "basicConstraints=CA:FALSE"]
+    command += ["-keyout", str(path.with_suffix(".key")), "-out", str(path)]
+    subprocess.run(command, check=True, capture_output=True)
+    return path
+
+
 @contextmanager
-def counting_server(load: Path | None = None) -> Iterator[CountingServer]:
+def counting_server(
+    load: Path | None = None, certificate: Path | None = None
+) -> Iterator[CountingServer]:
     command = [str(RELEASE / "examples" / "s3-server"), "--bucket", BUCKET]
     command += ["--access-key", ACCESS_KEY, "--secret-key", SECRET_KEY]
     command += ["--load", str(load)] if load else []
+    command += ["--certificate", str(certificate)] if certificate else []
     # Leaving the block closes its standard input, which ends it.
     with subprocess.Popen(
         command,
@@ -109,7 +125,7 @@ def counting_server(load: Path | None = None) -> Iterator[CountingServer]:
         url = process.stdout.readline().strip()
         if not url.startswith("http://"):
             raise RuntimeError(f"the S3 server did not start: {url}")
-        yield CountingServer(url)
+        yield CountingServer(url, process.stdout.readline().strip() if certificate else "")
 
 
 def free_port() -> int:

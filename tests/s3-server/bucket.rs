@@ -121,7 +121,8 @@ impl Bucket {
                 break false;
             };
             if contents.len() + folders.len() == page_size {
-                break true;
+                // S3 never calls the answer to `max-keys=0` truncated.
+                break page_size > 0;
             }
             after = Some(
                 match delimiter.and_then(|delimiter| {
