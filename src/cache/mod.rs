@@ -14,6 +14,7 @@ mod released;
 mod segment;
 #[cfg(test)]
 mod tests;
+mod waiting;
 mod walk;
 
 use std::fs::{self, DirBuilder, Permissions};
@@ -33,6 +34,7 @@ use self::eviction::Evictor;
 use self::memory_fallback::MemoryFallback;
 use self::released::Released;
 use self::segment::{SEGMENT, Segment};
+pub(crate) use self::waiting::{lock_around_disk, may_block};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
@@ -113,7 +115,7 @@ impl Cache {
     }
 
     pub(crate) fn disk_used(&self) -> u64 {
-        self.evictor.as_deref().map_or(0, Evictor::used)
+        may_block(|| self.evictor.as_deref().map_or(0, Evictor::used))
     }
 
     /// The current capacity: the disk limit, or the memory fallback's size if the disk is unusable.
@@ -184,7 +186,7 @@ impl Cache {
                 self.memory_fallback.write(id, part.start, bytes);
                 continue;
             };
-            let outcome = self.write_to_disk(evictor, id, part.start, bytes);
+            let outcome = may_block(|| self.write_to_disk(evictor, id, part.start, bytes));
             let was_failing = self
                 .is_disk_failing
                 .swap(outcome.is_err(), Ordering::Relaxed);

@@ -10,9 +10,11 @@ use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
 use std::path::{Path, PathBuf};
 
 use nix::fcntl::{FallocateFlags, fallocate};
+use nix::sys::stat::futimens;
 use nix::sys::time::TimeSpec;
 use twox_hash::XxHash3_64;
 
+use super::waiting::{self, may_block};
 use super::{BLOCK, create_private};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
@@ -71,11 +73,7 @@ impl Segment {
 
     /// The segment that holds `offset` of the content.
     pub(super) fn open(folder: &Path, id: ContentId, offset: u64) -> io::Result<Self> {
-        let path = path(folder, id, offset);
-        let file = match OpenOptions::new().read(true).write(true).open(&path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => File::open(&path),
-            opened => opened,
-        }?;
+        let file = waiting::open(&path(folder, id, offset))?;
         Ok(Self { file, id })
     }
 
@@ -117,7 +115,7 @@ impl Segment {
                 absent.push(block);
             } else if stored != self.checksum(block.start, &out[block.within(range)]) {
                 // Mark the corrupt block absent, so that it is fetched again.
-                let _ = self.file.write_all_at(&ABSENT, table_position(block.start));
+                let _ = may_block(|| self.file.write_all_at(&ABSENT, table_position(block.start)));
                 absent.push(block);
             }
         }
@@ -142,7 +140,7 @@ impl Segment {
 
     /// Marks the segment as recently used. Eviction orders segments by modification time.
     pub(super) fn touch(&self) {
-        let _ = nix::sys::stat::futimens(&self.file, &TimeSpec::UTIME_OMIT, &TimeSpec::UTIME_NOW);
+        let _ = may_block(|| futimens(&self.file, &TimeSpec::UTIME_OMIT, &TimeSpec::UTIME_NOW));
     }
 
     fn table(&self, range: ObjectRange) -> Vec<[u8; CHECKSUM as usize]> {
@@ -153,7 +151,7 @@ impl Segment {
 
     /// Ignores short and failed reads, which the checksums catch.
     fn read_available(&self, out: &mut [u8], position: u64) {
-        let _ = self.file.read_exact_at(out, position);
+        let _ = waiting::read_exact_at(&self.file, out, position);
     }
 
     fn checksum(&self, offset: u64, block: &[u8]) -> [u8; CHECKSUM as usize] {

@@ -1,0 +1,53 @@
+//! Keeps the runtime going while one of its threads waits for the disk.
+//!
+//! Reads first try what the kernel has in memory, which costs nothing extra. Anything else may wait
+//! for seconds, as when the kernel throttles writers, and runs inside [`may_block`].
+
+use std::fs::File;
+use std::io::{self, IoSliceMut};
+use std::os::unix::fs::FileExt;
+use std::path::Path;
+use std::time::Duration;
+
+use parking_lot::{Mutex, MutexGuard};
+use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
+use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use tokio::runtime::{Handle, RuntimeFlavor};
+
+/// Longer than a lock is held unless its holder waits for the disk.
+const BRIEF_WAIT: Duration = Duration::from_micros(200);
+
+/// Runs `work`. On a runtime thread, its other tasks move to another thread meanwhile.
+pub(crate) fn may_block<T>(work: impl FnOnce() -> T) -> T {
+    match Handle::try_current().map(|runtime| runtime.runtime_flavor()) {
+        Ok(RuntimeFlavor::MultiThread) => tokio::task::block_in_place(work),
+        _ => work(),
+    }
+}
+
+/// Locks a mutex whose holder may be waiting for the disk.
+pub(crate) fn lock_around_disk<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
+    (mutex.try_lock_for(BRIEF_WAIT)).unwrap_or_else(|| may_block(|| mutex.lock()))
+}
+
+/// Opens a file for reading, and for writing too if that is allowed.
+pub(super) fn open(path: &Path) -> io::Result<File> {
+    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK;
+    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
+        Ok(file) => Ok(file.into()),
+        Err(Errno::NOENT) => Err(io::ErrorKind::NotFound.into()),
+        Err(_) => may_block(|| match File::options().read(true).write(true).open(path) {
+            Err(error) if error.kind() != io::ErrorKind::NotFound => File::open(path),
+            opened => opened,
+        }),
+    }
+}
+
+pub(super) fn read_exact_at(file: &File, out: &mut [u8], position: u64) -> io::Result<()> {
+    let buffers = &mut [IoSliceMut::new(out)];
+    let done = preadv2(file, buffers, position, ReadWriteFlags::NOWAIT).unwrap_or(0);
+    match &mut out[done..] {
+        [] => Ok(()),
+        rest => may_block(|| file.read_exact_at(rest, position + done as u64)),
+    }
+}
