@@ -47,6 +47,17 @@ unsafe impl GlobalAlloc for HugePageAllocator {
     }
 }
 
+/// glibc allows eight heaps a core, and each keeps what was freed in it. Work moves between many
+/// threads here, so that many heaps would hold several times the memory in use.
+#[cfg(target_env = "gnu")]
+fn limit_heaps() {
+    let cores = std::thread::available_parallelism().map_or(1, |cores| cores.get());
+    // SAFETY: this only sets a parameter of the allocator, before any other thread exists.
+    unsafe { libc::mallopt(libc::M_ARENA_MAX, cores.clamp(2, 32) as i32 + 1) };
+}
+
 fn main() -> std::process::ExitCode {
+    #[cfg(target_env = "gnu")]
+    limit_heaps();
     shardfs::run()
 }
