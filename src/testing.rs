@@ -37,7 +37,7 @@ impl Fixture {
         let fetcher = Fetcher::new(
             Arc::new(store.store(RETRY_FOR, stats.clone())),
             Cache::open(folder.path(), Some(disk), memory, stats.clone()),
-            &Budget::new(GIB),
+            &Budget::new(GIB, None),
             true,
             stats,
         );

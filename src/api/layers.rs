@@ -10,14 +10,12 @@ use super::{Options, cache_folder};
 use crate::cache::Cache;
 use crate::catalog::{Catalog, CatalogOptions, IndexLocation, Listings};
 use crate::error::{Error, Result};
-use crate::fetch::{Budget, Fetcher, cores};
+use crate::fetch::{Budget, Fetcher};
 use crate::index::IndexStore;
 use crate::stats::Stats;
 use crate::store::Store;
+use crate::text::size;
 use crate::tree::{self, Node};
-
-/// Enough runtime threads to fill a 100 Gbit link. Other cores are left to the dataloaders.
-const MAX_THREADS: usize = 32;
 
 pub(crate) struct Layers {
     pub(crate) root: Node,
@@ -46,8 +44,9 @@ impl Layers {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
         }
 
+        let budget = Budget::new(options.memory_limit, options.bandwidth);
         let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads(cores().clamp(2, MAX_THREADS))
+            .worker_threads(budget.concurrency.threads())
             .enable_all()
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;
@@ -80,7 +79,15 @@ impl Layers {
             }
         };
 
-        let budget = Budget::new(options.memory_limit);
+        if let shortfall @ 2.. = budget.concurrency.memory_shortfall()
+            && options.bandwidth.is_some()
+        {
+            let needed = size(options.memory_limit * shortfall as u64);
+            let cause = format!(
+                "needs more connections than fit in memory; raise --memory-limit to {needed}"
+            );
+            stats.warn(&Error::usage("--bandwidth", cause));
+        }
         let cache = Cache::open(
             &cache_folder(options.cache_dir)?,
             options.cache_size,
@@ -94,7 +101,7 @@ impl Layers {
             options.fill == Fill::Auto,
             stats,
         );
-        let listings = Listings::new(store.clone(), source, options.refresh, budget.listings);
+        let listings = Listings::new(store.clone(), source, options.refresh, &budget);
         // While indexing, other tasks may create the index folder after the source was listed.
         let is_always_asked = index_store.is_some() || writes_indexes;
         let index_store = index_store.unwrap_or_else(|| Arc::new(IndexStore::in_source(store)));

@@ -46,6 +46,10 @@ pub(crate) struct Options {
     #[arg(long, env = "SHARDFS_REQUESTER_PAYS", value_parser = BoolishValueParser::new(), help_heading = STORE)]
     pub(crate) requester_pays: bool,
 
+    /// The link to fill, in gigabits a second [default: 6.4 for each core, up to 100]
+    #[arg(long, env = "SHARDFS_BANDWIDTH", value_name = "GBPS", value_parser = values::bandwidth, help_heading = STORE)]
+    pub(crate) bandwidth: Option<f64>,
+
     /// How long a listing is trusted
     #[arg(long, env = "SHARDFS_REFRESH", value_name = "TIME", default_value = "5m", value_parser = values::duration, help_heading = STORE)]
     pub(crate) refresh: Duration,

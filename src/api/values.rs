@@ -23,6 +23,14 @@ pub(crate) fn memory_limit(text: &str) -> Result<u64, String> {
         .ok_or_else(|| format!("the least is {}M", MIN_MEMORY / MIB))
 }
 
+/// Parses gigabits a second, and returns bytes a second.
+pub(crate) fn bandwidth(text: &str) -> Result<f64, String> {
+    match text.parse() {
+        Ok(gigabits @ 0.001..=10_000.0) => Ok(gigabits * 1e9 / 8.0),
+        _ => Err("write gigabits a second from 0.001 to 10000, such as 25".into()),
+    }
+}
+
 /// A bare number is seconds.
 pub(crate) fn duration(text: &str) -> Result<Duration, String> {
     let duration = text

@@ -5,20 +5,14 @@
 
 use std::num::NonZeroUsize;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicUsize, Ordering};
+use std::time::Duration;
 
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
+use tokio::task::JoinError;
 
-use crate::range::{KIB, MIB};
-
-/// The memory for one transfer: the HTTP connection's read buffer plus the sink's buffer.
-const TRANSFER_MEMORY: u64 = MIB;
-/// The cap on concurrent transfers. Far more would hit S3's limit on requests per second.
-const MAX_TRANSFERS: u64 = 512;
-/// At 90 MB/s each, this many large requests bring more than a core can checksum, cache and serve.
-const LARGE_REQUESTS_PER_CORE: usize = 12;
-/// Background slots per large request. New streams make small, latency-bound requests, so many such
-/// streams need more slots.
-const SLOTS_PER_LARGE_REQUEST: usize = 3;
+use super::Concurrency;
+use crate::range::KIB;
 
 /// Foreground decoder slots beyond one per core, for decoders that are blocked on the store.
 const WAITING_DECODERS: usize = 32;
@@ -33,6 +27,7 @@ pub(crate) enum Priority {
     Fill,
 }
 
+#[derive(Clone, Copy)]
 pub(crate) struct Budget {
     /// Footers, indexes and the tables of decoded cells.
     pub(super) metadata: u64,
@@ -44,13 +39,15 @@ pub(crate) struct Budget {
     pub(crate) inodes: u64,
     /// The file tables of an epoch's windows.
     pub(super) windows: u64,
-    transfers: u64,
     decoding: u64,
-    cores: usize,
+    pub(crate) concurrency: Concurrency,
+    /// The link's bytes a second, if the user has given them.
+    pub(super) bandwidth: Option<f64>,
 }
 
 impl Budget {
-    pub(crate) fn new(memory_limit: u64) -> Self {
+    pub(crate) fn new(memory_limit: u64, bandwidth: Option<f64>) -> Self {
+        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
         let sixteenth = memory_limit / 16;
         // The remaining sixteenth covers allocator overhead.
         Self {
@@ -60,15 +57,11 @@ impl Budget {
             inodes: sixteenth,
             // The memory fallback is empty while the disk works, so this share overlaps it.
             windows: 3 * sixteenth,
-            transfers: 3 * sixteenth,
             decoding: 6 * sixteenth,
-            cores: cores(),
+            concurrency: Concurrency::new(cores, bandwidth, 3 * sixteenth),
+            bandwidth,
         }
     }
-}
-
-pub(crate) fn cores() -> usize {
-    std::thread::available_parallelism().map_or(1, NonZeroUsize::get)
 }
 
 /// A reservation of slots and memory, held until the work is done.
@@ -83,7 +76,9 @@ pub(super) struct Slots {
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
     fill: Arc<Semaphore>,
-    large_requests: usize,
+    writers: Arc<Semaphore>,
+    concurrency: Concurrency,
+    large_requests: AtomicUsize,
     foreground_decoders: Arc<Semaphore>,
     background_decoders: Arc<Semaphore>,
     decoding_kib: Arc<Semaphore>,
@@ -93,21 +88,21 @@ pub(super) struct Slots {
 
 impl Slots {
     pub(super) fn new(budget: &Budget) -> Self {
-        let transfers = (budget.transfers / TRANSFER_MEMORY).clamp(4, MAX_TRANSFERS) as usize;
-        let background =
-            (transfers / 2).min(budget.cores * LARGE_REQUESTS_PER_CORE * SLOTS_PER_LARGE_REQUEST);
-        let large_requests = (budget.cores * LARGE_REQUESTS_PER_CORE).min(background);
+        let concurrency = budget.concurrency;
+        let large_requests = concurrency.large_requests();
         let decoding_limit_kib = (budget.decoding / KIB).clamp(1, u32::MAX.into()) as u32;
         let semaphore = |permits| Arc::new(Semaphore::new(permits));
         Self {
-            foreground: semaphore(transfers - background),
-            background: semaphore(background),
+            foreground: semaphore(concurrency.small_requests),
+            background: semaphore(concurrency.background_requests),
             fill: semaphore(large_requests * 2 / 3),
-            large_requests,
+            writers: semaphore(concurrency.threads()),
+            large_requests: large_requests.into(),
+            concurrency,
             // Decoders can block for as long as one object is unavailable. The extra slots keep
             // other objects readable meanwhile.
-            foreground_decoders: semaphore(budget.cores + WAITING_DECODERS),
-            background_decoders: semaphore(budget.cores),
+            foreground_decoders: semaphore(concurrency.cores + WAITING_DECODERS),
+            background_decoders: semaphore(concurrency.cores),
             decoding_kib: semaphore(decoding_limit_kib as usize),
             decoding_limit_kib,
             oversized_decoders: semaphore(1),
@@ -116,7 +111,13 @@ impl Slots {
 
     /// How many requests of the largest size are worth having in flight.
     pub(super) fn large_requests(&self) -> u64 {
-        self.large_requests as u64
+        self.large_requests.load(Ordering::Relaxed) as u64
+    }
+
+    /// Adjusts [`Self::large_requests`] to the store's time to the first byte.
+    pub(super) fn note_latency(&self, latency: Duration) {
+        let requests = self.concurrency.large_requests_at(latency);
+        self.large_requests.store(requests, Ordering::Relaxed);
     }
 
     pub(super) async fn transfer(&self, priority: Priority) -> Permit {
@@ -124,6 +125,21 @@ impl Slots {
             Priority::Foreground => acquire(&[(&self.foreground, 1)]).await,
             Priority::Planned | Priority::ReadAhead => acquire(&[(&self.background, 1)]).await,
             Priority::Fill => acquire(&[(&self.fill, 1), (&self.background, 1)]).await,
+        }
+    }
+
+    /// Runs `write`, which writes to the cache, on one of a few blocking threads.
+    pub(super) async fn write<T: Send + 'static>(
+        &self,
+        write: impl FnOnce() -> T + Send + 'static,
+    ) -> T {
+        let _permit = self.writers.acquire().await;
+        let outcome = tokio::task::spawn_blocking(write).await;
+        match outcome.map_err(JoinError::try_into_panic) {
+            Ok(value) => value,
+            Err(Ok(panic)) => std::panic::resume_unwind(panic),
+            // The runtime is shutting down, and is about to drop this task too.
+            Err(Err(_)) => std::future::pending().await,
         }
     }
 

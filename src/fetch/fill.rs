@@ -5,9 +5,8 @@
 
 use std::time::Duration;
 
-/// The assumed throughput of a fill's parallel requests: a 10 Gbit/s link, the slowest that a
-/// training node has.
-const BYTES_PER_SECOND: f64 = 1e9;
+/// A fill's throughput without `--bandwidth`: a 10 Gb/s link, the slowest that a training node has.
+const ASSUMED_BANDWIDTH: f64 = 1e9;
 /// Misses required before a fill, so that inspecting a few samples never downloads a shard, however
 /// small the shard or slow the store.
 const MIN_MISSES: u32 = 16;
@@ -25,8 +24,9 @@ impl Misses {
         self.waited += waited;
     }
 
-    pub(super) fn justify_filling(&self, size: u64) -> bool {
-        self.count >= MIN_MISSES && self.waited.as_secs_f64() >= size as f64 / BYTES_PER_SECOND
+    pub(super) fn justify_filling(&self, size: u64, bandwidth: Option<f64>) -> bool {
+        let seconds = size as f64 / bandwidth.unwrap_or(ASSUMED_BANDWIDTH);
+        self.count >= MIN_MISSES && self.waited.as_secs_f64() >= seconds
     }
 }
 
@@ -45,9 +45,9 @@ mod tests {
     use super::*;
     use crate::range::{GIB, MIB};
 
-    fn misses_until_filled(size: u64, latency_ms: u64) -> u32 {
+    fn misses_until_filled(size: u64, latency_ms: u64, bandwidth: Option<f64>) -> u32 {
         let mut misses = Misses::default();
-        while !misses.justify_filling(size) {
+        while !misses.justify_filling(size, bandwidth) {
             misses.note(Duration::from_millis(latency_ms));
         }
         misses.count
@@ -55,9 +55,10 @@ mod tests {
 
     #[test]
     fn the_larger_the_file_and_the_quicker_the_store_the_later_it_is_filled() {
-        assert_eq!(misses_until_filled(GIB, 30), 36);
-        assert_eq!(misses_until_filled(GIB, 3), 358);
-        assert_eq!(misses_until_filled(MIB, 1000), MIN_MISSES);
+        assert_eq!(misses_until_filled(GIB, 30, None), 36);
+        assert_eq!(misses_until_filled(GIB, 30, Some(1e8)), 358);
+        assert_eq!(misses_until_filled(GIB, 3, None), 358);
+        assert_eq!(misses_until_filled(MIB, 1000, None), MIN_MISSES);
     }
 
     #[test]

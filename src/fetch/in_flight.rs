@@ -7,13 +7,13 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
 use super::budget::Permit;
 use super::progress::{Completion, InFlight};
 use super::{Fetcher, Priority, Sink, Source};
-use crate::cache::{BLOCK, Cache};
+use crate::cache::{BLOCK, Cache, lock_around_disk};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
@@ -27,8 +27,8 @@ const LOCKS: usize = 32;
 pub(super) struct InFlightTable([Mutex<HashMap<ContentId, Vec<Arc<InFlight>>>>; LOCKS]);
 
 impl InFlightTable {
-    fn of(&self, id: ContentId) -> &Mutex<HashMap<ContentId, Vec<Arc<InFlight>>>> {
-        &self.0[id.short() as usize % LOCKS]
+    fn lock(&self, id: ContentId) -> MutexGuard<'_, HashMap<ContentId, Vec<Arc<InFlight>>>> {
+        lock_around_disk(&self.0[id.short() as usize % LOCKS])
     }
 
     /// Registers up to `max_fetches` fetches for the parts of `range` that are neither cached nor
@@ -46,7 +46,7 @@ impl InFlightTable {
         let expanded = source.expand_blocks(blocks);
         let is_needed = |part: &ObjectRange| !part.intersection(blocks).is_empty();
         cache.keep(source.id(), blocks);
-        let mut all = self.of(source.id()).lock();
+        let mut all = self.lock(source.id());
         // A fetch writes the cache before it reports progress, and this reads progress before the
         // cache. So every block that is already claimed is seen as either pending or cached.
         let (mut gaps, mut remaining) = (vec![expanded.unwrap_or(blocks)], Vec::new());
@@ -98,7 +98,7 @@ impl InFlightTable {
         id: ContentId,
         blocks: ObjectRange,
     ) -> bool {
-        let (all, mut gaps) = (self.of(id).lock(), vec![blocks]);
+        let (all, mut gaps) = (self.lock(id), vec![blocks]);
         for fetch in all.get(&id).into_iter().flatten() {
             let pending = fetch.pending();
             gaps = gaps.iter().flat_map(|gap| gap.without(pending)).collect();
@@ -107,7 +107,7 @@ impl InFlightTable {
     }
 
     fn remove(&self, id: ContentId, fetch: &Arc<InFlight>) {
-        let mut all = self.of(id).lock();
+        let mut all = self.lock(id);
         if let Some(in_flight) = all.get_mut(&id) {
             in_flight.retain(|other| !Arc::ptr_eq(other, fetch));
             if in_flight.is_empty() {
@@ -220,7 +220,7 @@ impl Fetcher {
         mut sink: Sink,
     ) -> Result<Bytes> {
         match source {
-            Source::Object(object) => self.download(object, range, &mut sink).await?,
+            Source::Object(object) => sink = self.download(object, range, sink).await?,
             Source::Derived { derivation, .. } => sink = derivation.make(self, sink).await?,
         }
         if sink.position() != range.end {
@@ -231,10 +231,10 @@ impl Fetcher {
             );
             return Err(Error::damaged(source, cause));
         }
-        Ok(sink.finish())
+        Ok(self.slots.write(|| sink.finish()).await)
     }
 
-    async fn download(&self, object: &Object, range: ObjectRange, sink: &mut Sink) -> Result<()> {
+    async fn download(&self, object: &Object, range: ObjectRange, mut sink: Sink) -> Result<Sink> {
         let start = || async {
             let mut download = self.store.download(object, range);
             download.next().await.map(|first| (download, first))
@@ -243,11 +243,22 @@ impl Fetcher {
             Priority::Foreground => self.hedge.race(&self.stats, start).await?,
             Priority::Planned | Priority::ReadAhead | Priority::Fill => start().await?,
         };
+        // The quicker answers show the store's latency. The slower ones also show our own load.
+        if let Some(latency) = self.stats.first_byte.percentile(10) {
+            self.slots.note_latency(latency);
+        }
         while let Some(bytes) = next {
-            sink.push(&bytes);
-            drop(bytes);
+            let writes = sink.is_filled_by(bytes.len());
+            let push = move || {
+                sink.push(&bytes);
+                sink
+            };
+            sink = match writes {
+                true => self.slots.write(push).await,
+                false => push(),
+            };
             next = download.next().await?;
         }
-        Ok(())
+        Ok(sink)
     }
 }

@@ -8,10 +8,11 @@
 //!
 //! `readahead` and `fill` are the policies that decide what to fetch early, and `prefetch` carries
 //! out their decisions. `planned` fetches for a caller that knows what will be read. `budget`
-//! divides the memory limit.
+//! divides the memory limit, and `concurrency` says how much runs at once.
 
 mod blocking;
 mod budget;
+mod concurrency;
 mod decode;
 mod extent;
 mod fill;
@@ -37,7 +38,8 @@ use tokio::time::Instant;
 
 pub(crate) use self::blocking::BlockingReader;
 use self::budget::Slots;
-pub(crate) use self::budget::{Budget, Priority, cores};
+pub(crate) use self::budget::{Budget, Priority};
+pub(crate) use self::concurrency::Concurrency;
 pub(crate) use self::decode::PARSED_GROWTH;
 pub(crate) use self::extent::{
     ComputedExtents, Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT,
@@ -52,8 +54,8 @@ use self::prefetch::ReadTracker;
 pub(crate) use self::scan_readahead::ScanReadAhead;
 pub(crate) use self::sink::Sink;
 pub(crate) use self::source::{Derivation, Source};
-pub(crate) use crate::cache::BLOCK;
 use crate::cache::Cache;
+pub(crate) use crate::cache::{BLOCK, may_block};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
@@ -76,7 +78,7 @@ pub(crate) struct Fetcher {
     hedge: Hedge,
     metadata: MetadataCache,
     may_fill: bool,
-    window_memory: u64,
+    budget: Budget,
     stats: Arc<Stats>,
 }
 
@@ -97,7 +99,7 @@ impl Fetcher {
             hedge: Hedge::default(),
             metadata: MetadataCache::new(budget.metadata),
             may_fill,
-            window_memory: budget.windows,
+            budget: *budget,
             stats,
         })
     }
@@ -112,7 +114,15 @@ impl Fetcher {
 
     /// The memory that one epoch's windows may take.
     pub(crate) fn window_memory(&self) -> u64 {
-        self.window_memory
+        self.budget.windows
+    }
+
+    pub(crate) fn budget(&self) -> &Budget {
+        &self.budget
+    }
+
+    pub(crate) fn concurrency(&self) -> &Concurrency {
+        &self.budget.concurrency
     }
 
     pub(crate) fn cache(&self) -> &Cache {

@@ -36,8 +36,6 @@ const COALESCE_GAP: u64 = 4096;
 /// A derivation that seeks is computed in parts of this many requests. A page that lies across two
 /// parts is decoded for both, so a part should hold many pages.
 const REQUESTS_PER_PART: u64 = 4;
-/// How many of the ranges to prefetch may be waiting for an index at once.
-const SEEKS_AT_ONCE: usize = 64;
 
 pub(super) struct ReadTracker(Mutex<Tracked>);
 
@@ -248,7 +246,7 @@ impl Fetcher {
             return;
         }
         history.misses.note(waited);
-        if !history.misses.justify_filling(size) {
+        if !history.misses.justify_filling(size, self.budget.bandwidth) {
             return;
         }
         history.misses = Misses::default();
@@ -309,7 +307,7 @@ impl Fetcher {
         };
         let mut sought = stream::iter(0..ranges.len())
             .map(seek)
-            .buffered(SEEKS_AT_ONCE);
+            .buffered(self.concurrency().small_requests);
         while let Some((source, stored, part)) = sought.try_next().await? {
             for mut rest in stored.split_at_multiples(part) {
                 while !rest.is_empty() {

@@ -14,6 +14,8 @@ use crate::range::{KIB, ObjectRange};
 /// Bytes buffered per cache write: enough to make the system calls negligible, yet only 3 ms of one
 /// connection's transfer.
 const WRITE_SIZE: usize = 256 * KIB as usize;
+/// The same where no reader is waiting yet. Each write of a download costs a switch of threads.
+const BACKGROUND_WRITE_SIZE: usize = 512 * KIB as usize;
 
 pub(crate) struct Sink {
     target: Target,
@@ -97,6 +99,18 @@ impl Sink {
         ObjectRange::new(self.position, self.end)
     }
 
+    fn write_size(&self) -> usize {
+        match self.priority {
+            Priority::Foreground => WRITE_SIZE,
+            Priority::Planned | Priority::ReadAhead | Priority::Fill => BACKGROUND_WRITE_SIZE,
+        }
+    }
+
+    /// Whether pushing `len` bytes may write to the cache.
+    pub(super) fn is_filled_by(&self, len: usize) -> bool {
+        matches!(self.target, Target::Cache { .. }) && self.buffer.len() + len >= self.write_size()
+    }
+
     pub(crate) fn push(&mut self, mut bytes: &[u8]) {
         let pushed = ObjectRange::at(self.position, bytes.len() as u64);
         if let Target::Capture(wanted) = self.target {
@@ -105,14 +119,19 @@ impl Sink {
                 self.buffer.extend_from_slice(&bytes[part.within(pushed)]);
             }
         } else if pushed.end <= self.end {
+            // Growing by doubling would copy the buffer, and could make it twice the size.
+            let needed =
+                (self.end - self.position).min((self.write_size() - self.buffer.len()) as u64);
+            self.buffer.reserve_exact(needed as usize);
             while !bytes.is_empty() {
-                let (part, rest) = bytes.split_at(bytes.len().min(WRITE_SIZE - self.buffer.len()));
+                let (part, rest) =
+                    bytes.split_at(bytes.len().min(self.write_size() - self.buffer.len()));
                 self.buffer.extend_from_slice(part);
                 self.position += part.len() as u64;
                 bytes = rest;
                 // Leave the last bytes for `finish`, so that a derivation that writes too much
                 // never looks complete.
-                if self.buffer.len() == WRITE_SIZE && self.position < self.end {
+                if self.buffer.len() == self.write_size() && self.position < self.end {
                     self.write_out();
                 }
             }

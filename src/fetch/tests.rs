@@ -1,5 +1,6 @@
 //! These tests pause Tokio's clock, which then jumps ahead whenever every task is waiting.
 
+use std::os::fd::AsRawFd;
 use std::sync::atomic::{AtomicU32, Ordering};
 use std::time::Duration;
 
@@ -335,4 +336,60 @@ async fn a_file_of_a_trillion_extents_computes_only_those_that_are_read() {
     let read = fixture.fetcher.read(&file, last).await.unwrap();
     assert_eq!(read, bytes.repeat(3)[500..]);
     assert_eq!(fetched(&fixture).await, 1000);
+}
+
+/// While it is held, opening the file blocks, as it would on a disk that has stalled.
+fn lease(path: &std::path::Path) -> std::fs::File {
+    let file = std::fs::File::open(path).unwrap();
+    for (command, argument) in [(libc::F_SETLEASE, libc::F_WRLCK), (libc::F_SETOWN, 0)] {
+        // SAFETY: both commands take an integer. With no owner, no signal announces the waiter.
+        assert_eq!(
+            unsafe { libc::fcntl(file.as_raw_fd(), command, argument) },
+            0
+        );
+    }
+    file
+}
+
+#[tokio::test(flavor = "multi_thread", worker_threads = 1)]
+async fn reads_and_writes_that_wait_for_the_disk_hold_up_no_other_read() {
+    let fixture = Fixture::new();
+    let [stalled, other] = ["stalled", "other"].map(|key| {
+        let object = fixture.store.put(key, noise(0, MIB as usize));
+        Source::Object(object)
+    });
+    let read = |source: &Source, start| {
+        let (fetcher, source) = (fixture.fetcher.clone(), source.clone());
+        tokio::spawn(async move { fetcher.bytes(&source, ObjectRange::at(start, 1)).await })
+    };
+    read(&stalled, 0).await.unwrap().unwrap();
+    let (id, fetcher) = (stalled.id(), fixture.fetcher.clone());
+    let name = format!("{}/{id}.0", &id.to_string()[..1]);
+    let lease = lease(&fetcher.cache().folder().join(name));
+    let waiting = [read(&stalled, 0), read(&stalled, READ)];
+    let writing = tokio::spawn(async move { fetcher.cache().write(id, MIB, &[0]) });
+
+    assert_eq!(read(&other, 0).await.unwrap().unwrap(), noise(0, 8)[..1]);
+    assert!(!writing.is_finished() && !waiting.iter().any(|task| task.is_finished()));
+    drop(lease);
+    for outcome in join_all(waiting).await {
+        outcome.unwrap().unwrap();
+    }
+}
+
+#[tokio::test(start_paused = true)]
+async fn a_slower_store_gets_a_wider_window() {
+    let fixture = Fixture::new();
+    let (file, bytes) = object(&fixture, MIB);
+    let usual = fixture.fetcher.slots.large_requests();
+    (0..100).for_each(|_| {
+        fixture
+            .fetcher
+            .stats
+            .first_byte
+            .note(Duration::from_millis(300))
+    });
+    assert_reads(&fixture, &file, &bytes, FileRange::at(0, 1)).await;
+    let most = fixture.fetcher.concurrency().background_requests as u64;
+    assert_eq!(fixture.fetcher.slots.large_requests(), most.min(3 * usual));
 }

@@ -28,7 +28,6 @@ use super::pending::{LONG_WAIT, PendingRequests};
 use super::process::Process;
 use super::{Permissions, Reporter, control};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::Budget;
 use crate::format::{Kind, Listing, Stat};
 use crate::range::{FileRange, KIB};
 use crate::tree::{Node, NodeId, has_all_trees};
@@ -76,7 +75,7 @@ impl Adapter {
         connection: Arc<OnceLock<Connection>>,
     ) -> Self {
         let state = Arc::new(State {
-            inodes: Inodes::new(root, Budget::new(reporter.memory_limit).inodes),
+            inodes: Inodes::new(root, reporter.fetcher.budget().inodes),
             listings: Mutex::default(),
             next_handle: AtomicU64::new(0),
             crawlers: Crawlers::default(),

@@ -21,14 +21,10 @@ use self::busy_poll::BusyPoll;
 pub(crate) use self::control::{Report, Reporter};
 pub(crate) use self::mount_point::{MountPoint, unmount};
 use crate::error::{Error, Result};
-use crate::fetch::cores;
 use crate::tree::Node;
 
 /// What the mount table calls the filesystem, after `fuse.`.
 const SUBTYPE: &str = "shardfs";
-/// The most FUSE threads. They only read the cache and copy, so more threads than cores gain
-/// nothing.
-const MAX_THREADS: usize = 16;
 
 #[derive(Clone, Copy)]
 pub(crate) struct Permissions {
@@ -63,7 +59,7 @@ impl Mount {
             SessionACL::Owner
         };
 
-        config.n_threads = Some(cores().clamp(2, MAX_THREADS));
+        config.n_threads = Some(reporter.fetcher.concurrency().threads());
 
         let connection = Arc::new(OnceLock::new());
         let adapter = Adapter::new(root, reporter, permissions, runtime, connection.clone());

@@ -1,6 +1,5 @@
 //! Scans shards, and writes the results as stored indexes.
 
-use std::ops::RangeInclusive;
 use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -11,14 +10,12 @@ use crate::catalog::{Catalog, IndexFinder};
 use crate::error::{Error, Result};
 use crate::format::{IndexJob, PlanIndex, Shard};
 use crate::part::Part;
-use crate::range::GIB;
+use crate::range::MIB;
 use crate::store::Object;
 
-/// The shard bytes to scan concurrently. One large shard's scan already uses many connections, but
-/// it takes several small shards to fill the link.
-const BYTES_AT_ONCE: u64 = GIB;
-const SCANS_AT_ONCE: RangeInclusive<u64> = 4..=32;
-const LOOKUPS_AT_ONCE: usize = 64;
+/// Smaller shards than this are scanned several in the place of one, or they would not fill the link.
+const USUAL_SHARD: u64 = 256 * MIB;
+const MAX_SHARDS_PER_SCAN: u64 = 8;
 
 pub(crate) async fn index_shards(
     catalog: &Catalog,
@@ -44,7 +41,7 @@ pub(crate) async fn index_shards(
     };
     let tasks: Vec<_> = stream::iter(plans)
         .map(plan)
-        .buffered(LOOKUPS_AT_ONCE)
+        .buffered(catalog.fetcher.concurrency().small_requests)
         .try_collect()
         .await?;
 
@@ -56,7 +53,16 @@ pub(crate) async fn index_shards(
             Task::Due(object, job) => jobs.push((object, job)),
         }
     }
-    let (due, failed) = (jobs.len(), index_all(store, jobs, observer).await?);
+    let (due, failed) = (
+        jobs.len(),
+        index_all(
+            store,
+            jobs,
+            catalog.fetcher.concurrency().scans() as u64,
+            observer,
+        )
+        .await?,
+    );
     Ok(Summary {
         indexed: due - failed,
         already_done,
@@ -89,6 +95,7 @@ async fn task_for(
 async fn index_all(
     store: &IndexStore,
     jobs: Vec<(Arc<Object>, Result<IndexJob>)>,
+    scans: u64,
     observer: &Observer<'_>,
 ) -> Result<usize> {
     let progress = observer.progress;
@@ -113,7 +120,7 @@ async fn index_all(
         outcome
     };
     let largest = jobs.iter().map(|(shard, _)| shard.size()).fold(1, u64::max);
-    let at_once = (BYTES_AT_ONCE / largest).clamp(*SCANS_AT_ONCE.start(), *SCANS_AT_ONCE.end());
+    let at_once = (scans * USUAL_SHARD / largest).clamp(scans, scans * MAX_SHARDS_PER_SCAN);
     let outcomes = stream::iter(jobs)
         .map(index_one)
         .buffer_unordered(at_once as usize);

@@ -35,7 +35,6 @@ const CHECKSUMS_NAME: &str = "SHA256SUMS";
 const LARGEST_CHECKSUMS: u64 = 512 * MIB;
 /// Headroom over `--min-rate`, so that training does not run at the very limit of the link.
 const RATE_MARGIN: f64 = 1.25;
-const MAX_AT_ONCE: u64 = 32;
 
 /// A callback that is given the number of bytes just read.
 type Progress = Arc<dyn Fn(u64) + Send + Sync>;
@@ -92,7 +91,8 @@ pub(crate) async fn verify(
     let progress = start(bytes);
     // An object is parsed from the cache after hashing, so all objects in flight must fit in it.
     let largest = objects.iter().map(|object| object.size()).fold(1, u64::max);
-    let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, MAX_AT_ONCE);
+    let most = catalog.fetcher.concurrency().large_requests() as u64;
+    let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, most);
     let examine = |object: &Arc<Object>| {
         let (declared, object, progress) = (
             digests.get(&object.key).cloned().unwrap_or_default(),

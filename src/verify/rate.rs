@@ -10,12 +10,10 @@ use tokio::time::{Instant, sleep};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::fetch::cores;
 use crate::range::MIB;
 use crate::store::Object;
 
 const REQUEST: u64 = 8 * MIB;
-const REQUESTS_PER_CORE: usize = 12;
 /// Time left unmeasured, for connections to open and ramp up.
 const WARM_UP: Duration = Duration::from_secs(1);
 const MEASURED: Duration = Duration::from_secs(3);
@@ -53,7 +51,7 @@ pub(super) async fn measure(
         };
         async { tokio::spawn(task).await.unwrap_or(Ok(())) }
     };
-    let at_once = REQUESTS_PER_CORE * cores();
+    let at_once = catalog.fetcher.concurrency().large_requests();
     let downloads = stream::iter(requests.cycle())
         .map(download)
         .buffer_unordered(at_once);

@@ -14,7 +14,6 @@ use crate::text::size;
 /// The most bytes to read for sample counts without a stored index: about 15 seconds' worth. A
 /// longer scan would look like a hang, and every machine would repeat it.
 const MAX_SCANNED: u64 = 8 * GIB;
-pub(super) const SHARDS_AT_ONCE: usize = 64;
 /// Bounds memory, since a sidecar takes about ten times its size while it is checked.
 const SIDECAR_BYTES_AT_ONCE: u64 = 16 * MIB;
 
@@ -74,7 +73,7 @@ pub(super) async fn choose_sidecars(series: &Shard, shards: &[ScannedShard]) -> 
     };
     let plans: Vec<_> = stream::iter(0..shards.len())
         .map(|position| Plan::new(&shards[position]))
-        .buffered(SHARDS_AT_ONCE)
+        .buffered(series.fetcher.concurrency().small_requests)
         .try_collect()
         .await?;
     let bare = plans.iter().filter(|plan| plan.sidecar.is_none());
@@ -83,7 +82,8 @@ pub(super) async fn choose_sidecars(series: &Shard, shards: &[ScannedShard]) -> 
     within_limit(sizes.iter().sum(), "sidecars")?;
 
     let largest = sizes.into_iter().fold(1, u64::max);
-    let at_once = ((SIDECAR_BYTES_AT_ONCE / largest) as usize).clamp(1, SHARDS_AT_ONCE);
+    let at_once = ((SIDECAR_BYTES_AT_ONCE / largest) as usize)
+        .clamp(1, series.fetcher.concurrency().small_requests);
     let to_scan = stream::iter(0..plans.len())
         .map(|position| plans[position].choose())
         .buffer_unordered(at_once)

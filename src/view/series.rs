@@ -12,19 +12,17 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::blocks::Blocks;
-use super::counting::{SHARDS_AT_ONCE, ScannedShard, choose_sidecars};
+use super::counting::{ScannedShard, choose_sidecars};
 use super::{BlockList, KeySource, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Persist};
+use crate::fetch::{Concurrency, Content, Persist};
 use crate::format::{FileNumber, Format, INDEX_REMEDY, Keys, Listing, RunFiles, Samples, Shard};
 use crate::id::ContentId;
 use crate::store::Object;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
 pub(crate) const BLOCKS_TOPIC: &str = "blocks";
-const SCANS_AT_ONCE: usize = 4;
-const KEY_LISTS_AT_ONCE: usize = 16;
 
 pub(crate) struct SeriesSamples {
     catalog: Arc<Catalog>,
@@ -61,6 +59,10 @@ impl SeriesSamples {
             catalog,
             series,
         }
+    }
+
+    fn concurrency(&self) -> &Concurrency {
+        self.catalog.fetcher.concurrency()
     }
 
     fn is_of_archives(&self) -> bool {
@@ -181,9 +183,9 @@ impl SeriesSamples {
             ))
         };
         let at_once = if to_scan > 0 {
-            SCANS_AT_ONCE
+            self.concurrency().scans()
         } else {
-            SHARDS_AT_ONCE
+            self.concurrency().small_requests
         };
         let all: Vec<_> = stream::iter(0..self.shards.len())
             .map(describe)
@@ -220,7 +222,7 @@ impl SeriesSamples {
         };
         let sizes = stream::iter(0..self.shards.len()).map(size);
         sizes
-            .buffer_unordered(SHARDS_AT_ONCE)
+            .buffer_unordered(self.concurrency().small_requests)
             .try_fold(0, |total, size| async move { Ok(total + size) })
             .await
     }
@@ -232,7 +234,12 @@ impl SeriesSamples {
             return Ok(blocks);
         }
         let of_shards = stream::iter(0..self.shards.len()).map(|shard| self.shards[shard].blocks());
-        let blocks = Blocks::new(of_shards.buffered(SHARDS_AT_ONCE).try_concat().await?);
+        let blocks = Blocks::new(
+            of_shards
+                .buffered(self.concurrency().small_requests)
+                .try_concat()
+                .await?,
+        );
         if blocks.samples() != count {
             let cause = format!("has other counts than its index says; {INDEX_REMEDY}");
             return Err(Error::damaged(&self.whole.object, cause));
@@ -325,7 +332,7 @@ impl SampleList for SeriesSamples {
         };
         Ok(stream::iter(0..self.shards.len())
             .map(keys)
-            .buffered(KEY_LISTS_AT_ONCE)
+            .buffered(self.concurrency().decodes())
             .boxed())
     }
 

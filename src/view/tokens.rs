@@ -10,13 +10,12 @@ use crate::fetch::Extent;
 use crate::format::npy::Dtype;
 use crate::format::{TokenShard, TokenSpan};
 
-/// Enough to read a thousand footers in a few round trips, without holding them all in memory.
-const SHARDS_AT_ONCE: usize = 128;
-
 pub(crate) struct TokenSeries {
     /// In the series' order.
     pub(crate) all: Vec<TokenShard>,
     pub(crate) missing: Vec<u64>,
+    /// How many shards to ask at a time.
+    at_once: usize,
 }
 
 impl TokenSeries {
@@ -36,9 +35,10 @@ impl TokenSeries {
             let cause = || format!("holds no tokens, unlike others of series {}", series.name);
             opened.ok_or_else(|| Error::damaged(object, cause()))
         };
+        let at_once = catalog.fetcher.concurrency().small_requests;
         let all = stream::iter(0..series.shards.len())
             .map(open)
-            .buffered(SHARDS_AT_ONCE);
+            .buffered(at_once);
         let mut all: Vec<TokenShard> = all.try_collect().await?;
         let dtype = all
             .iter()
@@ -48,7 +48,11 @@ impl TokenSeries {
         all.iter_mut()
             .filter(|shard| shard.is_empty())
             .for_each(|shard| shard.dtype = dtype);
-        let shards = Self { all, missing };
+        let shards = Self {
+            all,
+            missing,
+            at_once,
+        };
         shards.check_agreement(series)?;
         for pieces in shards.arrays() {
             if let Some(whole) = &pieces[0].shared_index {
@@ -143,7 +147,7 @@ impl TokenSeries {
         };
         let pending: Vec<_> = self.arrays().filter_map(span).collect();
         stream::iter(pending)
-            .buffered(SHARDS_AT_ONCE)
+            .buffered(self.at_once)
             .try_collect()
             .await
     }

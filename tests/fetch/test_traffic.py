@@ -201,3 +201,27 @@ def test_two_hundred_slow_readers_of_one_file_each_get_read_ahead(dataset):
     gets = server.take_gets()
     assert_no_byte_twice(gets, mount)
     assert total(gets) / len(gets) >= 600 << 10
+
+
+@pytest.mark.parametrize(("gigabits", "requests"), [("0.5", 2), ("3", 6)])
+def test_read_ahead_keeps_what_the_bandwidth_needs_in_flight(dataset, gigabits, requests):
+    """A request is 8 MiB, and brings 68 MB/s on a link like S3's."""
+    mebibyte, content = 1 << 20, noise(90 << 20)
+    write_file(dataset / "large", content)
+    mount = dataset.mount("--bandwidth", gigabits)
+    with (mount / "files/large").open("rb") as file:
+        assert file.read(16 * mebibyte) == content[: 16 * mebibyte]
+    window_end = (16 + 8 * requests) * mebibyte
+    wait_until(lambda: mount.stats()["bytes_fetched"] >= window_end)
+    # The kernel reads a little further, and the window ends on a whole request.
+    assert mount.stats()["bytes_fetched"] <= window_end + 8 * mebibyte
+
+
+def test_a_bandwidth_that_is_no_number_or_needs_more_memory_is_reported(dataset):
+    write_file(dataset / "small", b"a")
+    for bad in ["0", "fast", "nan", "10G"]:
+        outcome = dataset.run("ls", "--bandwidth", bad)
+        assert (outcome.returncode, b"write gigabits a second" in outcome.stderr) == (2, True)
+    [warning] = dataset.mount("--bandwidth", "100").stats()["last_warnings"]
+    assert warning["cause"].endswith("raise --memory-limit to 2.00 GiB")
+    assert dataset.mount("--bandwidth", "100", "--memory-limit", "2G").stats()["warnings"] == 0

@@ -16,6 +16,7 @@ use tokio::time::Instant;
 pub(crate) use self::snapshot::{Item, Snapshot};
 use self::snapshot::{SnapshotBuilder, shared_prefix};
 use crate::error::{Error, Result};
+use crate::fetch::Budget;
 use crate::store::{Object, Page, Root, Store};
 
 /// How long to wait for a refresh before serving the stale listing. Short, because an expired entry
@@ -26,8 +27,6 @@ const REFRESH_TIMEOUT: Duration = Duration::from_secs(2);
 const PROBES_BEFORE_LISTING: u32 = 8;
 /// The bytes of bookkeeping charged for each folder.
 const FOLDER_WEIGHT: u64 = 1024;
-/// How many folders a walk lists at a time.
-const FOLDERS_AT_ONCE: usize = 32;
 
 pub(crate) struct Listings {
     store: Arc<Store>,
@@ -35,6 +34,7 @@ pub(crate) struct Listings {
     only: Option<String>,
     refresh: Duration,
     memory: u64,
+    folders_at_once: usize,
     folders: Mutex<Folders>,
 }
 
@@ -60,7 +60,12 @@ struct FolderState {
 }
 
 impl Listings {
-    pub(crate) fn new(store: Arc<Store>, root: Root, refresh: Duration, memory: u64) -> Arc<Self> {
+    pub(crate) fn new(
+        store: Arc<Store>,
+        root: Root,
+        refresh: Duration,
+        budget: &Budget,
+    ) -> Arc<Self> {
         let mut known = LruCache::unbounded();
         let only = match root {
             Root::Object(name) => Some(name),
@@ -80,7 +85,8 @@ impl Listings {
             store,
             only,
             refresh,
-            memory,
+            memory: budget.listings,
+            folders_at_once: budget.concurrency.small_requests,
             folders: Mutex::new(Folders { known, weight: 0 }),
         })
     }
@@ -157,7 +163,7 @@ impl Listings {
             let list = |folder: String| async move { (self.list_all(&folder).await, folder) };
             let mut listings = stream::iter(std::mem::take(&mut level))
                 .map(list)
-                .buffered(FOLDERS_AT_ONCE);
+                .buffered(self.folders_at_once);
             while let Some((snapshot, folder)) = listings.next().await {
                 snapshot.require_complete()?;
                 let subfolders = snapshot

@@ -11,9 +11,6 @@ use crate::format::{Format, ShardPaths, Sidecars};
 use crate::store::Object;
 use crate::text::grouped;
 
-/// Shards are looked up concurrently, since each may be in its own folder that needs listing.
-const SHARDS_AT_ONCE: usize = 32;
-
 /// The series that `folder`'s manifest for `format` describes, or `None` if there is no such
 /// manifest. `by_name` holds the folder's objects that have this format.
 pub(super) async fn in_folder(
@@ -38,7 +35,7 @@ pub(super) async fn in_folder(
         Ok(listed) => {
             let mut found = stream::iter(listed)
                 .map(|paths| find(catalog, folder, paths, &object))
-                .buffered(SHARDS_AT_ONCE);
+                .buffered(catalog.fetcher.concurrency().small_requests);
             while let Some(shard) = found.try_next().await? {
                 match shard {
                     Ok(shard) => shards.push(shard),

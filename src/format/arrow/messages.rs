@@ -3,8 +3,6 @@
 //! A batch's row count is only in its own message, so all messages are collected and cached as the
 //! shard's index. The index's layout is in docs/storage.md.
 
-use std::sync::Arc;
-
 use arrow_ipc::{Block, root_as_footer, root_as_message};
 use bytes::{Buf, BufMut, Bytes};
 use futures_util::{StreamExt, TryStreamExt, stream};
@@ -29,7 +27,6 @@ const CONTINUATION: u32 = u32::MAX;
 /// The limit on all messages together: several times what 1,000 columns in 1,000 batches need.
 const LARGEST_METADATA: u64 = 256 * MIB;
 const TAIL_READ: u64 = 64 * KIB;
-const MESSAGES_AT_ONCE: usize = 64;
 /// If messages are on average closer than this, reading through the bodies is cheaper than one
 /// request per message.
 const DENSE_SPACING: u64 = 32 * KIB;
@@ -75,7 +72,7 @@ pub(super) fn parse(mut index: &[u8]) -> Result<Layout, String> {
     Ok(layout)
 }
 
-pub(super) async fn all(shard: &Shard) -> Result<Arc<Bytes>> {
+pub(super) async fn all(shard: &Shard) -> Result<Bytes> {
     let load_or_gather = || async {
         match shard.load_stored_index(SCAN_INDEX.topic, Some).await? {
             Some(stored) => Ok(stored),
@@ -84,7 +81,7 @@ pub(super) async fn all(shard: &Shard) -> Result<Arc<Bytes>> {
     };
     shard
         .fetcher
-        .memoize_on_disk(SCAN_INDEX.id(shard), load_or_gather)
+        .load_or_compute(SCAN_INDEX.id(shard), load_or_gather)
         .await
 }
 
@@ -165,7 +162,9 @@ async fn follow_footer(shard: &Shard, footer: &[u8], index: &mut MessageIndex) -
             })
         }
     };
-    let mut messages = stream::iter(blocks).map(find).buffered(MESSAGES_AT_ONCE);
+    let mut messages = stream::iter(blocks)
+        .map(find)
+        .buffered(shard.fetcher.concurrency().small_requests);
     while let Some((metadata, body)) = messages.try_next().await? {
         index.push(shard, &metadata, body)?;
     }

@@ -38,7 +38,7 @@ pub(super) static FORMAT: Format = Format {
 /// A smaller run of rows is no faster to fetch, and more runs mean more cache records.
 const SMALLEST_RUN: u64 = 128 * KIB;
 /// Parsed messages are about this many times their stored size.
-const PARSED_GROWTH: u64 = 3;
+const PARSED_GROWTH: u64 = 2;
 
 struct Ipc {
     object: Arc<Object>,
@@ -76,7 +76,7 @@ impl Ipc {
 
 async fn index(shard: Shard) -> Result<Bytes> {
     Ipc::open(shard.clone()).await?;
-    Ok(Bytes::clone(&*messages::all(&shard).await?))
+    messages::all(&shard).await
 }
 
 impl TableFormat for Ipc {
@@ -84,9 +84,7 @@ impl TableFormat for Ipc {
 
     fn open(shard: Shard) -> OpenTable {
         let open = async move {
-            let parse = || async {
-                Self::parse(&shard, Bytes::clone(&*messages::all(&shard).await?)).await
-            };
+            let parse = || async { Self::parse(&shard, messages::all(&shard).await?).await };
             Ok(shard
                 .fetcher
                 .memoize(shard.object.id.child("arrow table"), parse)

@@ -16,7 +16,6 @@ use crate::range::{KIB, ObjectRange};
 
 /// A page header of an integer column, with its statistics and checksum, takes under 150 bytes.
 const HEADER: u64 = 256;
-const HEADERS_AT_ONCE: usize = 64;
 /// With pages any smaller on average, a request for each header is slower than fetching the chunk.
 const SMALLEST_PAGE_BY_HEADER: u64 = 128 * KIB;
 /// A parsed column index is about this many times its stored size.
@@ -90,7 +89,7 @@ pub(super) async fn from_headers(
     };
     let others = stream::iter(1..pages.len())
         .map(count)
-        .buffered(HEADERS_AT_ONCE);
+        .buffered(fetcher.concurrency().small_requests);
     let others: Result<Vec<_>> = others.try_collect().await;
     let counts = [Some(first)].into_iter().chain(others?).collect();
     Ok(with_counts(pages, counts))

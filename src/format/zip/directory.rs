@@ -19,7 +19,6 @@ use crate::text::grouped;
 
 /// Bytes read from the end: enough for the end-of-central-directory record and the longest comment.
 const TAIL: u64 = 65 * KIB;
-const LINKS_AT_ONCE: usize = 32;
 
 pub(super) struct Directory {
     /// In this index, a file's data offset is not a byte offset but a position in `members`.
@@ -39,7 +38,10 @@ impl Directory {
         let read = || async {
             let members = list(shard).await?;
             let items = stream::iter(0..members.len()).map(|number| item(shard, &members, number));
-            let items: Vec<_> = items.buffered(LINKS_AT_ONCE).try_collect().await?;
+            let items: Vec<_> = items
+                .buffered(shard.fetcher.concurrency().small_requests)
+                .try_collect()
+                .await?;
             let index =
                 archive::extracted(&shard.fetcher, &shard.source(), items.into_iter(), None)
                     .await?;

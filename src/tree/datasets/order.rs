@@ -47,9 +47,9 @@ fn position_of(folder: Ordinal) -> u64 {
 impl SampleFolders {
     pub(super) fn new(samples: Arc<dyn SampleList>, order: Order) -> Self {
         Self {
+            prefetcher: SamplePrefetcher::new(samples.as_shard().fetcher.concurrency()),
             samples,
             order,
-            prefetcher: SamplePrefetcher::default(),
             first_read: Once::new(),
         }
     }

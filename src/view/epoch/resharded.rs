@@ -27,8 +27,6 @@ use crate::view::{KeySource, SampleList};
 
 /// A file's name has six digits, and `info.json` describes every file.
 const MAX_SHARDS: u64 = 1_000_000;
-/// Enough to read the indexes of a window's shards in a few round trips.
-const INDEXES_AT_ONCE: usize = 32;
 /// Finding a file's size holds its window's tables in memory, so only this many are found at once.
 const SIZES_AT_ONCE: usize = 4;
 
@@ -275,9 +273,14 @@ impl Shards {
         let Some(first) = sizes(0).await? else {
             return Ok(None);
         };
-        let rest = stream::iter(1..order.runs.len())
-            .map(sizes)
-            .buffered(INDEXES_AT_ONCE);
+        let rest = stream::iter(1..order.runs.len()).map(sizes).buffered(
+            self.plan()
+                .list
+                .as_shard()
+                .fetcher
+                .concurrency()
+                .small_requests,
+        );
         let rest: Vec<_> = rest.try_collect().await?;
         let Some(tables) = [Some(first)]
             .into_iter()

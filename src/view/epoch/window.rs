@@ -12,14 +12,10 @@ use super::plan::EpochPlan;
 use super::shard_layout::ShardLayout;
 use super::shuffle::WindowOrder;
 use crate::error::{ErrorKind, Result};
-use crate::fetch::{Fetcher, Source, Weigh, cores};
+use crate::fetch::{Fetcher, Source, Weigh};
 use crate::format::{BLOCK_TARGET, RunFiles};
 use crate::range::ObjectRange;
 use crate::view::blocks::Amount;
-
-/// Blocks of the usual size that are loaded at once. Each is one request, and this many bring more
-/// than a core can cache and serve.
-const BLOCKS_PER_CORE: usize = 16;
 
 /// What all windows of one epoch share.
 pub(super) struct Loader {
@@ -27,17 +23,18 @@ pub(super) struct Loader {
     pub(super) measurements: Mutex<Measurements>,
     /// A permit for each [`BLOCK_TARGET`] that is being loaded.
     slots: Semaphore,
-    cores: usize,
+    slot_count: usize,
 }
 
 impl Loader {
     pub(super) fn new(plan: Arc<EpochPlan>) -> Self {
-        let cores = cores();
+        // A block of the usual size is one request, of half the largest size.
+        let slot_count = plan.list.as_shard().fetcher.concurrency().large_requests() * 4 / 3;
         Self {
             measurements: Mutex::new(Measurements::new(plan.groups.len())),
-            slots: Semaphore::new(cores * BLOCKS_PER_CORE),
+            slots: Semaphore::new(slot_count),
             plan,
-            cores,
+            slot_count,
         }
     }
 
@@ -47,7 +44,7 @@ impl Loader {
 
     /// However large the blocks, one for each core is decoded while one more starts to arrive.
     fn slots_for(&self, bytes: u64) -> u32 {
-        let most = self.cores * BLOCKS_PER_CORE / (self.cores + 1);
+        let most = (self.slot_count / (self.fetcher().concurrency().cores + 1)).max(1);
         (bytes / BLOCK_TARGET).clamp(1, most as u64) as u32
     }
 }
@@ -211,7 +208,7 @@ impl Window {
                 false => Ok(()),
             }
         };
-        let at_once = self.loader.cores * BLOCKS_PER_CORE;
+        let at_once = self.loader.slot_count;
         let mut fetches = stream::iter(0..self.runs.len())
             .map(fetch)
             .buffer_unordered(at_once);

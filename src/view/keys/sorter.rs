@@ -8,6 +8,7 @@ use std::path::PathBuf;
 use twox_hash::XxHash3_128;
 
 use crate::error::{Error, Result};
+use crate::fetch::may_block;
 use crate::range::ObjectRange;
 
 /// Bits for the sample's index: enough for a trillion samples. The other 88 hold the hash, which
@@ -83,7 +84,7 @@ impl Sorter {
             .push(entry);
         self.held += 1;
         if self.held >= self.max_held {
-            self.spill().map_err(|error| self.failed(&error))?;
+            may_block(|| self.spill()).map_err(|error| self.failed(&error))?;
         }
         Ok(())
     }
@@ -117,7 +118,7 @@ impl Sorter {
             .map(move |Part { mut held, spilled }| {
                 for (range, file) in spilled.into_iter().zip(self.spill.iter().cycle()) {
                     let mut bytes = vec![0; range.len() as usize];
-                    file.read_exact_at(&mut bytes, range.start)
+                    may_block(|| file.read_exact_at(&mut bytes, range.start))
                         .map_err(|error| self.failed(&error))?;
                     held.extend(KeyEntry::all_in(&bytes));
                 }

@@ -17,10 +17,8 @@ pub(crate) use self::objects::prefetch_after;
 use self::stride::StridePredictor;
 use super::SampleList;
 use crate::error::Result;
+use crate::fetch::Concurrency;
 
-/// Concurrent prefetches. At 30 ms each this gives thousands of samples a second, and still leaves
-/// request slots for readers.
-const AT_ONCE: usize = 64;
 const MAX_AHEAD: u64 = 1024;
 /// Bounds the queue, since a reader that only looks up names can outrun the store.
 const MAX_QUEUED: usize = 4096;
@@ -50,8 +48,8 @@ struct State {
     prefetch_steps: u64,
 }
 
-impl Default for SamplePrefetcher {
-    fn default() -> Self {
+impl SamplePrefetcher {
+    pub(crate) fn new(concurrency: &Concurrency) -> Self {
         Self {
             state: Mutex::new(State {
                 strides: StridePredictor::default(),
@@ -59,12 +57,10 @@ impl Default for SamplePrefetcher {
                 prefetch_steps: 0,
             }),
             queued: Arc::new(Semaphore::new(MAX_QUEUED)),
-            running: Arc::new(Semaphore::new(AT_ONCE)),
+            running: Arc::new(Semaphore::new(concurrency.small_requests)),
         }
     }
-}
 
-impl SamplePrefetcher {
     pub(crate) fn note(&self, access: Access) {
         let state = &mut *self.state.lock();
         state.accesses.put(access, state.prefetch_steps);

@@ -15,9 +15,6 @@ use crate::range::KIB;
 
 /// A binary column whose cells average more than this is media, which `samples/` shows instead.
 const MEDIA_CELL: u64 = 16 * KIB;
-/// How many row groups are read concurrently. Enough to hide the round trips when a file's size
-/// requires reading many small row groups.
-pub(super) const GROUPS_AT_ONCE: usize = 16;
 
 /// One column of an open table.
 pub(super) struct ColumnFiles<'a> {
@@ -64,7 +61,7 @@ impl ColumnFiles<'_> {
         let groups: Vec<_> = self.table.schema().groups().collect();
         let pending: Vec<_> = groups.iter().map(|&group| each(group)).collect();
         let outcomes: Vec<_> = stream::iter(pending)
-            .buffered(GROUPS_AT_ONCE)
+            .buffered(self.fetcher.concurrency().decodes())
             .try_collect()
             .await?;
         Ok(groups.into_iter().zip(outcomes).collect())

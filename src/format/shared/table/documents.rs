@@ -9,7 +9,6 @@ use async_trait::async_trait;
 use bytes::{BufMut, Bytes};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::column_files::GROUPS_AT_ONCE;
 use super::schema::Values;
 use super::{TableRef, TableSchema};
 use crate::error::Result;
@@ -85,7 +84,9 @@ impl DocumentEnds {
             self.source
                 .fold_chunk(fetcher, (self.column, group), priority, Vec::new(), step)
         };
-        let mut decoded = stream::iter(groups).map(decode).buffered(GROUPS_AT_ONCE);
+        let mut decoded = stream::iter(groups)
+            .map(decode)
+            .buffered(fetcher.concurrency().decodes());
         while let Some(lengths) = decoded.try_next().await? {
             take(&lengths);
         }

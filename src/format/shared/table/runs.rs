@@ -23,8 +23,6 @@ use crate::range::{MIB, ObjectRange};
 /// Where a block is too large to fetch at once, column chunks up to this size still are. A larger
 /// one is streamed to its decoder.
 const SMALL_CHUNK: u64 = MIB;
-/// A block has several row groups only if they are small, and then their bytes arrive together.
-const GROUPS_AT_ONCE: usize = 4;
 
 pub(super) fn blocks(table: &dyn Table) -> Vec<BlockGroup> {
     let schema = table.schema();
@@ -157,7 +155,9 @@ async fn load_file_group(
         }
     };
     let decoding = stream::iter(0..row_groups.len()).map(decode);
-    let decoded: Vec<_> = decoding.buffered(GROUPS_AT_ONCE).try_collect().await?;
+    // A block has several row groups only if they are small, and then their bytes arrive together.
+    let at_once = 2 * fetcher.concurrency().cores;
+    let decoded: Vec<_> = decoding.buffered(at_once).try_collect().await?;
     let table = table.clone();
     let list_files = move || {
         let mut writer = RunWriter::default();

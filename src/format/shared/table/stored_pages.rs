@@ -9,7 +9,7 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use super::value_pages::{ENCODED_PAGE, ValuePages};
 use super::{Table, TableRef, TableSchema};
 use crate::error::Result;
-use crate::fetch::{Fetcher, Persist, Priority, Weigh, cores};
+use crate::fetch::{Fetcher, Persist, Priority, Weigh};
 use crate::format::{IndexJob, Shard};
 
 /// The pages of each row group that the index covers.
@@ -72,6 +72,7 @@ pub(super) fn index(
         return None;
     }
     // Every shard's job is planned before the first runs, so a job must not hold its footer.
+    let cores = fetcher.concurrency().cores;
     let (fetcher, source) = (fetcher.clone(), source.clone());
     let what = schema.columns[column].describe();
     let find = move |group: usize| {
@@ -97,7 +98,7 @@ pub(super) fn index(
         body.put(pages.encode());
         Ok(body)
     };
-    let found = stream::iter(groups).map(find).buffered(cores());
+    let found = stream::iter(groups).map(find).buffered(cores);
     Some(IndexJob {
         topic: topic(schema, column),
         body: (found.try_fold(Vec::new(), append))

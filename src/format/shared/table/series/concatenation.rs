@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::part::{Column, Encoding, Part};
-use super::tables::{SHARDS_AT_ONCE, Tables};
+use super::tables::Tables;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
 use crate::format::shared::table::arrow_file::BLOCK_LEN;
@@ -103,7 +103,7 @@ impl ComputedExtents for Concatenation {
         let end = (self.sections).partition_point(|(place, _)| place.start < range.end);
         let extents = stream::iter(first..end)
             .map(|number| self.section_extents(number, range))
-            .buffered(SHARDS_AT_ONCE);
+            .buffered(self.tables.at_once());
         Ok((range.start, extents.try_concat().await?))
     }
 

@@ -7,7 +7,7 @@ use tokio::sync::OnceCell;
 
 use super::concatenation::{Concatenation, Section};
 use super::part::{Column, Encoding};
-use super::tables::{SHARDS_AT_ONCE, StoredColumn, Tables};
+use super::tables::{StoredColumn, Tables};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::npy::{self, Dtype};
@@ -203,7 +203,7 @@ impl SeriesFiles {
     /// would decode too much.
     async fn shards_to_measure_at_once(&self, encoding: &Encoding) -> Result<usize> {
         let (Column::Stored(column), footers) = (&*self.column, self.footers().await?) else {
-            return Ok(SHARDS_AT_ONCE);
+            return Ok(self.tables.at_once());
         };
         let (decoded, file) = match encoding {
             Encoding::JsonLines => (footers.stored_bytes, File::ValuesJsonl),
@@ -223,7 +223,7 @@ impl SeriesFiles {
         }
         let fit =
             self.tables.fetcher.read_ahead_share() / footers.largest_shard.min(decoded).max(1);
-        Ok(fit.clamp(1, SHARDS_AT_ONCE as u64) as usize)
+        Ok(fit.clamp(1, self.tables.at_once() as u64) as usize)
     }
 
     /// Reads every footer, and so checks the column's type in every shard.
@@ -234,7 +234,7 @@ impl SeriesFiles {
                 let read = |shard| FooterTotals::of(&self.tables, column, shard);
                 (self
                     .tables
-                    .for_each(SHARDS_AT_ONCE, read, |one| totals.add(&one)))
+                    .for_each(self.tables.at_once(), read, |one| totals.add(&one)))
                 .await?;
             }
             Ok(totals)

@@ -18,7 +18,7 @@ use tokio::sync::OnceCell;
 
 use self::files::SeriesFiles;
 use self::part::Column;
-use self::tables::{Described, SHARDS_AT_ONCE, StoredColumn, Tables};
+use self::tables::{Described, StoredColumn, Tables};
 use super::columns::{Columns, File, SLOTS, split};
 use super::schema_file::Schema;
 use crate::error::{Error, Result};
@@ -153,7 +153,10 @@ impl SeriesColumns {
             Some(total) => total.append(schema),
             None => total = Some(schema),
         };
-        (self.tables.for_each(SHARDS_AT_ONCE, describe, append)).await?;
+        (self
+            .tables
+            .for_each(self.tables.at_once(), describe, append))
+        .await?;
         Ok(Content::inline(
             total.expect("a series has a shard").to_json(),
         ))

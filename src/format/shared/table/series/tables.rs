@@ -17,9 +17,6 @@ use crate::format::shared::table::{Table, TableRef, TableSchema, arrow_file};
 use crate::format::{Format, Shard};
 use crate::store::Object;
 
-/// Enough to read a thousand footers in a few round trips, without holding them all in memory.
-pub(super) const SHARDS_AT_ONCE: usize = 64;
-
 /// A shard, and what it has that another lacks.
 pub(super) type Described<'a> = (&'a Object, &'a str);
 type Mismatch = Box<dyn Fn(Described, Described) -> Error + Send + Sync>;
@@ -143,6 +140,11 @@ impl Tables {
 
     pub(super) async fn open(&self, shard: usize) -> Result<Arc<dyn Table>> {
         self.source(shard).open(&self.fetcher).await
+    }
+
+    /// How many footers to read at a time.
+    pub(super) fn at_once(&self) -> usize {
+        self.fetcher.concurrency().small_requests
     }
 
     /// Runs `visit` on `at_once` shards at a time, and passes the results to `take` in order.
