@@ -12,6 +12,9 @@ use super::{BLOCK, Cache};
 use crate::id::ContentId;
 
 const HEADER: usize = 16;
+/// A larger record gets an anonymous mapping, which unlike heap memory is surely returned to the OS.
+/// A shuffle loads a smaller one for each sample, and mapping would cost more than reading it.
+const LARGEST_ON_HEAP: usize = 4 << 20;
 
 impl Cache {
     pub(crate) fn write_record(&self, id: ContentId, record: &[u8]) {
@@ -33,12 +36,21 @@ impl Cache {
         let (words, _) = first.as_chunks();
         let (len, hash) = (u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1]));
         let end = HEADER + len as usize;
+        let padded = end.next_multiple_of(BLOCK as usize);
+        let fill = |out: &mut [u8]| {
+            let (head, rest) = out.split_at_mut(first.len());
+            head.copy_from_slice(&first);
+            self.read(id, BLOCK, rest).then_some(())
+        };
         let record = if end <= first.len() {
             Bytes::copy_from_slice(&first[HEADER..end])
+        } else if padded <= LARGEST_ON_HEAP {
+            let mut buffer = vec![0; padded];
+            fill(&mut buffer)?;
+            Bytes::from(buffer).slice(HEADER..end)
         } else {
-            // An anonymous mapping is returned to the OS on drop, whereas heap memory may not be.
-            let mut pages = MmapMut::map_anon(end.next_multiple_of(BLOCK as usize)).ok()?;
-            self.read(id, 0, &mut pages).then_some(())?;
+            let mut pages = MmapMut::map_anon(padded).ok()?;
+            fill(&mut pages)?;
             Bytes::from_owner(pages).slice(HEADER..end)
         };
         (XxHash3_64::oneshot(&record) == hash).then_some(record)

@@ -5,10 +5,11 @@ use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_data::layout;
+use arrow_data::{DataTypeLayout, layout};
 use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::{CompressionType, Endianness, root_as_footer, root_as_message};
 use arrow_schema::{DataType, FieldRef, Fields};
+use smallvec::{SmallVec, smallvec};
 
 use crate::range::ObjectRange;
 
@@ -55,8 +56,8 @@ pub(super) struct Batch {
 pub(super) struct StoredArray {
     pub(super) len: u64,
     pub(super) nulls: u64,
-    /// The first buffer is the validity bitmap, if the type has one.
-    pub(super) buffers: Vec<ObjectRange>,
+    /// The first buffer is the validity bitmap, if the type has one. Only views have over three.
+    pub(super) buffers: SmallVec<[ObjectRange; 3]>,
 }
 
 impl Layout {
@@ -150,14 +151,12 @@ impl Layout {
         messages: impl Iterator<Item = Message<'a>>,
     ) -> Result<(), String> {
         let mut in_force = Arc::new(HashMap::new());
+        let types = self.nodes.iter().map(|node| node.field.data_type());
+        let layouts: Vec<_> = types.map(layout).collect();
         for Message { metadata, body } in messages {
             let message = root_as_message(metadata).map_err(|_| MALFORMED)?;
             if let Some(stated) = message.header_as_record_batch() {
-                let batch = Batch::read(
-                    stated,
-                    self.nodes.iter().map(|node| node.field.data_type()),
-                    body,
-                )?;
+                let batch = Batch::read(stated, &layouts, body)?;
                 self.top_level
                     .iter()
                     .all(|&node| batch.arrays[node].len == batch.rows)
@@ -182,7 +181,7 @@ impl Layout {
                 return Err(MALFORMED.into());
             };
             let earlier = Arc::make_mut(&mut in_force).insert(stated.id(), self.dictionaries.len());
-            let batch = Batch::read(data, [&**values].into_iter(), body)?;
+            let batch = Batch::read(data, &[layout(values)], body)?;
             self.dictionaries
                 .push((batch, earlier.filter(|_| stated.isDelta())));
         }
@@ -214,7 +213,7 @@ impl Batch {
         let arrays = vec![StoredArray {
             len: 0,
             nulls: 0,
-            buffers: vec![ObjectRange::at(0, 0); 3],
+            buffers: smallvec![ObjectRange::at(0, 0); 3],
         }];
         Self {
             rows: 0,
@@ -224,9 +223,9 @@ impl Batch {
         }
     }
 
-    fn read<'a>(
+    fn read(
         stated: arrow_ipc::RecordBatch<'_>,
-        types: impl Iterator<Item = &'a DataType>,
+        layouts: &[DataTypeLayout],
         body: ObjectRange,
     ) -> Result<Self, String> {
         let count = |number: i64| match u64::try_from(number) {
@@ -242,9 +241,9 @@ impl Batch {
         );
         let (mut variadic_counts, mut arrays) = (
             stated.variadicBufferCounts().into_iter().flatten(),
-            Vec::new(),
+            Vec::with_capacity(layouts.len()),
         );
-        for layout in types.map(layout) {
+        for layout in layouts {
             let node = nodes.next().ok_or(MALFORMED)?;
             let variadic = if layout.variadic {
                 count(variadic_counts.next().ok_or(MALFORMED)?)?
