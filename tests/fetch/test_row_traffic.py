@@ -1,11 +1,15 @@
 """What the cells of a table cost, as the server counts it."""
 
+import json
+
 import numpy as np
+import pyarrow.parquet as pq
 import pytest
 
 from harness import writers
 from harness.mounts import wait_until
 from support import noise, run
+from support.traffic import in_blocks, without_hedges
 
 CELL = 150_000
 INDEXED = writers.as_hugging_face_stores_media(1) | {"data_page_size": 1}
@@ -87,3 +91,27 @@ def test_a_dictionary_of_blobs_is_decoded_once_and_not_for_rows_beyond_it(datase
     server.take_requests()
     assert [read(mount, row) for row in range(1, 5)] == clips[1:5]
     assert fetched(server) < CELL
+
+
+def test_a_row_costs_one_request_when_the_footers_fit_neither_memory_nor_the_cache(dataset, server):
+    shards, rows = 60, 2000
+    columns = {f"n{factor}": np.arange(rows) * factor for factor in range(20)}
+    first = writers.write_table(dataset / "t-00.parquet", columns, row_group_size=10)
+    for number in range(1, shards):
+        (dataset / f"t-{number:02}.parquet").hardlink_to(first)
+    footer = pq.read_metadata(first).serialized_size
+    assert shards * footer > 20 << 20
+    options = ["--memory-limit", "32M", "--cache-size", "20M"]
+    series = dataset.mount(*options) / "datasets/t.parquet"
+    assert json.loads((series / "info.json").read_text())["samples"] == shards * rows
+
+    # The second mount finds the compact footers of the first.
+    mount = dataset.mount(*options)
+    server.take_gets()
+    random = np.random.default_rng(0)
+    for shard, row in zip(random.permutation(shards), random.choice(1500, shards), strict=True):
+        text = (mount / f"datasets/t.parquet/by-index/{shard * rows + row}/row.json").read_text()
+        assert json.loads(text) == {name: values[row] for name, values in columns.items()}
+    gets = without_hedges(server.take_gets(), mount)
+    assert len(gets) == shards
+    assert max(get.bytes for get in gets) <= in_blocks((first.stat().st_size - footer) // 190)

@@ -13,9 +13,9 @@ use crate::fetch::Fetcher;
 use crate::range::KIB;
 
 /// A smaller run of pages is no faster to fetch, and more runs mean more cache records.
-const SMALLEST_RUN: u64 = 128 * KIB;
+pub(super) const SMALLEST_RUN: u64 = 128 * KIB;
 /// A chunk up to this size is read whole, since finding its pages would cost as much.
-const SMALL_CHUNK: u64 = 16 * KIB;
+pub(super) const SMALL_CHUNK: u64 = 16 * KIB;
 
 /// A chunk's pages, at least up to the page that holds `row`. `None` if the chunk is to be read
 /// from its start.

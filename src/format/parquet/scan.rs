@@ -21,10 +21,10 @@ use super::chunk::Chunk;
 use super::footer::Footer;
 use super::metadata::describe;
 use super::page_index::{Pages, range_of};
-use super::page_lookup::pages_through;
+use super::page_lookup::{SMALL_CHUNK, SMALLEST_RUN, pages_through};
 use super::pages::{Failure, PageOptions, PageSource};
 use crate::error::{Error, Result};
-use crate::fetch::Fetcher;
+use crate::fetch::{BLOCK, Fetcher};
 use crate::format::shared::table::{
     BatchSize, Batches, ColumnStream, Projection, Scan, ScanError, Table, retyped,
 };
@@ -47,6 +47,9 @@ pub(super) async fn start(
     fetcher: &Arc<Fetcher>,
     projection: &Projection,
 ) -> Result<Scan> {
+    if projection.tracks_reads {
+        request_small_chunks(&footer, fetcher, projection);
+    }
     let failure = Failure::default();
     let prepare = |&leaf: &usize| prepare(&footer, fetcher, projection, leaf, failure.clone());
     let leaves = try_join_all(projection.leaves.iter().map(prepare)).await?;
@@ -83,6 +86,20 @@ pub(super) async fn start(
         batch_size,
         start: Box::new(move || group.batches(failure)),
     })
+}
+
+/// Requests neighbouring chunks together, so that a row of many small columns takes one request.
+fn request_small_chunks(footer: &Footer, fetcher: &Arc<Fetcher>, projection: &Projection) {
+    let largest = match projection.rows == (0..footer.schema.rows_in(projection.group)) {
+        true => 2 * SMALLEST_RUN,
+        false => SMALL_CHUNK,
+    };
+    let leaves = projection.leaves.iter();
+    let chunks = leaves.map(|&leaf| footer.stored_range(projection.group, leaf));
+    let small = chunks.filter(|chunk| chunk.len() <= largest).collect();
+    for range in ObjectRange::merged(small, BLOCK) {
+        fetcher.request(&footer.source(), range);
+    }
 }
 
 async fn prepare(
