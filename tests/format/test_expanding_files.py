@@ -7,14 +7,21 @@ import resource
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.feather
 import pytest
 
-from harness.writers import write_file, write_table
+from harness import fuzz_files
+from harness.expanding import (
+    frame,
+    null_blobs,
+    repeated,
+    write_arrow,
+    write_parquet,
+    write_sparse_frames,
+)
+from harness.writers import write_file
 from support import assert_damage, members, write_tar
 
 MIB = 1 << 20
-FRAME = 1920 * 1080 * 3
 ROW_LIMIT = "a row decodes to over the limit of 1.00 GiB"
 
 
@@ -24,40 +31,20 @@ def capped_mount(dataset):
     return mount
 
 
-def null_blobs(count, width):
-    """NumPy's zeros take no memory until they are touched."""
-    buffers = [pa.py_buffer(np.zeros(size, np.uint8)) for size in [count, count * width]]
-    return pa.Array.from_buffers(pa.binary(width), count, buffers)
-
-
-def repeated(text, count):
-    return pa.DictionaryArray.from_arrays(np.zeros(count, np.int32), [text])
-
-
 def one_list(elements):
     return pa.ListArray.from_arrays([0, len(elements)], elements)
-
-
-def write_parquet(path, columns, **options):
-    write_table(path, columns, dictionary_pagesize_limit=64 * MIB, store_schema=False, **options)
-
-
-def write_arrow(path, columns, **options):
-    pyarrow.feather.write_feather(pa.table(columns), path, chunksize=1 << 30, **options)
 
 
 WRITERS = {"t.parquet": write_parquet, "t.arrow": write_arrow}
 
 
 def test_a_frame_among_many_null_ones(dataset):
-    frames = [pa.array([bytes([byte]) * FRAME], pa.binary(FRAME)) for byte in [1, 2]]
-    column = pa.chunked_array([frames[0], *[null_blobs(10, FRAME)] * 5000, frames[1]])
-    write_table(dataset / "t.parquet", {"frame": column}, compression="zstd")
+    write_sparse_frames(dataset / "t.parquet")
     mount = capped_mount(dataset)
     rows = mount / "samples/t.parquet"
-    assert (rows / "0/frame").read_bytes() == b"\1" * FRAME
+    assert (rows / "0/frame").read_bytes() == frame(1)
     assert os.listdir(rows / "25000") == ["row.json"]
-    assert (rows / "50001/frame").read_bytes() == b"\2" * FRAME
+    assert (rows / "50001/frame").read_bytes() == frame(2)
     assert mount.stats()["cache_bytes"] < 100 * MIB
 
 
@@ -172,3 +159,48 @@ def test_rows_of_very_different_sizes_are_each_served_once(dataset, seed):
     for row in [0, largest, largest + 1, len(expected) - 1]:
         text = (mount / f"samples/{name}/{row}/row.json").read_text()
         assert json.loads(text) == {"v": expected[row]}
+
+
+def generated_column(random, rows):
+    """A column of over 6 GB once decoded, and a function from a row to its files' bytes."""
+    width = int(random.integers(6 * 10**9 // rows, 12 * 10**9 // rows))
+    values = [random.bytes(8) * (width // 8) for _ in range(3)]
+    kind = random.choice(["nulls", "runs", "lists"])
+    if kind == "nulls":
+        step = rows // 4
+        nulls = [null_blobs(step // 100, len(values[0]))] * 100
+        present = [pa.array([value], pa.binary(len(value))) for value in values]
+        column = pa.chunked_array([part for one in present for part in [one, *nulls]] + nulls)
+        cells = {number * (step + 1): [value] for number, value in enumerate(values)}
+        return column[:rows], lambda row: cells.get(row, [])
+    count = 1 if kind == "runs" else int(random.integers(2, 30))
+    values = [value[: width // count] for value in values]
+    codes = np.repeat(random.integers(0, 3, rows // 100 * count), 100).astype(np.int32)
+    column = pa.DictionaryArray.from_arrays(codes, values)
+    if kind == "lists":
+        column = pa.ListArray.from_arrays(np.arange(rows + 1) * count, column)
+    return column, lambda row: [values[code] for code in codes[row * count :][:count]]
+
+
+@pytest.mark.parametrize("seed", range(8))
+def test_a_row_of_any_generated_table_costs_little_of_it(dataset, seed):
+    random = np.random.default_rng(seed)
+    rows = int(random.choice([4000, 40_000]))
+    column, files_of = generated_column(random, rows)
+    if isinstance(column, pa.Array) and random.random() < 0.5:
+        column = pa.StructArray.from_arrays([column], ["inner"])
+    # Arrow's format would store every null at its full size.
+    name = "t.parquet" if isinstance(column, pa.ChunkedArray) or seed % 3 else "t.arrow"
+    version = {"data_page_version": random.choice(["1.0", "2.0"])} if name == "t.parquet" else {}
+    WRITERS[name](dataset / name, {"v": column}, **version)
+    mount = capped_mount(dataset)
+    for row in [rows // 4 + 1, *random.integers(0, rows, 2)]:
+        before, folder = mount.stats()["cache_bytes"], mount / f"samples/{name}/{row}"
+        found = [path.read_bytes() for path in folder.glob("v*")]
+        assert sorted(found) == sorted(files_of(row))
+        assert mount.stats()["cache_bytes"] - before < 100 * MIB
+
+
+def test_every_read_of_mutated_shards_is_answered(tmp_path):
+    served = fuzz_files.run_batch(tmp_path, 0, list(fuzz_files.seeds(tmp_path)))
+    assert 0 < served < fuzz_files.BATCH
