@@ -1,7 +1,10 @@
-"""32 readers on two mounts with one small cache, while the store fails and one is remounted."""
+"""32 readers on two mounts with one small cache, while the store fails and one is stopped and
+remounted."""
 
 import argparse
+import fcntl
 import itertools
+import json
 import multiprocessing
 import os
 import random
@@ -15,12 +18,13 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-from harness.mounts import Mount, mounted
+from harness.mounts import Mount, mounted, shardfs
 from harness.servers import BUCKET, CountingServer, counting_server
-from harness.soak.readers import WAYS, Reader, write_dataset
+from harness.soak.readers import REFUSED, WAYS, Reader, write_dataset
 
 STEADY_READERS, REMOUNTED_READERS = 24, 8
-OPTIONS = ["--cache-size", "192M", "--memory-limit", "256M", "--refresh", "20s"]
+CACHE_MIB = 192
+OPTIONS = ["--cache-size", f"{CACHE_MIB}M", "--memory-limit", "256M", "--refresh", "20s"]
 PHASE_SECONDS = 10
 PHASES_PER_REMOUNT = 3
 # Several outages in a row, and far short of --retry-for.
@@ -62,7 +66,8 @@ class Crowd:
                 self.progress.append(progress)
             yield
             self.check()
-            if errors := mount.stats()["last_errors"]:
+            errors = mount.stats()["last_errors"]
+            if errors := [error for error in errors if not error["path"].endswith(REFUSED)]:
                 sys.exit(f"a reader was given an error: {errors}")
         finally:
             for process in own:
@@ -92,6 +97,21 @@ def spoil(server: CountingServer, chance: random.Random) -> bool:
     return is_outage
 
 
+@contextmanager
+def suspended(mount: Mount, crowd: Crowd) -> Iterator[None]:
+    """Stops `mount` as Ctrl-Z would, at its worst moment: with the cache's lock held."""
+    with next((mount.home / "cache").glob("shardfs/*/ledger")).open() as ledger:
+        fcntl.flock(ledger, fcntl.LOCK_EX)
+        os.kill(mount.pid, signal.SIGSTOP)
+        try:
+            before = sum(progress[1] for progress in crowd.progress)
+            yield
+        finally:
+            os.kill(mount.pid, signal.SIGCONT)
+    if sum(progress[1] for progress in crowd.progress) - before < 2 * len(crowd.running):
+        sys.exit("the stopped mount held up the other")
+
+
 def soak(minutes: float, home: Path, server: CountingServer) -> None:
     def mount(name: str) -> Any:
         return mounted(f"s3://{BUCKET}", home / name, home, "--endpoint-url", server.url, *OPTIONS)
@@ -109,6 +129,8 @@ def soak(minutes: float, home: Path, server: CountingServer) -> None:
             server.configure()
             with mount("remounted") as other:
                 with crowd.on(other, REMOUNTED_READERS):
+                    with suspended(other, crowd):
+                        time.sleep(PHASE_SECONDS)
                     for _ in range(PHASES_PER_REMOUNT):
                         outages += spoil(server, chance)
                         time.sleep(PHASE_SECONDS)
@@ -119,13 +141,17 @@ def soak(minutes: float, home: Path, server: CountingServer) -> None:
                 time.sleep(0.2)
             remounts += 1
         stats = steady.stats()
+    cached = json.loads(shardfs(home, "cache", "usage", "--json").stdout)["bytes"] / 2**20
 
     operations, checked = (sum(progress[index] for progress in crowd.progress) for index in [1, 2])
-    print(f"{minutes:g} minutes, {remounts} remounts, {outages} outages of {PHASE_SECONDS} s")
+    print(f"{minutes:g} minutes, {remounts} stops, {outages} outages of {PHASE_SECONDS} s")
     print(f"{operations:,.0f} operations on {checked / 1e9:.1f} GB: no wrong byte, error or hang")
     print(
         f"the steady mount: {stats['get_requests']:,} GETs, {stats['retried_requests']:,} retries"
     )
+    print(f"the cache ends at {cached:.0f} of {CACHE_MIB} MiB")
+    if cached > CACHE_MIB:
+        sys.exit("the cache is over its limit")
     for name, values in usage.items():
         thirds = [
             median(values[len(values) * n // 3 : len(values) * (n + 1) // 3]) for n in range(3)

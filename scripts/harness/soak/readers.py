@@ -1,5 +1,7 @@
 """The soak's dataset, and the ways in which it is read. Every byte is compared with its source."""
 
+import errno
+import json
 import mmap
 import os
 import random
@@ -9,11 +11,17 @@ from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
+import pyarrow as pa
 
-from harness import writers
+from harness import expanding, writers
+from harness.bench.permutation import sample_at
 
 SHARDS, SAMPLES, ROWS = 4, 1000, 400
 WINDOW = 2050
+SMALL_SHARDS, SMALL_SHARD_ROWS = 500, 1000
+FACTORS = {f"times{factor}": factor for factor in range(10)}
+# A row of this table is over the limit, so every read of it must fail.
+REFUSED = "refused.parquet"
 
 
 class WrongBytes(Exception):
@@ -43,6 +51,14 @@ def write_dataset(bucket: Path, expected: Path) -> None:
         writers.write_table(bucket / f"{name}.parquet", {"clip": clips}, **options)
         for row, clip in enumerate(clips):
             writers.write_file(expected / f"samples/{name}.parquet/{row}/clip", clip)
+    for part in range(SMALL_SHARDS):
+        indexes = np.arange(SMALL_SHARD_ROWS) + part * SMALL_SHARD_ROWS
+        columns = {name: factor * indexes for name, factor in FACTORS.items()}
+        writers.write_table(bucket / f"rows/part-{part:03}.parquet", columns, row_group_size=20)
+    expanding.write_sparse_frames(bucket / "frames.parquet")
+    expanding.write_prompts(bucket / "prompts.parquet")
+    too_long = pa.ListArray.from_arrays([0, 5000], expanding.repeated("x" * (1 << 20), 5000))
+    expanding.write_parquet(bucket / REFUSED, {"v": too_long})
 
 
 @dataclass
@@ -91,6 +107,33 @@ class Reader:
         rows = range(first, first + self.chance.choice([1, 5]))
         return sum(self.compare(f"samples/{name}.parquet/{row}/clip") for row in rows)
 
+    def require(self, path: str, expected: bytes) -> int:
+        if (self.mount / path).read_bytes() != expected:
+            raise WrongBytes(path)
+        return len(expected)
+
+    def shuffled_rows(self) -> int:
+        count, seed = SMALL_SHARDS * SMALL_SHARD_ROWS, self.chance.randrange(4)
+        first, checked = self.chance.randrange(count - 50), 0
+        for position in range(first, first + 50):
+            index = sample_at(position, count, seed)
+            row = {name: factor * index for name, factor in FACTORS.items()}
+            path = f"datasets/rows/part.parquet/shuffled/{seed}/{position}/row.json"
+            checked += self.require(path, json.dumps(row, separators=(",", ":")).encode() + b"\n")
+        return checked
+
+    def odd_files(self) -> int:
+        try:
+            (self.mount / f"samples/{REFUSED}/0/row.json").read_bytes()
+            raise WrongBytes(REFUSED)
+        except OSError as error:
+            if error.errno != errno.EIO:
+                raise
+        row, byte = self.chance.choice([(0, 1), (expanding.NULL_FRAMES + 1, 2)])
+        checked = self.require(f"samples/frames.parquet/{row}/frame", expanding.frame(byte))
+        path = f"samples/prompts.parquet/{self.chance.randrange(expanding.PROMPT_ROWS)}/prompt.txt"
+        return checked + self.require(path, expanding.PROMPT.encode())
+
     def listing(self) -> int:
         path = f"samples/{self.chance.randrange(SHARDS)}.tar"
         if sorted(os.listdir(self.mount / path)) != sorted(os.listdir(self.expected / path)):
@@ -106,4 +149,6 @@ WAYS: list[Callable[[Reader], int]] = [
     Reader.samples,
     Reader.rows,
     Reader.listing,
+    Reader.shuffled_rows,
+    Reader.odd_files,
 ]
