@@ -12,11 +12,11 @@ from harness import RELEASE
 from harness.bench import contenders, report
 from harness.bench.runs import Measurement, Run
 from harness.bench.scenarios import GROUPS, SCENARIOS, Scenario
-from harness.servers import LIKE_S3, CountingServer, counting_server
+from harness.servers import LIKE_S3, CountingServer, counting_server, write_certificate
 
 DATA = RELEASE.parent / "bench-data"
 # A hung mount ends the benchmark, with a trace of where.
-TURN_SECONDS = 600
+TURN_SECONDS = 900
 
 
 def touch_free_memory() -> None:
@@ -32,7 +32,8 @@ def take_turn(
 ) -> list[Measurement]:
     faulthandler.dump_traceback_later(TURN_SECONDS, exit=True)
     with tempfile.TemporaryDirectory(dir=DATA) as home:
-        mount = contenders.contender(name, server.url, DATA, Path(home))
+        url = server.tls_url if scenario.uses_tls else server.url
+        mount = contenders.contender(name, url, DATA, Path(home))
         mount.options = scenario.options
         if baseline and name == contenders.BASELINE:
             mount.binary = baseline.resolve()
@@ -114,12 +115,13 @@ def main() -> None:
         sys.exit("those scenarios have no contender among those rivals")
     prepare(turns)
     measurements = []
-    with counting_server(DATA / "bucket") as server:
+    certificate = write_certificate(DATA / contenders.CERTIFICATE)
+    with counting_server(DATA / "bucket", certificate) as server:
         server.configure(**LIKE_S3)
         for name, scenario in turns * arguments.rounds:
             measurements += take_turn(name, scenario, server, arguments.baseline)
     results = report.medians(measurements)
-    print(report.tables(results))
+    print(report.tables(results, measurements))
     if arguments.chart:
         report.chart(results, arguments.chart)
 

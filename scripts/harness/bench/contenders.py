@@ -29,6 +29,10 @@ BASELINE = "baseline"
 DATASETS, WEBDATASET, LITDATA, MOSAIC = "datasets", "webdataset", "litdata", "Mosaic"
 MOSAIC_PY1E, MOSAIC_PY1BR = "Mosaic py1e", "Mosaic py1br"
 LOADERS = [DATASETS, WEBDATASET, LITDATA, MOSAIC, MOSAIC_PY1E, MOSAIC_PY1BR]
+# The server's certificate, in the folder of the data.
+CERTIFICATE = "loopback.pem"
+# Where each client looks for certificates to trust, if not in AWS_CA_BUNDLE.
+TRUST_VARIABLES = {"s3fs": "CURL_CA_BUNDLE", "rclone": "RCLONE_CA_CERT"}
 
 
 def is_ours(name: str) -> bool:
@@ -73,6 +77,11 @@ def peak_memory(pid: int) -> int:
     return sum(int(line.split()[1]) * 1024 for line in lines if line.startswith("VmHWM"))
 
 
+def processor_seconds(pid: int) -> float:
+    user, system = Path(f"/proc/{pid}/stat").read_text().rpartition(") ")[2].split()[11:13]
+    return (int(user) + int(system)) / os.sysconf("SC_CLK_TCK")
+
+
 class Mounted:
     """A plain mount of the bucket: tars go through ratarmount, and Parquet through pyarrow."""
 
@@ -100,7 +109,12 @@ class Mounted:
         self.pids.clear()
 
     def serve(self, arguments: list[object], point: Path) -> None:
-        self.pids.append(self.cleanup.enter_context(_serving(arguments, point, self.home)))
+        variable = TRUST_VARIABLES.get(str(arguments[0]), "AWS_CA_BUNDLE")
+        trust = {variable: str(self.data / CERTIFICATE)} if self.url.startswith("https") else {}
+        self.pids.append(self.cleanup.enter_context(_serving(arguments, point, self.home, **trust)))
+
+    def processor_seconds(self) -> float:
+        return sum(map(processor_seconds, self.pids))
 
     def peak_memory(self) -> int:
         return sum(map(peak_memory, self.pids))
@@ -208,10 +222,10 @@ def ratarmount_startup() -> float:
 
 
 @contextmanager
-def _serving(arguments: list[object], point: Path, home: Path) -> Iterator[int]:
+def _serving(arguments: list[object], point: Path, home: Path, **variables: str) -> Iterator[int]:
     point.mkdir(exist_ok=True)
     log_path = home / f"{point.name}.log"
-    settings = environment(HOME=str(home), XDG_CACHE_HOME=str(home / "helpers"))
+    settings = environment(HOME=str(home), XDG_CACHE_HOME=str(home / "helpers"), **variables)
     with (
         log_path.open("w") as log,
         subprocess.Popen(

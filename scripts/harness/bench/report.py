@@ -10,7 +10,15 @@ from harness.bench.runs import Measurement
 
 Results = dict[str, dict[str, Measurement]]
 
-LOWER_IS_BETTER = {"s", "MB a window", "round trips", "p99 ÷ median", "bytes a member"}
+LOWER_IS_BETTER = {
+    "s",
+    "ms",
+    "faults a batch",
+    "MB a window",
+    "round trips",
+    "p99 ÷ median",
+    "bytes a member",
+}
 
 
 def medians(measurements: list[Measurement]) -> Results:
@@ -26,6 +34,7 @@ def medians(measurements: list[Measurement]) -> Results:
             bytes_needed=int(median(run.bytes_needed for run in own)),
             bytes_fetched=int(median(run.bytes_fetched for run in own)),
             peak_memory=max(run.peak_memory for run in own),
+            processor_seconds=median(run.processor_seconds for run in own),
         )
     return results
 
@@ -48,7 +57,8 @@ def best_rival(row: dict[str, Measurement]) -> Measurement | None:
 
 def costs(measurement: Measurement) -> str:
     fetched, memory = measurement.bytes_fetched / 1e6, measurement.peak_memory / 2**20
-    return f"{measurement.requests:,} | {fetched:,.1f} | {multiple(measurement)} | {memory:,.0f}"
+    traffic = f"{measurement.requests:,} | {fetched:,.1f} | {multiple(measurement)}"
+    return f"{traffic} | {memory:,.0f} | {measurement.processor_seconds:.2f}"
 
 
 def multiple(measurement: Measurement) -> str:
@@ -56,9 +66,10 @@ def multiple(measurement: Measurement) -> str:
     return f"{measurement.bytes_fetched / needed:.2f}x" if needed else ""
 
 
-def tables(results: Results) -> str:
+def tables(results: Results, measurements: list[Measurement]) -> str:
     parts = [
         summary(results),
+        by_round(measurements),
         against_loaders(results),
         against_baseline(results),
         details(results),
@@ -77,6 +88,24 @@ def summary(results: Results) -> str:
                 cells += ["", ""] if other is None else _against(ours, other)
             lines.append(cells)
     return _table(["Workload", "shardfs", "Best rival", "Lead", "Limit", "Of the limit"], lines)
+
+
+def by_round(measurements: list[Measurement]) -> str:
+    """The lead over each rival mount in every round, which shows whether any was lost."""
+    speeds: dict[str, dict[str, list[float]]] = defaultdict(lambda: defaultdict(list))
+    for measurement in measurements:
+        speeds[measurement.workload][measurement.contender].append(speed(measurement))
+    lines = [
+        [
+            workload,
+            name,
+            " ".join(f"{a / b:.2f}" for a, b in zip(row[OURS], row[name], strict=True)),
+        ]
+        for workload, row in speeds.items()
+        for name in mounts()
+        if OURS in row and name in row
+    ]
+    return _table(["Workload", "Rival", "Lead in each round"], lines)
 
 
 def against_loaders(results: Results) -> str:
@@ -112,7 +141,7 @@ def details(results: Results) -> str:
         for position, (name, measurement) in enumerate(row.items())
     ]
     titles = ["Workload", "Contender", "Result", "Requests", "MB fetched", "Bytes", "Peak MiB"]
-    return _table(titles, lines)
+    return _table([*titles, "Processor s"], lines)
 
 
 def _table(titles: list[str], lines: list[list[str]]) -> str:

@@ -24,6 +24,8 @@ class Measurement:
     # The stored size of what was read, where a row compares that with the bytes fetched.
     bytes_needed: int = 0
     peak_memory: int = 0
+    # Of the mount and its helpers.
+    processor_seconds: float = 0
     is_upper_bound: bool = False
 
 
@@ -42,7 +44,7 @@ class Run:
         measurement = Measurement(workload, self.mount.name, unit, amount=amount)
         self.server.take_requests()
         self.mount.excused_seconds = 0
-        started = time.perf_counter()
+        used, started = self.mount.processor_seconds(), time.perf_counter()
         yield measurement
         seconds = time.perf_counter() - started - self.mount.excused_seconds
         requests = self.server.take_requests()
@@ -50,6 +52,7 @@ class Run:
         measurement.value = measurement.value or (amount / seconds if amount else seconds)
         measurement.requests = len(requests)
         measurement.bytes_fetched = sum(request.bytes for request in requests)
+        measurement.processor_seconds = self.mount.processor_seconds() - used
         measurement.peak_memory = self.mount.peak_memory()
         self.measurements.append(measurement)
 

@@ -8,6 +8,7 @@ from harness.bench import (
     epoch_data,
     epochs,
     mixing,
+    node,
     scale,
     small_reads,
     token_epochs,
@@ -30,6 +31,7 @@ class Scenario:
     options: Sequence[str] = ()
     # By contender, so that their libraries can be installed beforehand.
     readers: Mapping[str, Reader] = field(default_factory=dict)
+    uses_tls: bool = False
 
 
 def alone(play: Callable[[Run], None], corpus: Corpus, *options: str) -> Scenario:
@@ -66,6 +68,8 @@ def token_epoch(play: Callable[[Run], None], corpus: Corpus, way: str, *options:
     return Scenario(play, [corpus], [way], (), [*cache(token_epochs.CACHE_MIB), *options])
 
 
+SHUFFLED = "5,000 samples shuffled among 8 readers"
+
 MOUNTS = {
     "download": Scenario(workloads.plain_download, [data.tokens], [LOCAL], rivals=()),
     "sequential": Scenario(workloads.sequential, [data.tokens], [OURS, LOCAL]),
@@ -77,7 +81,11 @@ MOUNTS = {
         workloads.first_member("first video, no index", data.VIDEOS, "000020.mp4"), [data.videos]
     ),
     "in-order": Scenario(workloads.samples_in_order, [data.images], [OURS, LOCAL]),
-    "shuffled": Scenario(workloads.samples_shuffled, [data.images]),
+    "shuffled": Scenario(workloads.samples_shuffled(f"{SHUFFLED}, cold"), [data.images]),
+    "sequential-tls": Scenario(workloads.sequential_over_tls, [data.tokens], uses_tls=True),
+    "shuffled-tls": Scenario(
+        workloads.samples_shuffled(f"{SHUFFLED} over TLS, cold"), [data.images], uses_tls=True
+    ),
     "few-samples": Scenario(workloads.a_few_samples, [data.indexed]),
     "column": Scenario(workloads.column, [data.table]),
     "cell": Scenario(workloads.cell, [data.speech]),
@@ -93,6 +101,7 @@ MOUNTS = {
     ),
     "8-readers": alone(workloads.many_readers(8), data.tokens),
     "64-readers": alone(workloads.many_readers(64), data.tokens),
+    "256-readers": alone(workloads.many_readers(256), data.tokens),
     # Without fill, so that every read stays cold.
     "stalls": alone(workloads.stalls, data.indexed, "--fill", "never"),
     "tars-tenth": alone(
@@ -160,6 +169,38 @@ LARGER_THAN_THE_CACHE = {
     ),
 }
 
-SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE
+MANY_SHARDS = ["--memory-limit", "512M", *cache(8192), "--fill", "never"]
+
+NODE = {
+    **{
+        f"shards-{count}{suffix}": alone(
+            node.shuffled_rows(suffix, count), node.row_shards(suffix, count), *MANY_SHARDS
+        )
+        for suffix, count in [
+            (".parquet", 20),
+            (".parquet", 20_000),
+            (".arrow", 20),
+            (".arrow", 1000),
+        ]
+    },
+    **{
+        f"shards-{count}.tar": alone(
+            node.shuffled_members(count), data.registry(count), *MANY_SHARDS
+        )
+        for count in [20, data.REGISTRY_SHARDS]
+    },
+    "crowded-cache": alone(node.crowded_cache, data.tokens, "--fill", "never"),
+    "steady": alone(node.steady_stream(1), node.long_stream),
+    "steady-slow-link": alone(node.steady_stream(10), node.long_stream),
+    "expanding": alone(
+        node.small_reads_of_expanding_tables, node.expanding_tables, "--memory-limit", "256M"
+    ),
+}
+
+SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE
 # `--only` takes these names too.
-GROUPS = {"mounts": list(MOUNTS), "larger-than-cache": list(LARGER_THAN_THE_CACHE)}
+GROUPS = {
+    "mounts": list(MOUNTS),
+    "larger-than-cache": list(LARGER_THAN_THE_CACHE),
+    "node": list(NODE),
+}

@@ -1,5 +1,6 @@
 """What is measured. Each scenario starts on an empty cache, and checks every byte that it reads."""
 
+import resource
 import time
 import zlib
 from collections.abc import Callable, Iterable, Sequence
@@ -11,12 +12,12 @@ import numpy as np
 
 from harness.bench import data
 from harness.bench.downloader import download
-from harness.bench.runs import Run
+from harness.bench.runs import Measurement, Run
 from harness.servers import LIKE_S3
 
 READ = 1 << 20
 SIZE = 2 * data.TOKEN_COUNT
-BATCHES, WINDOWS, WINDOW = 500, 12, 1025
+BATCHES, WARM_BATCHES, WINDOWS, WINDOW = 500, 3000, 12, 1025
 # A cold run that takes longer is stopped, and credited with having finished then.
 PATIENCE_SECONDS = 30
 
@@ -32,13 +33,16 @@ def read_through(path: Path, start: int = 0, size: int = SIZE) -> list[int]:
     return sums
 
 
-def draw_batches(path: Path, count: int, patience: float = float("inf")) -> list[int]:
+def draw_batches(
+    path: Path, count: int, patience: float = float("inf"), buffering: int = -1
+) -> list[int]:
     """As nanoGPT does, with a new map for each batch."""
     random = np.random.default_rng(1)
     checksums: list[int] = []
     deadline = time.perf_counter() + patience
     while len(checksums) < count and time.perf_counter() < deadline:
-        tokens = np.memmap(path, np.uint16, "r")
+        with path.open("rb", buffering) as file:
+            tokens = np.memmap(file, np.uint16, "r")
         starts = random.integers(0, len(tokens) - WINDOW, WINDOWS)
         batch = np.stack([tokens[start : start + WINDOW].astype(np.int64) for start in starts])
         checksums.append(zlib.crc32(batch.data))
@@ -60,9 +64,19 @@ def in_parallel(work: Callable[[Any], list[int]], shares: Sequence[Any]) -> list
         return [checksum for share in pool.map(work, shares) for checksum in share]
 
 
+def minor_faults() -> int:
+    return resource.getrusage(resource.RUSAGE_THREAD).ru_minflt
+
+
+def sequential_over_tls(run: Run) -> None:
+    with run.timed("1 GiB sequential over TLS, cold", "MB/s", SIZE / 1e6):
+        sums = read_through(run.mount.file(data.TOKENS))
+    run.check(sums, read_through(run.local.file(data.TOKENS)))
+
+
 def sequential(run: Run) -> None:
     path, original = run.mount.file(data.TOKENS), run.local.file(data.TOKENS)
-    expected, batches = read_through(original), draw_batches(original, BATCHES)
+    expected, batches = read_through(original), draw_batches(original, WARM_BATCHES)
 
     def measure(workload: str) -> None:
         with run.timed(workload, "MB/s", SIZE / 1e6):
@@ -73,12 +87,18 @@ def sequential(run: Run) -> None:
     read_through(path)
     measure("1 GiB sequential, warm")
     draw_batches(path, BATCHES, patience=1)
-    with run.timed("nanoGPT batches, warm", "batches/s") as measurement:
-        # The rate is steady, so a slow contender need not do them all.
-        started = time.perf_counter()
-        checksums = draw_batches(path, BATCHES, patience=3)
-        measurement.value = len(checksums) / (time.perf_counter() - started)
-    run.check(checksums, batches[: len(checksums)])
+    # With a buffer, as in `np.memmap(path)`, Python asks whether the file is a terminal.
+    for title, buffering in {"nanoGPT batches": -1, "nanoGPT batches unbuffered": 0}.items():
+        with run.timed(f"{title}, warm", "batches/s") as measurement:
+            # The rate is steady, so a slow contender need not do them all.
+            faults, started = minor_faults(), time.perf_counter()
+            checksums = draw_batches(path, WARM_BATCHES, patience=2, buffering=buffering)
+            measurement.value = len(checksums) / (time.perf_counter() - started)
+        faults_a_batch = (minor_faults() - faults) / len(checksums)
+        run.measurements.append(
+            Measurement(f"{title}, minor faults", run.mount.name, "faults a batch", faults_a_batch)
+        )
+        run.check(checksums, batches[: len(checksums)])
     run.mount.stop()
     run.mount.start()
     measure("1 GiB sequential, remounted")
@@ -124,12 +144,15 @@ def samples_in_order(run: Run) -> None:
     run.check([cold, warm, unbuffered], [expected] * 3)
 
 
-def samples_shuffled(run: Run) -> None:
-    order = np.random.default_rng(2).permutation(data.IMAGE_COUNT)
-    with run.timed("5,000 samples shuffled, 8 readers, cold", "samples/s", len(order)):
-        shard = run.mount.members(data.IMAGES)
-        found = in_parallel(lambda share: read_samples(shard, share), np.split(order, 8))
-    run.check(found, read_samples(run.local.members(data.IMAGES), order))
+def samples_shuffled(workload: str) -> Callable[[Run], None]:
+    def scenario(run: Run) -> None:
+        order = np.random.default_rng(2).permutation(data.IMAGE_COUNT)
+        with run.timed(workload, "samples/s", len(order)):
+            shard = run.mount.members(data.IMAGES)
+            found = in_parallel(lambda share: read_samples(shard, share), np.split(order, 8))
+        run.check(found, read_samples(run.local.members(data.IMAGES), order))
+
+    return scenario
 
 
 def a_few_samples(run: Run) -> None:
