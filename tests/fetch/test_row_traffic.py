@@ -101,12 +101,13 @@ def test_a_row_costs_one_request_when_the_footers_fit_neither_memory_nor_the_cac
         (dataset / f"t-{number:02}.parquet").hardlink_to(first)
     footer = pq.read_metadata(first).serialized_size
     assert shards * footer > 20 << 20
-    options = ["--memory-limit", "32M", "--cache-size", "20M"]
-    series = dataset.mount(*options) / "datasets/t.parquet"
+    options = ["--memory-limit", "32M", "--cache-size"]
+    series = dataset.mount(*options, "20M") / "datasets/t.parquet"
     assert json.loads((series / "info.json").read_text())["samples"] == shards * rows
 
-    # The second mount finds the compact footers of the first.
-    mount = dataset.mount(*options)
+    # The second mount finds the compact footers of the first. It needs room of its own, since only
+    # the first knows which cached bytes were released.
+    mount = dataset.mount(*options, "24M")
     server.take_gets()
     random = np.random.default_rng(0)
     for shard, row in zip(random.permutation(shards), random.choice(1500, shards), strict=True):
