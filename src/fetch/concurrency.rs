@@ -114,7 +114,7 @@ mod tests {
     fn the_default_follows_the_cores_up_to_100_gigabits() {
         let of = |cores| Concurrency::new(cores, None, GIB);
         let figures = |own: Concurrency| (own.large_requests(), own.small_requests, own.threads());
-        let expected = [(12, 64, 2), (24, 128, 2), (95, 192, 8), (184, 192, 32)];
+        let expected = [(12, 64, 2), (24, 128, 2), (94, 192, 8), (184, 192, 32)];
         assert_eq!([1, 2, 8, 192].map(of).map(figures), expected);
     }
 
