@@ -343,10 +343,8 @@ fn lease(path: &std::path::Path) -> std::fs::File {
     let file = std::fs::File::open(path).unwrap();
     for (command, argument) in [(libc::F_SETLEASE, libc::F_WRLCK), (libc::F_SETOWN, 0)] {
         // SAFETY: both commands take an integer. With no owner, no signal announces the waiter.
-        assert_eq!(
-            unsafe { libc::fcntl(file.as_raw_fd(), command, argument) },
-            0
-        );
+        let outcome = unsafe { libc::fcntl(file.as_raw_fd(), command, argument) };
+        assert_eq!(outcome, 0);
     }
     file
 }
