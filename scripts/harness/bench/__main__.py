@@ -19,12 +19,12 @@ DATA = RELEASE.parent / "bench-data"
 TURN_SECONDS = 900
 
 
-def touch_free_memory() -> None:
+def touch_free_memory(gib: int) -> None:
     """A virtual machine hands idle memory back to its host, and is slow to take it again.
 
     That would be charged to whoever came after a pause, as page cache that costs triple.
     """
-    mmap.mmap(-1, 3 << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
+    mmap.mmap(-1, gib << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
 def take_turn(
@@ -41,7 +41,7 @@ def take_turn(
         local.home.mkdir()
         local.start()
         run = Run(mount, local, server)
-        touch_free_memory()
+        touch_free_memory(scenario.memory_gib)
         try:
             mount.start()
             scenario.play(run)

@@ -28,7 +28,7 @@ SHARD_ROWS = GROUPS * GROUP_ROWS
 SHUFFLED_SAMPLES = 4000
 CACHED_OBJECTS, BLOCK = 2_000_000, 4096
 # Each is a miss, and evicts about 30 objects.
-EVICTING_READS, EVICTING_READ = 3000, 64 << 10
+EVICTING_READS, EVICTING_READ = 2000, 64 << 10
 STREAM_COPIES = 4
 
 
@@ -109,25 +109,37 @@ def crowded_cache(run: Run) -> None:
         name = random.bytes(16).hex()
         (folder / name[0] / f"{name}.0").write_bytes(b"x")
     command = [str(run.mount.binary), "cache", "usage", "--json", "--cache-dir", str(cache)]
-    used = json.loads(subprocess.check_output(command))["bytes"]
-    os.sync()
-    run.mount.options = [*run.mount.options, "--cache-size", str(used)]
-    run.mount.start()
+    places, options = (
+        random.choice(SIZE >> 18, (2, EVICTING_READS), replace=False),
+        run.mount.options,
+    )
     run.server.configure()
-    starts = (random.choice(SIZE >> 18, EVICTING_READS, replace=False) << 18).tolist()
+    # The first pass has room, and so shows the waits that are the machine's own.
+    for title, room, starts in zip(["with room", "evicting"], [SIZE, 0], places << 18, strict=True):
+        limit = json.loads(subprocess.check_output(command))["bytes"] + room
+        os.sync()
+        run.mount.options = [*options, "--cache-size", str(limit)]
+        run.mount.start()
+        _slowest_read(
+            run, f"slowest read, {title} among {CACHED_OBJECTS:,} objects", starts.tolist()
+        )
+        run.mount.stop()
+    run.server.configure(**LIKE_S3)
+    if json.loads(subprocess.check_output(command))["bytes"] > limit:
+        raise RuntimeError("the cache has passed its limit")
+
+
+def _slowest_read(run: Run, workload: str, starts: list[int]) -> None:
     with (
         run.mount.file(data.TOKENS).open("rb", 0) as file,
         run.local.file(data.TOKENS).open("rb", 0) as original,
-        run.timed(f"slowest read, evicting among {CACHED_OBJECTS:,} objects", "ms") as slowest,
+        run.timed(workload, "ms") as slowest,
     ):
         for start in starts:
             started = time.perf_counter()
             found = os.pread(file.fileno(), EVICTING_READ, start)
             slowest.value = max(slowest.value, 1000 * (time.perf_counter() - started))
             run.check(found == os.pread(original.fileno(), EVICTING_READ, start), True)
-    run.server.configure(**LIKE_S3)
-    if json.loads(subprocess.check_output(command))["bytes"] > used:
-        raise RuntimeError("the cache has passed its limit")
 
 
 @corpus("tokens-long/train.bin", data.tokens)

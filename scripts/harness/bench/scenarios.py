@@ -32,6 +32,8 @@ class Scenario:
     # By contender, so that their libraries can be installed beforehand.
     readers: Mapping[str, Reader] = field(default_factory=dict)
     uses_tls: bool = False
+    # About the page cache that it fills.
+    memory_gib: int = 3
 
 
 def alone(play: Callable[[Run], None], corpus: Corpus, *options: str) -> Scenario:
@@ -190,8 +192,10 @@ NODE = {
         for count in [20, data.REGISTRY_SHARDS]
     },
     "crowded-cache": alone(node.crowded_cache, data.tokens, "--fill", "never"),
-    "steady": alone(node.steady_stream(1), node.long_stream),
-    "steady-slow-link": alone(node.steady_stream(10), node.long_stream),
+    **{
+        name: Scenario(node.steady_stream(factor), [node.long_stream], rivals=(), memory_gib=10)
+        for name, factor in {"steady": 1, "steady-slow-link": 10}.items()
+    },
     "expanding": alone(
         node.small_reads_of_expanding_tables, node.expanding_tables, "--memory-limit", "256M"
     ),
