@@ -47,7 +47,8 @@ impl Segment {
         ranges: &[ObjectRange],
     ) -> io::Result<u64> {
         let segment = Self::open(folder, id, offset)?;
-        let before = disk_use(&segment.file.metadata()?);
+        let metadata = segment.file.metadata()?;
+        let before = disk_use(&metadata);
         for range in ranges {
             let absent = vec![ABSENT; range.len().div_ceil(BLOCK) as usize];
             segment
@@ -68,6 +69,8 @@ impl Segment {
                 len as i64,
             )?;
         }
+        // What is left would otherwise outlast blocks that are still to be read.
+        segment.file.set_modified(metadata.modified()?)?;
         Ok(before.saturating_sub(disk_use(&segment.file.metadata()?)))
     }
 

@@ -191,6 +191,20 @@ fn released_blocks_stay_until_room_is_needed_and_then_go_before_older_ones() {
 }
 
 #[test]
+fn dropping_released_blocks_leaves_the_rest_of_their_segment_as_old_as_it_was() {
+    let (root, id) = (TempDir::new().unwrap(), ContentId::of("window"));
+    let cache = open(root.path(), 16 * MIB);
+    cache.write(id, 0, &noise(1, MIB as usize));
+    let (_, mut files) = walk::walk(cache.folder()).unwrap();
+    let segment = files.next().unwrap().unwrap();
+    // Longer than a tick of the clock that files get their times from.
+    std::thread::sleep(Duration::from_millis(20));
+    cache.release(id, ObjectRange::at(0, MIB / 2));
+    assert!(cache.drop_released().is_some_and(|freed| freed > 0));
+    assert!(segment.is_unchanged());
+}
+
+#[test]
 fn keeping_takes_back_part_of_a_release() {
     let (root, id) = (TempDir::new().unwrap(), ContentId::of("window"));
     let (cache, bytes) = (open(root.path(), 16 * MIB), noise(1, 4 * MIB as usize));
