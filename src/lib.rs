@@ -33,6 +33,7 @@ mod index;
 mod mount;
 mod part;
 mod range;
+mod spelling;
 mod stats;
 mod store;
 #[cfg(test)]
