@@ -18,6 +18,7 @@ mod value_counts;
 mod value_pages;
 
 mod column_stream;
+mod condition;
 mod decoded_rows;
 mod file_table;
 mod fold;
