@@ -2,17 +2,21 @@
 
 use std::collections::VecDeque;
 use std::sync::atomic::{AtomicU64, Ordering};
+use std::sync::{Arc, Weak};
 use std::time::{Duration, SystemTime};
 
 use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 
 use crate::error::Error;
+use crate::text::printable;
 
 /// Recent latencies to keep: enough for a meaningful 99th percentile.
 const LATENCY_SAMPLES: usize = 512;
 /// Recent errors to keep, and likewise warnings: about as many as fit on a terminal screen.
 const PROBLEMS_KEPT: usize = 16;
+/// Few enough that a report has room for them, whatever their names.
+const TASKS_SHOWN: usize = 8;
 
 #[derive(Default)]
 pub(crate) struct Stats {
@@ -27,6 +31,7 @@ pub(crate) struct Stats {
     pub(crate) first_byte: Latencies,
     pub(crate) errors: Problems,
     pub(crate) warnings: Problems,
+    tasks: Mutex<Vec<Weak<Task>>>,
 }
 
 impl Stats {
@@ -43,6 +48,57 @@ impl Stats {
             tracing::warn!("{warning}");
         }
     }
+
+    /// Reports a `step` of long work on `subject` until the result is dropped.
+    pub(crate) fn start(
+        &self,
+        subject: &impl ToString,
+        step: &'static str,
+        total: u64,
+    ) -> Arc<Task> {
+        let path = printable(subject.to_string().as_bytes());
+        let task = Arc::new(Task {
+            path,
+            step,
+            total,
+            done: Counter::default(),
+        });
+        let mut tasks = self.tasks.lock();
+        tasks.retain(|task| task.strong_count() > 0);
+        tasks.push(Arc::downgrade(&task));
+        task
+    }
+
+    pub(crate) fn in_progress(&self) -> Vec<Progress> {
+        let progress = |task: Arc<Task>| Progress {
+            path: task.path.clone(),
+            step: task.step.to_owned(),
+            done: task.done.get(),
+            total: task.total,
+        };
+        let tasks = self.tasks.lock();
+        tasks
+            .iter()
+            .filter_map(Weak::upgrade)
+            .map(progress)
+            .take(TASKS_SHOWN)
+            .collect()
+    }
+}
+
+pub(crate) struct Task {
+    path: String,
+    step: &'static str,
+    total: u64,
+    pub(crate) done: Counter,
+}
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct Progress {
+    pub(crate) path: String,
+    pub(crate) step: String,
+    pub(crate) done: u64,
+    pub(crate) total: u64,
 }
 
 #[derive(Default)]

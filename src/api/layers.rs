@@ -8,6 +8,7 @@ use tokio::runtime::{self, Handle, Runtime};
 use super::options::Fill;
 use super::{Options, cache_folder};
 use crate::cache::Cache;
+use crate::catalog::views::ViewFiles;
 use crate::catalog::{Catalog, CatalogOptions, IndexLocation, Listings};
 use crate::error::{Error, Result};
 use crate::fetch::{Budget, Fetcher};
@@ -16,10 +17,12 @@ use crate::stats::Stats;
 use crate::store::Store;
 use crate::text::size;
 use crate::tree::{self, Node};
+use crate::view::Views;
 
 pub(crate) struct Layers {
     pub(crate) root: Node,
     pub(crate) catalog: Arc<Catalog>,
+    pub(crate) views: Arc<Views>,
     /// `--index-url` if given, or else the source's index folder.
     pub(crate) index_store: Arc<IndexStore>,
 
@@ -56,6 +59,8 @@ impl Layers {
             options.tokens(),
             Arc::new(Stats::default()),
         );
+        let read_views = |path| ViewFiles::open(path, options.refresh, stats.clone());
+        let view_files = options.views.as_deref().map(read_views).transpose()?;
         let connect = |url| Store::connect(url, &cloud, options.retry_for, stats.clone());
         let connected = runtime.block_on(async {
             let (store, source) = connect(source).await?;
@@ -113,12 +118,15 @@ impl Layers {
             formats: options.formats,
             series: options.series,
             key_columns: options.key_columns,
+            limits_scans: !options.reads_everything,
             tokens,
         };
         let catalog = Catalog::new(listings, fetcher, indexes, catalog_options);
+        let views = Arc::new(Views::new(catalog.clone(), view_files, options.refresh));
         Ok(Self {
-            root: tree::root(catalog.clone(), options.tree.as_deref()),
+            root: tree::root(catalog.clone(), views.clone(), options.tree.as_deref()),
             catalog,
+            views,
             index_store,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),

@@ -90,6 +90,10 @@ pub(crate) struct Options {
     #[arg(long, env = "SHARDFS_SERIES", value_name = "NAME=GLOB", value_delimiter = ';', value_parser = values::series, help_heading = TREES)]
     pub(crate) series: Vec<NamedSeries>,
 
+    /// A TOML file that defines views, or a folder of them
+    #[arg(long, env = "SHARDFS_VIEWS", value_name = "PATH", help_heading = TREES)]
+    pub(crate) views: Option<PathBuf>,
+
     /// The column of a table whose values name its rows in by-key; may be repeated
     #[arg(long = "key-column", env = "SHARDFS_KEY_COLUMN", value_name = "[GLOB=]COLUMN", value_delimiter = ';', value_parser = values::key_column, help_heading = TREES)]
     pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
@@ -101,6 +105,10 @@ pub(crate) struct Options {
     /// The type of headerless token files, such as uint16; may be repeated
     #[arg(long = "token-dtype", env = "SHARDFS_TOKEN_DTYPE", value_name = "[GLOB=]TYPE", value_delimiter = ';', value_parser = values::token_dtype, help_heading = TREES)]
     pub(crate) token_dtypes: Vec<(Option<GlobMatcher>, Dtype)>,
+
+    /// Set by a command that reads every shard anyway, and so has no limit on scans.
+    #[arg(skip)]
+    pub(crate) reads_everything: bool,
 }
 
 /// Enough for the shards that `verify` has in flight. A larger cache would only hold data that is

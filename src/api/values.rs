@@ -2,9 +2,9 @@
 
 use std::time::Duration;
 
-use globset::{GlobBuilder, GlobMatcher};
+use globset::GlobMatcher;
 
-use crate::catalog::NamedSeries;
+use crate::catalog::{NamedSeries, parse_glob};
 use crate::format::npy::Dtype;
 use crate::format::{FORMATS, Format};
 use crate::part::Part;
@@ -56,12 +56,6 @@ pub(crate) fn part(text: &str) -> Result<Part, String> {
     }
 }
 
-fn glob(pattern: &str) -> Result<GlobMatcher, String> {
-    let pattern = pattern.trim_start_matches("./").trim_start_matches('/');
-    let glob = GlobBuilder::new(pattern).literal_separator(true).build();
-    Ok(glob.map_err(|error| error.to_string())?.compile_matcher())
-}
-
 /// Parses `GLOB=FORMAT`. Here and below, any extra `=` belongs to the glob, since Hive partition
 /// folders contain `=`.
 pub(crate) fn format(text: &str) -> Result<(GlobMatcher, &'static Format), String> {
@@ -76,7 +70,7 @@ pub(crate) fn format(text: &str) -> Result<(GlobMatcher, &'static Format), Strin
             .join(", ")
     };
     Ok((
-        glob(pattern)?,
+        parse_glob(pattern)?,
         Format::named(name).ok_or_else(|| format!("the formats are {}", known()))?,
     ))
 }
@@ -90,14 +84,14 @@ pub(crate) fn series(text: &str) -> Result<NamedSeries, String> {
     }
     Ok(NamedSeries {
         name: name.to_owned(),
-        glob: glob(pattern)?,
+        glob: parse_glob(pattern)?,
     })
 }
 
 /// `[GLOB=]VALUE`.
 fn scoped(text: &str) -> Result<(Option<GlobMatcher>, &str), String> {
     match text.rsplit_once('=') {
-        Some((pattern, value)) => Ok((Some(glob(pattern)?), value)),
+        Some((pattern, value)) => Ok((Some(parse_glob(pattern)?), value)),
         None => Ok((None, text)),
     }
 }

@@ -3,8 +3,10 @@
 pub(crate) mod braces;
 pub(crate) mod croissant;
 mod listings;
+mod object_set;
 pub(crate) mod series;
 mod sidecars;
+pub(crate) mod views;
 pub(crate) mod walk;
 
 use std::sync::Arc;
@@ -16,6 +18,7 @@ use tokio::sync::OnceCell;
 
 use self::croissant::Descriptor;
 pub(crate) use self::listings::{Item, Listings, Snapshot};
+pub(crate) use self::object_set::{FoundObjects, ObjectSet, parse_glob};
 use self::series::PinnedSeries;
 pub(crate) use self::series::{NamedSeries, Series};
 use self::sidecars::SidecarResolver;
@@ -36,6 +39,8 @@ pub(crate) struct CatalogOptions {
     pub(crate) series: Vec<NamedSeries>,
     pub(crate) tokens: Arc<TokenOptions>,
     pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
+    /// Whether a series is refused if counting it would take a long scan.
+    pub(crate) limits_scans: bool,
 }
 
 /// One source, shared by all the trees and commands that read it.
@@ -80,9 +85,13 @@ impl Catalog {
         }
     }
 
+    pub(crate) async fn find_object(&self, key: &str) -> Result<Option<Arc<Object>>> {
+        self.sidecars.find(key).await
+    }
+
     /// The bytes of an object at the source's root, if it is there.
     pub(crate) async fn root_file(&self, name: &str, largest: u64) -> Result<Option<Bytes>> {
-        let Some(object) = self.sidecars.find(name).await? else {
+        let Some(object) = self.find_object(name).await? else {
             return Ok(None);
         };
         if object.size() > largest {

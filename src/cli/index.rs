@@ -6,7 +6,7 @@ use indicatif::{ProgressBar, ProgressStyle};
 use super::{log_to_stderr, print, print_error};
 use crate::api::{Layers, Options, values};
 use crate::error::{Error, Result};
-use crate::index::{Observer, index_series, index_shards};
+use crate::index::{Observer, Summary, index_series, index_shards, index_views};
 use crate::part::Part;
 use crate::text::printable;
 
@@ -54,18 +54,30 @@ impl IndexCommand {
         let series = layers
             .handle
             .block_on(index_series(catalog, store, self.part, &observer))?;
-        let line = format!(
-            "series: {} indexed, {} already done, {} waiting for other shards, {} failed\n",
-            series.indexed, series.already_done, series.waiting, series.failed
-        );
-        print(line.as_bytes())?;
-
-        match [shards.failed, series.failed] {
-            [0, 0] => Ok(()),
-            [shards, series] => Err(Error::damaged(
-                &self.source,
-                format!("{shards} of its shards and {series} of its series could not be indexed"),
-            )),
+        print_summary("series", &series)?;
+        let views = layers
+            .handle
+            .block_on(index_views(&layers.views, store, self.part, &observer));
+        if views != Summary::default() {
+            print_summary("views", &views)?;
         }
+
+        let cause = match [shards.failed, series.failed, views.failed] {
+            [0, 0, 0] => return Ok(()),
+            [0, 0, views] => format!("{views} of its views"),
+            [shards, series, _] => format!("{shards} of its shards and {series} of its series"),
+        };
+        Err(Error::damaged(
+            &self.source,
+            format!("{cause} could not be indexed"),
+        ))
     }
+}
+
+fn print_summary(what: &str, summary: &Summary) -> Result<bool> {
+    let line = format!(
+        "{what}: {} indexed, {} already done, {} waiting for other shards, {} failed\n",
+        summary.indexed, summary.already_done, summary.waiting, summary.failed
+    );
+    print(line.as_bytes())
 }

@@ -10,6 +10,7 @@ use clap::Args;
 use super::print;
 use crate::error::Result;
 use crate::fuse::Report;
+use crate::stats::Progress;
 use crate::text::{grouped, printable, size};
 
 const WATCH_INTERVAL: Duration = Duration::from_secs(1);
@@ -119,6 +120,16 @@ fn for_people(report: &Report) -> String {
     let mut text = String::new();
     for (label, value) in rows {
         let _ = writeln!(text, "{label:<10}{value}");
+    }
+    for Progress {
+        path,
+        step,
+        done,
+        total,
+    } in &report.in_progress
+    {
+        let [done, total] = [*done, *total].map(grouped);
+        let _ = writeln!(text, "{:<10}{path}: {step}, {done} of {total}", "computing");
     }
     for (label, total, latest) in [
         ("errors", report.errors, &report.last_errors),

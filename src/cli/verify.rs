@@ -64,6 +64,7 @@ impl VerifyCommand {
             skipped: self.skip,
         };
         let _scratch = self.options.use_temporary_cache("verify-")?;
+        self.options.reads_everything = true;
         let layers = Layers::open(&self.source, self.options)?;
         let progress = ProgressBar::no_length().with_style(bytes_style());
         let start = |bytes| {
@@ -74,7 +75,7 @@ impl VerifyCommand {
         let report = layers.handle.block_on(async {
             let stop_requested = stop_requested()?;
             tokio::select! {
-                report = verify(&layers.catalog, &options, start) => report,
+                report = verify(&layers.catalog, &layers.views, &options, start) => report,
                 () = stop_requested => {
                     Err(Error::refused(&self.source, "its checks were stopped by a signal"))
                 }
@@ -165,6 +166,8 @@ fn for_people(report: &Report) -> String {
         let more = outcome.found - outcome.findings.len() as u64;
         lines.extend((more > 0).then(|| format!("  and {} more", grouped(more))));
     }
+    lines.extend(report.warnings.first().map(|_| "warnings".to_owned()));
+    lines.extend(report.warnings.iter().map(describe));
     lines
         .iter()
         .map(|line| printable(line.as_bytes()) + "\n")

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::readahead::AccessPattern;
-use super::{Source, Weigh};
+use super::{BLOCK, Source, Weigh};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, MIB, ObjectRange};
@@ -131,6 +131,18 @@ impl Layout {
             .map(move |(place, extent)| (extent, range.intersection(*place).within(*place)))
     }
 
+    fn cut(&self, range: FileRange) -> Vec<Extent> {
+        let cut = |(extent, part): (&Extent, std::ops::Range<usize>)| match extent {
+            Extent::Inline(bytes) => Extent::Inline(bytes.slice(part)),
+            Extent::Zeros(_) => Extent::Zeros(part.len() as u64),
+            Extent::Stored(source, stored) => {
+                Extent::Stored(source.clone(), part_of(*stored, part))
+            }
+        };
+        let overlapping = self.overlapping(range).filter(|_| !range.is_empty());
+        overlapping.map(cut).collect()
+    }
+
     pub(super) fn pieces(&self, range: FileRange) -> impl Iterator<Item = Piece<'_>> {
         self.overlapping(range).map(|(extent, part)| match extent {
             Extent::Inline(bytes) => Piece::Ready(bytes.slice(part)),
@@ -139,13 +151,25 @@ impl Layout {
         })
     }
 
-    /// The source ranges that must be fetched or computed to read `range`.
+    /// The source ranges that must be fetched or computed to read `range`. Those that follow each
+    /// other closely are joined, as are the documents of a view that has separators between them.
     pub(super) fn stored(&self, range: FileRange) -> impl Iterator<Item = (&Source, ObjectRange)> {
-        self.overlapping(range)
+        let parts = self
+            .overlapping(range)
             .filter_map(|(extent, part)| match extent {
                 Extent::Stored(source, stored) => Some((source, part_of(*stored, part))),
                 _ => None,
-            })
+            });
+        let mut parts = parts.peekable();
+        std::iter::from_fn(move || {
+            let (source, mut range) = parts.next()?;
+            while let Some((_, next)) = parts.next_if(|(other, next)| {
+                other.id() == source.id() && (range.end..=range.end + BLOCK).contains(&next.start)
+            }) {
+                range.end = next.end;
+            }
+            Some((source, range))
+        })
     }
 }
 
@@ -187,19 +211,23 @@ impl Content {
     /// computed file.
     pub(crate) fn extents(&self, range: FileRange) -> Vec<Extent> {
         debug_assert!(!self.layout.is_computed());
-        let cut = |(extent, part): (&Extent, std::ops::Range<usize>)| match extent {
-            Extent::Inline(bytes) => Extent::Inline(bytes.slice(part)),
-            Extent::Zeros(_) => Extent::Zeros(part.len() as u64),
-            Extent::Stored(source, stored) => {
-                Extent::Stored(source.clone(), part_of(*stored, part))
-            }
-        };
-        let range = self.place(range);
-        self.layout
-            .overlapping(range)
-            .filter(|_| !range.is_empty())
-            .map(cut)
-            .collect()
+        self.layout.cut(self.place(range))
+    }
+
+    /// As [`Self::extents`], for any file.
+    pub(crate) async fn find_extents(&self, range: FileRange) -> Result<Vec<Extent>> {
+        Ok(match self.place(range) {
+            range if range.is_empty() => Vec::new(),
+            range => self.layout.listed(range).await?.cut(range),
+        })
+    }
+
+    /// `range` of this file, as a file.
+    pub(crate) fn part(&self, range: FileRange) -> Self {
+        Self {
+            window: self.place(range),
+            ..self.clone()
+        }
     }
 
     pub(crate) fn all_extents(&self) -> Vec<Extent> {
@@ -270,10 +298,11 @@ impl Content {
         self.window.len()
     }
 
-    /// Whether any of the file has to be decoded.
-    pub(crate) fn is_derived(&self) -> bool {
-        (self.layout.stored(self.window))
-            .any(|(source, _)| matches!(source, Source::Derived { .. }))
+    /// False if none of the file has to be decoded, and its extents show that.
+    pub(crate) fn may_be_derived(&self) -> bool {
+        self.layout.is_computed()
+            || (self.layout.stored(self.window))
+                .any(|(source, _)| matches!(source, Source::Derived { .. }))
     }
 
     /// Whether the file is small enough that its first read fetches all of it.

@@ -12,6 +12,7 @@
 
 mod blocking;
 mod budget;
+mod concatenation;
 mod concurrency;
 mod decode;
 mod extent;

@@ -20,8 +20,9 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::raw::check_array;
+pub(crate) use self::shared::archive::{sample_file_names, split_key};
 pub(crate) use self::shared::check::findings::{Check, Finding, Findings, Place, Tally};
-pub(crate) use self::shared::encoding::npy;
+pub(crate) use self::shared::encoding::{json_object, npy};
 pub(crate) use self::shared::files::names;
 pub(crate) use self::shared::files::static_tree::{
     Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
@@ -29,19 +30,26 @@ pub(crate) use self::shared::files::static_tree::{
 pub(crate) use self::shared::records::key_in_json;
 pub(crate) use self::shared::shard::blocks::{BLOCK_TARGET, BlockGroup};
 pub(crate) use self::shared::shard::numbering::{Numbering, SidecarFormat};
-pub(crate) use self::shared::shard::run_files::{FileName, RunFile, RunFiles, RunWriter};
+pub(crate) use self::shared::shard::run_files::{
+    FileName, REQUEST_GAP, RunFile, RunFiles, RunWriter,
+};
 pub(crate) use self::shared::shard::samples::{
-    Dataset, FileNumber, KEY_FILE, Keys, Samples, file_group,
+    Dataset, FileNumber, KEY_FILE, Keys, Samples, file_group, group_for_only, group_of,
+    only_file_of,
 };
 pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
 use self::shared::table::OpenTable;
-pub(crate) use self::shared::table::SeriesColumns;
+pub(crate) use self::shared::table::{
+    ChosenRows, Condition, RowLocator, SeriesColumns, TableColumn, TableShard, check_condition,
+    computed_columns,
+};
 pub(crate) use self::shared::tokens::{
-    TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy,
+    Documents, TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy, widened,
 };
 use crate::error::Result;
 use crate::fetch::Content;
+use crate::range::ObjectRange;
 
 pub(crate) static FORMATS: &[&Format] = &[
     &tar::FORMAT,
@@ -72,6 +80,8 @@ pub(crate) struct Format {
     table: Option<fn(Shard) -> OpenTable>,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) dataset: Option<Dataset>,
+    /// Finds where each member's data lies in the object, for a format that rows point into.
+    pub(crate) member_ranges: Option<FindRanges>,
     pub(crate) indexes: &'static [PlanIndex],
     pub(crate) manifest: Option<Manifest>,
 }
@@ -102,6 +112,8 @@ pub(crate) struct IndexJob {
 /// `None` for a shard that holds no tokens.
 type OpenTokens = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>;
 
+type FindRanges = fn(Shard) -> Pending<Result<Vec<ObjectRange>>>;
+
 type Pending<T> = BoxFuture<'static, T>;
 
 pub(crate) struct Tokens {
@@ -122,6 +134,7 @@ impl Format {
             table: None,
             tokens: None,
             dataset: None,
+            member_ranges: None,
             indexes: &[],
             manifest: None,
         }
@@ -132,6 +145,12 @@ impl Format {
             .iter()
             .copied()
             .find(|format| format.name.eq_ignore_ascii_case(name))
+    }
+
+    pub(crate) fn is_archive(&self) -> bool {
+        self.dataset
+            .as_ref()
+            .is_some_and(|dataset| dataset.is_archive)
     }
 
     /// The format that an object's name suggests.

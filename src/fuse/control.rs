@@ -13,7 +13,7 @@ use serde::{Deserialize, Serialize};
 use super::mount_point;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::stats::Problem;
+use crate::stats::{Problem, Progress};
 
 /// The largest buffer size that an ioctl request code can encode on every architecture.
 const REPORT_SIZE: usize = (1 << 13) - 1;
@@ -47,6 +47,9 @@ pub(crate) struct Report {
     pub(crate) warnings: u64,
     pub(crate) last_errors: Vec<Problem>,
     pub(crate) last_warnings: Vec<Problem>,
+    /// A mount of an earlier release sends none.
+    #[serde(default)]
+    pub(crate) in_progress: Vec<Progress>,
 }
 
 impl Report {
@@ -106,6 +109,7 @@ impl Reporter {
             warnings: stats.warnings.total.get(),
             last_errors: stats.errors.latest(),
             last_warnings: stats.warnings.latest(),
+            in_progress: stats.in_progress(),
         }
     }
 

@@ -3,12 +3,14 @@
 mod series;
 mod shards;
 mod store;
+mod views;
 
 use indicatif::ProgressBar;
 
 pub(crate) use self::series::index_series;
 pub(crate) use self::shards::index_shards;
 pub(crate) use self::store::IndexStore;
+pub(crate) use self::views::index_views;
 use crate::ErrorKind;
 use crate::error::Error;
 
@@ -20,8 +22,8 @@ pub(crate) struct Observer<'a> {
     pub(crate) on_failure: &'a dyn Fn(&Error),
 }
 
-/// How many shards or series had each outcome.
-#[derive(Default)]
+/// How many shards, series or views had each outcome.
+#[derive(Default, PartialEq)]
 pub(crate) struct Summary {
     pub(crate) indexed: usize,
     pub(crate) already_done: usize,

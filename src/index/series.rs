@@ -8,7 +8,9 @@ use crate::catalog::{Catalog, IndexFinder};
 use crate::error::{Error, Result};
 use crate::fetch::Persist;
 use crate::part::Part;
-use crate::view::{BLOCKS_TOPIC, BlockList, COUNTS_TOPIC, KeyIndex, SampleList, SeriesSamples};
+use crate::view::{
+    BLOCKS_TOPIC, BlockList, COUNTS_TOPIC, KeyIndex, Lineage, SampleList, SeriesSamples,
+};
 
 pub(crate) async fn index_series(
     catalog: &Arc<Catalog>,
@@ -30,7 +32,7 @@ pub(crate) async fn index_series(
         if !samples.needs_scans() && position % part.count != part.index {
             continue;
         }
-        if let Err(error) = index(samples, store, &mut summary).await {
+        if let Err(error) = index_samples(samples, store, &mut summary).await {
             summary.failed += 1;
             (observer.on_failure)(&cannot_write(error));
         }
@@ -38,7 +40,7 @@ pub(crate) async fn index_series(
     Ok(summary)
 }
 
-async fn index(
+pub(super) async fn index_samples(
     samples: Arc<SeriesSamples>,
     store: &IndexStore,
     summary: &mut Summary,
@@ -46,10 +48,9 @@ async fn index(
     let (object, keys) = (&*samples.as_shard().object, KeyIndex::new(samples.clone()));
     let is_missing = async |topic: &str| Ok::<_, Error>(store.find(object, topic).await?.is_none());
     let needs_counts = is_missing(COUNTS_TOPIC).await?;
-    let needs_blocks = is_missing(BLOCKS_TOPIC).await?;
     let needs_keys =
         samples.key_source().await?.is_some() && is_missing(&keys.topic().await?).await?;
-    if !needs_counts && !needs_blocks && !needs_keys {
+    if !needs_counts && !needs_keys && !is_missing(BLOCKS_TOPIC).await? {
         summary.already_done += 1;
         return Ok(());
     }
@@ -64,15 +65,32 @@ async fn index(
             .put(object, COUNTS_TOPIC, &samples.encoded_counts().await?)
             .await?;
     }
-    if needs_blocks {
+    store_blocks(&*samples, store).await?;
+    store_keys(samples, store).await?;
+    summary.indexed += 1;
+    Ok(())
+}
+
+/// Returns false if they are stored already.
+pub(super) async fn store_blocks(samples: &dyn SampleList, store: &IndexStore) -> Result<bool> {
+    let object = &*samples.as_shard().object;
+    let is_missing = store.find(object, BLOCKS_TOPIC).await?.is_none();
+    if is_missing {
         store
             .put(object, BLOCKS_TOPIC, &samples.blocks().await?.encode())
             .await?;
     }
-    if needs_keys {
+    Ok(is_missing)
+}
+
+/// Returns false if there are none, or if they are stored already.
+pub(super) async fn store_keys(samples: Arc<dyn SampleList>, store: &IndexStore) -> Result<bool> {
+    let (object, keys) = (&*samples.as_shard().object, KeyIndex::new(samples.clone()));
+    let is_missing = samples.key_source().await?.is_some()
+        && store.find(object, &keys.topic().await?).await?.is_none();
+    if is_missing {
         keys.store(async |topic, body| store.put(object, topic, body).await)
             .await?;
     }
-    summary.indexed += 1;
-    Ok(())
+    Ok(is_missing)
 }

@@ -1,52 +1,16 @@
-//! The folders common to all trees: the mount's root and the store's folders. Also [`ObjectTree`],
-//! which shows one entry per object.
+//! The store's folders, which all trees have. Also [`ObjectTree`], which shows one entry per object.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
 use super::node::{Contents, Folder};
-use super::{Found, Node, NodeId, Subtree, TREES, Tree};
+use super::{Found, Node, NodeId, Subtree, Tree};
 use crate::catalog::{Catalog, Item, Snapshot, is_index_folder};
 use crate::error::Result;
 use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
 use crate::id::ContentId;
 use crate::store::Object;
-
-/// The mount's root, which has one folder per tree.
-pub(super) struct MountRoot;
-
-impl MountRoot {
-    pub(super) fn id() -> ContentId {
-        ContentId::of("top")
-    }
-
-    pub(super) fn node(catalog: Arc<Catalog>) -> Node {
-        folder_node(&catalog, Self::id(), Self)
-    }
-}
-
-#[async_trait]
-impl Folder for MountRoot {
-    async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
-        Ok(TREES
-            .iter()
-            .find(|tree| tree.name().as_bytes() == name)
-            .map(|&tree| Found {
-                node: StoreFolder::node(catalog, tree, String::new()),
-                valid_for: None,
-            }))
-    }
-
-    async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        let entry = |&tree: &&dyn Tree| Entry {
-            name: tree.name().into(),
-            kind: Kind::Folder,
-            node: StoreFolder::id(tree, "").into(),
-        };
-        Ok(Listing::of(TREES.iter().map(entry).collect()))
-    }
-}
 
 /// A folder of the store, as one tree shows it.
 pub(super) struct StoreFolder {
@@ -55,7 +19,7 @@ pub(super) struct StoreFolder {
 }
 
 impl StoreFolder {
-    fn id(tree: &dyn Tree, key: &str) -> ContentId {
+    pub(super) fn id(tree: &dyn Tree, key: &str) -> ContentId {
         ContentId::of(tree.name()).child(key)
     }
 
@@ -83,7 +47,11 @@ impl Folder for StoreFolder {
     }
 }
 
-fn folder_node(catalog: &Arc<Catalog>, id: ContentId, folder: impl Folder + 'static) -> Node {
+pub(super) fn folder_node(
+    catalog: &Arc<Catalog>,
+    id: ContentId,
+    folder: impl Folder + 'static,
+) -> Node {
     Node::from(Subtree {
         id,
         catalog: catalog.clone(),

@@ -9,21 +9,25 @@ mod files;
 mod folder;
 mod node;
 mod parent;
+mod root;
 mod samples;
 mod series;
 mod single_file;
 mod tokens;
+mod views;
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use self::folder::{MountRoot, StoreFolder};
 use self::node::Subtree;
 pub(crate) use self::node::{Found, Node, NodeId};
+use self::root::{MountRoot, tree_root};
+use self::series::SeriesTree;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::Listing;
+use crate::view::Views;
 
 static TREES: &[&dyn Tree] = &[
     &files::FILES,
@@ -42,6 +46,11 @@ pub(crate) fn tree_names() -> impl Iterator<Item = &'static str> {
 trait Tree: Sync {
     fn name(&self) -> &'static str;
 
+    /// The tree itself, if its root shows views too.
+    fn with_views(&'static self) -> Option<&'static SeriesTree> {
+        None
+    }
+
     /// The entry called `name` in `folder`. Reads no more of the store than it must.
     async fn lookup(
         &'static self,
@@ -54,10 +63,10 @@ trait Tree: Sync {
 }
 
 /// The root of a mount. If `alone` names a tree, that tree is the root.
-pub(crate) fn root(catalog: Arc<Catalog>, alone: Option<&str>) -> Node {
+pub(crate) fn root(catalog: Arc<Catalog>, views: Arc<Views>, alone: Option<&str>) -> Node {
     match TREES.iter().find(|tree| Some(tree.name()) == alone) {
-        Some(&tree) => StoreFolder::node(&catalog, tree, String::new()),
-        None => MountRoot::node(catalog),
+        Some(&tree) => tree_root(&catalog, &views, tree),
+        None => MountRoot::node(catalog, views),
     }
 }
 

@@ -6,8 +6,8 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::node::{Contents, Folder, Subtree};
-use super::{Found, NodeId};
-use crate::catalog::{Catalog, Series};
+use super::{Found, Node, NodeId};
+use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::{Entry, Kind, Listing};
 use crate::id::ContentId;
@@ -22,13 +22,18 @@ pub(super) struct Parent {
 }
 
 impl Parent {
-    /// `id` is the id of the series' folder.
-    pub(super) fn of_series(catalog: Arc<Catalog>, series: &Series, id: ContentId) -> Self {
+    /// `id` is the id of the folder of a series or a view. The rest is as in [`Subtree`].
+    pub(super) fn new(
+        catalog: Arc<Catalog>,
+        id: ContentId,
+        listed_in: String,
+        modified: SystemTime,
+    ) -> Self {
         Self {
             catalog,
             id,
-            listed_in: series.folder.clone(),
-            modified: series.modified(),
+            listed_in,
+            modified,
         }
     }
 
@@ -44,16 +49,20 @@ impl Parent {
         }
     }
 
-    pub(super) fn child(&self, name: &[u8], contents: Contents) -> Found {
-        let subtree = Subtree {
-            id: self.id.child(name),
+    /// This folder itself.
+    pub(super) fn node(&self, contents: Contents) -> Node {
+        Node::from(Subtree {
+            id: self.id,
             catalog: self.catalog.clone(),
             listed_in: self.listed_in.clone(),
             modified: self.modified,
             contents,
-        };
+        })
+    }
+
+    pub(super) fn child(&self, name: &[u8], contents: Contents) -> Found {
         Found {
-            node: subtree.into(),
+            node: self.of_child(name).node(contents),
             valid_for: None,
         }
     }

@@ -7,20 +7,24 @@ use futures_util::future::{BoxFuture, join_all};
 
 use super::folder::StoreFolder;
 use super::node::Contents;
-use super::{Found, Node, NodeId, Subtree, Tree};
+use super::parent::Parent;
+use super::{Found, NodeId, Tree};
 use crate::catalog::series::in_folder;
+use crate::catalog::views::ViewKind;
 use crate::catalog::{Catalog, Series, Snapshot, is_index_folder};
 use crate::error::Result;
 use crate::format::{Entry, Format, Kind, Listing, names};
 use crate::id::ContentId;
+use crate::view::Corpus;
 
 pub(crate) struct SeriesTree {
     pub(crate) name: &'static str,
+    pub(crate) kind: ViewKind,
     pub(crate) accepts: fn(&Format) -> bool,
     /// Whether to show a series, where its format alone does not decide that.
     pub(crate) is_shown: for<'a> fn(&'a Catalog, &'a Series) -> BoxFuture<'a, bool>,
-    /// Builds the contents of a series' folder, given that folder's id. Does no I/O.
-    pub(crate) contents: fn(Arc<Catalog>, Arc<Series>, ContentId) -> Contents,
+    /// Builds the contents of the folder of a series or a view. Does no I/O.
+    pub(super) contents: fn(Parent, Corpus) -> Contents,
 }
 
 impl SeriesTree {
@@ -55,6 +59,10 @@ impl Tree for SeriesTree {
         self.name
     }
 
+    fn with_views(&'static self) -> Option<&'static SeriesTree> {
+        Some(self)
+    }
+
     async fn lookup(
         &'static self,
         catalog: &Arc<Catalog>,
@@ -87,14 +95,16 @@ impl Tree for SeriesTree {
         if !(self.is_shown)(catalog, &series).await {
             return Ok(None);
         }
-        let id = self.id(&series, name);
-        let node = Node::from(Subtree {
-            id,
-            catalog: catalog.clone(),
-            listed_in: folder.to_owned(),
-            modified: series.modified(),
-            contents: (self.contents)(catalog.clone(), series, id),
-        });
+        let parent = Parent::new(
+            catalog.clone(),
+            self.id(&series, name),
+            folder.to_owned(),
+            series.modified(),
+        );
+        let node = parent.node((self.contents)(
+            parent.clone(),
+            Corpus::of_series(catalog.clone(), series),
+        ));
         let valid_for = Some(snapshot.valid_for());
         Ok(Some(Found { node, valid_for }))
     }

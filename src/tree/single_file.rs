@@ -4,15 +4,25 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::node::Contents;
+use crate::catalog::views::ViewKind;
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::format::{Listing, Ordinal, Stat, StaticTree};
+use crate::view::Corpus;
 
 pub(super) fn single_file<F: Future<Output = Result<Content>> + Send>(
     build: impl Fn() -> F + Send + Sync + 'static,
 ) -> Contents {
     let content = OnceCell::new();
     Contents::Static(Box::new(SingleFile { build, content }))
+}
+
+/// The `info.json` of `corpus`, in the tree of `kind`.
+pub(super) fn info_file(corpus: Corpus, kind: ViewKind) -> Contents {
+    single_file(move || {
+        let corpus = corpus.clone();
+        async move { Ok(Content::inline(format!("{:#}\n", corpus.info(kind).await?))) }
+    })
 }
 
 struct SingleFile<Build> {

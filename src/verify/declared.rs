@@ -25,7 +25,7 @@ pub(super) enum Digest {
 impl Digest {
     /// Parses hex or base64. Anything else, such as a URL or all zeros, is treated as a
     /// placeholder.
-    fn parse(text: &str) -> Option<Self> {
+    pub(super) fn parse(text: &str) -> Option<Self> {
         let text = text.trim();
         let byte = |pair: &[u8]| {
             u8::from_str_radix(str::from_utf8(pair).ok()?, 16)
@@ -183,7 +183,7 @@ impl Declarations<'_> {
     }
 
     fn add_set(&mut self, descriptor: &Descriptor, set: &FileSet) {
-        let Some(folder) = descriptor.folder_of(set.container.as_deref()) else {
+        let Some(folder) = descriptor.folder_of(set.container()) else {
             return self.note(&set.name, |findings| {
                 findings.unchecked(Check::Files, "is inside another file")
             });

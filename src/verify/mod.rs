@@ -2,14 +2,16 @@
 //!
 //! `declared` compares the descriptor and checksum list with the listing, `object` hashes and
 //! parses each object, and `series` runs the checks that span shards. Checks specific to a format
-//! are in `Samples::check`.
+//! are in `Samples::check`. After the pass, `views` and `media` check that tables and media agree.
 
 mod declared;
+mod media;
 mod merkle;
 mod object;
 mod rate;
 mod report;
 mod series;
+mod views;
 
 use std::collections::BTreeMap;
 use std::sync::Arc;
@@ -24,11 +26,11 @@ use crate::catalog::Catalog;
 use crate::catalog::croissant::Descriptor;
 use crate::catalog::walk::{all_folders, objects_in, series_in};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Check, Findings, Place};
+use crate::format::{Check, Findings, Format, Place};
 use crate::range::MIB;
 use crate::store::Object;
 use crate::text::hex;
-use crate::view::{SeriesSamples, may_hold_tokens};
+use crate::view::{SeriesSamples, Views, may_hold_tokens};
 
 const CHECKSUMS_NAME: &str = "SHA256SUMS";
 /// The size limit for a checksum list: enough for millions of lines.
@@ -54,6 +56,7 @@ pub(crate) struct VerifyOptions {
 /// Runs all checks. `start` receives the total bytes to read, and returns the progress callback.
 pub(crate) async fn verify(
     catalog: &Arc<Catalog>,
+    views: &Views,
     options: &VerifyOptions,
     start: impl FnOnce(u64) -> Progress,
 ) -> Result<Report> {
@@ -137,6 +140,9 @@ pub(crate) async fn verify(
             findings.merge(series::check_tokens(catalog, series, skipped).await);
         }
     }
+    findings.merge(views::check(catalog, views, skipped).await?);
+    let has_shards = |format: &Format| format.dataset.is_some() || format.tokens.is_some();
+    let warnings = series::gaps(catalog, &series_in(catalog, &folders, has_shards).await?);
     Ok(Report {
         source: options.source.clone(),
         objects: objects.len() as u64,
@@ -150,6 +156,7 @@ pub(crate) async fn verify(
         merkle_root: leaves.map(|leaves| hex(&merkle::root(&leaves))),
         megabytes_per_second: rate.map(|rate| rate / 1e6),
         checks: Outcome::of_each_check(findings, skipped),
+        warnings,
     })
 }
 

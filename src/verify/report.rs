@@ -17,6 +17,8 @@ pub(crate) struct Report {
     pub(crate) merkle_root: Option<String>,
     pub(crate) megabytes_per_second: Option<f64>,
     pub(crate) checks: Vec<Outcome>,
+    /// What looks wrong, but breaks no declaration.
+    pub(crate) warnings: Vec<Finding>,
 }
 
 #[derive(Serialize)]
@@ -34,7 +36,14 @@ impl Outcome {
     pub(super) fn of_each_check(mut findings: Findings, skipped: &[Check]) -> Vec<Self> {
         let outcome =
             |&check: &Check| Self::new(check, findings.take(check), skipped.contains(&check));
-        Check::value_variants().iter().map(outcome).collect()
+        let outcomes = Check::value_variants().iter().map(outcome);
+        outcomes.filter(Self::applies).collect()
+    }
+
+    /// A script may require every check to pass, so those of views are absent with nothing to check.
+    fn applies(&self) -> bool {
+        let is_of_views = matches!(self.check, Check::Views | Check::Joins | Check::Pointers);
+        !is_of_views || self.checked + self.unchecked + self.found > 0 || self.status == "skipped"
     }
 
     fn new(check: Check, tally: Tally, is_skipped: bool) -> Self {

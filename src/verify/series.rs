@@ -7,11 +7,11 @@ use super::object::Parsed;
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{Check, Findings, Place, offsets_npy};
+use crate::format::{Check, Finding, Findings, Place, offsets_npy};
 use crate::range::{FileRange, MIB};
 use crate::store::Object;
 use crate::text::printable;
-use crate::view::{KeyEntry, Sorter, TokenSeries};
+use crate::view::{KeyEntry, Sorter, TokenList, TokenSeries};
 
 /// How many duplicate keys are reported by name. Each takes reading a shard's keys again.
 const MAX_KEYS_NAMED: usize = 20;
@@ -202,6 +202,24 @@ fn check_numbering(series: &Series, findings: &mut Findings) {
     }
 }
 
+/// A warning for each series whose plainly numbered shards skip a number.
+pub(super) fn gaps(catalog: &Catalog, all: &[Arc<Series>]) -> Vec<Finding> {
+    let of_series = |series: &Arc<Series>| {
+        let skipped = series.skipped_numbers();
+        let cause = format!(
+            "its shards skip {} of their numbers, the first being {}",
+            skipped.len(),
+            skipped.first()?
+        );
+        Some(Finding {
+            object: series.as_object(catalog).key,
+            place: Place::default(),
+            cause,
+        })
+    };
+    all.iter().filter_map(of_series).collect()
+}
+
 async fn name_key(
     catalog: &Catalog,
     shard: &Arc<Object>,
@@ -245,7 +263,7 @@ pub(super) async fn check_tokens(
         }
         Ok::<_, Error>(())
     };
-    if let Some(tokens) = opened.ok().filter(TokenSeries::have_documents)
+    if let Some(tokens) = opened.ok().filter(TokenSeries::has_documents)
         && let Err(error) = read_offsets(tokens).await
     {
         findings.found(Check::Shards, Place::default(), error);

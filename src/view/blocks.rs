@@ -2,12 +2,16 @@
 
 use std::iter::Sum;
 use std::ops::{Add, Range};
+use std::sync::Arc;
 
 use bytes::{BufMut, Bytes};
 
+use crate::error::Result;
 use crate::fetch::{Persist, Weigh};
-use crate::format::BlockGroup;
+use crate::format::{BlockGroup, Shard};
+use crate::id::ContentId;
 
+pub(crate) const BLOCKS_TOPIC: &str = "blocks";
 /// A stored [`BlockGroup`] is four `u64`s.
 const ENTRY_LEN: usize = 32;
 
@@ -63,6 +67,11 @@ pub(super) fn share(total: u64, part: u64, parts: u64) -> u64 {
     (u128::from(total) * u128::from(part) / u128::from(parts)) as u64
 }
 
+/// The part that has item `item`, for the parts of [`share`].
+pub(super) fn part_at(total: u64, item: u64, parts: u64) -> u64 {
+    ((u128::from(item + 1) * u128::from(parts) - 1) / u128::from(total)) as u64
+}
+
 impl Blocks {
     pub(super) fn new(mut groups: Vec<BlockGroup>) -> Self {
         groups.retain(|group| group.samples > 0);
@@ -75,6 +84,53 @@ impl Blocks {
             ));
         }
         Self { groups, starts }
+    }
+
+    /// The blocks of a list of `count` samples: from the cache record `id`, from a stored index, or
+    /// else from `cut`.
+    pub(super) async fn stored_or(
+        list: &Shard,
+        id: ContentId,
+        count: u64,
+        cut: impl Future<Output = Result<Self>>,
+    ) -> Result<Arc<Self>> {
+        let find = || async {
+            let fits = |body| Self::decode(body).filter(|blocks| blocks.samples() == count);
+            match list.load_stored_index(BLOCKS_TOPIC, fits).await? {
+                Some(blocks) => Ok(blocks),
+                None => cut.await,
+            }
+        };
+        list.fetcher.memoize_on_disk(id, find).await
+    }
+
+    pub(super) fn groups(&self) -> &[BlockGroup] {
+        &self.groups
+    }
+
+    /// What a sample counts toward a window, on average.
+    pub(super) fn mean_sample(&self) -> u64 {
+        self.bytes() / self.samples().max(1)
+    }
+
+    fn position_of(&self, index: u64) -> usize {
+        self.starts.partition_point(|&(_, first)| first <= index) - 1
+    }
+
+    /// The group that has sample `index`, and all its samples.
+    pub(super) fn group_at(&self, index: u64) -> (Range<u64>, BlockGroup) {
+        let position = self.position_of(index);
+        (
+            self.starts[position].1..self.starts[position + 1].1,
+            self.groups[position],
+        )
+    }
+
+    /// The block that has sample `index`.
+    pub(super) fn block_at(&self, index: u64) -> Block {
+        let position = self.position_of(index);
+        let (group, (first_block, first_sample)) = (self.groups[position], self.starts[position]);
+        self.get(first_block + part_at(group.samples, index - first_sample, group.blocks))
     }
 
     pub(super) fn len(&self) -> u64 {

@@ -63,8 +63,13 @@ impl<'a> Plan<'a> {
 
 /// Numbers each of `shards` by its sidecar where that spares a scan and leaves no gap. Returns the
 /// bytes that are left to scan, and fails if counting `series` would read too much.
-pub(super) async fn choose_sidecars(series: &Shard, shards: &[ScannedShard]) -> Result<u64> {
+pub(super) async fn choose_sidecars(
+    series: &Shard,
+    shards: &[ScannedShard],
+    is_limited: bool,
+) -> Result<u64> {
     let within_limit = |bytes, what| match bytes {
+        _ if !is_limited => Ok(bytes),
         ..=MAX_SCANNED => Ok(bytes),
         _ => Err(needs_index(
             series,

@@ -1,43 +1,61 @@
 //! A dataset as a list of samples, and the features built on any such list.
 //!
-//! `series` implements [`SampleList`] for a series of shards. The global shuffle (`permutation`),
-//! the block shuffle (`epoch`), lookup by key (`keys`) and `prefetch` depend on nothing but that
-//! trait. `tokens` concatenates the shards of a token series.
+//! `series` implements [`SampleList`] for a series of shards, and `loose_files` for plain objects.
+//! The global shuffle (`permutation`), the block shuffle (`epoch`), lookup by key (`keys`) and
+//! `prefetch` depend on nothing but that trait. `tokens` has the same for arrays of tokens.
+//!
+//! A view is a list too. `defined` builds it from `steps` that wrap other lists. `selection` computes
+//! which samples it has, into a `number_table`, and `lineage` traces them to where they are stored.
 
 mod blocks;
+mod columns;
 mod counting;
+mod defined;
 mod epoch;
 mod keys;
+mod lineage;
+mod loose_files;
+mod number_table;
 mod permutation;
 mod prefetch;
+mod rewrite;
+mod scratch;
+mod selection;
 mod series;
+mod shares;
+mod steps;
 mod tokens;
 
 use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::stream::BoxStream;
 
+pub(crate) use self::blocks::BLOCKS_TOPIC;
 use self::blocks::Blocks;
+pub(crate) use self::defined::{Corpus, View, Views};
 pub(crate) use self::epoch::{
     EpochOrder, Resharded, SequenceOrder, Sequences, ShardKind, Streamed,
 };
 pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
+pub(crate) use self::lineage::{KeySource, Lineage, Origin, StoredList, keys_at};
 pub(crate) use self::permutation::sample_at;
 pub(crate) use self::prefetch::{Access, SamplePrefetcher, prefetch_after};
-pub(crate) use self::series::{BLOCKS_TOPIC, COUNTS_TOPIC, SeriesSamples};
-pub(crate) use self::tokens::{TokenSeries, may_hold_tokens};
+pub(crate) use self::selection::{KeyMatch, join};
+pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
+pub(crate) use self::steps::{RowJson, WithPointers};
+pub(crate) use self::tokens::{TokenList, TokenSeries, may_hold_tokens};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{FileNumber, Keys, Listing, RunFiles, Shard};
+use crate::format::{FileNumber, Listing, RunFiles, Shard};
 
-/// Where the keys of a list's samples come from.
-#[derive(Clone, Copy)]
-pub(crate) enum KeySource<'a> {
-    /// The names of an archive's members.
-    Members,
-    Column(&'a str),
+/// How samples are loaded for an epoch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loading {
+    /// They are a block, or a part of a divisible one.
+    ByBlock,
+    /// They are any, and each costs what a single read of it does.
+    Singly,
 }
 
 /// Samples in blocks, which is all that an epoch needs. The methods are as in
@@ -51,17 +69,27 @@ pub(crate) trait BlockList: Send + Sync {
 
     async fn file_groups(&self) -> Result<Vec<Vec<u8>>>;
 
-    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>>;
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        groups: &[&[u8]],
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>>;
 
-    async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>>;
+    async fn sizes(&self, _samples: Range<u64>) -> Result<Option<RunFiles>> {
+        Ok(None)
+    }
 }
 
 /// Samples numbered from 0, each a few files. Every `index` is below the count.
 #[async_trait]
-pub(crate) trait SampleList: BlockList {
+pub(crate) trait SampleList: BlockList + Lineage {
     fn has_row_json(&self) -> bool;
 
-    async fn count(&self) -> Result<u64>;
+    /// Whether reading the samples in order reads their shards from front to back, with no gaps.
+    fn is_stored_in_order(&self) -> bool {
+        false
+    }
 
     async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>>;
 
@@ -70,20 +98,8 @@ pub(crate) trait SampleList: BlockList {
     /// The file's name, and its bytes.
     async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
 
-    /// `None` if the samples have no keys.
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>>;
-
-    /// All keys in order, in runs that each come with the index of their first sample.
-    async fn keys(&self) -> Result<BoxStream<'_, Result<(u64, Keys)>>>;
-
-    /// The name of the shard that holds a sample, for messages.
-    async fn shard_name(&self, index: u64) -> Result<&str>;
-
     /// Roughly how many samples must be decoded to read a single sample.
     async fn samples_per_decode(&self) -> Result<u64>;
-
-    /// The content of `info.json`.
-    async fn info(&self) -> Result<serde_json::Value>;
 }
 
 /// The error for a `list` that is too large to use without a stored index.

@@ -13,16 +13,20 @@ use tokio::sync::OnceCell;
 
 use super::blocks::Blocks;
 use super::counting::{ScannedShard, choose_sidecars};
-use super::{BlockList, KeySource, SampleList};
+use super::lineage::{Column, KeySource, Lineage, Origin, StoredList};
+use super::rewrite::appended;
+use super::{BlockList, Loading, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
-use crate::fetch::{Concurrency, Content, Persist};
-use crate::format::{FileNumber, Format, INDEX_REMEDY, Keys, Listing, RunFiles, Samples, Shard};
+use crate::fetch::{Concurrency, Content};
+use crate::format::{
+    FileNumber, Format, INDEX_REMEDY, Keys, Listing, RunFiles, Samples, SeriesColumns, Shard,
+    TableShard,
+};
 use crate::id::ContentId;
 use crate::store::Object;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
-pub(crate) const BLOCKS_TOPIC: &str = "blocks";
 
 pub(crate) struct SeriesSamples {
     catalog: Arc<Catalog>,
@@ -32,6 +36,7 @@ pub(crate) struct SeriesSamples {
     /// The index of each shard's first sample, followed by the total number of samples.
     starts: OnceCell<Vec<u64>>,
     shard_ids: OnceLock<HashSet<ContentId>>,
+    columns: OnceCell<Vec<Column>>,
 }
 
 fn kind_of(format: &Format) -> &crate::format::Dataset {
@@ -56,6 +61,7 @@ impl SeriesSamples {
             shards: series.shards.iter().map(open).collect(),
             starts: OnceCell::new(),
             shard_ids: OnceLock::new(),
+            columns: OnceCell::new(),
             catalog,
             series,
         }
@@ -66,7 +72,39 @@ impl SeriesSamples {
     }
 
     fn is_of_archives(&self) -> bool {
-        kind_of(self.series.shards[0].1).is_archive
+        self.series.shards[0].1.is_archive()
+    }
+
+    pub(super) fn is_of_tables(&self) -> bool {
+        (self.series.shards.iter()).all(|(_, format)| SeriesColumns::accepts(format))
+    }
+
+    /// Only for a series of tables.
+    pub(super) async fn open_columns(&self) -> Result<SeriesColumns> {
+        // Counting also checks that the shards form a series, and pins them.
+        let (starts, mut shards) = (self.starts().await?, Vec::new());
+        for ((object, format), bounds) in self.series.shards.iter().zip(starts.windows(2)) {
+            shards.push((
+                self.catalog.shard(object.clone()),
+                *format,
+                bounds[1] - bounds[0],
+            ));
+        }
+        let series = self.series.clone();
+        SeriesColumns::open(&self.whole, shards, move |its, firsts| {
+            series.mismatch_error(its, firsts)
+        })
+        .await
+    }
+
+    /// Equal on all mounts whose samples have the same numbers, which a wrong sidecar could change.
+    pub(super) async fn numbering(&self) -> Result<ContentId> {
+        let counts = ContentId::of(self.encoded_counts().await?);
+        let sidecars = self
+            .scanned_shards()
+            .into_iter()
+            .filter_map(|(shard, _)| shard.numbering_sidecar());
+        Ok(sidecars.fold(counts, |numbering, sidecar| numbering.with(sidecar.id)))
     }
 
     pub(crate) fn needs_scans(&self) -> bool {
@@ -106,22 +144,6 @@ impl SeriesSamples {
         let is_own = |id: &ContentId| self.shard_ids.get_or_init(ids).contains(id);
         let contradiction = self.whole.sidecars.numbering().contradiction(is_own);
         contradiction.map_or(Ok(()), Err)
-    }
-
-    pub(crate) async fn starts(&self) -> Result<&[u64]> {
-        self.check_numbering()?;
-        let find = || async {
-            let missing = self.series.missing_shards()?;
-            let id = self.whole.object.id.child("sample counts 1");
-            let counts = self.catalog.fetcher.memoize(id, || self.counts(id)).await?;
-            self.series.pin(&self.catalog, &missing);
-            let mut starts = vec![0_u64];
-            for count in counts.as_chunks().0 {
-                starts.push(starts[starts.len() - 1].saturating_add(u64::from_le_bytes(*count)));
-            }
-            Ok(starts)
-        };
-        Ok(self.starts.get_or_try_init(|| Box::pin(find())).await?)
     }
 
     /// The number of the shard that has sample `index`, and the sample's number in it.
@@ -175,7 +197,12 @@ impl SeriesSamples {
     }
 
     async fn count_shards(&self) -> Result<Bytes> {
-        let to_scan = choose_sidecars(&self.whole, &self.scanned_shards()).await?;
+        let to_scan = choose_sidecars(
+            &self.whole,
+            &self.scanned_shards(),
+            self.catalog.options.limits_scans,
+        )
+        .await?;
         let describe = |position: usize| async move {
             Ok::<_, Error>((
                 self.shards[position].count().await?,
@@ -227,12 +254,7 @@ impl SeriesSamples {
             .await
     }
 
-    async fn find_blocks(&self) -> Result<Blocks> {
-        let count = self.count().await?;
-        let fits = |body| Blocks::decode(body).filter(|blocks| blocks.samples() == count);
-        if let Some(blocks) = self.whole.load_stored_index(BLOCKS_TOPIC, fits).await? {
-            return Ok(blocks);
-        }
+    async fn cut_blocks(&self) -> Result<Blocks> {
         let of_shards = stream::iter(0..self.shards.len()).map(|shard| self.shards[shard].blocks());
         let blocks = Blocks::new(
             of_shards
@@ -240,11 +262,46 @@ impl SeriesSamples {
                 .try_concat()
                 .await?,
         );
-        if blocks.samples() != count {
+        if blocks.samples() != self.count().await? {
             let cause = format!("has other counts than its index says; {INDEX_REMEDY}");
             return Err(Error::damaged(&self.whole.object, cause));
         }
         Ok(blocks)
+    }
+
+    /// The content of `info.json`.
+    pub(super) async fn info(&self) -> Result<serde_json::Value> {
+        let starts = self.starts().await?;
+        let describe = |((shard, _), bounds): (&(Arc<Object>, _), &[u64])| {
+            json!({
+                "name": self.series.relative_name(shard),
+                "samples": bounds[1] - bounds[0],
+                "first_index": bounds[0],
+            })
+        };
+        Ok(json!({
+            "samples": starts[self.shards.len()],
+            "fingerprint": self.series.fingerprint,
+            "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
+            "key_column": self.key_column().await?,
+            "missing_shards": self.series.missing_shards()?,
+            "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
+        }))
+    }
+
+    async fn load_singly(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        let load = |index| async move {
+            let (shard, sample) = self.locate(index).await?;
+            shard.load_one(sample, groups).await
+        };
+        if samples.end - samples.start == 1 {
+            return load(samples.start).await;
+        }
+        let loaded = stream::iter(samples)
+            .map(load)
+            .buffered(self.concurrency().small_requests);
+        let runs = loaded.map_ok(|tables| (1, tables.into_iter().map(|it| vec![it]).collect()));
+        appended(&self.whole, groups.len(), runs.try_collect().await?).await
     }
 
     async fn key_column(&self) -> Result<Option<&str>> {
@@ -252,6 +309,121 @@ impl SeriesSamples {
             true => Ok(None),
             false => self.catalog.key_column(&self.series.shards[0].0.key).await,
         }
+    }
+}
+
+#[async_trait]
+impl Lineage for SeriesSamples {
+    async fn count(&self) -> Result<u64> {
+        Ok(self.starts().await?[self.shards.len()])
+    }
+
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
+        Ok(match self.is_of_archives() {
+            true => Some(KeySource::Members),
+            false => self.key_column().await?.map(KeySource::Column),
+        })
+    }
+
+    async fn columns(&self) -> Result<Vec<Column>> {
+        let read = || async {
+            // A table with no rows may have no types.
+            let first = self.starts().await?.iter().skip(1).position(|&end| end > 0);
+            let Some(table) = self
+                .table(first.unwrap_or(0))
+                .filter(|_| self.is_of_tables())
+            else {
+                return Ok(Vec::new());
+            };
+            let urls: Vec<_> = self
+                .series
+                .shards
+                .iter()
+                .map(|(shard, _)| &*shard.url)
+                .collect();
+            let column = |stored| Column {
+                stored,
+                side: self.whole.object.id,
+            };
+            Ok::<_, Error>(
+                table
+                    .columns(&urls)
+                    .await?
+                    .into_iter()
+                    .map(column)
+                    .collect(),
+            )
+        };
+        self.columns.get_or_try_init(read).await.cloned()
+    }
+
+    async fn origins(&self, indexes: Vec<u64>, _: Option<&str>) -> Result<Vec<Origin<'_>>> {
+        Ok(Origin::all_in(self, indexes))
+    }
+
+    /// Reads each shard once, and holds none of them for longer.
+    async fn keys<'a>(
+        &'a self,
+        column: Option<&'a str>,
+    ) -> Result<BoxStream<'a, Result<(u64, Keys)>>> {
+        let starts = self.starts().await?;
+        let column = match column {
+            None => self.key_column().await?,
+            given => given,
+        };
+        let keys = move |shard: usize| async move {
+            Ok((starts[shard], self.shard_keys(shard, column).await?))
+        };
+        let shards = (0..self.shards.len()).filter(move |&shard| starts[shard] < starts[shard + 1]);
+        Ok(stream::iter(Vec::from_iter(shards))
+            .map(keys)
+            .buffered(self.concurrency().decodes())
+            .boxed())
+    }
+}
+
+#[async_trait]
+impl StoredList for SeriesSamples {
+    fn whole(&self) -> &Shard {
+        &self.whole
+    }
+
+    async fn starts(&self) -> Result<&[u64]> {
+        self.check_numbering()?;
+        let find = || async {
+            let missing = self.series.missing_shards()?;
+            let id = self.whole.object.id.child("sample counts 1");
+            let counts = self.catalog.fetcher.memoize(id, || self.counts(id)).await?;
+            self.series.pin(&self.catalog, &missing);
+            let mut starts = vec![0_u64];
+            for count in counts.as_chunks().0 {
+                starts.push(starts[starts.len() - 1].saturating_add(u64::from_le_bytes(*count)));
+            }
+            Ok(starts)
+        };
+        Ok(self.starts.get_or_try_init(|| Box::pin(find())).await?)
+    }
+
+    fn shard_name(&self, shard: usize) -> &str {
+        self.series.relative_name(&self.series.shards[shard].0)
+    }
+
+    fn object_of(&self, shard: usize, number: u64) -> (String, Option<u64>) {
+        (self.series.shards[shard].0.key.clone(), Some(number))
+    }
+
+    async fn shard_keys(&self, shard: usize, column: Option<&str>) -> Result<Keys> {
+        let (keys, starts) = (self.shards[shard].keys(column).await?, self.starts().await?);
+        let cause = "has another number of samples than its series' index says";
+        match keys.len() as u64 == starts[shard + 1] - starts[shard] {
+            true => Ok(keys),
+            false => Err(Error::damaged(&self.series.shards[shard].0, cause)),
+        }
+    }
+
+    fn table(&self, shard: usize) -> Option<TableShard> {
+        let (object, format) = &self.series.shards[shard];
+        TableShard::new(self.catalog.shard(object.clone()), format)
     }
 }
 
@@ -264,11 +436,7 @@ impl BlockList for SeriesSamples {
     async fn blocks(&self) -> Result<Arc<Blocks>> {
         // The counts are part of the id, since a sidecar may have given them.
         let id = (self.whole.object.id.child("blocks 1")).child(self.encoded_counts().await?);
-        (self
-            .catalog
-            .fetcher
-            .memoize_on_disk(id, || self.find_blocks()))
-        .await
+        Blocks::stored_or(&self.whole, id, self.count().await?, self.cut_blocks()).await
     }
 
     async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
@@ -278,7 +446,15 @@ impl BlockList for SeriesSamples {
         }
     }
 
-    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        groups: &[&[u8]],
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        if loading == Loading::Singly {
+            return self.load_singly(samples, groups).await;
+        }
         let (shard, first) = self.locate(samples.start).await?;
         shard
             .load(first..first + (samples.end - samples.start), groups)
@@ -299,8 +475,8 @@ impl SampleList for SeriesSamples {
         kind_of(self.series.shards[0].1).has_row_json
     }
 
-    async fn count(&self) -> Result<u64> {
-        Ok(self.starts().await?[self.shards.len()])
+    fn is_stored_in_order(&self) -> bool {
+        true
     }
 
     async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
@@ -318,49 +494,10 @@ impl SampleList for SeriesSamples {
         shard.open(sample, file).await
     }
 
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
-        Ok(match self.is_of_archives() {
-            true => Some(KeySource::Members),
-            false => self.key_column().await?.map(KeySource::Column),
-        })
-    }
-
-    async fn keys(&self) -> Result<BoxStream<'_, Result<(u64, Keys)>>> {
-        let (starts, column) = (self.starts().await?, self.key_column().await?);
-        let keys = move |shard: usize| async move {
-            Ok((starts[shard], self.shards[shard].keys(column).await?))
-        };
-        Ok(stream::iter(0..self.shards.len())
-            .map(keys)
-            .buffered(self.concurrency().decodes())
-            .boxed())
-    }
-
-    async fn shard_name(&self, index: u64) -> Result<&str> {
-        let (shard, _) = self.shard_and_offset(index).await?;
-        Ok(self.series.relative_name(&self.series.shards[shard].0))
-    }
-
     async fn samples_per_decode(&self) -> Result<u64> {
-        self.locate(0).await?.0.samples_per_decode().await
-    }
-
-    async fn info(&self) -> Result<serde_json::Value> {
-        let starts = self.starts().await?;
-        let describe = |((shard, _), bounds): (&(Arc<Object>, _), &[u64])| {
-            json!({
-                "name": self.series.relative_name(shard),
-                "samples": bounds[1] - bounds[0],
-                "first_index": bounds[0],
-            })
-        };
-        Ok(json!({
-            "samples": starts[self.shards.len()],
-            "fingerprint": self.series.fingerprint,
-            "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
-            "key_column": self.key_column().await?,
-            "missing_shards": self.series.missing_shards()?,
-            "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
-        }))
+        match self.count().await? {
+            0 => Ok(1),
+            _ => self.locate(0).await?.0.samples_per_decode().await,
+        }
     }
 }

@@ -6,13 +6,10 @@ use std::sync::Arc;
 use globset::GlobMatcher;
 
 use super::{manifest, naming};
-use crate::catalog::{Catalog, Item, Series, Snapshot, file_name, folder_of};
+use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name};
 use crate::error::{Error, Result};
-use crate::format::{FORMATS, Format};
+use crate::format::{FORMATS, Format, names};
 use crate::store::Object;
-
-/// Bounds the depth of the walk for a glob with `**`.
-const MAX_DEPTH: usize = 32;
 
 /// What `--series NAME=GLOB` asks for.
 #[derive(Clone)]
@@ -36,7 +33,7 @@ pub(crate) async fn in_folder(
     snapshot.require_complete()?;
     for named in catalog.options.series.iter().filter(|_| folder.is_empty()) {
         if !found.contains_key(&named.name) {
-            let mut shards = matching(catalog, &named.glob).await?;
+            let mut shards = matching(catalog, &ObjectSet::of_glob(named.glob.clone())).await?;
             if shards.is_empty() {
                 let cause = format!("no shard matches {}", named.glob.glob());
                 catalog
@@ -117,27 +114,31 @@ fn shards(
 
 async fn matching(
     catalog: &Catalog,
-    glob: &GlobMatcher,
+    objects: &ObjectSet,
 ) -> Result<Vec<(Arc<Object>, &'static Format)>> {
-    let pattern = glob.glob().glob();
-    let start = folder_of(
-        pattern
-            .split(['*', '?', '[', '{', '\\'])
-            .next()
-            .unwrap_or(pattern),
-    );
-    let depth = if pattern.contains("**") {
-        MAX_DEPTH
-    } else {
-        pattern[start.len()..].matches('/').count()
+    let found = objects.find(catalog, |_, item| is_hidden(item)).await?;
+    let shard = |&number| {
+        let format = catalog.format_of(&found.key(number))?;
+        Some((found.object(catalog, number), format))
     };
-    let skips = |_: &str, item: &Item| is_hidden(item);
-    let folders = catalog.listings.walk(start, depth, skips).await?;
-    Ok(folders
-        .iter()
-        .flat_map(|(_, snapshot)| shards(catalog, snapshot, |_| true))
-        .filter(|(shard, _)| glob.is_match(&shard.key))
-        .collect())
+    Ok(found.items.iter().filter_map(shard).collect())
+}
+
+/// The series of those of `objects` whose format `accepts`, if there are any.
+pub(crate) async fn of_objects(
+    catalog: &Catalog,
+    objects: &ObjectSet,
+    accepts: fn(&Format) -> bool,
+) -> Result<Option<Arc<Series>>> {
+    let mut shards = matching(catalog, objects).await?;
+    shards.retain(|(_, format)| accepts(format));
+    let name = names::encode(&objects.name);
+    Ok((!shards.is_empty()).then(|| {
+        Arc::new(Series {
+            is_listed: false,
+            ..Series::new("", name, shards, false)
+        })
+    }))
 }
 
 /// Whether `folder` is in a Delta or Iceberg table. These keep superseded files beside the current

@@ -10,7 +10,7 @@ use std::time::SystemTime;
 
 use parking_lot::Mutex;
 
-pub(crate) use self::discovery::{NamedSeries, in_folder};
+pub(crate) use self::discovery::{NamedSeries, in_folder, of_objects};
 use super::{Catalog, file_name};
 use crate::error::{Error, Result};
 use crate::format::Format;
@@ -28,6 +28,8 @@ pub(crate) struct Series {
     pub(crate) shards: Vec<(Arc<Object>, &'static Format)>,
     /// Whether the shards were grouped by name, and not by a manifest or `--series`.
     is_automatic: bool,
+    /// Unset for a series that only a view reads.
+    is_listed: bool,
     /// A hash of the shards' relative names, sizes and ETags, so it is the same on every machine.
     pub(crate) fingerprint: String,
     /// Set if the shards are not what the manifest or the `--series` glob asks for.
@@ -60,6 +62,7 @@ impl Series {
             });
         Self {
             fault: None,
+            is_listed: true,
             folder: folder.to_owned(),
             name,
             shards,
@@ -98,7 +101,9 @@ impl Series {
 
     /// Freezes the series' shards and versions until the mount ends, and warns of `missing` shards.
     pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog, missing: &[u64]) {
-        catalog.pinned.pin(self);
+        if self.is_listed {
+            catalog.pinned.pin(self);
+        }
         if let Some(cause) = Self::gap(missing) {
             catalog
                 .fetcher
@@ -140,6 +145,16 @@ impl Series {
         match self.is_automatic {
             true => self.declared_count().is_some(),
             false => self.shards[0].1.manifest.is_some(),
+        }
+    }
+
+    /// The numbers that plainly numbered shards skip, between their first and their last.
+    pub(crate) fn skipped_numbers(&self) -> Vec<u64> {
+        let names = (self.shards.iter())
+            .map(|(shard, format)| naming::parse(file_name(&shard.key), format).bare);
+        match self.is_automatic && !self.declares_shards() {
+            true => naming::skipped_numbers(&names.collect::<Vec<_>>()),
+            false => Vec::new(),
         }
     }
 

@@ -126,6 +126,30 @@ fn drop_uuids(parts: &mut Vec<Part<'_>>) -> bool {
     parts.len() < before
 }
 
+/// The gaps in sorted `names` that differ only in their last number. Numbers that skip more than
+/// they have are taken for dates or ids, and have no gaps.
+pub(super) fn skipped_numbers(names: &[String]) -> Vec<u64> {
+    fn numbered(name: &str) -> Option<([&str; 2], u64)> {
+        let end = name.rfind(|c: char| c.is_ascii_digit())? + 1;
+        let before = name[..end].trim_end_matches(|c: char| c.is_ascii_digit());
+        Some((
+            [before, &name[end..]],
+            name[before.len()..end].parse().ok()?,
+        ))
+    }
+    let numbered: Vec<_> = names.iter().filter_map(|name| numbered(name)).collect();
+    let is_dense = |alike: &&[(_, u64)]| {
+        alike[alike.len() - 1].1.abs_diff(alike[0].1) < 2 * alike.len() as u64
+    };
+    let runs = numbered
+        .chunk_by(|first, second| first.0 == second.0)
+        .filter(is_dense);
+    let pairs = runs.flat_map(|alike| alike.windows(2));
+    pairs
+        .flat_map(|pair| (pair[0].1..pair[1].1).skip(1))
+        .collect()
+}
+
 /// Orders runs of digits by their value, so that 2 comes before 10.
 pub(super) fn natural_order(first: &str, second: &str) -> Ordering {
     fn runs(name: &str) -> impl Iterator<Item = (u8, usize, &[u8])> {

@@ -22,6 +22,7 @@ mod statistics;
 #[cfg(test)]
 mod tests;
 mod thrift;
+mod zone_maps;
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -34,7 +35,7 @@ use self::footer::Footer;
 use self::metadata::{Metadata, describe};
 use super::shared::table::{
     self, Bounds, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan,
-    Table, TableFormat, TableSchema, ValuePages,
+    Table, TableFormat, TableSchema, ValuePages, ZoneMap,
 };
 use super::{Format, Shard};
 use crate::error::{Error, Result};
@@ -121,6 +122,18 @@ impl Table for Footer {
         let of_leaf =
             |leaf| statistics::bounds(&metadata.parsed, leaf, &self.schema.leaves()[leaf]);
         Ok(leaves.map(of_leaf).collect())
+    }
+
+    async fn group_zones(&self, fetcher: &Arc<Fetcher>, leaf: usize) -> Result<Option<ZoneMap>> {
+        zone_maps::of_groups(self, fetcher, leaf).await
+    }
+
+    async fn page_zones(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
+        zone_maps::of_pages(self, fetcher, chunk).await
     }
 
     async fn run_starts(

@@ -115,7 +115,7 @@ async fn page_index(
 }
 
 /// `None` if the index is missing or invalid.
-async fn column_index(
+pub(super) async fn column_index(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
     (group, leaf): (usize, usize),

@@ -24,7 +24,8 @@ pub(super) async fn open(shard: Shard, options: Arc<TokenOptions>) -> Result<Opt
     .await?;
     let array = typed(&shard, dtype.or(options.declared_dtype(key)), 0)?;
     Ok(Some(TokenShard {
-        documents: index.map(documents),
+        documents: index.clone().map(documents),
+        sidecar: index,
         ..array
     }))
 }

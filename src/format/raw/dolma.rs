@@ -15,24 +15,23 @@ use crate::format::shared::tokens::{Documents, FindDocuments};
 use crate::range::MIB;
 use crate::store::Object;
 
-pub(super) async fn documents(shard: &Shard) -> Result<Option<FindDocuments>> {
+pub(super) async fn find_sidecar(shard: &Shard) -> Result<Option<Arc<Object>>> {
     let key = &shard.object.key;
     let stem = super::NPY.stem(key).unwrap_or(key);
-    let (table, fetcher) = (
-        shard.sidecars.find(&format!("{stem}.csv.gz")).await?,
-        shard.fetcher.clone(),
-    );
-    Ok(table.map(|table| -> FindDocuments {
-        Box::new(move || {
-            let (fetcher, table) = (fetcher.clone(), table.clone());
-            Box::pin(async move {
-                let ends = fetcher
-                    .derive_unsized(table.id.child("document ends 1"), Arc::new(Ends(table)))
-                    .await?;
-                Ok(Documents::ending_at(ends))
-            })
+    shard.sidecars.find(&format!("{stem}.csv.gz")).await
+}
+
+pub(super) fn documents(shard: &Shard, table: Arc<Object>) -> FindDocuments {
+    let fetcher = shard.fetcher.clone();
+    Box::new(move || {
+        let (fetcher, table) = (fetcher.clone(), table.clone());
+        Box::pin(async move {
+            let ends = fetcher
+                .derive_unsized(table.id.child("document ends 1"), Arc::new(Ends(table)))
+                .await?;
+            Ok(Documents::ending_at(ends))
         })
-    }))
+    })
 }
 
 struct Ends(Arc<Object>);

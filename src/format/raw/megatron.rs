@@ -75,6 +75,7 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     };
     Ok(Some(TokenShard {
         documents: Some(documents.found()),
+        sidecar: Some(object.clone()),
         shared_index: Some(SharedIndex {
             index: object,
             bytes,

@@ -60,8 +60,13 @@ async fn open_npy(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<Tok
     let (head, object) = (head(&shard).await?, &shard.object);
     if !head.starts_with(npy::MAGIC) {
         let array = typed(&shard, options.declared_dtype(&object.key), 0)?;
-        let documents = dolma::documents(&shard).await?;
-        return Ok(Some(TokenShard { documents, ..array }));
+        let sidecar = dolma::find_sidecar(&shard).await?;
+        let documents = sidecar.clone().map(|table| dolma::documents(&shard, table));
+        return Ok(Some(TokenShard {
+            documents,
+            sidecar,
+            ..array
+        }));
     }
     let described = described(&shard, &head)?;
     let typed = |dtype| typed(&shard, Some(dtype), described.start);
@@ -139,6 +144,7 @@ fn array(shard: &Shard, dtype: Option<Dtype>, start: u64) -> TokenShard {
         row_groups: None,
         narrowed: None,
         documents: None,
+        sidecar: None,
         shared_index: None,
     }
 }

@@ -47,6 +47,7 @@ pub(super) static FORMAT: Format = Format {
         scanned: Some(&SCAN_INDEX),
         open: |shard| Box::new(Members(Tar::new(shard))),
     }),
+    member_ranges: Some(|shard| Box::pin(Tar::new(shard).member_ranges())),
     indexes: &[|shard, _| {
         SCAN_INDEX.job(async { Ok(Tar::new(shard).scanned_whole().await?.encode()) })
     }],
@@ -140,6 +141,19 @@ impl Tar {
     async fn scanned_whole(&self) -> Result<Arc<Index>> {
         let index = self.scanned().await?;
         self.fault(&index).map_or(Ok(index), Err)
+    }
+
+    /// A compressed shard has none, since its members lie in other bytes than the object's.
+    async fn member_ranges(self) -> Result<Vec<ObjectRange>> {
+        let (index, plain) =
+            try_join(self.scanned_whole(), unpacked_for_seeking(&self.shard)).await?;
+        let ranges = (0..index.len()).filter_map(|number| match index.node(number) {
+            Node::File { data, .. } => Some(data),
+            _ => None,
+        });
+        Ok(ranges
+            .filter(|_| matches!(plain.source, Source::Object(_)))
+            .collect())
     }
 
     /// The index that `shardfs index` stored from an earlier scan, if any.

@@ -1,56 +1,30 @@
-//! `columns/` of a series of tables, which is opened on the first look inside.
+//! `columns/` of a dataset, which is opened on the first look inside.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
-use crate::catalog::{Catalog, Series};
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::format::{Listing, Ordinal, ROOT, SeriesColumns, Stat, StaticTree};
-use crate::view::SeriesSamples;
+use crate::view::Corpus;
 
 #[derive(Clone)]
 pub(super) struct ColumnsFolder {
-    catalog: Arc<Catalog>,
-    series: Arc<Series>,
-    samples: Arc<SeriesSamples>,
+    corpus: Corpus,
     opened: Arc<OnceCell<SeriesColumns>>,
 }
 
 impl ColumnsFolder {
-    /// `None` unless every shard is a table.
-    pub(super) fn of(
-        catalog: Arc<Catalog>,
-        series: Arc<Series>,
-        samples: Arc<SeriesSamples>,
-    ) -> Option<Self> {
-        let are_tables = (series.shards.iter()).all(|(_, format)| SeriesColumns::accepts(format));
-        are_tables.then(|| Self {
-            catalog,
-            series,
-            samples,
-            opened: Arc::default(),
-        })
+    pub(super) fn new(corpus: Corpus) -> Self {
+        let opened = Arc::default();
+        Self { corpus, opened }
     }
 
     async fn opened(&self) -> Result<&SeriesColumns> {
-        let open = || async {
-            // Counting also checks that the shards form a series, and pins them.
-            let starts = self.samples.starts().await?;
-            let mut shards = Vec::new();
-            for ((object, format), bounds) in self.series.shards.iter().zip(starts.windows(2)) {
-                let shard = self.catalog.shard(object.clone());
-                shards.push((shard, *format, bounds[1] - bounds[0]));
-            }
-            let (series, whole) = (self.series.clone(), self.series.as_object(&self.catalog));
-            SeriesColumns::open(whole, shards, move |its, firsts| {
-                series.mismatch_error(its, firsts)
-            })
-            .await
-        };
-        self.opened.get_or_try_init(|| Box::pin(open())).await
+        let open = || Box::pin(self.corpus.open_columns());
+        self.opened.get_or_try_init(open).await
     }
 }
 

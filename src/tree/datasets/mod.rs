@@ -4,7 +4,7 @@ mod columns;
 mod order;
 mod resharded;
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 
@@ -14,36 +14,34 @@ use self::resharded::ReshardedFolder;
 use super::node::{Contents, Folder};
 use super::parent::Parent;
 use super::series::SeriesTree;
-use super::single_file::single_file;
+use super::single_file::info_file;
 use super::{Found, NodeId};
 use crate::catalog::Catalog;
+use crate::catalog::views::ViewKind;
 use crate::error::Result;
-use crate::fetch::Content;
 use crate::format::{Kind, Listing, names};
-use crate::view::{EpochOrder, KeyIndex, Resharded, SampleList, SeriesSamples, Streamed};
+use crate::view::{Corpus, EpochOrder, KeyIndex, Resharded, SampleList, SeriesSamples, Streamed};
 
 pub(super) static DATASETS: SeriesTree = SeriesTree {
     name: "datasets",
+    kind: ViewKind::Dataset,
     accepts: SeriesSamples::accepts,
     is_shown: |_, _| Box::pin(async { true }),
-    contents: |catalog, series, id| {
-        let samples = Arc::new(SeriesSamples::new(catalog.clone(), series.clone()));
-        let parent = Parent::of_series(catalog.clone(), &series, id);
-        let keys = Arc::new(KeyIndex::new(samples.clone()));
+    contents: |parent, corpus| {
         Contents::Dynamic(Box::new(DatasetFolder {
-            columns: ColumnsFolder::of(catalog, series, samples.clone()),
+            columns: ColumnsFolder::new(corpus.clone()),
+            keys: OnceLock::new(),
             parent,
-            samples,
-            keys,
+            corpus,
         }))
     },
 };
 
 struct DatasetFolder {
     parent: Parent,
-    samples: Arc<dyn SampleList>,
-    keys: Arc<KeyIndex>,
-    columns: Option<ColumnsFolder>,
+    corpus: Corpus,
+    keys: OnceLock<Arc<KeyIndex>>,
+    columns: ColumnsFolder,
 }
 
 fn in_order(samples: Arc<dyn SampleList>, order: Order) -> Contents {
@@ -53,15 +51,15 @@ fn in_order(samples: Arc<dyn SampleList>, order: Order) -> Contents {
 #[async_trait]
 impl Folder for DatasetFolder {
     async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
-        let samples = self.samples.clone();
+        let samples = self.corpus.samples().await?;
         let contents = match name {
-            b"info.json" => single_file(move || {
-                let samples = samples.clone();
-                async move { Ok(Content::inline(format!("{:#}\n", samples.info().await?))) }
-            }),
+            b"info.json" => info_file(self.corpus.clone(), ViewKind::Dataset),
             b"by-index" => in_order(samples, Order::ByIndex),
             b"by-key" if samples.key_source().await?.is_some() => {
-                in_order(samples, Order::ByKey(self.keys.clone()))
+                let keys = self
+                    .keys
+                    .get_or_init(|| Arc::new(KeyIndex::new(samples.clone())));
+                in_order(samples, Order::ByKey(keys.clone()))
             }
             b"shuffled" => self.parent.parameters(name, move |_, seed| {
                 Some(in_order(
@@ -69,8 +67,8 @@ impl Folder for DatasetFolder {
                     Order::Shuffled(names::to_number(seed)?),
                 ))
             }),
-            b"columns" if let Some(columns) = &self.columns => {
-                Contents::Static(Box::new(columns.clone()))
+            b"columns" if self.corpus.has_columns().await? => {
+                Contents::Static(Box::new(self.columns.clone()))
             }
             b"streamed" => self.parent.parameters(name, move |_, order| {
                 let epoch = Streamed::new(samples.clone(), EpochOrder::parse(order)?);
@@ -86,11 +84,17 @@ impl Folder for DatasetFolder {
     }
 
     async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        let by_key = self.samples.key_source().await?.map(|_| "by-key");
+        let by_key = self
+            .corpus
+            .samples()
+            .await?
+            .key_source()
+            .await?
+            .map(|_| "by-key");
         let folders = ["by-index", "shuffled", "streamed", "resharded"]
             .into_iter()
             .chain(by_key);
-        let folders = folders.chain(self.columns.as_ref().map(|_| "columns"));
+        let folders = folders.chain(self.corpus.has_columns().await?.then_some("columns"));
         let folders = folders.map(|name| self.parent.entry(name, Kind::Folder));
         let info = self.parent.entry("info.json", Kind::File);
         Ok(Listing::of([info].into_iter().chain(folders).collect()))

@@ -142,10 +142,9 @@ impl SampleFolders {
             return Ok(Some(position));
         }
         // Leave sequential reads to the shard's read-ahead, which makes larger requests.
-        let index_of = |next, stride| {
-            (!matches!(self.order, Order::ByIndex) || stride > 1)
-                .then(|| self.index_at(next, count))
-        };
+        let is_in_order = matches!(self.order, Order::ByIndex) && self.samples.is_stored_in_order();
+        let index_of =
+            |next, stride| (!is_in_order || stride > 1).then(|| self.index_at(next, count));
         self.prefetcher
             .step(&self.samples, position, count, index_of);
         Ok(Some(position))

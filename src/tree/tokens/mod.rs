@@ -7,25 +7,28 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use self::array::{File, TokenArray};
+use self::array::File;
 use super::node::{Contents, Folder, Found, NodeId};
 use super::parent::Parent;
 use super::series::SeriesTree;
-use super::single_file::single_file;
+use super::single_file::{info_file, single_file};
 use crate::catalog::Catalog;
+use crate::catalog::views::ViewKind;
 use crate::error::Result;
 use crate::format::{Kind, Listing, names};
-use crate::view::{EpochOrder, SequenceOrder, may_hold_tokens};
+use crate::view::{Corpus, EpochOrder, SequenceOrder, may_hold_tokens};
 
 pub(super) static TOKENS: SeriesTree = SeriesTree {
     name: "tokens",
+    kind: ViewKind::Tokens,
     accepts: |format| format.tokens.is_some(),
     is_shown: |catalog, series| may_hold_tokens(catalog, series).boxed(),
-    contents: |catalog, series, id| {
+    contents: |parent, corpus| {
+        let sequences = None;
         Contents::Dynamic(Box::new(TokenFolder {
-            parent: Parent::of_series(catalog.clone(), &series, id),
-            array: Arc::new(TokenArray::new(catalog, series)),
-            sequences: None,
+            parent,
+            corpus,
+            sequences,
         }))
     },
 };
@@ -44,13 +47,13 @@ const ORDERS: &[(&str, ParseOrder)] = &[
 /// A series' own folder, or the folder of one order and length of sequences within it.
 struct TokenFolder {
     parent: Parent,
-    array: Arc<TokenArray>,
+    corpus: Corpus,
     sequences: Option<(SequenceOrder, u64)>,
 }
 
 impl TokenFolder {
     async fn files(&self) -> Result<Vec<File>> {
-        let mut files = self.array.files().await?;
+        let mut files = File::all_of(&*self.corpus.tokens().await?);
         files.retain(|file| self.sequences.is_none() || file.token_type().is_some());
         Ok(files)
     }
@@ -64,13 +67,21 @@ impl TokenFolder {
     }
 
     fn file(&self, file: File) -> Contents {
-        let (array, sequences, id) = (self.array.clone(), self.sequences, self.parent.id());
+        let (corpus, sequences, id) = (
+            self.corpus.clone(),
+            self.sequences,
+            self.parent.id().child(file.name()),
+        );
+        if let File::Info = file {
+            return info_file(corpus, ViewKind::Tokens);
+        }
         single_file(move || {
-            let array = array.clone();
+            let corpus = corpus.clone();
             async move {
+                let tokens = corpus.tokens().await?;
                 match sequences {
-                    None => array.whole(file).await,
-                    Some((order, length)) => array.sequences(file, id, order, length).await,
+                    None => file.whole(&*tokens, id).await,
+                    Some((order, length)) => file.sequences(&*tokens, id, order, length),
                 }
             }
         })
@@ -78,14 +89,14 @@ impl TokenFolder {
 
     /// The folder `name`, which holds `<order>/<length>/`.
     fn order_folder(&self, name: &[u8], parse: ParseOrder) -> Contents {
-        let array = self.array.clone();
+        let corpus = self.corpus.clone();
         self.parent.parameters(name, move |parent, order_name| {
-            let (array, order) = (array.clone(), parse(order_name)?);
+            let (corpus, order) = (corpus.clone(), parse(order_name)?);
             Some(parent.parameters(order_name, move |parent, length_name| {
                 let length = names::to_number(length_name).filter(|&length| length > 0)?;
                 Some(Contents::Dynamic(Box::new(Self {
                     parent: parent.of_child(length_name),
-                    array: array.clone(),
+                    corpus: corpus.clone(),
                     sequences: Some((order, length)),
                 })))
             }))

@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::shuffle::{BlockShuffle, EpochOrder};
 use crate::error::Result;
 use crate::fetch::{Persist, Priority};
-use crate::format::{Shard, file_group};
+use crate::format::{Shard, group_of};
 use crate::id::ContentId;
 use crate::view::BlockList;
 
@@ -42,10 +42,7 @@ impl EpochPlan {
 
     /// The group that would hold a file called `name`.
     pub(super) fn group_of(&self, name: &[u8]) -> Option<usize> {
-        match &self.groups[..] {
-            [_] => Some(0),
-            groups => groups.iter().position(|group| group == file_group(name)),
-        }
+        group_of(&self.groups, name)
     }
 
     pub(super) fn all_groups(&self) -> Vec<usize> {

@@ -2,6 +2,7 @@
 //!
 //! The files are never written anywhere. A read computes the headers and extents that it touches.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,6 +30,8 @@ use crate::view::{KeySource, SampleList};
 const MAX_SHARDS: u64 = 1_000_000;
 /// Finding a file's size holds its window's tables in memory, so only this many are found at once.
 const SIZES_AT_ONCE: usize = 4;
+/// The label of a cache record.
+const DECODED_LENGTH: &str = "decoded length";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ShardKind {
@@ -195,6 +198,13 @@ impl<'a> Sample<'a> {
                 Some(([key, b".", file.name().extension.as_ref()?].concat(), file))
             }));
         }
+        // A view may give a sample a column and a member of one name, and no loader takes both.
+        let mut taken = HashSet::with_capacity(members.len());
+        for (path, _) in &mut members {
+            while !taken.insert(ContentId::of(&*path)) {
+                path.extend(b"~1");
+            }
+        }
         Ok(members)
     }
 }
@@ -257,7 +267,7 @@ impl Shards {
             {
                 Some(layout) => Ok(len(&layout)),
                 None => Ok(*fetcher
-                    .memoize_on_disk(id.child("decoded length"), by_decoding)
+                    .memoize_on_disk(id.child(DECODED_LENGTH), by_decoding)
                     .await?),
             }
         };
@@ -459,8 +469,17 @@ impl ComputedExtents for ShardFile {
         if start + extents.iter().map(Extent::len).sum::<u64>() != end
             || layout.samples_end() + trailer != *len
         {
+            // An object that a view points to may have been replaced since.
+            let (fetcher, id) = (
+                &shards.plan().list.as_shard().fetcher,
+                shards.id.nth(*number),
+            );
+            fetcher.replace(
+                id.child(DECODED_LENGTH),
+                &Arc::new([layout.samples_end() + trailer]),
+            );
             let cause = format!(
-                "the samples of {} are not as long as was recorded",
+                "the samples of {} are not as long as was recorded; mount again",
                 shards.kind.file_name(*number)
             );
             return Err(Error::damaged(&shards.plan().list.as_shard().object, cause));

@@ -5,6 +5,7 @@ use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::plan::EpochPlan;
@@ -16,7 +17,8 @@ use crate::format::{BLOCK_TARGET, BlockGroup, FileName, RunFiles, RunWriter, Sha
 use crate::id::ContentId;
 use crate::range::{FileRange, KIB};
 use crate::view::blocks::Blocks;
-use crate::view::{BlockList, sample_at};
+use crate::view::tokens::RowGroup;
+use crate::view::{BlockList, Loading, sample_at};
 
 /// A block's last sequence reaches into the next row group, and costs its dictionary and first page.
 /// A block of this many tokens is about sixteen times that.
@@ -27,6 +29,8 @@ const MIN_TABLE_BLOCKS_PER_WINDOW: u64 = 4;
 const WARM_UP_BYTES: u64 = 512 * KIB;
 /// Each is a request of its own. This many keep the background transfers busy.
 const SEQUENCES_AHEAD: u64 = 512;
+/// A view may enter a row group anywhere. Past this, decoding its start is no shortcut.
+const LONGEST_SKIP: u64 = 256 * KIB;
 
 #[derive(Clone, Copy)]
 pub(crate) enum SequenceOrder {
@@ -44,8 +48,7 @@ pub(crate) struct Sequences {
     pub(crate) token_width: u64,
     /// The width of the series' own type. Blocks go by this, so that all its files have one order.
     pub(crate) series_width: u64,
-    /// For a series of tables, the number of tokens in each row group.
-    pub(crate) row_groups: Option<Vec<u64>>,
+    pub(crate) row_groups: Option<Vec<RowGroup>>,
     pub(crate) length: u64,
 }
 
@@ -58,9 +61,11 @@ impl Sequences {
         self.length.saturating_mul(self.token_width)
     }
 
-    fn extents_of(&self, index: u64) -> Vec<Extent> {
+    async fn extents_of(&self, index: u64) -> Result<Vec<Extent>> {
         let len = self.sequence_bytes();
-        self.tokens.extents(FileRange::at(index * len, len))
+        self.tokens
+            .find_extents(FileRange::at(index * len, len))
+            .await
     }
 
     /// A file of `header` and then the sequences in `order`.
@@ -87,18 +92,24 @@ impl Sequences {
         };
         let target = (window / MIN_TABLE_BLOCKS_PER_WINDOW).max(BLOCK_TARGET) / self.series_width;
         let target = target.min(TOKENS_PER_TABLE_BLOCK);
-        let (mut blocks, mut start, mut end) = (Vec::new(), 0, 0);
-        for (number, tokens) in row_groups.iter().enumerate() {
-            end += tokens;
-            if end - start >= target || number + 1 == row_groups.len() {
+        let (mut blocks, mut start, mut end, mut decoded) = (Vec::new(), 0, 0, 0);
+        for (number, group) in row_groups.iter().enumerate() {
+            (end, decoded) = (end + group.tokens, decoded + group.decoded_tokens);
+            if decoded >= target || number + 1 == row_groups.len() {
                 // A sequence belongs to the block in which it starts.
                 let [first, after] =
                     [start, end].map(|at: u64| at.div_ceil(self.length).min(self.count()));
-                blocks.push(BlockGroup::undivided(after - first, bytes(after - first)));
-                start = end;
+                // What a view leaves out is decoded into the cache all the same.
+                let bytes = bytes(after - first) + (decoded - (end - start)) * self.series_width;
+                blocks.push(BlockGroup::undivided(after - first, bytes));
+                (start, decoded) = (end, 0);
             }
         }
         blocks
+    }
+
+    fn is_decoded(&self) -> bool {
+        self.row_groups.is_some() && self.tokens.may_be_derived()
     }
 
     fn warn_if_a_shuffle_thrashes(&self, seed: u64) {
@@ -106,7 +117,7 @@ impl Sequences {
             fetcher, object, ..
         } = &self.series;
         let capacity = fetcher.cache().capacity();
-        if self.tokens.is_derived() && !fits_in_cache(self.tokens.len(), capacity) {
+        if self.is_decoded() && !fits_in_cache(self.tokens.len(), capacity) {
             let (order, length) = (EpochOrder::for_cache(seed, capacity), self.length);
             let cause = format!(
                 "does not fit the cache, and reading one sequence decodes at least a page, so a shuffle fetches it many times over; read tokens/{}/streamed/{order}/{length}, or raise --cache-size",
@@ -137,24 +148,37 @@ impl BlockList for SequenceBlocks {
         Ok(vec![Vec::new()])
     }
 
-    async fn load(&self, samples: Range<u64>, _: &[&[u8]]) -> Result<Vec<RunFiles>> {
+    async fn load(&self, samples: Range<u64>, _: &[&[u8]], _: Loading) -> Result<Vec<RunFiles>> {
         let (mut writer, name) = (RunWriter::default(), FileName::of_row(vec![], vec![]));
         for index in samples.clone() {
-            let mut extents = self.sequences.extents_of(index);
-            // The last sequence may end in another block, of which it needs only the start.
-            if index + 1 == samples.end
-                && let [_, .., Extent::Stored(source, range)] = &mut extents[..]
-            {
-                *source = source.head(range.end);
+            let mut extents = self.sequences.extents_of(index).await?;
+            if index + 1 == samples.end {
+                shorten_last_source(&mut extents);
             }
             writer.file(&name, extents);
             writer.end_sample();
         }
         Ok(vec![writer.finish()])
     }
+}
 
-    async fn sizes(&self, _: Range<u64>) -> Result<Option<RunFiles>> {
-        Ok(None)
+/// A block's last sequence may end in another block, of which it needs only the start.
+fn shorten_last_source(extents: &mut [Extent]) {
+    let stored = extents.iter_mut().filter_map(|extent| match extent {
+        Extent::Stored(source, range) => Some((source, *range)),
+        _ => None,
+    });
+    let mut stored: Vec<_> = stored.collect();
+    let runs = stored.chunk_by_mut(|first, second| first.0.id() == second.0.id());
+    if let Some(last) = runs
+        .skip(1)
+        .last()
+        .filter(|last| last[0].1.start <= LONGEST_SKIP)
+    {
+        let end = last.iter().map(|(_, range)| range.end).fold(0, u64::max);
+        let head = last[0].0.head(end);
+        last.iter_mut()
+            .for_each(|(source, _)| **source = head.clone());
     }
 }
 
@@ -220,8 +244,10 @@ impl ComputedExtents for SequenceFile {
         match self.order {
             SequenceOrder::Shuffled(seed) => {
                 (self.first_read).call_once(|| sequences.warn_if_a_shuffle_thrashes(seed));
-                let indexes = positions.map(|position| sample_at(position, count, seed));
-                extents.extend(indexes.flat_map(|index| sequences.extents_of(index)));
+                let of_sequences = stream::iter(positions)
+                    .map(|position| sequences.extents_of(sample_at(position, count, seed)))
+                    .buffered(sequences.series.fetcher.concurrency().small_requests);
+                extents.extend(of_sequences.try_concat().await?);
             }
             SequenceOrder::Streamed(order) => {
                 (self.write_streamed(order, positions, end / len, &mut extents)).await?;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use crate::format::names;
 use crate::range::GIB;
 use crate::text::parse_size;
-use crate::view::blocks::{Amount, Block, Blocks, share};
+use crate::view::blocks::{Amount, Block, Blocks, part_at, share};
 use crate::view::permutation::{mix, sample_at};
 
 const DEFAULT_WINDOW: u64 = GIB;
@@ -126,8 +126,7 @@ impl BlockShuffle {
     }
 
     pub(super) fn window_at(&self, position: u64) -> u64 {
-        let scaled = u128::from(position + 1) * u128::from(self.windows);
-        ((scaled - 1) / u128::from(self.samples())) as u64
+        part_at(self.samples(), position, self.windows)
     }
 
     fn block_at(&self, slot: u64) -> Block {

@@ -15,6 +15,7 @@ use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
 use crate::format::{BLOCK_TARGET, RunFiles};
 use crate::range::ObjectRange;
+use crate::view::Loading;
 use crate::view::blocks::Amount;
 
 /// What all windows of one epoch share.
@@ -145,7 +146,10 @@ impl Window {
             .iter()
             .map(|&group| &plan.groups[group][..])
             .collect();
-        let loaded = plan.list.load(tables.samples.clone(), &names).await?;
+        let loaded = plan
+            .list
+            .load(tables.samples.clone(), &names, Loading::ByBlock)
+            .await?;
         for (group, table) in missing.into_iter().zip(loaded) {
             let stored = table.stored(0..tables.amount.samples as usize);
             let took = Footprint {
@@ -233,7 +237,9 @@ impl Window {
     }
 
     fn release_samples(&self, run: usize, samples: Range<u64>) {
-        for (source, range) in self.stored(run, self.all_groups(), samples) {
+        let tables = &self.runs[run].tables.groups;
+        let is_own = |group: &usize| tables[*group].get().is_some_and(|it| !it.stays_cached);
+        for (source, range) in self.stored(run, self.all_groups().filter(is_own), samples) {
             self.loader.fetcher().release(&source, range);
         }
     }

@@ -68,7 +68,7 @@ impl KeyIndex {
 
     async fn sorted_keys(&self) -> Result<impl Iterator<Item = Result<Vec<KeyEntry>>> + use<>> {
         let mut sorter = Sorter::new(self.samples.as_shard().fetcher.cache().folder().to_owned());
-        let mut shards = self.samples.keys().await?;
+        let mut shards = self.samples.keys(None).await?;
         while let Some((start, keys)) = shards.try_next().await? {
             for (sample, key) in keys.iter() {
                 sorter.push(KeyEntry::new(&names::of_key(key), start + sample))?;
@@ -80,7 +80,7 @@ impl KeyIndex {
     /// Each distinct key's name, with the index of the first sample that has it.
     pub(crate) async fn names(&self) -> Result<Vec<(Vec<u8>, u64)>> {
         let (mut shards, mut seen, mut all) =
-            (self.samples.keys().await?, HashSet::new(), Vec::new());
+            (self.samples.keys(None).await?, HashSet::new(), Vec::new());
         while let Some((start, keys)) = shards.try_next().await? {
             let named = keys
                 .iter()
@@ -227,25 +227,30 @@ impl KeyIndex {
                 format!("its index of keys does not fit it; {INDEX_REMEDY}"),
             )),
             [only] => Ok(Some(only.index())),
-            _ => Err(self.ambiguous(name, &found).await?),
+            _ => self.repeated(name, &found).await.map(Some),
         }
     }
 
-    async fn ambiguous(&self, name: &[u8], found: &[KeyEntry]) -> Result<Error> {
+    /// The first of `found`, if a view has merely repeated one sample.
+    async fn repeated(&self, name: &[u8], found: &[KeyEntry]) -> Result<u64> {
+        let indexes: Vec<_> = found.iter().map(|entry| entry.index()).collect();
+        let origins = self.samples.origins(indexes.clone(), None).await?;
+        let mut distinct: Vec<_> = origins.iter().zip(&indexes).collect();
+        distinct.sort_by_key(|(origin, _)| origin.identity());
+        distinct.dedup_by_key(|(origin, _)| origin.identity());
+        if distinct.len() == 1 {
+            return Ok(indexes[0]);
+        }
         let mut owners = Vec::new();
-        for entry in found.iter().take(5) {
-            owners.push(format!(
-                "{} in {}",
-                entry.index(),
-                self.samples.shard_name(entry.index()).await?
-            ));
+        for (origin, index) in distinct.into_iter().take(5) {
+            owners.push(format!("{index} in {}", origin.place().await?.0));
         }
         let cause = format!(
             "has the key {} more than once, at index {}; use by-index",
             printable(name),
             owners.join(" and ")
         );
-        Ok(Error::damaged(self.object(), cause))
+        Err(Error::damaged(self.object(), cause))
     }
 }
 

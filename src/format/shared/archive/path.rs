@@ -7,7 +7,7 @@ pub(in crate::format) fn components(path: &[u8]) -> impl Iterator<Item = &[u8]> 
 }
 
 /// A member's WebDataset key and extension, if the member belongs to a sample.
-pub(in crate::format) fn split_key(path: &[u8]) -> Option<(&[u8], &[u8])> {
+pub(crate) fn split_key(path: &[u8]) -> Option<(&[u8], &[u8])> {
     let base = path
         .iter()
         .rposition(|&byte| byte == b'/')

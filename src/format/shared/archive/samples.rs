@@ -77,18 +77,7 @@ impl SampleTable {
 
     /// The names of a sample's files, in the order of their numbers: its key, then its members.
     fn file_names(&self, index: &Index, sample: u64) -> Vec<Vec<u8>> {
-        let name = |number| {
-            let extension = extension(index, number);
-            let lowered = str::from_utf8(extension)
-                .map_or(extension.to_ascii_lowercase(), |text| {
-                    text.to_lowercase().into()
-                });
-            [b"sample.", &lowered[..]].concat()
-        };
-        let members = self.members(sample).map(name);
-        names::distinct(&Vec::from_iter(
-            [KEY_FILE.to_vec()].into_iter().chain(members),
-        ))
+        sample_file_names(self.members(sample).map(|member| extension(index, member)))
     }
 
     /// The files of `samples`. `extents` has those of each member, in order.
@@ -107,6 +96,7 @@ impl SampleTable {
                     listed,
                     aliases: Vec::new(),
                     extension: member.map(|number| extension(index, number).to_vec()),
+                    is_bare_record: false,
                 };
                 let extents = match member {
                     Some(_) => extents.next().expect("every member has extents"),
@@ -127,6 +117,19 @@ impl SampleTable {
             .unwrap_or_default();
         split_key(&path).map_or(Vec::new(), |(key, _)| key.to_vec())
     }
+}
+
+/// [`KEY_FILE`], and then a name for each of a sample's members.
+pub(crate) fn sample_file_names<'a>(extensions: impl Iterator<Item = &'a [u8]>) -> Vec<Vec<u8>> {
+    let name = |extension: &[u8]| {
+        let lowered = str::from_utf8(extension).map_or(extension.to_ascii_lowercase(), |text| {
+            text.to_lowercase().into()
+        });
+        [b"sample.", &lowered[..]].concat()
+    };
+    names::distinct(&Vec::from_iter(
+        [KEY_FILE.to_vec()].into_iter().chain(extensions.map(name)),
+    ))
 }
 
 /// What follows the key and its dot in a member's name.

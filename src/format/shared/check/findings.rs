@@ -35,6 +35,12 @@ pub(crate) enum Check {
     Floats,
     /// Reading sustains 1.25 times --min-rate
     Rate,
+    /// Every view opens
+    Views,
+    /// In a view's join, every sample has a row and every row has a sample
+    Joins,
+    /// A view's pointers lie within their objects, and in a tar on a member
+    Pointers,
 }
 
 /// The location of a finding within an object.
@@ -95,6 +101,18 @@ impl Findings {
         Self::new(&self.object, &self.skipped)
     }
 
+    /// Empty results for another object and the same checks.
+    pub(crate) fn about(&self, object: &str) -> Self {
+        Self::new(object, &self.skipped)
+    }
+
+    /// Counts findings that are not listed.
+    pub(crate) fn count_more(&mut self, check: Check, found: u64) {
+        if let Some(tally) = self.tally(check) {
+            tally.found += found;
+        }
+    }
+
     pub(crate) fn wants(&self, check: Check) -> bool {
         !self.skipped.contains(&check)
     }
@@ -142,14 +160,6 @@ impl Findings {
         }
     }
 
-    /// Merges more results for the same object, keeping to the per-object limit.
-    pub(in crate::format) fn merge_same_object(&mut self, other: Self) {
-        self.merge(other);
-        self.tallies
-            .values_mut()
-            .for_each(|tally| tally.findings.truncate(KEPT_PER_OBJECT as usize));
-    }
-
     pub(crate) fn merge(&mut self, other: Self) {
         for (check, more) in other.tallies {
             let tally = self.tallies.entry(check).or_default();
@@ -157,8 +167,17 @@ impl Findings {
             tally.found += more.found;
             tally.unchecked += more.unchecked;
             tally.why_unchecked = tally.why_unchecked.take().or(more.why_unchecked);
-            tally.findings.extend(more.findings);
-            tally.findings.truncate(KEPT_PER_CHECK);
+            for finding in more.findings {
+                let of_object = tally
+                    .findings
+                    .iter()
+                    .filter(|it| it.object == finding.object);
+                if tally.findings.len() < KEPT_PER_CHECK
+                    && (of_object.count() as u64) < KEPT_PER_OBJECT
+                {
+                    tally.findings.push(finding);
+                }
+            }
         }
     }
 

@@ -70,8 +70,8 @@ async fn load_singly(
     name: &str,
     rows: Range<u64>,
 ) -> Result<RunFiles> {
-    let mut writer = RunWriter::of_bare_records();
-    let name = FileName::of_row(name.into(), vec![]);
+    let mut writer = RunWriter::default();
+    let name = FileName::of_record(name);
     for row in rows {
         let spans = records.spans(row..row + 1).await;
         let extent = spans.map(|spans| Extent::Stored(source.clone(), spans[0]));
@@ -91,8 +91,8 @@ pub(super) async fn sizes(records: &impl Records, rows: Range<u64>) -> Result<Op
 }
 
 fn one_file_each(name: &str, extents: impl Iterator<Item = Extent>) -> RunFiles {
-    let mut writer = RunWriter::of_bare_records();
-    let name = FileName::of_row(name.into(), vec![]);
+    let mut writer = RunWriter::default();
+    let name = FileName::of_record(name);
     for extent in extents {
         writer.file(&name, [extent]);
         writer.end_sample();

@@ -13,7 +13,7 @@ use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 
 /// Files this close are fetched in one request. The gap allows for the headers between them.
-const REQUEST_GAP: u64 = 16 * KIB;
+pub(crate) const REQUEST_GAP: u64 = 16 * KIB;
 /// An estimate of the memory that a name, a derived source or an error holds.
 const ENTRY_WEIGHT: usize = 256;
 
@@ -26,6 +26,8 @@ pub(crate) struct FileName {
     /// What follows the sample's key and a dot in a WebDataset shard. `None` for a file that is left
     /// out of one.
     pub(crate) extension: Option<Vec<u8>>,
+    /// Whether the file is a record as it is stored, without its line ending.
+    pub(crate) is_bare_record: bool,
 }
 
 impl FileName {
@@ -35,6 +37,15 @@ impl FileName {
             extension: Some(listed.clone()),
             listed,
             aliases,
+            is_bare_record: false,
+        }
+    }
+
+    /// The name of a record as it is stored.
+    pub(in crate::format) fn of_record(name: &str) -> Self {
+        Self {
+            is_bare_record: true,
+            ..Self::of_row(name.into(), Vec::new())
         }
     }
 }
@@ -70,8 +81,8 @@ pub(crate) struct RunFiles {
     files_ends: Vec<u32>,
     /// In ascending order. Damage is kept so that it is not decoded again for each sample.
     damaged_samples: Vec<(Range<usize>, Error)>,
-    /// Whether each file is a record as it is stored, without its line ending.
-    are_bare_records: bool,
+    /// Whether the files were decoded with those of samples that other windows may need.
+    pub(crate) stays_cached: bool,
 }
 
 #[derive(Clone, Copy)]
@@ -95,7 +106,7 @@ impl<'a> RunFile<'a> {
 
     /// What must follow a `row.json` to end its line.
     pub(crate) fn line_end(self) -> &'static [u8] {
-        if self.run.are_bare_records {
+        if self.name().is_bare_record {
             b"\n"
         } else {
             b""
@@ -123,6 +134,11 @@ impl RunFiles {
         }
         let numbers = self.files_of(sample..sample + 1);
         Ok(numbers.map(|number| RunFile { run: self, number }))
+    }
+
+    /// Whether any sample has a file called `name`.
+    pub(crate) fn has_file(&self, name: &[u8]) -> bool {
+        self.names.iter().any(|own| own.listed == name)
     }
 
     /// The file of a sample that `name` opens, and its position among the sample's files.
@@ -213,11 +229,9 @@ pub(crate) struct RunWriter {
 }
 
 impl RunWriter {
-    /// For samples whose one file is a record as it is stored.
-    pub(in crate::format) fn of_bare_records() -> Self {
-        let mut writer = Self::default();
-        writer.run.are_bare_records = true;
-        writer
+    /// Sets [`RunFiles::stays_cached`].
+    pub(crate) fn keep_cached(&mut self) {
+        self.run.stays_cached = true;
     }
 
     pub(crate) fn file(&mut self, name: &FileName, extents: impl IntoIterator<Item = Extent>) {
@@ -257,7 +271,7 @@ impl RunWriter {
 
     /// Ends a sample that was written with `outcome`. Damage fails only that sample, and any other
     /// error is returned.
-    pub(in crate::format) fn end_sample_with(&mut self, outcome: Result<()>) -> Result<()> {
+    pub(crate) fn end_sample_with(&mut self, outcome: Result<()>) -> Result<()> {
         match outcome {
             Ok(()) => self.end_sample(),
             Err(error) => self.fail_samples(1, error)?,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::blocks::BlockGroup;
 use super::run_files::RunFiles;
 use crate::error::Result;
-use crate::fetch::Content;
+use crate::fetch::{Content, Weigh};
 use crate::format::shared::files::names::KEPT_PREFIX;
 use crate::format::{Findings, Listing, ScanIndex, Shard};
 
@@ -50,8 +50,8 @@ pub(crate) trait Samples: Send + Sync {
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>>;
 
-    /// The groups of files that can be loaded separately, each named by [`file_group`]. If there is
-    /// only one, it has all files, whatever their names.
+    /// The groups of files that can be loaded separately, each named by [`file_group`]. The unnamed
+    /// group has the files that no other has, whatever their names.
     async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
         Ok(vec![Vec::new()])
     }
@@ -59,6 +59,11 @@ pub(crate) trait Samples: Send + Sync {
     /// The files of `samples`, for each of `groups`. `samples` is a block, or a part of a divisible
     /// one. No byte beyond those samples is read ahead.
     async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>>;
+
+    /// As [`Self::load`] for any one sample, at no more cost than a single read of it.
+    async fn load_one(&self, sample: u64, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        self.load(sample..sample + 1, groups).await
+    }
 
     /// As [`Self::load`] for a format with one group, if an index gives the files' names and sizes.
     /// The files hold zeros, apart from [`KEY_FILE`].
@@ -80,11 +85,36 @@ pub(crate) fn file_group(name: &[u8]) -> &[u8] {
     &name[..stem.count()]
 }
 
+/// The position among `groups` of the one that would hold a file called `name`.
+pub(crate) fn group_of(groups: &[Vec<u8>], name: &[u8]) -> Option<usize> {
+    let position = |wanted: &[u8]| groups.iter().position(|group| group == wanted);
+    let own = groups
+        .iter()
+        .position(|group| only_file_of(group) == Some(name));
+    own.or_else(|| position(file_group(name)))
+        .or_else(|| position(b""))
+}
+
+/// A group that holds only the file `name`. No other group's name has a slash.
+pub(crate) fn group_for_only(name: &[u8]) -> Vec<u8> {
+    [b"/", name].concat()
+}
+
+pub(crate) fn only_file_of(group: &[u8]) -> Option<&[u8]> {
+    group.strip_prefix(b"/")
+}
+
 /// The keys of a shard's samples, in order. A sample with no key has an empty key.
 #[derive(Default)]
 pub(crate) struct Keys {
     bytes: Vec<u8>,
     ends: Vec<usize>,
+}
+
+impl Weigh for Keys {
+    fn weight(&self) -> u64 {
+        (self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()) as u64
+    }
 }
 
 impl Keys {
@@ -96,6 +126,10 @@ impl Keys {
     pub(crate) fn get(&self, sample: usize) -> &[u8] {
         let start = sample.checked_sub(1).map_or(0, |last| self.ends[last]);
         &self.bytes[start..self.ends[sample]]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
     }
 
     fn all(&self) -> impl Iterator<Item = (u64, &[u8])> {

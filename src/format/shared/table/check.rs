@@ -58,7 +58,7 @@ pub(super) async fn table(
                     step,
                 )
                 .await?;
-            findings.merge_same_object(more);
+            findings.merge(more);
         }
         first_row += schema.rows_in(group);
     }

@@ -96,6 +96,7 @@ impl FileOwner {
 /// The files that one [`FileOwner`] contributes to one row.
 pub(super) struct Cell {
     decoded: DecodedFiles,
+    row: usize,
     files: Range<usize>,
 }
 
@@ -132,10 +133,14 @@ impl Cell {
             let layout = run.layout(fetcher, run.id.child("table"), true).await?;
             match &*layout {
                 RunLayout::Files(table) => {
-                    let (files, table) =
-                        (table.files_of((row - rows.start) as usize), table.clone());
+                    let row = (row - rows.start) as usize;
+                    let (files, table) = (table.files_of(row), table.clone());
                     let decoded = DecodedFiles { run, table };
-                    return Ok(Self { decoded, files });
+                    return Ok(Self {
+                        decoded,
+                        row,
+                        files,
+                    });
                 }
                 &RunLayout::Split { part_rows } => {
                     let start = row - (row - rows.start) % part_rows;
@@ -148,6 +153,11 @@ impl Cell {
     /// What follows the owner's name in each file's name.
     pub(super) fn suffixes(&self) -> impl Iterator<Item = &str> {
         self.files.clone().map(|file| self.decoded.suffix(file))
+    }
+
+    /// The files that were decoded together, and this cell's row among them.
+    pub(super) fn into_run(self) -> (DecodedFiles, usize) {
+        (self.decoded, self.row)
     }
 
     /// How many rows were decoded with this one.

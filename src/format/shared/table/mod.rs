@@ -8,17 +8,18 @@ mod check;
 mod chunk_head;
 mod column_files;
 mod columns;
+mod condition;
 mod decoded_chunk;
 mod documents;
 mod json;
 mod numbers;
 mod page_offsets;
+mod query;
 mod schema;
 mod value_counts;
 mod value_pages;
 
 mod column_stream;
-mod condition;
 mod decoded_rows;
 mod file_table;
 mod fold;
@@ -42,8 +43,13 @@ use futures_util::FutureExt;
 pub(in crate::format) use self::batch_size::{BatchSize, Batching, LARGEST_ROW};
 pub(in crate::format) use self::column_stream::ColumnStream;
 use self::columns::Columns;
+pub(crate) use self::condition::Condition;
+pub(in crate::format) use self::condition::ZoneMap;
 pub(in crate::format) use self::numbers::NULL_TOKEN;
 pub(in crate::format) use self::page_offsets::PageOffsets;
+pub(crate) use self::query::{
+    ChosenRows, RowLocator, TableColumn, TableShard, check_condition, computed_columns,
+};
 use self::rows::Rows;
 pub(in crate::format) use self::schema::{TableSchema, retyped};
 pub(crate) use self::series::SeriesColumns;
@@ -151,6 +157,20 @@ pub(in crate::format) trait Table: Send + Sync {
 
     async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>>;
 
+    /// The statistics of `leaf` in each row group, if the format has any.
+    async fn group_zones(&self, _: &Arc<Fetcher>, _leaf: usize) -> Result<Option<ZoneMap>> {
+        Ok(None)
+    }
+
+    /// The same for each page of a chunk, with the row at which each starts.
+    async fn page_zones(
+        &self,
+        _: &Arc<Fetcher>,
+        _chunk: (usize, usize),
+    ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
+        Ok(None)
+    }
+
     /// The rows at which it is cheap to start decoding `leaves`, relative to the start of `group`.
     /// The list begins with `from` and extends as far as is known. `from` is 0 or the last row that
     /// an earlier call returned.
@@ -250,16 +270,22 @@ pub(in crate::format) struct Scan {
 struct TableRef {
     object: Arc<Object>,
     sidecars: Arc<dyn Sidecars>,
-    opener: fn(Shard) -> OpenTable,
+    opener: Opener,
 }
 
+type Opener = Arc<dyn Fn(Shard) -> OpenTable + Send + Sync>;
+
 impl TableRef {
-    fn to<T: TableFormat>(shard: &Shard) -> Self {
+    fn new(shard: &Shard, opener: Opener) -> Self {
         Self {
             object: shard.object.clone(),
             sidecars: shard.sidecars.clone(),
-            opener: T::open,
+            opener,
         }
+    }
+
+    fn to<T: TableFormat>(shard: &Shard) -> Self {
+        Self::new(shard, Arc::new(T::open as fn(Shard) -> OpenTable))
     }
 
     fn shard(&self, fetcher: &Arc<Fetcher>) -> Shard {

@@ -9,7 +9,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
-use super::decoded_rows::{DecodePlan, DecodedFiles, FileOwner};
+use super::decoded_rows::{Cell, DecodePlan, DecodedFiles, FileOwner};
 use super::rows::{Rows, columns_with_files};
 use super::{Table, TableSchema, cells};
 use crate::error::{Error, ErrorKind, Result};
@@ -164,7 +164,13 @@ async fn load_file_group(
         for (rows, owners) in decoded {
             match owners {
                 Ok(owners) => {
-                    (0..rows).for_each(|row| write_row(table.schema(), &owners, row, &mut writer));
+                    for row in 0..rows {
+                        write_row(
+                            table.schema(),
+                            owners.iter().map(|own| (own, row)),
+                            &mut writer,
+                        );
+                    }
                 }
                 Err(error) => writer.fail_samples(rows, error)?,
             }
@@ -175,9 +181,45 @@ async fn load_file_group(
     (fetcher.decode(&source.object, Priority::Foreground, 0, list_files)).await
 }
 
-fn write_row(schema: &TableSchema, owners: &[DecodedFiles], row: usize, writer: &mut RunWriter) {
+/// One row, decoded as for a single read: with the rows that share its pages.
+pub(super) async fn load_one(
+    Rows { fetcher, source }: &Rows,
+    row: u64,
+    file_groups: &[&[u8]],
+) -> Result<Vec<RunFiles>> {
+    let table = source.open(fetcher).await?;
+    let schema = table.schema();
+    let load = |nth: usize| async move {
+        let own = owners(schema).filter(|(_, group)| *group == file_groups[nth]);
+        let pending: Vec<_> = own
+            .map(|(owner, _)| Cell::open(fetcher, source, owner, row))
+            .collect();
+        let mut writer = RunWriter::default();
+        writer.keep_cached();
+        match try_join_all(pending).await {
+            Ok(cells) => {
+                let cells: Vec<_> = cells.into_iter().map(Cell::into_run).collect();
+                write_row(
+                    schema,
+                    cells.iter().map(|(own, row)| (own, *row)),
+                    &mut writer,
+                );
+            }
+            Err(error) => writer.fail_samples(1, error)?,
+        }
+        Ok(writer.finish())
+    };
+    try_join_all((0..file_groups.len()).map(load)).await
+}
+
+/// `owners` has each owner's files, and the row's number among their rows.
+fn write_row<'a>(
+    schema: &TableSchema,
+    owners: impl Iterator<Item = (&'a DecodedFiles, usize)>,
+    writer: &mut RunWriter,
+) {
     let (mut wanted, mut files) = (Vec::new(), Vec::new());
-    for decoded in owners {
+    for (decoded, row) in owners {
         let (owner, numbers) = (decoded.owner(), decoded.files_of(row));
         let is_blob = matches!(owner, FileOwner::Column(column)
             if cells::is_blob(schema.columns[column].field.data_type()));

@@ -154,6 +154,11 @@ impl Samples for Rows {
         runs::load(self, samples, groups).await
     }
 
+    async fn load_one(&self, row: u64, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        self.folder_of(row).await?;
+        runs::load_one(self, row, groups).await
+    }
+
     async fn check(&self, findings: &mut Findings) -> Result<()> {
         check::table(&self.fetcher, &self.source, findings).await
     }

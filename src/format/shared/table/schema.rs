@@ -266,7 +266,29 @@ pub(in crate::format) fn retyped(
     Arc::new(Field::clone(field).with_data_type(change(data_type)))
 }
 
-fn decoded(data_type: DataType) -> DataType {
+/// `field` with nulls allowed wherever Arrow allows them, which is everywhere but in a map's keys.
+pub(super) fn nullable_throughout(field: &FieldRef) -> FieldRef {
+    use DataType::*;
+    let with = |field: &FieldRef, nullable| Arc::new(Field::clone(field).with_nullable(nullable));
+    let relax = |data_type| match data_type {
+        List(element) => List(with(&element, true)),
+        LargeList(element) => LargeList(with(&element, true)),
+        FixedSizeList(element, len) => FixedSizeList(with(&element, true), len),
+        Struct(fields) => Struct(fields.iter().map(|field| with(field, true)).collect()),
+        Map(ref entries, _) if let Struct(pair) = entries.data_type() => {
+            let pair = pair
+                .iter()
+                .enumerate()
+                .map(|(nth, field)| with(field, nth > 0));
+            let entries = Field::clone(entries).with_data_type(Struct(pair.collect()));
+            Map(Arc::new(entries), false)
+        }
+        other => other,
+    };
+    with(&retyped(field, &relax), true)
+}
+
+pub(super) fn decoded(data_type: DataType) -> DataType {
     match data_type {
         DataType::Utf8 | DataType::LargeUtf8 => DataType::Utf8View,
         DataType::Binary | DataType::LargeBinary => DataType::BinaryView,

@@ -80,6 +80,7 @@ pub(super) async fn open(
             row_groups: Some(Vec::new()),
             narrowed,
             documents: documents(0),
+            sidecar: None,
             shared_index: None,
         }));
     }
@@ -131,10 +132,16 @@ pub(super) async fn open(
     Ok(Some(TokenShard {
         dtype: Some(dtype),
         schema: Some(schema_file::signature(schema)),
-        row_groups: Some(lengths.iter().map(|&(_, len)| len).collect()),
+        row_groups: Some(
+            lengths
+                .iter()
+                .map(|&(group, len)| (schema.rows_in(group), len))
+                .collect(),
+        ),
         tokens: files.numbers(&lengths, Output::Tokens, dtype),
         narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
         documents: documents(column),
+        sidecar: None,
         shared_index: None,
     }))
 }

@@ -3,6 +3,7 @@
 mod boundaries;
 mod cursor;
 pub(in crate::format) mod megatron;
+mod widen;
 
 use std::sync::Arc;
 
@@ -11,6 +12,7 @@ use globset::GlobMatcher;
 
 pub(crate) use self::boundaries::{TokenSpan, megatron_index, offsets_npy};
 pub(in crate::format) use self::cursor::{Cursor, WORD};
+pub(crate) use self::widen::widened;
 use super::files::names;
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Source};
@@ -41,11 +43,13 @@ pub(crate) struct TokenShard {
     pub(crate) schema: Option<String>,
     /// The shard's tokens, little-endian.
     pub(crate) tokens: Vec<Extent>,
-    /// For a table, the number of tokens in each row group.
-    pub(crate) row_groups: Option<Vec<u64>>,
+    /// For a table, the number of rows and of tokens in each row group.
+    pub(crate) row_groups: Option<Vec<(u64, u64)>>,
     /// The tokens converted to `uint16`, if they have another type and are known to fit.
     pub(crate) narrowed: Option<Vec<Extent>>,
     pub(crate) documents: Option<FindDocuments>,
+    /// The object that has the documents, unless the shard itself does.
+    pub(crate) sidecar: Option<Arc<Object>>,
     /// Set where one index may describe several shards, and `documents` then covers them all.
     pub(crate) shared_index: Option<SharedIndex>,
 }
@@ -63,7 +67,7 @@ pub(crate) struct Documents {
 }
 
 impl Documents {
-    pub(in crate::format) fn ending_at(sequence_ends: Source) -> Self {
+    pub(crate) fn ending_at(sequence_ends: Source) -> Self {
         Self {
             sequence_ends,
             grouping: None,
@@ -72,6 +76,11 @@ impl Documents {
 
     pub(in crate::format) fn found(self) -> FindDocuments {
         Box::new(move || std::future::ready(Ok(self.clone())).boxed())
+    }
+
+    /// Whether a document may consist of several sequences.
+    pub(crate) fn are_grouped(&self) -> bool {
+        self.grouping.is_some()
     }
 
     fn sequences(&self) -> u64 {

@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use arrow_schema::{DataType, Field, FieldRef, Schema, SchemaRef};
+use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use tokio::sync::OnceCell;
 
 use super::concatenation::{Concatenation, Section};
@@ -14,7 +14,7 @@ use crate::format::npy::{self, Dtype};
 use crate::format::shared::table::arrow_file::{self, BLOCK_LEN};
 use crate::format::shared::table::columns::{File, SLOTS};
 use crate::format::shared::table::numbers::Shape;
-use crate::format::shared::table::retyped;
+use crate::format::shared::table::schema::nullable_throughout;
 use crate::id::ContentId;
 use crate::range::GIB;
 use crate::text::size;
@@ -279,26 +279,4 @@ fn push_parts(file: &mut Concatenation, sizes: &[PartSize], encoding: &Encoding)
 
 fn sum(numbers: impl Iterator<Item = u64>) -> u64 {
     numbers.fold(0, u64::saturating_add)
-}
-
-/// `field` with nulls allowed wherever Arrow allows them, which is everywhere but in a map's keys.
-fn nullable_throughout(field: &FieldRef) -> FieldRef {
-    use DataType::*;
-    let with = |field: &FieldRef, nullable| Arc::new(Field::clone(field).with_nullable(nullable));
-    let relax = |data_type| match data_type {
-        List(element) => List(with(&element, true)),
-        LargeList(element) => LargeList(with(&element, true)),
-        FixedSizeList(element, len) => FixedSizeList(with(&element, true), len),
-        Struct(fields) => Struct(fields.iter().map(|field| with(field, true)).collect()),
-        Map(ref entries, _) if let Struct(pair) = entries.data_type() => {
-            let pair = pair
-                .iter()
-                .enumerate()
-                .map(|(nth, field)| with(field, nth > 0));
-            let entries = Field::clone(entries).with_data_type(Struct(pair.collect()));
-            Map(Arc::new(entries), false)
-        }
-        other => other,
-    };
-    with(&retyped(field, &relax), true)
 }

@@ -19,12 +19,12 @@ use tokio::sync::OnceCell;
 use self::files::SeriesFiles;
 use self::part::Column;
 use self::tables::{Described, StoredColumn, Tables};
+use super::TableRef;
 use super::columns::{Columns, File, SLOTS, split};
 use super::schema_file::Schema;
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::{Entry, Format, Kind, Listing, Ordinal, ROOT, Shard, Stat, StaticTree, names};
-use crate::store::Object;
 
 /// Columns have the names and ordinals that they have in the first table. The `key=value` folders
 /// are numbered after them.
@@ -48,11 +48,25 @@ impl SeriesColumns {
     /// `whole` stands for the series in ids and messages. Each shard comes with its number of rows.
     /// `mismatch` makes the error for a shard that differs from the first.
     pub(crate) async fn open(
-        whole: Object,
+        whole: &Shard,
         shards: Vec<(Shard, &Format, u64)>,
         mismatch: impl Fn(Described, Described) -> Error + Send + Sync + 'static,
     ) -> Result<Self> {
-        let tables = Arc::new(Tables::new(whole, shards, Box::new(mismatch)));
+        let table = |(shard, format, rows): (Shard, &Format, u64)| {
+            let opener = format.table.expect("only tables are accepted");
+            (TableRef::new(&shard, Arc::new(opener)), rows)
+        };
+        let shards = shards.into_iter().map(table).collect();
+        Self::of(Tables::new(whole, shards, Box::new(mismatch))).await
+    }
+
+    pub(super) async fn of_table(whole: &Shard, table: TableRef, rows: u64) -> Result<Self> {
+        let mismatch = |_: Described, _: Described| unreachable!("a table agrees with itself");
+        Self::of(Tables::new(whole, vec![(table, rows)], Box::new(mismatch))).await
+    }
+
+    async fn of(tables: Tables) -> Result<Self> {
+        let tables = Arc::new(tables);
         let first = tables.open(0).await?;
         let schema = first.schema();
         let partition_keys = tables.partition_keys(schema);

@@ -8,13 +8,13 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
+use crate::format::Shard;
 use crate::format::shared::encoding::partitions;
 use crate::format::shared::table::column_files::ColumnFiles;
 use crate::format::shared::table::numbers::Shape;
 use crate::format::shared::table::schema::parts;
 use crate::format::shared::table::schema_file::type_name;
 use crate::format::shared::table::{Table, TableRef, TableSchema, arrow_file};
-use crate::format::{Format, Shard};
 use crate::store::Object;
 
 /// A shard, and what it has that another lacks.
@@ -23,7 +23,7 @@ type Mismatch = Box<dyn Fn(Described, Described) -> Error + Send + Sync>;
 
 pub(super) struct Tables {
     pub(super) fetcher: Arc<Fetcher>,
-    pub(super) whole: Object,
+    pub(super) whole: Arc<Object>,
     /// Each table with its number of rows. Never empty.
     shards: Vec<(TableRef, u64)>,
     mismatch: Mismatch,
@@ -100,28 +100,16 @@ fn exact_type(field: &FieldRef) -> String {
 }
 
 impl Tables {
-    pub(super) fn new(
-        whole: Object,
-        mut shards: Vec<(Shard, &Format, u64)>,
-        mismatch: Mismatch,
-    ) -> Self {
+    pub(super) fn new(whole: &Shard, mut shards: Vec<(TableRef, u64)>, mismatch: Mismatch) -> Self {
         // A table with no rows may have no types, so it is used only if all are like it.
-        match shards.iter().any(|(_, _, rows)| *rows > 0) {
-            true => shards.retain(|(_, _, rows)| *rows > 0),
+        match shards.iter().any(|(_, rows)| *rows > 0) {
+            true => shards.retain(|(_, rows)| *rows > 0),
             false => shards.truncate(1),
         }
-        let table = |(shard, format, rows): (Shard, &Format, u64)| {
-            let source = TableRef {
-                object: shard.object,
-                sidecars: shard.sidecars,
-                opener: format.table.expect("only tables are accepted"),
-            };
-            (source, rows)
-        };
         Self {
-            fetcher: shards[0].0.fetcher.clone(),
-            whole,
-            shards: shards.into_iter().map(table).collect(),
+            fetcher: whole.fetcher.clone(),
+            whole: whole.object.clone(),
+            shards,
             mismatch,
         }
     }

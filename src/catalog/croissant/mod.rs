@@ -1,11 +1,18 @@
-//! A Croissant descriptor: the files that it declares, its tables' keys, and the licence.
+//! A Croissant descriptor: the files that it declares, its record sets, and the licence.
 //!
 //! It is read as the plain JSON that tools write, with or without prefixes on its terms, and not as
 //! JSON-LD in general, which could mean fetching contexts.
 
+mod joins;
+mod json_ld;
+mod records;
+
 use globset::{Glob, GlobMatcher, GlobSet};
 use serde_json::Value;
 
+pub(crate) use self::joins::DigestColumn;
+use self::json_ld::{all, id, text, texts};
+use self::records::RecordSet;
 use super::{Catalog, braces};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::MIB;
@@ -25,8 +32,7 @@ pub(crate) struct Descriptor {
     pub(crate) licence: Option<String>,
     pub(crate) files: Vec<FileObject>,
     pub(crate) sets: Vec<FileSet>,
-    /// Pairs of a file's or file set's id and the key column of its records.
-    keys: Vec<(String, String)>,
+    record_sets: Vec<RecordSet>,
 }
 
 pub(crate) struct FileObject {
@@ -41,10 +47,11 @@ pub(crate) struct FileObject {
     pub(crate) is_folder: bool,
 }
 
+#[derive(Clone)]
 pub(crate) struct FileSet {
     id: String,
     pub(crate) name: String,
-    pub(crate) container: Option<String>,
+    containers: Vec<String>,
     /// The `includes` patterns as written, which may have ranges in braces.
     pub(crate) patterns: Vec<String>,
     includes: Vec<GlobMatcher>,
@@ -52,6 +59,10 @@ pub(crate) struct FileSet {
 }
 
 impl FileSet {
+    pub(crate) fn container(&self) -> Option<&str> {
+        self.containers.first().map(|id| &**id)
+    }
+
     pub(crate) fn has(&self, key: &str) -> bool {
         self.includes.iter().any(|glob| glob.is_match(key)) && !self.excludes(key)
     }
@@ -59,39 +70,6 @@ impl FileSet {
     pub(crate) fn excludes(&self, key: &str) -> bool {
         self.excludes.is_match(key)
     }
-}
-
-/// The values of `term`, which may be one or a list, and may have a prefix or be a whole IRI.
-fn all<'a>(node: &'a Value, term: &str) -> &'a [Value] {
-    let mut members = node.as_object().into_iter().flatten();
-    match members.find(|(name, _)| name.rsplit([':', '/']).next() == Some(term)) {
-        Some((_, Value::Array(values))) => values,
-        Some((_, value)) => std::slice::from_ref(value),
-        None => &[],
-    }
-}
-
-/// A string or a number as text. For a JSON-LD node, its value, id, URL or name.
-fn as_text(value: &Value) -> Option<String> {
-    match value {
-        Value::String(text) => Some(text.clone()),
-        Value::Number(number) => Some(number.to_string()),
-        _ => ["@value", "@id", "url", "name"]
-            .into_iter()
-            .find_map(|term| text(value, term)),
-    }
-}
-
-fn texts(node: &Value, term: &str) -> Vec<String> {
-    all(node, term).iter().filter_map(as_text).collect()
-}
-
-fn text(node: &Value, term: &str) -> Option<String> {
-    all(node, term).iter().find_map(as_text)
-}
-
-fn id(node: &Value) -> String {
-    text(node, "@id").or(text(node, "name")).unwrap_or_default()
 }
 
 impl Descriptor {
@@ -133,7 +111,7 @@ impl Descriptor {
                 sets.push(FileSet {
                     id,
                     name: own_name,
-                    container,
+                    containers: texts(entry, "containedIn"),
                     patterns: texts(entry, "includes"),
                     includes,
                     excludes,
@@ -163,7 +141,10 @@ impl Descriptor {
             licence: (!licences.is_empty()).then(|| licences.join(", ")),
             files,
             sets,
-            keys: all(&root, "recordSet").iter().filter_map(key_of).collect(),
+            record_sets: all(&root, "recordSet")
+                .iter()
+                .map(RecordSet::parse)
+                .collect(),
         }))
     }
 
@@ -171,6 +152,10 @@ impl Descriptor {
         self.files
             .iter()
             .find(|file| file.id == id || file.name == id)
+    }
+
+    fn set(&self, id: &str) -> Option<&FileSet> {
+        self.sets.iter().find(|set| set.id == id || set.name == id)
     }
 
     /// The folder that a container stands for, or `None` for an archive.
@@ -191,23 +176,24 @@ impl Descriptor {
         })
     }
 
-    pub(crate) fn key_column(&self, table: &str) -> Option<&str> {
-        let within =
-            |container: &Option<String>| table.strip_prefix(&self.folder_of(container.as_deref())?);
-        let is_meant = |id: &str| {
-            let is_file = |file: &FileObject| {
-                within(&file.container).is_some_and(|name| file.places().any(|place| place == name))
-            };
-            let is_set = |set: &FileSet| {
-                (set.id == id || set.name == id)
-                    && within(&set.container).is_some_and(|name| set.has(name))
-            };
-            self.file(id).is_some_and(is_file) || self.sets.iter().any(is_set)
+    /// Whether the object at `key` is the file `id`, or is in the file set `id`.
+    fn has(&self, id: &str, key: &str) -> bool {
+        let within = |container: Option<&str>| key.strip_prefix(&self.folder_of(container)?);
+        let is_file = |file: &FileObject| {
+            within(file.container.as_deref())
+                .is_some_and(|name| file.places().any(|place| place == name))
         };
-        self.keys
-            .iter()
-            .find(|(id, _)| is_meant(id))
-            .map(|(_, column)| &**column)
+        let is_set = |set: &FileSet| {
+            (set.id == id || set.name == id)
+                && within(set.container()).is_some_and(|name| set.has(name))
+        };
+        self.file(id).is_some_and(is_file) || self.sets.iter().any(is_set)
+    }
+
+    pub(crate) fn key_column(&self, table: &str) -> Option<&str> {
+        let keys = self.record_sets.iter().filter_map(RecordSet::key_field);
+        let mut columns = keys.filter_map(|key| key.table_column());
+        Some(columns.find(|(file, _)| self.has(file, table))?.1)
     }
 }
 
@@ -220,20 +206,6 @@ impl FileObject {
         };
         places.into_iter()
     }
-}
-
-/// A record set's source file (or file set) and key column. A composite key gives `None`, since it
-/// cannot name a sample's folder.
-fn key_of(records: &Value) -> Option<(String, String)> {
-    let [key] = &texts(records, "key")[..] else {
-        return None;
-    };
-    let is_key = |field: &&Value| id(field) == *key || text(field, "name").as_ref() == Some(key);
-    let source = all(all(records, "field").iter().find(is_key)?, "source").first()?;
-    let file = ["fileSet", "fileObject", "distribution"]
-        .into_iter()
-        .find_map(|term| text(source, term))?;
-    Some((file, text(all(source, "extract").first()?, "column")?))
 }
 
 impl Catalog {

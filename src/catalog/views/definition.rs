@@ -1,0 +1,179 @@
+//! What the user has asked of one view.
+
+use std::collections::BTreeMap;
+use std::fmt::{self, Display};
+use std::path::PathBuf;
+use std::sync::Arc;
+
+use regex::bytes::Regex;
+
+use crate::catalog::object_set::ObjectSet;
+use crate::error::{Error, Result};
+use crate::format::{Condition, split_key};
+
+/// By kind, and by the name as a path has it. A definition with a mistake is its error.
+pub(crate) type Definitions = BTreeMap<(ViewKind, String), Result<Arc<Definition>>>;
+
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+pub(crate) enum ViewKind {
+    Dataset,
+    Tokens,
+}
+
+impl ViewKind {
+    pub(crate) const ALL: [Self; 2] = [Self::Dataset, Self::Tokens];
+
+    /// The tree that shows such views, and the TOML table that defines them.
+    pub(crate) fn tree(self) -> &'static str {
+        match self {
+            Self::Dataset => "datasets",
+            Self::Tokens => "tokens",
+        }
+    }
+}
+
+/// Where something was written, such as `views.toml:3`.
+#[derive(Clone)]
+pub(crate) struct Location(pub(crate) Arc<str>);
+
+impl Location {
+    pub(crate) fn mistake(&self, cause: impl Display) -> Error {
+        Error::usage(self, cause)
+    }
+
+    pub(crate) fn of<T>(&self, value: T) -> Located<T> {
+        let location = self.clone();
+        Located { value, location }
+    }
+}
+
+impl Display for Location {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.0)
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Located<T> {
+    pub(crate) value: T,
+    pub(crate) location: Location,
+}
+
+/// The steps apply in the order of the fields.
+pub(crate) struct Definition {
+    pub(crate) input: Located<Input>,
+    pub(crate) join: Option<Located<Join>>,
+    /// As written, and parsed.
+    pub(crate) condition: Option<Located<(String, Condition)>>,
+    pub(crate) keys: Option<Located<PathBuf>>,
+    pub(crate) split: Option<Located<[f64; 2]>>,
+    /// Sorted by name.
+    pub(crate) pointers: Vec<Located<Pointer>>,
+    pub(crate) columns: Option<Located<Vec<String>>>,
+    pub(crate) separator: Option<Located<u32>>,
+}
+
+impl Definition {
+    /// Whether it has any of `where`, `keys` and `split`.
+    pub(crate) fn selects(&self) -> bool {
+        self.condition.is_some() || self.keys.is_some() || self.split.is_some()
+    }
+
+    pub(in crate::catalog) fn of(input: Located<Input>) -> Self {
+        Self {
+            input,
+            join: None,
+            condition: None,
+            keys: None,
+            split: None,
+            pointers: Vec::new(),
+            columns: None,
+            separator: None,
+        }
+    }
+}
+
+pub(crate) enum Input {
+    From(Reference),
+    Files(ObjectSet),
+    Mix {
+        /// Each source's name and share, sorted by name.
+        parts: Vec<Located<(String, f64)>>,
+        size: Option<u64>,
+    },
+}
+
+pub(crate) enum Reference {
+    /// Of a series or a view.
+    Name(String),
+    Shards(ObjectSet),
+}
+
+pub(crate) struct Join {
+    pub(crate) table: Reference,
+    pub(crate) on: String,
+    pub(crate) pattern: KeyPattern,
+}
+
+/// How a sample's key and a row's value are made comparable. By default they are taken as they are.
+#[derive(Default, Debug)]
+pub(crate) struct KeyPattern {
+    /// Whether the key's folders are dropped.
+    pub(in crate::catalog) is_file_name: bool,
+    /// Whether a row's value ends in an extension, which is dropped.
+    pub(in crate::catalog) has_extension: bool,
+    /// Its first group is taken, from the key with the first of `extensions` that matches.
+    pub(in crate::catalog) regex: Option<Regex>,
+    pub(in crate::catalog) extensions: Vec<String>,
+}
+
+impl KeyPattern {
+    /// Calls `take` with the sample's side of the comparison, unless it has none.
+    pub(crate) fn of_sample<T>(&self, mut key: &[u8], take: impl FnOnce(&[u8]) -> T) -> Option<T> {
+        if self.is_file_name {
+            key = key.rsplit(|&byte| byte == b'/').next()?;
+        }
+        let Some(regex) = &self.regex else {
+            return Some(take(key));
+        };
+        let names = (self.extensions.iter()).map(|own| [key, b".", own.as_bytes()].concat());
+        let name = names
+            .chain([key.to_vec()])
+            .find(|name| regex.is_match(name))?;
+        let groups = regex.captures(&name)?;
+        let found = groups.iter().skip(1).flatten().next().or(groups.get(0))?;
+        Some(take(found.as_bytes()))
+    }
+
+    pub(crate) fn of_row<'a>(&self, value: &'a [u8]) -> &'a [u8] {
+        let key = self.has_extension.then(|| split_key(value)).flatten();
+        key.map_or(value, |(key, _)| key)
+    }
+
+    /// Differs wherever the comparison does.
+    pub(crate) fn signature(&self) -> String {
+        let (regex, extensions) = (
+            self.regex.as_ref().map_or("", Regex::as_str),
+            self.extensions.join("/"),
+        );
+        format!(
+            "{} {} {extensions} {regex}",
+            self.is_file_name, self.has_extension
+        )
+    }
+}
+
+/// A file that a row points to. All but `name` are the names of columns.
+#[derive(Clone)]
+pub(crate) struct Pointer {
+    pub(crate) name: String,
+    pub(crate) path: String,
+    /// The offset and the length.
+    pub(crate) range: Option<[String; 2]>,
+}
+
+impl Pointer {
+    pub(crate) fn columns(&self) -> impl Iterator<Item = &String> {
+        [&self.path].into_iter().chain(self.range.iter().flatten())
+    }
+}

@@ -1,0 +1,142 @@
+//! The TOML file or folder that `--views` names, which is read again after `--refresh`.
+
+use std::collections::BTreeMap;
+use std::path::{Path, PathBuf};
+use std::sync::Arc;
+use std::time::Duration;
+use std::{fs, io};
+
+use tokio::sync::Mutex;
+use tokio::time::Instant;
+
+use super::definition::Definitions;
+use super::parse;
+use crate::error::{Error, Result};
+use crate::fetch::may_block;
+use crate::format::names::strip_suffix_in_any_case;
+use crate::range::MIB;
+use crate::stats::Stats;
+use crate::text::size;
+
+const LARGEST_FILE: u64 = 16 * MIB;
+
+pub(crate) struct ViewFiles {
+    /// Absolute, since a mount leaves its working folder.
+    path: PathBuf,
+    refresh: Duration,
+    stats: Arc<Stats>,
+    state: Mutex<State>,
+}
+
+struct State {
+    expires: Instant,
+    /// The last good version of each file.
+    files: BTreeMap<PathBuf, Definitions>,
+    merged: Arc<Definitions>,
+}
+
+impl ViewFiles {
+    /// Fails if any file cannot be read or is not TOML.
+    pub(crate) fn open(path: &Path, refresh: Duration, stats: Arc<Stats>) -> Result<Self> {
+        let path = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
+        let read = |path: PathBuf| read(&path, &stats).map(|views| (path, views));
+        let files = paths(&path)?.into_iter().map(read).collect::<Result<_>>()?;
+        Ok(Self {
+            state: Mutex::new(State::new(files, refresh)),
+            path,
+            refresh,
+            stats,
+        })
+    }
+
+    pub(crate) async fn current(&self) -> Arc<Definitions> {
+        let mut state = self.state.lock().await;
+        if state.expires <= Instant::now() {
+            let files = std::mem::take(&mut state.files);
+            *state = State::new(may_block(|| self.read_again(files)), self.refresh);
+        }
+        state.merged.clone()
+    }
+
+    fn read_again(
+        &self,
+        mut old: BTreeMap<PathBuf, Definitions>,
+    ) -> BTreeMap<PathBuf, Definitions> {
+        let warn = |error: &Error| {
+            let cause = format!("{}; keeping its last good version", error.cause());
+            self.stats.warn(&Error::usage(error.subject(), cause));
+        };
+        let Ok(paths) = paths(&self.path).inspect_err(warn) else {
+            return old;
+        };
+        let read = |path: PathBuf| {
+            let views = read(&path, &self.stats).inspect_err(warn).ok();
+            views
+                .or_else(|| old.remove(&path))
+                .map(|views| (path, views))
+        };
+        paths.into_iter().filter_map(read).collect()
+    }
+}
+
+impl State {
+    fn new(files: BTreeMap<PathBuf, Definitions>, refresh: Duration) -> Self {
+        let (mut merged, mut owners) = (Definitions::new(), BTreeMap::new());
+        for (path, views) in &files {
+            for (id @ (_, name), view) in views {
+                let twice = |other: &PathBuf| {
+                    let cause = format!("defines {name}, and so does {}", other.display());
+                    Err(Error::usage(path.display(), cause))
+                };
+                merged.insert(
+                    id.clone(),
+                    owners.insert(id, path).map_or(view.clone(), twice),
+                );
+            }
+        }
+        Self {
+            expires: Instant::now() + refresh,
+            merged: Arc::new(merged),
+            files,
+        }
+    }
+}
+
+fn paths(path: &Path) -> Result<Vec<PathBuf>> {
+    if !fs::metadata(path)
+        .map_err(|error| unreadable(path, &error))?
+        .is_dir()
+    {
+        return Ok(vec![path.to_owned()]);
+    }
+    let list = || -> io::Result<_> { fs::read_dir(path)?.map(|entry| Ok(entry?.path())).collect() };
+    let mut paths: Vec<PathBuf> = list().map_err(|error| unreadable(path, &error))?;
+    // Editors and archivers leave hidden copies.
+    paths.retain(|path| {
+        let name = path.file_name().unwrap_or_default().to_string_lossy();
+        !name.starts_with('.') && strip_suffix_in_any_case(&name, ".toml").is_some()
+    });
+    Ok(paths)
+}
+
+fn read(path: &Path, stats: &Stats) -> Result<Definitions> {
+    let bytes = read_up_to(path, LARGEST_FILE).map_err(|error| unreadable(path, &error))?;
+    parse::views(path, &bytes, |warning| stats.warn(warning))
+}
+
+pub(super) fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+    match fs::metadata(path)?.len() <= limit {
+        true => fs::read(path),
+        false => Err(io::Error::other(format!(
+            "it is over the limit of {}",
+            size(limit)
+        ))),
+    }
+}
+
+fn unreadable(path: &Path, error: &io::Error) -> Error {
+    Error::usage(
+        path.display(),
+        format!("cannot be read ({error}); see --views"),
+    )
+}

@@ -1,0 +1,160 @@
+//! The file that a view's `keys` names: one key a line, or a CSV or Parquet table of one column.
+
+use std::path::{Path, PathBuf};
+
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use bytes::Bytes;
+use parquet::arrow::ProjectionMask;
+use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+
+use super::definition::Located;
+use super::files::read_up_to;
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority};
+use crate::format::{Format, Keys};
+use crate::id::ContentId;
+use crate::range::GIB;
+use crate::text::as_utf8;
+
+const LARGEST_FILE: u64 = GIB;
+/// The column in which pandas saves a frame's index.
+const PANDAS_INDEX: &str = "__index_level_0__";
+
+pub(crate) struct KeyFile {
+    path: PathBuf,
+    /// One for each line or row. That of a blank line is empty.
+    pub(crate) keys: Keys,
+    /// Whether the first key is a header unless a sample has it.
+    pub(crate) may_have_header: bool,
+}
+
+impl KeyFile {
+    pub(crate) async fn read(fetcher: &Fetcher, named: &Located<PathBuf>) -> Result<Self> {
+        let Located {
+            value: path,
+            location,
+        } = named.clone();
+        let read = move || {
+            let has = |extension: &str| {
+                path.extension()
+                    .is_some_and(|own| own.eq_ignore_ascii_case(extension))
+            };
+            let mut may_have_header = has("csv") || has("tsv");
+            let keys = match read_up_to(&path, LARGEST_FILE) {
+                Err(error) => Err(format!("cannot be read ({error})")),
+                Ok(bytes) if is_parquet(&path) => {
+                    of_parquet(bytes.into()).map_err(|it| it.to_string())
+                }
+                Ok(bytes) if has("csv") => of_csv(&as_utf8(&bytes), b',', &mut may_have_header),
+                Ok(bytes) if has("tsv") => of_csv(&as_utf8(&bytes), b'\t', &mut may_have_header),
+                Ok(bytes) => Ok(of_lines(&as_utf8(&bytes))),
+            };
+            let keys =
+                keys.map_err(|cause| location.mistake(format!("{} {cause}", path.display())))?;
+            Ok(Self {
+                path,
+                keys,
+                may_have_header,
+            })
+        };
+        fetcher
+            .decode(named.value.display(), Priority::Foreground, 0, read)
+            .await
+    }
+
+    /// A hash of the keys, whatever the file's encoding and line endings.
+    pub(crate) fn id(&self) -> ContentId {
+        (self.keys.iter()).fold(ContentId::of("keys 1"), |id, (_, key)| id.child(key))
+    }
+
+    /// An error about the key that has this number.
+    pub(crate) fn mistake(&self, number: u64, cause: impl std::fmt::Display) -> Error {
+        Error::usage(format!("{}:{}", self.path.display(), number + 1), cause)
+    }
+}
+
+fn is_parquet(path: &Path) -> bool {
+    Format::of(&path.to_string_lossy()).is_some_and(|format| format.name == "parquet")
+}
+
+fn of_lines(text: &[u8]) -> Keys {
+    let mut keys = Keys::default();
+    for line in text.split(|&byte| byte == b'\n') {
+        keys.push(line.trim_ascii());
+    }
+    keys
+}
+
+/// Unsets `may_have_header` if it has found the header and left it out.
+fn of_csv(text: &[u8], delimiter: u8, may_have_header: &mut bool) -> Result<Keys, String> {
+    let mut reader = csv::ReaderBuilder::new();
+    let reader = reader
+        .has_headers(false)
+        .flexible(true)
+        .delimiter(delimiter);
+    let (mut reader, mut record) = (reader.from_reader(text), csv::ByteRecord::new());
+    let (mut keys, mut first_column, mut line, mut counted) = (Keys::default(), 0, 0, 0);
+    while (reader.read_byte_record(&mut record)).map_err(|error| format!("is not CSV ({error})"))? {
+        // The reader passes over blank lines, and a key's number has to be its line.
+        let end = text[..reader.position().byte() as usize]
+            .trim_ascii_end()
+            .len()
+            .max(counted);
+        line +=
+            memchr::memchr_iter(b'\n', &text[std::mem::replace(&mut counted, end)..end]).count();
+        // pandas and R write the frame's index first, under an empty header.
+        if keys.len() == 0
+            && first_column == 0
+            && record[0].is_empty()
+            && record.get(1).is_some_and(|it| !it.is_empty())
+        {
+            (first_column, *may_have_header) = (1, false);
+            continue;
+        }
+        let mut fields = record.iter().skip(first_column);
+        let key = fields.next().unwrap_or_default().trim_ascii();
+        if fields.any(|other| !other.trim_ascii().is_empty()) {
+            return Err(format!("has more than one column in line {}", line + 1));
+        }
+        if !key.is_empty() {
+            (keys.len()..line).for_each(|_| keys.push(b""));
+            keys.push(key);
+        }
+    }
+    Ok(keys)
+}
+
+fn of_parquet(bytes: Bytes) -> Result<Keys, Box<dyn std::error::Error>> {
+    let reader = ParquetRecordBatchReaderBuilder::try_new(bytes)
+        .map_err(|error| format!("is not Parquet ({error})"))?;
+    let fields = reader.schema().fields().iter().enumerate();
+    let own: Vec<_> = fields
+        .filter(|(_, field)| field.name() != PANDAS_INDEX)
+        .collect();
+    let [(column, field)] = own[..] else {
+        return Err(format!("has {} columns, and must have one", own.len()).into());
+    };
+    let data_type = match field.data_type() {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    };
+    if !data_type.is_integer() && !data_type.is_string() {
+        return Err(format!(
+            "has a column {} that is neither text nor integers",
+            field.name()
+        )
+        .into());
+    }
+    let (mask, mut keys) = (
+        ProjectionMask::roots(reader.parquet_schema(), [column]),
+        Keys::default(),
+    );
+    for batch in reader.with_projection(mask).build()? {
+        let batch = batch.map_err(|error| format!("is damaged ({error})"))?;
+        for key in arrow_cast::cast(batch.column(0), &DataType::Utf8View)?.as_string_view() {
+            keys.push(key.unwrap_or_default().as_bytes().trim_ascii());
+        }
+    }
+    Ok(keys)
+}

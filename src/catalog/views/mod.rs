@@ -1,0 +1,14 @@
+//! The definitions of views: those in the files that `--views` names, and those that a Croissant
+//! descriptor implies. `view` builds them.
+
+mod definition;
+mod files;
+mod key_file;
+mod parse;
+
+pub(crate) use self::definition::{
+    Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
+    ViewKind,
+};
+pub(crate) use self::files::ViewFiles;
+pub(crate) use self::key_file::KeyFile;

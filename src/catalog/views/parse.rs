@@ -1,0 +1,324 @@
+//! Parses a TOML file of views. Does no I/O.
+
+use std::ops::Range;
+use std::path::Path;
+use std::sync::Arc;
+
+use toml::Spanned;
+use toml::de::{DeTable, DeValue};
+
+use super::definition::{
+    Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
+    ViewKind,
+};
+use crate::catalog::object_set::{ObjectSet, parse_glob};
+use crate::error::{Error, Result};
+use crate::format::{Condition, KEY_FILE, names};
+use crate::spelling::suggestion;
+use crate::text::as_utf8;
+
+const INPUTS: [&str; 3] = ["from", "files", "mix"];
+const SHARED_KEYS: [&str; 6] = ["from", "mix", "size", "where", "keys", "split"];
+const DATASET_KEYS: [&str; 4] = ["files", "join", "pointers", "columns"];
+const TOKEN_KEYS: [&str; 1] = ["separator"];
+
+/// Fails only if the file is not TOML. What belongs to no view is passed to `warn`.
+pub(super) fn views(path: &Path, bytes: &[u8], warn: impl Fn(&Error)) -> Result<Definitions> {
+    let text = as_utf8(bytes);
+    let file = File {
+        path,
+        text: &String::from_utf8_lossy(&text),
+    };
+    let root = DeTable::parse(file.text).map_err(|error| {
+        let location = file.location(error.span().unwrap_or_default());
+        location.mistake(format!("is not TOML ({})", error.message()))
+    })?;
+    let mut all = Definitions::new();
+    for tree in file.entries(root.get_ref()) {
+        let kind = tree.require_among(&ViewKind::ALL.map(ViewKind::tree));
+        let (kind, views) = match kind.and_then(|kind| Ok((ViewKind::ALL[kind], tree.entries()?))) {
+            Ok(found) => found,
+            Err(error) => {
+                warn(&error);
+                continue;
+            }
+        };
+        for view in views {
+            let name = names::encode(&view.name);
+            match name.len() {
+                1..=names::KEPT_PREFIX => {
+                    _ = all.insert((kind, name), definition(kind, &view).map(Arc::new))
+                }
+                _ => warn(&view.mistake(format!(
+                    "a view's name has 1 to {} bytes",
+                    names::KEPT_PREFIX
+                ))),
+            }
+        }
+    }
+    Ok(all)
+}
+
+#[derive(Clone, Copy)]
+struct File<'a> {
+    path: &'a Path,
+    text: &'a str,
+}
+
+impl<'a> File<'a> {
+    fn location(self, span: Range<usize>) -> Location {
+        let before = self.text.as_bytes().get(..span.start).unwrap_or_default();
+        let line = memchr::memchr_iter(b'\n', before).count() + 1;
+        Location(format!("{}:{line}", self.path.display()).into())
+    }
+
+    /// Sorted by name.
+    fn entries(self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
+        let entry = |(name, value): (&Spanned<_>, &'a Spanned<DeValue>)| Entry {
+            file: self,
+            name: ToString::to_string(name.get_ref()),
+            location: self.location(name.span()),
+            value: value.get_ref(),
+        };
+        let mut entries: Vec<_> = table.iter().map(entry).collect();
+        entries.sort_by(|first, second| first.name.cmp(&second.name));
+        entries
+    }
+}
+
+/// A key and its value.
+#[derive(Clone)]
+struct Entry<'a> {
+    file: File<'a>,
+    name: String,
+    location: Location,
+    value: &'a DeValue<'a>,
+}
+
+impl<'a> Entry<'a> {
+    fn mistake(&self, cause: impl std::fmt::Display) -> Error {
+        self.location.mistake(cause)
+    }
+
+    fn needs(&self, what: &str) -> Error {
+        self.mistake(format!("{} must be {what}", self.name))
+    }
+
+    /// The name's position in `known`.
+    fn require_among(&self, known: &[&str]) -> Result<usize> {
+        let unknown = || {
+            format!(
+                "{} is an unknown key{}",
+                self.name,
+                suggestion(&self.name, known)
+            )
+        };
+        (known.iter().position(|&known| known == self.name)).ok_or_else(|| self.mistake(unknown()))
+    }
+
+    fn entries(&self) -> Result<Vec<Self>> {
+        let table = self.value.as_table().ok_or_else(|| self.needs("a table"))?;
+        Ok(self.file.entries(table))
+    }
+
+    /// The entries `names`, and no others.
+    fn fields<const N: usize>(&self, names: [&str; N]) -> Result<[Option<Self>; N]> {
+        let mut fields = [const { None }; N];
+        for entry in self.entries()? {
+            let position = entry.require_among(&names)?;
+            fields[position] = Some(entry);
+        }
+        Ok(fields)
+    }
+
+    /// The entries, where a name such as `train.bin` need not be in quotes. TOML takes its dot for
+    /// a nested table, which `is_nested` tells from a value.
+    fn dotted_entries(&self, is_nested: fn(&DeTable) -> bool) -> Result<Vec<Self>> {
+        let mut all = Vec::new();
+        for entry in self.entries()? {
+            if !entry.value.as_table().is_some_and(is_nested) {
+                all.push(entry);
+                continue;
+            }
+            for inner in entry.dotted_entries(is_nested)? {
+                let name = format!("{}.{}", entry.name, inner.name);
+                all.push(Self { name, ..inner });
+            }
+        }
+        all.sort_by(|first, second| first.name.cmp(&second.name));
+        Ok(all)
+    }
+
+    fn text(&self) -> Result<String> {
+        let text = self.value.as_str().filter(|text| !text.trim().is_empty());
+        text.map(str::to_owned)
+            .ok_or_else(|| self.needs("text in quotes"))
+    }
+
+    fn list<T>(&self, element: impl Fn(&DeValue) -> Option<T>) -> Option<Vec<T>> {
+        (self
+            .value
+            .as_array()?
+            .iter()
+            .map(|it| element(it.get_ref())))
+        .collect()
+    }
+
+    /// Takes `1e9` too.
+    fn whole_number(&self) -> Option<u64> {
+        match self.value {
+            DeValue::Integer(digits) => u64::from_str_radix(digits.as_str(), digits.radix()).ok(),
+            other => number(other)
+                .filter(|&it| it as u64 as f64 == it)
+                .map(|it| it as u64),
+        }
+    }
+}
+
+fn number(value: &DeValue) -> Option<f64> {
+    match value {
+        DeValue::Integer(digits) => {
+            Some(i64::from_str_radix(digits.as_str(), digits.radix()).ok()? as f64)
+        }
+        DeValue::Float(digits) => digits
+            .as_str()
+            .parse()
+            .ok()
+            .filter(|it: &f64| it.is_finite()),
+        _ => None,
+    }
+}
+
+fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
+    let (own, others): (&[_], &[_]) = match kind {
+        ViewKind::Dataset => (&DATASET_KEYS, &TOKEN_KEYS),
+        ViewKind::Tokens => (&TOKEN_KEYS, &DATASET_KEYS),
+    };
+    let entries = view.entries()?;
+    for entry in &entries {
+        if others.contains(&&*entry.name) {
+            return Err(entry.mistake(format!("{} does not apply to {}", entry.name, kind.tree())));
+        }
+        entry.require_among(&[&SHARED_KEYS, own].concat())?;
+    }
+    let get = |name: &str| entries.iter().find(|entry| entry.name == name);
+    let [source] = INPUTS.into_iter().filter_map(get).collect::<Vec<_>>()[..] else {
+        let cause = format!("{} must have exactly one of from, files and mix", view.name);
+        return Err(view.mistake(cause));
+    };
+    Ok(Definition {
+        input: source.location.of(input(source, get("size"))?),
+        join: located(get("join"), join)?,
+        condition: located(get("where"), condition)?,
+        keys: located(get("keys"), |entry| {
+            Ok(entry.file.path.with_file_name(entry.text()?))
+        })?,
+        split: located(get("split"), split)?,
+        pointers: get("pointers").map_or(Ok(Vec::new()), pointers)?,
+        columns: located(get("columns"), columns)?,
+        separator: located(get("separator"), separator)?,
+    })
+}
+
+fn located<T>(entry: Option<&Entry>, parse: fn(&Entry) -> Result<T>) -> Result<Option<Located<T>>> {
+    (entry.map(|entry| Ok(entry.location.of(parse(entry)?)))).transpose()
+}
+
+fn input(source: &Entry, size: Option<&Entry>) -> Result<Input> {
+    match (&*source.name, size) {
+        ("mix", _) => mix(source, size),
+        (_, Some(size)) => Err(size.mistake("size applies only to a mix")),
+        ("from", _) => Ok(Input::From(Reference::Name(source.text()?))),
+        _ => match parse_glob(&source.text()?) {
+            Ok(glob) => Ok(Input::Files(ObjectSet::of_glob(glob))),
+            Err(cause) => Err(source.mistake(cause)),
+        },
+    }
+}
+
+fn mix(entry: &Entry, size: Option<&Entry>) -> Result<Input> {
+    let part = |part: Entry| match number(part.value).filter(|&share| share > 0.0) {
+        Some(share) => Ok(part.location.of((part.name, share))),
+        None => Err(part.mistake(format!(
+            "the share of {} must be a positive number",
+            part.name
+        ))),
+    };
+    let parts = entry
+        .dotted_entries(|table| !table.is_empty())?
+        .into_iter()
+        .map(part);
+    let size = size.map(|size| {
+        (size.whole_number().filter(|&size| size > 0))
+            .ok_or_else(|| size.needs("a positive whole number"))
+    });
+    match (parts.collect::<Result<Vec<_>>>()?, size.transpose()?) {
+        (parts, _) if parts.is_empty() => Err(entry.needs("a table of sources and their shares")),
+        (parts, size) => Ok(Input::Mix { parts, size }),
+    }
+}
+
+fn join(entry: &Entry) -> Result<Join> {
+    let [Some(table), Some(on)] = entry.fields(["table", "on"])? else {
+        return Err(entry.mistake("join must have table and on"));
+    };
+    Ok(Join {
+        table: Reference::Name(table.text()?),
+        on: on.text()?,
+        pattern: KeyPattern::default(),
+    })
+}
+
+fn condition(entry: &Entry) -> Result<(String, Condition)> {
+    let text = entry.text()?.trim().replace("\r\n", "\n");
+    let parsed =
+        Condition::parse(&text).map_err(|cause| entry.mistake(format!("where {cause}")))?;
+    Ok((text, parsed))
+}
+
+fn split(entry: &Entry) -> Result<[f64; 2]> {
+    match entry.list(number).as_deref() {
+        Some(&[start, end]) if 0.0 <= start && start < end && end <= 1.0 => Ok([start.abs(), end]),
+        _ => Err(entry.needs("a range within 0 to 1, such as [0.0, 0.99]")),
+    }
+}
+
+fn pointers(entry: &Entry) -> Result<Vec<Located<Pointer>>> {
+    let pointer = |entry: Entry| {
+        let (path, range) = match entry.fields(["path", "offset", "length"])? {
+            [Some(path), Some(offset), Some(length)] => {
+                (path, Some([offset.text()?, length.text()?]))
+            }
+            [Some(path), None, None] => (path, None),
+            _ => {
+                return Err(entry
+                    .mistake("a pointer must have path, and both offset and length or neither"));
+            }
+        };
+        let (name, path) = (names::encode(&entry.name), path.text()?);
+        if !(1..=names::KEPT_PREFIX).contains(&name.len())
+            || [KEY_FILE, names::ROW_JSON.as_bytes()].contains(&name.as_bytes())
+        {
+            return Err(entry.mistake(format!("a pointer cannot be called '{name}'")));
+        }
+        Ok(entry.location.of(Pointer { name, path, range }))
+    };
+    let is_nested =
+        |table: &DeTable| !table.is_empty() && table.values().all(|it| it.get_ref().is_table());
+    entry
+        .dotted_entries(is_nested)?
+        .into_iter()
+        .map(pointer)
+        .collect()
+}
+
+fn columns(entry: &Entry) -> Result<Vec<String>> {
+    let names = entry.list(|name| name.as_str().map(str::to_owned));
+    (names.filter(|names| !names.is_empty()))
+        .ok_or_else(|| entry.needs("a list of names in quotes"))
+}
+
+fn separator(entry: &Entry) -> Result<u32> {
+    let token = entry.whole_number().and_then(|token| token.try_into().ok());
+    token.ok_or_else(|| entry.needs("a token's number"))
+}

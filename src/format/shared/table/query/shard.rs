@@ -1,0 +1,138 @@
+//! One table of a series, and the columns that the series has.
+
+use std::sync::Arc;
+
+use arrow_schema::{DataType, Field, FieldRef, Fields};
+use serde_json::{Map, Value};
+
+use crate::error::{Error, Result};
+use crate::fetch::Fetcher;
+use crate::format::shared::encoding::partitions;
+use crate::format::shared::table::condition::{Condition, Predicate};
+use crate::format::shared::table::schema_file::type_name;
+use crate::format::shared::table::{TableRef, TableSchema};
+use crate::format::{Format, Shard};
+
+/// A top-level column, or the values of the `key=value` folders with one key.
+#[derive(Clone)]
+pub(crate) struct TableColumn {
+    pub(super) declared: FieldRef,
+    pub(super) decoded: FieldRef,
+    pub(super) is_partition: bool,
+    /// For each leaf, the mean size of a row in the first table: as stored, and decoded.
+    pub(super) row_bytes: Vec<[u64; 2]>,
+}
+
+impl TableColumn {
+    pub(crate) fn name(&self) -> &str {
+        self.declared.name()
+    }
+
+    pub(crate) fn has_type_of(&self, other: &Self) -> bool {
+        type_name(self.decoded.data_type()) == type_name(other.decoded.data_type())
+    }
+
+    /// Whether the values are text or integers, which keys are.
+    pub(crate) fn can_be_key(&self) -> bool {
+        let data_type = self.decoded.data_type();
+        !self.is_partition && (data_type.is_integer() || *data_type == DataType::Utf8View)
+    }
+
+    fn partition(key: &str) -> Self {
+        let field = |data_type| Arc::new(Field::new(key, data_type, true));
+        Self {
+            declared: field(DataType::Utf8),
+            decoded: field(DataType::Utf8View),
+            is_partition: true,
+            row_bytes: vec![[0, 0]],
+        }
+    }
+}
+
+pub(super) fn decoded_fields(columns: &[TableColumn]) -> Fields {
+    (columns.iter())
+        .map(|column| column.decoded.clone())
+        .collect()
+}
+
+/// Spells the condition's names as `columns` does. Fails if it cannot be run on them.
+pub(crate) fn check_condition(
+    condition: &mut Condition,
+    columns: &[TableColumn],
+) -> Result<(), String> {
+    let fields = decoded_fields(columns);
+    condition.spell_as(&fields)?;
+    Predicate::bind(condition, &fields, &partition_values("", columns)).map(drop)
+}
+
+/// The value of each partition among `columns`, for the table at `url`.
+pub(super) fn partition_values(url: &str, columns: &[TableColumn]) -> Map<String, Value> {
+    let own = partitions::fields(url, |_| false);
+    let keys = columns.iter().filter(|column| column.is_partition);
+    let entry = |key: &str| (key.to_owned(), own.get(key).cloned().unwrap_or_default());
+    keys.map(TableColumn::name).map(entry).collect()
+}
+
+#[derive(Clone)]
+pub(crate) struct TableShard {
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) source: TableRef,
+}
+
+impl TableShard {
+    /// `None` unless `format` stores columns.
+    pub(crate) fn new(shard: Shard, format: &Format) -> Option<Self> {
+        Some(Self {
+            source: TableRef::new(&shard, Arc::new(format.table?)),
+            fetcher: shard.fetcher,
+        })
+    }
+
+    /// This table's columns, and then the partitions of the tables at `urls`.
+    pub(crate) async fn columns(&self, urls: &[&str]) -> Result<Vec<TableColumn>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let schema = table.schema();
+        let row_bytes = |leaf| {
+            let mut totals = [0_u64; 2];
+            for chunk in schema.groups().map(|group| table.chunk_stats(group, leaf)) {
+                totals[0] = totals[0].saturating_add(chunk.stored_bytes);
+                totals[1] = totals[1].saturating_add(chunk.decoded_bytes);
+            }
+            let [stored, decoded] = totals.map(|total| total.div_ceil(schema.rows().max(1)));
+            [stored, decoded.max(schema.fixed_row_bytes([&leaf]))]
+        };
+        let mut columns: Vec<_> = (schema.columns[schema.top_level.clone()].iter())
+            .map(|column| TableColumn {
+                declared: column.declared.clone(),
+                decoded: column.field.clone(),
+                is_partition: false,
+                row_bytes: column.leaves.clone().map(row_bytes).collect(),
+            })
+            .collect();
+        for (key, _) in urls
+            .iter()
+            .flat_map(|url| partitions::fields(url, |_| false))
+        {
+            if columns.iter().all(|column| column.name() != key) {
+                columns.push(TableColumn::partition(&key));
+            }
+        }
+        Ok(columns)
+    }
+
+    /// The number of the column or struct field at `path`.
+    pub(super) fn find(&self, schema: &TableSchema, path: &[String]) -> Result<usize> {
+        let (mut siblings, mut found) = (schema.top_level.clone(), 0);
+        for name in path {
+            let is_named = |&number: &usize| schema.columns[number].field.name() == name;
+            found = (siblings.find(is_named))
+                .ok_or_else(|| self.damaged(format!("has no column {}", path.join("."))))?;
+            siblings = schema.columns[found].fields.clone();
+        }
+        Ok(found)
+    }
+
+    pub(super) fn damaged(&self, cause: impl std::fmt::Display) -> Error {
+        Error::damaged(&self.source.object, cause)
+    }
+}

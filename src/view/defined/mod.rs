@@ -1,0 +1,132 @@
+//! The views of a source.
+//!
+//! A view is *planned* when its name is looked up: `plan` resolves the names in its definition from
+//! listings, and that gives its fingerprint. It is *opened* at the first look inside: `dataset` or
+//! `tokens` checks the definition against the data, finds the selection and builds the steps. An open
+//! view is pinned until the mount ends.
+
+mod corpus;
+mod dataset;
+mod names;
+mod plan;
+mod tokens;
+
+use std::collections::{BTreeSet, HashMap};
+use std::sync::Arc;
+use std::time::Duration;
+
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub(crate) use self::corpus::{Corpus, View};
+use crate::catalog::Catalog;
+use crate::catalog::views::{Definitions, ViewFiles, ViewKind};
+use crate::error::Result;
+
+pub(crate) struct Views {
+    catalog: Arc<Catalog>,
+    files: Option<ViewFiles>,
+    refresh: Duration,
+    planned: Mutex<HashMap<(ViewKind, String), Planned>>,
+}
+
+/// The time at which a view is planned again, unless it is open by then; and the view.
+type Planned = (Instant, Result<Arc<View>>);
+
+impl Views {
+    pub(crate) fn new(catalog: Arc<Catalog>, files: Option<ViewFiles>, refresh: Duration) -> Self {
+        let planned = Mutex::default();
+        Self {
+            catalog,
+            files,
+            refresh,
+            planned,
+        }
+    }
+
+    pub(crate) fn refresh(&self) -> Duration {
+        self.refresh
+    }
+
+    async fn definitions(&self) -> Arc<Definitions> {
+        let mut all = match &self.files {
+            Some(files) => files.current().await,
+            None => Arc::default(),
+        };
+        // A descriptor that cannot be read must not hide the other views.
+        let descriptor = self.catalog.descriptor().await;
+        let descriptor = descriptor.inspect_err(|error| self.catalog.fetcher.stats().warn(error));
+        for (name, view) in descriptor.ok().flatten().iter().flat_map(|it| it.views()) {
+            let mut ids = names::candidates(&name).map(|name| (ViewKind::Dataset, name));
+            let id = ids
+                .find(|id| !all.contains_key(id))
+                .expect("the candidates have no end");
+            if id.1 != name {
+                self.warn_of_renaming(&name, &id.1);
+            }
+            Arc::make_mut(&mut all).insert(id, view);
+        }
+        all
+    }
+
+    /// The names that are defined, and those of open views that no longer are.
+    pub(crate) async fn names(&self, kind: ViewKind) -> BTreeSet<String> {
+        let (defined, planned) = (self.definitions().await, self.planned.lock());
+        let open = planned
+            .iter()
+            .filter(|(_, (_, view))| is_open(view))
+            .map(|(id, _)| id);
+        let own = defined.keys().chain(open).filter(|(own, _)| *own == kind);
+        own.map(|(_, name)| name.clone()).collect()
+    }
+
+    /// The names under which a view may be shown, the best first.
+    pub(crate) fn candidates(name: &str) -> impl Iterator<Item = String> {
+        names::candidates(name)
+    }
+
+    pub(crate) fn warn_of_renaming(&self, name: &str, shown_as: &str) {
+        let cause = format!("is shown as {shown_as}, since its name is taken");
+        (self.catalog.fetcher.stats()).warn(&crate::Error::usage(format!("view {name}"), cause));
+    }
+
+    /// `name` is one of [`Self::names`]. Fails if the view has a mistake that shows without its data.
+    pub(crate) async fn get(&self, kind: ViewKind, name: &str) -> Result<Arc<View>> {
+        let definitions = &*self.definitions().await;
+        plan::Planner {
+            views: self,
+            definitions,
+            kind,
+        }
+        .view(name, &[])
+        .await
+    }
+
+    /// The view as it was last planned, if that still holds.
+    fn known(&self, id: &(ViewKind, String)) -> Option<Result<Arc<View>>> {
+        let planned = self.planned.lock();
+        let (expires, view) = planned.get(id)?;
+        (is_open(view) || *expires > Instant::now()).then(|| view.clone())
+    }
+
+    /// Returns the view to use. That is the earlier one if it is open, or the same and perhaps opening.
+    fn remember(&self, id: (ViewKind, String), view: Result<Arc<View>>) -> Result<Arc<View>> {
+        let mut planned = self.planned.lock();
+        let is_same = |old: &View| {
+            view.as_ref()
+                .is_ok_and(|new| new.fingerprint == old.fingerprint)
+        };
+        let view = match planned.remove(&id) {
+            Some((_, Ok(old))) if old.is_open() || (is_same(&old) && !old.has_failed()) => Ok(old),
+            _ => view,
+        };
+        if view.as_ref().err().is_none_or(View::is_mistake) {
+            planned.insert(id, (Instant::now() + self.refresh, view.clone()));
+        }
+        view
+    }
+}
+
+fn is_open(view: &Result<Arc<View>>) -> bool {
+    view.as_ref().is_ok_and(|view| view.is_open())
+}

@@ -1,0 +1,85 @@
+//! Finds the series that a definition names, or else the one that was probably meant.
+
+use std::sync::Arc;
+
+use futures_util::future::join_all;
+
+use crate::catalog::series::in_folder;
+use crate::catalog::{Catalog, Series, Snapshot, file_name, folder_of, is_index_folder};
+use crate::error::Result;
+use crate::format::Format;
+use crate::spelling::nearest;
+
+/// Bounds the listings that a suggestion costs.
+const MAX_SUBFOLDERS: usize = 32;
+
+/// The names that a view may be shown under, the best first.
+pub(super) fn candidates(name: &str) -> impl Iterator<Item = String> {
+    let numbered = (1..).map(move |number| format!("{name}~{number}"));
+    [name.to_owned()].into_iter().chain(numbered)
+}
+
+/// The series at `path` below a tree, which may end in `@fingerprint`.
+pub(super) async fn series(
+    catalog: &Catalog,
+    path: &str,
+    accepts: fn(&Format) -> bool,
+) -> Result<Option<Arc<Series>>> {
+    let (folder, name) = (folder_of(path), file_name(path));
+    if path.split('/').any(|name| matches!(name, "" | "." | "..")) {
+        return Ok(None);
+    }
+    let found = in_folder(
+        catalog,
+        folder,
+        &*catalog.listings.list_all(folder).await,
+        accepts,
+    )
+    .await?;
+    let is_meant =
+        |it: &Arc<Series>| name == it.name || name == format!("{}@{}", it.name, it.fingerprint);
+    Ok(found.into_values().find(is_meant))
+}
+
+/// The paths of the series in and just below the folder whose path is most like that of `path`.
+pub(super) async fn series_near(
+    catalog: &Catalog,
+    path: &str,
+    accepts: fn(&Format) -> bool,
+) -> Vec<String> {
+    let subfolders = |folder: &str, snapshot: &Snapshot| -> Vec<String> {
+        let items = snapshot
+            .items()
+            .iter()
+            .filter(|it| it.is_folder() && !is_index_folder(folder, it));
+        items.map(|item| snapshot.key_of(item)).collect()
+    };
+    let (mut folder, mut snapshot) = (String::new(), catalog.listings.list_all("").await);
+    for name in folder_of(path).split_terminator('/') {
+        let Some(next) = nearest(&format!("{folder}{name}/"), subfolders(&folder, &snapshot))
+        else {
+            break;
+        };
+        (snapshot, folder) = (catalog.listings.list_all(&next).await, next);
+    }
+    let paths_in = |folder: String| async move {
+        let found = in_folder(
+            catalog,
+            &folder,
+            &*catalog.listings.list_all(&folder).await,
+            accepts,
+        )
+        .await;
+        Vec::from_iter(
+            found
+                .unwrap_or_default()
+                .into_keys()
+                .map(|name| format!("{folder}{name}")),
+        )
+    };
+    let folders = subfolders(&folder, &snapshot)
+        .into_iter()
+        .take(MAX_SUBFOLDERS)
+        .chain([folder]);
+    join_all(folders.map(paths_in)).await.concat()
+}

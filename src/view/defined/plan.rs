@@ -1,0 +1,248 @@
+//! Resolves the names in a definition, and gives the view its fingerprint.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
+
+use super::corpus::{Corpus, View};
+use super::{Views, names};
+use crate::catalog::series::of_objects;
+use crate::catalog::views::{
+    Definition, Definitions, Input, KeyFile, Location, Reference, ViewKind,
+};
+use crate::error::{Error, Result};
+use crate::format::{self, Format};
+use crate::id::ContentId;
+use crate::spelling::suggestion;
+use crate::view::loose_files::LooseFiles;
+use crate::view::{KeySource, Lineage, SeriesSamples};
+
+/// How many views may be built on one another. Every read passes through all of them.
+const MAX_DEPTH: usize = 16;
+
+pub(super) struct Planner<'a> {
+    pub(super) views: &'a Views,
+    pub(super) definitions: &'a Definitions,
+    pub(super) kind: ViewKind,
+}
+
+impl Planner<'_> {
+    /// `users` are the views that are being planned and need this one, the outermost first.
+    pub(super) fn view<'a>(
+        &'a self,
+        name: &'a str,
+        users: &'a [String],
+    ) -> BoxFuture<'a, Result<Arc<View>>> {
+        async move {
+            let id = (self.kind, name.to_owned());
+            if let Some(known) = self.views.known(&id) {
+                return known;
+            }
+            let gone = || Error::stale(format!("view {name}"), "is no longer defined");
+            let definition = self.definitions.get(&id).ok_or_else(gone)?.clone()?;
+            let planned = self
+                .plan(definition, &[users, &[name.to_owned()]].concat())
+                .await;
+            // A view that is too deep below one of its users may be fine by itself.
+            match planned {
+                Err(error) if !users.is_empty() => Err(error),
+                planned => self.views.remember(id, planned.map(Arc::new)),
+            }
+        }
+        .boxed()
+    }
+
+    /// The view's own name is the last of `path`.
+    async fn plan(&self, definition: Arc<Definition>, path: &[String]) -> Result<View> {
+        let catalog = &self.views.catalog;
+        let table = (definition.join.as_ref())
+            .map(|join| self.corpus(&join.value.table, &join.location, path));
+        let key_file = definition
+            .keys
+            .as_ref()
+            .map(|path| KeyFile::read(&catalog.fetcher, path));
+        let (sources, table, key_file) = tokio::join!(
+            self.sources(&definition, path),
+            OptionFuture::from(table),
+            OptionFuture::from(key_file)
+        );
+        let mut view = View {
+            catalog: catalog.clone(),
+            kind: self.kind,
+            name: path[path.len() - 1].clone(),
+            fingerprint: String::new(),
+            sources: sources?,
+            table: table.transpose()?,
+            key_file: key_file.transpose()?.map(|file| file.id()),
+            definition,
+            dataset: Default::default(),
+            tokens: Default::default(),
+        };
+        view.fingerprint = fingerprint(&view).await?;
+        Ok(view)
+    }
+
+    async fn sources(&self, definition: &Definition, path: &[String]) -> Result<Vec<Corpus>> {
+        let location = &definition.input.location;
+        match &definition.input.value {
+            Input::From(reference) => Ok(vec![self.corpus(reference, location, path).await?]),
+            Input::Files(objects) => match LooseFiles::find(&self.views.catalog, objects).await? {
+                files if files.is_empty() => Err(location.mistake(format!(
+                    "no object with an extension matches {}",
+                    objects.name
+                ))),
+                files => Ok(vec![Corpus::Files(Arc::new(files))]),
+            },
+            Input::Mix { parts, .. } => {
+                let pending: Vec<_> = parts
+                    .iter()
+                    .map(|it| self.named(&it.value.0, &it.location, path))
+                    .collect();
+                try_join_all(pending).await
+            }
+        }
+    }
+
+    fn accepts(&self) -> fn(&Format) -> bool {
+        match self.kind {
+            ViewKind::Dataset => SeriesSamples::accepts,
+            ViewKind::Tokens => |format| format.tokens.is_some(),
+        }
+    }
+
+    async fn corpus(
+        &self,
+        reference: &Reference,
+        location: &Location,
+        path: &[String],
+    ) -> Result<Corpus> {
+        let catalog = &self.views.catalog;
+        match reference {
+            Reference::Name(name) => self.named(name, location, path).await,
+            Reference::Shards(objects) => match of_objects(catalog, objects, self.accepts()).await?
+            {
+                Some(series) => Ok(Corpus::of_series(catalog.clone(), series)),
+                None => Err(location.mistake(format!("{} has no shards", objects.name))),
+            },
+        }
+    }
+
+    /// A series if one has the name, as in the tree, or else a view.
+    async fn named(&self, name: &str, location: &Location, path: &[String]) -> Result<Corpus> {
+        let (catalog, name) = (
+            &self.views.catalog,
+            name.trim_start_matches("./").trim_matches('/'),
+        );
+        if let Some(series) = names::series(catalog, name, self.accepts()).await? {
+            return Ok(Corpus::of_series(catalog.clone(), series));
+        }
+        let defined = self
+            .definitions
+            .keys()
+            .filter(|(kind, _)| *kind == self.kind);
+        let defined: Vec<_> = defined.map(|(_, name)| name.clone()).collect();
+        let mut spellings = [name, name.strip_suffix("~1").unwrap_or(name)]
+            .map(format::names::encode)
+            .into_iter();
+        let Some(view) = spellings.find(|name| defined.contains(name)) else {
+            let series = names::series_near(catalog, name, self.accepts()).await;
+            let others = defined.into_iter().filter(|other| !path.contains(other));
+            let nearest = suggestion(name, series.into_iter().chain(others));
+            return Err(location.mistake(format!(
+                "{}/ has no series or view {name}{nearest}",
+                self.kind.tree()
+            )));
+        };
+        if let Some(first) = path.iter().position(|user| *user == view) {
+            let circle = path[first..].join(" needs ");
+            return Err(location.mistake(format!("the views form a circle: {circle} needs {view}")));
+        }
+        let too_deep =
+            || location.mistake(format!("over {MAX_DEPTH} views are built on one another"));
+        if path.len() >= MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let view = self.view(&view, path).await?;
+        (depth(&view) < MAX_DEPTH)
+            .then_some(Corpus::View(view))
+            .ok_or_else(too_deep)
+    }
+}
+
+fn depth(view: &View) -> usize {
+    let of = |corpus: &Corpus| match corpus {
+        Corpus::View(view) => depth(view),
+        _ => 0,
+    };
+    1 + view
+        .sources
+        .iter()
+        .chain(&view.table)
+        .map(of)
+        .fold(0, usize::max)
+}
+
+/// Checkpoints store it, so it never changes. It covers neither the view's name nor its file's layout.
+async fn fingerprint(view: &View) -> Result<String> {
+    let Definition {
+        input,
+        join,
+        condition,
+        keys,
+        split,
+        pointers,
+        columns,
+        separator,
+    } = &*view.definition;
+    let mut hash = ContentId::of("view 1").child(view.kind.tree());
+    let mut add = |key: &str, value: &str| hash = hash.child(key).child(value);
+    for source in view.sources.iter().chain(&view.table) {
+        add("source", source.fingerprint());
+    }
+    let bits = |number: &f64| number.to_bits().to_string();
+    if let Input::Mix { parts, size } = &input.value {
+        parts
+            .iter()
+            .for_each(|part| add("share", &bits(&part.value.1)));
+        size.iter().for_each(|size| add("size", &size.to_string()));
+    }
+    for join in join.iter().map(|it| &it.value) {
+        add("on", &join.on);
+        add("key pattern", &join.pattern.signature());
+    }
+    condition.iter().for_each(|it| add("where", &it.value.0));
+    view.key_file
+        .iter()
+        .for_each(|id| add("keys", &id.to_string()));
+    split
+        .iter()
+        .flat_map(|it| &it.value)
+        .for_each(|end| add("split", &bits(end)));
+    for pointer in pointers.iter().map(|it| &it.value) {
+        add("pointer", &pointer.name);
+        pointer.columns().for_each(|column| add("column", column));
+    }
+    columns
+        .iter()
+        .flat_map(|it| &it.value)
+        .for_each(|name| add("columns", name));
+    separator
+        .iter()
+        .for_each(|it| add("separator", &it.value.to_string()));
+    // Which column has the keys is an option of the mount, and here it decides what is selected.
+    if join.is_some() || keys.is_some() || split.is_some() {
+        let mut key_columns = Vec::new();
+        for own in view.series().iter().filter(|it| it.has_samples()) {
+            let column = own
+                .samples()
+                .key_source()
+                .await?
+                .and_then(KeySource::column);
+            key_columns.extend(column.map(|column| format!("{} {column}", own.series.fingerprint)));
+        }
+        key_columns.sort_unstable();
+        key_columns.iter().for_each(|own| add("key column", own));
+    }
+    Ok(format!("{:016x}", hash.short()))
+}

@@ -1,0 +1,150 @@
+//! Finds the bytes that a row's pointer names.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use parking_lot::Mutex;
+use serde_json::Value;
+
+use super::row_json::RowJson;
+use crate::catalog::Catalog;
+use crate::catalog::views::Pointer;
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Source};
+use crate::id::ContentId;
+use crate::range::ObjectRange;
+use crate::store::Object;
+use crate::text::grouped;
+
+pub(crate) struct Target {
+    pub(crate) object: Arc<Object>,
+    /// `None` for all of the object.
+    pub(crate) range: Option<ObjectRange>,
+}
+
+impl Target {
+    pub(crate) fn content(&self) -> Content {
+        match self.range {
+            Some(range) => Content::stored(Source::Object(self.object.clone()), range, range),
+            None => Content::object(self.object.clone()),
+        }
+    }
+}
+
+pub(super) struct Targets {
+    catalog: Arc<Catalog>,
+    /// A hash of each object's first version, by a hash of its key. A file's bytes never change, and
+    /// the objects themselves would take twenty times the memory.
+    versions: Mutex<HashMap<u64, u64>>,
+}
+
+impl Targets {
+    pub(super) fn new(catalog: Arc<Catalog>) -> Self {
+        let versions = Mutex::default();
+        Self { catalog, versions }
+    }
+
+    /// `None` if the path is null. `damaged` makes the error for a pointer that is wrong.
+    pub(super) async fn find(
+        &self,
+        row: &RowJson,
+        pointer: &Pointer,
+        damaged: impl Fn(String) -> Error,
+    ) -> Result<Option<Target>> {
+        let path = match row.value(&pointer.path) {
+            Value::Null if row.has(&pointer.path) => return Ok(None),
+            Value::String(path) => path,
+            _ => return Err(damaged(format!("has no text in {}", pointer.path))),
+        };
+        let key = key_within(&path, &self.catalog.listings.store().url(""))
+            .ok_or_else(|| damaged(format!("points to {path}, which is outside the source")))?;
+        let object = (self.catalog.find_object(&key).await?)
+            .ok_or_else(|| damaged(format!("points to {path}, which does not exist")))?;
+        let first =
+            *(self.versions.lock().entry(ContentId::of(&key).short())).or_insert(object.id.short());
+        if first != object.id.short() {
+            return Err(Error::stale(
+                object,
+                "was replaced after a view had read it; mount again",
+            ));
+        }
+        let Some(columns) = &pointer.range else {
+            return Ok(Some(Target {
+                object,
+                range: None,
+            }));
+        };
+        let [offset, length] = columns.each_ref().map(|column| {
+            whole_number(&row.value(column))
+                .ok_or_else(|| damaged(format!("has no whole number in {column}")))
+        });
+        let (offset, length) = (offset?, length?);
+        if offset
+            .checked_add(length)
+            .is_none_or(|end| end > object.size())
+        {
+            let [offset, length, size] = [offset, length, object.size()].map(grouped);
+            let cause =
+                format!("points to {length} bytes at {offset} of {path}, which has only {size}");
+            return Err(damaged(cause));
+        }
+        let range = Some(ObjectRange::at(offset, length));
+        Ok(Some(Target { object, range }))
+    }
+}
+
+/// pandas writes integers as floats if any is missing.
+pub(super) fn whole_number(value: &Value) -> Option<u64> {
+    let of_float = || value.as_f64().filter(|&float| float as u64 as f64 == float);
+    value
+        .as_u64()
+        .or_else(|| of_float().map(|float| float as u64))
+}
+
+/// The key of a relative path, or of a URL that starts with the source's. `None` for any other.
+fn key_within(path: &str, source_url: &str) -> Option<String> {
+    let path = path.strip_prefix("file://").unwrap_or(path);
+    let relative = match path.starts_with('/') || path.contains("://") {
+        true => path
+            .strip_prefix(source_url.trim_end_matches('/'))?
+            .strip_prefix('/')?,
+        false => path,
+    };
+    let mut names = Vec::new();
+    for name in relative.split('/') {
+        match name {
+            "" | "." => {}
+            ".." => _ = names.pop()?,
+            _ => names.push(name),
+        }
+    }
+    Some(names.join("/"))
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_path_stays_within_the_source() {
+        let key = |path| key_within(path, "s3://bucket/v3/");
+        for inside in [
+            "a/b.bin",
+            "./a//b.bin",
+            "c/../a/b.bin",
+            "s3://bucket/v3/a/b.bin",
+        ] {
+            assert_eq!(key(inside).as_deref(), Some("a/b.bin"));
+        }
+        for outside in [
+            "../v4/a",
+            "a/../../b",
+            "/etc/passwd",
+            "s3://bucket/v30/a",
+            "s3://bucket/v3/../a",
+        ] {
+            assert_eq!(key(outside), None);
+        }
+        assert_eq!(key_within("file:///data/a", "/data/").as_deref(), Some("a"));
+    }
+}

@@ -1,0 +1,361 @@
+//! Opens the shards of a token series, and checks that they can be concatenated.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use serde_json::json;
+use tokio::sync::OnceCell;
+
+use super::{RowGroup, TokenList};
+use crate::catalog::{Catalog, Series};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Extent};
+use crate::format::npy::Dtype;
+use crate::format::{Keys, Shard, TokenShard, TokenSpan, widened};
+use crate::id::ContentId;
+use crate::view::lineage::{Column, KeySource, Lineage, Origin, StoredList};
+use crate::view::series::SeriesSamples;
+
+pub(crate) struct TokenSeries {
+    series: Arc<Series>,
+    whole: Shard,
+    /// In the series' order.
+    all: Vec<TokenShard>,
+    missing: Vec<u64>,
+    /// The position of the first shard of each of [`Self::arrays`].
+    first_shards: Vec<usize>,
+    /// For a series of tables, whose rows are its documents.
+    rows: Option<SeriesSamples>,
+    /// For any other, each array's first document, and then the number of documents.
+    document_starts: OnceCell<Vec<u64>>,
+}
+
+impl TokenSeries {
+    pub(crate) async fn open(catalog: &Arc<Catalog>, series: &Arc<Series>) -> Result<Self> {
+        let missing = series.missing_shards()?;
+        let open = |position: usize| async move {
+            let (object, format) = &series.shards[position];
+            let tokens = format
+                .tokens
+                .as_ref()
+                .expect("only such formats are in the series");
+            let opened = (tokens.open)(
+                catalog.shard(object.clone()),
+                catalog.options.tokens.clone(),
+            )
+            .await?;
+            let cause = || format!("holds no tokens, unlike others of series {}", series.name);
+            opened.ok_or_else(|| Error::damaged(object, cause()))
+        };
+        let at_once = catalog.fetcher.concurrency().small_requests;
+        let all = stream::iter(0..series.shards.len())
+            .map(open)
+            .buffered(at_once);
+        let mut all: Vec<TokenShard> = all.try_collect().await?;
+        let dtype = all
+            .iter()
+            .find(|shard| !shard.is_empty())
+            .unwrap_or(&all[0])
+            .dtype;
+        all.iter_mut()
+            .filter(|shard| shard.is_empty())
+            .for_each(|shard| shard.dtype = dtype);
+        let are_tables = (series.shards.iter()).all(|(_, format)| SeriesSamples::accepts(format));
+        let mut shards = Self {
+            series: series.clone(),
+            whole: catalog.shard(Arc::new(series.as_object(catalog))),
+            all,
+            missing,
+            first_shards: Vec::new(),
+            rows: are_tables.then(|| SeriesSamples::new(catalog.clone(), series.clone())),
+            document_starts: OnceCell::new(),
+        };
+        let first_shard =
+            |next: &mut usize, pieces: &[_]| Some(std::mem::replace(next, *next + pieces.len()));
+        shards.first_shards = shards.arrays().scan(0, first_shard).collect();
+        shards.check_agreement(series)?;
+        for pieces in shards.arrays() {
+            if let Some(whole) = &pieces[0].shared_index {
+                whole.check(total_bytes(pieces))?;
+            }
+        }
+        series.pin(catalog, &shards.missing);
+        Ok(shards)
+    }
+
+    fn check_agreement(&self, series: &Series) -> Result<()> {
+        let position = self
+            .all
+            .iter()
+            .position(|shard| !shard.is_empty())
+            .unwrap_or(0);
+        let first = &self.all[position];
+        let type_name = |shard: &TokenShard| shard.dtype.map_or("untyped", |dtype| dtype.name);
+        for (shard, (object, _)) in self.all.iter().zip(&series.shards) {
+            let (its, firsts) = match (&shard.schema, &first.schema) {
+                _ if shard.dtype != first.dtype => {
+                    (format!("{} tokens", type_name(shard)), type_name(first))
+                }
+                (Some(its), Some(firsts)) if its != firsts => {
+                    (format!("the columns {its}"), &**firsts)
+                }
+                _ => continue,
+            };
+            return Err(series.mismatch_error((object, &its), (&series.shards[position].0, firsts)));
+        }
+        Ok(())
+    }
+
+    /// Groups the shards into arrays. Consecutive shards that share an index file form one array;
+    /// any other shard is an array by itself.
+    fn arrays(&self) -> impl Iterator<Item = &[TokenShard]> {
+        self.all.chunk_by(|first, second| {
+            let wholes = first
+                .shared_index
+                .as_ref()
+                .zip(second.shared_index.as_ref());
+            wholes.is_some_and(|(first, second)| first.index.id == second.index.id)
+        })
+    }
+
+    /// The content of `info.json`.
+    pub(crate) async fn info(&self) -> Result<serde_json::Value> {
+        let tokens = |bytes: u64| self.dtype().map(|dtype| bytes / dtype.width);
+        let counts: Option<Vec<_>> = match self.has_documents() {
+            true => Some(
+                self.spans()
+                    .await?
+                    .iter()
+                    .map(|it| it.documents.count())
+                    .collect(),
+            ),
+            false => None,
+        };
+        // Shards that share an index file may be split mid-document, so they have no document
+        // count.
+        let own_counts = counts
+            .as_ref()
+            .filter(|counts| counts.len() == self.all.len());
+        let describe = |position: usize| {
+            json!({
+                "name": self.series.relative_name(&self.series.shards[position].0),
+                "tokens": tokens(self.all[position].bytes()),
+                "documents": own_counts.map(|counts| counts[position]),
+            })
+        };
+        Ok(json!({
+            "dtype": self.dtype().map(|dtype| dtype.name),
+            "tokens": tokens(total_bytes(&self.all)),
+            "documents": counts.as_ref().map(|counts| counts.iter().sum::<u64>()),
+            "fingerprint": self.series.fingerprint,
+            "missing_shards": self.missing,
+            "shards": Vec::from_iter((0..self.all.len()).map(describe)),
+        }))
+    }
+
+    fn stored_list(&self) -> &dyn StoredList {
+        self.rows.as_ref().map_or(self, |rows| rows)
+    }
+
+    /// The extents of `shard`'s tokens, as for [`TokenList::tokens`].
+    fn extents(&self, shard: &TokenShard, dtype: Option<Dtype>) -> Result<Vec<Extent>> {
+        let Some((own, wanted)) = self
+            .dtype()
+            .zip(dtype)
+            .filter(|(own, wanted)| own != wanted)
+        else {
+            return Ok(shard.tokens.clone());
+        };
+        if let Some(narrowed) = shard.narrowed.as_ref().filter(|_| wanted == Dtype::U16) {
+            return Ok(narrowed.clone());
+        }
+        let cause = format!(
+            "has a shard that ends inside a token, so it cannot become {}",
+            wanted.name
+        );
+        let extents = shard
+            .tokens
+            .iter()
+            .map(|extent| widened(extent, own, wanted));
+        extents
+            .collect::<Option<_>>()
+            .ok_or_else(|| Error::refused(&self.whole.object, cause))
+    }
+}
+
+#[async_trait]
+impl Lineage for TokenSeries {
+    async fn count(&self) -> Result<u64> {
+        Ok(self
+            .stored_list()
+            .starts()
+            .await?
+            .last()
+            .copied()
+            .unwrap_or(0))
+    }
+
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
+        match &self.rows {
+            Some(rows) => rows.key_source().await,
+            None => Ok(None),
+        }
+    }
+
+    async fn columns(&self) -> Result<Vec<Column>> {
+        match &self.rows {
+            Some(rows) => rows.columns().await,
+            None => Ok(Vec::new()),
+        }
+    }
+
+    async fn origins(&self, documents: Vec<u64>, _: Option<&str>) -> Result<Vec<Origin<'_>>> {
+        Ok(Origin::all_in(self.stored_list(), documents))
+    }
+}
+
+#[async_trait]
+impl StoredList for TokenSeries {
+    fn whole(&self) -> &Shard {
+        &self.whole
+    }
+
+    async fn starts(&self) -> Result<&[u64]> {
+        let add_up = || async {
+            let mut starts = vec![0];
+            for span in self.spans().await? {
+                starts.push(starts[starts.len() - 1] + span.documents.count());
+            }
+            Ok::<_, Error>(starts)
+        };
+        Ok(self.document_starts.get_or_try_init(add_up).await?)
+    }
+
+    fn shard_name(&self, array: usize) -> &str {
+        self.series
+            .relative_name(&self.series.shards[self.first_shards[array]].0)
+    }
+
+    fn object_of(&self, array: usize, number: u64) -> (String, Option<u64>) {
+        (
+            self.series.shards[self.first_shards[array]].0.key.clone(),
+            Some(number),
+        )
+    }
+
+    async fn shard_keys(&self, _: usize, _: Option<&str>) -> Result<Keys> {
+        Err(Error::usage(&self.whole.object, "has no keys"))
+    }
+}
+
+#[async_trait]
+impl TokenList for TokenSeries {
+    fn as_shard(&self) -> &Shard {
+        &self.whole
+    }
+
+    fn dtype(&self) -> Option<Dtype> {
+        self.all[0].dtype
+    }
+
+    fn numbering(&self) -> ContentId {
+        let own = ContentId::of(self.dtype().map_or("", |dtype| dtype.name)).nth(self.len());
+        let sidecars = self.all.iter().flat_map(|shard| &shard.sidecar);
+        sidecars.fold(own, |hash, sidecar| {
+            hash.child(&*sidecar.version.mark()).nth(sidecar.size())
+        })
+    }
+
+    fn fits_uint16(&self) -> bool {
+        self.dtype() == Some(Dtype::U16) || self.all.iter().all(|shard| shard.narrowed.is_some())
+    }
+
+    fn len(&self) -> u64 {
+        total_bytes(&self.all) / self.dtype().map_or(1, |dtype| dtype.width)
+    }
+
+    fn tokens(&self, dtype: Option<Dtype>) -> Result<Content> {
+        let of_shards = self.all.iter().map(|shard| self.extents(shard, dtype));
+        let id = self.series.id().child(dtype.map_or("", |dtype| dtype.name));
+        Ok(Content::joined(
+            id,
+            of_shards.collect::<Result<Vec<_>>>()?.into_iter().flatten(),
+        ))
+    }
+
+    fn row_groups(&self) -> Option<Vec<RowGroup>> {
+        let of_shards = self.all.iter().map(|shard| shard.row_groups.as_deref());
+        let group = |(rows, tokens)| RowGroup {
+            documents: Some(rows),
+            tokens,
+            decoded_tokens: tokens,
+        };
+        Some(
+            of_shards
+                .collect::<Option<Vec<_>>>()?
+                .concat()
+                .into_iter()
+                .map(group)
+                .collect(),
+        )
+    }
+
+    fn has_documents(&self) -> bool {
+        self.dtype().is_some() && self.all.iter().all(|shard| shard.documents.is_some())
+    }
+
+    async fn spans(&self) -> Result<Vec<TokenSpan>> {
+        let span = |pieces: &[TokenShard]| {
+            let (documents, tokens) = (
+                pieces[0].documents.as_ref()?(),
+                total_bytes(pieces) / self.dtype()?.width,
+            );
+            Some(async move { TokenSpan::new(documents.await?, tokens) })
+        };
+        let pending: Vec<_> = self.arrays().filter_map(span).collect();
+        stream::iter(pending)
+            .buffered(self.whole.fetcher.concurrency().small_requests)
+            .try_collect()
+            .await
+    }
+}
+
+fn total_bytes(shards: &[TokenShard]) -> u64 {
+    shards
+        .iter()
+        .map(TokenShard::bytes)
+        .fold(0, u64::saturating_add)
+}
+
+/// Whether `tokens/` should show `series`; most tables hold no tokens. An unreadable series is
+/// shown, so that readers get its error.
+pub(crate) async fn may_hold_tokens(catalog: &Catalog, series: &Series) -> bool {
+    // A shard with no rows may have no types.
+    let largest = series.shards.iter().max_by_key(|(object, _)| object.size());
+    let (object, format) = largest.unwrap_or(&series.shards[0]);
+    match format.tokens.as_ref().filter(|tokens| tokens.needs_probe) {
+        Some(tokens) => match (tokens.open)(
+            catalog.shard(object.clone()),
+            catalog.options.tokens.clone(),
+        )
+        .await
+        {
+            Ok(Some(shard)) => shard.dtype.is_some() || !shard.is_empty(),
+            Ok(None) => {
+                if let Some(column) = &catalog.options.tokens.column {
+                    let cause = format!(
+                        "is not in tokens/, since it has no list of integers named {column}"
+                    );
+                    catalog
+                        .fetcher
+                        .stats()
+                        .warn(&Error::not_found(object, cause));
+                }
+                false
+            }
+            Err(_) => true,
+        },
+        None => true,
+    }
+}
