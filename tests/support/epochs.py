@@ -26,7 +26,8 @@ exec(manuals_code("datasets.md", "def sample_at"), _defined)
 exec(manuals_code("epochs.md", "def block_shuffle"), _defined)
 # The rounds hash the same few values again and again.
 _defined["mix"] = functools.lru_cache(2**16)(_defined["mix"])
-MASK, sample_at, block_shuffle = (_defined[name] for name in ["MASK", "sample_at", "block_shuffle"])
+MASK, mix, sample_at = (_defined[name] for name in ["MASK", "mix", "sample_at"])
+block_shuffle = _defined["block_shuffle"]
 
 
 @dataclass
