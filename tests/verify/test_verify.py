@@ -19,6 +19,7 @@ from harness.writers import (
 )
 from support import write_tar
 from support.descriptors import descriptor, file_object, file_set, keyed_records
+from support.reports import findings, statuses, verify
 
 CHECKS = [
     "files",
@@ -52,26 +53,6 @@ def describe(dataset, *distribution, **properties):
     )
 
 
-def verify(dataset, *options):
-    outcome = dataset.run("verify", "--json", *options)
-    report = json.loads(outcome.stdout)
-    report["checks"] = {check["check"]: check for check in report["checks"]}
-    assert outcome.returncode == any(check["found"] for check in report["checks"].values())
-    return report
-
-
-def statuses(report, wanted):
-    return [name for name, check in report["checks"].items() if check["status"] == wanted]
-
-
-def findings(report, check):
-    """Each one's object, member or row, and column; and all their causes."""
-    assert statuses(report, "failed") == [check]
-    found = report["checks"][check]["findings"]
-    places = [(one["object"], one["member"] or one["row"], one["column"]) for one in found]
-    return places, "\n".join(one["cause"] for one in found)
-
-
 @pytest.mark.core
 def test_a_sound_delivery_passes_every_check(dataset):
     for number in range(3):
@@ -98,7 +79,7 @@ def test_a_sound_delivery_passes_every_check(dataset):
     assert dataset.run("index").returncode == 0
 
     report = verify(dataset, "--min-rate", "0.1")
-    assert statuses(report, "passed") == CHECKS
+    assert statuses(report, "passed") == list(report["checks"]) == CHECKS
     leaves = [path.encode() + sha256((dataset / path).read_bytes()) for path in paths]
     assert report["merkle_root"] == merkle_root(leaves).hex()
     assert [report[name] for name in ["objects", "shards", "samples", "license"]] == [
