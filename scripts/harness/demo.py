@@ -1,4 +1,4 @@
-"""The demo: three uses of one mount, each with what it cost."""
+"""The demo: a few uses of one mount, each with what it cost."""
 
 import argparse
 import os
@@ -18,10 +18,19 @@ from harness.servers import BUCKET, LIKE_S3, CountingServer, counting_server
 SHARDS = 4
 CLIPS_PER_SHARD = 200
 TOKENS_PER_SHARD = 8_000_000
+VIEWS = """[datasets.high]
+from = "clips/shard.tar"
+join = { table = "notes.parquet", on = "clip" }
+where = "hertz > 800"
+"""
+
+
+def hertz(index: int) -> float:
+    return float(220 * 2 ** (index % 24 / 12))
 
 
 def clip(index: int) -> bytes:
-    return writers.wav(writers.tone(220 * 2 ** (index % 24 / 12), seconds=2))
+    return writers.wav(writers.tone(hertz(index), seconds=2))
 
 
 def make_dataset(root: Path) -> int:
@@ -36,6 +45,9 @@ def make_dataset(root: Path) -> int:
         writers.write_sidecar(writers.write_shard(root / f"clips/shard-{shard:06}.tar", samples))
         tokens = random.integers(0, 50257, TOKENS_PER_SHARD, np.uint16)
         writers.write_llmc(root / f"text/train_{shard:06}.bin", tokens)
+    clips = range(SHARDS * CLIPS_PER_SHARD)
+    notes = {"clip": [f"{index:06}" for index in clips], "hertz": [round(hertz(n)) for n in clips]}
+    writers.write_table(root / "notes.parquet", notes)
     rows = range(2 * CLIPS_PER_SHARD)
     columns = {
         "audio": [{"bytes": clip(row), "path": "clip.wav"} for row in rows],
@@ -81,6 +93,13 @@ def tour(mount: Mount, server: CountingServer, dataset_size: int) -> None:
             f"print(len(t), t[{TOKENS_PER_SHARD - 4}:{TOKENS_PER_SHARD + 4}])"
         ),
     )
+    show(
+        "A view joins the clips with a table, and keeps the high notes",
+        "cat ../views.toml",
+        "ls datasets/high/by-index | wc -l",
+        "cat datasets/high/shuffled/7/0/row.json",
+        decode("datasets/high/shuffled/7/0/sample.wav"),
+    )
 
 
 def keep_until_unmounted(mount: Mount, server: CountingServer) -> None:
@@ -108,7 +127,9 @@ def main() -> None:
         size = make_dataset(home / "bucket/corpus")
         server = cleanup.enter_context(counting_server(home / "bucket"))
         server.configure(**LIKE_S3)
-        source, options = f"s3://{BUCKET}/corpus", ["--endpoint-url", server.url]
+        views = writers.write_file(home / "views.toml", VIEWS.encode())
+        source = f"s3://{BUCKET}/corpus"
+        options = ["--endpoint-url", server.url, "--views", str(views)]
         print(f"$ shardfs mount {source} {home / 'data'} {' '.join(options)}")
         mount = cleanup.enter_context(mounted(source, home / "data", home, *options))
         tour(mount, server, size)

@@ -167,7 +167,8 @@ def test_the_demo_runs_and_cleans_up(tmp_path, options):
         shardfs(tmp_path, "unmount", kept)
         assert was_mounted
     assert '{"semitone": 1}' in printed
-    assert printed.count("\n64000\n") == 2
+    assert printed.count("\n64000\n") == 3
+    assert '"hertz":831}' in printed
     wait_until(lambda: names(tmp_path) == [])
 
 
