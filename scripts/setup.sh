@@ -30,14 +30,14 @@ need() {
         apt-get install -y -qq --no-install-recommends "$package" >/dev/null
 }
 
-# need_from_conda PACKAGE PROGRAM: installs a conda-forge package unless its program is there.
+# need_from_conda PACKAGE PROGRAM [PACKAGE...]: installs from conda-forge unless the program is there.
 need_from_conda() {
     local prefix="$CARGO_TARGET_DIR/conda" action=create
     command -v "$2" >/dev/null && return
     command -v micromamba >/dev/null ||
         fail "please put $2 on PATH, or install micromamba so that it can come from conda-forge"
     [ ! -d "$prefix" ] || action=install
-    micromamba "$action" -y -q -p "$prefix" -c conda-forge "$1"
+    micromamba "$action" -y -q -p "$prefix" -c conda-forge "$1" "${@:3}"
 }
 
 need_azurite() {

@@ -28,7 +28,8 @@ BASELINE = "baseline"
 # These read the server themselves, with no mount.
 DATASETS, WEBDATASET, LITDATA, MOSAIC = "datasets", "webdataset", "litdata", "Mosaic"
 MOSAIC_PY1E, MOSAIC_PY1BR = "Mosaic py1e", "Mosaic py1br"
-LOADERS = [DATASETS, WEBDATASET, LITDATA, MOSAIC, MOSAIC_PY1E, MOSAIC_PY1BR]
+DUCKDB = "DuckDB"
+LOADERS = [DATASETS, WEBDATASET, LITDATA, MOSAIC, MOSAIC_PY1E, MOSAIC_PY1BR, DUCKDB]
 # The server's certificate, in the folder of the data.
 CERTIFICATE = "loopback.pem"
 # Where each client looks for certificates to trust, if not in AWS_CA_BUNDLE.

@@ -14,9 +14,9 @@ from harness.servers import BUCKET, LIKE_S3, environment
 _stored: dict[tuple[str, Path, str], str] = {}
 
 
-def index(run: Run, prefix: str, workload: str | None = None, *options: str) -> str:
+def index(run: Run, prefix: str, workload: str | None = None, *options: str, to: str = "") -> str:
     """Indexes `prefix`, and readies the stopped mount. Returns where to."""
-    index_prefix, cache = f"indexes/{uuid.uuid4()}", run.mount.home / "other"
+    index_prefix, cache = to or f"indexes/{uuid.uuid4()}", run.mount.home / "other"
     run.mount.stop()
     command = [
         str(run.mount.binary),
@@ -41,19 +41,22 @@ def index(run: Run, prefix: str, workload: str | None = None, *options: str) -> 
         run.measurements.pop()
     # Writing back the indexer's cache would slow what follows.
     shutil.rmtree(cache)
-    _use(run, prefix, index_prefix)
+    if not to:
+        _use(run, prefix, index_prefix)
     return index_prefix
 
 
-def index_once(run: Run, prefix: str) -> None:
+def index_once(run: Run, prefix: str, *options: str) -> str:
     """The same where it is not measured: at full speed, and not again for the next turn."""
     which = (run.server.url, run.mount.binary, prefix)
     if which in _stored:
+        run.mount.stop()
         _use(run, prefix, _stored[which])
-        return
-    run.server.configure()
-    _stored[which] = index(run, prefix, None, "--cache-size", "1G")
-    run.server.configure(**LIKE_S3)
+    else:
+        run.server.configure()
+        _stored[which] = index(run, prefix, None, "--cache-size", "1G", *options)
+        run.server.configure(**LIKE_S3)
+    return _stored[which]
 
 
 def _use(run: Run, prefix: str, index_prefix: str) -> None:

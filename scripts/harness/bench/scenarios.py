@@ -12,9 +12,10 @@ from harness.bench import (
     scale,
     small_reads,
     token_epochs,
+    views,
     workloads,
 )
-from harness.bench.contenders import LOADERS, LOCAL, OURS, is_ours, mounts
+from harness.bench.contenders import DUCKDB, LOADERS, LOCAL, OURS, is_ours, mounts
 from harness.bench.corpus import Corpus
 from harness.bench.runs import Run
 from harness.bench.workers import Reader
@@ -201,10 +202,18 @@ NODE = {
     ),
 }
 
-SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE
+VIEWS = {
+    "view-filter": Scenario(views.filter_rows, [views.metadata], rivals=[DUCKDB]),
+    "view-join": alone(views.join, views.joinable),
+    "view-epoch": alone(views.selection_epoch, views.scored_tars, *cache(views.SELECTED_CACHE_MIB)),
+    "view-mix": alone(views.mix_epoch, views.mixable, *cache(token_epochs.CACHE_MIB)),
+}
+
+SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS
 # `--only` takes these names too.
 GROUPS = {
     "mounts": list(MOUNTS),
     "larger-than-cache": list(LARGER_THAN_THE_CACHE),
     "node": list(NODE),
+    "views": list(VIEWS),
 }
