@@ -9,7 +9,7 @@ changes, so add to the source and the lists below freely: they apply to the next
     indexes.tar.xz  what `shardfs index` stored beside them
     cache.tar.xz    the cache: the objects' own bytes in objects/, and all else in derived/
     shown.tar.xz    files of every kind in the trees, and the listings in folders.json
-    release.json    the options, the commands' JSON, and the lists below
+    release.json    the options and views, the commands' JSON, and the lists below
 """
 
 import argparse
@@ -33,6 +33,21 @@ KEYED = ["parquet", "arrow-*", "mds-zstd", "tfrecord*", "jsonl*", "lists"]
 OPTIONS = ["--token-dtype=uint16", *(f"--key-column={folder}/*=id" for folder in KEYED)]
 TREES = ["files", "samples", "columns", "tokens", "datasets"]
 SEED = 7
+VIEWS = """
+[datasets.joined]
+from = "tar/shard.tar"
+join = { table = "parquet/shard.parquet", on = "id" }
+split = [0, 0.7]
+
+[datasets.filtered]
+from = "lists/train.parquet"
+where = "meta.words = 1"
+
+[tokens.mixed]
+mix = { "lists/train.parquet" = 1, "lists/train.arrow" = 2 }
+size = 20
+separator = 7
+"""
 # By topic: a path that the index answers, and that would otherwise need the end of a shard.
 INDEXED = {
     "tar": "samples/tar/shard.00000.tar",
@@ -133,7 +148,7 @@ def blank(value):
 def record(home, into):
     write_source(source := Path(tempfile.mkdtemp(dir=home)))
     objects, shown = files_in(source), {}
-    with serving(home, objects, OPTIONS) as dataset:
+    with serving(home, objects, OPTIONS, VIEWS) as dataset:
         for key in objects:
             assert dataset.run("cat", f"files/{key}").stdout == objects[key]
         own_bytes = {name for name in read_cache(home) if not name.endswith("/ledger")}
@@ -150,6 +165,7 @@ def record(home, into):
         indexes = dataset.stored_indexes()
         release = {
             "options": OPTIONS,
+            "views": VIEWS,
             "indexed": INDEXED,
             "derived": DERIVED,
             "shard indexes": int(indexing.stdout.split()[0]),

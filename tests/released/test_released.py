@@ -80,7 +80,8 @@ def release(request):
 
 @pytest.fixture
 def stored(release, tmp_path):
-    with serving(tmp_path, release.source, release.facts["options"]) as dataset:
+    options, views = release.facts["options"], release.facts.get("views")
+    with serving(tmp_path, release.source, options, views) as dataset:
         yield dataset
 
 

@@ -7,7 +7,7 @@ import os
 import tarfile
 from contextlib import ExitStack, contextmanager
 
-from harness import mounts, servers
+from harness import mounts, servers, writers
 from support import fails_with
 from support.dataset import Dataset
 
@@ -22,11 +22,14 @@ ANY_USER = "USER"
 class FixedDataset(Dataset):
     """Has the same endpoint and URL in every run. The server derives ETags from the bytes."""
 
-    def __init__(self, home, server, cleanup, options):
+    def __init__(self, home, server, cleanup, options, views):
         super().__init__(home, server, cleanup)
         self.prefix, self.url = PREFIX, f"s3://{servers.BUCKET}/{PREFIX}"
         self.options = options
         self.route = {"endpoint": ENDPOINT, "env": {"HTTP_PROXY": server.url}}
+        if views:
+            path = writers.write_file(home / "views.toml", views.encode())
+            self.route["env"]["SHARDFS_VIEWS"] = str(path)
 
     def run(self, command, *arguments):
         return super().run(command, *arguments, **self.route)
@@ -70,9 +73,9 @@ class FixedDataset(Dataset):
 
 
 @contextmanager
-def serving(home, objects, options):
+def serving(home, objects, options, views):
     with servers.counting_server() as server, ExitStack() as cleanup:
-        dataset = FixedDataset(home, server, cleanup, options)
+        dataset = FixedDataset(home, server, cleanup, options, views)
         dataset.put_all(objects)
         yield dataset
 
