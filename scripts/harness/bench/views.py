@@ -25,6 +25,7 @@ TABLES, ROWS = 100, data.REGISTRY_SHARDS * data.KEYED_SAMPLES
 CONDITION, NAMED = "score >= 0.95 and license in ('CC-BY-4.0', 'MIT')", ["score", "license"]
 LICENCES = ["CC-BY-4.0", "MIT", "Apache-2.0", "proprietary"]
 KEPT_SHARE, SELECTED_SHARDS, SELECTED_CACHE_MIB = 0.05, 400, 512
+FAR_LINK_MS = 300
 MIX = {"a": 0.6, "b": 0.3, "c": 0.1}
 
 
@@ -83,6 +84,18 @@ def joinable(bucket: Path) -> None:
         multiply(originals, bucket / joinable.key / name, len(originals))
 
 
+def _first_sample_ms(run: Run, view: Path, seed: int) -> float:
+    run.mount.stop()
+    shutil.rmtree(run.mount.home / "cache", ignore_errors=True)
+    run.mount.start()
+    started = time.perf_counter()
+    text = (view / f"shuffled/{seed}/0/sample.txt").read_text()
+    elapsed = time.perf_counter() - started
+    row = json.loads((view / f"shuffled/{seed}/0/row.json").read_text())
+    run.check(text, f"text {int(row['sample_uid'][-4:])}")
+    return elapsed * 1000
+
+
 def join(run: Run) -> None:
     definitions = f"""
         [datasets.v]
@@ -96,18 +109,14 @@ def join(run: Run) -> None:
     name = f"v{time.time_ns()}"
     path.write_text(definitions.replace("datasets.v", f"datasets.{name}"))
     index(run, joinable.key, f"{title}: index --views", "--views", str(path), to=shards)
-    view, trips = run.mount.root / "datasets" / name, []
-    for seed in range(5):
-        run.mount.stop()
-        shutil.rmtree(run.mount.home / "cache", ignore_errors=True)
-        run.mount.start()
-        started = time.perf_counter()
-        text = (view / f"shuffled/{seed}/0/sample.txt").read_text()
-        trips.append((time.perf_counter() - started) * 1000 / LIKE_S3["first_byte_ms"])
-        row = json.loads((view / f"shuffled/{seed}/0/row.json").read_text())
-        run.check(text, f"text {int(row['sample_uid'][-4:])}")
-    workload = f"{title}: a fresh node's first sample, worst of 5"
-    run.measurements.append(Measurement(workload, OURS, "round trips", max(trips)))
+    view = run.mount.root / "datasets" / name
+    # The far link shows how many requests wait for each other, with little processor time in it.
+    for latency_ms in [LIKE_S3["first_byte_ms"], FAR_LINK_MS]:
+        run.server.configure(**LIKE_S3 | {"first_byte_ms": latency_ms})
+        trips = max(_first_sample_ms(run, view, seed) for seed in range(5)) / latency_ms
+        workload = f"{title}: a fresh node's first sample at {latency_ms} ms, worst of 5"
+        run.measurements.append(Measurement(workload, OURS, "round trips", trips))
+    run.server.configure(**LIKE_S3)
     count = json.loads((view / "info.json").read_text())["samples"]
     run.check(count, _passing(run.local.file(metadata.key)))
 
