@@ -123,9 +123,7 @@ impl<'a> Origin<'a> {
     }
 
     async fn shard_and_number(&self) -> Result<(usize, u64)> {
-        let starts = self.list.starts().await?;
-        let shard = starts.partition_point(|&start| start <= self.index) - 1;
-        Ok((shard, self.index - starts[shard]))
+        Ok(part_and_offset(self.list.starts().await?, self.index))
     }
 
     /// The name of the sample's shard, and its number there.
@@ -170,6 +168,12 @@ impl ShardPart<'_> {
     }
 }
 
+/// The part that has item `index`, and the item's number there. `starts` has each part's first index.
+pub(super) fn part_and_offset(starts: &[u64], index: u64) -> (usize, u64) {
+    let part = starts.partition_point(|&start| start <= index) - 1;
+    (part, index - starts[part])
+}
+
 pub(crate) fn chunks(count: u64) -> impl Iterator<Item = Range<u64>> {
     (0..count.div_ceil(CHUNK)).map(move |chunk| chunk * CHUNK..count.min((chunk + 1) * CHUNK))
 }
@@ -185,7 +189,7 @@ pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart
     while let Some(&((list_id, first), position)) = rest.first() {
         let list = origins[position].list;
         let starts = list.starts().await?;
-        let shard = starts.partition_point(|&start| start <= first) - 1;
+        let (shard, _) = part_and_offset(starts, first);
         let own;
         (own, rest) = rest
             .split_at(rest.partition_point(|(sample, _)| *sample < (list_id, starts[shard + 1])));

@@ -7,10 +7,9 @@ mod messages;
 mod meter;
 mod scan;
 
-use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::{DataType, FieldRef};
+use arrow_schema::DataType;
 use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::FutureExt;
@@ -18,12 +17,11 @@ use futures_util::FutureExt;
 use self::layout::Layout;
 use self::messages::SCAN_INDEX;
 use super::shared::table::{
-    self, Bounds, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema,
-    ValueCounts,
+    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
 };
 use super::{Format, ScanIndex, Shard};
 use crate::error::Result;
-use crate::fetch::{Extent, Fetcher, Priority, Weigh};
+use crate::fetch::{Fetcher, Priority, Weigh};
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 
@@ -168,10 +166,6 @@ impl Table for Ipc {
             .collect()
     }
 
-    async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
-        Ok(vec![None; leaves.len()])
-    }
-
     /// A run can start at any row. Every run decodes compressed buffers and dictionaries again, so
     /// a compressed batch is not split, and runs are at least as large as their dictionaries.
     async fn run_starts(
@@ -202,15 +196,6 @@ impl Table for Ipc {
             .step_by(batch.rows.div_ceil(runs) as usize)
             .chain([batch.rows])
             .collect())
-    }
-
-    async fn as_parquet(
-        &self,
-        _: &Arc<Fetcher>,
-        _: &FieldRef,
-        _: Range<usize>,
-    ) -> Result<Option<Vec<Extent>>> {
-        Ok(None)
     }
 
     async fn scan(

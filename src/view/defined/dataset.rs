@@ -81,9 +81,11 @@ impl View {
             .map(|it| NumberTable::open(it, (stored, builder.numbering), write(it)));
         let numbers = OptionFuture::from(numbers).await.transpose()?;
         if let Some(numbers) = &numbers {
-            samples = builder
-                .selected("selected", &samples, table.as_ref(), numbers)
+            let [selected, picked] = builder
+                .listed("selected", &samples, table.as_ref(), numbers)
                 .await?;
+            builder.steps_with_blocks.push(picked);
+            samples = selected;
         }
         if let Some((how, numbers)) = definition.join.as_ref().zip(numbers.as_ref()) {
             builder.info["join"] =
@@ -225,18 +227,6 @@ impl<'a> Builder<'a> {
             [picked.clone(), rows, table.clone()],
         );
         Ok([Arc::new(joined.await?), picked])
-    }
-
-    async fn selected(
-        &mut self,
-        name: &str,
-        samples: &List,
-        table: Option<&List>,
-        numbers: &Arc<NumberTable>,
-    ) -> Result<List> {
-        let [selected, picked] = self.listed(name, samples, table, numbers).await?;
-        self.steps_with_blocks.push(picked);
-        Ok(selected)
     }
 
     /// Runs `join`, `where`, `keys` and `split`.

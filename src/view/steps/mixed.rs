@@ -12,6 +12,7 @@ use crate::format::{FileNumber, Listing, RunFiles, Shard};
 use crate::view::blocks::Blocks;
 use crate::view::lineage::{
     Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,
+    part_and_offset,
 };
 use crate::view::rewrite::{appended, load_part, one_group};
 use crate::view::{BlockList, Loading, SampleList};
@@ -40,8 +41,7 @@ impl Mixed {
     }
 
     fn place(&self, index: u64) -> (usize, u64) {
-        let part = self.starts.partition_point(|&start| start <= index) - 1;
-        (part, index - self.starts[part])
+        part_and_offset(&self.starts, index)
     }
 
     fn lineages(&self) -> Vec<&dyn Lineage> {

@@ -14,7 +14,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Content;
 use crate::format::{
     BLOCK_TARGET, BlockGroup, Entry, FileName, FileNumber, Kind, Listing, RunFiles, Shard,
-    group_for_only, group_of,
+    group_for_only, group_of, only_file_of,
 };
 use crate::range::KIB;
 use crate::view::blocks::{Blocks, share};
@@ -213,16 +213,13 @@ impl BlockList for WithPointers {
         wanted: &[&[u8]],
         _: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let (of_source, all) = (self.source.file_groups().await?, self.file_groups().await?);
-        let group_named = |name: &[u8]| group_of(&all, name).map(|group| &all[group][..]);
+        let of_source = self.source.file_groups().await?;
         let pointers_in = |group: &[u8]| {
-            Vec::from_iter(
-                self.pointers
-                    .iter()
-                    .filter(|it| group_named(it.name.as_bytes()) == Some(group)),
-            )
+            let is_own = |it: &&Pointer| only_file_of(group) == Some(it.name.as_bytes());
+            Vec::from_iter(self.pointers.iter().filter(is_own))
         };
-        let of_rows = group_named(RowJson::NAME)
+        let of_rows = group_of(&of_source, RowJson::NAME)
+            .map(|group| &of_source[group][..])
             .filter(|_| wanted.iter().any(|it| !pointers_in(it).is_empty()));
         let is_needed = |group: &&[u8]| wanted.contains(group) || of_rows == Some(group);
         let needed: Vec<_> = of_source

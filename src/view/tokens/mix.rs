@@ -17,6 +17,7 @@ use crate::format::{BLOCK_TARGET, Shard, TokenSpan};
 use crate::range::FileRange;
 use crate::view::lineage::{
     Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,
+    part_and_offset,
 };
 use crate::view::number_table::{NumberTable, TableWriter};
 
@@ -156,15 +157,9 @@ impl Lineage for TokenMix {
 
     async fn origins(&self, documents: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
         let place = |document: u64| {
-            let number = self
-                .document_starts
-                .partition_point(|&start| start <= document)
-                - 1;
+            let (number, offset) = part_and_offset(&self.document_starts, document);
             let (source, run) = &self.runs[number];
-            (
-                *source,
-                run.documents.start + document - self.document_starts[number],
-            )
+            (*source, run.documents.start + offset)
         };
         origins_among(
             &self.lineages(),

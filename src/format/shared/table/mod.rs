@@ -155,7 +155,9 @@ pub(in crate::format) trait Table: Send + Sync {
     /// The bytes that hold `leaf` in `group`, without any that other groups share.
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange>;
 
-    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>>;
+    async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
+        Ok(vec![None; leaves.len()])
+    }
 
     /// The statistics of `leaf` in each row group, if the format has any.
     async fn group_zones(&self, _: &Arc<Fetcher>, _leaf: usize) -> Result<Option<ZoneMap>> {
@@ -185,10 +187,12 @@ pub(in crate::format) trait Table: Send + Sync {
     /// A top-level column as a Parquet file, if that takes no decoding.
     async fn as_parquet(
         &self,
-        fetcher: &Arc<Fetcher>,
-        field: &FieldRef,
-        leaves: Range<usize>,
-    ) -> Result<Option<Vec<Extent>>>;
+        _: &Arc<Fetcher>,
+        _: &FieldRef,
+        _leaves: Range<usize>,
+    ) -> Result<Option<Vec<Extent>>> {
+        Ok(None)
+    }
 
     /// The table, if its format has pages.
     fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {

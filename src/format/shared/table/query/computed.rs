@@ -4,19 +4,19 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{Array, ArrayRef, RecordBatch};
-use arrow_schema::{ArrowError, Field, FieldRef, Fields};
+use arrow_schema::{ArrowError, Field, Fields};
 use async_trait::async_trait;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::shard::{TableColumn, TableShard};
 use crate::error::{Error, Result};
-use crate::fetch::{Extent, Fetcher};
+use crate::fetch::Fetcher;
 use crate::format::Shard;
 use crate::format::shared::table::schema::{decoded, nullable_throughout};
 use crate::format::shared::table::{
-    BatchSize, Batches, Bounds, ChunkStats, Projection, Scan, SeriesColumns, Table, TableRef,
-    TableSchema, retyped,
+    BatchSize, Batches, ChunkStats, Projection, Scan, SeriesColumns, Table, TableRef, TableSchema,
+    retyped,
 };
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::store::Object;
@@ -115,10 +115,6 @@ impl Table for ComputedTable {
         Vec::new()
     }
 
-    async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
-        Ok(vec![None; leaves.len()])
-    }
-
     async fn run_starts(
         &self,
         _: &Arc<Fetcher>,
@@ -127,15 +123,6 @@ impl Table for ComputedTable {
         from: u64,
     ) -> Result<Vec<u64>> {
         Ok(vec![from, self.schema.rows_in(group)])
-    }
-
-    async fn as_parquet(
-        &self,
-        _: &Arc<Fetcher>,
-        _: &FieldRef,
-        _: Range<usize>,
-    ) -> Result<Option<Vec<Extent>>> {
-        Ok(None)
     }
 
     /// `part` must be of one column.
