@@ -37,6 +37,12 @@ def _mount_with(run: Run, definitions: str) -> Path:
     return path
 
 
+def _remount_cold(run: Run) -> None:
+    run.mount.stop()
+    shutil.rmtree(run.mount.home / "cache", ignore_errors=True)
+    run.mount.start()
+
+
 @corpus("view-metadata")
 def metadata(bucket: Path) -> None:
     """A row for each sample of `data.keyed`, in a random order."""
@@ -85,9 +91,7 @@ def joinable(bucket: Path) -> None:
 
 
 def _first_sample_ms(run: Run, view: Path, seed: int) -> float:
-    run.mount.stop()
-    shutil.rmtree(run.mount.home / "cache", ignore_errors=True)
-    run.mount.start()
+    _remount_cold(run)
     started = time.perf_counter()
     text = (view / f"shuffled/{seed}/0/sample.txt").read_text()
     elapsed = time.perf_counter() - started
@@ -184,9 +188,7 @@ def mix_epoch(run: Run) -> None:
     index_once(run, mixable.key, "--views", str(path))
     order = f"streamed/{SEED}-{token_epochs.WINDOW_MIB}M/{token_epochs.LENGTH}"
     for title, name in {"one series": "a/train.parquet", "a three-way mix": "mix"}.items():
-        run.mount.stop()
-        shutil.rmtree(run.mount.home / "cache", ignore_errors=True)
-        run.mount.start()
+        _remount_cold(run)
         tokens = run.mount.root / "tokens" / name
         with run.timed(f"token epoch of {title}", "sequences/s") as measurement:
             found = _sequences(tokens / order / "tokens.uint16.bin")
