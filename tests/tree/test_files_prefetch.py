@@ -42,12 +42,19 @@ def wait_for_bytes(mount, count):
     wait_until(lambda: mount.stats()["bytes_fetched"] >= count)
 
 
+def cached_objects(mount):
+    """A segment starts with its first block's checksum, which is written after the data."""
+    return sum(any(path.read_bytes()[:8]) for path in mount.home.glob("cache/shardfs/*/*/*"))
+
+
 @pytest.mark.parametrize("step", [1, 2])
 def test_the_next_objects_arrive_unasked_and_no_more_once_the_reader_stops(loose, server, step):
     mount, names = loose.mount(), NAMES[::step]
     assert os.listdir(mount / "files") == NAMES
     read(loose, mount, names[:20])
     wait_for_bytes(mount, (20 + AHEAD) * SIZE)
+    # Bytes count as fetched just before they are cached, and unmounting waits for no write.
+    wait_until(lambda: cached_objects(mount) >= 20 + AHEAD)
     assert fetched(server, mount) == names[: 20 + AHEAD]
 
     server.configure(faults=REFUSAL)
