@@ -67,6 +67,19 @@ impl<Space: Copy> ByteRange<Space> {
         [before, after].into_iter().filter(|part| !part.is_empty())
     }
 
+    /// The parts outside `holes`, which are sorted and do not overlap.
+    pub(crate) fn without_all(self, holes: &[Self]) -> Vec<Self> {
+        let holes = holes[holes.partition_point(|hole| hole.end <= self.start)..].iter();
+        let (mut parts, mut start) = (Vec::new(), self.start);
+        for hole in holes.take_while(|hole| hole.start < self.end) {
+            parts.push(Self::new(start, hole.start));
+            start = hole.end;
+        }
+        parts.push(Self::new(start, self.end));
+        parts.retain(|part| !part.is_empty());
+        parts
+    }
+
     /// Sorts `ranges`, and joins those that are at most `gap` apart. Empty ones are left out.
     pub(crate) fn merged(mut ranges: Vec<Self>, gap: u64) -> Vec<Self> {
         ranges.retain(|range| !range.is_empty());
@@ -132,6 +145,16 @@ mod tests {
         );
         assert_eq!(bounds(range.pieces(10)), [(5, 15), (15, 22)]);
         assert_eq!(bounds(ObjectRange::new(5, 5).split_at_multiples(10)), []);
+    }
+
+    #[test]
+    fn holes_may_overlap_either_end() {
+        let holes = [(0, 2), (4, 7), (10, 12), (20, 30)].map(|(a, b)| ObjectRange::new(a, b));
+        let left =
+            |start, end| bounds(ObjectRange::new(start, end).without_all(&holes).into_iter());
+        assert_eq!(left(5, 22), [(7, 10), (12, 20)]);
+        assert_eq!(left(2, 11), [(2, 4), (7, 10)]);
+        assert_eq!(left(21, 25), []);
     }
 
     #[test]

@@ -1,5 +1,6 @@
 //! Some of a list's samples, in any order and with any repeats.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -8,8 +9,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::picked_blocks::{BlockCutter, runs_to_load};
 use crate::error::Result;
-use crate::fetch::Content;
+use crate::fetch::{Content, Source};
 use crate::format::{FileNumber, Listing, RunFiles, Shard};
+use crate::range::ObjectRange;
 use crate::view::blocks::{Blocks, share};
 use crate::view::lineage::{Column, KeySource, Lineage, Origin, chunks};
 use crate::view::number_table::NumberTable;
@@ -84,6 +86,21 @@ impl Picked {
             ))
         };
         table_of(&self.whole, &tables, indexes.len(), files_of).await
+    }
+
+    /// A block is decoded whole. The samples that were not picked would stay in the cache, and push
+    /// out what has been prefetched.
+    fn release_others(&self, loaded: &[(Source, ObjectRange)], picked: &RunFiles) {
+        let mut kept: HashMap<_, Vec<_>> = HashMap::new();
+        for (source, range) in picked.all_stored() {
+            kept.entry(source.id()).or_default().push(range);
+        }
+        for (source, range) in loaded {
+            let kept = kept.get(&source.id()).map_or(&[][..], |own| own);
+            for unused in range.without_all(kept) {
+                self.whole.fetcher.release_within(source, unused);
+            }
+        }
     }
 
     async fn runs(&self, indexes: &[u64], loading: Loading) -> Result<Vec<(Range<u64>, Loading)>> {
@@ -179,7 +196,13 @@ impl BlockList for Picked {
         }
         let mut picked = Vec::new();
         for tables in by_group {
-            picked.push(self.pick(&indexes, &runs, tables).await?);
+            let own = tables.iter().filter(|table| !table.stays_cached);
+            let loaded = Vec::from_iter(own.flat_map(RunFiles::all_stored));
+            let table = self.pick(&indexes, &runs, tables).await?;
+            if loading == Loading::ByBlock {
+                self.release_others(&loaded, &table);
+            }
+            picked.push(table);
         }
         Ok(picked)
     }

@@ -157,6 +157,10 @@ impl RunFiles {
         )
     }
 
+    pub(crate) fn all_stored(&self) -> Vec<(Source, ObjectRange)> {
+        self.stored(0..self.files_ends.len())
+    }
+
     fn files_of(&self, samples: Range<usize>) -> Range<usize> {
         let start_of = |sample: usize| {
             sample
