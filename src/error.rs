@@ -3,13 +3,15 @@
 use std::fmt::Display;
 use std::sync::Arc;
 
+use serde::{Deserialize, Serialize};
+
 use crate::text::printable;
 
 /// A result whose error is shardfs's own.
 pub type Result<T, E = Error> = std::result::Result<T, E>;
 
 /// What a caller can do about an [`Error`].
-#[derive(Clone, Copy, Debug, PartialEq, Eq)]
+#[derive(Clone, Copy, Debug, PartialEq, Eq, Serialize, Deserialize)]
 #[non_exhaustive]
 pub enum ErrorKind {
     /// Nothing has that name: correct the name.
@@ -29,7 +31,7 @@ pub enum ErrorKind {
 }
 
 /// A failure, with the object or path that it concerns and its cause.
-#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error)]
+#[derive(Clone, Debug, PartialEq, Eq, thiserror::Error, Serialize, Deserialize)]
 #[error("{subject}: {cause}")]
 pub struct Error {
     kind: ErrorKind,

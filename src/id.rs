@@ -2,13 +2,14 @@
 
 use std::fmt;
 
+use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_128;
 
 /// Identifies one version of an object, or data derived from it.
 ///
 /// Equal ids mean equal bytes, so ids key the cache, the requests in flight and inode numbers. Ids
 /// persist in the disk cache, so code that changes its output must also change its label.
-#[derive(Clone, Copy, PartialEq, Eq, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, Hash, Serialize, Deserialize)]
 pub(crate) struct ContentId(u128);
 
 impl ContentId {
@@ -31,6 +32,10 @@ impl ContentId {
     /// The id of data derived from both this content and `other`.
     pub(crate) fn with(self, other: Self) -> Self {
         self.child(other.to_bytes())
+    }
+
+    pub(crate) fn from_bytes(bytes: [u8; 16]) -> Self {
+        Self(u128::from_le_bytes(bytes))
     }
 
     pub(crate) fn to_bytes(self) -> [u8; 16] {

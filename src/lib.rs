@@ -30,6 +30,7 @@ mod format;
 mod fuse;
 mod id;
 mod index;
+mod journal;
 mod mount;
 mod part;
 mod range;

@@ -7,6 +7,7 @@ use tempfile::TempDir;
 
 use crate::cache::Cache;
 use crate::fetch::{Budget, Fetcher};
+use crate::journal::Journal;
 use crate::range::{GIB, MIB};
 use crate::stats::Stats;
 use crate::store::memory::MemoryStore;
@@ -37,6 +38,7 @@ impl Fixture {
         let fetcher = Fetcher::new(
             Arc::new(store.store(RETRY_FOR, stats.clone())),
             Cache::open(folder.path(), Some(disk), memory, stats.clone()),
+            Journal::default(),
             &Budget::new(GIB, None),
             true,
             stats,

@@ -21,7 +21,7 @@ ARROWS = {
     "view": ["catalog"],
     "catalog": ["format"],
     "format": ["fetch"],
-    "fetch": ["store", "cache"],
+    "fetch": ["store", "cache", "journal"],
 }
 SRC = PROJECT / "src"
 COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'\\?.'""", re.S)

@@ -12,7 +12,9 @@ use crate::catalog::views::ViewFiles;
 use crate::catalog::{Catalog, CatalogOptions, IndexLocation, Listings};
 use crate::error::{Error, Result};
 use crate::fetch::{Budget, Fetcher};
+use crate::id::ContentId;
 use crate::index::IndexStore;
+use crate::journal::{Journal, Topic};
 use crate::stats::Stats;
 use crate::store::Store;
 use crate::text::size;
@@ -33,15 +35,26 @@ pub(crate) struct Layers {
 
 impl Layers {
     pub(crate) fn open(source: &str, options: Options) -> Result<Self> {
-        Self::build(source, options, false)
+        Self::build(source, options, Journal::default(), false)
+    }
+
+    /// Like `open`, for a process that serves a mount. It goes on from what its predecessors have
+    /// left in `journal`. If there were any, it makes no request to the store.
+    pub(crate) fn open_to_serve(source: &str, options: Options, journal: Journal) -> Result<Self> {
+        Self::build(source, options, journal, false)
     }
 
     /// Like `open`, but for writing indexes, so `--index-url` may still be empty.
     pub(crate) fn open_to_index(source: &str, options: Options) -> Result<Self> {
-        Self::build(source, options, true)
+        Self::build(source, options, Journal::default(), true)
     }
 
-    fn build(source: &str, options: Options, writes_indexes: bool) -> Result<Self> {
+    fn build(
+        source: &str,
+        options: Options,
+        journal: Journal,
+        writes_indexes: bool,
+    ) -> Result<Self> {
         // Raise the limit on open files: each transfer holds a socket and a cache file.
         if let Ok((_, hard_limit)) = getrlimit(Resource::RLIMIT_NOFILE) {
             let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
@@ -59,9 +72,21 @@ impl Layers {
             options.tokens(),
             Arc::new(Stats::default()),
         );
-        let read_views = |path| ViewFiles::open(path, options.refresh, stats.clone());
+        let is_successor = journal.contains(Topic::Source, ContentId::of(source));
+        let read_views = |path| match is_successor {
+            true => ViewFiles::open_leniently(path, options.refresh, stats.clone()),
+            false => ViewFiles::open(path, options.refresh, stats.clone()),
+        };
         let view_files = options.views.as_deref().map(read_views).transpose()?;
-        let connect = |url| Store::connect(url, &cloud, options.retry_for, stats.clone());
+        let connect = async |url: &str| {
+            let (key, retry_for) = (ContentId::of(url), options.retry_for);
+            if let Some(resolved) = journal.get(Topic::Source, key) {
+                return Store::reconnect(resolved, &cloud, retry_for, stats.clone()).await;
+            }
+            let (store, root) = Store::connect(url, &cloud, retry_for, stats.clone()).await?;
+            journal.put(Topic::Source, key, &store.resolved(&root));
+            Ok((store, root))
+        };
         let connected = runtime.block_on(async {
             let (store, source) = connect(source).await?;
             let index_store = match options.index_url.as_deref() {
@@ -102,6 +127,7 @@ impl Layers {
         let fetcher = Fetcher::new(
             store.clone(),
             cache,
+            journal,
             &budget,
             options.fill == Fill::Auto,
             stats,

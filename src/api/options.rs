@@ -24,7 +24,7 @@ const STORE: &str = "Store";
 const CACHE: &str = "Cache";
 const TREES: &str = "What is shown";
 
-#[derive(Args)]
+#[derive(Args, Clone)]
 pub(crate) struct Options {
     /// The store's address, if not the provider's own; implies path-style requests
     #[arg(long, env = "SHARDFS_ENDPOINT_URL", value_name = "URL", hide_env_values = true, help_heading = STORE)]

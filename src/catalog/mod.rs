@@ -22,7 +22,7 @@ pub(crate) use self::object_set::{FoundObjects, ObjectSet, parse_glob};
 use self::series::PinnedSeries;
 pub(crate) use self::series::{NamedSeries, Series};
 use self::sidecars::SidecarResolver;
-pub(crate) use self::sidecars::{IndexFinder, IndexLocation};
+pub(crate) use self::sidecars::{IndexFinder, IndexLocation, PinnedSidecars};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::format::{Format, Numbering, Shard, Sidecars, TokenOptions, names};
@@ -66,7 +66,7 @@ impl Catalog {
             sidecars: Arc::new(SidecarResolver {
                 listings: listings.clone(),
                 indexes,
-                numbering: Numbering::default(),
+                numbering: Numbering::new(fetcher.journal()),
             }),
             listings,
             fetcher,

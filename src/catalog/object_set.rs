@@ -3,10 +3,11 @@
 use std::sync::Arc;
 
 use globset::{GlobBuilder, GlobMatcher};
+use serde::{Serialize, Serializer};
 
 use super::{Catalog, Item, Snapshot, folder_of};
 use crate::error::Result;
-use crate::store::Object;
+use crate::store::{Object, Version};
 
 /// Bounds the depth of the walk for a pattern that crosses folders.
 const MAX_DEPTH: usize = 32;
@@ -99,6 +100,20 @@ pub(crate) struct FoundObjects {
 }
 
 impl FoundObjects {
+    /// The objects in the order of `items`, for [`Self::restore`].
+    pub(crate) fn saved(&self) -> impl Serialize {
+        Saved(self)
+    }
+
+    /// `objects` are the keys and versions that [`Self::saved`] has written.
+    pub(crate) fn restore(objects: Vec<(String, Version)>) -> Self {
+        let items = (0..).map(|position| ObjectNumber(0, position));
+        Self {
+            items: items.take(objects.len()).collect(),
+            folders: vec![Arc::new(Snapshot::of_keys(objects))],
+        }
+    }
+
     fn item(&self, ObjectNumber(folder, position): ObjectNumber) -> (&Snapshot, &Item) {
         let snapshot = &self.folders[folder as usize];
         (snapshot, &snapshot.items()[position as usize])
@@ -112,5 +127,15 @@ impl FoundObjects {
     pub(crate) fn object(&self, catalog: &Catalog, number: ObjectNumber) -> Arc<Object> {
         let (snapshot, item) = self.item(number);
         (catalog.listings.object(snapshot, item)).expect("no folder is found")
+    }
+}
+
+struct Saved<'a>(&'a FoundObjects);
+
+impl Serialize for Saved<'_> {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        let objects = self.0.items.iter().map(|&number| self.0.item(number));
+        serializer
+            .collect_seq(objects.map(|(snapshot, item)| (snapshot.key_of(item), &item.version)))
     }
 }

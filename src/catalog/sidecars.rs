@@ -1,12 +1,16 @@
 //! Finds a shard's sidecars in the listings, and its stored indexes.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use parking_lot::Mutex;
 
-use super::{INDEX_FOLDER, Listings, file_name, folder_of};
+use super::{Catalog, INDEX_FOLDER, Listings, file_name, folder_of};
 use crate::error::Result;
 use crate::format::{Numbering, Sidecars, StoredIndex};
+use crate::id::ContentId;
+use crate::journal::{Journal, Topic};
 use crate::store::Object;
 
 /// Looks up stored indexes. `index` implements it, since it owns their names and layout.
@@ -55,5 +59,54 @@ impl Sidecars for SidecarResolver {
 
     fn numbering(&self) -> &Numbering {
         &self.numbering
+    }
+}
+
+/// The sidecars of one token series. They decide the tokens' type and the documents, so once the
+/// series has been opened, the mount keeps to the versions that it found, or to their absence.
+pub(crate) struct PinnedSidecars {
+    series: ContentId,
+    current: Arc<SidecarResolver>,
+    found: Mutex<HashMap<String, Option<Arc<Object>>>>,
+}
+
+impl PinnedSidecars {
+    pub(crate) fn of(catalog: &Catalog, series: ContentId) -> Arc<Self> {
+        let found = catalog.fetcher.journal().get(Topic::TokenSidecars, series);
+        Arc::new(Self {
+            series,
+            current: catalog.sidecars.clone(),
+            found: Mutex::new(found.unwrap_or_default()),
+        })
+    }
+
+    pub(crate) fn pin(&self, journal: &Journal) {
+        if !journal.contains(Topic::TokenSidecars, self.series) {
+            journal.put(Topic::TokenSidecars, self.series, &*self.found.lock());
+        }
+    }
+}
+
+#[async_trait]
+impl Sidecars for PinnedSidecars {
+    async fn find(&self, key: &str) -> Result<Option<Arc<Object>>> {
+        if let Some(found) = self.found.lock().get(key) {
+            return Ok(found.clone());
+        }
+        let current = self.current.find(key).await?;
+        let mut found = self.found.lock();
+        Ok(found.entry(key.to_owned()).or_insert(current).clone())
+    }
+
+    async fn stored_index(
+        &self,
+        shard: &Object,
+        topic: &str,
+    ) -> Result<Option<Arc<dyn StoredIndex>>> {
+        self.current.stored_index(shard, topic).await
+    }
+
+    fn numbering(&self) -> &Numbering {
+        self.current.numbering()
     }
 }

@@ -59,6 +59,7 @@ use crate::cache::Cache;
 pub(crate) use crate::cache::{BLOCK, may_block};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::ContentId;
+use crate::journal::Journal;
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
@@ -73,6 +74,7 @@ const TRIES_THROUGH_CACHE: usize = 2;
 pub(crate) struct Fetcher {
     store: Arc<Store>,
     cache: Cache,
+    journal: Journal,
     in_flight: InFlightTable,
     tracker: ReadTracker,
     slots: Slots,
@@ -87,6 +89,7 @@ impl Fetcher {
     pub(crate) fn new(
         store: Arc<Store>,
         cache: Cache,
+        journal: Journal,
         budget: &Budget,
         may_fill: bool,
         stats: Arc<Stats>,
@@ -94,6 +97,7 @@ impl Fetcher {
         Arc::new(Self {
             store,
             cache,
+            journal,
             in_flight: InFlightTable::default(),
             tracker: ReadTracker::default(),
             slots: Slots::new(budget),
@@ -107,6 +111,10 @@ impl Fetcher {
 
     pub(crate) fn stats(&self) -> &Stats {
         &self.stats
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
     }
 
     pub(crate) fn store(&self) -> &Store {

@@ -18,6 +18,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub(crate) use self::raw::check_array;
 pub(crate) use self::shared::archive::{sample_file_names, split_key};
@@ -165,6 +166,19 @@ impl Format {
     pub(crate) fn stem<'a>(&self, file_name: &'a str) -> Option<&'a str> {
         let name = without_shard_number(file_name);
         (self.suffixes.iter()).find_map(|suffix| names::strip_suffix_in_any_case(name, suffix))
+    }
+}
+
+impl Serialize for Format {
+    fn serialize<S: Serializer>(&self, serializer: S) -> Result<S::Ok, S::Error> {
+        self.name.serialize(serializer)
+    }
+}
+
+impl<'a> Deserialize<'a> for &'static Format {
+    fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
+        Format::named(&String::deserialize(deserializer)?)
+            .ok_or_else(|| de::Error::custom("no such format"))
     }
 }
 

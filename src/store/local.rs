@@ -35,7 +35,7 @@ pub(super) async fn open(source: &Path, stats: &Arc<Stats>) -> Result<(Box<dyn B
     if source.metadata().map_err(failed)?.is_dir() {
         let backend = backend(source)?;
         let page = first_list(&*backend, "", stats).await?;
-        return Ok((backend, Root::Folder(page)));
+        return Ok((backend, Root::Folder(Some(page))));
     }
     // Resolve symlinks only in the parent folder. The format is detected from the file's name, and
     // a link's target may be named differently.
@@ -45,6 +45,14 @@ pub(super) async fn open(source: &Path, stats: &Arc<Stats>) -> Result<(Box<dyn B
         backend(path.parent().unwrap_or(&path))?,
         Root::Object(name.into_owned()),
     ))
+}
+
+/// `root` is a folder that [`open`] has resolved.
+pub(super) fn reopen(root: &Path, stats: &Arc<Stats>) -> Box<dyn Backend> {
+    Box::new(LocalFolder {
+        root: root.to_owned(),
+        stats: stats.clone(),
+    })
 }
 
 pub(super) fn open_to_write(folder: &Path, stats: &Arc<Stats>) -> Result<Box<dyn Backend>> {

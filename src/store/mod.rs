@@ -21,6 +21,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use chrono::{DateTime, Utc};
 use futures_util::stream::BoxStream;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::cloud::CloudOptions;
 use self::cloud::{Cloud, Provider};
@@ -39,7 +40,7 @@ const FIRST_CONTACT_RETRIES: Duration = Duration::from_secs(2);
 const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
 
 /// One version of one object.
-#[derive(Debug)]
+#[derive(Debug, Serialize, Deserialize)]
 pub(crate) struct Object {
     pub(crate) id: ContentId,
     pub(crate) url: String,
@@ -48,11 +49,27 @@ pub(crate) struct Object {
     pub(crate) version: Version,
 }
 
-#[derive(Clone, Debug, PartialEq, Eq)]
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
 pub(crate) struct Version {
     pub(crate) size: u64,
     pub(crate) etag: Box<str>,
+    #[serde(with = "as_date")]
     pub(crate) modified: SystemTime,
+}
+
+/// serde's own form of a `SystemTime` fails before 1970.
+mod as_date {
+    use serde::{Deserializer, Serializer};
+
+    use super::{DateTime, Deserialize, Serialize, SystemTime, Utc};
+
+    pub(super) fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
+        DateTime::<Utc>::from(*time).serialize(to)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<SystemTime, D::Error> {
+        DateTime::<Utc>::deserialize(from).map(Into::into)
+    }
 }
 
 impl Version {
@@ -140,10 +157,17 @@ pub(crate) trait Backend: Send + Sync {
 
 /// What a source URL turned out to name.
 pub(crate) enum Root {
-    /// A folder, with the first page of its listing.
-    Folder(Page),
+    /// A folder, with the first page of its listing if that was fetched.
+    Folder(Option<Page>),
     /// One object, by its name in the store's root folder.
     Object(String),
+}
+
+/// What [`Store::connect`] has found out about a source. A local path has its links resolved.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct ResolvedSource {
+    folder_url: String,
+    object: Option<String>,
 }
 
 enum Location<'a> {
@@ -226,6 +250,31 @@ impl Store {
                 })??
             }
         };
+        Ok((Self::new(backend, retry_for, stats), root))
+    }
+
+    pub(crate) fn resolved(&self, root: &Root) -> ResolvedSource {
+        ResolvedSource {
+            folder_url: self.url(""),
+            object: match root {
+                Root::Folder(_) => None,
+                Root::Object(name) => Some(name.clone()),
+            },
+        }
+    }
+
+    /// As [`Self::connect`], but makes no request, and so works while the store is down.
+    pub(crate) async fn reconnect(
+        source: ResolvedSource,
+        options: &CloudOptions,
+        retry_for: Duration,
+        stats: Arc<Stats>,
+    ) -> Result<(Self, Root)> {
+        let backend = match Location::of(&source.folder_url)? {
+            Location::Local(path) => local::reopen(path, &stats),
+            Location::Cloud(provider, path) => Box::new(Cloud::new(provider, path, options).await?),
+        };
+        let root = source.object.map_or(Root::Folder(None), Root::Object);
         Ok((Self::new(backend, retry_for, stats), root))
     }
 

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::node::{Contents, Folder};
-use super::{Found, Node, NodeId, Subtree, Tree};
-use crate::catalog::{Catalog, Item, Snapshot, is_index_folder};
+use super::{Found, Node, NodeId, Origin, Subtree, Tree};
+use crate::catalog::{Catalog, Item, Snapshot, folder_of, is_index_folder};
 use crate::error::Result;
 use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
 use crate::id::ContentId;
@@ -24,7 +24,21 @@ impl StoreFolder {
     }
 
     pub(super) fn node(catalog: &Arc<Catalog>, tree: &'static dyn Tree, key: String) -> Node {
-        folder_node(catalog, Self::id(tree, &key), Self { tree, key })
+        let (id, origin) = (Self::id(tree, &key), Origin::Folder(key.clone()));
+        folder_node(catalog, id, origin, Self { tree, key })
+    }
+
+    /// The entry of one of `tree`'s folders that `origin` describes.
+    pub(super) fn restore_entry(
+        catalog: &Arc<Catalog>,
+        tree: &'static dyn Tree,
+        name: &[u8],
+        origin: &Origin,
+    ) -> Option<Node> {
+        match origin {
+            Origin::Folder(key) => Some(Self::node(catalog, tree, key.clone())),
+            _ => tree.restore(catalog, name, origin),
+        }
     }
 
     pub(super) fn entry(tree: &dyn Tree, snapshot: &Snapshot, item: &Item) -> Entry<NodeId> {
@@ -45,11 +59,16 @@ impl Folder for StoreFolder {
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         self.tree.list(catalog, &self.key).await
     }
+
+    async fn restore(&self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin) -> Option<Node> {
+        Self::restore_entry(catalog, self.tree, name, origin)
+    }
 }
 
 pub(super) fn folder_node(
     catalog: &Arc<Catalog>,
     id: ContentId,
+    origin: Origin,
     folder: impl Folder + 'static,
 ) -> Node {
     Node::from(Subtree {
@@ -57,6 +76,7 @@ pub(super) fn folder_node(
         catalog: catalog.clone(),
         listed_in: String::new(),
         modified: catalog.started,
+        origin,
         contents: Contents::Dynamic(Box::new(folder)),
     })
 }
@@ -93,13 +113,21 @@ impl ObjectTree {
         }
     }
 
-    fn open(&self, catalog: &Arc<Catalog>, object: Arc<Object>) -> Option<Box<dyn StaticTree>> {
-        Some(match self.shown_as {
-            ShownAs::File(open) => open(catalog.clone(), object),
+    fn open(&self, catalog: &Arc<Catalog>, object: Arc<Object>) -> Option<Node> {
+        let opened = match self.shown_as {
+            ShownAs::File(open) => open(catalog.clone(), object.clone()),
             ShownAs::Folder(opener) => {
-                opener(catalog.format_of(&object.key)?)?(catalog.shard(object))
+                opener(catalog.format_of(&object.key)?)?(catalog.shard(object.clone()))
             }
-        })
+        };
+        Some(Node::from(Subtree {
+            id: object.id.child(self.name),
+            catalog: catalog.clone(),
+            listed_in: folder_of(&object.key).to_owned(),
+            modified: object.version.modified,
+            origin: Origin::Object(object),
+            contents: Contents::Static(opened),
+        }))
     }
 }
 
@@ -124,15 +152,7 @@ impl Tree for ObjectTree {
         };
         let node = match catalog.listings.object(&snapshot, item) {
             None => Some(StoreFolder::node(catalog, self, snapshot.key_of(item))),
-            Some(object) => self.open(catalog, object.clone()).map(|opened| {
-                Node::from(Subtree {
-                    id: object.id.child(self.name),
-                    catalog: catalog.clone(),
-                    listed_in: folder.to_owned(),
-                    modified: object.version.modified,
-                    contents: Contents::Static(opened),
-                })
-            }),
+            Some(object) => self.open(catalog, object),
         };
         let valid_for = Some(snapshot.valid_for());
         Ok(node.map(|node| Found { node, valid_for }))
@@ -159,5 +179,12 @@ impl Tree for ObjectTree {
             }
         });
         Ok(listing.with_fault(fault))
+    }
+
+    fn restore(&'static self, catalog: &Arc<Catalog>, _: &[u8], origin: &Origin) -> Option<Node> {
+        match origin {
+            Origin::Object(object) => self.open(catalog, object.clone()),
+            _ => None,
+        }
     }
 }

@@ -21,7 +21,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::node::Subtree;
-pub(crate) use self::node::{Found, Node, NodeId};
+pub(crate) use self::node::{Found, Node, NodeId, Origin};
 use self::root::{MountRoot, tree_root};
 use self::series::SeriesTree;
 use crate::catalog::Catalog;
@@ -60,6 +60,10 @@ trait Tree: Sync {
     ) -> Result<Option<Found>>;
 
     async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>>;
+
+    /// The object or series that `origin` describes, as the entry called `name`. Does no I/O.
+    fn restore(&'static self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin)
+    -> Option<Node>;
 }
 
 /// The root of a mount. If `alone` names a tree, that tree is the root.

@@ -5,12 +5,14 @@ use std::time::{Duration, SystemTime};
 
 use async_trait::async_trait;
 use bytes::Bytes;
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::{Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::id::ContentId;
 use crate::range::FileRange;
+use crate::store::Object;
 
 /// The same id always means the same size and bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -27,7 +29,23 @@ pub(super) struct Subtree {
     /// The key of the store folder whose listing this subtree came from.
     pub(super) listed_in: String,
     pub(super) modified: SystemTime,
+    pub(super) origin: Origin,
     pub(super) contents: Contents,
+}
+
+/// What a later process of the mount needs to build a subtree again, besides its parent and its
+/// name. The name alone may lead to another version by then, or to nothing.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) enum Origin {
+    /// The parent has only one thing of that name, ever.
+    Name,
+    /// A folder of the store, by its key.
+    Folder(String),
+    Object(Arc<Object>),
+    /// The id under which a series is saved, once it has been used.
+    Series(ContentId),
+    /// The same for a view.
+    View(ContentId),
 }
 
 pub(super) enum Contents {
@@ -41,6 +59,11 @@ pub(super) enum Contents {
 pub(super) trait Folder: Send + Sync {
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>>;
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>>;
+
+    /// The child that `origin` describes, if the folder can build it without a lookup.
+    async fn restore(&self, _: &Arc<Catalog>, _name: &[u8], _: &Origin) -> Option<Node> {
+        None
+    }
 }
 
 #[derive(Clone)]
@@ -94,6 +117,28 @@ impl Node {
 
     pub(crate) fn modified(&self) -> SystemTime {
         self.subtree.modified
+    }
+
+    pub(crate) fn origin(&self) -> &Origin {
+        &self.subtree.origin
+    }
+
+    /// Builds the subtree `id` again, which an earlier process found under `name` in this folder.
+    /// `None` if that version is gone.
+    pub(crate) async fn restore_child(
+        &self,
+        name: &[u8],
+        origin: &Origin,
+        id: ContentId,
+    ) -> Result<Option<Self>> {
+        let Contents::Dynamic(folder) = &self.subtree.contents else {
+            return Ok(None);
+        };
+        let child = match folder.restore(&self.subtree.catalog, name, origin).await {
+            None => self.lookup(name).await?.map(|found| found.node),
+            restored => restored,
+        };
+        Ok(child.filter(|child| child.id() == id.into()))
     }
 
     pub(crate) async fn stat(&self) -> Result<Stat> {

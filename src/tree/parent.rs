@@ -6,7 +6,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::node::{Contents, Folder, Subtree};
-use super::{Found, Node, NodeId};
+use super::{Found, Node, NodeId, Origin};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::{Entry, Kind, Listing};
@@ -50,19 +50,20 @@ impl Parent {
     }
 
     /// This folder itself.
-    pub(super) fn node(&self, contents: Contents) -> Node {
+    pub(super) fn node(&self, origin: Origin, contents: Contents) -> Node {
         Node::from(Subtree {
             id: self.id,
             catalog: self.catalog.clone(),
             listed_in: self.listed_in.clone(),
             modified: self.modified,
+            origin,
             contents,
         })
     }
 
     pub(super) fn child(&self, name: &[u8], contents: Contents) -> Found {
         Found {
-            node: self.of_child(name).node(contents),
+            node: self.of_child(name).node(Origin::Name, contents),
             valid_for: None,
         }
     }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use super::folder::{StoreFolder, folder_node};
 use super::node::Folder;
 use super::views::RootWithViews;
-use super::{Found, Node, NodeId, TREES, Tree};
+use super::{Found, Node, NodeId, Origin, TREES, Tree};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::{Entry, Kind, Listing};
@@ -23,7 +23,7 @@ impl MountRoot {
     }
 
     pub(super) fn node(catalog: Arc<Catalog>, views: Arc<Views>) -> Node {
-        folder_node(&catalog, Self::id(), Self(views))
+        folder_node(&catalog, Self::id(), Origin::Name, Self(views))
     }
 }
 
@@ -58,6 +58,7 @@ pub(super) fn tree_root(
         (Some(tree), views) => folder_node(
             catalog,
             StoreFolder::id(tree, ""),
+            Origin::Name,
             RootWithViews { tree, views },
         ),
         (None, _) => StoreFolder::node(catalog, tree, String::new()),

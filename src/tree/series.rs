@@ -8,7 +8,7 @@ use futures_util::future::{BoxFuture, join_all};
 use super::folder::StoreFolder;
 use super::node::Contents;
 use super::parent::Parent;
-use super::{Found, NodeId, Tree};
+use super::{Found, Node, NodeId, Origin, Tree};
 use crate::catalog::series::in_folder;
 use crate::catalog::views::ViewKind;
 use crate::catalog::{Catalog, Series, Snapshot, is_index_folder};
@@ -30,6 +30,18 @@ pub(crate) struct SeriesTree {
 impl SeriesTree {
     fn id(&self, series: &Series, shown_as: &[u8]) -> ContentId {
         series.id().child(self.name).child(shown_as)
+    }
+
+    fn node(&self, catalog: &Arc<Catalog>, series: Arc<Series>, shown_as: &[u8]) -> Node {
+        let (id, origin) = (self.id(&series, shown_as), Origin::Series(series.id()));
+        let parent = Parent::new(
+            catalog.clone(),
+            id,
+            series.folder.clone(),
+            series.modified(),
+        );
+        let corpus = Corpus::of_series(catalog.clone(), series);
+        parent.node(origin, (self.contents)(parent.clone(), corpus))
     }
 }
 
@@ -95,16 +107,7 @@ impl Tree for SeriesTree {
         if !(self.is_shown)(catalog, &series).await {
             return Ok(None);
         }
-        let parent = Parent::new(
-            catalog.clone(),
-            self.id(&series, name),
-            folder.to_owned(),
-            series.modified(),
-        );
-        let node = parent.node((self.contents)(
-            parent.clone(),
-            Corpus::of_series(catalog.clone(), series),
-        ));
+        let node = self.node(catalog, series, name);
         let valid_for = Some(snapshot.valid_for());
         Ok(Some(Found { node, valid_for }))
     }
@@ -137,5 +140,17 @@ impl Tree for SeriesTree {
             entries.push(Entry { name, kind, node });
         }
         Ok(Listing::of(entries))
+    }
+
+    fn restore(
+        &'static self,
+        catalog: &Arc<Catalog>,
+        name: &[u8],
+        origin: &Origin,
+    ) -> Option<Node> {
+        match *origin {
+            Origin::Series(id) => Some(self.node(catalog, Series::restore(catalog, id)?, name)),
+            _ => None,
+        }
     }
 }

@@ -5,10 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
+use super::folder::StoreFolder;
 use super::node::{Contents, Folder};
 use super::parent::Parent;
 use super::series::SeriesTree;
-use super::{Found, NodeId, Tree};
+use super::{Found, Node, NodeId, Origin, Tree};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::format::{Entry, Kind, Listing};
@@ -56,6 +57,24 @@ impl RootWithViews {
             .child(version)
     }
 
+    fn node(&self, catalog: &Arc<Catalog>, view: Result<Arc<View>>, name: &[u8]) -> Result<Node> {
+        let (id, modified) = (
+            self.id(&view, name),
+            view.as_ref().map_or(catalog.started, |it| it.modified()),
+        );
+        let parent = Parent::new(catalog.clone(), id, String::new(), modified);
+        match view {
+            Ok(view) => Ok(parent.node(
+                Origin::View(view.id()),
+                (self.tree.contents)(parent.clone(), Corpus::View(view)),
+            )),
+            Err(error) if View::is_mistake(&error) => {
+                Ok(parent.node(Origin::Name, Contents::Dynamic(Box::new(Mistaken(error)))))
+            }
+            Err(error) => Err(error),
+        }
+    }
+
     async fn find(
         &self,
         catalog: &Arc<Catalog>,
@@ -90,16 +109,7 @@ impl Folder for RootWithViews {
         let Some(view) = self.find(catalog, name).await? else {
             return Ok(None);
         };
-        let (id, modified) = (
-            self.id(&view, name),
-            view.as_ref().map_or(catalog.started, |it| it.modified()),
-        );
-        let parent = Parent::new(catalog.clone(), id, String::new(), modified);
-        let node = parent.node(match view {
-            Ok(view) => (self.tree.contents)(parent.clone(), Corpus::View(view)),
-            Err(error) if View::is_mistake(&error) => Contents::Dynamic(Box::new(Mistaken(error))),
-            Err(error) => return Err(error),
-        });
+        let node = self.node(catalog, view, name)?;
         let valid_for = Some(self.views.refresh());
         Ok(Some(Found { node, valid_for }))
     }
@@ -126,6 +136,13 @@ impl Folder for RootWithViews {
         };
         let views = try_join_all((0..all.len()).map(entry)).await?;
         Ok(Listing::of(own.entries_from(0).chain(views).collect()))
+    }
+
+    async fn restore(&self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin) -> Option<Node> {
+        match *origin {
+            Origin::View(id) => (self.node(catalog, Ok(self.views.restore(id).await?), name)).ok(),
+            _ => StoreFolder::restore_entry(catalog, self.tree, name, origin),
+        }
     }
 }
 

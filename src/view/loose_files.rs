@@ -17,6 +17,7 @@ use crate::format::{
     RunWriter, Shard, names, sample_file_names, split_key,
 };
 use crate::id::ContentId;
+use crate::journal::Topic;
 use crate::store::{Object, Version};
 
 /// This many samples stand for a shard, so that keys are read in parts and blocks follow the sizes.
@@ -39,6 +40,26 @@ impl LooseFiles {
         Ok(may_block(|| {
             Self::new(catalog.clone(), set.name.clone(), objects)
         }))
+    }
+
+    /// Lets the mount's later processes find these versions of the objects by the returned id.
+    pub(super) fn save(&self) -> ContentId {
+        let (journal, id) = (self.catalog.fetcher.journal(), self.whole.object.id);
+        if !journal.contains(Topic::LooseFiles, id) {
+            may_block(|| journal.put(Topic::LooseFiles, id, &(&self.name, self.objects.saved())));
+        }
+        id
+    }
+
+    pub(super) fn restore(catalog: &Arc<Catalog>, id: ContentId) -> Option<Self> {
+        may_block(|| {
+            let (name, objects) = catalog.fetcher.journal().get(Topic::LooseFiles, id)?;
+            Some(Self::new(
+                catalog.clone(),
+                name,
+                FoundObjects::restore(objects),
+            ))
+        })
     }
 
     fn new(catalog: Arc<Catalog>, name: String, mut objects: FoundObjects) -> Self {

@@ -7,6 +7,7 @@ mod joins;
 mod json_ld;
 mod records;
 
+use bytes::Bytes;
 use globset::{Glob, GlobMatcher, GlobSet};
 use serde_json::Value;
 
@@ -15,6 +16,8 @@ use self::json_ld::{all, id, text, texts};
 use self::records::RecordSet;
 use super::{Catalog, braces};
 use crate::error::{Error, ErrorKind, Result};
+use crate::id::ContentId;
+use crate::journal::Topic;
 use crate::range::MIB;
 use crate::text::as_utf8;
 
@@ -211,6 +214,11 @@ impl FileObject {
 impl Catalog {
     /// The descriptor at the source's root.
     pub(crate) async fn find_descriptor(&self) -> Result<Option<Descriptor>> {
+        Ok(self.read_descriptor().await?.map(|(found, _)| found))
+    }
+
+    /// The descriptor, and the bytes of its file.
+    async fn read_descriptor(&self) -> Result<Option<(Descriptor, Bytes)>> {
         for name in NAMES {
             // A `metadata.json` may be an unrelated file.
             let is_certain = name == NAMES[0];
@@ -229,7 +237,7 @@ impl Catalog {
             match Descriptor::parse(name, &bytes, &self.listings.store().url("")) {
                 Ok(None) if is_certain => return Err(Error::damaged(name, "describes no Dataset")),
                 Ok(None) => {}
-                outcome => return outcome,
+                outcome => return Ok(outcome?.map(|found| (found, bytes))),
             }
         }
         Ok(None)
@@ -238,16 +246,27 @@ impl Catalog {
     /// The descriptor, loaded on first use and never refreshed. A malformed descriptor gives a
     /// warning and `None`.
     pub(crate) async fn descriptor(&self) -> Result<Option<&Descriptor>> {
+        let (journal, key) = (self.fetcher.journal(), ContentId::of(""));
         let find = || async {
-            self.find_descriptor()
-                .await
-                .or_else(|error| match error.kind() {
-                    ErrorKind::Damaged => {
-                        self.fetcher.stats().warn(&error);
-                        Ok(None)
-                    }
-                    _ => Err(error),
-                })
+            if let Some(saved) = journal.get::<Option<[String; 2]>>(Topic::Descriptor, key) {
+                let url = self.listings.store().url("");
+                return saved.map_or(Ok(None), |[name, text]| {
+                    Descriptor::parse(&name, text.as_bytes(), &url)
+                });
+            }
+            let found = match self.read_descriptor().await {
+                Err(error) if error.kind() == ErrorKind::Damaged => {
+                    self.fetcher.stats().warn(&error);
+                    None
+                }
+                outcome => outcome?,
+            };
+            let saved = found.as_ref().map(|(found, bytes)| {
+                let text = String::from_utf8_lossy(&as_utf8(bytes)).into_owned();
+                [found.name.clone(), text]
+            });
+            journal.put(Topic::Descriptor, key, &saved);
+            Ok(found.map(|(found, _)| found))
         };
         Ok(self.descriptor.get_or_try_init(find).await?.as_ref())
     }

@@ -69,7 +69,8 @@ impl Listings {
         let mut known = LruCache::unbounded();
         let only = match root {
             Root::Object(name) => Some(name),
-            Root::Folder(page) => {
+            Root::Folder(None) => None,
+            Root::Folder(Some(page)) => {
                 let first_page = Arc::new(OnceCell::from((Instant::now(), page)));
                 known.put(
                     String::new(),

@@ -14,7 +14,7 @@ pub(crate) struct Item {
     /// The name shown, if it differs from `stored_name`.
     renamed: Option<Box<[u8]>>,
     /// `None` for a folder.
-    pub(super) version: Option<Version>,
+    pub(in crate::catalog) version: Option<Version>,
 }
 
 impl Item {
@@ -49,6 +49,24 @@ pub(crate) struct Snapshot {
 }
 
 impl Snapshot {
+    /// Objects of any folders, in the given order. They cannot be found by name.
+    pub(in crate::catalog) fn of_keys(objects: Vec<(String, Version)>) -> Self {
+        let item = |(key, version): (String, _)| Item {
+            stored_name: key.into(),
+            renamed: None,
+            version: Some(version),
+        };
+        Self {
+            folder: String::new(),
+            items: objects.into_iter().map(item).collect(),
+            hidden: Vec::new(),
+            expires: Instant::now(),
+            weight: 0,
+            fault: None,
+            left_out: None,
+        }
+    }
+
     pub(crate) fn items(&self) -> &[Item] {
         &self.items
     }

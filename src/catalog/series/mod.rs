@@ -3,23 +3,27 @@
 mod discovery;
 mod manifest;
 mod naming;
+mod pinned;
 
-use std::collections::{HashMap, HashSet};
+use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
-use parking_lot::Mutex;
+use serde::{Deserialize, Serialize};
 
 pub(crate) use self::discovery::{NamedSeries, in_folder, of_objects};
+pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
 use crate::error::{Error, Result};
 use crate::format::Format;
 use crate::id::ContentId;
+use crate::journal::Topic;
 use crate::store::{Object, Version};
 
 /// Bounds time and memory when a shard's `N-of-M` claims a huge `M`.
 const MAX_MISSING_LISTED: usize = 10_000;
 
+#[derive(Serialize, Deserialize)]
 pub(crate) struct Series {
     /// The key of the folder that shows the series.
     pub(crate) folder: String,
@@ -101,8 +105,9 @@ impl Series {
 
     /// Freezes the series' shards and versions until the mount ends, and warns of `missing` shards.
     pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog, missing: &[u64]) {
+        self.save(catalog);
         if self.is_listed {
-            catalog.pinned.pin(self);
+            catalog.pinned.pin(catalog.fetcher.journal(), self);
         }
         if let Some(cause) = Self::gap(missing) {
             catalog
@@ -110,6 +115,18 @@ impl Series {
                 .stats()
                 .warn(&Error::damaged(self.as_object(catalog), cause));
         }
+    }
+
+    /// Lets the mount's later processes find this version of the series by its id.
+    pub(crate) fn save(&self, catalog: &Catalog) {
+        let journal = catalog.fetcher.journal();
+        if !journal.contains(Topic::Series, self.id()) {
+            journal.put(Topic::Series, self.id(), self);
+        }
+    }
+
+    pub(crate) fn restore(catalog: &Catalog, id: ContentId) -> Option<Arc<Self>> {
+        catalog.pinned.restore(catalog.fetcher.journal(), id)
     }
 
     /// The message for `missing` shards, or `None` if there are none.
@@ -195,23 +212,5 @@ impl Series {
             .filter(|number| !present.contains(number))
             .take(MAX_MISSING_LISTED)
             .collect())
-    }
-}
-
-/// The series that have been used, which keep their shards and versions until the mount ends.
-#[derive(Default)]
-pub(crate) struct PinnedSeries(Mutex<HashMap<String, Vec<Arc<Series>>>>);
-
-impl PinnedSeries {
-    fn pin(&self, series: &Arc<Series>) {
-        let mut pinned = self.0.lock();
-        let in_folder = pinned.entry(series.folder.clone()).or_default();
-        if !in_folder.iter().any(|pinned| pinned.name == series.name) {
-            in_folder.push(series.clone());
-        }
-    }
-
-    fn in_folder(&self, folder: &str) -> Vec<Arc<Series>> {
-        self.0.lock().get(folder).cloned().unwrap_or_default()
     }
 }

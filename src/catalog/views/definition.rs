@@ -1,11 +1,13 @@
 //! What the user has asked of one view.
 
 use std::collections::BTreeMap;
+use std::ffi::OsString;
 use std::fmt::{self, Display};
 use std::path::PathBuf;
 use std::sync::Arc;
 
 use regex::bytes::Regex;
+use serde::{Deserialize, Serialize};
 
 use crate::catalog::object_set::ObjectSet;
 use crate::error::{Error, Result};
@@ -14,7 +16,7 @@ use crate::format::{Condition, split_key};
 /// By kind, and by the name as a path has it. A definition with a mistake is its error.
 pub(crate) type Definitions = BTreeMap<(ViewKind, String), Result<Arc<Definition>>>;
 
-#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash, Serialize, Deserialize)]
 pub(crate) enum ViewKind {
     Dataset,
     Tokens,
@@ -59,8 +61,17 @@ pub(crate) struct Located<T> {
     pub(crate) location: Location,
 }
 
+/// A file of definitions, as it was when it was read.
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TomlFile {
+    pub(super) path: OsString,
+    pub(super) text: String,
+}
+
 /// The steps apply in the order of the fields.
 pub(crate) struct Definition {
+    /// `None` for a record set of the descriptor.
+    pub(crate) file: Option<Arc<TomlFile>>,
     pub(crate) input: Located<Input>,
     pub(crate) join: Option<Located<Join>>,
     /// As written, and parsed.
@@ -81,6 +92,7 @@ impl Definition {
 
     pub(in crate::catalog) fn of(input: Located<Input>) -> Self {
         Self {
+            file: None,
             input,
             join: None,
             condition: None,

@@ -9,14 +9,14 @@ use std::{fs, io};
 use tokio::sync::Mutex;
 use tokio::time::Instant;
 
-use super::definition::Definitions;
+use super::definition::{Definitions, TomlFile};
 use super::parse;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
 use crate::format::names::strip_suffix_in_any_case;
 use crate::range::MIB;
 use crate::stats::Stats;
-use crate::text::size;
+use crate::text::{as_utf8, size};
 
 const LARGEST_FILE: u64 = 16 * MIB;
 
@@ -38,12 +38,22 @@ struct State {
 impl ViewFiles {
     /// Fails if any file cannot be read or is not TOML.
     pub(crate) fn open(path: &Path, refresh: Duration, stats: Arc<Stats>) -> Result<Self> {
-        let path = std::path::absolute(path).map_err(|error| unreadable(path, &error))?;
-        let read = |path: PathBuf| read(&path, &stats).map(|views| (path, views));
-        let files = paths(&path)?.into_iter().map(read).collect::<Result<_>>()?;
+        let mut opened = Self::open_leniently(path, refresh, stats)?;
+        let read = |path: PathBuf| read(&path, &opened.stats).map(|views| (path, views));
+        let files = paths(&opened.path)?.into_iter().map(read);
+        opened.state = Mutex::new(State::new(files.collect::<Result<_>>()?, refresh));
+        Ok(opened)
+    }
+
+    /// Reads the files on first use, and only warns of a bad one.
+    pub(crate) fn open_leniently(
+        path: &Path,
+        refresh: Duration,
+        stats: Arc<Stats>,
+    ) -> Result<Self> {
         Ok(Self {
-            state: Mutex::new(State::new(files, refresh)),
-            path,
+            path: std::path::absolute(path).map_err(|error| unreadable(path, &error))?,
+            state: Mutex::new(State::new(BTreeMap::new(), Duration::ZERO)),
             refresh,
             stats,
         })
@@ -121,7 +131,11 @@ fn paths(path: &Path) -> Result<Vec<PathBuf>> {
 
 fn read(path: &Path, stats: &Stats) -> Result<Definitions> {
     let bytes = read_up_to(path, LARGEST_FILE).map_err(|error| unreadable(path, &error))?;
-    parse::views(path, &bytes, |warning| stats.warn(warning))
+    let file = Arc::new(TomlFile {
+        path: path.into(),
+        text: String::from_utf8_lossy(&as_utf8(&bytes)).into_owned(),
+    });
+    parse::views(&file, |warning| stats.warn(warning))
 }
 
 pub(super) fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {

@@ -8,7 +8,8 @@ mod parse;
 
 pub(crate) use self::definition::{
     Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
-    ViewKind,
+    TomlFile, ViewKind,
 };
 pub(crate) use self::files::ViewFiles;
 pub(crate) use self::key_file::KeyFile;
+pub(crate) use self::parse::views as parse_views;

@@ -9,13 +9,12 @@ use toml::de::{DeTable, DeValue};
 
 use super::definition::{
     Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
-    ViewKind,
+    TomlFile, ViewKind,
 };
 use crate::catalog::object_set::{ObjectSet, parse_glob};
 use crate::error::{Error, Result};
 use crate::format::{Condition, KEY_FILE, names};
 use crate::spelling::suggestion;
-use crate::text::as_utf8;
 
 const INPUTS: [&str; 3] = ["from", "files", "mix"];
 const SHARED_KEYS: [&str; 6] = ["from", "mix", "size", "where", "keys", "split"];
@@ -23,11 +22,14 @@ const DATASET_KEYS: [&str; 4] = ["files", "join", "pointers", "columns"];
 const TOKEN_KEYS: [&str; 1] = ["separator"];
 
 /// Fails only if the file is not TOML. What belongs to no view is passed to `warn`.
-pub(super) fn views(path: &Path, bytes: &[u8], warn: impl Fn(&Error)) -> Result<Definitions> {
-    let text = as_utf8(bytes);
+pub(crate) fn views(toml: &Arc<TomlFile>, warn: impl Fn(&Error)) -> Result<Definitions> {
     let file = File {
-        path,
-        text: &String::from_utf8_lossy(&text),
+        path: toml.path.as_ref(),
+        text: &toml.text,
+    };
+    let from_file = |definition| {
+        let file = Some(toml.clone());
+        Arc::new(Definition { file, ..definition })
     };
     let root = DeTable::parse(file.text).map_err(|error| {
         let location = file.location(error.span().unwrap_or_default());
@@ -47,7 +49,7 @@ pub(super) fn views(path: &Path, bytes: &[u8], warn: impl Fn(&Error)) -> Result<
             let name = names::encode(&view.name);
             match name.len() {
                 1..=names::KEPT_PREFIX => {
-                    _ = all.insert((kind, name), definition(kind, &view).map(Arc::new))
+                    _ = all.insert((kind, name), definition(kind, &view).map(from_file))
                 }
                 _ => warn(&view.mistake(format!(
                     "a view's name has 1 to {} bytes",
@@ -207,6 +209,7 @@ fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
         return Err(view.mistake(cause));
     };
     Ok(Definition {
+        file: None,
         input: source.location.of(input(source, get("size"))?),
         join: located(get("join"), join)?,
         condition: located(get("where"), condition)?,

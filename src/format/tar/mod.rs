@@ -19,7 +19,6 @@ mod tests;
 mod walker;
 
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures_util::future::try_join;
@@ -28,7 +27,7 @@ use tokio::sync::OnceCell;
 use self::hint::{Checks, Hint};
 use super::shared::archive::{Index, Members, Node, NodeNumber, fetched_with};
 use super::shared::codecs::{request_first_block, unpacked, unpacked_for_seeking};
-use super::shared::shard::numbering::{is_caused_by, warn_of_scan};
+use super::shared::shard::numbering::{Rejection, is_caused_by, warn_of_scan};
 use super::{
     Dataset, Entry, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
     StaticTree, StoredIndex,
@@ -71,7 +70,7 @@ struct Tar {
     /// The sidecar, looked up once on first access. `None` if there is none or a scan's index
     /// exists.
     hint: OnceCell<Option<Hint>>,
-    is_sidecar_wrong: AtomicBool,
+    rejection: Rejection,
     stored: OnceCell<Option<Arc<dyn StoredIndex>>>,
 }
 
@@ -109,9 +108,9 @@ impl IndexedNode {
 impl Tar {
     fn new(shard: Shard) -> Self {
         Self {
+            rejection: Rejection::of(&shard),
             shard,
             hint: OnceCell::new(),
-            is_sidecar_wrong: AtomicBool::new(false),
             stored: OnceCell::new(),
         }
     }
@@ -168,13 +167,19 @@ impl Tar {
     }
 
     async fn hint(&self) -> Result<Option<&Hint>> {
-        let find = || async {
+        let find = async {
             if self.shard.fetcher.has_record(self.scan_id()) || self.stored().await?.is_some() {
                 return Ok(None);
             }
-            Hint::find(&self.shard).await
+            hint::find_sidecar(&self.shard).await
         };
-        Ok(self.hint.get_or_try_init(find).await?.as_ref())
+        let open = || async {
+            match self.shard.browsing_sidecar(find).await? {
+                Some(sidecar) => Hint::open(&self.shard, sidecar).await,
+                None => Ok(None),
+            }
+        };
+        Ok(self.hint.get_or_try_init(open).await?.as_ref())
     }
 
     async fn hinted(&self, hint: &Hint) -> Result<Arc<Index>> {
@@ -189,7 +194,7 @@ impl Tar {
         if !is_caused_by(sidecar, &error) {
             return Err(error);
         }
-        let is_first_rejection = !self.is_sidecar_wrong.swap(true, Ordering::Relaxed);
+        let is_first_rejection = self.rejection.set(&self.shard);
         if is_first_rejection && error.kind() != ErrorKind::NotFound {
             warn_of_scan(&self.shard, sidecar, &error);
         }
@@ -203,7 +208,7 @@ impl Tar {
             number,
             is_hinted,
         };
-        let is_trusted = || !self.is_sidecar_wrong.load(Ordering::Relaxed);
+        let is_trusted = || !self.rejection.is_set();
         match self.hint().await? {
             Some(hint) if ordinal == ROOT && is_trusted() => match self.hinted(hint).await {
                 Ok(index) => return Ok(indexed(index, number, true)),

@@ -3,7 +3,6 @@
 
 use std::ops::Range;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use futures_util::future::try_join;
@@ -13,7 +12,7 @@ use super::{FRAMING, dali, frame, no_such_record, parse, row_at};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Priority, Source, Weigh};
 use crate::format::shared::records::{ROW_BITS, RecordForm, RecordIndex, RecordRows, Records, Row};
-use crate::format::shared::shard::numbering::{is_caused_by, warn_of_scan};
+use crate::format::shared::shard::numbering::{Rejection, is_caused_by, warn_of_scan};
 use crate::format::{
     BLOCK_TARGET, BlockGroup, Check, Findings, Listing, Ordinal, Place, ROOT, Shard, Stat,
     StaticTree, names,
@@ -228,29 +227,33 @@ pub(super) struct Hinted {
     /// The sidecar's rows, looked up once on first access. `None` if there is no sidecar or no scan
     /// to save.
     listed: OnceCell<Option<RecordRows<Listed>>>,
-    is_sidecar_wrong: AtomicBool,
+    rejection: Rejection,
 }
 
 impl Hinted {
     pub(super) fn new(shard: Shard) -> Self {
         Self {
+            rejection: Rejection::of(&shard),
             scanned: RecordRows(FRAMING.open(shard)),
             listed: OnceCell::new(),
-            is_sidecar_wrong: AtomicBool::new(false),
         }
     }
 
     async fn listed(&self) -> Result<Option<&RecordRows<Listed>>> {
         let shard = self.scanned.0.shard();
-        let find = || async {
+        let find = async {
             match Listed::find(shard).await? {
                 Some(listed) if FRAMING.scanned.bytes_to_scan(shard).await? > 0 => {
-                    Ok(Some(RecordRows(listed)))
+                    Ok(Some(listed.sidecar))
                 }
-                _ => Ok::<_, Error>(None),
+                _ => Ok(None),
             }
         };
-        Ok(self.listed.get_or_try_init(find).await?.as_ref())
+        let open = || async {
+            let (sidecar, shard) = (shard.browsing_sidecar(find).await?, shard.clone());
+            Ok::<_, Error>(sidecar.map(|sidecar| RecordRows(Listed { shard, sidecar })))
+        };
+        Ok(self.listed.get_or_try_init(open).await?.as_ref())
     }
 
     /// Chooses the tree (sidecar or scan) that now serves `folder`. Returns that tree, the folder's
@@ -269,7 +272,7 @@ impl Hinted {
         } else {
             Some(listed.split(folder).await?.0)
         };
-        if !self.is_sidecar_wrong.load(Ordering::Relaxed) {
+        if !self.rejection.is_set() {
             let confirmed = match row {
                 None => listed.0.count().await.map(drop),
                 Some(row) => listed.0.row(row, false).await.map(drop),
@@ -292,7 +295,7 @@ impl Hinted {
         listed
             .shard
             .note_contradiction(&listed.sidecar, error.clone());
-        if !self.is_sidecar_wrong.swap(true, Ordering::Relaxed) {
+        if self.rejection.set(&listed.shard) {
             warn_of_scan(&listed.shard, &listed.sidecar, error);
         }
     }
@@ -316,8 +319,7 @@ impl Hinted {
         );
         match listed.split(node).await? {
             (row, Some(_))
-                if self.is_sidecar_wrong.load(Ordering::Relaxed)
-                    && !listed.0.agrees_on(row, &self.scanned.0).await? =>
+                if self.rejection.is_set() && !listed.0.agrees_on(row, &self.scanned.0).await? =>
             {
                 Err(self.moved(row))
             }

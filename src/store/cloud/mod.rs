@@ -209,7 +209,7 @@ impl Cloud {
             || !page.folders.is_empty()
             || page.next.is_some()
         {
-            return Ok((Box::new(self), Root::Folder(page)));
+            return Ok((Box::new(self), Root::Folder(Some(page))));
         }
         let (parent, name) = key.rsplit_once('/').unwrap_or(("", key));
         self.root = as_folder(parent);

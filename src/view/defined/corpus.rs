@@ -172,23 +172,23 @@ pub(crate) struct OpenTokens {
     pub(crate) selections: Vec<Arc<NumberTable>>,
 }
 
-pub(super) async fn opened<T>(
-    cell: &OnceCell<Result<T>>,
-    open: impl Future<Output = Result<T>>,
-) -> Result<&T> {
-    let open = || async {
-        match open.await {
-            Err(error) if !View::is_mistake(&error) => Err(error),
-            outcome => Ok(outcome),
-        }
-    };
-    cell.get_or_try_init(open)
-        .await?
-        .as_ref()
-        .map_err(Clone::clone)
-}
-
 impl View {
+    /// What `cell` has, or else the outcome of `open`. Opening pins the view.
+    pub(super) async fn opened<'a, T>(
+        &self,
+        cell: &'a OnceCell<Result<T>>,
+        open: impl Future<Output = Result<T>>,
+    ) -> Result<&'a T> {
+        let open = || async {
+            match open.await {
+                Err(error) if !Self::is_mistake(&error) => Err(error),
+                outcome => Ok(outcome.inspect(|_| self.pin())),
+            }
+        };
+        let outcome = cell.get_or_try_init(open).await?;
+        outcome.as_ref().map_err(Clone::clone)
+    }
+
     /// Whether the same definition and sources would fail in the same way again.
     pub(crate) fn is_mistake(error: &Error) -> bool {
         matches!(error.kind(), ErrorKind::Usage | ErrorKind::Damaged)

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
 use serde_json::{Value, json};
 
-use super::corpus::{OpenDataset, View, opened};
+use super::corpus::{OpenDataset, View};
 use crate::catalog::views::{Input, Join, Located, Location};
 use crate::error::Result;
 use crate::fetch::may_block;
@@ -25,7 +25,7 @@ type List = Arc<dyn SampleList>;
 
 impl View {
     pub(crate) fn dataset(&self) -> BoxFuture<'_, Result<&OpenDataset>> {
-        opened(&self.dataset, self.open_dataset()).boxed()
+        self.opened(&self.dataset, self.open_dataset()).boxed()
     }
 
     /// The samples before any step, and the table to join them with.

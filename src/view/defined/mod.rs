@@ -3,12 +3,13 @@
 //! A view is *planned* when its name is looked up: `plan` resolves the names in its definition from
 //! listings, and that gives its fingerprint. It is *opened* at the first look inside: `dataset` or
 //! `tokens` checks the definition against the data, finds the selection and builds the steps. An open
-//! view is pinned until the mount ends.
+//! view is pinned until the mount ends, and `saved` keeps it for the mount's later processes.
 
 mod corpus;
 mod dataset;
 mod names;
 mod plan;
+mod saved;
 mod tokens;
 
 use std::collections::{BTreeSet, HashMap};
@@ -16,18 +17,24 @@ use std::sync::Arc;
 use std::time::Duration;
 
 use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 use tokio::time::Instant;
 
 pub(crate) use self::corpus::{Corpus, View};
 use crate::catalog::Catalog;
 use crate::catalog::views::{Definitions, ViewFiles, ViewKind};
 use crate::error::Result;
+use crate::id::ContentId;
+use crate::journal::Topic;
 
 pub(crate) struct Views {
     catalog: Arc<Catalog>,
     files: Option<ViewFiles>,
     refresh: Duration,
     planned: Mutex<HashMap<(ViewKind, String), Planned>>,
+    /// The views that earlier processes of the mount had open.
+    inherited: HashMap<(ViewKind, String), ContentId>,
+    restored: Mutex<HashMap<ContentId, Arc<OnceCell<Option<Arc<View>>>>>>,
 }
 
 /// The time at which a view is planned again, unless it is open by then; and the view.
@@ -35,12 +42,16 @@ type Planned = (Instant, Result<Arc<View>>);
 
 impl Views {
     pub(crate) fn new(catalog: Arc<Catalog>, files: Option<ViewFiles>, refresh: Duration) -> Self {
-        let planned = Mutex::default();
+        let pinned = catalog.fetcher.journal().all(Topic::PinnedView).into_iter();
         Self {
+            inherited: pinned
+                .map(|(_, (kind, name, id))| ((kind, name), id))
+                .collect(),
+            planned: Mutex::default(),
+            restored: Mutex::default(),
             catalog,
             files,
             refresh,
-            planned,
         }
     }
 
@@ -76,7 +87,8 @@ impl Views {
             .iter()
             .filter(|(_, (_, view))| is_open(view))
             .map(|(id, _)| id);
-        let own = defined.keys().chain(open).filter(|(own, _)| *own == kind);
+        let own = (defined.keys().chain(open).chain(self.inherited.keys()))
+            .filter(|(own, _)| *own == kind);
         own.map(|(_, name)| name.clone()).collect()
     }
 
@@ -103,7 +115,10 @@ impl Views {
     }
 
     /// The view as it was last planned, if that still holds.
-    fn known(&self, id: &(ViewKind, String)) -> Option<Result<Arc<View>>> {
+    async fn known(&self, id: &(ViewKind, String)) -> Option<Result<Arc<View>>> {
+        if let Some(&saved) = self.inherited.get(id) {
+            return self.restore(saved).await.map(Ok);
+        }
         let planned = self.planned.lock();
         let (expires, view) = planned.get(id)?;
         (is_open(view) || *expires > Instant::now()).then(|| view.clone())

@@ -36,7 +36,7 @@ impl Planner<'_> {
     ) -> BoxFuture<'a, Result<Arc<View>>> {
         async move {
             let id = (self.kind, name.to_owned());
-            if let Some(known) = self.views.known(&id) {
+            if let Some(known) = self.views.known(&id).await {
                 return known;
             }
             let gone = || Error::stale(format!("view {name}"), "is no longer defined");
@@ -186,6 +186,7 @@ fn depth(view: &View) -> usize {
 /// Checkpoints store it, so it never changes. It covers neither the view's name nor its file's layout.
 async fn fingerprint(view: &View) -> Result<String> {
     let Definition {
+        file: _,
         input,
         join,
         condition,

@@ -6,7 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use serde_json::{Value, json};
 
-use super::corpus::{OpenTokens, View, opened};
+use super::corpus::{OpenTokens, View};
 use super::dataset::require_keys;
 use crate::catalog::views::{Input, Located, Location};
 use crate::error::Result;
@@ -21,7 +21,7 @@ type List = Arc<dyn TokenList>;
 
 impl View {
     pub(crate) fn tokens(&self) -> BoxFuture<'_, Result<&OpenTokens>> {
-        opened(&self.tokens, self.open_tokens()).boxed()
+        self.opened(&self.tokens, self.open_tokens()).boxed()
     }
 
     async fn open_tokens(&self) -> Result<OpenTokens> {

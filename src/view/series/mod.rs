@@ -24,6 +24,7 @@ use crate::format::{
     FileNumber, Format, INDEX_REMEDY, Listing, RunFiles, Samples, SeriesColumns, Shard,
 };
 use crate::id::ContentId;
+use crate::journal::Topic;
 use crate::store::Object;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
@@ -166,6 +167,18 @@ impl SeriesSamples {
 
     /// Each shard's sample count, as a little-endian `u64`. `id` is that of their cache record.
     async fn counts(&self, id: ContentId) -> Result<Bytes> {
+        // The journal spares a later process the counting, whatever the cache has dropped by then.
+        let journal = self.catalog.fetcher.journal();
+        if let Some(counts) = journal.get::<Vec<u64>>(Topic::SampleCounts, id) {
+            return Ok(counts.into_iter().flat_map(u64::to_le_bytes).collect());
+        }
+        let counts = self.find_counts(id).await?;
+        let numbers = counts.as_chunks().0.iter().copied().map(u64::from_le_bytes);
+        journal.put(Topic::SampleCounts, id, &Vec::from_iter(numbers));
+        Ok(counts)
+    }
+
+    async fn find_counts(&self, id: ContentId) -> Result<Bytes> {
         let cache = self.catalog.fetcher.cache();
         // Another series may have numbered one of the shards by its sidecar.
         if !self.uses_sidecars()

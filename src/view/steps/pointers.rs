@@ -41,7 +41,7 @@ impl WithPointers {
         source: Arc<dyn SampleList>,
         pointers: Vec<Pointer>,
     ) -> Self {
-        let targets = Targets::new(catalog);
+        let targets = Targets::new(catalog, whole.object.id);
         Self {
             whole,
             source,

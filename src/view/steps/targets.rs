@@ -12,6 +12,7 @@ use crate::catalog::views::Pointer;
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Source};
 use crate::id::ContentId;
+use crate::journal::Topic;
 use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::grouped;
@@ -33,15 +34,32 @@ impl Target {
 
 pub(super) struct Targets {
     catalog: Arc<Catalog>,
+    /// The id of the view's step.
+    id: ContentId,
     /// A hash of each object's first version, by a hash of its key. A file's bytes never change, and
     /// the objects themselves would take twenty times the memory.
     versions: Mutex<HashMap<u64, u64>>,
 }
 
 impl Targets {
-    pub(super) fn new(catalog: Arc<Catalog>) -> Self {
+    pub(super) fn new(catalog: Arc<Catalog>, id: ContentId) -> Self {
         let versions = Mutex::default();
-        Self { catalog, versions }
+        Self {
+            catalog,
+            id,
+            versions,
+        }
+    }
+
+    fn is_first_version(&self, object: &Object) -> bool {
+        let (journal, key) = (self.catalog.fetcher.journal(), self.id.child(&object.key));
+        let first = || journal.get_or_put(Topic::PointerTarget, key, object.id.short());
+        *self
+            .versions
+            .lock()
+            .entry(key.short())
+            .or_insert_with(first)
+            == object.id.short()
     }
 
     /// `None` if the path is null. `damaged` makes the error for a pointer that is wrong.
@@ -60,9 +78,7 @@ impl Targets {
             .ok_or_else(|| damaged(format!("points to {path}, which is outside the source")))?;
         let object = (self.catalog.find_object(&key).await?)
             .ok_or_else(|| damaged(format!("points to {path}, which does not exist")))?;
-        let first =
-            *(self.versions.lock().entry(ContentId::of(&key).short())).or_insert(object.id.short());
-        if first != object.id.short() {
+        if !self.is_first_version(&object) {
             return Err(Error::stale(
                 object,
                 "was replaced after a view had read it; mount again",

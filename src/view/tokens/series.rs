@@ -8,7 +8,7 @@ use serde_json::json;
 use tokio::sync::OnceCell;
 
 use super::{RowGroup, TokenList};
-use crate::catalog::{Catalog, Series};
+use crate::catalog::{Catalog, PinnedSidecars, Series};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent};
 use crate::format::npy::Dtype;
@@ -34,17 +34,18 @@ pub(crate) struct TokenSeries {
 impl TokenSeries {
     pub(crate) async fn open(catalog: &Arc<Catalog>, series: &Arc<Series>) -> Result<Self> {
         let missing = series.missing_shards()?;
+        let sidecars = &PinnedSidecars::of(catalog, series.id());
         let open = |position: usize| async move {
             let (object, format) = &series.shards[position];
             let tokens = format
                 .tokens
                 .as_ref()
                 .expect("only such formats are in the series");
-            let opened = (tokens.open)(
-                catalog.shard(object.clone()),
-                catalog.options.tokens.clone(),
-            )
-            .await?;
+            let shard = Shard {
+                sidecars: sidecars.clone(),
+                ..catalog.shard(object.clone())
+            };
+            let opened = (tokens.open)(shard, catalog.options.tokens.clone()).await?;
             let cause = || format!("holds no tokens, unlike others of series {}", series.name);
             opened.ok_or_else(|| Error::damaged(object, cause()))
         };
@@ -80,6 +81,7 @@ impl TokenSeries {
                 whole.check(total_bytes(pieces))?;
             }
         }
+        sidecars.pin(catalog.fetcher.journal());
         series.pin(catalog, &shards.missing);
         Ok(shards)
     }

@@ -6,12 +6,14 @@
 
 use std::collections::HashMap;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::RwLock;
 
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Pending, Shard};
 use crate::id::ContentId;
+use crate::journal::{Journal, Topic};
 use crate::store::Object;
 use crate::text::printable;
 
@@ -24,6 +26,15 @@ pub(crate) struct Numbering {
 }
 
 impl Numbering {
+    /// Choices are read from `journal` as they are needed.
+    pub(crate) fn new(journal: &Journal) -> Self {
+        let contradictions = journal.all(Topic::Contradiction).into_iter();
+        Self {
+            sidecars: RwLock::default(),
+            contradictions: RwLock::new(contradictions.map(|(_, entry)| entry).collect()),
+        }
+    }
+
     /// The error for a contradicted sidecar that numbers one of the shards that `is_wanted` accepts.
     pub(crate) fn contradiction(&self, is_wanted: impl Fn(&ContentId) -> bool) -> Option<Error> {
         let contradictions = self.contradictions.read();
@@ -46,8 +57,7 @@ pub(crate) struct SidecarFormat {
 impl SidecarFormat {
     /// The sidecar to try, unless the choice is already made or the shard has contradicted it.
     pub(crate) async fn candidate(&self, shard: &Shard) -> Result<Option<Arc<Object>>> {
-        let choices = &shard.sidecars.numbering().sidecars;
-        if choices.read().contains_key(&shard.object.id) {
+        if shard.numbering_choice().is_some() {
             return Ok(None);
         }
         let found = (self.find)(shard.clone()).await?;
@@ -72,14 +82,37 @@ impl SidecarFormat {
 impl Shard {
     /// Numbers the samples by `sidecar`, or by a scan if it is `None`. Only the first call counts.
     pub(crate) fn number_by(&self, sidecar: Option<Arc<Object>>) {
+        let (journal, id) = (self.fetcher.journal(), self.object.id);
         let mut choices = self.sidecars.numbering().sidecars.write();
-        choices.entry(self.object.id).or_insert(sidecar);
+        (choices.entry(id))
+            .or_insert_with(|| journal.get_or_put(Topic::NumberingSidecar, id, sidecar));
+    }
+
+    fn numbering_choice(&self) -> Option<Option<Arc<Object>>> {
+        let (choices, id) = (&self.sidecars.numbering().sidecars, self.object.id);
+        if let Some(choice) = choices.read().get(&id) {
+            return Some(choice.clone());
+        }
+        let inherited = self.fetcher.journal().get(Topic::NumberingSidecar, id)?;
+        Some(choices.write().entry(id).or_insert(inherited).clone())
     }
 
     /// The sidecar that numbers the samples, if one does.
     pub(crate) fn numbering_sidecar(&self) -> Option<Arc<Object>> {
-        let choices = self.sidecars.numbering().sidecars.read();
-        choices.get(&self.object.id)?.clone()
+        self.numbering_choice()?
+    }
+
+    /// The sidecar whose entries have ordinals in `samples/`. The first that `find` gives holds until
+    /// the mount ends, since the kernel may still have inodes from it.
+    pub(in crate::format) async fn browsing_sidecar(
+        &self,
+        find: impl Future<Output = Result<Option<Arc<Object>>>>,
+    ) -> Result<Option<Arc<Object>>> {
+        let (journal, id) = (self.fetcher.journal(), self.object.id);
+        Ok(match journal.get(Topic::BrowsingSidecar, id) {
+            None => (find.await?).map(|it| journal.get_or_put(Topic::BrowsingSidecar, id, it)),
+            earlier => earlier,
+        })
     }
 
     /// Takes the `error` from reading a sample where `sidecar` puts it, and records it if it shows
@@ -97,8 +130,32 @@ impl Shard {
             error.cause()
         );
         let mut contradictions = self.sidecars.numbering().contradictions.write();
-        let first = contradictions.entry(self.object.id);
-        first.or_insert(Error::damaged(sidecar, cause)).clone()
+        let (id, error) = (self.object.id, Error::damaged(sidecar, cause));
+        let first = || (self.fetcher.journal()).get_or_put(Topic::Contradiction, id, (id, error));
+        contradictions
+            .entry(id)
+            .or_insert_with(|| first().1)
+            .clone()
+    }
+}
+
+/// Whether `samples/` has found a shard's sidecar to be wrong, in this process or an earlier one.
+pub(in crate::format) struct Rejection(AtomicBool);
+
+impl Rejection {
+    pub(in crate::format) fn of(shard: &Shard) -> Self {
+        let journal = shard.fetcher.journal();
+        Self((journal.contains(Topic::RejectedSidecar, shard.object.id)).into())
+    }
+
+    pub(in crate::format) fn is_set(&self) -> bool {
+        self.0.load(Ordering::Relaxed)
+    }
+
+    /// Returns whether this is the first time.
+    pub(in crate::format) fn set(&self, shard: &Shard) -> bool {
+        (shard.fetcher.journal()).set_number(Topic::RejectedSidecar, shard.object.id, 0);
+        !self.0.swap(true, Ordering::Relaxed)
     }
 }
 
