@@ -110,8 +110,10 @@ def check(mount: Mount, name: str) -> int:
     watchdog = threading.Timer(ANSWER_SECONDS, mount.end)
     watchdog.start()
     try:
-        return sum(visit(mount / f"{tree}/{name}") for tree in ["samples", "columns", "tokens"])
-    except OSError as error:
+        served = sum(visit(mount / f"{tree}/{name}") for tree in ["samples", "columns", "tokens"])
+        mount.require_no_crash()
+        return served
+    except (OSError, RuntimeError) as error:
         cause = mount.log()[-2000:] if watchdog.is_alive() else f"no answer in {ANSWER_SECONDS} s"
         raise Finding(name, f"{error}: {cause}") from error
     finally:

@@ -60,6 +60,10 @@ def is_running(pid: int) -> bool:
         return False
 
 
+def children(pid: int) -> list[int]:
+    return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
+
+
 def wait_until(condition: Callable[[], object], seconds: float = 20) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
@@ -72,7 +76,11 @@ def wait_until(condition: Callable[[], object], seconds: float = 20) -> None:
 class Mount:
     path: Path
     home: Path
+    # Of the serving process.
     pid: int = 0
+    supervisor_pid: int = 0
+    # Whether a test has killed a serving process, or means to.
+    may_crash: bool = False
 
     def __truediv__(self, inside: str) -> Path:
         return self.path / inside
@@ -83,18 +91,46 @@ class Mount:
     def log(self) -> str:
         return "".join(log.read_text() for log in (self.home / "state").rglob("*.log"))
 
+    def find_processes(self) -> None:
+        stats = self.stats()
+        self.pid, self.supervisor_pid = stats["pid"], stats["supervisor_pid"]
+
+    def crash(self) -> None:
+        """Kills the serving process, and returns once another one serves."""
+        self.may_crash = True
+        _kill(self.pid)
+        self.find_processes()
+
+    def restart(self) -> None:
+        _checked(shardfs(self.home, "restart", self.path))
+        self.find_processes()
+
+    def kill(self) -> None:
+        """Leaves a dead mount."""
+        _kill(self.supervisor_pid)
+        _kill(self.pid)
+
     def unmount(self) -> None:
         _checked(shardfs(self.home, "unmount", self.path))
-        wait_until(lambda: not is_running(self.pid))
+        wait_until(lambda: not is_running(self.supervisor_pid))
 
     def end(self) -> None:
         """Unmounts whatever state it is in."""
-        if is_running(self.pid):
-            with suppress(ProcessLookupError):
-                os.kill(self.pid, signal.SIGKILL)
-            wait_until(lambda: not is_running(self.pid))
+        self.kill()
         if is_mounted(self.path):
             _checked(shardfs(self.home, "unmount", self.path))
+
+    def require_no_crash(self) -> None:
+        """Readers do not notice a crash, so it would pass unseen."""
+        if not self.may_crash and f"process {self.pid} ended" in self.log():
+            raise RuntimeError(f"the serving process crashed: {self.log()[-2000:]}")
+
+
+def _kill(pid: int) -> None:
+    if is_running(pid):
+        with suppress(ProcessLookupError):
+            os.kill(pid, signal.SIGKILL)
+        wait_until(lambda: not is_running(pid))
 
 
 @contextmanager
@@ -105,8 +141,9 @@ def mounted(
     _checked(shardfs(home, "mount", source, path, *options, env=env))
     mount = Mount(path, home)
     try:
-        mount.pid = mount.stats()["pid"]
+        mount.find_processes()
         yield mount
+        mount.require_no_crash()
     finally:
         mount.end()
 

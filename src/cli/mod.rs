@@ -36,11 +36,20 @@ struct Arguments {
 #[derive(Subcommand)]
 enum Command {
     /// Mount a dataset, and return once it can be read
-    #[command(after_help = "Example:\n  shardfs mount s3://registry/corpus/v3 /mnt/data")]
+    #[command(
+        after_help = "Example:\n  shardfs mount s3://registry/corpus/v3 /mnt/data\n  \
+        shardfs mount s3://registry/corpus/v3 data -- python train.py data"
+    )]
     Mount(mount::MountCommand),
     /// Unmount, also when the mount's process has died
     #[command(after_help = "Example:\n  shardfs unmount /mnt/data")]
     Unmount {
+        /// The mount point
+        dir: PathBuf,
+    },
+    /// Replace a mount's serving process with the installed binary, while files stay open
+    #[command(after_help = "Example:\n  shardfs restart /mnt/data")]
+    Restart {
         /// The mount point
         dir: PathBuf,
     },
@@ -95,7 +104,8 @@ pub fn run() -> ExitCode {
         return ExitCode::SUCCESS;
     };
     let outcome = match Arguments::parse_from(&arguments).command {
-        Command::Mount(command) => command.run(&arguments[1..]),
+        Command::Mount(command) => return exit_code(command.run(&arguments[1..])),
+        Command::Restart { dir } => mount::restart(&dir),
         Command::Unmount { dir } => crate::fuse::unmount(&dir),
         Command::Stats(command) => command.run(),
         Command::Ls(command) => command.run(),
@@ -108,8 +118,12 @@ pub fn run() -> ExitCode {
         Command::Completions { shell } => reference::completions(shell),
         Command::ManPages { dir } => reference::man_pages(&dir),
     };
+    exit_code(outcome.map(|()| 0))
+}
+
+fn exit_code(outcome: Result<u8>) -> ExitCode {
     match outcome {
-        Ok(()) => ExitCode::SUCCESS,
+        Ok(code) => code.into(),
         Err(error) => {
             print_error(&error);
             ExitCode::from(if error.kind() == ErrorKind::Usage {

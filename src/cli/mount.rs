@@ -1,17 +1,17 @@
-//! `mount`, in the foreground or in the background.
+//! `mount`: in the foreground, in the background, or around a command. Also `restart`.
 
 use std::ffi::OsString;
 use std::io::{self, Write};
-use std::path::PathBuf;
+use std::path::{Path, PathBuf};
 
 use clap::Args;
 use clap::builder::BoolishValueParser;
 
-use super::log_to_stderr;
+use super::{log_to_stderr, print};
 use crate::api::Options;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fuse::{MountPoint, Permissions};
-use crate::mount::{MountRequest, ParentChannel, launch_in_background};
+use crate::mount::{self, MountRequest, launch_in_background};
 use crate::text::printable;
 
 #[derive(Args)]
@@ -20,6 +20,8 @@ pub(super) struct MountCommand {
     source: String,
     /// An empty folder to mount on, or /dev/fd/N for a /dev/fuse that is already mounted
     dir: PathBuf,
+    /// After `--`: a command to run. The mount lasts as long as it does, and exits with its code
+    command: Vec<OsString>,
     /// Stay in the foreground and log to standard error
     #[arg(short, long, env = "SHARDFS_FOREGROUND", value_parser = BoolishValueParser::new())]
     foreground: bool,
@@ -40,10 +42,18 @@ pub(super) struct MountCommand {
 }
 
 impl MountCommand {
-    /// `arguments` are the raw command line, which is passed on to the background process.
-    pub(super) fn run(self, arguments: &[OsString]) -> Result<()> {
-        let parent = ParentChannel::of_this_process();
-        if parent.is_none() && !self.foreground {
+    /// `arguments` are the raw command line, which is passed on to the mount's other processes.
+    /// Returns the exit code.
+    pub(super) fn run(self, arguments: &[OsString]) -> Result<u8> {
+        // clap could require the dashes, but would then refuse `mount -- SOURCE DIR`.
+        if let Some(first) = self.command.first()
+            && !arguments[..arguments.len() - self.command.len()].contains(&"--".into())
+        {
+            let cause = "is one argument too many; put -- before a command to run";
+            return Err(Error::usage(first.display(), cause));
+        }
+        let stays = self.foreground || !self.command.is_empty();
+        if !stays && !mount::is_background() && !mount::is_server() {
             let log = launch_in_background(&MountPoint::check(&self.dir)?, arguments)?;
             let message = format!(
                 "mounted {} on {}; the log is {}",
@@ -52,7 +62,7 @@ impl MountCommand {
                 log.display()
             );
             let _ = writeln!(io::stderr(), "{}", printable(message.as_bytes()));
-            return Ok(());
+            return Ok(0);
         }
         log_to_stderr();
         let permissions = Permissions {
@@ -63,10 +73,19 @@ impl MountCommand {
         let request = MountRequest {
             source: self.source,
             dir: self.dir,
+            command: self.command,
             permissions,
             metrics_addr: self.metrics_addr,
             options: self.options,
         };
-        request.serve(parent)
+        match mount::is_server() {
+            true => mount::serve(request).map(|()| 0),
+            false => mount::supervise(&request, arguments),
+        }
     }
+}
+
+pub(super) fn restart(dir: &Path) -> Result<()> {
+    let [old, new] = crate::fuse::restart(dir)?;
+    print(format!("process {new} has taken over from {old}\n").as_bytes()).map(drop)
 }

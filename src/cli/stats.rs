@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::print;
 use crate::error::Result;
-use crate::fuse::Report;
+use crate::fuse::{LastRestart, Report};
 use crate::stats::Progress;
 use crate::text::{grouped, printable, size};
 
@@ -120,6 +120,15 @@ fn for_people(report: &Report) -> String {
     let mut text = String::new();
     for (label, value) in rows {
         let _ = writeln!(text, "{label:<10}{value}");
+    }
+    if let Some(LastRestart { time, cause }) = &report.last_restart {
+        let (restarts, crashes) = (report.restarts, report.crashes);
+        let _ = writeln!(
+            text,
+            "{:<10}{restarts} ({crashes} after a crash)",
+            "restarts"
+        );
+        let _ = writeln!(text, "  {time} {cause}");
     }
     for Progress {
         path,

@@ -3,90 +3,53 @@
 //! Each answer is a future. It is polled once on the FUSE thread, which is enough when everything
 //! is cached, and otherwise continues on the runtime. So no FUSE thread waits on the network.
 
-use std::collections::HashMap;
 use std::ffi::OsStr;
 use std::os::unix::ffi::OsStrExt;
 use std::panic::AssertUnwindSafe;
-use std::sync::atomic::{AtomicU64, Ordering};
-use std::sync::{Arc, OnceLock};
+use std::sync::Arc;
 use std::time::Duration;
 
 use fuser::{
-    Errno, FileAttr, FileHandle, FileType, Filesystem, FopenFlags, Generation, INodeNo, InitFlags,
-    IoctlFlags, KernelConfig, LockOwner, Notifier, OpenFlags, ReplyAttr, ReplyData, ReplyDirectory,
-    ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen, Request, RequestId,
+    Errno, FileHandle, Filesystem, FopenFlags, Generation, INodeNo, IoctlFlags, LockOwner,
+    OpenFlags, ReplyAttr, ReplyData, ReplyDirectory, ReplyEmpty, ReplyEntry, ReplyIoctl, ReplyOpen,
+    Request, RequestId,
 };
 use futures_util::FutureExt;
-use parking_lot::Mutex;
+use nix::unistd::geteuid;
 use tokio::runtime::Handle;
-use tokio::task::JoinHandle;
 
 use super::busy_poll::BusyPoll;
-use super::crawlers::{self, Crawlers, SHARDS_IN_A_CRAWL};
-use super::inodes::{Dentry, Inodes};
-use super::pending::{LONG_WAIT, PendingRequests};
-use super::process::Process;
-use super::{Permissions, Reporter, control};
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Kind, Listing, Stat};
-use crate::range::{FileRange, KIB};
-use crate::tree::{Node, NodeId, has_all_trees};
+use super::control;
+use super::resent::{FailedReads, Resent};
+use super::restart::{self, Restarts};
+use super::state::State;
+use crate::range::FileRange;
+use crate::tree::Node;
 
 /// The TTL for what never changes: an inode's attributes, and the entries inside a shard.
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
-/// `st_blksize`, which tools size their buffers by. Matches what the kernel reads at a time.
-const BLOCK_SIZE: u32 = 128 * KIB as u32;
-/// `.` and `..`.
-const DOT_ENTRIES: u64 = 2;
-/// Bounds the wait to invalidate a dentry. That takes the parent folder's lock, which a slow lookup
-/// may hold.
-const INVALIDATION_TIMEOUT: Duration = Duration::from_secs(1);
 
 pub(super) struct Adapter {
     state: Arc<State>,
+    restarts: Arc<Restarts>,
+    busy_poll: BusyPoll,
+    failed_reads: FailedReads,
     runtime: Handle,
-    pending: PendingRequests,
-}
-
-/// What exists only once the kernel has accepted the mount.
-pub(super) struct Connection {
-    pub(super) notifier: Notifier,
-    pub(super) busy_poll: BusyPoll,
-}
-
-struct State {
-    inodes: Inodes,
-    /// One listing per open folder handle, so that a refresh cannot make `readdir` skip or repeat
-    /// an entry.
-    listings: Mutex<HashMap<FileHandle, Arc<Listing<NodeId>>>>,
-    next_handle: AtomicU64,
-    crawlers: Crawlers,
-    reporter: Reporter,
-    permissions: Permissions,
-    connection: Arc<OnceLock<Connection>>,
 }
 
 impl Adapter {
     pub(super) fn new(
-        root: Node,
-        reporter: Reporter,
-        permissions: Permissions,
+        state: State,
+        restarts: Arc<Restarts>,
+        busy_poll: BusyPoll,
         runtime: Handle,
-        connection: Arc<OnceLock<Connection>>,
     ) -> Self {
-        let state = Arc::new(State {
-            inodes: Inodes::new(root, reporter.fetcher.budget().inodes),
-            listings: Mutex::default(),
-            next_handle: AtomicU64::new(0),
-            crawlers: Crawlers::default(),
-            reporter,
-            permissions,
-            connection,
-        });
         Self {
-            state,
+            state: Arc::new(state),
+            failed_reads: FailedReads::default(),
+            restarts,
+            busy_poll,
             runtime,
-            pending: PendingRequests::default(),
         }
     }
 
@@ -97,235 +60,46 @@ impl Adapter {
         (request, inode): (&Request, INodeNo),
         answer: impl FnOnce(Arc<State>) -> F,
     ) {
+        self.answer_or((request, inode), answer, || {});
+    }
+
+    /// As [`Self::answer`]. `on_giving_up` is called before a request fails for too many crashes.
+    fn answer_or<F: Future<Output = ()> + Send + 'static>(
+        &self,
+        (request, inode): (&Request, INodeNo),
+        answer: impl FnOnce(Arc<State>) -> F,
+        on_giving_up: impl FnOnce(),
+    ) {
+        let (state, caller) = (self.state.clone(), request.pid());
+        let resent = Resent::of(request.request_id());
+        let is_given_up = state.reporter.history.is_after_crash
+            && (resent.as_ref()).is_some_and(|resent| resent.count_crash(state.journal()));
+        if is_given_up {
+            state.note_given_up(inode, caller);
+            on_giving_up();
+        }
         let _in_runtime = self.runtime.enter();
-        let mut answer = Box::pin(
-            AssertUnwindSafe(answer(self.state.clone()))
-                .catch_unwind()
-                .map(drop),
-        );
-        if answer.as_mut().now_or_never().is_none() {
-            let (state, caller) = (self.state.clone(), request.pid());
-            let note = move || state.note_long_wait(inode, caller);
-            self.runtime.spawn(
-                self.pending
-                    .enter(request.request_id(), caller, answer, note),
-            );
-        } else {
-            self.busy_poll();
-        }
-    }
-
-    fn busy_poll(&self) {
-        if let Some(connection) = self.state.connection.get() {
-            connection.busy_poll.until_next_request();
-        }
-    }
-}
-
-impl State {
-    /// Runs `operation` on `inode`'s node. This is the only place that maps errors to errno.
-    async fn with_node<T, F: Future<Output = Result<T>>>(
-        &self,
-        inode: INodeNo,
-        operation: impl FnOnce(Node) -> F,
-    ) -> Result<T, Errno> {
-        let node = self.inodes.node(inode).ok_or(Errno::ESTALE)?;
-        let error = match operation(node.clone()).await {
-            Ok(value) => return Ok(value),
-            Err(error) => error,
-        };
-        self.reporter.fetcher.stats().error(&error);
-        Err(match error.kind() {
-            ErrorKind::Denied => Errno::EACCES,
-            ErrorKind::Stale => {
-                node.expire();
-                self.invalidate(inode).await;
-                Errno::ESTALE
+        let answer = AssertUnwindSafe(answer(state.clone())).catch_unwind();
+        let mut answer = Box::pin(async move {
+            if !is_given_up {
+                let _ = answer.await;
             }
-            // ENOENT here would make a vanished bucket look like a missing file.
-            ErrorKind::NotFound
-            | ErrorKind::Refused
-            | ErrorKind::Unavailable
-            | ErrorKind::Damaged
-            | ErrorKind::Usage => Errno::EIO,
-        })
-    }
-
-    /// Drops a stale inode's dentry. Otherwise the kernel would keep resolving the name to that
-    /// inode, and ESTALE would persist.
-    async fn invalidate(&self, inode: INodeNo) {
-        if let Some(dropping) =
-            self.invalidate_dentries(self.inodes.retire(inode).into_iter().collect())
-        {
-            let _ = tokio::time::timeout(INVALIDATION_TIMEOUT, dropping).await;
-        }
-    }
-
-    /// Makes the kernel look up `dentries` again. Open files are not affected.
-    fn invalidate_dentries(&self, dentries: Vec<Dentry>) -> Option<JoinHandle<()>> {
-        let notifier = self
-            .connection
-            .get()
-            .filter(|_| !dentries.is_empty())?
-            .notifier
-            .clone();
-        Some(tokio::task::spawn_blocking(move || {
-            for (folder, name) in dentries {
-                let _ = notifier.inval_entry(folder, OsStr::from_bytes(&name));
+            if let Some(resent) = resent {
+                resent.note_answered(state.journal());
             }
-        }))
-    }
-
-    fn note_long_wait(&self, inode: INodeNo, caller: u32) {
-        let cause = format!(
-            "process {caller} has waited {} seconds for it, and is still waiting",
-            LONG_WAIT.as_secs()
-        );
-        let path = self.inodes.path_of_subtree(inode);
-        self.reporter
-            .fetcher
-            .stats()
-            .warn(&Error::unavailable(String::from_utf8_lossy(&path), cause));
-    }
-
-    /// Refuses the root to indexers, and warns of any other program that walks the whole mount.
-    fn admit_listing(&self, inode: INodeNo, caller: u32) -> Result<(), Errno> {
-        let Some(node) = self.inodes.node(inode) else {
-            return Ok(());
-        };
-        if inode == INodeNo::ROOT {
-            match Process::of_thread(caller) {
-                Some(process) if crawlers::is_indexer(&process) => return Err(Errno::EACCES),
-                // With one tree mounted alone, a loop over the root's shards is ordinary use.
-                Some(process) if has_all_trees(&node) => self.crawlers.note_root_listing(&process),
-                _ => {}
-            }
-        } else if node.is_shard()
-            && let Some(process) = self.crawlers.note_shard_listing(caller)
-        {
-            let (id, name) = (process.id, process.name());
-            let cause = format!(
-                "{name} (process {id}) is walking the whole mount and has opened {SHARDS_IN_A_CRAWL} shards, \
-                 so it may download them all; stop it, or point it at files/"
-            );
-            let warning = Error::usage(&self.reporter.source, cause);
-            self.reporter.fetcher.stats().warn(&warning);
-        }
-        Ok(())
-    }
-
-    fn attributes(&self, inode: INodeNo, node: &Node, stat: Stat) -> FileAttr {
-        let time = node.modified();
-        FileAttr {
-            ino: inode,
-            size: stat.size,
-            // Fewer blocks would make `cp` and `tar` treat the file as sparse.
-            blocks: stat.size.div_ceil(512),
-            atime: time,
-            mtime: time,
-            ctime: time,
-            crtime: time,
-            kind: file_type(stat.kind),
-            perm: if stat.kind == Kind::File {
-                0o444
-            } else {
-                0o555
-            },
-            // For a folder, 1 tells `find` that the number of subfolders is unknown.
-            nlink: 1,
-            uid: self.permissions.uid,
-            gid: self.permissions.gid,
-            rdev: 0,
-            blksize: BLOCK_SIZE,
-            flags: 0,
-        }
-    }
-
-    async fn read(&self, inode: INodeNo, range: FileRange, reply: ReplyData) {
-        match self
-            .with_node(inode, |file| async move { file.read(range).await })
-            .await
-        {
-            Ok(bytes) => reply.data(&bytes),
-            Err(errno) => reply.error(errno),
-        }
-    }
-
-    async fn fill_directory(
-        &self,
-        inode: INodeNo,
-        handle: FileHandle,
-        offset: u64,
-        reply: &mut ReplyDirectory,
-    ) -> Result<(), Errno> {
-        let kept = self
-            .listings
-            .lock()
-            .get(&handle)
-            .filter(|_| offset > 0)
-            .cloned();
-        let listing = match kept {
-            Some(listing) => listing,
-            None => {
-                let listing = Arc::new(
-                    self.with_node(inode, |folder| async move { folder.list().await })
-                        .await?,
-                );
-                self.listings.lock().insert(handle, listing.clone());
-                listing
-            }
-        };
-        // `..` gets this folder's inode number: the kernel resolves the parent itself, and nothing
-        // uses the number.
-        let dots = [".", ".."]
-            .map(|name| (inode, FileType::Directory, Vec::from(name)))
-            .into_iter()
-            .skip(offset as usize);
-        let entries = listing.entries_from(offset.saturating_sub(DOT_ENTRIES));
-        let entries = entries.map(|entry| {
-            (
-                self.inodes.number(entry.node),
-                file_type(entry.kind),
-                entry.name,
-            )
         });
-        let mut rest = dots.chain(entries).zip(offset + 1..).peekable();
-        if let Some(fault) = listing.fault.clone().filter(|_| rest.peek().is_none()) {
-            return self.with_node(inode, |_| async { Err(fault) }).await;
+        if answer.as_mut().now_or_never().is_none() {
+            let state = self.state.clone();
+            let note = move || state.note_long_wait(inode, caller);
+            let pending = &self.restarts.pending;
+            (self.runtime).spawn(pending.enter(request.request_id(), caller, answer, note));
+        } else {
+            self.busy_poll.until_next_request();
         }
-        for ((number, kind, name), next_offset) in rest {
-            let is_full = reply.add(number, next_offset, kind, OsStr::from_bytes(&name));
-            if is_full {
-                break;
-            }
-        }
-        Ok(())
-    }
-}
-
-fn file_type(kind: Kind) -> FileType {
-    match kind {
-        Kind::Folder => FileType::Directory,
-        Kind::File => FileType::RegularFile,
-        Kind::Symlink => FileType::Symlink,
     }
 }
 
 impl Filesystem for Adapter {
-    fn init(&mut self, _: &Request, config: &mut KernelConfig) -> std::io::Result<()> {
-        // Use the maximum: once this many reads are waiting, reads of every other file wait too.
-        let _ = config.set_max_background(u16::MAX);
-        // Without `FUSE_PARALLEL_DIROPS`, one slow lookup blocks its whole folder. Older kernels
-        // may lack these capabilities, which is not an error.
-        for capability in [
-            InitFlags::FUSE_PARALLEL_DIROPS,
-            InitFlags::FUSE_CACHE_SYMLINKS,
-        ] {
-            let _ = config.add_capabilities(capability);
-        }
-        Ok(())
-    }
-
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = name.as_bytes().to_vec();
         self.answer((request, parent), |state| async move {
@@ -355,7 +129,7 @@ impl Filesystem for Adapter {
     }
 
     fn interrupt(&self, _: &Request, request: RequestId) -> Result<(), Errno> {
-        self.pending.interrupt(request)
+        self.restarts.pending.interrupt(request)
     }
 
     fn forget(&self, _: &Request, inode: INodeNo, lookups: u64) {
@@ -396,19 +170,22 @@ impl Filesystem for Adapter {
         _: Option<LockOwner>,
         reply: ReplyData,
     ) {
-        self.answer((request, inode), |state| async move {
-            state
-                .read(inode, FileRange::at(offset, size.into()), reply)
-                .await
-        });
+        let range = FileRange::at(offset, size.into());
+        if self.failed_reads.is_repeated_by(inode, range) {
+            return reply.error(Errno::EIO);
+        }
+        self.answer_or(
+            (request, inode),
+            |state| async move { state.read(inode, range, reply).await },
+            || self.failed_reads.add(inode, range),
+        );
     }
 
     fn opendir(&self, request: &Request, inode: INodeNo, _: OpenFlags, reply: ReplyOpen) {
         if let Err(errno) = self.state.admit_listing(inode, request.pid()) {
             return reply.error(errno);
         }
-        let handle = self.state.next_handle.fetch_add(1, Ordering::Relaxed);
-        reply.opened(FileHandle(handle), FopenFlags::empty());
+        reply.opened(self.state.open_folders.open(), FopenFlags::empty());
     }
 
     fn readdir(
@@ -438,13 +215,13 @@ impl Filesystem for Adapter {
         _: OpenFlags,
         reply: ReplyEmpty,
     ) {
-        self.state.listings.lock().remove(&handle);
+        self.state.open_folders.close(self.state.journal(), handle);
         reply.ok();
     }
 
     fn ioctl(
         &self,
-        _: &Request,
+        request: &Request,
         _: INodeNo,
         _: FileHandle,
         _: IoctlFlags,
@@ -453,13 +230,27 @@ impl Filesystem for Adapter {
         _: u32,
         reply: ReplyIoctl,
     ) {
-        if command == control::REPORT_COMMAND {
-            let report = self.state.reporter.encoded_report();
-            reply.ioctl(report.len() as i32, &report);
-        } else {
+        let send = |reply: ReplyIoctl, json: Vec<u8>| reply.ioctl(json.len() as i32, &json);
+        match command {
+            control::REPORT_COMMAND => send(reply, self.state.reporter.encoded_report()),
+            restart::START_COMMAND
+                if ![Some(0), Some(geteuid().as_raw())].contains(&request.uid()) =>
+            {
+                reply.error(Errno::EPERM);
+            }
+            restart::START_COMMAND => {
+                self.restarts.start();
+                send(reply, self.restarts.encoded_status());
+            }
+            restart::POLL_COMMAND => {
+                send(reply, self.restarts.encoded_status());
+                self.restarts.stop_thread_if_draining();
+            }
             // Python before 3.14 asks whether each file that it opens is a terminal.
-            reply.error(Errno::ENOTTY);
-            self.busy_poll();
+            _ => {
+                reply.error(Errno::ENOTTY);
+                self.busy_poll.until_next_request();
+            }
         }
     }
 }

@@ -6,8 +6,10 @@ use std::fs::File;
 use std::os::fd::AsRawFd;
 use std::path::Path;
 use std::sync::Arc;
-use std::time::Instant;
+use std::time::{Duration, Instant};
 
+use nix::errno::Errno;
+use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::mount_point;
@@ -16,11 +18,11 @@ use crate::fetch::Fetcher;
 use crate::stats::{Problem, Progress};
 
 /// The largest buffer size that an ioctl request code can encode on every architecture.
-const REPORT_SIZE: usize = (1 << 13) - 1;
-const IOCTL_TYPE: u8 = 0xD5;
-pub(super) const REPORT_COMMAND: u32 = nix::request_code_read!(IOCTL_TYPE, 1, REPORT_SIZE) as u32;
+pub(super) const REPLY_SIZE: usize = (1 << 13) - 1;
+pub(super) const IOCTL_TYPE: u8 = 0xD5;
+pub(super) const REPORT_COMMAND: u32 = nix::request_code_read!(IOCTL_TYPE, 1, REPLY_SIZE) as u32;
 
-nix::ioctl_read!(ask_for_report, IOCTL_TYPE, 1, [u8; REPORT_SIZE]);
+nix::ioctl_read!(ask_for_report, IOCTL_TYPE, 1, [u8; REPLY_SIZE]);
 
 /// The output of `stats --json`. Fields may be added, and none may change.
 #[derive(Serialize, Deserialize)]
@@ -50,22 +52,57 @@ pub(crate) struct Report {
     /// A mount of an earlier release sends none.
     #[serde(default)]
     pub(crate) in_progress: Vec<Progress>,
+    /// Nor does it send these.
+    pub(crate) supervisor_pid: Option<u32>,
+    #[serde(default)]
+    pub(crate) restarts: u64,
+    #[serde(default)]
+    pub(crate) crashes: u64,
+    pub(crate) last_restart: Option<LastRestart>,
+}
+
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct LastRestart {
+    /// In RFC 3339.
+    pub(crate) time: String,
+    pub(crate) cause: String,
+}
+
+/// What has happened to a mount before one serving process started.
+#[derive(Clone, Default, Serialize, Deserialize)]
+pub(crate) struct History {
+    pub(crate) uptime: Duration,
+    /// The serving processes before this one.
+    pub(crate) restarts: u64,
+    /// Those of them that `restart` did not end.
+    pub(crate) crashes: u64,
+    pub(crate) last_restart: Option<LastRestart>,
+    pub(crate) is_after_crash: bool,
 }
 
 impl Report {
     /// Asks the mount that `folder` is in.
     pub(crate) fn of_mount(folder: &Path) -> Result<Self> {
-        let failed = |error: &dyn std::fmt::Display| Error::unavailable(folder.display(), error);
-        // Another filesystem could mistake the request code for an ioctl of its own.
-        mount_point::require_inside_mount(folder)?;
-        let opened = File::open(folder).map_err(|error| mount_point::unusable(folder, &error))?;
-        let mut buffer = [0; REPORT_SIZE];
+        let opened = open(folder)?;
         // SAFETY: the descriptor is open, and the buffer has the size that the request code states.
-        let len = unsafe { ask_for_report(opened.as_raw_fd(), &mut buffer) }
-            .map_err(|error| failed(&error))?;
-        serde_json::from_slice(&buffer[..(len as usize).min(REPORT_SIZE)])
-            .map_err(|error| failed(&error))
+        ask(|buffer| unsafe { ask_for_report(opened.as_raw_fd(), buffer) })
+            .map_err(|error| Error::unavailable(folder.display(), error))
     }
+}
+
+pub(super) fn open(folder: &Path) -> Result<File> {
+    // Another filesystem could mistake a request code for an ioctl of its own.
+    mount_point::require_inside_mount(folder)?;
+    File::open(folder).map_err(|error| mount_point::unusable(folder, &error))
+}
+
+/// Parses the JSON that `ioctl` puts in a buffer, and whose length it returns.
+pub(super) fn ask<T: DeserializeOwned>(
+    ioctl: impl FnOnce(*mut [u8; REPLY_SIZE]) -> nix::Result<i32>,
+) -> nix::Result<T> {
+    let mut buffer = [0; REPLY_SIZE];
+    let len = ioctl(&mut buffer)?;
+    serde_json::from_slice(&buffer[..(len as usize).min(REPLY_SIZE)]).map_err(|_| Errno::EBADMSG)
 }
 
 #[derive(Clone)]
@@ -74,6 +111,7 @@ pub(crate) struct Reporter {
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) memory_limit: u64,
     pub(crate) started: Instant,
+    pub(crate) history: History,
 }
 
 impl Reporter {
@@ -89,7 +127,7 @@ impl Reporter {
         Report {
             source: self.source.clone(),
             pid: std::process::id(),
-            uptime_seconds: self.started.elapsed().as_secs(),
+            uptime_seconds: (self.history.uptime + self.started.elapsed()).as_secs(),
             list_requests: stats.list_requests.get(),
             get_requests: stats.get_requests.get(),
             retried_requests: stats.retried_requests.get(),
@@ -110,11 +148,15 @@ impl Reporter {
             last_errors: stats.errors.latest(),
             last_warnings: stats.warnings.latest(),
             in_progress: stats.in_progress(),
+            supervisor_pid: Some(std::os::unix::process::parent_id()),
+            restarts: self.history.restarts,
+            crashes: self.history.crashes,
+            last_restart: self.history.last_restart.clone(),
         }
     }
 
     /// The report as JSON, with the oldest errors and warnings dropped until it fits
-    /// [`REPORT_SIZE`].
+    /// [`REPLY_SIZE`].
     pub(super) fn encoded_report(&self) -> Vec<u8> {
         let mut report = self.report();
         loop {
@@ -125,7 +167,7 @@ impl Reporter {
             } else {
                 warnings
             };
-            if encoded.len() <= REPORT_SIZE || longer.pop().is_none() {
+            if encoded.len() <= REPLY_SIZE || longer.pop().is_none() {
                 return encoded;
             }
         }

@@ -1,115 +1,99 @@
 //! The trees as a kernel filesystem: inode numbers, errno and the kernel's settings.
+//!
+//! [`Device`] is the supervisor's part, and [`Mount`] the serving process's.
 
+mod abi;
 mod adapter;
 mod busy_poll;
 mod control;
 mod crawlers;
+mod device;
 mod inodes;
+mod invalidation;
 mod mount_point;
+mod open_folders;
 mod pending;
 mod process;
+mod resent;
+mod restart;
+mod state;
 
-use std::os::fd::AsFd;
-use std::path::Path;
-use std::sync::{Arc, OnceLock};
+use std::io;
+use std::os::fd::{AsFd, AsRawFd, OwnedFd};
+use std::os::unix::net::UnixDatagram;
+use std::sync::Arc;
 
-use fuser::{Config, MountOption, Session, SessionACL};
+use fuser::{Config, Session};
+use nix::errno::Errno;
 use tokio::runtime::Handle;
 
-use self::adapter::{Adapter, Connection};
+use self::adapter::Adapter;
 use self::busy_poll::BusyPoll;
-pub(crate) use self::control::{Report, Reporter};
-pub(crate) use self::mount_point::{MountPoint, unmount};
+pub(crate) use self::control::{History, LastRestart, Report, Reporter};
+pub(crate) use self::device::{Device, Kernel, detach_own};
+use self::invalidation::Invalidator;
+pub(crate) use self::mount_point::{MountPoint, Mounted, unmount};
+pub(crate) use self::resent::MAX_CRASHES;
+pub(crate) use self::restart::{Restarts, restart};
+pub(crate) use self::state::Permissions;
+use self::state::State;
 use crate::error::{Error, Result};
 use crate::tree::Node;
 
-/// What the mount table calls the filesystem, after `fuse.`.
-const SUBTYPE: &str = "shardfs";
-
-#[derive(Clone, Copy)]
-pub(crate) struct Permissions {
-    pub(crate) allow_other: bool,
-    pub(crate) uid: u32,
-    pub(crate) gid: u32,
+/// What a serving process gets from the supervisor's [`Device`].
+pub(crate) struct Connection {
+    pub(crate) device: OwnedFd,
+    pub(crate) invalidations: OwnedFd,
+    pub(crate) kernel: Kernel,
 }
 
-/// A mount that the kernel has accepted.
+/// A mount that this process has taken over.
 pub(crate) struct Mount(Session<Adapter>);
 
 impl Mount {
-    /// Mounts `root` on `point`. Requests that have to wait are finished on `runtime`.
-    pub(crate) fn new(
-        point: &MountPoint,
+    /// Requests that have to wait are finished on `runtime`.
+    pub(crate) fn take_over(
+        connection: Connection,
         root: Node,
         reporter: Reporter,
         permissions: Permissions,
+        restarts: Arc<Restarts>,
         runtime: Handle,
     ) -> Result<Self> {
         let mut config = Config::default();
-        config.mount_options = vec![
-            MountOption::RO,
-            MountOption::NoAtime,
-            MountOption::FSName(reporter.source.clone()),
-            // `MountOption::Subtype` reaches the mount table only by way of fusermount.
-            MountOption::CUSTOM(format!("subtype={SUBTYPE}")),
-        ];
-        config.acl = if permissions.allow_other {
-            SessionACL::All
-        } else {
-            SessionACL::Owner
-        };
-
+        config.acl = device::acl(permissions.allow_other);
         config.n_threads = Some(reporter.fetcher.concurrency().threads());
-
-        let connection = Arc::new(OnceLock::new());
-        let adapter = Adapter::new(root, reporter, permissions, runtime, connection.clone());
-        let session = match point.device() {
-            None => Session::new(adapter, point.path(), &config),
-            Some(device) => device
-                .try_clone()
-                .and_then(|device| Session::from_fd(adapter, device, config.acl, config)),
-        };
-        let session =
-            session.map_err(|error| refused(point.path(), &error, permissions.allow_other))?;
-        let device = session.as_fd().try_clone_to_owned();
-        let device =
-            device.map_err(|error| refused(point.path(), &error, permissions.allow_other))?;
-        connection.get_or_init(|| Connection {
-            notifier: session.notifier(),
-            busy_poll: BusyPoll::new(device),
-        });
-        Ok(Self(session))
+        let invalidator = Invalidator::new(connection.invalidations);
+        let state = State::new(root, reporter, permissions, invalidator);
+        let busy_poll = BusyPoll::new(connection.device.try_clone().map_err(failed)?);
+        let adapter = Adapter::new(state, restarts, busy_poll, runtime);
+        let session = resume(adapter, &connection.device, connection.kernel, config);
+        session.map(Self).map_err(failed)
     }
 
     /// Serves requests until the filesystem is unmounted.
     pub(crate) fn serve(self) -> Result<()> {
-        self.0
-            .run()
-            .map_err(|error| Error::unavailable("the FUSE session", error))
+        self.0.run().map_err(failed)
     }
 }
 
-/// Mounts an empty filesystem on `point` and unmounts it, to test whether this user may mount.
-pub(crate) fn try_mounting(point: &MountPoint) -> Result<()> {
-    struct Nothing;
-    impl fuser::Filesystem for Nothing {}
-    let session = Session::new(Nothing, point.path(), &Config::default());
-    session
-        .map(drop)
-        .map_err(|error| refused(point.path(), &error, false))
+/// fuser starts every session with a handshake, which the kernel makes only once. So the session
+/// shakes hands over a socket, and then gets `device` in that socket's place.
+fn resume(
+    adapter: Adapter,
+    device: &OwnedFd,
+    kernel: Kernel,
+    config: Config,
+) -> io::Result<Session<Adapter>> {
+    let (as_kernel, socket) = UnixDatagram::pair()?;
+    as_kernel.send(&abi::init_request(kernel.minor_version))?;
+    let session = Session::from_fd(adapter, socket.into(), config.acl, config)?;
+    let socket = session.as_fd().as_raw_fd();
+    // SAFETY: both descriptors are open, and the session goes on owning the second one's number.
+    Errno::result(unsafe { libc::dup3(device.as_raw_fd(), socket, libc::O_CLOEXEC) })?;
+    Ok(session)
 }
 
-fn refused(path: &Path, error: &std::io::Error, allow_other: bool) -> Error {
-    let remedy = if allow_other {
-        "install fuse3 and put user_allow_other in /etc/fuse.conf, or mount as root"
-    } else {
-        "install fuse3, see that /dev/fuse is open to you, and mount on a folder that you own; a container needs --cap-add SYS_ADMIN"
-    };
-    Error::denied(
-        path.display(),
-        format!(
-            "cannot be mounted on ({}); {remedy}",
-            error.to_string().trim()
-        ),
-    )
+fn failed(error: io::Error) -> Error {
+    Error::unavailable("the FUSE session", error)
 }

@@ -1,7 +1,7 @@
 //! Checks a folder before mounting on it, and unmounts.
 
 use std::ffi::OsString;
-use std::fs::Metadata;
+use std::fs::{File, Metadata};
 use std::io;
 use std::os::fd::{BorrowedFd, OwnedFd, RawFd};
 use std::os::unix::ffi::OsStringExt;
@@ -10,12 +10,15 @@ use std::path::{Path, PathBuf};
 use std::process::Command;
 
 use nix::errno::Errno;
+use nix::fcntl::{FcntlArg, FdFlag, Flock, FlockArg, fcntl};
 use nix::mount::{MntFlags, umount2};
+use serde::{Deserialize, Serialize};
 
-use super::SUBTYPE;
 use crate::error::{Error, Result};
 
-const DEVICE: &str = "/dev/fuse";
+/// What the mount table calls the filesystem, after `fuse.`.
+pub(super) const SUBTYPE: &str = "shardfs";
+pub(super) const DEVICE: &str = "/dev/fuse";
 const FUSE_DEVICE_NUMBER: u64 = libc::makedev(10, 229);
 
 /// A checked folder to mount on, or an inherited `/dev/fuse` descriptor that a privileged process
@@ -29,10 +32,13 @@ impl MountPoint {
     /// Checks that `folder` can be mounted on, first detaching any shardfs mount there whose
     /// process has died.
     pub(crate) fn check(folder: &Path) -> Result<Self> {
-        if let Some(number) = folder
-            .to_str()
-            .and_then(|path| path.strip_prefix("/dev/fd/")?.parse().ok())
-        {
+        let point = Self::check_unless_taken(folder)?;
+        point.require_free().map(|()| point)
+    }
+
+    /// As [`Self::check`], but accepts a folder that has a running shardfs mount.
+    pub(crate) fn check_unless_taken(folder: &Path) -> Result<Self> {
+        if let Some(number) = descriptor_number(folder) {
             let device = Some(inherited_device(folder, number)?);
             return Ok(Self {
                 path: folder.to_owned(),
@@ -40,20 +46,14 @@ impl MountPoint {
             });
         }
         let path = resolve(folder);
-        let refuse = |cause: &str| Err(Error::refused(folder.display(), cause));
-        if is_mounted(&path) {
-            if !is_dead(&path) {
-                return refuse(
-                    "is already mounted; run `shardfs unmount` on it, or choose another folder",
-                );
-            }
+        if is_mounted(&path) && is_dead(&path) {
             detach(&path, true)?;
         }
-        let mut entries = path.read_dir().map_err(|error| unusable(folder, &error))?;
-        if entries.next().is_some() {
-            return refuse(
-                "is not empty, and mounting would hide what is in it; choose an empty folder",
-            );
+        let has_entries = || Ok(path.read_dir()?.next().is_some());
+        if !is_mounted(&path) && has_entries().map_err(|error| unusable(folder, &error))? {
+            let cause =
+                "is not empty, and mounting would hide what is in it; choose an empty folder";
+            return Err(Error::refused(folder.display(), cause));
         }
         if !Path::new(DEVICE).exists() {
             let cause = "is missing; run `modprobe fuse`, or start the container with --device /dev/fuse \
@@ -71,14 +71,58 @@ impl MountPoint {
         self.device.as_ref()
     }
 
-    /// Unmounts lazily: at once, even if files are open.
-    pub(crate) fn detach(&self) -> Result<()> {
-        match self.device {
-            None => detach(&self.path, true),
-            // Unmounting is up to the process that mounted the descriptor.
-            Some(_) => Ok(()),
+    pub(crate) fn require_free(&self) -> Result<()> {
+        let cause = "is already mounted; run `shardfs unmount` on it, or choose another folder";
+        match is_mounted(&self.path) {
+            true => Err(Error::refused(self.path.display(), cause)),
+            false => Ok(()),
         }
     }
+
+    /// Keeps other mounts off the folder until the result is dropped, where its filesystem has
+    /// locks. Without this, two that start together would both find it free.
+    pub(crate) fn lock(&self) -> Option<Flock<File>> {
+        let is_free_folder = self.device.is_none() && !is_mounted(&self.path);
+        let folder = is_free_folder.then(|| File::open(&self.path))?.ok()?;
+        Flock::lock(folder, FlockArg::LockExclusive).ok()
+    }
+
+    /// Keeps programs that this process starts from inheriting a descriptor that it was given.
+    pub(crate) fn close_on_exec(&self) {
+        if let Some(number) = descriptor_number(&self.path) {
+            // SAFETY: the check has found the descriptor to be open, and nothing closes it.
+            let inherited = unsafe { BorrowedFd::borrow_raw(number) };
+            let _ = fcntl(inherited, FcntlArg::F_SETFD(FdFlag::FD_CLOEXEC));
+        }
+    }
+
+    /// The mount that is on the folder now.
+    pub(super) fn mounted(&self) -> Option<Mounted> {
+        Some(Mounted {
+            device_number: uppermost_mount(&self.path)?,
+            path: self.path.clone().into(),
+        })
+    }
+}
+
+/// One mount, as distinct from any other that is on the same folder before or after it.
+#[derive(Clone, Serialize, Deserialize)]
+pub(crate) struct Mounted {
+    path: OsString,
+    device_number: Vec<u8>,
+}
+
+impl Mounted {
+    pub(super) fn detach(&self) -> Result<()> {
+        match uppermost_mount(self.path.as_ref()).as_ref() == Some(&self.device_number) {
+            true => detach(self.path.as_ref(), true),
+            false => Ok(()),
+        }
+    }
+}
+
+fn descriptor_number(path: &Path) -> Option<RawFd> {
+    path.to_str()?.strip_prefix("/dev/fd/")?.parse().ok()
 }
 
 fn inherited_device(path: &Path, number: RawFd) -> Result<OwnedFd> {
@@ -151,16 +195,25 @@ fn is_dead(path: &Path) -> bool {
     nix::sys::statvfs::statvfs(path).err() == Some(Errno::ENOTCONN)
 }
 
-/// Whether the uppermost mount on `path` is ours.
 fn is_mounted(path: &Path) -> bool {
-    let table = std::fs::read("/proc/self/mounts").unwrap_or_default();
-    let mut types = table.split(|&byte| byte == b'\n').filter_map(|line| {
-        let mut fields = line.split(|&byte| byte == b' ').skip(1);
-        (unescape(fields.next()?) == path).then(|| fields.next())?
-    });
-    types
-        .next_back()
-        .is_some_and(|name| name == format!("fuse.{SUBTYPE}").as_bytes())
+    uppermost_mount(path).is_some()
+}
+
+/// The device number of the uppermost mount on `path`, if that is a shardfs mount.
+fn uppermost_mount(path: &Path) -> Option<Vec<u8>> {
+    let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
+    let lines = table.split(|&byte| byte == b'\n');
+    let mounts = lines.map(|line| Vec::from_iter(line.split(|&byte| byte == b' ')));
+    let is_on_path = |fields: &Vec<&[u8]>| fields.get(4).is_some_and(|it| unescape(it) == path);
+    let on_path: Vec<_> = mounts.filter(is_on_path).collect();
+    // A line starts with the mount's id and its parent's. The type follows a lone dash.
+    let is_covered = |fields: &[&[u8]]| on_path.iter().any(|other| other[1] == fields[0]);
+    let uppermost = on_path.iter().rfind(|fields| !is_covered(fields))?;
+    let name = uppermost
+        .iter()
+        .skip_while(|&&field| field != b"-")
+        .nth(1)?;
+    (*name == format!("fuse.{SUBTYPE}").as_bytes()).then(|| uppermost[2].to_vec())
 }
 
 /// The mount table writes spaces and the like as a backslash and three octal digits.

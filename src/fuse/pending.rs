@@ -42,6 +42,10 @@ impl PendingRequests {
         }
     }
 
+    pub(super) fn is_empty(&self) -> bool {
+        self.0.lock().is_empty()
+    }
+
     /// Aborts `request` if its caller is being killed. Otherwise returns EAGAIN, which makes fuser
     /// call again, at least once a second, until the request is answered.
     pub(super) fn interrupt(&self, request: RequestId) -> Result<(), Errno> {

@@ -1,6 +1,6 @@
 //! Runs a mount in a background process, which reports success or failure to its parent.
 //!
-//! The child is this program, run again. Its standard error is the log, and it reports in one line
+//! The child is this program, run again as the supervisor. Its standard error is the log, and it reports in one line
 //! of JSON on its standard output.
 
 use std::ffi::{OsStr, OsString};
@@ -12,30 +12,17 @@ use std::os::unix::process::CommandExt;
 use std::path::{Path, PathBuf};
 use std::process::{Command, Stdio};
 
-use serde::{Deserialize, Serialize};
-
+use super::launcher::installed_program;
 use crate::api::user_folder;
-use crate::error::{Error, ErrorKind, Result};
+use crate::error::{Error, Result};
 use crate::format::names;
 use crate::fuse::MountPoint;
-use crate::stats::{Problem, Stats};
+use crate::stats::Problem;
 
 /// Set in the child's environment, so that the child knows it is the background process.
 const CHILD_VARIABLE: &str = "_SHARDFS_IN_BACKGROUND";
 /// A log that has grown past this is started afresh by the next mount.
 const LARGEST_LOG: u64 = 16 << 20;
-
-#[derive(Serialize, Deserialize)]
-enum Outcome {
-    Serving {
-        warnings: Vec<Problem>,
-    },
-    Failed {
-        subject: String,
-        cause: String,
-        is_usage: bool,
-    },
-}
 
 /// Starts the child, waits until the mount is serving, and returns the path of its log.
 pub(crate) fn launch_in_background(point: &MountPoint, arguments: &[OsString]) -> Result<PathBuf> {
@@ -50,7 +37,7 @@ pub(crate) fn launch_in_background(point: &MountPoint, arguments: &[OsString]) -
             File::create("/dev/null").map_err(failed)?,
         ))
     })?;
-    let mut child = Command::new(std::env::current_exe().map_err(failed)?)
+    let mut child = Command::new(installed_program().map_err(failed)?)
         .arg0("shardfs")
         .args(arguments)
         .env(CHILD_VARIABLE, "1")
@@ -63,25 +50,16 @@ pub(crate) fn launch_in_background(point: &MountPoint, arguments: &[OsString]) -
         .stdout
         .take()
         .and_then(|pipe| BufReader::new(pipe).lines().next()?.ok());
-    match line.and_then(|line| serde_json::from_str(&line).ok()) {
-        Some(Outcome::Serving { warnings }) => {
+    match line.and_then(|line| serde_json::from_str::<Result<Vec<Problem>>>(&line).ok()) {
+        Some(Ok(warnings)) => {
             for Problem { path, cause, .. } in warnings {
                 let _ = writeln!(io::stderr(), "shardfs: {path}: {cause}");
             }
             Ok(log_path)
         }
-        Some(Outcome::Failed {
-            subject,
-            cause,
-            is_usage,
-        }) => {
+        Some(Err(error)) => {
             let _ = child.wait();
-            let kind = if is_usage {
-                ErrorKind::Usage
-            } else {
-                ErrorKind::Refused
-            };
-            Err(Error::new(kind, subject, cause))
+            Err(error)
         }
         None => {
             let cause = format!(
@@ -117,32 +95,20 @@ fn open_log(point: &Path) -> io::Result<(PathBuf, File)> {
     Ok((path, log))
 }
 
-/// The child's handle for reporting to the process that launched it.
-pub(crate) struct ParentChannel(());
+/// Whether this process belongs to a mount in the background.
+pub(crate) fn is_background() -> bool {
+    std::env::var_os(CHILD_VARIABLE).is_some()
+}
 
-impl ParentChannel {
-    pub(crate) fn of_this_process() -> Option<Self> {
-        std::env::var_os(CHILD_VARIABLE).map(|_| Self(()))
-    }
+/// Tells the process that has launched this one of the mount's first warnings, or why it failed.
+pub(super) fn report(outcome: Result<&[Problem], &Error>) {
+    leave_terminal();
+    let line = serde_json::to_string(&outcome).expect("an outcome is plain data");
+    let _ = writeln!(io::stdout(), "{line}");
+}
 
-    pub(crate) fn report(self, mounted: Result<&Stats, &Error>) {
-        // Detach from the terminal only now, so that Ctrl-C ends a mount that is still connecting.
-        let _ = nix::unistd::setsid();
-        let _ = std::env::set_current_dir("/");
-        let outcome = match mounted {
-            Ok(stats) => Outcome::Serving {
-                warnings: stats.warnings.latest(),
-            },
-            Err(error) => Outcome::Failed {
-                subject: error.subject().to_owned(),
-                cause: error.cause().to_owned(),
-                is_usage: error.kind() == ErrorKind::Usage,
-            },
-        };
-        let _ = writeln!(
-            io::stdout(),
-            "{}",
-            serde_json::to_string(&outcome).expect("an outcome is plain data")
-        );
-    }
+/// Comes only after mounting, so that Ctrl-C ends a mount that is still connecting.
+pub(super) fn leave_terminal() {
+    let _ = nix::unistd::setsid();
+    let _ = std::env::set_current_dir("/");
 }

@@ -9,7 +9,7 @@ use crate::cache::Cache;
 use crate::catalog::walk::any_object;
 use crate::error::{Error, Result};
 use crate::fetch::BLOCK;
-use crate::fuse::{MountPoint, try_mounting};
+use crate::fuse::{Device, MountPoint};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::stats::Stats;
@@ -22,16 +22,22 @@ const FUSE_CONF: &str = "/etc/fuse.conf";
 pub(crate) fn check_fuse() -> Result<String> {
     let folder =
         tempfile::tempdir().map_err(|error| Error::refused("a temporary folder", error))?;
-    try_mounting(&MountPoint::check(folder.path())?)?;
+    let device = Device::mount(&MountPoint::check(folder.path())?, "doctor", false)?;
+    device.unmount()?;
     let settings = fs::read_to_string(FUSE_CONF).unwrap_or_default();
     let may_share = nix::unistd::geteuid().is_root()
         || settings
             .lines()
             .any(|line| line.trim() == "user_allow_other");
-    Ok(match may_share {
-        true => "you can mount, also with --allow-other".to_owned(),
-        false => format!("you can mount; --allow-other would need user_allow_other in {FUSE_CONF}"),
-    })
+    let sharing = match may_share {
+        true => ", also with --allow-other".to_owned(),
+        false => format!("; --allow-other would need user_allow_other in {FUSE_CONF}"),
+    };
+    let crash = match device.kernel.can_resend {
+        true => "Requests in flight survive a crash and a restart",
+        false => "Requests in flight survive a restart, but a crash fails them before Linux 6.9",
+    };
+    Ok(format!("you can mount{sharing}. {crash}"))
 }
 
 pub(crate) fn check_cache(options: &Options) -> Result<String> {

@@ -10,6 +10,7 @@ use hyper::server::conn::http1;
 use hyper::service::service_fn;
 use hyper_util::rt::{TokioIo, TokioTimer};
 use tokio::net::TcpListener;
+use tokio::runtime::Handle;
 
 use crate::error::{Error, Result};
 use crate::fuse::{Report, Reporter};
@@ -17,12 +18,24 @@ use crate::fuse::{Report, Reporter};
 /// The pause after a failed `accept`, so that running out of file descriptors is no busy loop.
 const ACCEPT_PAUSE: Duration = Duration::from_millis(100);
 
-/// Binds `address` now, and serves in a background task.
-pub(super) async fn serve(address: &str, reporter: Reporter) -> Result<()> {
-    let listener = TcpListener::bind(address).await.map_err(|error| {
+/// The supervisor holds the listener, so that a scrape during a restart only waits.
+pub(super) fn bind(address: &str) -> Result<std::net::TcpListener> {
+    std::net::TcpListener::bind(address).map_err(|error| {
         let cause = format!("cannot listen on {address} ({error}); give a free HOST:PORT");
         Error::refused("--metrics-addr", cause)
-    })?;
+    })
+}
+
+/// Serves in a background task.
+pub(super) fn serve(
+    listener: std::net::TcpListener,
+    reporter: Reporter,
+    runtime: &Handle,
+) -> Result<()> {
+    let _in_runtime = runtime.enter();
+    let listener = (listener.set_nonblocking(true))
+        .and_then(|()| TcpListener::from_std(listener))
+        .map_err(|error| Error::refused("--metrics-addr", error))?;
     tokio::spawn(async move {
         loop {
             let Ok((socket, _)) = listener.accept().await else {
@@ -112,6 +125,16 @@ fn exposition(report: &Report) -> String {
             "warnings_total",
             report.warnings,
             "Things left out or worked around",
+        ),
+        (
+            "restarts_total",
+            report.restarts,
+            "Serving processes that were replaced",
+        ),
+        (
+            "crashes_total",
+            report.crashes,
+            "Serving processes that ended unasked",
         ),
         (
             "uptime_seconds",

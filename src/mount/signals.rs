@@ -1,5 +1,9 @@
-//! The signals that ask a command to stop.
+//! The signals that ask a command to stop, and those that a child process starts with.
 
+use std::os::unix::process::CommandExt;
+use std::process::Command;
+
+use nix::sys::signal::SigSet;
 use tokio::signal::unix::{SignalKind, signal};
 
 use crate::error::{Error, Result};
@@ -19,4 +23,10 @@ pub(crate) fn stop_requested() -> Result<impl Future<Output = ()>> {
             _ = interrupt.recv() => {}
         }
     })
+}
+
+/// Has `command` start with just `blocked` blocked. It would inherit the supervisor's mask otherwise.
+pub(super) fn set_mask_before_exec(command: &mut Command, blocked: SigSet) {
+    // SAFETY: this makes one system call, and takes no lock and no memory.
+    unsafe { command.pre_exec(move || Ok(blocked.thread_set_mask()?)) };
 }

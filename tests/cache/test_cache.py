@@ -3,13 +3,12 @@
 import fcntl
 import json
 import os
-import signal
 import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
 from harness import servers
-from harness.mounts import is_running, mounted, shardfs, wait_until
+from harness.mounts import mounted, shardfs, wait_until
 from harness.writers import write_file
 from support import noise, run
 
@@ -28,7 +27,7 @@ def test_a_mount_killed_while_it_writes_leaves_a_cache_that_serves_right(dataset
         with ThreadPoolExecutor(1) as pool:
             read = pool.submit((mount / "files/a").read_bytes)
             wait_until(lambda m=mount, r=read: r.done() or m.stats()["bytes_fetched"] > 2_000_000)
-            os.kill(mount.pid, signal.SIGKILL)
+            mount.kill()
             with suppress(OSError):
                 assert read.result() == CONTENT
     server.configure()
@@ -40,10 +39,9 @@ def test_a_mount_killed_while_it_writes_leaves_a_cache_that_serves_right(dataset
 def test_mount_replaces_a_mount_whose_process_has_died(dataset):
     dataset.put("a", b"content")
     dead = dataset.mount()
-    os.kill(dead.pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(dead.pid))
+    dead.kill()
     assert dataset.run("mount", dead.path).returncode == 0
-    dead.pid = dead.stats()["pid"]
+    dead.find_processes()
     assert (dead / "files/a").read_bytes() == b"content"
 
 

@@ -1,4 +1,3 @@
-import os
 import re
 import signal
 import socket
@@ -9,7 +8,7 @@ from pathlib import Path
 import pytest
 
 from harness import PROJECT, SHARDFS
-from harness.mounts import is_mounted, is_running, shardfs, wait_until
+from harness.mounts import is_mounted, shardfs, wait_until
 from harness.servers import BUCKET, environment, free_port
 from harness.writers import image_samples, write_file, write_shard, write_table
 from support import names, noise, run
@@ -136,8 +135,7 @@ def test_unmount_refuses_a_busy_mount_and_clears_a_dead_one(dataset):
     mount = dataset.mount()
     with (mount / "files/a").open():
         assert_fails(shardfs(dataset.home, "unmount", mount.path), "is in use")
-    os.kill(mount.pid, signal.SIGKILL)
-    wait_until(lambda: not is_running(mount.pid))
+    mount.kill()
     mount.unmount()
     assert names(mount.path) == []
     assert_fails(shardfs(dataset.home, "unmount", mount.path), "is not a shardfs mount")

@@ -94,12 +94,45 @@ def test_a_user_with_no_right_to_mount_serves_a_descriptor(dataset, foreground):
         as {NOBODY} shardfs mount data /dev/fd/7 {foreground}
         exec 7>&-
         as {NOBODY} cat point/files/a
+        kill -9 "$(pgrep -nx shardfs)" && as {NOBODY} ls point/files
         umount point && wait
         shardfs mount data /dev/fd/0 2>&1 </dev/null || true
         """,
     )
-    assert printed[0] == "content"
-    assert "is not an open /dev/fuse" in printed[1]
+    assert printed[:2] == ["content", "a"]
+    assert "is not an open /dev/fuse" in printed[2]
+
+
+def test_a_command_gets_a_private_mount_where_there_is_no_fusermount(dataset):
+    printed = in_namespace(
+        dataset,
+        f"""
+        as {NOBODY} mkdir point && mount --bind /dev/null "$(realpath "$(command -v fusermount3)")"
+        as {NOBODY} shardfs mount data point 2>&1 || true
+        mkfifo -m 666 gate
+        as {NOBODY} shardfs mount data point -- sh -c '
+            id -u; shardfs restart point > /dev/null; cat point/files/a; echo > gate; read _ < gate
+            exit 3' &
+        read < gate && ls point | wc -l && echo > gate
+        wait $! || echo $?
+        """,
+    )
+    assert "cannot be mounted on" in printed[0]
+    assert printed[1:] == [str(NOBODY), "content", "0", "3"]
+
+
+def test_only_root_and_the_owner_may_restart(dataset):
+    printed = in_namespace(
+        dataset,
+        f"""
+        echo user_allow_other > fuse.conf && as {NOBODY} mkdir point
+        as {NOBODY} shardfs mount data point --allow-other
+        as {DAEMON} shardfs restart point 2>&1 || true
+        as {NOBODY} shardfs restart point && shardfs restart point
+        """,
+    )
+    assert "only by root or the user who mounted it" in printed[0]
+    assert ["has taken over" in line for line in printed[1:]] == [True, True]
 
 
 CACHE_FAULTS = {

@@ -17,7 +17,7 @@ import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
 from harness import SHARDFS
-from harness.mounts import is_mounted, wait_until
+from harness.mounts import children, is_mounted, wait_until
 from harness.servers import BUCKET, REGION, environment
 from harness.writers import write_shard
 
@@ -175,6 +175,11 @@ class Unmounted(Mounted):
 
 
 class Shardfs(Mounted):
+    def start(self) -> None:
+        super().start()
+        # The serving process goes first. A baseline may be from before the supervisor.
+        self.pids[:0] = children(self.pids[-1])
+
     def arguments(self) -> list[object]:
         return [
             *(self.binary, "mount", f"s3://{BUCKET}/{self.prefix}", self.root, "--foreground"),
