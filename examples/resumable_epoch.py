@@ -11,6 +11,7 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any
 
+from torch import distributed
 from torch.utils.data import DataLoader
 
 
@@ -63,7 +64,14 @@ if __name__ == "__main__":
         state = State(**json.loads(checkpoint.read_bytes()))
     else:
         state = State.start(Path(sys.argv[1]), seed=0)
+    if ranks > 1:
+        # Every rank must have read the checkpoint before the first one writes it.
+        distributed.init_process_group("gloo")
+        distributed.barrier()
+        distributed.destroy_process_group()
     for batch in batches(state, rank, ranks, size=32):
-        print(rank, *batch["key"])
+        print(f"rank {rank}: {' '.join(batch['key'])}\n", end="", flush=True)
         if rank == 0:
-            checkpoint.write_text(json.dumps(asdict(state)))
+            unfinished = checkpoint.with_suffix(".new")
+            unfinished.write_text(json.dumps(asdict(state)))
+            unfinished.replace(checkpoint)
