@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use parking_lot::Mutex;
 
 use super::{Catalog, INDEX_FOLDER, Listings, file_name, folder_of};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::{Numbering, Sidecars, StoredIndex};
 use crate::id::ContentId;
 use crate::journal::{Journal, Topic};
@@ -80,9 +80,15 @@ impl PinnedSidecars {
         })
     }
 
-    pub(crate) fn pin(&self, journal: &Journal) {
-        if !journal.contains(Topic::TokenSidecars, self.series) {
-            journal.put(Topic::TokenSidecars, self.series, &*self.found.lock());
+    /// Fails if the series was opened twice at once, and a sidecar changed in between.
+    pub(crate) fn pin(&self, journal: &Journal) -> Result<()> {
+        let own = self.found.lock().clone();
+        let first = journal.get_or_put(Topic::TokenSidecars, self.series, own.clone());
+        let id = |found: &Option<Arc<Object>>| found.as_ref().map(|object| object.id);
+        let mut own = own.iter();
+        match own.find(|(key, own)| first.get(*key).is_some_and(|first| id(first) != id(own))) {
+            Some((key, _)) => Err(Error::stale(key, "has just changed; open it again")),
+            None => Ok(()),
         }
     }
 }

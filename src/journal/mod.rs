@@ -51,7 +51,8 @@ pub(crate) enum Topic {
     View = 14,
     PinnedView = 15,
     LooseFiles = 16,
-    PointerTarget = 17,
+    PointerTargets = 17,
+    ViewFile = 18,
 }
 
 /// Each record has a JSON value, and a number that is cheap to change. The default journal keeps
@@ -116,6 +117,13 @@ impl Journal {
 
     pub(crate) fn put(&self, topic: Topic, key: ContentId, value: &impl Serialize) {
         self.put_numbered(topic, key, 0, value);
+    }
+
+    /// For a key that always has the same value.
+    pub(crate) fn put_if_absent(&self, topic: Topic, key: ContentId, value: &impl Serialize) {
+        if !self.contains(topic, key) {
+            self.put(topic, key, value);
+        }
     }
 
     pub(crate) fn put_numbered(

@@ -5,6 +5,7 @@ import json
 import os
 import shutil
 import tarfile
+import time
 
 import numpy as np
 import pytest
@@ -193,6 +194,22 @@ def test_views_survive_changes_to_their_file_their_sources_and_the_descriptor(da
     mount.crash()
     expected = views.joined(dataset.folder, "score >= 0.95 and number < 900")
     assert views.samples_in(mount / "datasets/clean/by-index") == expected
+
+
+def test_a_views_name_stays_with_the_version_that_had_it(dataset):
+    views.write_metadata(dataset.folder)
+    definition = 'datasets.v = {{ from = "metadata/part.parquet", split = {} }}'
+    file = views.write_views(dataset, definition.format([0, 0.5]))
+    mount = dataset.mount_locally("--views", file, "--refresh", "100ms")
+    with held([mount / "datasets/v"]) as [superseded]:
+        file.write_text(definition.format([0.5, 1]))
+        wait_until(lambda: (mount / "datasets/v").stat().st_ino != os.fstat(superseded).st_ino)
+        earlier = read_in(superseded, "info.json")
+        current = (mount / "datasets/v/info.json").read_bytes()
+        mount.crash()
+        time.sleep(0.2)
+        assert (mount / "datasets/v/info.json").read_bytes() == current != earlier
+        assert read_in(superseded, "info.json") == earlier
 
 
 def test_a_pointers_target_that_was_replaced_is_stale(dataset):

@@ -119,10 +119,7 @@ impl Series {
 
     /// Lets the mount's later processes find this version of the series by its id.
     pub(crate) fn save(&self, catalog: &Catalog) {
-        let journal = catalog.fetcher.journal();
-        if !journal.contains(Topic::Series, self.id()) {
-            journal.put(Topic::Series, self.id(), self);
-        }
+        (catalog.fetcher.journal()).put_if_absent(Topic::Series, self.id(), self);
     }
 
     pub(crate) fn restore(catalog: &Catalog, id: ContentId) -> Option<Arc<Self>> {

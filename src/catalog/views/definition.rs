@@ -12,6 +12,7 @@ use serde::{Deserialize, Serialize};
 use crate::catalog::object_set::ObjectSet;
 use crate::error::{Error, Result};
 use crate::format::{Condition, split_key};
+use crate::id::ContentId;
 
 /// By kind, and by the name as a path has it. A definition with a mistake is its error.
 pub(crate) type Definitions = BTreeMap<(ViewKind, String), Result<Arc<Definition>>>;
@@ -66,6 +67,12 @@ pub(crate) struct Located<T> {
 pub(crate) struct TomlFile {
     pub(super) path: OsString,
     pub(super) text: String,
+}
+
+impl TomlFile {
+    pub(crate) fn id(&self) -> ContentId {
+        ContentId::of(self.path.as_encoded_bytes()).child(&self.text)
+    }
 }
 
 /// The steps apply in the order of the fields.

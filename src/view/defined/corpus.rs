@@ -1,6 +1,7 @@
 //! What a folder of `datasets/` or `tokens/` shows, and what a view is made from: a series, loose
 //! files, or a view.
 
+use std::sync::atomic::AtomicBool;
 use std::sync::{Arc, OnceLock};
 use std::time::SystemTime;
 
@@ -150,6 +151,8 @@ pub(crate) struct View {
     /// The table of `join`.
     pub(crate) table: Option<Corpus>,
     pub(super) key_file: Option<ContentId>,
+    /// Whether its name leads to this version. Another may take the name while this one is opening.
+    pub(super) has_name: AtomicBool,
     /// A mistake is kept too, since the kernel repeats a failed call.
     pub(super) dataset: OnceCell<Result<OpenDataset>>,
     pub(super) tokens: OnceCell<Result<OpenTokens>>,

@@ -14,6 +14,7 @@ mod tokens;
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 use std::time::Duration;
 
 use parking_lot::Mutex;
@@ -133,6 +134,10 @@ impl Views {
         };
         let view = match planned.remove(&id) {
             Some((_, Ok(old))) if old.is_open() || (is_same(&old) && !old.has_failed()) => Ok(old),
+            Some((_, Ok(old))) => {
+                old.has_name.store(false, Relaxed);
+                view
+            }
             _ => view,
         };
         if view.as_ref().err().is_none_or(View::is_mistake) {

@@ -75,6 +75,7 @@ impl Planner<'_> {
             sources: sources?,
             table: table.transpose()?,
             key_file: key_file.transpose()?.map(|file| file.id()),
+            has_name: true.into(),
             definition,
             dataset: Default::default(),
             tokens: Default::default(),

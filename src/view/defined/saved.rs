@@ -3,6 +3,7 @@
 //! A later process of the mount builds the same view from that, whatever has changed since.
 
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture};
@@ -21,7 +22,8 @@ struct SavedView {
     kind: ViewKind,
     name: String,
     fingerprint: String,
-    file: Option<Arc<TomlFile>>,
+    /// The file is saved once for all its views.
+    file: Option<ContentId>,
     /// Tells which of the descriptor's record sets it is, since `name` may have got a `~1`.
     location: Arc<str>,
     sources: Vec<SavedCorpus>,
@@ -62,14 +64,16 @@ impl Views {
             sources,
             table: table.await.map_or(Some(None), |table| table.map(Some))?,
             key_file: saved.key_file,
+            has_name: false.into(),
             dataset: Default::default(),
             tokens: Default::default(),
         }))
     }
 
     async fn saved_definition(&self, saved: &SavedView) -> Option<Arc<Definition>> {
-        if let Some(file) = &saved.file {
-            let mut all = parse_views(file, |_| {}).ok()?;
+        if let Some(id) = saved.file {
+            let file = self.catalog.fetcher.journal().get(Topic::ViewFile, id)?;
+            let mut all = parse_views(&file, |_| {}).ok()?;
             return all.remove(&(saved.kind, saved.name.clone()))?.ok();
         }
         let record_sets = self.catalog.descriptor().await.ok()??.views();
@@ -99,10 +103,12 @@ impl View {
         ContentId::of(self.kind.tree()).child(&self.name)
     }
 
-    /// Saves the view, and gives it its name in later processes unless another version has that.
+    /// Saves the view, and its name if it still has that.
     pub(super) fn pin(&self) {
-        let pinned = (self.kind, self.name.clone(), self.save());
-        (self.catalog.fetcher.journal()).get_or_put(Topic::PinnedView, self.name_id(), pinned);
+        let pinned = (self.kind, &self.name, self.save());
+        if self.has_name.load(Relaxed) {
+            (self.catalog.fetcher.journal()).put(Topic::PinnedView, self.name_id(), &pinned);
+        }
     }
 
     fn save(&self) -> ContentId {
@@ -115,12 +121,16 @@ impl View {
             Corpus::View(view) => SavedCorpus::View(view.save()),
         };
         let journal = self.catalog.fetcher.journal();
+        let save_file = |file: &TomlFile| {
+            journal.put_if_absent(Topic::ViewFile, file.id(), file);
+            file.id()
+        };
         if !journal.contains(Topic::View, self.id()) {
             let saved = SavedView {
                 kind: self.kind,
                 name: self.name.clone(),
                 fingerprint: self.fingerprint.clone(),
-                file: self.definition.file.clone(),
+                file: self.definition.file.as_deref().map(save_file),
                 location: self.definition.input.location.0.clone(),
                 sources: self.sources.iter().map(save).collect(),
                 table: self.table.as_ref().map(save),

@@ -17,6 +17,10 @@ use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::grouped;
 
+/// A view's targets share this many records of the journal. A new process reads the head of every
+/// record, so one for each of millions of targets would lengthen the readers' pause.
+const GROUPS: u64 = 1 << 16;
+
 pub(crate) struct Target {
     pub(crate) object: Arc<Object>,
     /// `None` for all of the object.
@@ -52,14 +56,24 @@ impl Targets {
     }
 
     fn is_first_version(&self, object: &Object) -> bool {
-        let (journal, key) = (self.catalog.fetcher.journal(), self.id.child(&object.key));
-        let first = || journal.get_or_put(Topic::PointerTarget, key, object.id.short());
-        *self
-            .versions
-            .lock()
-            .entry(key.short())
-            .or_insert_with(first)
-            == object.id.short()
+        let (key, version) = (ContentId::of(&object.key).short(), object.id.short());
+        let mut versions = self.versions.lock();
+        let first = versions.entry(key);
+        *first.or_insert_with(|| self.first_in_journal(key, version)) == version
+    }
+
+    /// The version that an earlier process has seen, or else `version`, which is then recorded.
+    fn first_in_journal(&self, key: u64, version: u64) -> u64 {
+        let (journal, group) = (self.catalog.fetcher.journal(), self.id.nth(key % GROUPS));
+        let mut seen: Vec<_> = journal
+            .get(Topic::PointerTargets, group)
+            .unwrap_or_default();
+        if let Some(&(_, first)) = seen.iter().find(|&&(own, _)| own == key) {
+            return first;
+        }
+        seen.push((key, version));
+        journal.put(Topic::PointerTargets, group, &seen);
+        version
     }
 
     /// `None` if the path is null. `damaged` makes the error for a pointer that is wrong.

@@ -81,7 +81,7 @@ impl TokenSeries {
                 whole.check(total_bytes(pieces))?;
             }
         }
-        sidecars.pin(catalog.fetcher.journal());
+        sidecars.pin(catalog.fetcher.journal())?;
         series.pin(catalog, &shards.missing);
         Ok(shards)
     }
