@@ -6,6 +6,7 @@ use std::io::{self, Read, Write};
 use std::os::fd::{AsFd, AsRawFd, BorrowedFd, OwnedFd};
 use std::path::Path;
 use std::sync::{Arc, OnceLock};
+use std::time::{Duration, Instant};
 
 use fuser::{
     Config, Filesystem, InitFlags, KernelConfig, MountOption, Notifier, Request, Session,
@@ -22,6 +23,7 @@ use crate::range::MIB;
 
 /// The kernel refuses a read into a buffer that is smaller than the largest write that fuser allows.
 const REQUEST_BUFFER: usize = 17 * MIB as usize;
+const FINISH_TIMEOUT: Duration = Duration::from_secs(5);
 
 nix::ioctl_read!(join_connection, 229, 0, u32);
 
@@ -41,6 +43,7 @@ pub(crate) struct Device {
     pub(crate) mounted: Option<Mounted>,
     /// Whether the requests that a serving process dies with can be resent or aborted.
     can_recover: bool,
+    relays: Vec<invalidation::Relay>,
 }
 
 /// Answers only the kernel's first request, whose settings hold for the life of the mount.
@@ -104,6 +107,7 @@ impl Device {
             kernel: *kernel.get().expect("the handshake is done"),
             mounted: point.mounted(),
             can_recover: true,
+            relays: Vec::new(),
         };
         // Dropping it would unmount by path, where another mount may be by then.
         std::mem::forget(session);
@@ -135,8 +139,21 @@ impl Device {
     }
 
     /// A socket on which one serving process has dentries invalidated.
-    pub(crate) fn relay_invalidations(&self) -> io::Result<OwnedFd> {
-        invalidation::relay(self.notifier.clone())
+    pub(crate) fn relay_invalidations(&mut self) -> io::Result<OwnedFd> {
+        let (socket, relay) = invalidation::relay(self.notifier.clone())?;
+        self.relays.retain(|earlier| !earlier.is_finished());
+        self.relays.push(relay);
+        Ok(socket)
+    }
+
+    /// For after the last serving process. An invalidation that waits for a lookup would keep this
+    /// process from exiting, and so the device from closing and failing that lookup.
+    pub(crate) fn finish_invalidations(&self) {
+        let deadline = Instant::now() + FINISH_TIMEOUT;
+        while self.relays.iter().any(|relay| !relay.is_finished()) && Instant::now() < deadline {
+            let _ = self.fail_waiting_requests();
+            std::thread::sleep(Duration::from_millis(1));
+        }
     }
 
     /// Queues the unanswered requests again. No serving process may be running.

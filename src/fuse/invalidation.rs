@@ -15,9 +15,11 @@ use parking_lot::Mutex;
 /// A folder, and a name in it.
 pub(super) type Dentry = (INodeNo, Box<[u8]>);
 
+pub(super) type Relay = std::thread::JoinHandle<io::Result<()>>;
+
 /// Starts the supervisor's thread, which runs until the returned socket is closed. It takes a line
 /// of JSON with a list of dentries, and answers with a byte once they are invalidated.
-pub(super) fn relay(notifier: Notifier) -> io::Result<OwnedFd> {
+pub(super) fn relay(notifier: Notifier) -> io::Result<(OwnedFd, Relay)> {
     let (ours, theirs) = UnixStream::pair()?;
     let serve = move || -> io::Result<()> {
         for line in BufReader::new(&ours).lines() {
@@ -28,8 +30,7 @@ pub(super) fn relay(notifier: Notifier) -> io::Result<OwnedFd> {
         }
         Ok(())
     };
-    std::thread::Builder::new().spawn(serve)?;
-    Ok(theirs.into())
+    Ok((theirs.into(), std::thread::Builder::new().spawn(serve)?))
 }
 
 /// The serving process's end of [`relay`].

@@ -8,6 +8,7 @@ use std::os::unix::ffi::OsStringExt;
 use std::os::unix::fs::{FileTypeExt, MetadataExt};
 use std::path::{Path, PathBuf};
 use std::process::Command;
+use std::time::{Duration, Instant};
 
 use nix::errno::Errno;
 use nix::fcntl::{FcntlArg, FdFlag, Flock, FlockArg, fcntl};
@@ -19,6 +20,8 @@ use crate::error::{Error, Result};
 /// What the mount table calls the filesystem, after `fuse.`.
 pub(super) const SUBTYPE: &str = "shardfs";
 pub(super) const DEVICE: &str = "/dev/fuse";
+/// Another mount holds the folder's lock for milliseconds. A longer holder is the user's own `flock`.
+const LOCK_TIMEOUT: Duration = Duration::from_secs(2);
 const FUSE_DEVICE_NUMBER: u64 = libc::makedev(10, 229);
 
 /// A checked folder to mount on, or an inherited `/dev/fuse` descriptor that a privileged process
@@ -83,8 +86,15 @@ impl MountPoint {
     /// locks. Without this, two that start together would both find it free.
     pub(crate) fn lock(&self) -> Option<Flock<File>> {
         let is_free_folder = self.device.is_none() && !is_mounted(&self.path);
-        let folder = is_free_folder.then(|| File::open(&self.path))?.ok()?;
-        Flock::lock(folder, FlockArg::LockExclusive).ok()
+        let deadline = Instant::now() + LOCK_TIMEOUT;
+        let mut folder = is_free_folder.then(|| File::open(&self.path))?.ok()?;
+        loop {
+            match Flock::lock(folder, FlockArg::LockExclusiveNonblock) {
+                Err((same, Errno::EWOULDBLOCK)) if Instant::now() < deadline => folder = same,
+                outcome => return outcome.ok(),
+            }
+            std::thread::sleep(LOCK_TIMEOUT / 200);
+        }
     }
 
     /// Keeps programs that this process starts from inheriting a descriptor that it was given.

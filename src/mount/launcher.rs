@@ -56,7 +56,7 @@ impl Launcher {
             current: binary_of("self")?,
             arguments: arguments.to_vec(),
             // Entering the mount would wait for the very process that is being started.
-            working_folder: std::env::current_dir().ok().filter(|own| own != point),
+            working_folder: (std::env::current_dir().ok()).filter(|own| !own.starts_with(point)),
             blocked,
             journal: Journal::create_files()?,
         })
@@ -69,7 +69,9 @@ impl Launcher {
             Binary::Installed => Command::new(&self.installed),
         };
         if !is_first {
-            let folder = self.working_folder.as_deref().filter(|own| own.is_dir());
+            // `sudo -u` leaves a process in a folder that it may not enter again.
+            let may_enter = |folder: &&Path| folder.join(".").is_dir();
+            let folder = self.working_folder.as_deref().filter(may_enter);
             command.current_dir(folder.unwrap_or(NO_WORKING_FOLDER.as_ref()));
         }
         set_mask_before_exec(&mut command, self.blocked);

@@ -37,6 +37,7 @@ pub(crate) fn supervise(request: &MountRequest, arguments: &[OsString]) -> Resul
     }
     let end = run(&mut supervisor, server, &request.command);
     let unmounted = supervisor.device.unmount();
+    supervisor.device.finish_invalidations();
     if request.command.is_empty() {
         unmounted?;
     } else if let Err(error) = unmounted {

@@ -137,13 +137,17 @@ impl Supervisor {
         loop {
             match self.events.next(Some(&mut server), None)? {
                 Event::Message(ToSupervisor::RestartRequested) => server = self.restart(server)?,
-                Event::ServerEnded => server = self.after_end_of(server)?,
+                Event::ServerEnded => server = self.after_end_of(server, None)?,
                 Event::Message(_) | Event::TimedOut => {}
             }
         }
     }
 
-    fn after_end_of(&mut self, mut server: Server) -> Result<Server, End> {
+    fn after_end_of(
+        &mut self,
+        mut server: Server,
+        restart_failure: Option<Error>,
+    ) -> Result<Server, End> {
         let status = server.end();
         let stop = (STOP_SIGNALS.into_iter()).find(|&it| status.signal() == Some(it as i32));
         if !self.device.is_connected() {
@@ -157,7 +161,7 @@ impl Supervisor {
                 format!("{cause}, and before Linux 6.9 a restart needs access to /dev/fuse");
             return Err(Error::unavailable(SERVER, cause).into());
         }
-        self.recover(cause, None)
+        self.recover(cause, restart_failure)
     }
 
     /// Starts processes from the current binary until one serves.
@@ -218,6 +222,7 @@ impl Supervisor {
         };
         let mut new = match ready.map_err(refusal) {
             Ok(new) => new,
+            Err(error) if old.has_exited() => return self.after_end_of(old, Some(error)),
             Err(error) => {
                 tracing::warn!("not restarted: {error}");
                 old.channel.send(&ToServer::CancelRestart(error), &[]);

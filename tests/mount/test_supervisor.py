@@ -1,6 +1,7 @@
 """Crashes and restarts of the serving process, while readers go on."""
 
 import errno
+import fcntl
 import itertools
 import mmap
 import multiprocessing
@@ -287,21 +288,38 @@ def test_the_source_keeps_its_folder_when_a_link_is_turned(dataset):
         assert (mount / "files/a").read_bytes() == b"first"
 
 
-def test_a_crash_during_an_invalidation_that_waits_for_a_lookup_is_survived(dataset, server):
+@pytest.mark.parametrize("end", ["crash", "stop"])
+def test_an_invalidation_that_waits_for_a_lookup_holds_up_no_process(dataset, server, end):
     dataset.put("folder/a", b"first")
     for number in range(1001):
         dataset.put(f"folder/many-{number}", b"")
     mount = dataset.mount()
-    with held([mount / "files/folder/a"]) as [file], ThreadPoolExecutor(1) as pool:
+    file = os.open(mount / "files/folder/a", os.O_RDONLY)
+    with ThreadPoolExecutor(1) as pool:
         dataset.put("folder/a", b"later")
         server.configure(faults=[{"on": "list", "fault": "reset"}])
         lookup = pool.submit((mount / "files/folder/many-7").stat)
         wait_for_retry(mount)
         with fails_with(errno.ESTALE):
             read_afresh(file)
-        mount.crash()
-        server.configure()
-        assert lookup.result().st_size == 0
+        if end == "crash":
+            mount.crash()
+            server.configure()
+            assert lookup.result().st_size == 0
+        else:
+            os.kill(mount.supervisor_pid, signal.SIGTERM)
+            assert isinstance(lookup.exception(10), OSError)
+    with suppress(OSError):
+        os.close(file)
+
+
+def test_a_lock_of_the_users_own_on_the_folder_does_not_stop_a_mount(dataset):
+    write_file(dataset / "a", b"content")
+    (point := dataset.home / "point").mkdir()
+    with held([point]) as [folder]:
+        fcntl.flock(folder, fcntl.LOCK_EX)
+        with mounted(dataset.folder, point, dataset.home) as mount:
+            assert (mount / "files/a").read_bytes() == b"content"
 
 
 @pytest.mark.parametrize("whom", ["pid", "supervisor_pid"])

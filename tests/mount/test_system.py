@@ -121,6 +121,19 @@ def test_a_command_gets_a_private_mount_where_there_is_no_fusermount(dataset):
     assert printed[1:] == [str(NOBODY), "content", "0", "3"]
 
 
+def test_a_mount_from_a_folder_that_its_user_may_not_enter_restarts(dataset):
+    printed = in_namespace(
+        dataset,
+        f"""
+        as {NOBODY} mkdir point && top=$PWD && mkdir -m 700 private && cd private
+        as {NOBODY} shardfs mount "$top/data" "$top/point" --cache-size 1M
+        cd "$top" && as {NOBODY} shardfs restart point > /dev/null
+        as {NOBODY} cat point/files/a
+        """,
+    )
+    assert printed == ["content"]
+
+
 def test_only_root_and_the_owner_may_restart(dataset):
     printed = in_namespace(
         dataset,
