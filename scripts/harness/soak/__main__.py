@@ -1,5 +1,5 @@
-"""32 readers on two mounts with one small cache, while the store fails and one is stopped and
-remounted."""
+"""40 readers on three mounts with one small cache, while the store fails. One mount stays as it
+is, one crashes and restarts, and one is stopped and remounted."""
 
 import argparse
 import fcntl
@@ -12,6 +12,7 @@ import signal
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
@@ -20,9 +21,9 @@ from typing import Any
 
 from harness.mounts import Mount, mounted, shardfs
 from harness.servers import BUCKET, CountingServer, counting_server
-from harness.soak.readers import REFUSED, WAYS, Reader, write_dataset
+from harness.soak.readers import REFUSED, REPLACED, WAYS, Reader, version_of_replaced, write_dataset
 
-STEADY_READERS, REMOUNTED_READERS = 24, 8
+STEADY_READERS, CRASHING_READERS, REMOUNTED_READERS = 20, 10, 10
 CACHE_MIB = 192
 OPTIONS = ["--cache-size", f"{CACHE_MIB}M", "--memory-limit", "256M", "--refresh", "20s"]
 PHASE_SECONDS = 10
@@ -67,7 +68,7 @@ class Crowd:
             yield
             self.check()
             errors = mount.stats()["last_errors"]
-            if errors := [error for error in errors if not error["path"].endswith(REFUSED)]:
+            if errors := [one for one in errors if not one["path"].endswith((REFUSED, REPLACED))]:
                 sys.exit(f"a reader was given an error: {errors}")
         finally:
             for process in own:
@@ -112,6 +113,15 @@ def suspended(mount: Mount, crowd: Crowd) -> Iterator[None]:
         sys.exit("the stopped mount held up the other")
 
 
+def measure(steady: Mount, crashing: Mount) -> dict[str, float]:
+    """What must not grow."""
+    return {
+        "MiB resident": steady.stats()["memory_bytes"] / 2**20,
+        "descriptors": len(os.listdir(f"/proc/{steady.pid}/fd")),
+        "the supervisor's descriptors": len(os.listdir(f"/proc/{crashing.supervisor_pid}/fd")),
+    }
+
+
 def soak(minutes: float, home: Path, server: CountingServer) -> None:
     def mount(name: str) -> Any:
         return mounted(f"s3://{BUCKET}", home / name, home, "--endpoint-url", server.url, *OPTIONS)
@@ -121,30 +131,47 @@ def soak(minutes: float, home: Path, server: CountingServer) -> None:
         random.Random(0),
         time.monotonic() + 60 * minutes,
     )
-    usage: dict[str, list[float]] = {"MiB resident": [], "descriptors": []}
+    usage: dict[str, list[float]] = defaultdict(list)
     remounts = outages = 0
-    with mount("steady") as steady, crowd.on(steady, STEADY_READERS):
+    with (
+        mount("steady") as steady,
+        mount("crashing") as crashing,
+        crowd.on(steady, STEADY_READERS),
+        crowd.on(crashing, CRASHING_READERS),
+    ):
         while time.monotonic() < ends:
-            # A mount does not wait for a store that is down.
+            # Neither mounting nor `restart` waits for a store that is down.
             server.configure()
+            crashing.restart()
             with mount("remounted") as other:
                 with crowd.on(other, REMOUNTED_READERS):
                     with suspended(other, crowd):
                         time.sleep(PHASE_SECONDS)
+                    version = version_of_replaced(remounts + 1)
+                    server.client.put_object(Bucket=BUCKET, Key=REPLACED, Body=version)
                     for _ in range(PHASES_PER_REMOUNT):
                         outages += spoil(server, chance)
-                        time.sleep(PHASE_SECONDS)
+                        time.sleep(before_crash := chance.uniform(0, PHASE_SECONDS))
+                        crashing.crash()
+                        time.sleep(PHASE_SECONDS - before_crash)
                         crowd.check()
-                        usage["MiB resident"].append(steady.stats()["memory_bytes"] / 2**20)
-                        usage["descriptors"].append(len(os.listdir(f"/proc/{steady.pid}/fd")))
-                os.kill(other.pid, signal.SIGKILL if remounts % 2 else signal.SIGTERM)
+                        for name, value in measure(steady, crashing).items():
+                            usage[name].append(value)
+                if remounts % 2:
+                    other.kill()
+                else:
+                    os.kill(other.pid, signal.SIGTERM)
                 time.sleep(0.2)
             remounts += 1
+        restarts, crashes = (crashing.stats()[name] for name in ["restarts", "crashes"])
+        if crashes != PHASES_PER_REMOUNT * remounts:
+            sys.exit(f"a serving process crashed by itself: {crashing.log()[-2000:]}")
         stats = steady.stats()
     cached = json.loads(shardfs(home, "cache", "usage", "--json").stdout)["bytes"] / 2**20
 
     operations, checked = (sum(progress[index] for progress in crowd.progress) for index in [1, 2])
     print(f"{minutes:g} minutes, {remounts} stops, {outages} outages of {PHASE_SECONDS} s")
+    print(f"the crashing mount: {crashes} kills, {restarts - crashes} restarts")
     print(f"{operations:,.0f} operations on {checked / 1e9:.1f} GB: no wrong byte, error or hang")
     print(
         f"the steady mount: {stats['get_requests']:,} GETs, {stats['retried_requests']:,} retries"

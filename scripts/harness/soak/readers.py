@@ -8,6 +8,7 @@ import random
 import tarfile
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from pathlib import Path
 
 import numpy as np
@@ -22,10 +23,17 @@ SMALL_SHARDS, SMALL_SHARD_ROWS = 500, 1000
 FACTORS = {f"times{factor}": factor for factor in range(10)}
 # A row of this table is over the limit, so every read of it must fail.
 REFUSED = "refused.parquet"
+# This object gets new versions while it is read.
+REPLACED = "replaced"
+TOKENS = "tokens/train.parquet/tokens.uint16.bin"
 
 
 class WrongBytes(Exception):
     pass
+
+
+def version_of_replaced(number: int) -> bytes:
+    return number.to_bytes(4) + np.random.default_rng(number).bytes(300_000)
 
 
 def write_dataset(bucket: Path, expected: Path) -> None:
@@ -33,9 +41,10 @@ def write_dataset(bucket: Path, expected: Path) -> None:
     noise = np.random.default_rng(0)
     writers.write_file(bucket / "large", noise.bytes(200_000_000))
     writers.write_file(expected / "files/large", (bucket / "large").read_bytes())
+    writers.write_file(bucket / REPLACED, version_of_replaced(0))
     tokens = [noise.integers(0, 50_000, 5_000_000, np.int32) for _ in range(SHARDS)]
     series = np.concatenate(tokens).astype(np.uint16).tobytes()
-    writers.write_file(expected / "tokens/train.parquet/tokens.uint16.bin", series)
+    writers.write_file(expected / TOKENS, series)
     for number in range(SHARDS):
         columns = {"input_ids": writers.documents(tokens[number], number, 1000)}
         writers.write_table(bucket / f"train-{number}.parquet", columns, row_group_size=250)
@@ -95,7 +104,44 @@ class Reader:
 
     def token_window(self) -> int:
         start = self.chance.randrange(2 * SHARDS * 5_000_000)
-        return self.compare("tokens/train.parquet/tokens.uint16.bin", start, WINDOW, is_mapped=True)
+        return self.compare(TOKENS, start, WINDOW, is_mapped=True)
+
+    @cached_property
+    def held(self) -> tuple[int, mmap.mmap]:
+        """Tokens that stay open and mapped for the reader's life, as its working folder stays."""
+        os.chdir(self.mount / "samples/0.tar")
+        descriptor = os.open(self.mount / TOKENS, os.O_RDONLY)
+        return descriptor, mmap.mmap(descriptor, 0, prot=mmap.PROT_READ)
+
+    def held_files(self) -> int:
+        descriptor, mapped = self.held
+        start = self.chance.randrange(len(mapped) - WINDOW)
+        if (
+            mapped[start : start + WINDOW]
+            != np.fromfile(self.expected / TOKENS, np.uint8, WINDOW, offset=start).tobytes()
+        ):
+            raise WrongBytes(f"the mapping at {start}")
+        mapped.madvise(mmap.MADV_DONTNEED)
+        os.posix_fadvise(descriptor, 0, 0, os.POSIX_FADV_DONTNEED)
+        name = f"{self.chance.randrange(SAMPLES):06}.jpg"
+        sample = (self.expected / "samples/0.tar" / name).read_bytes()
+        if Path(name).read_bytes() != sample:
+            raise WrongBytes(f"{name} in the working folder")
+        return WINDOW + len(sample)
+
+    def replaced_object(self) -> int:
+        """It is one whole version, or stale if the store no longer has that."""
+        try:
+            with (self.mount / "files" / REPLACED).open("rb") as file:
+                os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
+                found = file.read()
+        except OSError as error:
+            if error.errno != errno.ESTALE:
+                raise
+            return 0
+        if found != version_of_replaced(int.from_bytes(found[:4])):
+            raise WrongBytes(REPLACED)
+        return len(found)
 
     def samples(self) -> int:
         shard, first = self.chance.randrange(SHARDS), self.chance.randrange(SAMPLES - 20)
@@ -151,4 +197,6 @@ WAYS: list[Callable[[Reader], int]] = [
     Reader.listing,
     Reader.shuffled_rows,
     Reader.odd_files,
+    Reader.held_files,
+    Reader.replaced_object,
 ]
