@@ -21,6 +21,7 @@
 //! ```
 
 mod api;
+mod braces;
 mod cache;
 mod catalog;
 mod cli;

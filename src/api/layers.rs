@@ -83,8 +83,9 @@ impl Layers {
             if let Some(resolved) = journal.get(Topic::Source, key) {
                 return Store::reconnect(resolved, &cloud, retry_for, stats.clone()).await;
             }
-            let (store, root) = Store::connect(url, &cloud, retry_for, stats.clone()).await?;
-            journal.put(Topic::Source, key, &store.resolved(&root));
+            let (store, root, resolved) =
+                Store::connect(url, &cloud, retry_for, stats.clone()).await?;
+            journal.put(Topic::Source, key, &resolved);
             Ok((store, root))
         };
         let connected = runtime.block_on(async {
@@ -144,6 +145,7 @@ impl Layers {
             formats: options.formats,
             series: options.series,
             key_columns: options.key_columns,
+            is_nested: options.nested,
             limits_scans: !options.reads_everything,
             tokens,
         };

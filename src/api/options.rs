@@ -16,7 +16,7 @@ use crate::error::{Error, Result};
 use crate::format::npy::Dtype;
 use crate::format::{Format, TokenOptions};
 use crate::range::GIB;
-use crate::store::CloudOptions;
+use crate::store::{Addressing, CloudOptions};
 use crate::text::parse_size;
 use crate::tree::tree_names;
 
@@ -26,9 +26,13 @@ const TREES: &str = "What is shown";
 
 #[derive(Args, Clone)]
 pub(crate) struct Options {
-    /// The store's address, if not the provider's own; implies path-style requests
+    /// The store's address, if not the provider's own
     #[arg(long, env = "SHARDFS_ENDPOINT_URL", value_name = "URL", hide_env_values = true, help_heading = STORE)]
     pub(crate) endpoint_url: Option<String>,
+
+    /// Whether requests to S3 have the bucket in the path or in the host's name [default: path with --endpoint-url]
+    #[arg(long, env = "SHARDFS_ADDRESSING", value_name = "STYLE", help_heading = STORE)]
+    pub(crate) addressing: Option<Addressing>,
 
     /// The bucket's region [default: from AWS's settings, else found out]
     #[arg(long, env = "SHARDFS_REGION", help_heading = STORE)]
@@ -86,6 +90,10 @@ pub(crate) struct Options {
     #[arg(long = "format", env = "SHARDFS_FORMAT", value_name = "GLOB=FORMAT", value_delimiter = ';', value_parser = values::format, help_heading = TREES)]
     pub(crate) formats: Vec<(GlobMatcher, &'static Format)>,
 
+    /// Open a tar or zip that is inside another, as a folder and as a shard
+    #[arg(long, env = "SHARDFS_NESTED", value_parser = BoolishValueParser::new(), help_heading = TREES)]
+    pub(crate) nested: bool,
+
     /// Join the shards that match, across folders, as the series NAME; may be repeated
     #[arg(long, env = "SHARDFS_SERIES", value_name = "NAME=GLOB", value_delimiter = ';', value_parser = values::series, help_heading = TREES)]
     pub(crate) series: Vec<NamedSeries>,
@@ -141,6 +149,7 @@ impl Options {
     pub(crate) fn cloud(&self) -> CloudOptions {
         CloudOptions {
             endpoint_url: self.endpoint_url.clone(),
+            addressing: self.addressing,
             region: self.region.clone(),
             profile: self.profile.clone(),
             no_sign_request: self.no_sign_request,

@@ -37,7 +37,8 @@ struct OptionsAlone {
 }
 
 impl Reader {
-    /// Opens an `s3://`, `gs://` or `az://` URL, or a local folder. `options` are spelled as for
+    /// Opens an `s3://`, `gs://`, `az://`, `hf://` or `https://` URL, or a local folder.
+    /// `options` are spelled as for
     /// `shardfs cat`.
     pub fn open(
         source: &str,

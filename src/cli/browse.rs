@@ -18,7 +18,7 @@ const CHUNK: u64 = 256 * KIB;
 
 #[derive(Args)]
 pub(super) struct ListCommand {
-    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder
+    /// s3://BUCKET/PREFIX, gs://…, az://…, hf://…, https://… or a local folder
     source: String,
     /// A path as it would be in a mount
     #[arg(default_value = "/")]
@@ -32,7 +32,7 @@ pub(super) struct ListCommand {
 
 #[derive(Args)]
 pub(super) struct CatCommand {
-    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder
+    /// s3://BUCKET/PREFIX, gs://…, az://…, hf://…, https://… or a local folder
     source: String,
     /// A path as it would be in a mount
     path: PathBuf,

@@ -12,7 +12,7 @@ use crate::text::printable;
 
 #[derive(Args)]
 pub(super) struct IndexCommand {
-    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder
+    /// s3://BUCKET/PREFIX, gs://…, az://…, hf://…, https://… or a local folder
     source: String,
     /// Write to this prefix or folder, which mounts then need as --index-url [default: SOURCE/.shardfs]
     #[arg(long, env = "SHARDFS_TO", value_name = "URL")]

@@ -16,7 +16,7 @@ use crate::text::printable;
 
 #[derive(Args)]
 pub(super) struct MountCommand {
-    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder; or one object or file
+    /// s3://BUCKET/PREFIX, gs://…, az://…, hf://…, https://… or a local folder; or one object or file
     source: String,
     /// An empty folder to mount on, or /dev/fd/N for a /dev/fuse that is already mounted
     dir: PathBuf,

@@ -17,7 +17,7 @@ use crate::verify::{Report, VerifyOptions, verify};
 
 #[derive(Args)]
 pub(super) struct VerifyCommand {
-    /// s3://BUCKET/PREFIX, gs://…, az://… or a local folder
+    /// s3://BUCKET/PREFIX, gs://…, az://…, hf://…, https://… or a local folder
     source: String,
     /// A Croissant descriptor [default: croissant.json or metadata.json at the source's root]
     #[arg(long, value_name = "FILE")]

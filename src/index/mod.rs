@@ -36,7 +36,11 @@ fn cannot_write(error: Error) -> Error {
     match error.kind() {
         ErrorKind::Denied => Error::denied(
             error.subject(),
-            "may not be written; allow that (in S3, s3:PutObject), or pass --to a place that you can write",
+            format!(
+                "may not be written; allow that (in S3, s3:PutObject), or pass --to a place that \
+                 you can write: {}",
+                error.cause()
+            ),
         ),
         _ => error,
     }

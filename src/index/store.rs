@@ -5,13 +5,14 @@
 //! layout is in docs/storage.md.
 
 use std::sync::Arc;
+use std::sync::atomic::{AtomicBool, Ordering};
 
 use async_trait::async_trait;
 use bytes::{BufMut, Bytes};
 use twox_hash::XxHash3_64;
 
 use crate::catalog::{INDEX_FOLDER, IndexFinder};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::format::StoredIndex;
 use crate::id::ContentId;
 use crate::range::{GIB, ObjectRange};
@@ -20,6 +21,7 @@ use crate::text::size;
 
 /// Each version of the layout gets its own folder, so that versions can coexist.
 const VERSION_FOLDER: &str = "index-v1";
+const VERSION_DIGITS: usize = 16;
 const MAGIC: &[u8] = b"shardfs index 1\n";
 /// The size limit: enough for a shard with the most members allowed, with names of 150 bytes.
 const LARGEST_INDEX: u64 = 2 * GIB;
@@ -28,17 +30,24 @@ pub(crate) struct IndexStore {
     store: Arc<Store>,
     /// The key prefix of all indexes, which is empty or ends in a slash.
     root: String,
+    /// Set once an index has been found, or one of another version has been looked at.
+    is_checked: AtomicBool,
 }
 
 impl IndexStore {
     pub(crate) fn in_source(store: Arc<Store>) -> Self {
-        let root = format!("{INDEX_FOLDER}/");
-        Self { store, root }
+        Self {
+            root: format!("{INDEX_FOLDER}/"),
+            ..Self::external(store)
+        }
     }
 
     pub(crate) fn external(store: Arc<Store>) -> Self {
-        let root = String::new();
-        Self { store, root }
+        Self {
+            store,
+            root: String::new(),
+            is_checked: false.into(),
+        }
     }
 
     pub(crate) fn url(&self) -> String {
@@ -50,7 +59,22 @@ impl IndexStore {
             .nth(shard.size())
             .child(topic)
             .short();
-        format!("{}{VERSION_FOLDER}/{}.{version:016x}", self.root, shard.key)
+        format!(
+            "{}{VERSION_FOLDER}/{}.{version:0VERSION_DIGITS$x}",
+            self.root, shard.key
+        )
+    }
+
+    /// Copying a corpus changes its ETags, and would otherwise lose its indexes in silence.
+    async fn warn_if_outdated(&self, shard: &Object, index: &Object) {
+        let expected = preamble(shard, "");
+        let expected = &expected[..expected.len() - size_of::<u32>()];
+        let start = ObjectRange::at(0, expected.len() as u64).intersection(index.whole());
+        if (self.store.bytes(index, start).await).is_ok_and(|found| found != expected) {
+            let cause = "has a stored index of another version, as after copying or replacing it; \
+                         run `shardfs index` again";
+            self.store.stats().warn(&Error::stale(shard, cause));
+        }
     }
 
     pub(super) async fn put(&self, shard: &Object, topic: &str, body: &[u8]) -> Result<()> {
@@ -66,8 +90,24 @@ impl IndexStore {
 impl IndexFinder for IndexStore {
     async fn find(&self, shard: &Object, topic: &str) -> Result<Option<Arc<dyn StoredIndex>>> {
         let key = self.key(shard, topic);
-        let listed = self.store.list(&key, None).await?.objects;
-        let found = listed.into_iter().find(|(own, _)| *own == key);
+        // The same request shows the shard's other indexes.
+        let prefix = &key[..key.len() - VERSION_DIGITS];
+        let (mut token, mut other) = (None, None);
+        let found = loop {
+            let page = self.store.list(prefix, token.as_deref()).await?;
+            let own = (page.objects.into_iter()).filter(|(own, _)| own.len() == key.len());
+            let (mut found, others): (Vec<_>, Vec<_>) = own.partition(|(own, _)| *own == key);
+            (token, other) = (page.next, other.or(others.into_iter().next()));
+            if !found.is_empty() || token.is_none() {
+                break found.pop();
+            }
+        };
+        if (found.is_some() || other.is_some())
+            && !self.is_checked.swap(true, Ordering::Relaxed)
+            && let (None, Some((key, version))) = (&found, other)
+        {
+            (self.warn_if_outdated(shard, &self.store.object(key, version))).await;
+        }
         Ok(found.map(|(key, version)| {
             Arc::new(IndexObject {
                 store: self.store.clone(),

@@ -13,7 +13,8 @@ pub(crate) struct Download<'a> {
     store: &'a Store,
     object: &'a Object,
     remaining: ObjectRange,
-    body: Option<Body>,
+    /// With the bytes that it has yet to give. An object in parts takes a request for each.
+    body: Option<(Body, u64)>,
 }
 
 impl<'a> Download<'a> {
@@ -28,11 +29,11 @@ impl<'a> Download<'a> {
 
     /// The next bytes, or `None` once the whole range has come.
     pub(crate) async fn next(&mut self) -> Result<Option<Bytes>> {
+        // Reading to the end hands the connection back for reuse.
+        if let Some((mut body, _)) = self.body.take_if(|(_, left)| *left == 0) {
+            body.next().await;
+        }
         if self.remaining.is_empty() {
-            // Reading to the end hands the connection back for reuse.
-            if let Some(mut body) = self.body.take() {
-                body.next().await;
-            }
             return Ok(None);
         }
         let Store { outages, stats, .. } = self.store;
@@ -51,14 +52,15 @@ impl<'a> Download<'a> {
 
     async fn attempt(&mut self) -> Result<Bytes> {
         let Store { backend, stats, .. } = self.store;
-        let mut body = match self.body.take() {
+        let (mut body, left) = match self.body.take() {
             Some(body) => body,
             None => {
+                let (stored, range) = self.object.locate(self.remaining)?;
                 stats.get_requests.add(1);
                 let sent = Instant::now();
-                let body = backend.get(self.object, self.remaining).await?;
+                let body = backend.get(stored, range).await?;
                 stats.first_byte.note(sent.elapsed());
-                body
+                (body, range.len())
             }
         };
         let broken = |cause| Error::unavailable(self.object, cause);
@@ -67,12 +69,12 @@ impl<'a> Download<'a> {
             .await
             .ok_or_else(|| broken("the store sent fewer bytes than were asked for"))??;
         let len = bytes.len() as u64;
-        if len > self.remaining.len() {
+        if len > left {
             return Err(broken("the store sent more bytes than were asked for"));
         }
         stats.bytes_fetched.add(len);
         self.remaining.start += len;
-        self.body = Some(body);
+        self.body = Some((body, left - len));
         Ok(bytes)
     }
 }

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use super::{Backend, Body, Object, Page, Root, Version, first_list};
+use super::{Backend, Body, Object, Page, Root, Version, first_page};
 use crate::error::{Error, Result};
 use crate::range::{MIB, ObjectRange};
 use crate::stats::Stats;
@@ -34,7 +34,7 @@ pub(super) async fn open(source: &Path, stats: &Arc<Stats>) -> Result<(Box<dyn B
     };
     if source.metadata().map_err(failed)?.is_dir() {
         let backend = backend(source)?;
-        let page = first_list(&*backend, "", stats).await?;
+        let page = first_page(&*backend, "", stats).await?;
         return Ok((backend, Root::Folder(Some(page))));
     }
     // Resolve symlinks only in the parent folder. The format is detected from the file's name, and
@@ -134,13 +134,14 @@ async fn blocking<T: Send + 'static>(
 }
 
 fn list(root: &Path, prefix: &str, stats: &Stats) -> Result<Page> {
+    use io::ErrorKind::{NotADirectory, NotFound};
     let folder = &prefix[..prefix.rfind('/').map_or(0, |slash| slash + 1)];
     let path = root.join(folder);
     let mut page = Page::default();
     let entries = match fs::read_dir(&path) {
         Ok(entries) => entries,
         // As in an object store, a prefix that matches nothing lists as empty.
-        Err(error) if error.kind() == io::ErrorKind::NotFound => return Ok(page),
+        Err(error) if matches!(error.kind(), NotFound | NotADirectory) => return Ok(page),
         Err(error) => return Err(io_error(&path, &error)),
     };
     for entry in entries {

@@ -5,109 +5,34 @@
 //! retries, resumed downloads and request statistics.
 
 mod cloud;
+mod connect;
+mod credentials;
 mod download;
+mod http;
+mod hub;
 mod local;
 #[cfg(test)]
 pub(crate) mod memory;
+mod named;
+mod object;
 mod retry;
+mod web;
 
-use std::borrow::Cow;
-use std::fmt;
-use std::path::Path;
 use std::sync::Arc;
-use std::time::{Duration, SystemTime};
+use std::time::Duration;
 
 use async_trait::async_trait;
 use bytes::Bytes;
-use chrono::{DateTime, Utc};
 use futures_util::stream::BoxStream;
-use serde::{Deserialize, Serialize};
 
-pub(crate) use self::cloud::CloudOptions;
-use self::cloud::{Cloud, Provider};
+pub(crate) use self::cloud::{Addressing, CloudOptions};
 pub(crate) use self::download::Download;
-use self::retry::{Backoff, Outages};
+pub(crate) use self::object::{Composition, Object, Version};
+use self::retry::{FIRST_CONTACT_RETRIES, Outages, retried};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::stats::Stats;
-
-/// The retry budget for the first request. It is short because the user is waiting, and a wrong
-/// endpoint is likelier than an outage.
-const FIRST_CONTACT_RETRIES: Duration = Duration::from_secs(2);
-/// The overall timeout for first contact, in case the endpoint accepts connections but never
-/// responds.
-const FIRST_CONTACT_TIMEOUT: Duration = Duration::from_secs(8);
-
-/// One version of one object.
-#[derive(Debug, Serialize, Deserialize)]
-pub(crate) struct Object {
-    pub(crate) id: ContentId,
-    pub(crate) url: String,
-    /// The path below the source.
-    pub(crate) key: String,
-    pub(crate) version: Version,
-}
-
-#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
-pub(crate) struct Version {
-    pub(crate) size: u64,
-    pub(crate) etag: Box<str>,
-    #[serde(with = "as_date")]
-    pub(crate) modified: SystemTime,
-}
-
-/// serde's own form of a `SystemTime` fails before 1970.
-mod as_date {
-    use serde::{Deserializer, Serializer};
-
-    use super::{DateTime, Deserialize, Serialize, SystemTime, Utc};
-
-    pub(super) fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
-        DateTime::<Utc>::from(*time).serialize(to)
-    }
-
-    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<SystemTime, D::Error> {
-        DateTime::<Utc>::deserialize(from).map(Into::into)
-    }
-}
-
-impl Version {
-    /// Distinguishes versions of the same size: the ETag, or the modification time if the store has
-    /// no ETags.
-    pub(crate) fn mark(&self) -> Cow<'_, str> {
-        match &*self.etag {
-            "" => DateTime::<Utc>::from(self.modified)
-                .timestamp_millis()
-                .to_string()
-                .into(),
-            etag => etag.into(),
-        }
-    }
-}
-
-impl Object {
-    pub(crate) fn size(&self) -> u64 {
-        self.version.size
-    }
-
-    pub(crate) fn whole(&self) -> ObjectRange {
-        ObjectRange::at(0, self.size())
-    }
-
-    fn replaced(&self) -> Error {
-        Error::stale(
-            self,
-            "was replaced or deleted after it was listed; open it again",
-        )
-    }
-}
-
-impl fmt::Display for Object {
-    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
-        formatter.write_str(&self.url)
-    }
-}
 
 /// Part of a listing. Keys are paths below the source, as the store spells them.
 #[derive(Clone, Default)]
@@ -120,6 +45,10 @@ pub(crate) struct Page {
 }
 
 impl Page {
+    fn is_empty(&self) -> bool {
+        self.objects.is_empty() && self.folders.is_empty()
+    }
+
     /// The approximate memory used, in bytes.
     pub(crate) fn weight(&self) -> u64 {
         let objects = self
@@ -148,6 +77,11 @@ pub(crate) trait Backend: Send + Sync {
     /// The objects and folders whose keys start with `prefix` and have no further slash.
     async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page>;
 
+    /// As [`Self::list`], if that needs no request.
+    fn known_page(&self, _prefix: &str, _page: Option<&str>) -> Option<Page> {
+        None
+    }
+
     /// Streams exactly `range` of this version of `object`, or fails.
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
 
@@ -163,50 +97,19 @@ pub(crate) enum Root {
     Object(String),
 }
 
-/// What [`Store::connect`] has found out about a source. A local path has its links resolved.
-#[derive(Serialize, Deserialize)]
-pub(crate) struct ResolvedSource {
-    folder_url: String,
-    object: Option<String>,
+/// A backend whose root can be moved while it connects.
+trait Rooted: Backend {
+    /// The key prefix of the source: empty, or ending in a slash.
+    fn root(&mut self) -> &mut String;
 }
 
-enum Location<'a> {
-    Local(&'a Path),
-    /// The provider, and the rest of the URL after `://`.
-    Cloud(Provider, &'a str),
-}
-
-impl<'a> Location<'a> {
-    fn of(url: &'a str) -> Result<Self> {
-        let Some((scheme, path)) = url.split_once("://") else {
-            return Ok(Self::Local(url.as_ref()));
-        };
-        // Errors leave out the URL, since it may contain a secret.
-        let refuse = |cause: &str| Err(Error::usage(format!("{scheme}://…"), cause));
-        let provider = match scheme {
-            "file" => return Ok(Self::Local(path.as_ref())),
-            "s3" | "s3a" => Provider::S3,
-            "gs" | "gcs" => Provider::Google,
-            "az" => Provider::Azure,
-            _ => return refuse("is not supported; give s3://, gs://, az:// or a local folder"),
-        };
-        let query = path
-            .split_once('?')
-            .map_or("", |(_, query)| query)
-            .to_ascii_lowercase();
-        if path
-            .split('/')
-            .next()
-            .is_some_and(|bucket| bucket.contains('@'))
-            || query.contains("sig=")
-            || query.contains("signature=")
-        {
-            return refuse(
-                "has credentials in it, which the mount table would show; put them in the environment",
-            );
-        }
-        Ok(Self::Cloud(provider, path))
+/// `path` as a root.
+fn as_folder(source: &str, path: &str) -> Result<String> {
+    let path = path.trim_end_matches('/');
+    if path.split('/').any(|part| part == "." || part == "..") {
+        return Err(Error::usage(source, "a prefix cannot have . or .. in it"));
     }
+    Ok([path, if path.is_empty() { "" } else { "/" }].concat())
 }
 
 pub(crate) struct Store {
@@ -226,79 +129,11 @@ impl Store {
         }
     }
 
-    /// Connects to `source`. Loading credentials may take long; after that, an unreachable store
-    /// fails within seconds.
-    pub(crate) async fn connect(
-        source: &str,
-        options: &CloudOptions,
-        retry_for: Duration,
-        stats: Arc<Stats>,
-    ) -> Result<(Self, Root)> {
-        let (backend, root) = match Location::of(source)? {
-            Location::Local(path) => local::open(path, &stats).await?,
-            Location::Cloud(provider, path) => {
-                let cloud = Cloud::new(provider, path, options).await?;
-                cloud.log_in(source).await?;
-                let opened =
-                    tokio::time::timeout(FIRST_CONTACT_TIMEOUT, cloud.open(source, path, &stats));
-                opened.await.map_err(|_| {
-                    let cause = format!(
-                        "no answer in {} seconds; check --endpoint-url and the network",
-                        FIRST_CONTACT_TIMEOUT.as_secs()
-                    );
-                    Error::unavailable(source, cause)
-                })??
-            }
-        };
-        Ok((Self::new(backend, retry_for, stats), root))
-    }
-
-    pub(crate) fn resolved(&self, root: &Root) -> ResolvedSource {
-        ResolvedSource {
-            folder_url: self.url(""),
-            object: match root {
-                Root::Folder(_) => None,
-                Root::Object(name) => Some(name.clone()),
-            },
-        }
-    }
-
-    /// As [`Self::connect`], but makes no request, and so works while the store is down.
-    pub(crate) async fn reconnect(
-        source: ResolvedSource,
-        options: &CloudOptions,
-        retry_for: Duration,
-        stats: Arc<Stats>,
-    ) -> Result<(Self, Root)> {
-        let backend = match Location::of(&source.folder_url)? {
-            Location::Local(path) => local::reopen(path, &stats),
-            Location::Cloud(provider, path) => Box::new(Cloud::new(provider, path, options).await?),
-        };
-        let root = source.object.map_or(Root::Folder(None), Root::Object);
-        Ok((Self::new(backend, retry_for, stats), root))
-    }
-
-    /// Connects to a store for writing. It may be empty, and a local folder is created if missing.
-    pub(crate) async fn connect_to_write(
-        url: &str,
-        options: &CloudOptions,
-        retry_for: Duration,
-    ) -> Result<Self> {
-        let stats = Arc::<Stats>::default();
-        let backend = match Location::of(url)? {
-            Location::Local(path) => local::open_to_write(path, &stats)?,
-            Location::Cloud(provider, path) => Box::new(Cloud::new(provider, path, options).await?),
-        };
-        first_list(&*backend, "", &stats).await?;
-        Ok(Self::new(backend, retry_for, stats))
-    }
-
     pub(crate) async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
-        let mut backoff = Backoff::new(self.retry_for);
-        while let Err(error) = self.backend.create(key, bytes.clone()).await {
-            backoff.wait(error, &self.stats).await?;
-        }
-        Ok(())
+        retried(self.retry_for, &self.stats, || {
+            self.backend.create(key, bytes.clone())
+        })
+        .await
     }
 
     pub(crate) fn stats(&self) -> &Stats {
@@ -320,9 +155,35 @@ impl Store {
             url,
             key,
             version,
+            composition: None,
         }
     }
 
+    /// An object that is made of `inputs`. Its version follows from theirs.
+    pub(crate) fn composed(
+        &self,
+        (key, size): (String, u64),
+        inputs: &[Arc<Object>],
+        composition: Composition,
+    ) -> Arc<Object> {
+        let hash = inputs
+            .iter()
+            .fold(ContentId::of("composed 1"), |hash, input| {
+                hash.child(&*input.version.mark()).nth(input.size())
+            });
+        let version = Version {
+            size,
+            etag: hash.to_string().into(),
+            modified: (inputs.iter().map(|input| input.version.modified).max())
+                .unwrap_or(std::time::UNIX_EPOCH),
+        };
+        Arc::new(Object {
+            composition: Some(composition.into()),
+            ..self.object(key, version)
+        })
+    }
+
+    /// A page of the listing, which is empty only if it is the last.
     pub(crate) async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page> {
         let id = ContentId::of("listing").child(prefix);
         let retry_budget = self.outages.retry_budget(id, self.retry_for);
@@ -353,17 +214,29 @@ async fn list(
     retry_for: Duration,
     stats: &Stats,
 ) -> Result<Page> {
-    let mut backoff = Backoff::new(retry_for);
+    let mut token = page.map(str::to_owned);
     loop {
-        stats.list_requests.add(1);
-        match backend.list(prefix, page).await {
-            Ok(page) => return Ok(page),
-            Err(error) => backoff.wait(error, stats).await?,
+        let attempt = || {
+            stats.list_requests.add(1);
+            backend.list(prefix, token.as_deref())
+        };
+        let page = match backend.known_page(prefix, token.as_deref()) {
+            Some(page) => page,
+            None => retried(retry_for, stats, attempt).await?,
+        };
+        if page.next.is_some() && page.next == token {
+            return Err(Error::refused(
+                backend.url(prefix),
+                "its listing repeats a page",
+            ));
+        } else if !page.is_empty() || page.next.is_none() {
+            return Ok(page);
         }
+        token = page.next;
     }
 }
 
 /// Lists with a short retry budget, for use before the mount starts serving.
-async fn first_list(backend: &dyn Backend, prefix: &str, stats: &Stats) -> Result<Page> {
+async fn first_page(backend: &dyn Backend, prefix: &str, stats: &Stats) -> Result<Page> {
     list(backend, prefix, None, FIRST_CONTACT_RETRIES, stats).await
 }

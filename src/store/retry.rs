@@ -11,6 +11,9 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::id::ContentId;
 use crate::stats::Stats;
 
+/// The retry budget before the mount serves. It is short because the user is waiting, and a wrong
+/// endpoint is likelier than an outage.
+pub(super) const FIRST_CONTACT_RETRIES: Duration = Duration::from_secs(2);
 /// The first backoff delay. It is short because most failures are a single bad connection.
 const FIRST_PAUSE: Duration = Duration::from_millis(20);
 /// The cap on the backoff delay, and so on how long readers stay blocked after the store recovers.
@@ -62,6 +65,21 @@ impl Backoff {
         self.pause = (self.pause * 2).min(LONGEST_PAUSE);
         stats.retried_requests.add(1);
         Ok(())
+    }
+}
+
+/// Repeats `attempt` until it succeeds, fails for good, or has failed for `retry_budget`.
+pub(super) async fn retried<T, F: Future<Output = Result<T>>>(
+    retry_budget: Duration,
+    stats: &Stats,
+    attempt: impl Fn() -> F,
+) -> Result<T> {
+    let mut backoff = Backoff::new(retry_budget);
+    loop {
+        match attempt().await {
+            Err(error) => backoff.wait(error, stats).await?,
+            done => return done,
+        }
     }
 }
 

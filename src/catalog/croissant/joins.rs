@@ -6,9 +6,10 @@ use regex::bytes::Regex;
 
 use super::Descriptor;
 use super::records::{Field, RecordSet};
+use crate::braces;
+use crate::catalog::file_name;
 use crate::catalog::object_set::ObjectSet;
 use crate::catalog::views::{Definition, Input, Join, KeyPattern, Location, Reference};
-use crate::catalog::{braces, file_name};
 use crate::error::Result;
 use crate::format::{Format, names};
 

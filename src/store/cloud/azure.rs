@@ -1,18 +1,23 @@
 //! Azure Blob Storage. A bucket is a container of the account that the environment names.
 
+use std::sync::Arc;
+
 use async_trait::async_trait;
 use chrono::DateTime;
 use http::HeaderValue;
 use object_store::azure::{
-    AzureAuthorizer, AzureConfigKey, AzureCredentialProvider, MicrosoftAzureBuilder,
+    AzureAuthorizer, AzureConfigKey, AzureCredential, MicrosoftAzureBuilder,
 };
 use object_store::client::HttpRequest;
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
-use super::listing::{bare_etag, relative};
-use super::{CloudOptions, Service, checked_endpoint, no_retries, no_token};
+use super::listing::relative;
+use super::tokens::{Tokens, no_retries};
+use super::{CloudOptions, Service};
 use crate::error::{Error, Result, root_cause};
+use crate::store::credentials::{Credentials, Reload};
+use crate::store::http::{bare_etag, checked_endpoint};
 use crate::store::{Page, Version};
 
 /// The API version sent with unsigned requests, which would otherwise get the 2009 API.
@@ -20,7 +25,7 @@ const API_VERSION: HeaderValue = HeaderValue::from_static("2023-11-03");
 const REMEDY: &str = "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
 
 pub(super) struct Azure {
-    credentials: Option<AzureCredentialProvider>,
+    credentials: Option<Arc<Credentials<Tokens<AzureCredential>>>>,
     account: String,
     endpoint: String,
     container: String,
@@ -54,16 +59,17 @@ impl Azure {
         let endpoint = (options.endpoint_url.clone())
             .or(builder.get_config_value(&AzureConfigKey::Endpoint))
             .unwrap_or(format!("https://{account}.blob.core.windows.net"));
-        let endpoint = checked_endpoint(&endpoint)?;
-        let find_credentials = || {
+        let endpoint = checked_endpoint("--endpoint-url", &endpoint)?;
+        let build = move || {
             let store = builder
+                .clone()
                 .build()
                 .map_err(|error| Error::denied("Azure's credentials", root_cause(&error)))?;
             Ok(store.credentials().clone())
         };
         Ok(Self {
             credentials: (!options.no_sign_request)
-                .then(find_credentials)
+                .then(|| Tokens::credentials(build, REMEDY))
                 .transpose()?,
             account,
             endpoint,
@@ -87,14 +93,15 @@ impl Service for Azure {
             request.headers_mut().insert("x-ms-version", API_VERSION);
             return Ok(false);
         };
-        let credential = credentials
-            .get_credential()
-            .await
-            .map_err(|error| no_token(subject, &error, REMEDY))?;
+        let credential = credentials.current(subject).await?;
         let signed = AzureAuthorizer::new(&credential, &self.account).try_authorize(request);
         signed
             .map(|()| true)
             .map_err(|error| Error::denied(subject, root_cause(&error)))
+    }
+
+    fn credentials(&self) -> Option<&dyn Reload> {
+        Some(self.credentials.as_deref()?)
     }
 
     fn permissions(&self) -> &'static str {
@@ -102,7 +109,11 @@ impl Service for Azure {
     }
 
     fn only_if_absent(&self) -> &'static [(&'static str, &'static str)] {
-        &[("if-none-match", "*"), ("x-ms-blob-type", "BlockBlob")]
+        &[("if-none-match", "*")]
+    }
+
+    fn upload_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[("x-ms-blob-type", "BlockBlob")]
     }
 
     fn list_target(&self, prefix: &str, page: Option<&str>) -> String {

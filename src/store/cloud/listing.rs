@@ -4,6 +4,7 @@ use chrono::{DateTime, Utc};
 use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
+use crate::store::http::bare_etag;
 use crate::store::{Page, Version};
 
 #[derive(Deserialize)]
@@ -80,10 +81,6 @@ fn decode(key: &str) -> String {
     percent_decode_str(&key.replace('+', " "))
         .decode_utf8_lossy()
         .into_owned()
-}
-
-pub(super) fn bare_etag(etag: &str) -> &str {
-    etag.trim_start_matches("W/").trim_matches('"')
 }
 
 #[cfg(test)]

@@ -1,58 +1,56 @@
 //! Object stores over HTTP: S3 and S3-compatible stores, Google Cloud Storage and Azure Blobs.
 //!
-//! Requests are built here, and use only `object_store`'s signers and HTTP client. That crate's
-//! listings fail a whole page on one unusual key and drop the slash of a folder marker. Its errors
-//! also hide the HTTP status and error code, which decide whether to retry.
+//! Requests are built here, and use only `object_store`'s signers. That crate's listings fail a whole
+//! page on one unusual key and drop the slash of a folder marker. Its errors also hide the HTTP
+//! status and error code, which decide whether to retry.
 
+mod aws_credentials;
 mod aws_settings;
 mod azure;
 mod google;
 mod listing;
 mod response;
 mod s3;
-
-use std::sync::Arc;
-use std::time::Duration;
+mod s3_address;
+mod tokens;
 
 use async_trait::async_trait;
+use base64::Engine;
+use base64::prelude::BASE64_STANDARD;
 use bytes::Bytes;
-use futures_util::{StreamExt, TryStreamExt};
-use http::header::USER_AGENT;
-use http::{Method, Request};
-use object_store::client::{
-    HttpClient, HttpConnector, HttpError, HttpRequest, HttpRequestBody, HttpResponse,
-    ReqwestConnector,
-};
-use object_store::{Certificate, ClientOptions};
-use percent_encoding::{AsciiSet, NON_ALPHANUMERIC, utf8_percent_encode};
+use clap::ValueEnum;
+use http::header::ACCEPT_ENCODING;
+use http::{HeaderValue, StatusCode};
+use md5::{Digest, Md5};
+use object_store::client::{HttpRequest, HttpResponse};
+use parking_lot::RwLock;
+use tokio::time::Instant;
 
 use self::response::ErrorResponse;
-use super::{Backend, Body, Object, Page, Root, first_list};
-use crate::error::{Error, ErrorKind, Result, root_cause};
+use super::credentials::Reload;
+use super::http::{
+    Call, Client, LISTING_TIMEOUT, MAX_REDIRECTS, Url, check_range, encode, encode_path, parse_url,
+    range_header, version_of_first_byte,
+};
+use super::{Backend, Body, Object, Page, Rooted, Version, as_folder};
+use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
-use crate::stats::Stats;
-
-/// Everything but the characters that Signature Version 4 leaves as they are.
-const QUERY_ESCAPES: &AsciiSet = &NON_ALPHANUMERIC
-    .remove(b'-')
-    .remove(b'.')
-    .remove(b'_')
-    .remove(b'~');
-const PATH_ESCAPES: &AsciiSet = &QUERY_ESCAPES.remove(b'/');
-
-const CONNECT_TIMEOUT: Duration = Duration::from_secs(3);
-/// A connection that receives nothing for this long is dropped, and the request retried.
-const SILENCE_TIMEOUT: Duration = Duration::from_secs(10);
-/// How long idle connections are pooled. S3 closes them after about 20 seconds.
-const IDLE_TIMEOUT: Duration = Duration::from_secs(15);
 
 #[derive(Clone, Default)]
 pub(crate) struct CloudOptions {
     pub(crate) endpoint_url: Option<String>,
+    pub(crate) addressing: Option<Addressing>,
     pub(crate) region: Option<String>,
     pub(crate) profile: Option<String>,
     pub(crate) no_sign_request: bool,
     pub(crate) requester_pays: bool,
+}
+
+/// Where a request to S3 has the bucket's name.
+#[derive(Clone, Copy, ValueEnum)]
+pub(crate) enum Addressing {
+    Path,
+    Virtual,
 }
 
 #[derive(Clone, Copy)]
@@ -80,8 +78,19 @@ trait Service: Send + Sync {
 
     fn bucket_url(&self) -> String;
 
+    fn client(&self) -> Client {
+        Client::new("--endpoint-url", None)
+    }
+
+    /// Whether `url` is the store under another name, and so may be given the credentials.
+    fn is_alias(&self, _url: &Url) -> bool {
+        false
+    }
+
     /// Signs `request`. Returns `false` if requests are sent unsigned.
     async fn sign(&self, request: &mut HttpRequest, subject: &str) -> Result<bool>;
+
+    fn credentials(&self) -> Option<&dyn Reload>;
 
     /// Loads credentials ahead of the first request, for providers where that can be slow.
     async fn log_in(&self, _subject: &str) -> Result<()> {
@@ -91,8 +100,17 @@ trait Service: Send + Sync {
     /// The permissions that the credentials need, for error messages.
     fn permissions(&self) -> &'static str;
 
+    /// Whether it sends the stored bytes of every object to a request that accepts gzip.
+    fn never_compresses(&self) -> bool {
+        false
+    }
+
     /// The headers of a PUT that must not replace anything.
     fn only_if_absent(&self) -> &'static [(&'static str, &'static str)];
+
+    fn upload_headers(&self) -> &'static [(&'static str, &'static str)] {
+        &[]
+    }
 
     /// The path and query of a list request, after the bucket's URL. The arguments are already
     /// percent-encoded.
@@ -104,53 +122,19 @@ trait Service: Send + Sync {
         listing::parse(xml, root)
     }
 
-    /// Updates settings, such as the region, from an error response. If that makes a retry
-    /// worthwhile, returns what was wrong.
-    async fn on_error(&self, _refusal: &ErrorResponse) -> Option<String> {
+    /// Where requests go, in a store that has regions.
+    fn region(&self) -> Option<&RwLock<String>> {
         None
     }
 }
 
 pub(super) struct Cloud {
-    client: HttpClient,
+    client: Client,
     service: Box<dyn Service>,
     /// The bucket as users write it.
     name: String,
     /// The key prefix of the source: empty, or ending in a slash.
     root: String,
-}
-
-fn as_folder(path: &str) -> String {
-    if path.is_empty() {
-        String::new()
-    } else {
-        format!("{path}/")
-    }
-}
-
-fn client(bucket_url: &str) -> Result<HttpClient> {
-    let plain_http = bucket_url.starts_with("http://");
-    let mut options = ClientOptions::new()
-        .with_allow_http(plain_http)
-        // Plain HTTP needs no certificates, and loading them takes longer than the rest of
-        // mounting.
-        .with_no_system_certificates(plain_http)
-        // An overall timeout would also abort long downloads that are making progress.
-        .with_timeout_disabled()
-        .with_connect_timeout(CONNECT_TIMEOUT)
-        .with_read_timeout(SILENCE_TIMEOUT)
-        .with_pool_idle_timeout(IDLE_TIMEOUT);
-    if let Some(path) = std::env::var_os("AWS_CA_BUNDLE").filter(|_| !plain_http) {
-        let unreadable = |cause: String| Error::usage("AWS_CA_BUNDLE", cause);
-        let pem = std::fs::read(path).map_err(|error| unreadable(error.to_string()))?;
-        let bundle = Certificate::from_pem_bundle(&pem);
-        for certificate in bundle.map_err(|error| unreadable(root_cause(&error)))? {
-            options = options.with_root_certificate(certificate);
-        }
-    }
-    ReqwestConnector::default()
-        .connect(&options)
-        .map_err(|error| Error::usage("the HTTP client", root_cause(&error)))
 }
 
 impl Cloud {
@@ -165,15 +149,15 @@ impl Cloud {
             format!("{scheme}://{path}"),
             path.split_once('/').unwrap_or((path, "")),
         );
+        if let (Provider::S3, Some(cause)) = (provider, s3::S3::refusal_of(bucket)) {
+            return Err(Error::usage(source, cause));
+        }
         let is_bucket_name = |c: char| c.is_ascii_alphanumeric() || "-._".contains(c);
         if bucket.is_empty() || !bucket.chars().all(is_bucket_name) {
             let cause = format!("names no bucket; write {scheme}://BUCKET/PREFIX");
             return Err(Error::usage(source, cause));
         }
-        let folder = key.trim_end_matches('/');
-        if folder.split('/').any(|part| part == "." || part == "..") {
-            return Err(Error::usage(source, "a prefix cannot have . or .. in it"));
-        }
+        let root = as_folder(&source, key)?;
         let service: Box<dyn Service> = match provider {
             Provider::S3 => Box::new(s3::S3::new(bucket, options).await?),
             _ if options.requester_pays => {
@@ -183,10 +167,10 @@ impl Cloud {
             Provider::Azure => Box::new(azure::Azure::new(bucket, options)?),
         };
         Ok(Self {
-            client: client(&service.bucket_url())?,
+            client: service.client(),
             service,
             name: format!("{scheme}://{bucket}"),
-            root: as_folder(folder),
+            root,
         })
     }
 
@@ -195,121 +179,97 @@ impl Cloud {
         self.service.log_in(source).await
     }
 
-    /// Finds out whether `path`, as passed to [`Self::new`], is a folder or an object.
-    pub(super) async fn open(
-        mut self,
-        source: &str,
-        path: &str,
-        stats: &Arc<Stats>,
-    ) -> Result<(Box<dyn Backend>, Root)> {
-        let key = path.split_once('/').map_or("", |(_, key)| key);
-        let page = first_list(&self, "", stats).await?;
-        if self.root.is_empty()
-            || !page.objects.is_empty()
-            || !page.folders.is_empty()
-            || page.next.is_some()
-        {
-            return Ok((Box::new(self), Root::Folder(Some(page))));
+    /// A future that tells whether anything answers at the store's address, whatever it says.
+    pub(super) fn answers(&self) -> impl Future<Output = bool> + use<> {
+        let (client, url) = (self.service.client(), self.service.bucket_url());
+        async move {
+            let call = Call {
+                method: http::Method::HEAD,
+                ..Call::get("")
+            };
+            let Ok(url) = parse_url("", &url) else {
+                return false;
+            };
+            async { client.send(&call, &url, call.to(&url)?).await }
+                .await
+                .is_ok()
         }
-        let (parent, name) = key.rsplit_once('/').unwrap_or(("", key));
-        self.root = as_folder(parent);
-        let page = first_list(&self, name, stats).await?;
-        if page.objects.iter().any(|(key, _)| key == name) {
-            return Ok((Box::new(self), Root::Object(name.to_owned())));
-        }
-        Err(Error::not_found(
-            source,
-            "no object has this name or lies under it; check the prefix",
-        ))
     }
 
     fn target(&self, key: &str) -> String {
-        utf8_percent_encode(&format!("/{}{key}", self.root), PATH_ESCAPES).to_string()
+        encode_path(&format!("/{}{key}", self.root))
     }
 
-    /// Sends a GET for `target` in the bucket, or a PUT if there is a `body`. Any status but
-    /// success becomes an error that names `subject`.
+    /// Sends `call` for `target` in the bucket. Any status but success and 416 becomes an error.
     async fn send(
         &self,
-        subject: &str,
+        call: &Call<'_>,
         target: &str,
-        headers: &[(&str, &str)],
-        body: Option<Bytes>,
+        accepts_gzip: bool,
     ) -> Result<HttpResponse> {
-        let base = self.service.bucket_url();
-        let mut request = Request::builder()
-            .method(if body.is_some() {
-                Method::PUT
+        // Another request may correct the region meanwhile.
+        let region = (self.service.region()).map(|region| (region, region.read().clone()));
+        let first = parse_url(call.subject, &(self.service.bucket_url() + target))?;
+        let (mut url, mut has_reloaded) = (first.clone(), false);
+        for _ in 0..MAX_REDIRECTS {
+            let (mut request, signed) = (call.to(&url)?, Instant::now());
+            let is_own = url.origin() == first.origin() || self.service.is_alias(&url);
+            let is_signed = is_own && self.service.sign(&mut request, call.subject).await?;
+            if accepts_gzip {
+                // After signing, because Cloudflare and Google rewrite this header.
+                (request.headers_mut()).insert(ACCEPT_ENCODING, HeaderValue::from_static("gzip"));
+            }
+            let sent = (request.uri().clone(), request.headers().clone());
+            let response = self.client.send(call, &url, request).await?;
+            let status = response.status();
+            if status.is_success() || status == StatusCode::RANGE_NOT_SATISFIABLE {
+                return Ok(response);
+            }
+            let redirect = call.redirect(&url, &response);
+            let refusal = ErrorResponse::read(call, &sent, response).await;
+            if let Some((region, asked)) = &region
+                && let Some(actual) = refusal.other_region(asked)
+            {
+                actual.clone_into(&mut region.write());
+                let cause = format!("the bucket is in {actual}; pass --region {actual}");
+                return Err(Error::unavailable(call.subject, cause));
+            } else if let Some(next) = redirect? {
+                url = next;
+            } else if let Some(credentials) = self.service.credentials()
+                && is_signed
+                && refusal.rejects_credentials()
+                && !std::mem::replace(&mut has_reloaded, true)
+            {
+                credentials.reload(signed).await;
             } else {
-                Method::GET
-            })
-            .uri(format!("{base}{target}"))
-            .header(USER_AGENT, concat!("shardfs/", env!("CARGO_PKG_VERSION")));
-        for &(name, value) in headers {
-            request = request.header(name, value);
+                let permissions = self
+                    .service
+                    .credentials()
+                    .map(|_| self.service.permissions());
+                return Err(refusal.into_error(call.subject, permissions));
+            }
         }
-        let mut request = request
-            .body(body.map_or_else(HttpRequestBody::empty, HttpRequestBody::from))
-            .map_err(|error| Error::usage(subject, format!("cannot be requested: {error}")))?;
-        let is_signed = self.service.sign(&mut request, subject).await?;
-        let response = self.client.execute(request).await.map_err(|error| {
-            let cause = format!(
-                "cannot reach {base} ({}); check --endpoint-url and the network",
-                root_cause(&error)
-            );
-            Error::unavailable(subject, cause)
-        })?;
-        if response.status().is_success() {
-            return Ok(response);
+        Err(call.too_many_redirects())
+    }
+
+    /// Sends a request for a range of `key`, and returns what `check` makes of the answer.
+    ///
+    /// Some stores inflate an object that has `Content-Encoding: gzip`, and ignore the range, unless
+    /// the request accepts gzip. Others would then compress any object, so that is the second try.
+    async fn get_range<T>(
+        &self,
+        call: &Call<'_>,
+        key: &str,
+        check: impl Fn(HttpResponse) -> Result<T>,
+    ) -> Result<T> {
+        let (target, accepts_gzip) = (self.target(key), self.service.never_compresses());
+        let response = self.send(call, &target, accepts_gzip).await?;
+        let may_be_inflated = response.status() == StatusCode::OK && !accepts_gzip;
+        match check(response) {
+            Err(_) if may_be_inflated => check(self.send(call, &target, true).await?),
+            outcome => outcome,
         }
-        let refusal = ErrorResponse::read(response).await;
-        Err(match self.service.on_error(&refusal).await {
-            Some(cause) => Error::unavailable(subject, cause),
-            None => refusal.into_error(subject, is_signed.then(|| self.service.permissions())),
-        })
     }
-}
-
-fn checked_endpoint(url: &str) -> Result<String> {
-    let is_usable = |uri: http::Uri| {
-        matches!(uri.scheme_str(), Some("http" | "https"))
-            && uri.query().is_none()
-            && uri.authority().is_some_and(|authority| {
-                let after_host = authority.as_str().strip_prefix(authority.host());
-                !authority.host().is_empty()
-                    && (after_host == Some("")
-                        || (after_host.is_some() && authority.port().is_some()))
-            })
-    };
-    if url.parse().is_ok_and(is_usable) {
-        return Ok(url.trim_end_matches('/').to_owned());
-    }
-    // The URL is not repeated, since it may hold a password.
-    let cause = "must be http://HOST[:PORT] or https://HOST[:PORT]";
-    Err(Error::usage("--endpoint-url", cause))
-}
-
-/// The error for a failure to get a token through `object_store`. It is retryable, because the
-/// token service may be down only briefly.
-fn no_token(subject: &str, error: &object_store::Error, remedy: &str) -> Error {
-    let cause = format!(
-        "cannot get credentials ({}); {remedy}, or pass --no-sign-request",
-        root_cause(error)
-    );
-    Error::unavailable(subject, cause)
-}
-
-/// Disables `object_store`'s retries, so that only ours apply and `--retry-for` is respected.
-fn no_retries() -> object_store::RetryConfig {
-    object_store::RetryConfig {
-        max_retries: 0,
-        ..Default::default()
-    }
-}
-
-fn connection_broke(subject: &str, error: &HttpError) -> Error {
-    let cause = format!("the connection broke ({})", root_cause(error));
-    Error::unavailable(subject, cause)
 }
 
 #[async_trait]
@@ -323,82 +283,87 @@ impl Backend for Cloud {
     }
 
     async fn list(&self, prefix: &str, page: Option<&str>) -> Result<Page> {
-        let (subject, encode) = (self.url(prefix), |text: &str| {
-            utf8_percent_encode(text, QUERY_ESCAPES).to_string()
-        });
+        let subject = self.url(prefix);
+        let call = Call {
+            timeout: LISTING_TIMEOUT,
+            ..Call::get(&subject)
+        };
         let prefix = encode(&format!("{}{prefix}", self.root));
-        let target = self
-            .service
-            .list_target(&prefix, page.map(encode).as_deref());
-        let body = self.send(&subject, &target, &[], None).await?.into_body();
-        let xml = body
-            .bytes()
-            .await
-            .map_err(|e| connection_broke(&subject, &e))?;
-        self.service
-            .parse_listing(&xml, &self.root)
-            .map_err(|cause| Error::refused(subject, cause))
+        let target = (self.service).list_target(&prefix, page.map(encode).as_deref());
+        let xml = call.read(self.send(&call, &target, false).await?).await?;
+        // S3 can fail after it has sent the status 200, so this is tried again.
+        (self.service.parse_listing(&xml, &self.root))
+            .map_err(|cause| Error::unavailable(&subject, cause))
     }
 
     async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
-        let len = bytes.len().to_string();
-        let headers = [self.service.only_if_absent(), &[("content-length", &len)]].concat();
-        match self
-            .send(&self.url(key), &self.target(key), &headers, Some(bytes))
-            .await
-        {
-            // A failed precondition means that another task has already created the object.
-            Err(error) if error.kind() != ErrorKind::Stale => Err(error),
-            _ => Ok(()),
+        let (subject, target) = (self.url(key), self.target(key));
+        let with = |call, headers: &[_]| {
+            (headers.iter()).fold(call, |call, &(name, value)| Call::with(call, name, value))
+        };
+        // A bucket with Object Lock requires the digest.
+        let digest = BASE64_STANDARD.encode(Md5::digest(&bytes));
+        let put = Call::put(&subject, bytes).with("content-md5", digest);
+        let put = with(put, self.service.upload_headers());
+        let conditional = with(put.clone(), self.service.only_if_absent());
+        match self.send(&conditional, &target, false).await {
+            // Another task has already created the object.
+            Err(error) if error.kind() == ErrorKind::Stale => Ok(()),
+            // Backblaze has no conditions. A name stands for one content, so replacing does no harm.
+            Err(error) if error.kind() == ErrorKind::Refused => {
+                self.send(&put, &target, false).await.map(drop)
+            }
+            outcome => outcome.map(drop),
         }
     }
 
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
-        let (bytes, etag) = (
-            format!("bytes={}-{}", range.start, range.end - 1),
-            format!("\"{}\"", object.version.etag),
-        );
-        let mut headers = vec![("range", &*bytes)];
+        let mut call = Call::get(&object.url).with("range", range_header(range));
         if !object.version.etag.is_empty() {
-            headers.push(("if-match", &etag));
+            call = call.with("if-match", format!("\"{}\"", object.version.etag));
         }
-        let response = match self
-            .send(&object.url, &self.target(&object.key), &headers, None)
-            .await
-        {
+        let check = |response: HttpResponse| {
+            // Some stores and proxies ignore `If-Match`.
+            if object.version.matches(response.headers()) == Some(false)
+                || response.status() == StatusCode::RANGE_NOT_SATISFIABLE
+            {
+                return Err(object.replaced());
+            }
+            check_range(&response, object, range).map(|()| call.stream(response))
+        };
+        match self.get_range(&call, &object.key, check).await {
             Err(error) if error.kind() == ErrorKind::Stale => Err(object.replaced()),
-            other => other,
-        }?;
-        response::check_range(&response, object, range)?;
-        let url = object.url.clone();
-        let body = response.into_body().bytes_stream();
-        Ok(body
-            .map_err(move |error| connection_broke(&url, &error))
-            .boxed())
+            outcome => outcome,
+        }
     }
 }
 
-#[cfg(test)]
-mod tests {
-    use super::*;
+#[async_trait]
+impl super::named::ByName for Cloud {
+    async fn stat(&self, key: &str) -> Result<Version> {
+        let subject = Backend::url(self, key);
+        let call = Call::get(&subject).with("range", "bytes=0-0");
+        (self.get_range(&call, key, |response| {
+            version_of_first_byte(&subject, &response)
+        }))
+        .await
+    }
 
-    #[test]
-    fn an_endpoint_is_a_scheme_a_host_and_perhaps_a_port() {
-        for good in [
-            "http://127.0.0.1:9000",
-            "https://s3.example",
-            "http://[::1]:9",
-        ] {
-            assert_eq!(checked_endpoint(&format!("{good}/")).unwrap(), good);
-        }
-        for bad in [
-            "localhost:9000",
-            "ftp://x",
-            "http://",
-            "http://x:99999",
-            "http://u:p@x",
-        ] {
-            assert!(checked_endpoint(bad).is_err(), "{bad}");
-        }
+    fn url(&self, key: &str) -> String {
+        Backend::url(self, key)
+    }
+
+    fn endpoint(&self) -> &str {
+        Backend::endpoint(self)
+    }
+
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+        Backend::get(self, object, range).await
+    }
+}
+
+impl Rooted for Cloud {
+    fn root(&mut self) -> &mut String {
+        &mut self.root
     }
 }

@@ -1,20 +1,41 @@
-//! Maps error responses to errors, and checks that successful responses match the request.
+//! Maps a cloud store's error responses to errors.
 
-use chrono::{DateTime, Utc};
-use futures_util::StreamExt;
-use http::header::{CONTENT_LENGTH, CONTENT_RANGE, ETAG, LAST_MODIFIED};
-use http::{HeaderMap, StatusCode};
+use std::sync::LazyLock;
+
+use http::header::AUTHORIZATION;
+use http::{HeaderMap, StatusCode, Uri};
 use object_store::client::HttpResponse;
+use percent_encoding::percent_decode_str;
+use regex::Regex;
 use serde::Deserialize;
 
-use super::aws_settings::is_region;
-use super::listing::bare_etag;
-use crate::error::{Error, ErrorKind, Result};
-use crate::range::ObjectRange;
-use crate::store::{Object, Version};
+use super::s3_address::is_region;
+use crate::error::{Error, ErrorKind};
+use crate::store::http::{Call, header, meaning_of};
 
-/// The most that is read of an error response's body. S3's error documents are far smaller.
-const ERROR_BODY_LIMIT: usize = 64 * 1024;
+/// Enough for AWS's account of which policy denies what.
+const LONGEST_REASON: usize = 500;
+/// Some stores, and KMS behind S3, send these with the status 400.
+const PASSING_FAULTS: [&str; 12] = [
+    "BandwidthLimitExceeded",
+    "ConditionalRequestConflict",
+    "InternalError",
+    "KMS.ThrottlingException",
+    "RequestLimitExceeded",
+    "RequestThrottled",
+    "RequestTimeout",
+    "SlowDown",
+    "Throttling",
+    "ThrottlingException",
+    "TooManyRequests",
+    "TooManyRequestsException",
+];
+
+/// A token, a key's id or a signature, in an `Authorization` header or a query.
+static SECRET: LazyLock<Regex> = LazyLock::new(|| {
+    let pattern = r"Credential=([^/]+)|(?:Bearer |Signature=|SharedKey [^:]*:|\bsig=)([^,&\s]+)";
+    Regex::new(pattern).expect("it is valid")
+});
 
 /// An HTTP error response.
 pub(super) struct ErrorResponse {
@@ -26,30 +47,29 @@ pub(super) struct ErrorResponse {
 #[serde(default, rename_all = "PascalCase")]
 struct ErrorDocument {
     code: String,
+    message: String,
+    /// Google's message is generic, and this has the reason.
+    details: Option<String>,
     region: Option<String>,
 }
 
-fn header(headers: &HeaderMap, name: impl http::header::AsHeaderName) -> Option<&str> {
-    headers.get(name)?.to_str().ok()
-}
-
 impl ErrorResponse {
-    pub(super) async fn read(response: HttpResponse) -> Self {
-        let (head, body) = response.into_parts();
-        let (mut body, mut xml) = (body.bytes_stream(), Vec::new());
-        while xml.len() < ERROR_BODY_LIMIT
-            && let Some(Ok(bytes)) = body.next().await
-        {
-            xml.extend_from_slice(&bytes);
-        }
+    /// `sent` is the signed request's address and headers, which a store may quote.
+    pub(super) async fn read(
+        call: &Call<'_>,
+        sent: &(Uri, HeaderMap),
+        response: HttpResponse,
+    ) -> Self {
+        let (status, headers) = (response.status(), response.headers());
+        let region = header(headers, "x-amz-bucket-region").map(str::to_owned);
+        let xml = call.read_error(response).await;
         let mut document: ErrorDocument = quick_xml::de::from_reader(&xml[..]).unwrap_or_default();
-        if let Some(region) = header(&head.headers, "x-amz-bucket-region") {
-            document.region = Some(region.to_owned());
-        }
-        Self {
-            status: head.status,
-            document,
-        }
+        document.region = region.or(document.region);
+        let reason = document.details.take().unwrap_or(document.message);
+        // Azure's further lines have only the request's id and time.
+        let reason = without_secrets(reason.lines().next().unwrap_or_default(), sent);
+        document.message = reason.trim().chars().take(LONGEST_REASON).collect();
+        Self { status, document }
     }
 
     /// The bucket's real region, if the request failed because it was sent to the region `asked`.
@@ -59,23 +79,33 @@ impl ErrorResponse {
         (is_misdirected && region != asked && is_region(region)).then_some(region)
     }
 
-    pub(super) fn is_expiry(&self) -> bool {
+    fn is_expiry(&self) -> bool {
         matches!(
             &*self.document.code,
             "ExpiredToken" | "TokenRefreshRequired"
         )
     }
 
+    /// Whether the credentials themselves were refused, and not what they asked for.
+    pub(super) fn rejects_credentials(&self) -> bool {
+        let codes = [
+            "InvalidAccessKeyId",
+            "InvalidToken",
+            "SignatureDoesNotMatch",
+            "AuthenticationFailed",
+        ];
+        self.status == StatusCode::UNAUTHORIZED
+            || self.is_expiry()
+            || codes.contains(&&*self.document.code)
+    }
+
     /// `permissions` describes what the credentials need, and is `None` for an unsigned request.
     pub(super) fn into_error(self, subject: &str, permissions: Option<&str>) -> Error {
         use ErrorKind::{Denied, NotFound, Refused, Stale, Unavailable};
-        let code = &*self.document.code;
-        let denial = match permissions {
-            Some(permissions) => format!("access is denied; the credentials need {permissions}"),
-            None => "access is denied without credentials; leave out --no-sign-request".to_owned(),
-        };
-        let (kind, meaning) = match (self.status.as_u16(), code) {
+        let ErrorDocument { code, message, .. } = &self.document;
+        let (kind, meaning) = match (self.status.as_u16(), &**code) {
             _ if self.is_expiry() => (Unavailable, "the credentials have expired; renew them"),
+            (_, code) if PASSING_FAULTS.contains(&code) => meaning_of(503),
             (_, "NoSuchBucket" | "ContainerNotFound") => {
                 (NotFound, "no such bucket; check its name and the endpoint")
             }
@@ -91,78 +121,51 @@ impl ErrorResponse {
             (_, "InvalidObjectState" | "BlobArchived" | "BlobBeingRehydrated") => {
                 (Denied, "the object is archived; restore it first")
             }
-            (401 | 403, _) => (Denied, &*denial),
-            (404, "NoSuchKey" | "BlobNotFound") | (409, "BlobAlreadyExists") | (412 | 416, _) => {
+            (_, "PathStyleRequestNotAllowed" | "SecondLevelDomainForbidden") => (
+                Refused,
+                "the store wants the bucket in the host's name; pass --addressing virtual",
+            ),
+            (status @ (401 | 403), _) => match permissions {
+                None => (
+                    Denied,
+                    "access is denied without credentials; leave out --no-sign-request",
+                ),
+                // The store has named what is missing, which may be another service's permission.
+                Some(_) if message.contains("not authorized to perform: ") => meaning_of(status),
+                Some(needed) => (
+                    Denied,
+                    &*format!("access is denied; the credentials need {needed}"),
+                ),
+            },
+            (404, "NoSuchKey" | "BlobNotFound") | (409, "BlobAlreadyExists") => {
                 (Stale, "was replaced or deleted")
             }
-            (404, _) => (NotFound, "not found; check the bucket and --endpoint-url"),
-            (408 | 429 | 500 | 502..=599, _)
-            | (_, "RequestTimeout" | "ConditionalRequestConflict") => {
-                (Unavailable, "the store is failing or overloaded")
-            }
-            _ => (
-                Refused,
-                "the store refused the request; check --endpoint-url and --region",
-            ),
+            (status, _) => match meaning_of(status) {
+                (NotFound, _) => (NotFound, "not found; check the bucket and --endpoint-url"),
+                (Refused, _) => (
+                    Refused,
+                    "the store refused the request; check --endpoint-url, --region and --addressing",
+                ),
+                other => other,
+            },
         };
         let status = format!("HTTP {} {code}", self.status.as_u16());
-        Error::new(kind, subject, format!("{meaning} ({})", status.trim_end()))
+        let separator = if message.is_empty() { "" } else { ": " };
+        let cause = format!("{meaning} ({}{separator}{message})", status.trim_end());
+        Error::new(kind, subject, cause)
     }
 }
 
-fn is_other_version(headers: &HeaderMap, listed: &Version) -> bool {
-    if !listed.etag.is_empty() {
-        return header(headers, ETAG).is_some_and(|etag| bare_etag(etag) != &*listed.etag);
-    }
-    let sent =
-        header(headers, LAST_MODIFIED).and_then(|time| DateTime::parse_from_rfc2822(time).ok());
-    sent.is_some_and(|sent| sent.timestamp() != DateTime::<Utc>::from(listed.modified).timestamp())
-}
-
-/// Catches stores and proxies that ignore `Range` or `If-Match`.
-pub(super) fn check_range(
-    response: &HttpResponse,
-    object: &Object,
-    range: ObjectRange,
-) -> Result<()> {
-    let headers = response.headers();
-    if is_other_version(headers, &object.version) {
-        return Err(object.replaced());
-    }
-    let wanted = format!("bytes {}-{}/{}", range.start, range.end - 1, object.size());
-    let sent = match response.status() {
-        StatusCode::PARTIAL_CONTENT => header(headers, CONTENT_RANGE).unwrap_or("no Content-Range"),
-        _ if range == object.whole()
-            && header(headers, CONTENT_LENGTH) == Some(&object.size().to_string()) =>
-        {
-            return Ok(());
-        }
-        _ => "the whole object",
-    };
-    if sent == wanted {
-        return Ok(());
-    }
-    let cause = format!("asked for {wanted} and got {sent}; the store must honour Range");
-    Err(Error::refused(object, cause))
-}
-
-#[cfg(test)]
-mod tests {
-    use std::time::{Duration, SystemTime};
-
-    use super::*;
-
-    #[test]
-    fn in_a_store_with_no_etags_the_time_tells_versions_apart() {
-        let [listed, later] = [1_500, 2_000].map(|millis| Version {
-            size: 1,
-            etag: "".into(),
-            modified: SystemTime::UNIX_EPOCH + Duration::from_millis(millis),
-        });
-        let time = "Thu, 01 Jan 1970 00:00:01 GMT".parse().unwrap();
-        let headers = HeaderMap::from_iter([(LAST_MODIFIED, time)]);
-        assert!(!is_other_version(&headers, &listed));
-        assert!(is_other_version(&headers, &later));
-        assert_ne!(listed.mark(), later.mark());
-    }
+fn without_secrets(text: &str, (uri, headers): &(Uri, HeaderMap)) -> String {
+    let places = [header(headers, AUTHORIZATION), uri.query()]
+        .into_iter()
+        .flatten();
+    let found =
+        places.flat_map(|place| SECRET.captures_iter(place).map(|it| it.extract::<1>().1[0]));
+    let secrets = header(headers, "x-amz-security-token")
+        .into_iter()
+        .chain(found);
+    secrets.fold(text.to_owned(), |text, secret| {
+        (text.replace(secret, "…")).replace(&*percent_decode_str(secret).decode_utf8_lossy(), "…")
+    })
 }

@@ -1,4 +1,4 @@
-//! Shell-style brace expansion for names in a descriptor: `{train,val}-{000..123}.tar`.
+//! Shell-style brace expansion for names in a descriptor or a source: `{train,val}-{000..123}.tar`.
 
 /// Bounds the expansion of a mistyped range.
 const MAX_NAMES: usize = 1_000_000;

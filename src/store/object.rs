@@ -1,0 +1,125 @@
+//! One version of one object, which may also be made of ranges of others.
+
+use std::borrow::Cow;
+use std::fmt;
+use std::sync::Arc;
+use std::time::SystemTime;
+
+use chrono::{DateTime, Utc};
+use serde::{Deserialize, Serialize};
+
+use crate::error::{Error, Result};
+use crate::id::ContentId;
+use crate::range::ObjectRange;
+
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) struct Object {
+    pub(crate) id: ContentId,
+    pub(crate) url: String,
+    /// The path below the source.
+    pub(crate) key: String,
+    pub(crate) version: Version,
+    /// Set unless the store has it under `key`.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) composition: Option<Box<Composition>>,
+}
+
+/// What a split archive, or an archive within another, is made of.
+#[derive(Debug, Serialize, Deserialize)]
+pub(crate) enum Composition {
+    /// Whole objects, one after another.
+    Parts(Vec<Arc<Object>>),
+    Within {
+        outer: Arc<Object>,
+        offset: u64,
+    },
+    /// It cannot be read, for this reason.
+    Faulty(String),
+}
+
+#[derive(Clone, Debug, PartialEq, Eq, Serialize, Deserialize)]
+pub(crate) struct Version {
+    pub(crate) size: u64,
+    pub(crate) etag: Box<str>,
+    #[serde(with = "as_date")]
+    pub(crate) modified: SystemTime,
+}
+
+/// serde's own form of a `SystemTime` fails before 1970.
+mod as_date {
+    use serde::{Deserializer, Serializer};
+
+    use super::{DateTime, Deserialize, Serialize, SystemTime, Utc};
+
+    pub(super) fn serialize<S: Serializer>(time: &SystemTime, to: S) -> Result<S::Ok, S::Error> {
+        DateTime::<Utc>::from(*time).serialize(to)
+    }
+
+    pub(super) fn deserialize<'a, D: Deserializer<'a>>(from: D) -> Result<SystemTime, D::Error> {
+        DateTime::<Utc>::deserialize(from).map(Into::into)
+    }
+}
+
+impl Version {
+    /// Distinguishes versions of the same size: the ETag, or the modification time if the store has
+    /// no ETags.
+    pub(crate) fn mark(&self) -> Cow<'_, str> {
+        match &*self.etag {
+            "" => DateTime::<Utc>::from(self.modified)
+                .timestamp_millis()
+                .to_string()
+                .into(),
+            etag => etag.into(),
+        }
+    }
+}
+
+impl Object {
+    pub(crate) fn size(&self) -> u64 {
+        self.version.size
+    }
+
+    pub(crate) fn whole(&self) -> ObjectRange {
+        ObjectRange::at(0, self.size())
+    }
+
+    /// The stored object that has the start of `range`, and as much of the range as it has.
+    pub(super) fn locate(&self, mut range: ObjectRange) -> Result<(&Self, ObjectRange)> {
+        match self.composition.as_deref() {
+            None => Ok((self, range)),
+            Some(Composition::Faulty(cause)) => Err(Error::damaged(self, cause)),
+            Some(Composition::Within { outer, offset }) => {
+                outer.locate(ObjectRange::at(offset + range.start, range.len()))
+            }
+            Some(Composition::Parts(parts)) => {
+                for part in parts {
+                    match range.start.checked_sub(part.size()) {
+                        Some(start) => range = ObjectRange::at(start, range.len()),
+                        None => return part.locate(range.intersection(part.whole())),
+                    }
+                }
+                Err(Error::damaged(self, "is read past its last part"))
+            }
+        }
+    }
+
+    pub(super) fn replaced(&self) -> Error {
+        Error::stale(
+            self,
+            "was replaced or deleted after it was listed; open it again",
+        )
+    }
+}
+
+impl fmt::Display for Object {
+    fn fmt(&self, formatter: &mut fmt::Formatter<'_>) -> fmt::Result {
+        formatter.write_str(&self.url)?;
+        // Nothing shows that last parts are missing, except that the archive is cut short.
+        if let Some(Composition::Parts(parts)) = self.composition.as_deref()
+            && let Some(last) = parts.last().and_then(|last| last.key.rsplit('/').next())
+        {
+            write!(formatter, " (in parts up to {last})")?;
+        }
+        Ok(())
+    }
+}
