@@ -15,12 +15,17 @@ def pytest_addoption(parser):
 
 
 @pytest.fixture(scope="session")
-def shared_server(request, tmp_path_factory):
+def certificate(tmp_path_factory):
+    return servers.write_certificate(tmp_path_factory.mktemp("tls") / "loopback.pem")
+
+
+@pytest.fixture(scope="session")
+def shared_server(request, tmp_path_factory, certificate):
     assert SHARDFS.exists(), "shardfs is not built; run scripts/test"
     if request.config.getoption("--store") == "minio":
         started = servers.minio(tmp_path_factory.mktemp("minio"))
     else:
-        started = servers.counting_server()
+        started = servers.counting_server(certificate=certificate)
     with started as server:
         yield server
 

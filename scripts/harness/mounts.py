@@ -20,12 +20,12 @@ TIMEOUT_SECONDS = 60
 def shardfs(
     home: Path, *arguments: object, env: dict[str, str] | None = None, stdin: bytes = b""
 ) -> subprocess.CompletedProcess[bytes]:
-    """Runs one command, with its cache and its logs under `home`."""
+    """Runs one command, with its cache and logs under `home`. None in `env` unsets a variable."""
     settings = environment(XDG_CACHE_HOME=str(home / "cache"), XDG_STATE_HOME=str(home / "state"))
     command = [str(SHARDFS), *map(str, arguments)]
     return subprocess.run(
         command,
-        env=settings | (env or {}),
+        env={name: value for name, value in (settings | (env or {})).items() if value is not None},
         input=stdin,
         capture_output=True,
         timeout=TIMEOUT_SECONDS,

@@ -32,6 +32,7 @@ def environment(**overrides: str) -> dict[str, str]:
         name: value
         for name, value in os.environ.items()
         if not name.startswith(("AWS_", "AZURE_", "GOOGLE_", "SERVICE_ACCOUNT", "SHARDFS_"))
+        and not name.startswith(("HF_TOKEN", "HUGGING_FACE_"))
         and not name.lower().endswith("_proxy")
     }
     return inherited | {

@@ -3,6 +3,9 @@
 import datetime
 import hashlib
 import json
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import pytest
 
@@ -146,6 +149,22 @@ def test_the_region_is_found_out_once(dataset):
     store = dataset.serve(bucket(OBJECTS, refuse))
     assert (dataset.mount(source=SOURCE, endpoint=store.url) / "files/a").read_bytes() == b"content"
     assert [call.signer[1] for call in store.calls] == ["us-east-1", "eu-north-1", "eu-north-1"]
+
+
+def test_requests_that_meet_the_wrong_region_together_all_succeed(dataset):
+    region, together = ["us-east-1"], threading.Barrier(2)
+
+    def refuse(call):
+        if call.signer[1] != region[0]:
+            together.wait(10)
+            return refusal(301, "PermanentRedirect", **{"x-amz-bucket-region": region[0]})
+
+    store = dataset.serve(bucket({"a": b"1", "b": b"2"}, refuse))
+    mount = dataset.mount(source="s3://bucket", endpoint=store.url)
+    paths = sorted((mount / "files").iterdir())
+    region[0] = "eu-north-1"
+    with ThreadPoolExecutor(2) as pool:
+        assert list(pool.map(Path.read_bytes, paths)) == [b"1", b"2"]
 
 
 def test_requester_pays_only_when_told_to(dataset):

@@ -14,8 +14,10 @@ from support import assert_damage, fails_with, noise
 CONTENT = noise(6_000_000)
 
 
-@pytest.fixture
-def stored(dataset):
+@pytest.fixture(params=["http", "https"])
+def stored(request, dataset, certificate):
+    if request.param == "https":
+        dataset.use_tls(certificate)
     write_file(dataset / "a", CONTENT)
     write_file(dataset / "small", b"small")
     return dataset

@@ -1,37 +1,16 @@
 """Azure against Azurite, and Google against a mock of its XML API."""
 
-import base64
 import datetime
 import errno
 import os
-import uuid
 
 import pytest
-from azure.storage.blob import ContainerClient, generate_container_sas
+from azure.storage.blob import generate_container_sas
 
-from harness import servers
 from harness.mounts import contents
 from harness.writers import image_samples, write_shard
 from support import fails_with, members, names, noise
-from support.mocks import bucket, refusal
-
-ACCOUNT, KEY = "loopback", base64.b64encode(b"a key for the emulator").decode()
-BY_KEY = {"AZURE_STORAGE_ACCOUNT": ACCOUNT, "AZURE_STORAGE_KEY": KEY}
-
-
-@pytest.fixture(scope="module")
-def azurite():
-    with servers.azurite(ACCOUNT, KEY) as endpoint:
-        yield endpoint
-
-
-@pytest.fixture
-def container(azurite):
-    credential = {"account_name": ACCOUNT, "account_key": KEY}
-    with ContainerClient(azurite, uuid.uuid4().hex, credential, use_env_settings=False) as client:
-        client.create_container()
-        client.where = {"source": f"az://{client.container_name}/v3", "endpoint": azurite}
-        yield client
+from support.mocks import ACCOUNT, BY_KEY, KEY, bucket, refusal
 
 
 @pytest.mark.parametrize("access", ["key", "signature", "public"])

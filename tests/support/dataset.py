@@ -8,8 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from harness import mounts, servers
-from support import mocks
+from harness import mock_server, mounts, servers
 
 # A process that waits on a hung mount ignores the test's own timeout until the mount is gone.
 MOUNT_LIFETIME_SECONDS = 110
@@ -26,6 +25,12 @@ class Dataset:
         self.url = f"s3://{servers.BUCKET}/{self.prefix}"
         self.mount_numbers = itertools.count()
         self.is_uploaded = False
+        self.endpoint, self.certificate, self.env = server.url, None, {}
+
+    def use_tls(self, certificate):
+        """For the shared server, whose certificate that must be, and for later mocks."""
+        self.endpoint, self.certificate = self.server.tls_url, certificate
+        self.env = {"AWS_CA_BUNDLE": str(certificate)}
 
     def __truediv__(self, name):
         return self.folder / name
@@ -42,9 +47,14 @@ class Dataset:
 
     def run(self, command, *arguments, source=None, endpoint=None, env=None):
         self.upload()
-        endpoint = ["--endpoint-url", endpoint or self.server.url]
+        endpoint = ["--endpoint-url", endpoint or self.endpoint]
         return mounts.shardfs(
-            self.home, command, source or self.url, *arguments, *endpoint, env=env
+            self.home,
+            command,
+            source or self.url,
+            *arguments,
+            *endpoint,
+            env=self.env | (env or {}),
         )
 
     def mount_locally(self, *options, source=None):
@@ -52,16 +62,18 @@ class Dataset:
         return self.mount(*options, source=source or self.folder)
 
     def serve(self, answer):
-        return self.cleanup.enter_context(mocks.serving(answer))
+        return self.cleanup.enter_context(mock_server.serving(answer, self.certificate))
 
     def mount(self, *options, source=None, endpoint=None, env=None):
         if not os.path.exists("/dev/fuse"):
             pytest.fail("this test needs FUSE, and /dev/fuse is missing; run `modprobe fuse`")
         self.upload()
         path = self.home / f"mount {next(self.mount_numbers)}"
-        options = [*options, "--endpoint-url", endpoint or self.server.url]
+        options = [*options, "--endpoint-url", endpoint or self.endpoint]
         mount = self.cleanup.enter_context(
-            mounts.mounted(source or self.url, path, self.home, *options, env=env)
+            mounts.mounted(
+                source or self.url, path, self.home, *options, env=self.env | (env or {})
+            )
         )
         watchdog = threading.Timer(MOUNT_LIFETIME_SECONDS, mount.end)
         watchdog.start()

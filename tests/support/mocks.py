@@ -1,68 +1,29 @@
-"""A scriptable HTTP server on loopback, which plays a bucket or a source of credentials."""
+"""Answers for a mock server, which then plays a bucket or a web server."""
 
-import re
-import threading
-from contextlib import contextmanager
-from dataclasses import dataclass
-from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import parse_qsl, unquote, urlsplit
+import base64
+import zlib
+
+from harness.mock_server import ranged
 
 PAGE = 1000
+# Of Azure's emulator.
+ACCOUNT, KEY = "loopback", base64.b64encode(b"a key for the emulator").decode()
+BY_KEY = {"AZURE_STORAGE_ACCOUNT": ACCOUNT, "AZURE_STORAGE_KEY": KEY}
 
 
-@dataclass
-class Call:
-    method: str
-    path: str
-    query: dict
-    headers: dict
-    body: bytes
-
-    @property
-    def signer(self):
-        """The access key, the region and the session token of a request to S3."""
-        scope = re.search(r"Credential=([^/]+)/\d+/([^/]+)/", self.headers["authorization"])
-        return *scope.groups(), self.headers.get("x-amz-security-token")
+def refusal(status, code, message="", **headers):
+    return status, f"<Error><Code>{code}</Code><Message>{message}</Message></Error>", headers
 
 
-@contextmanager
-def serving(answer):
-    """`answer` turns a Call into a status, a body and perhaps headers. The server keeps `calls`."""
+def website(files):
+    """Serves `files` by their paths. They may change meanwhile."""
 
-    class Handler(BaseHTTPRequestHandler):
-        def handle_call(self):
-            url, size = urlsplit(self.path), int(self.headers.get("content-length", 0))
-            headers = {name.lower(): value for name, value in self.headers.items()}
-            query = dict(parse_qsl(url.query, keep_blank_values=True))
-            call = Call(self.command, unquote(url.path), query, headers, self.rfile.read(size))
-            server.calls.append(call)
-            status, body, *extra = answer(call)
-            body = body.encode() if isinstance(body, str) else body
-            self.send_response(status)
-            for name, value in dict(*extra, **{"content-length": len(body)}).items():
-                self.send_header(name, value)
-            self.end_headers()
-            self.wfile.write(body)
+    def answer(call):
+        if (content := files.get(call.path[1:])) is None:
+            return 404, "no such page"
+        return ranged(call, content, etag=f'"{zlib.crc32(content)}"')
 
-        do_GET = do_PUT = do_POST = handle_call
-
-        def log_message(self, *_):
-            pass
-
-    with ThreadingHTTPServer(("127.0.0.1", 0), Handler, bind_and_activate=False) as server:
-        server.request_queue_size = 256
-        server.server_bind()
-        server.server_activate()
-        server.calls, server.url = [], f"http://127.0.0.1:{server.server_port}"
-        threading.Thread(target=server.serve_forever, args=[0.01]).start()
-        try:
-            yield server
-        finally:
-            server.shutdown()
-
-
-def refusal(status, code, **headers):
-    return status, f"<Error><Code>{code}</Code></Error>", headers
+    return answer
 
 
 def bucket(objects, refuse=lambda call: None):
@@ -76,13 +37,9 @@ def bucket(objects, refuse=lambda call: None):
             return 200, ""
         if "list-type" in call.query:
             return 200, listing(call.query["prefix"], int(call.query.get("continuation-token", 0)))
-        content = objects[call.path.split("/", 2)[2]]
-        start, last = map(int, re.findall(r"\d+", call.headers["range"]))
-        return (
-            206,
-            content[start : last + 1],
-            {"content-range": f"bytes {start}-{last}/{len(content)}"},
-        )
+        if (content := objects.get(call.path.split("/", 2)[2])) is None:
+            return refusal(404, "NoSuchKey")
+        return ranged(call, content, etag='"e"')
 
     def listing(prefix, start):
         found = [key for key in keys if key.startswith(prefix)] if prefix else keys
