@@ -7,8 +7,9 @@ use base64::Engine;
 use base64::prelude::BASE64_STANDARD;
 use globset::{Glob, GlobSet};
 
+use crate::braces;
 use crate::catalog::croissant::{Descriptor, FileObject, FileSet};
-use crate::catalog::{INDEX_FOLDER, braces, file_name, folder_of};
+use crate::catalog::{INDEX_FOLDER, file_name, folder_of};
 use crate::format::{Check, Findings, Place};
 use crate::store::Object;
 use crate::text::{as_utf8, grouped};

@@ -13,7 +13,7 @@ mod report;
 mod series;
 mod views;
 
-use std::collections::BTreeMap;
+use std::collections::{BTreeMap, HashSet};
 use std::sync::Arc;
 
 use futures_util::{StreamExt, stream};
@@ -24,11 +24,11 @@ pub(crate) use self::report::Report;
 use self::series::SeriesChecks;
 use crate::catalog::Catalog;
 use crate::catalog::croissant::Descriptor;
-use crate::catalog::walk::{all_folders, objects_in, series_in};
+use crate::catalog::walk::{all_folders, composed_in, objects_in, series_in};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Check, Findings, Format, Place};
 use crate::range::MIB;
-use crate::store::Object;
+use crate::store::{Composition, Object};
 use crate::text::hex;
 use crate::view::{SeriesSamples, Views, may_hold_tokens};
 
@@ -90,10 +90,13 @@ pub(crate) async fn verify(
         None => None,
     };
 
-    let bytes = objects.iter().map(|object| object.size()).sum();
-    let progress = start(bytes);
+    let composed = composed_in(catalog, &folders).await?;
+    let [bytes, composed_bytes]: [u64; 2] =
+        [&objects, &composed].map(|all| all.iter().map(|it| it.size()).sum());
+    let progress = start(bytes + composed_bytes);
     // An object is parsed from the cache after hashing, so all objects in flight must fit in it.
-    let largest = objects.iter().map(|object| object.size()).fold(1, u64::max);
+    let sizes = objects.iter().chain(&composed).map(|object| object.size());
+    let largest = sizes.fold(1, u64::max);
     let most = catalog.fetcher.concurrency().large_requests() as u64;
     let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, most);
     let examine = |object: &Arc<Object>| {
@@ -112,20 +115,26 @@ pub(crate) async fn verify(
         series_in(catalog, &folders, SeriesSamples::accepts).await?,
         skipped,
     );
+    let outer = |inner: &Arc<Object>| match inner.composition.as_deref()? {
+        Composition::Within { outer, .. } => Some(outer.id),
+        _ => None,
+    };
+    // Their members are shards, and not samples.
+    let outers: HashSet<_> = composed.iter().filter_map(outer).collect();
     let (mut leaves, mut shards) = (left_out.is_empty().then(Vec::new), 0);
-    let mut examined = stream::iter(&objects)
-        .map(examine)
-        .buffered(at_once as usize)
-        .zip(stream::iter(&objects));
+    let all = || stream::iter(objects.iter().chain(&composed));
+    let mut examined = all().map(examine).buffered(at_once as usize).zip(all());
     while let Some((outcome, object)) = examined.next().await {
         let outcome = outcome.map_err(|error| Error::damaged(object, error))?;
         findings.merge(outcome.findings);
-        leaves = leaves.zip(outcome.sha256).map(|(mut leaves, digest)| {
-            leaves.push(merkle::leaf(&object.key, &digest));
-            leaves
-        });
+        if object.composition.is_none() {
+            leaves = leaves.zip(outcome.sha256).map(|(mut leaves, digest)| {
+                leaves.push(merkle::leaf(&object.key, &digest));
+                leaves
+            });
+        }
         shards += u64::from(catalog.format_of(&object.key).is_some());
-        if let Some(parsed) = outcome.shard {
+        if let Some(parsed) = outcome.shard.filter(|_| !outers.contains(&object.id)) {
             series_checks.add(object, parsed)?;
         }
     }

@@ -188,7 +188,7 @@ async fn keys(
 
 fn note_failure(error: &Error, object: &Object, findings: &mut Findings) {
     // The error may be about another object, such as a sidecar. If so, keep that object's name.
-    let cause = match error.subject() == printable(object.url.as_bytes()) {
+    let cause = match error.subject() == printable(object.to_string().as_bytes()) {
         true => error.cause().to_owned(),
         false => error.to_string(),
     };

@@ -8,9 +8,10 @@ use std::sync::Arc;
 use arrow_data::{DataTypeLayout, layout};
 use arrow_ipc::convert::try_fb_to_schema;
 use arrow_ipc::{CompressionType, Endianness, root_as_footer, root_as_message};
-use arrow_schema::{DataType, FieldRef, Fields};
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
 use smallvec::{SmallVec, smallvec};
 
+use crate::format::shared::table::FEATURES_KEY;
 use crate::range::ObjectRange;
 
 const MALFORMED: &str = "its metadata is malformed; write it again";
@@ -25,6 +26,7 @@ pub(super) struct Message<'a> {
 
 pub(super) struct Layout {
     pub(super) fields: Fields,
+    pub(super) features: Option<String>,
     /// Every field, depth first.
     pub(super) nodes: Vec<Node>,
     pub(super) top_level: Vec<usize>,
@@ -74,11 +76,11 @@ impl Layout {
         if schema.endianness() != Endianness::Little {
             return Err("is big-endian, which shardfs does not read".into());
         }
-        let fields = try_fb_to_schema(schema)
-            .map_err(|error| format!("its schema cannot be used ({error})"))?
-            .fields;
+        let Schema { fields, metadata } = try_fb_to_schema(schema)
+            .map_err(|error| format!("its schema cannot be used ({error})"))?;
         let mut layout = Self {
             fields: fields.clone(),
+            features: metadata.get(FEATURES_KEY).cloned(),
             nodes: Vec::new(),
             top_level: Vec::new(),
             leaves: Vec::new(),

@@ -158,6 +158,10 @@ impl Table for Ipc {
         }
     }
 
+    async fn features(&self, _: &Arc<Fetcher>) -> Result<Option<String>> {
+        Ok(self.layout.features.clone())
+    }
+
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
         let (layout, batch) = (&self.layout, &self.layout.batches[group]);
         let nodes = layout.with_ancestors(layout.leaves[leaf]);

@@ -124,6 +124,16 @@ impl Table for Footer {
         Ok(leaves.map(of_leaf).collect())
     }
 
+    async fn features(&self, fetcher: &Arc<Fetcher>) -> Result<Option<String>> {
+        let metadata = Metadata::open(fetcher, &self.object).await?;
+        let mut notes = (metadata.parsed.file_metadata().key_value_metadata())
+            .into_iter()
+            .flatten();
+        Ok(notes
+            .find(|note| note.key == table::FEATURES_KEY)
+            .and_then(|note| note.value.clone()))
+    }
+
     async fn group_zones(&self, fetcher: &Arc<Fetcher>, leaf: usize) -> Result<Option<ZoneMap>> {
         zone_maps::of_groups(self, fetcher, leaf).await
     }

@@ -52,6 +52,7 @@ async fn tokens(fixture: &Fixture) -> (Source, Vec<u8>) {
         ArrowWriter::try_new(Vec::new(), batch.schema(), Some(properties.build())).unwrap();
     writer.write(&batch).unwrap();
     let shard = Shard {
+        series_fields: None,
         object: fixture.store.put("t.parquet", writer.into_inner().unwrap()),
         fetcher: fixture.fetcher.clone(),
         sidecars: Arc::new(NoSidecars::default()),

@@ -9,6 +9,9 @@ pub(super) const DEEPEST_SCHEMA: usize = 100;
 /// Parquet's own structs nest less than ten deep.
 const DEEPEST_STRUCT: u32 = 32;
 
+/// The highest id in the union `LogicalType` that the `parquet` crate knows.
+const LAST_LOGICAL_TYPE: u64 = 19;
+
 const I32: u8 = 5;
 const LIST: u8 = 9;
 const STRUCT: u8 = 12;
@@ -138,7 +141,8 @@ pub(super) struct Inspection {
     pub(super) is_encrypted: bool,
     /// The offset at which the schema ends.
     pub(super) schema_end: usize,
-    /// The header offsets of fields that Dremio wrote under an id that Parquet later assigned.
+    /// The header offsets of fields to hide from the decoder: those that Dremio wrote under an id that
+    /// Parquet later assigned, and logical types that the decoder would refuse as unknown.
     foreign_fields: Vec<usize>,
 }
 
@@ -148,6 +152,7 @@ impl Inspection {
         Reader(footer).fields(0, |reader, field| {
             match field {
                 (2, LIST) => {
+                    found.note_unknown_types(footer, Reader(reader.0))?;
                     found.is_too_deep |= is_too_deep(reader)?;
                     found.schema_end = footer.len() - reader.0.len();
                 }
@@ -177,6 +182,23 @@ impl Inspection {
             Ok(true)
         })?;
         Ok(found)
+    }
+
+    /// `schema` is at the start of the list of schema elements in `footer`.
+    fn note_unknown_types(&mut self, footer: &[u8], mut schema: Reader<'_>) -> Result<(), Stop> {
+        schema.each_struct(|element, field| {
+            let header = footer.len() - element.0.len() - 1;
+            if field != (10, STRUCT) || footer[header] & 0xF != STRUCT {
+                return Ok(false);
+            }
+            element.fields(2, |_, (logical_type, _)| {
+                if !matches!(logical_type, 1..=8 | 10..=LAST_LOGICAL_TYPE) {
+                    self.foreign_fields.push(header);
+                }
+                Ok(false)
+            })?;
+            Ok(true)
+        })
     }
 
     /// `footer` with its foreign fields renumbered, so that the decoder skips them as unknown.

@@ -10,7 +10,7 @@ use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Derivation, Fetcher, Sink, Source};
 use crate::format::Shard;
 use crate::format::names::to_number;
-use crate::format::shared::codecs::{GzipMembers, plausible_size};
+use crate::format::shared::codecs::{gunzip, plausible_size};
 use crate::format::shared::tokens::{Documents, FindDocuments};
 use crate::range::MIB;
 use crate::store::Object;
@@ -47,7 +47,7 @@ impl Derivation for Ends {
         let input =
             BlockingReader::open(fetcher, Source::Object(table.clone()), table.whole()).await?;
         let read = move || {
-            let text = GzipMembers::new(input).take(plausible_size(&table));
+            let text = gunzip(input).take(plausible_size(&table));
             match write_ends(text, &mut sink).map_err(io::Error::downcast::<Error>) {
                 Ok(()) => Ok(sink),
                 Err(Ok(fetch_error)) => Err(fetch_error),

@@ -86,19 +86,7 @@ impl StoredList for SeriesSamples {
     }
 
     async fn starts(&self) -> Result<&[u64]> {
-        self.check_numbering()?;
-        let find = || async {
-            let missing = self.series.missing_shards()?;
-            let id = self.whole.object.id.child("sample counts 1");
-            let counts = self.catalog.fetcher.memoize(id, || self.counts(id)).await?;
-            self.series.pin(&self.catalog, &missing);
-            let mut starts = vec![0_u64];
-            for count in counts.as_chunks().0 {
-                starts.push(starts[starts.len() - 1].saturating_add(u64::from_le_bytes(*count)));
-            }
-            Ok(starts)
-        };
-        Ok(self.starts.get_or_try_init(|| Box::pin(find())).await?)
+        Ok(&self.opened().await?.starts)
     }
 
     fn shard_name(&self, shard: usize) -> &str {
@@ -110,7 +98,8 @@ impl StoredList for SeriesSamples {
     }
 
     async fn shard_keys(&self, shard: usize, column: Option<&str>) -> Result<Keys> {
-        let (keys, starts) = (self.shards[shard].keys(column).await?, self.starts().await?);
+        let starts = self.starts().await?;
+        let keys = self.samples_of(shard).keys(column).await?;
         let cause = "has another number of samples than its series' index says";
         match keys.len() as u64 == starts[shard + 1] - starts[shard] {
             true => Ok(keys),
@@ -119,7 +108,6 @@ impl StoredList for SeriesSamples {
     }
 
     fn table(&self, shard: usize) -> Option<TableShard> {
-        let (object, format) = &self.series.shards[shard];
-        TableShard::new(self.catalog.shard(object.clone()), format)
+        TableShard::new(self.shard(shard), self.series.shards[shard].1)
     }
 }

@@ -1,19 +1,20 @@
 //! A series as one list of samples. Per-shard counts map a sample's index to its shard.
 
+mod counts;
 mod lineage;
 
-use std::collections::HashSet;
+use std::collections::{HashMap, HashSet};
 use std::ops::Range;
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
-use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde_json::json;
 use tokio::sync::OnceCell;
 
+use self::counts::Counts;
 use super::blocks::Blocks;
-use super::counting::{ScannedShard, choose_sidecars};
+use super::counting::ScannedShard;
 use super::lineage::{Column, Lineage, StoredList, part_and_offset};
 use super::rewrite::appended;
 use super::{BlockList, Loading, SampleList};
@@ -21,10 +22,9 @@ use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::{Concurrency, Content};
 use crate::format::{
-    FileNumber, Format, INDEX_REMEDY, Listing, RunFiles, Samples, SeriesColumns, Shard,
+    Drift, FileNumber, Format, INDEX_REMEDY, Listing, RunFiles, Samples, SeriesColumns, Shard,
 };
 use crate::id::ContentId;
-use crate::journal::Topic;
 use crate::store::Object;
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
@@ -33,11 +33,20 @@ pub(crate) struct SeriesSamples {
     catalog: Arc<Catalog>,
     series: Arc<Series>,
     whole: Shard,
+    /// Each with its own columns, on which its blocks depend.
     shards: Vec<Box<dyn Samples>>,
-    /// The index of each shard's first sample, followed by the total number of samples.
-    starts: OnceCell<Vec<u64>>,
+    opened: OnceCell<Opened>,
     shard_ids: OnceLock<HashSet<ContentId>>,
     columns: OnceCell<Vec<Column>>,
+}
+
+struct Opened {
+    counts: Arc<Counts>,
+    /// The index of each shard's first sample, followed by the total number of samples.
+    starts: Vec<u64>,
+    drift: Option<Drift>,
+    /// The shards that lack the series' columns, shown with them.
+    unified: HashMap<usize, Box<dyn Samples>>,
 }
 
 fn kind_of(format: &Format) -> &crate::format::Dataset {
@@ -60,7 +69,7 @@ impl SeriesSamples {
         Self {
             whole: catalog.shard(Arc::new(series.as_object(&catalog))),
             shards: series.shards.iter().map(open).collect(),
-            starts: OnceCell::new(),
+            opened: OnceCell::new(),
             shard_ids: OnceLock::new(),
             columns: OnceCell::new(),
             catalog,
@@ -82,15 +91,15 @@ impl SeriesSamples {
 
     /// Only for a series of tables.
     pub(super) async fn open_columns(&self) -> Result<SeriesColumns> {
-        // Counting also checks that the shards form a series, and pins them.
-        let (starts, mut shards) = (self.starts().await?, Vec::new());
-        for ((object, format), bounds) in self.series.shards.iter().zip(starts.windows(2)) {
-            shards.push((
-                self.catalog.shard(object.clone()),
-                *format,
-                bounds[1] - bounds[0],
-            ));
-        }
+        let counts = &self.opened().await?.counts.samples;
+        let table = |shard: usize| {
+            (
+                self.shard(shard),
+                self.series.shards[shard].1,
+                counts[shard],
+            )
+        };
+        let shards = (0..counts.len()).map(table).collect();
         let series = self.series.clone();
         SeriesColumns::open(&self.whole, shards, move |its, firsts| {
             series.mismatch_error(its, firsts)
@@ -154,96 +163,72 @@ impl SeriesSamples {
 
     async fn locate(&self, index: u64) -> Result<(&dyn Samples, u64)> {
         let (shard, sample) = self.shard_and_offset(index).await?;
-        Ok((&*self.shards[shard], sample))
+        Ok((self.samples_of(shard), sample))
     }
 
     /// The body of the stored index of counts.
     pub(crate) async fn encoded_counts(&self) -> Result<Vec<u8>> {
-        let bounds = self.starts().await?.windows(2);
-        Ok(bounds
-            .flat_map(|bounds| (bounds[1] - bounds[0]).to_le_bytes())
-            .collect())
+        Ok(self.opened().await?.counts.encode())
     }
 
-    /// Each shard's sample count, as a little-endian `u64`. `id` is that of their cache record.
-    async fn counts(&self, id: ContentId) -> Result<Bytes> {
-        // The journal spares a later process the counting, whatever the cache has dropped by then.
-        let journal = self.catalog.fetcher.journal();
-        if let Some(counts) = journal.get::<Vec<u64>>(Topic::SampleCounts, id) {
-            return Ok(counts.into_iter().flat_map(u64::to_le_bytes).collect());
-        }
-        let counts = self.find_counts(id).await?;
-        let numbers = counts.as_chunks().0.iter().copied().map(u64::from_le_bytes);
-        journal.put(Topic::SampleCounts, id, &Vec::from_iter(numbers));
-        Ok(counts)
-    }
-
-    async fn find_counts(&self, id: ContentId) -> Result<Bytes> {
-        let cache = self.catalog.fetcher.cache();
-        // Another series may have numbered one of the shards by its sidecar.
-        if !self.uses_sidecars()
-            && let Some(counts) = self.known_counts(id).await?
-        {
-            self.ignore_sidecars();
-            return Ok(counts);
-        }
-        let counts = self.count_shards().await?;
-        if !self.uses_sidecars() {
-            cache.write_record(id, &counts);
-        }
-        Ok(counts)
-    }
-
-    /// The counts in the cache or in a stored index, which never come from a sidecar.
-    async fn known_counts(&self, id: ContentId) -> Result<Option<Bytes>> {
-        let cache = self.catalog.fetcher.cache();
-        if let Some(counts) = cache.read_record(id) {
-            return Ok(Some(counts));
-        }
-        let is_whole = |counts: Bytes| {
-            (counts.len() == size_of::<u64>() * self.shards.len()).then_some(counts)
+    /// Counts the shards, which also checks that they form a series, and pins them.
+    async fn opened(&self) -> Result<&Opened> {
+        self.check_numbering()?;
+        let open = || async {
+            let missing = self.series.missing_shards()?;
+            let id = self.whole.object.id.child("sample counts 1");
+            let counts = self.catalog.fetcher.memoize(id, || self.counts(id)).await?;
+            self.series.pin(&self.catalog, &missing);
+            let mut starts = vec![0_u64];
+            for &count in &counts.samples {
+                starts.push(starts[starts.len() - 1].saturating_add(count));
+            }
+            let drift = Drift::parse(&counts.drift, self.shards.len()).and_then(Result::ok);
+            let unified = |position: usize| {
+                let (object, format) = &self.series.shards[position];
+                let shard = Shard {
+                    series_fields: Some(drift.as_ref()?.fields_for(position)?),
+                    ..self.catalog.shard(object.clone())
+                };
+                Some((position, (kind_of(format).open)(shard)))
+            };
+            Ok(Opened {
+                unified: (0..self.shards.len()).filter_map(unified).collect(),
+                counts,
+                starts,
+                drift,
+            })
         };
-        let stored = self.whole.load_stored_index(COUNTS_TOPIC, is_whole).await?;
-        Ok(stored.inspect(|counts| cache.write_record(id, counts)))
+        self.opened.get_or_try_init(|| Box::pin(open())).await
     }
 
-    async fn count_shards(&self) -> Result<Bytes> {
-        let to_scan = choose_sidecars(
-            &self.whole,
-            &self.scanned_shards(),
-            self.catalog.options.limits_scans,
-        )
-        .await?;
-        let describe = |position: usize| async move {
-            Ok::<_, Error>((
-                self.shards[position].count().await?,
-                self.shards[position].schema().await?,
-            ))
-        };
-        let at_once = if to_scan > 0 {
-            self.concurrency().scans()
-        } else {
-            self.concurrency().small_requests
-        };
-        let all: Vec<_> = stream::iter(0..self.shards.len())
-            .map(describe)
-            .buffered(at_once)
-            .try_collect()
-            .await?;
-        // A table with no rows may have no types.
-        let mut schemas = all
-            .iter()
-            .zip(&self.series.shards)
-            .filter(|((count, _), _)| *count > 0);
-        if let Some(((_, firsts), (first, _))) = schemas.next()
-            && let Some(((_, its), (shard, _))) = schemas.find(|((_, its), _)| its != firsts)
-        {
-            return Err(self.series.mismatch_error((shard, its), (first, firsts)));
+    /// Once the series is open, this has the series' columns.
+    pub(super) fn shard(&self, position: usize) -> Shard {
+        let drift = self.opened.get().and_then(|opened| opened.drift.as_ref());
+        Shard {
+            series_fields: drift.and_then(|drift| drift.fields_for(position)),
+            ..self.catalog.shard(self.series.shards[position].0.clone())
         }
-        Ok(all
-            .iter()
-            .flat_map(|(count, _)| count.to_le_bytes())
-            .collect())
+    }
+
+    /// As [`Self::shard`].
+    fn samples_of(&self, position: usize) -> &dyn Samples {
+        let unified = self
+            .opened
+            .get()
+            .and_then(|opened| opened.unified.get(&position));
+        &**unified.unwrap_or(&self.shards[position])
+    }
+
+    /// Adds `drift` to the content of an `info.json`, if the shards differ in their columns.
+    pub(super) async fn with_drift(
+        &self,
+        mut info: serde_json::Value,
+    ) -> Result<serde_json::Value> {
+        if let Some(drift) = &self.opened().await?.drift {
+            info["drift"] = drift.describe(|shard| self.shard_name(shard));
+        }
+        Ok(info)
     }
 
     pub(crate) async fn bytes_to_scan(&self) -> Result<u64> {
@@ -290,7 +275,7 @@ impl SeriesSamples {
                 "first_index": bounds[0],
             })
         };
-        Ok(json!({
+        self.with_drift(json!({
             "samples": starts[self.shards.len()],
             "fingerprint": self.series.fingerprint,
             "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
@@ -298,6 +283,7 @@ impl SeriesSamples {
             "missing_shards": self.series.missing_shards()?,
             "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
         }))
+        .await
     }
 
     async fn load_singly(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {

@@ -1,5 +1,6 @@
 //! Opens the shards of a token series, and checks that they can be concatenated.
 
+use std::collections::HashSet;
 use std::sync::Arc;
 
 use async_trait::async_trait;
@@ -29,47 +30,58 @@ pub(crate) struct TokenSeries {
     rows: Option<SeriesSamples>,
     /// For any other, each array's first document, and then the number of documents.
     document_starts: OnceCell<Vec<u64>>,
+    /// Whether the tables differ in their columns.
+    has_drift: bool,
 }
 
 impl TokenSeries {
     pub(crate) async fn open(catalog: &Arc<Catalog>, series: &Arc<Series>) -> Result<Self> {
         let missing = series.missing_shards()?;
         let sidecars = &PinnedSidecars::of(catalog, series.id());
-        let open = |position: usize| async move {
-            let (object, format) = &series.shards[position];
-            let tokens = format
-                .tokens
-                .as_ref()
-                .expect("only such formats are in the series");
+        let open = |position: usize, shard: Shard| {
+            let tokens = series.shards[position].1.tokens.as_ref();
             let shard = Shard {
                 sidecars: sidecars.clone(),
-                ..catalog.shard(object.clone())
+                ..shard
             };
-            let opened = (tokens.open)(shard, catalog.options.tokens.clone()).await?;
-            let cause = || format!("holds no tokens, unlike others of series {}", series.name);
-            opened.ok_or_else(|| Error::damaged(object, cause()))
+            (tokens.expect("only such formats are in the series").open)(
+                shard,
+                catalog.options.tokens.clone(),
+            )
         };
         let at_once = catalog.fetcher.concurrency().small_requests;
-        let all = stream::iter(0..series.shards.len())
-            .map(open)
+        let as_stored = stream::iter(0..series.shards.len())
+            .map(|position| open(position, catalog.shard(series.shards[position].0.clone())))
             .buffered(at_once);
-        let mut all: Vec<TokenShard> = all.try_collect().await?;
-        let dtype = all
-            .iter()
-            .find(|shard| !shard.is_empty())
-            .unwrap_or(&all[0])
-            .dtype;
-        all.iter_mut()
-            .filter(|shard| shard.is_empty())
-            .for_each(|shard| shard.dtype = dtype);
+        let as_stored: Vec<Option<TokenShard>> = as_stored.try_collect().await?;
         let are_tables = (series.shards.iter()).all(|(_, format)| SeriesSamples::accepts(format));
+        let rows = are_tables.then(|| SeriesSamples::new(catalog.clone(), series.clone()));
+        let schemas = as_stored
+            .iter()
+            .filter_map(|it| it.as_ref().map_or(Some(""), |it| it.schema.as_deref()));
+        let has_drift = HashSet::<_>::from_iter(schemas).len() > 1;
+        if let Some(rows) = rows.as_ref().filter(|_| has_drift) {
+            // This fails on a conflict.
+            rows.starts().await?;
+        }
+        let mut all = Vec::new();
+        for (position, mut opened) in as_stored.into_iter().enumerate() {
+            // Its tokens may be missing, or all null and so of no type.
+            if let (None, Some(rows)) = (&opened, &rows) {
+                opened = open(position, rows.shard(position)).await?;
+            }
+            let cause = || format!("holds no tokens, unlike others of series {}", series.name);
+            all.push(opened.ok_or_else(|| Error::damaged(&series.shards[position].0, cause()))?);
+        }
+        give_one_type(&mut all, are_tables);
         let mut shards = Self {
             series: series.clone(),
             whole: catalog.shard(Arc::new(series.as_object(catalog))),
             all,
             missing,
             first_shards: Vec::new(),
-            rows: are_tables.then(|| SeriesSamples::new(catalog.clone(), series.clone())),
+            rows,
+            has_drift,
             document_starts: OnceCell::new(),
         };
         let first_shard =
@@ -95,16 +107,12 @@ impl TokenSeries {
         let first = &self.all[position];
         let type_name = |shard: &TokenShard| shard.dtype.map_or("untyped", |dtype| dtype.name);
         for (shard, (object, _)) in self.all.iter().zip(&series.shards) {
-            let (its, firsts) = match (&shard.schema, &first.schema) {
-                _ if shard.dtype != first.dtype => {
-                    (format!("{} tokens", type_name(shard)), type_name(first))
-                }
-                (Some(its), Some(firsts)) if its != firsts => {
-                    (format!("the columns {its}"), &**firsts)
-                }
-                _ => continue,
-            };
-            return Err(series.mismatch_error((object, &its), (&series.shards[position].0, firsts)));
+            if shard.dtype != first.dtype {
+                let (its, firsts) = (format!("{} tokens", type_name(shard)), type_name(first));
+                return Err(
+                    series.mismatch_error((object, &its), (&series.shards[position].0, firsts))
+                );
+            }
         }
         Ok(())
     }
@@ -146,14 +154,18 @@ impl TokenSeries {
                 "documents": own_counts.map(|counts| counts[position]),
             })
         };
-        Ok(json!({
+        let info = json!({
             "dtype": self.dtype().map(|dtype| dtype.name),
             "tokens": tokens(total_bytes(&self.all)),
             "documents": counts.as_ref().map(|counts| counts.iter().sum::<u64>()),
             "fingerprint": self.series.fingerprint,
             "missing_shards": self.missing,
             "shards": Vec::from_iter((0..self.all.len()).map(describe)),
-        }))
+        });
+        match self.rows.as_ref().filter(|_| self.has_drift) {
+            Some(rows) => rows.with_drift(info).await,
+            None => Ok(info),
+        }
     }
 
     fn stored_list(&self) -> &dyn StoredList {
@@ -320,6 +332,28 @@ impl TokenList for TokenSeries {
             .buffered(self.whole.fetcher.concurrency().small_requests)
             .try_collect()
             .await
+    }
+}
+
+/// Gives empty shards the others' type, and with `widens` gives all shards the widest type.
+fn give_one_type(shards: &mut [TokenShard], widens: bool) {
+    let mut types = shards.iter().filter(|it| !it.is_empty()).map(|it| it.dtype);
+    let dtype = match widens {
+        true => types.flatten().reduce(Dtype::widened_for).map(Some),
+        false => types.next(),
+    };
+    let dtype = dtype.unwrap_or(shards[0].dtype);
+    for shard in shards.iter_mut().filter(|shard| widens || shard.is_empty()) {
+        if let Some((own, wanted)) = shard.dtype.zip(dtype).filter(|(own, wanted)| own != wanted) {
+            let narrow = std::mem::take(&mut shard.tokens);
+            let widen = |extent| widened(extent, own, wanted).expect("a table has whole tokens");
+            shard.tokens = narrow.iter().map(widen).collect();
+            shard.narrowed = shard
+                .narrowed
+                .take()
+                .or((own == Dtype::U16).then_some(narrow));
+        }
+        shard.dtype = dtype;
     }
 }
 

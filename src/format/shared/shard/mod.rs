@@ -9,12 +9,14 @@ pub(in crate::format) mod scan_index;
 use std::fmt::Display;
 use std::sync::Arc;
 
+use arrow_schema::Fields;
 use async_trait::async_trait;
 use bytes::Bytes;
 
 use self::numbering::Numbering;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
+use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
 
@@ -24,6 +26,15 @@ pub(crate) struct Shard {
     pub(crate) object: Arc<Object>,
     pub(crate) fetcher: Arc<Fetcher>,
     pub(crate) sidecars: Arc<dyn Sidecars>,
+    /// Set for a table that is to be shown with other columns than its own.
+    pub(crate) series_fields: Option<SeriesFields>,
+}
+
+/// The columns of a series whose shards differ in theirs.
+#[derive(Clone)]
+pub(crate) struct SeriesFields {
+    pub(in crate::format) id: ContentId,
+    pub(in crate::format) fields: Fields,
 }
 
 /// Finds the sidecars and the stored index that belong to a shard.

@@ -32,7 +32,7 @@ pub(crate) struct Dataset {
 pub(crate) trait Samples: Send + Sync {
     async fn count(&self) -> Result<u64>;
 
-    /// A description of the schema, which must be equal for all shards of a series.
+    /// A description of the schema, which is equal for shards that have the same one.
     async fn schema(&self) -> Result<String>;
 
     /// How many samples are decoded to read one.

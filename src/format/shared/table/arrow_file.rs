@@ -126,7 +126,6 @@ async fn measure(
     } = *files;
     // Another release of the library may lay out the same batches differently.
     let id = source
-        .object
         .id
         .child("arrow batches 1")
         .child(arrow_array::ARROW_VERSION);

@@ -2,10 +2,11 @@
 
 use arrow_array::cast::AsArray;
 use arrow_array::{Array, ArrayRef, StructArray};
-use arrow_schema::{ArrowError, DataType, Fields};
+use arrow_schema::{ArrowError, DataType, FieldRef, Fields};
 
 use super::numbers::{Flat, Shape};
-use super::schema::{Values, parts};
+use super::schema::{TableSchema, Values, parts};
+use super::tensor::Tensor;
 use crate::format::shared::files::magic;
 use crate::format::{names, npy};
 
@@ -49,14 +50,62 @@ pub(super) fn binary_leaves(data_type: &DataType) -> Vec<bool> {
     }
 }
 
-pub(super) fn number_list(data_type: &DataType) -> Option<Shape> {
+fn number_list(data_type: &DataType) -> Option<Shape> {
     Shape::of(data_type).filter(Shape::is_list)
 }
 
-pub(super) fn has_files(data_type: &DataType) -> bool {
-    *data_type == DataType::Utf8View
-        || number_list(data_type).is_some()
-        || binary_leaves(data_type).contains(&true)
+/// The file that a cell has for its shape, unless `<column>.npy` shows that by the lists' fixed sizes.
+pub(super) struct TensorFile {
+    tensor: Tensor,
+    suffix: &'static str,
+}
+
+impl TensorFile {
+    pub(super) fn of(schema: &TableSchema, column: usize) -> Option<Self> {
+        let own = &schema.columns[column];
+        let tensor = Tensor::of(&own.field)?;
+        // Another column's `.npy` could have that name.
+        let is_taken = || {
+            let mut others = schema.columns[schema.top_level.clone()].iter();
+            others.any(|other| other.file_name.strip_suffix(b".tensor") == Some(&own.file_name))
+        };
+        let suffix = match number_list(own.field.data_type()) {
+            None => ".npy",
+            Some(_) if tensor.divides_lists() && !is_taken() => ".tensor.npy",
+            Some(_) => return None,
+        };
+        Some(Self { tensor, suffix })
+    }
+
+    /// A cell whose lists differ in length has no such file.
+    pub(super) fn emit(
+        &self,
+        column: &ArrayRef,
+        row: usize,
+        emit: Emit<'_>,
+    ) -> Result<(), ArrowError> {
+        let array = column.slice(row, 1);
+        let cell = Values {
+            nulls: array.logical_nulls(),
+            array,
+        };
+        if let Some(lengths) = self.tensor.lengths(&cell) {
+            let header = npy::header(self.tensor.dtype, &self.tensor.shape(&lengths));
+            emit(self.suffix, &[&header, &self.tensor.to_bytes(cell)?]);
+        }
+        Ok(())
+    }
+}
+
+/// Whether the column's files are NumPy arrays.
+pub(super) fn has_arrays(field: &FieldRef) -> bool {
+    number_list(field.data_type()).is_some() || Tensor::of(field).is_some()
+}
+
+pub(super) fn has_files(field: &FieldRef) -> bool {
+    *field.data_type() == DataType::Utf8View
+        || has_arrays(field)
+        || binary_leaves(field.data_type()).contains(&true)
 }
 
 /// Receives one file: the suffix after the column's name, and the file's bytes in parts.

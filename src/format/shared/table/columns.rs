@@ -5,7 +5,8 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::column_files::ColumnFiles;
-use super::{Table, TableRef, arrow_file, schema_file};
+use super::tensor::Tensor;
+use super::{Table, TableRef, arrow_file, schema_file, tensor_file};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
 use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
@@ -22,16 +23,18 @@ pub(super) enum File {
     ValuesJsonl,
     ValuesArrow,
     ValuesParquet,
+    TensorNpy,
 }
 
 impl File {
-    const ALL: [Self; 6] = [
+    const ALL: [Self; 7] = [
         Self::Schema,
         Self::ValuesNpy,
         Self::OffsetsNpy,
         Self::ValuesJsonl,
         Self::ValuesArrow,
         Self::ValuesParquet,
+        Self::TensorNpy,
     ];
 
     pub(super) fn name(self) -> &'static str {
@@ -42,6 +45,7 @@ impl File {
             Self::ValuesJsonl => "values.jsonl",
             Self::ValuesArrow => "values.arrow",
             Self::ValuesParquet => "values.parquet",
+            Self::TensorNpy => "tensor.npy",
         }
     }
 }
@@ -94,6 +98,7 @@ impl Columns {
                 let has = |file: &File| match file {
                     File::Schema => false,
                     File::ValuesParquet => schema.top_level.contains(&column),
+                    File::TensorNpy => Tensor::of(&schema.columns[column].field).is_some(),
                     _ => !is_media,
                 };
                 (
@@ -121,7 +126,7 @@ impl Columns {
 
     async fn exists(&self, node: Ordinal) -> Result<bool> {
         match split(node).1 {
-            Some(File::ValuesNpy | File::OffsetsNpy | File::ValuesParquet) => {
+            Some(File::ValuesNpy | File::OffsetsNpy | File::ValuesParquet | File::TensorNpy) => {
                 Ok(self.build_file(node).await?.0.is_some())
             }
             _ => Ok(true),
@@ -129,7 +134,7 @@ impl Columns {
     }
 
     async fn build_file(&self, file: Ordinal) -> Result<Arc<OptionalFile>> {
-        let id = self.source.object.id.child("column file").nth(file);
+        let id = self.source.id.child("column file").nth(file);
         let make = || async {
             let table = self.source.open(&self.fetcher).await?;
             let (column, file) = split(file);
@@ -142,6 +147,7 @@ impl Columns {
                 }
                 Some(File::ValuesNpy) => files.values_npy().await?,
                 Some(File::OffsetsNpy) => files.offsets_npy().await?,
+                Some(File::TensorNpy) => tensor_file::extents(&files).await?,
                 Some(File::ValuesJsonl) => Some(files.values_jsonl().await?),
                 Some(File::ValuesArrow) => Some(arrow_file::extents(&files).await?),
                 Some(File::ValuesParquet) => {

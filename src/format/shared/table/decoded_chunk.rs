@@ -56,7 +56,6 @@ impl DecodedChunk {
             Output::JsonLines => ("json lines 1", 0),
         };
         self.source
-            .object
             .id
             .child(label)
             .nth(parameter)
@@ -169,7 +168,7 @@ impl Derivation for DecodedChunk {
 
 /// The id of the cache marker that says a column's length differs from the footer's count.
 pub(super) fn miscount_id(table: &TableRef, column: usize) -> ContentId {
-    table.object.id.child("miscounted").nth(column as u64)
+    table.id.child("miscounted").nth(column as u64)
 }
 
 fn tokens(values: Values) -> Result<Bytes, ArrowError> {

@@ -16,6 +16,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::batch_size::Batching;
+use super::cells::TensorFile;
 use super::file_table::{FileTable, RowFileWriter};
 use super::schema::TableSchema;
 use super::{PageOffsets, Projection, Table, TableRef, cells};
@@ -55,6 +56,13 @@ impl FileOwner {
             .map_or(Self::RowJson, |column| Self::Column(column as usize))
     }
 
+    fn tensor_file(self, schema: &TableSchema) -> Option<TensorFile> {
+        match self {
+            Self::RowJson => None,
+            Self::Column(column) => TensorFile::of(schema, column),
+        }
+    }
+
     /// What the names of the owner's files start with.
     pub(super) fn stem(self, schema: &TableSchema) -> &[u8] {
         match self {
@@ -73,8 +81,7 @@ impl FileOwner {
             .clone()
             .map(|leaf| table.chunk_stats(group, leaf));
         let largest = chunks.max_by_key(|chunk| chunk.stored_bytes);
-        cells::number_list(column.field.data_type()).is_none()
-            && largest.is_some_and(|largest| !largest.is_compressed)
+        !cells::has_arrays(&column.field) && largest.is_some_and(|largest| !largest.is_compressed)
     }
 
     pub(super) fn leaves(self, schema: &TableSchema) -> Vec<usize> {
@@ -109,7 +116,7 @@ impl Cell {
     ) -> Result<Self> {
         let table = source.open(fetcher).await?;
         let (group, row) = table.schema().place_of(row);
-        let id = chunk_id(source, owner, group);
+        let id = chunk_id((source, table.schema()), owner, group);
         let mut from = 0;
         let mut rows = loop {
             let find_runs = || async {
@@ -129,7 +136,8 @@ impl Cell {
         };
 
         loop {
-            let run = DecodedRows::new(source, owner, (group, rows.clone()), None);
+            let run =
+                DecodedRows::new((source, table.schema()), owner, (group, rows.clone()), None);
             let layout = run.layout(fetcher, run.id.child("table"), true).await?;
             match &*layout {
                 RunLayout::Files(table) => {
@@ -175,8 +183,16 @@ impl Cell {
     }
 }
 
-fn chunk_id(source: &TableRef, owner: FileOwner, group: usize) -> ContentId {
-    (source.object.id.child("cells 1").nth(owner.number())).nth(group as u64)
+fn chunk_id(
+    (source, schema): (&TableRef, &TableSchema),
+    owner: FileOwner,
+    group: usize,
+) -> ContentId {
+    // What an earlier release has cached of a tensor lacks the file with its shape.
+    let label = owner
+        .tensor_file(schema)
+        .map_or("cells 1", |_| "tensor cells 1");
+    source.id.child(label).nth(owner.number()).nth(group as u64)
 }
 
 /// How the stored bytes are handled when an epoch decodes a row group.
@@ -205,7 +221,8 @@ impl DecodedFiles {
         rows: (usize, Range<u64>),
         plan: DecodePlan,
     ) -> Result<Self> {
-        let run = DecodedRows::new(source, owner, rows, Some(plan));
+        let table = source.open(fetcher).await?;
+        let run = DecodedRows::new((source, table.schema()), owner, rows, Some(plan));
         // The first record is shared with reads of single cells, which may have split the run.
         for label in ["table", "unsplit table"] {
             let layout = run.layout(fetcher, run.id.child(label), false).await?;
@@ -301,13 +318,15 @@ struct DecodedRows {
 
 impl DecodedRows {
     fn new(
-        source: &TableRef,
+        (source, schema): (&TableRef, &TableSchema),
         owner: FileOwner,
         (group, rows): (usize, Range<u64>),
         plan: Option<DecodePlan>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            id: chunk_id(source, owner, group).nth(rows.start).nth(rows.end),
+            id: chunk_id((source, schema), owner, group)
+                .nth(rows.start)
+                .nth(rows.end),
             source: source.clone(),
             owner,
             group,
@@ -385,11 +404,12 @@ impl DecodedRows {
         };
         let partitions = partitions::json_members(&self.source.object.url, is_column);
         let writer = RowFileWriter::new(sink, part.page_offsets.clone());
+        let tensor = owner.tensor_file(schema);
         let fixed_row_bytes = schema.fixed_row_bytes(&part.leaves);
         let step = move |writer: &mut RowFileWriter, batch: &_, input_bytes: u64| {
             match owner {
                 FileOwner::RowJson => writer.rows_as_json(batch, &partitions)?,
-                FileOwner::Column(_) => writer.cells(batch)?,
+                FileOwner::Column(_) => writer.cells(batch, tensor.as_ref())?,
             }
             // A null of a fixed size makes no file, but takes as long to decode.
             let output = (writer.sink.position() + writer.table.entry_bytes())

@@ -53,8 +53,7 @@ impl DocumentEnds {
     pub(super) fn into_source(self) -> Source {
         Source::Derived {
             id: self
-                .shard
-                .object
+                .source
                 .id
                 .child("document ends 1")
                 .nth(self.column as u64),

@@ -164,7 +164,11 @@ impl RowFileWriter {
         self.table.row_starts.push(self.table.files.len() as u64);
     }
 
-    pub(super) fn cells(&mut self, batch: &RecordBatch) -> Result<(), ArrowError> {
+    pub(super) fn cells(
+        &mut self,
+        batch: &RecordBatch,
+        tensor: Option<&cells::TensorFile>,
+    ) -> Result<(), ArrowError> {
         for row in 0..batch.num_rows() {
             let mut files = 0;
             cells::emit(batch.column(0), row, &mut |suffix, parts| {
@@ -178,6 +182,11 @@ impl RowFileWriter {
                 return Err(bad_values(format!(
                     "a cell has over the limit of {limit} files"
                 )));
+            }
+            if let Some(tensor) = tensor {
+                tensor.emit(batch.column(0), row, &mut |suffix, parts| {
+                    self.file(suffix, parts)
+                })?;
             }
             self.end_row();
         }

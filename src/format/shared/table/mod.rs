@@ -6,11 +6,13 @@ mod batch_size;
 mod cells;
 mod check;
 mod chunk_head;
+mod class_labels;
 mod column_files;
 mod columns;
 mod condition;
 mod decoded_chunk;
 mod documents;
+mod drift;
 mod json;
 mod numbers;
 mod page_offsets;
@@ -29,6 +31,8 @@ mod samples;
 mod schema_file;
 mod series;
 mod stored_pages;
+mod tensor;
+mod tensor_file;
 mod token_pages;
 mod tokens;
 
@@ -41,10 +45,12 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 pub(in crate::format) use self::batch_size::{BatchSize, Batching, LARGEST_ROW};
+pub(in crate::format) use self::class_labels::FEATURES_KEY;
 pub(in crate::format) use self::column_stream::ColumnStream;
 use self::columns::Columns;
 pub(crate) use self::condition::Condition;
 pub(in crate::format) use self::condition::ZoneMap;
+pub(crate) use self::drift::{Drift, SchemaConflict};
 pub(in crate::format) use self::numbers::NULL_TOKEN;
 pub(in crate::format) use self::page_offsets::PageOffsets;
 pub(crate) use self::query::{
@@ -60,6 +66,7 @@ use crate::fetch::{Extent, Fetcher};
 use crate::format::{
     Dataset, Format, IndexJob, Pending, ScanIndex, Shard, Sidecars, TokenOptions, Tokens,
 };
+use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::store::Object;
 
@@ -157,6 +164,11 @@ pub(in crate::format) trait Table: Send + Sync {
 
     async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
         Ok(vec![None; leaves.len()])
+    }
+
+    /// The JSON in which Hugging Face's `datasets` describes the columns.
+    async fn features(&self, _: &Arc<Fetcher>) -> Result<Option<String>> {
+        Ok(None)
     }
 
     /// The statistics of `leaf` in each row group, if the format has any.
@@ -272,6 +284,8 @@ pub(in crate::format) struct Scan {
 /// A handle that reopens its table for each use, so that it pins no footer in memory.
 #[derive(Clone)]
 struct TableRef {
+    /// What the ids of decoded values derive from.
+    id: ContentId,
     object: Arc<Object>,
     sidecars: Arc<dyn Sidecars>,
     opener: Opener,
@@ -281,7 +295,15 @@ type Opener = Arc<dyn Fn(Shard) -> OpenTable + Send + Sync>;
 
 impl TableRef {
     fn new(shard: &Shard, opener: Opener) -> Self {
+        let (id, opener) = match shard.series_fields.clone() {
+            Some(series) => (
+                shard.object.id.with(series.id),
+                drift::opener(opener, series),
+            ),
+            None => (shard.object.id, opener),
+        };
         Self {
+            id,
             object: shard.object.clone(),
             sidecars: shard.sidecars.clone(),
             opener,
@@ -297,6 +319,7 @@ impl TableRef {
             object: self.object.clone(),
             fetcher: fetcher.clone(),
             sidecars: self.sidecars.clone(),
+            series_fields: None,
         }
     }
 

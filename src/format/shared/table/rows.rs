@@ -156,8 +156,7 @@ impl Rows {
 }
 
 pub(super) fn columns_with_files(schema: &TableSchema) -> impl Iterator<Item = usize> {
-    (schema.top_level.clone())
-        .filter(|&column| cells::has_files(schema.columns[column].field.data_type()))
+    (schema.top_level.clone()).filter(|&column| cells::has_files(&schema.columns[column].field))
 }
 
 #[async_trait]

@@ -226,7 +226,7 @@ pub(super) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
     }
 }
 
-fn leaves(field: &FieldRef) -> Vec<FieldRef> {
+pub(super) fn leaves(field: &FieldRef) -> Vec<FieldRef> {
     match parts(field.data_type()) {
         Some(parts) => parts.iter().flat_map(leaves).collect(),
         None => vec![field.clone()],

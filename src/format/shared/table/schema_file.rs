@@ -7,8 +7,10 @@ use arrow_array::{Array, ArrayRef, StringArray};
 use arrow_ord::ord::make_comparator;
 use arrow_schema::{DataType, SortOptions, TimeUnit};
 use serde::{Serialize, Serializer};
+use serde_json::Value;
 use serde_json::value::RawValue;
 
+use super::class_labels::Feature;
 use super::schema::parts;
 use super::{Bounds, ChunkStats, Table, TableSchema, json};
 use crate::error::Result;
@@ -30,6 +32,9 @@ struct Column {
     min: Bound,
     max: Bound,
     stored_bytes: u64,
+    /// Of a `ClassLabel`. Null if shards disagree on them.
+    #[serde(skip_serializing_if = "Option::is_none")]
+    names: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
     fields: Vec<Column>,
 }
@@ -53,10 +58,12 @@ impl Schema {
     ) -> Result<Self> {
         let schema = table.schema();
         let bounds = table.bounds(fetcher, 0..schema.leaves().len()).await?;
+        let features = table.features(fetcher).await?.unwrap_or_default();
+        let features = serde_json::from_str(&features).unwrap_or_default();
         Ok(Self {
             rows: schema.rows(),
             row_groups: schema.group_count(),
-            columns: columns(table, &bounds, numbers),
+            columns: columns(table, &bounds, Feature::of_table(&features), numbers),
         })
     }
 
@@ -73,6 +80,7 @@ impl Schema {
             min: bound.clone(),
             max: bound,
             stored_bytes: 0,
+            names: None,
             fields: Vec::new(),
         });
     }
@@ -97,6 +105,10 @@ fn append_columns(columns: &mut [Column], others: Vec<Column>) {
         column.min.widen(other.min, Ordering::Less);
         column.max.widen(other.max, Ordering::Greater);
         column.stored_bytes = column.stored_bytes.saturating_add(other.stored_bytes);
+        column.names = match (column.names.take(), other.names) {
+            (Some(own), Some(its)) if own != its => Some(Value::Null),
+            (own, its) => own.or(its),
+        };
         append_columns(&mut column.fields, other.fields);
     }
 }
@@ -130,6 +142,7 @@ impl Serialize for Bound {
 fn columns(
     table: &dyn Table,
     bounds: &[Bounds],
+    features: Feature<'_>,
     numbers: impl IntoIterator<Item = usize>,
 ) -> Vec<Column> {
     let schema = table.schema();
@@ -148,6 +161,7 @@ fn columns(
                 .filter(|_| is_numeric)
                 .map(|value_counts| value_counts.null_lists),
         });
+        let feature = features.field(column.field.name());
         let has_range = parts(data_type).is_none() || is_numeric;
         let [min, max] = match has_range.then(|| range(table, leaf, &bounds[leaf])) {
             Some(Some(range)) => range.map(Bound::Known),
@@ -169,7 +183,8 @@ fn columns(
                 .fold(0, |total, chunk_stats| {
                     total.saturating_add(chunk_stats.stored_bytes)
                 }),
-            fields: columns(table, bounds, column.fields.clone()),
+            names: feature.names(),
+            fields: columns(table, bounds, feature, column.fields.clone()),
         }
     };
     let columns = numbers.into_iter().map(|number| &schema.columns[number]);

@@ -64,7 +64,7 @@ impl TokenChunk {
         let schema = table.schema();
         let chunk = (self.group, schema.columns[self.column].leaves.start);
         let id = |label| {
-            let id = self.source.object.id.child(label);
+            let id = self.source.id.child(label);
             id.nth(self.column as u64).nth(self.group as u64)
         };
 

@@ -38,7 +38,6 @@ pub(super) async fn of_chunk(
         Ok(())
     };
     let id = source
-        .object
         .id
         .child("census 1")
         .nth(column as u64)

@@ -39,7 +39,7 @@ impl TokenOptions {
 pub(crate) struct TokenShard {
     /// `None` for a headerless shard whose type nobody has declared.
     pub(crate) dtype: Option<Dtype>,
-    /// A table's columns and their types, which must be equal for all shards of a series.
+    /// A table's columns and their types, which show whether its series drifts.
     pub(crate) schema: Option<String>,
     /// The shard's tokens, little-endian.
     pub(crate) tokens: Vec<Extent>,

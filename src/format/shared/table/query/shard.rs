@@ -88,6 +88,15 @@ impl TableShard {
         })
     }
 
+    pub(in crate::format::shared::table) async fn declared_fields(&self) -> Result<Vec<FieldRef>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let columns = &table.schema().columns[table.schema().top_level.clone()];
+        Ok(columns
+            .iter()
+            .map(|column| column.declared.clone())
+            .collect())
+    }
+
     /// This table's columns, and then the partitions of the tables at `urls`.
     pub(crate) async fn columns(&self, urls: &[&str]) -> Result<Vec<TableColumn>> {
         let table = self.source.open(&self.fetcher).await?;

@@ -15,6 +15,7 @@ use crate::format::shared::table::arrow_file::{self, BLOCK_LEN};
 use crate::format::shared::table::columns::{File, SLOTS};
 use crate::format::shared::table::numbers::Shape;
 use crate::format::shared::table::schema::nullable_throughout;
+use crate::format::shared::table::tensor_file::TensorColumn;
 use crate::id::ContentId;
 use crate::range::GIB;
 use crate::text::size;
@@ -40,6 +41,7 @@ struct FooterTotals {
     stored_bytes: u64,
     /// The stored bytes of the chunks whose values have to be decoded to be counted.
     uncounted_bytes: u64,
+    bytes_without_null_counts: u64,
     /// The most stored bytes in one shard.
     largest_shard: u64,
     /// Whether shards declare the one type in different ways, such as with and without nulls.
@@ -78,6 +80,7 @@ impl SeriesFiles {
                 (File::OffsetsNpy, Some(shape)) if shape.is_ragged => {
                     self.offsets_npy(empty, shape).await?
                 }
+                (File::TensorNpy, _) => self.tensor_npy(empty).await?,
                 (File::ValuesJsonl, _) => self.values_jsonl(empty).await?,
                 (File::ValuesArrow, _) => self.values_arrow(empty).await?,
                 _ => None,
@@ -120,6 +123,22 @@ impl SeriesFiles {
                 );
                 first_item = first_item.saturating_add(items);
             }
+            file
+        }))
+    }
+
+    async fn tensor_npy(&self, mut file: Concatenation) -> Result<Option<Concatenation>> {
+        let (Column::Stored(column), first) = (&*self.column, self.tables.open(0).await?) else {
+            return Ok(None);
+        };
+        let Some(tensors) = TensorColumn::of(&self.tables.files(column, 0, &*first)?).await? else {
+            return Ok(None);
+        };
+        let rows = sum((0..self.tables.len()).map(|shard| self.tables.rows(shard)));
+        file.push_inline(tensors.header(rows));
+        let encoding = Encoding::Tensors(tensors);
+        Ok(self.measure(&encoding).await?.map(|sizes| {
+            push_parts(&mut file, &sizes, &encoding);
             file
         }))
     }
@@ -208,6 +227,7 @@ impl SeriesFiles {
         let (decoded, file) = match encoding {
             Encoding::JsonLines => (footers.stored_bytes, File::ValuesJsonl),
             Encoding::Arrow(_) => (footers.stored_bytes, File::ValuesArrow),
+            Encoding::Tensors(_) => (footers.bytes_without_null_counts, File::TensorNpy),
             _ => (footers.uncounted_bytes, File::ValuesNpy),
         };
         if decoded > MAX_DECODED {
@@ -257,6 +277,8 @@ impl FooterTotals {
         Ok(Self {
             stored_bytes,
             uncounted_bytes: sum(uncounted.map(|chunk| chunk.stored_bytes)),
+            bytes_without_null_counts: sum((chunks.iter().filter(|chunk| chunk.nulls.is_none()))
+                .map(|chunk| chunk.stored_bytes)),
             largest_shard: stored_bytes,
             is_declared_differently: arrow_file::schema(own) != column.arrow_schema,
         })
@@ -265,6 +287,8 @@ impl FooterTotals {
     fn add(&mut self, other: &Self) {
         self.stored_bytes = self.stored_bytes.saturating_add(other.stored_bytes);
         self.uncounted_bytes = self.uncounted_bytes.saturating_add(other.uncounted_bytes);
+        self.bytes_without_null_counts =
+            (self.bytes_without_null_counts).saturating_add(other.bytes_without_null_counts);
         self.largest_shard = self.largest_shard.max(other.largest_shard);
         self.is_declared_differently |= other.is_declared_differently;
     }

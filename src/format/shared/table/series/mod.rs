@@ -122,7 +122,7 @@ impl SeriesColumns {
 
     async fn exists(&self, node: Ordinal) -> Result<bool> {
         match split(node) {
-            (Some(column), Some(file @ (File::ValuesNpy | File::OffsetsNpy))) => {
+            (Some(column), Some(file @ (File::ValuesNpy | File::OffsetsNpy | File::TensorNpy))) => {
                 Ok(self.files(column).await?.content(file).await?.is_some())
             }
             _ => Ok(true),

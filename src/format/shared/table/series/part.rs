@@ -13,6 +13,7 @@ use crate::format::shared::table::arrow_file::{self, BatchSizes};
 use crate::format::shared::table::decoded_chunk::Output;
 use crate::format::shared::table::numbers::Shape;
 use crate::format::shared::table::schema::Values;
+use crate::format::shared::table::tensor_file::TensorColumn;
 use crate::id::ContentId;
 
 /// A partition's value is encoded for this many rows, and those bytes are repeated.
@@ -32,6 +33,7 @@ pub(super) enum Encoding {
         shape: Shape,
         first_item: u64,
     },
+    Tensors(Arc<TensorColumn>),
     JsonLines,
     Arrow(SchemaRef),
 }
@@ -85,6 +87,7 @@ impl Column {
                 .map(|lengths| files.numbers(&lengths, Output::Numbers, shape.dtype)),
             Encoding::ListEnds { shape, first_item } => (files.array_lengths(shape).await?)
                 .map(|lengths| files.list_ends(shape, &lengths, *first_item)),
+            Encoding::Tensors(column) => column.extents(&files).await?,
             Encoding::JsonLines => Some(files.values_jsonl().await?),
             Encoding::Arrow(schema) => {
                 let (extents, batches) = arrow_file::batches(&files, schema).await?;
