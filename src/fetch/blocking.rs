@@ -70,6 +70,11 @@ impl BlockingReader {
         consumed.start = consumed.start.max(consumed.end / BLOCK * BLOCK);
     }
 
+    /// Where [`io::Read`] goes on.
+    pub(crate) fn position(&self) -> u64 {
+        self.position
+    }
+
     /// Continues with another span of the same source.
     pub(crate) fn move_to(&mut self, span: ObjectRange) {
         (self.span, self.read_ahead, self.position) = (span, ScanReadAhead::over(span), span.start);

@@ -42,8 +42,8 @@ pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
 use self::shared::table::OpenTable;
 pub(crate) use self::shared::table::{
-    ChosenRows, Condition, RowLocator, SeriesColumns, TableColumn, TableShard, check_condition,
-    computed_columns,
+    ChosenRows, Condition, Drift, RowLocator, SchemaConflict, SeriesColumns, TableColumn,
+    TableShard, check_condition, computed_columns,
 };
 pub(crate) use self::shared::tokens::{
     Documents, TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy, widened,
@@ -180,6 +180,13 @@ impl<'a> Deserialize<'a> for &'static Format {
         Format::named(&String::deserialize(deserializer)?)
             .ok_or_else(|| de::Error::custom("no such format"))
     }
+}
+
+/// Whether the name is of a shard in bzip2 or xz, which the first release did not show.
+pub(crate) fn has_later_codec(file_name: &str) -> bool {
+    let name = without_shard_number(file_name);
+    ([".bz2", ".tbz", ".tbz2", ".xz", ".txz"].iter())
+        .any(|suffix| names::strip_suffix_in_any_case(name, suffix).is_some())
 }
 
 /// `name` without a trailing `-N-of-M`.

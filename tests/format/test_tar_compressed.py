@@ -39,14 +39,14 @@ def test_a_compressed_shard_that_is_cut_spoiled_or_too_large(dataset):
     write_file(dataset / "cut.tgz", whole[:600_000])
     write_file(dataset / "trailer.tgz", whole[:-4])
     write_file(dataset / "flipped.tgz", whole[:5000] + bytes([whole[5000] ^ 1]) + whole[5001:])
-    write_file(dataset / "large.tgz", gzip.compress(bytes(20 << 20)))
+    write_file(dataset / "large.tzst", pyzstd.compress(bytes(20 << 20)))
     mount = dataset.mount("--cache-size", "16M")
     assert (mount / "samples/cut.tgz/000003.jpg").read_bytes() == members(plain)["000003.jpg"]
     for name, cause in {
         "cut.tgz": "ends inside member 000011.jpg",
         "trailer.tgz": "compressed stream is cut short",
         "flipped.tgz": "cannot be unpacked",
-        "large.tgz": "raise --cache-size",
+        "large.tzst": "raise --cache-size",
     }.items():
         assert_damage(mount, lambda name=name: os.listdir(mount / "samples" / name), name, cause)
     with fails_with(errno.EIO):

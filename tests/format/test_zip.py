@@ -1,11 +1,16 @@
+import os
 import stat
+import struct
 import zipfile
+import zlib
 
 import numpy as np
 import pytest
+from backports.zstd import zipfile as zstd_zipfile
 
 from harness.mounts import contents
-from support import assert_damage, noise
+from harness.writers import write_file
+from support import assert_damage, noise, run
 
 LINK = (stat.S_IFLNK | 0o777) << 16
 
@@ -91,8 +96,10 @@ def test_a_member_that_cannot_be_read_fails_alone(dataset):
     with zipfile.ZipFile(path := dataset / "t.zip", "w") as archive:
         for name in ["flipped", "moved", "secret", "sound"]:
             archive.writestr(name, name.upper())
-        archive.writestr("bzip2", noise(99), zipfile.ZIP_BZIP2)
-        archive.writestr(entry("link", external_attr=LINK), "sound", zipfile.ZIP_LZMA)
+        archive.writestr("ppmd", noise(99))
+        archive.getinfo("ppmd").compress_type = 98
+        archive.writestr(entry("link", external_attr=LINK), "sound")
+        archive.getinfo("link").compress_type = 98
         archive.getinfo("secret").flag_bits |= 1
         archive.getinfo("moved").header_offset += 1
     path.write_bytes(path.read_bytes().replace(b"FLIPPED", b"FLOPPED"))
@@ -101,10 +108,65 @@ def test_a_member_that_cannot_be_read_fails_alone(dataset):
         "flipped": "fails its checksum",
         "moved": "is not where",
         "secret": "is encrypted",
-        "bzip2": "is compressed with",
+        "ppmd": "is compressed with",
     }
     for name, cause in causes.items():
         assert_damage(
             mount, (mount / "samples/t.zip" / name).read_bytes, "t.zip", f"{name} {cause}"
         )
     assert (mount / "samples/t.zip/sound").read_text() == "SOUND"
+
+
+@pytest.mark.parametrize(
+    "method", ["Deflate64", "LZMA", "BZip2", "zipfile LZMA", "zipfile ZSTANDARD"]
+)
+def test_other_methods_give_their_bytes_and_damage_is_caught(dataset, method):
+    # Deflate64 alone reaches back this far.
+    files = {"far": noise(50_000) * 40, "small": b"abc" * 99, "empty": b""}
+    path, (writer, _, name) = dataset / "t.zip", method.rpartition(" ")
+    if writer:
+        with zstd_zipfile.ZipFile(path, "w", getattr(zstd_zipfile, f"ZIP_{name}")) as archive:
+            for member, content in files.items():
+                archive.writestr(member, content)
+    else:
+        inputs = [write_file(dataset.home / member, content) for member, content in files.items()]
+        run("7z", "a", "-tzip", f"-mm={method}", path, *inputs)
+    far = zipfile.ZipFile(path).getinfo("far")
+    assert far.compress_type not in [zipfile.ZIP_STORED, zipfile.ZIP_DEFLATED]
+    spoiled = bytearray(path.read_bytes())
+    spoiled[far.header_offset + 9000] ^= 1
+    write_file(dataset / "spoiled.zip", spoiled)
+    mount = dataset.mount()
+    assert contents(mount / "samples/t.zip") == files
+    assert_damage(
+        mount, (mount / "samples/spoiled.zip/far").read_bytes, "spoiled.zip", "member far"
+    )
+
+
+def write_as_macos_does(path, sizes):
+    """With no zip64 records, and sizes and offsets cut to 32 bits. Large members are holes."""
+    directory, low = b"", 0xFFFF_FFFF
+    with path.open("wb") as file:
+        for name, size in sizes.items():
+            content, offset = name.encode() * (size == len(name)), file.tell()
+            fields = (20, 0, 0, 0, 33, zlib.crc32(content), size & low, size & low, len(name), 0)
+            file.write(struct.pack("<4s5H3I2H", b"PK\3\4", *fields) + name.encode() + content)
+            file.seek(size - len(content), os.SEEK_CUR)
+            entry = struct.pack("<4s6H3I5H2I", b"PK\1\2", 789, *fields, 0, 0, 0, 0, offset & low)
+            directory += entry + name.encode()
+        counts = (len(sizes), len(sizes), len(directory), file.tell() & low)
+        file.write(directory + struct.pack("<4s4H2IH", b"PK\5\6", 0, 0, *counts, 0))
+
+
+def test_offsets_that_have_wrapped_are_read_and_a_size_that_has_is_refused(dataset):
+    large = 3 << 30
+    write_as_macos_does(
+        dataset / "t.zip", {"a": 1, "b": large, "c": large, "d": 1, "e": large, "f": 1}
+    )
+    write_as_macos_does(dataset / "huge.zip", {"a": 1, "b": 2 * large, "c": 1})
+    mount = dataset.mount_locally()
+    assert [(mount / "samples/t.zip" / name).read_text() for name in "adf"] == list("adf")
+    assert (mount / "samples/t.zip/e").stat().st_size == large
+    assert_damage(
+        mount, lambda: os.listdir(mount / "samples/huge.zip"), "huge.zip", "Archive Utility"
+    )

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use futures_util::FutureExt;
 
 use super::names::ROW_JSON;
-use super::shared::codecs::unpacked;
+use super::shared::codecs::{index_seek_points, unpacked};
 use super::shared::records::{Framing, RecordRows, Row};
 use super::{Dataset, Format, ScanIndex};
 
@@ -20,7 +20,10 @@ pub(super) static FORMAT: Format = Format {
         scanned: Some(&FRAMING.scanned),
         open: |shard| Box::new(RecordRows(FRAMING.open(shard))),
     }),
-    indexes: &[|shard, _| FRAMING.scanned.job(FRAMING.open(shard).into_index())],
+    indexes: &[
+        |shard, _| FRAMING.scanned.job(FRAMING.open(shard).into_index()),
+        index_seek_points,
+    ],
     // C4 and Dolma name JSON Lines `.json.gz`. Plain `.json` is left out: it is usually one value.
     ..Format::new(
         "jsonl",
@@ -35,6 +38,12 @@ pub(super) static FORMAT: Format = Format {
             ".json.gz",
             ".json.zst",
             ".json.zstd",
+            ".jsonl.bz2",
+            ".jsonl.xz",
+            ".ndjson.bz2",
+            ".ndjson.xz",
+            ".json.bz2",
+            ".json.xz",
         ],
     )
 };

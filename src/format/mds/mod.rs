@@ -152,7 +152,7 @@ impl Mds {
             let Some(header) = self.read_header(source).await? else {
                 return Err(self
                     .0
-                    .wrong_format_error("an MDS shard that is plain, zstd or gzip")
+                    .wrong_format_error("an MDS shard that is plain, zstd, gzip or bzip2")
                     .await);
             };
             let [needed, found] = [header.bounds[header.bounds.len() - 1], header.source.len()];

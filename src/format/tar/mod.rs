@@ -26,7 +26,9 @@ use tokio::sync::OnceCell;
 
 use self::hint::{Checks, Hint};
 use super::shared::archive::{Index, Members, Node, NodeNumber, fetched_with};
-use super::shared::codecs::{request_first_block, unpacked, unpacked_for_seeking};
+use super::shared::codecs::{
+    index_seek_points, request_first_block, unpacked, unpacked_for_seeking,
+};
 use super::shared::shard::numbering::{Rejection, is_caused_by, warn_of_scan};
 use super::{
     Dataset, Entry, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
@@ -47,12 +49,25 @@ pub(super) static FORMAT: Format = Format {
         open: |shard| Box::new(Members(Tar::new(shard))),
     }),
     member_ranges: Some(|shard| Box::pin(Tar::new(shard).member_ranges())),
-    indexes: &[|shard, _| {
-        SCAN_INDEX.job(async { Ok(Tar::new(shard).scanned_whole().await?.encode()) })
-    }],
+    indexes: &[
+        |shard, _| SCAN_INDEX.job(async { Ok(Tar::new(shard).scanned_whole().await?.encode()) }),
+        index_seek_points,
+    ],
     ..Format::new(
         "tar",
-        &[".tar", ".tar.gz", ".tgz", ".tar.zst", ".tar.zstd", ".tzst"],
+        &[
+            ".tar",
+            ".tar.gz",
+            ".tgz",
+            ".tar.zst",
+            ".tar.zstd",
+            ".tzst",
+            ".tar.bz2",
+            ".tbz2",
+            ".tbz",
+            ".tar.xz",
+            ".txz",
+        ],
     )
 };
 
@@ -316,6 +331,11 @@ impl StaticTree for Tar {
             }
         });
         Ok(listing.with_fault(fault))
+    }
+
+    async fn member_path(&self, node: Ordinal) -> Result<Option<Vec<u8>>> {
+        let node = self.locate(node).await?;
+        Ok(Some(node.index.path(node.number)))
     }
 
     async fn content(&self, file: Ordinal) -> Result<Content> {

@@ -10,11 +10,13 @@ use rawzip::{
 };
 
 use super::member::{self, Member};
+use super::wrapped::{is_wrapped, unwrapped};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Priority, Weigh};
 use crate::format::shared::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
 use crate::format::{Kind, Shard};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
+use crate::store::Composition;
 use crate::text::grouped;
 
 /// Bytes read from the end: enough for the end-of-central-directory record and the longest comment.
@@ -120,6 +122,7 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
         input.0.lock().move_to(ObjectRange::new(end, size));
         buffer.resize(MAX_CENTRAL_DIRECTORY_RECORD_SIZE, 0);
         let (mut entries, mut members) = (archive.entries(&mut buffer), Vec::new());
+        let mut offsets = Vec::new();
         while let Some(entry) = entries.next_entry().map_err(failed)? {
             if members.len() == MAX_MEMBERS {
                 return Err(own.damaged(format!(
@@ -127,6 +130,7 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
                     grouped(MAX_MEMBERS as u64)
                 )));
             }
+            offsets.push(entry.local_header_offset());
             members.push(member_of(&entry, end));
         }
         // Writers without zip64 let the count wrap around.
@@ -134,6 +138,22 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
             && archive.entries_hint() != u64::from(u16::MAX)
         {
             return Err(malformed(&own, "it has other entries than it counts"));
+        }
+        if offsets.first().copied().is_some_and(is_wrapped) && !offsets.contains(&0) {
+            let cause = "has a member over 4 GiB and no zip64 records, as macOS's Archive Utility \
+                         writes; zip it again with `zip` or 7-Zip";
+            let offsets = unwrapped(&offsets, end).ok_or_else(|| own.damaged(cause))?;
+            (members.iter_mut().zip(offsets))
+                .for_each(|(member, offset)| member.region.start = offset);
+        }
+        // The directory at the end is only the last part's.
+        if let Some(Composition::Parts(parts)) = own.object.composition.as_deref()
+            && members
+                .iter()
+                .all(|member| member.region.start >= parts[0].size())
+            && !members.is_empty()
+        {
+            return Err(own.damaged("has parts that are whole zips; name each of them *.zip"));
         }
         members.sort_by_key(|member| member.region.start);
         for next in 1..members.len() {
@@ -155,8 +175,12 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
 }
 
 fn malformed(shard: &Shard, why: impl std::fmt::Display) -> Error {
+    let remedy = match shard.object.composition.as_deref() {
+        Some(Composition::Parts(_)) => "if its parts are whole zips, name each of them *.zip",
+        _ => "upload it again",
+    };
     shard.damaged(format!(
-        "its central directory is malformed ({why}); upload it again"
+        "its central directory is malformed ({why}); {remedy}"
     ))
 }
 

@@ -1,4 +1,4 @@
-//! Reads one member. A stored member is a range of the archive, and a deflated member is inflated
+//! Reads one member. A stored member is a range of the archive, and a compressed one is unpacked
 //! into the cache.
 
 use std::io::{self, Read};
@@ -7,9 +7,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Buf;
 use flate2::CrcReader;
-use flate2::read::DeflateDecoder;
 use rawzip::CompressionMethod;
 
+use super::method::Method;
 use crate::error::{Error, Result};
 use crate::fetch::{
     BlockingReader, Content, Derivation, Extent, Fetcher, Sink, Source, WHOLE_READ_LIMIT,
@@ -19,7 +19,7 @@ use crate::format::shared::archive::{fetched_with, split_key};
 use crate::format::shared::shard::run_files::coalesced;
 use crate::format::{Kind, Shard};
 use crate::id::ContentId;
-use crate::range::{MIB, ObjectRange};
+use crate::range::ObjectRange;
 use crate::store::Object;
 use crate::text::printable;
 
@@ -123,11 +123,14 @@ async fn fetch(shard: &Shard, members: &[Member], number: usize) -> Result<()> {
     shard.fetcher.fetch_sample(&shard.source(), together).await
 }
 
-fn require_readable(shard: &Shard, member: &Member) -> Result<()> {
-    let cause = match member.method {
+fn require_readable(shard: &Shard, member: &Member) -> Result<Method> {
+    let cause = match Method::of(member.method) {
         _ if member.is_encrypted => "is encrypted".to_owned(),
-        CompressionMethod::STORE | CompressionMethod::DEFLATE => return Ok(()),
-        method => format!("is compressed with method {method}; write it stored or deflated"),
+        Some(method) => return Ok(method),
+        None => format!(
+            "is compressed with method {}; write it stored or deflated",
+            member.method
+        ),
     };
     Err(shard.damaged(about(&member.path, &cause)))
 }
@@ -174,7 +177,7 @@ fn sample_around(members: &[Member], number: usize) -> ObjectRange {
 /// Finds a member's data by reading its local header, since the central directory lacks that
 /// offset.
 async fn locate(shard: &Shard, member: &Member) -> Result<Unpacking> {
-    require_readable(shard, member)?;
+    let method = require_readable(shard, member)?;
     let (fetcher, source) = (&shard.fetcher, shard.source());
     let start = ObjectRange::at(member.region.start, LOCAL_HEADER + member.path.len() as u64);
     let header = fetcher
@@ -193,16 +196,16 @@ async fn locate(shard: &Shard, member: &Member) -> Result<Unpacking> {
                 && name.iter().zip(&member.path).all(is_same))
             .then(|| ObjectRange::at(start.end + u64::from(extra_len), member.stored_size))
         });
-    let is_deflated = member.method == CompressionMethod::DEFLATE;
-    match data
-        .filter(|&data| member.region.contains(data) && (is_deflated || data.len() == member.size))
-    {
+    let is_compressed = method != Method::Stored;
+    match data.filter(|&data| {
+        member.region.contains(data) && (is_compressed || data.len() == member.size)
+    }) {
         Some(data) => Ok(Unpacking {
             object: shard.object.clone(),
             path: member.path[..].into(),
             region: member.region,
             data,
-            is_deflated,
+            method,
             size: member.size,
             crc: member.crc,
         }),
@@ -219,7 +222,7 @@ struct Unpacking {
     path: Arc<[u8]>,
     region: ObjectRange,
     data: ObjectRange,
-    is_deflated: bool,
+    method: Method,
     size: u64,
     crc: u32,
 }
@@ -239,7 +242,7 @@ impl Derivation for Unpacking {
             object,
             path,
             data,
-            is_deflated,
+            method,
             size,
             crc,
             ..
@@ -249,15 +252,12 @@ impl Derivation for Unpacking {
             sink.priority(),
         );
         let unpack = move || {
-            let plain: Box<dyn Read> = if is_deflated {
-                Box::new(DeflateDecoder::new(input))
-            } else {
-                Box::new(input)
-            };
-            let mut plain = CrcReader::new(plain.take(size.saturating_add(1)));
-            let cause = match io::copy(&mut plain, &mut sink).map_err(io::Error::downcast::<Error>)
-            {
-                Ok(len) if len == size && plain.crc().sum() == crc => return Ok(sink),
+            let copied = method.decoder(input, size).and_then(|plain| {
+                let mut plain = CrcReader::new(plain.take(size.saturating_add(1)));
+                io::copy(&mut plain, &mut sink).map(|len| (len, plain.crc().sum()))
+            });
+            let cause = match copied.map_err(io::Error::downcast::<Error>) {
+                Ok(found) if found == (size, crc) => return Ok(sink),
                 Ok(_) => "fails its checksum".to_owned(),
                 Err(Ok(fetch_error)) => return Err(fetch_error),
                 Err(Err(error)) => format!("cannot be inflated ({error})"),
@@ -268,7 +268,7 @@ impl Derivation for Unpacking {
             ))
         };
         fetcher
-            .decode(&self.object, priority, MIB / 4, unpack)
+            .decode(&self.object, priority, method.memory(size), unpack)
             .await
     }
 }

@@ -3,6 +3,8 @@
 
 mod directory;
 mod member;
+mod method;
+mod wrapped;
 
 use std::sync::Arc;
 
@@ -72,6 +74,10 @@ impl StaticTree for Zip {
                 node: child.into(),
             }
         }))
+    }
+
+    async fn member_path(&self, node: Ordinal) -> Result<Option<Vec<u8>>> {
+        Ok(Some(self.index().await?.path(node as NodeNumber)))
     }
 
     async fn content(&self, file: Ordinal) -> Result<Content> {

@@ -1,24 +1,34 @@
 //! Shards that are compressed as a whole. Such a shard is decompressed once into the cache, and
-//! again after eviction. Seekable zstd is instead decompressed one frame at a time, on demand.
+//! again after eviction. Seekable zstd is instead decompressed one frame at a time, on demand. So is
+//! gzip, in `spans`, if it has stored seek points or is too large for the cache.
 
+mod codec;
 mod frames;
-mod gzip;
+mod inflate;
+mod members;
+mod seek_points;
 mod seekable;
+mod spans;
 
 use std::io::{self, Read};
 use std::sync::Arc;
 
 use async_trait::async_trait;
+use futures_util::FutureExt;
 
+pub(in crate::format) use self::codec::{Codec, LARGEST_WINDOW};
 pub(in crate::format) use self::frames::{Frame, Frames};
-pub(in crate::format) use self::gzip::Members as GzipMembers;
+pub(in crate::format) use self::members::gzip as gunzip;
+use self::seek_points::SeekPoints;
 pub(in crate::format) use self::seekable::open as open_seekable;
+use self::spans::Spans;
 use crate::error::{Error, Result};
 use crate::fetch::{
-    BLOCK, BlockingReader, Derivation, Fetcher, Priority, Sink, Source, usable_capacity,
+    BLOCK, BlockingReader, Derivation, Fetcher, Persist, Priority, Sink, Source, Weigh,
+    usable_capacity,
 };
-use crate::format::Shard;
 use crate::format::shared::shard::blocks::{BLOCK_TARGET, BlockGroup};
+use crate::format::{IndexJob, Pending, Shard, TokenOptions, names, without_shard_number};
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
 use crate::store::Object;
@@ -31,8 +41,8 @@ const HEAD: u64 = 64 * KIB;
 const LARGEST_EXPANSION: u64 = 1000;
 /// Any shard may decompress to this size, whatever its compression ratio.
 const ALWAYS_ALLOWED: u64 = GIB;
-/// The base-2 logarithm of the largest zstd window, which `zstd --long=31` uses.
-const ZSTD_WINDOW_BITS: u32 = 31;
+/// A smaller gzipped shard gets no stored seek points, since it has only a few spans.
+const SMALLEST_INDEXED: u64 = 16 * MIB;
 /// A truncated stream that ends in this many zeros is taken for an unfinished download. No
 /// compressor writes so many zeros in a row, except in an uncompressed block.
 const ZERO_TAIL: u64 = 32;
@@ -41,56 +51,8 @@ const ZERO_TAIL: u64 = 32;
 /// block, that adds at most a sixteenth.
 const FRAMES_PER_BLOCK: u64 = 16;
 
-/// The discriminants are stored in the cache.
-#[derive(Clone, Copy)]
-enum Codec {
-    Gzip = 1,
-    Zstd = 2,
-}
-
 /// Stored in place of a [`Codec`] discriminant for seekable zstd.
 const SEEKABLE: u64 = 3;
-
-impl Codec {
-    fn of(head: &[u8]) -> Option<Self> {
-        match head {
-            [0x1F, 0x8B, 8, ..] => Some(Self::Gzip),
-            // The second is a skippable frame, with which `pzstd` begins.
-            [0x28, 0xB5, 0x2F, 0xFD, ..] | [0x50..=0x5F, 0x2A, 0x4D, 0x18, ..] => Some(Self::Zstd),
-            _ => None,
-        }
-    }
-
-    /// Estimates the decoder's memory. For zstd, the first frame's header gives the window size.
-    fn memory(self, head: &[u8]) -> u64 {
-        const IS_ONE_SEGMENT: u8 = 0x20;
-        let window = match (self, head) {
-            (Self::Gzip, _) => 0,
-            (_, [0x28, _, _, _, flags, window, ..]) if flags & IS_ONE_SEGMENT == 0 => {
-                KIB << (window >> 3)
-            }
-            // The header has no window size. Use the content size, but at least level 19's window.
-            _ => zstd::zstd_safe::get_frame_content_size(head)
-                .ok()
-                .flatten()
-                .unwrap_or(0)
-                .max(8 * MIB),
-        };
-        MIB + window.min(1 << ZSTD_WINDOW_BITS)
-    }
-
-    /// A decoder that reads all concatenated gzip members or zstd frames.
-    fn decoder(self, input: BlockingReader) -> io::Result<Box<dyn Read>> {
-        Ok(match self {
-            Self::Gzip => Box::new(gzip::Members::new(input)),
-            Self::Zstd => {
-                let mut decoder = zstd::Decoder::new(input)?;
-                decoder.window_log_max(ZSTD_WINDOW_BITS)?;
-                Box::new(decoder)
-            }
-        })
-    }
-}
 
 /// A shard's uncompressed bytes.
 pub(in crate::format) struct Unpacked {
@@ -131,7 +93,7 @@ impl Compression {
         let head = shard.head(BLOCK).await?;
         Ok(match Codec::of(&head).filter(|_| !is_plain(&head)) {
             None => Self::None,
-            Some(Codec::Gzip) => Self::Whole,
+            Some(Codec::Gzip | Codec::Bzip2 | Codec::Xz) => Self::Whole,
             Some(Codec::Zstd) => {
                 let table = seekable::frames(shard).await?;
                 let plain = table.frames.iter().map(|frame| frame.plain.len());
@@ -235,25 +197,50 @@ async fn unpacked_by_head(
         if matches!(codec, Codec::Zstd) && open_seekable(shard).await?.is_some() {
             return Ok([SEEKABLE, 0, 0]);
         }
-        let (sink, is_truncated) = derivation(codec)
+        let facts = |points: &SeekPoints| [codec as u64, points.len, points.is_truncated.into()];
+        if let Some(points) = stored_points(shard)
+            .await?
+            .0
+            .as_ref()
+            .filter(|_| codec == Codec::Gzip)
+        {
+            return Ok(facts(points));
+        }
+        if codec == Codec::Gzip && SeekPoints::are_recorded(fetcher, object) {
+            return Ok(facts(&*SeekPoints::recorded(shard).await?));
+        }
+        let unpacking = derivation(codec);
+        match unpacking
             .run(fetcher, fetcher.sink(id, Priority::Foreground))
-            .await?;
-        let len = sink.position();
-        sink.finish();
-        Ok([codec as u64, len, is_truncated.into()])
+            .await?
+        {
+            Some((sink, is_truncated)) => {
+                let len = sink.position();
+                sink.finish();
+                Ok([codec as u64, len, is_truncated.into()])
+            }
+            None if codec == Codec::Gzip => Ok(facts(&*SeekPoints::recorded(shard).await?)),
+            None => Err(too_large(object)),
+        }
     };
     let [codec, len, is_truncated] = *fetcher
         .memoize_on_disk(id.child("facts"), detect_and_unpack)
         .await?;
-    let source = match [Codec::Gzip, Codec::Zstd]
-        .into_iter()
-        .find(|&known| known as u64 == codec)
-    {
-        Some(codec) => Source::Derived {
-            id,
-            len,
-            derivation: Arc::new(derivation(codec)),
-        },
+    let source = match Codec::numbered(codec) {
+        Some(codec) => {
+            let derivation: Arc<dyn Derivation> = match points_to_use(shard, codec, len).await? {
+                Some(points) => Arc::new(Spans {
+                    object: object.clone(),
+                    points,
+                }),
+                None => Arc::new(derivation(codec)),
+            };
+            Source::Derived {
+                id,
+                len,
+                derivation,
+            }
+        }
         None if codec == SEEKABLE => open_seekable(shard).await?.unwrap_or(shard.source()),
         None => shard.source(),
     };
@@ -264,28 +251,117 @@ async fn unpacked_by_head(
     })
 }
 
+/// Whether `shardfs index` stores seek points for it. This goes by the name, so that no other shard
+/// costs a request.
+fn may_have_stored_points(object: &Object) -> bool {
+    let name = without_shard_number(&object.key);
+    object.size() >= SMALLEST_INDEXED && names::strip_suffix_in_any_case(name, "gz").is_some()
+}
+
+/// Plans the index of a gzipped shard's seek points.
+pub(in crate::format) fn index_seek_points(
+    shard: Shard,
+    _: Arc<TokenOptions>,
+) -> Pending<Result<Option<IndexJob>>> {
+    let plan = async move {
+        let is_needed = may_have_stored_points(&shard.object)
+            && Codec::of(&shard.head(BLOCK).await?) == Some(Codec::Gzip);
+        let body = async move { Ok(SeekPoints::recorded(&shard).await?.encode()) };
+        Ok(is_needed.then(|| IndexJob {
+            topic: seek_points::TOPIC.to_owned(),
+            body: body.boxed(),
+        }))
+    };
+    plan.boxed()
+}
+
+struct StoredPoints(Option<Arc<SeekPoints>>);
+
+impl Weigh for StoredPoints {
+    fn weight(&self) -> u64 {
+        self.0.as_deref().map_or(0, Weigh::weight)
+    }
+}
+
+async fn stored_points(shard: &Shard) -> Result<Arc<StoredPoints>> {
+    let find = || async {
+        Ok(StoredPoints(match may_have_stored_points(&shard.object) {
+            true => SeekPoints::stored(shard).await?.map(Arc::new),
+            false => None,
+        }))
+    };
+    (shard.fetcher)
+        .memoize(shard.object.id.child("stored seek points"), find)
+        .await
+}
+
+/// `None` for a shard that is to be unpacked whole, to `len` bytes.
+async fn points_to_use(shard: &Shard, codec: Codec, len: u64) -> Result<Option<Arc<SeekPoints>>> {
+    if codec != Codec::Gzip {
+        return Ok(None);
+    }
+    match stored_points(shard).await?.0.clone() {
+        None if len > cache_room(&shard.fetcher, &shard.object) => {
+            SeekPoints::recorded(shard).await.map(Some)
+        }
+        stored => Ok(stored),
+    }
+}
+
+/// The output must fit in this. Otherwise it would evict its own start, and the shard would be
+/// decompressed again for every member.
+fn cache_room(fetcher: &Fetcher, object: &Object) -> u64 {
+    usable_capacity(fetcher.cache().capacity()).saturating_sub(object.size())
+}
+
+fn too_large(object: &Object) -> Error {
+    Error::refused(
+        object,
+        "is too large to unpack into the cache; raise --cache-size",
+    )
+}
+
+/// Takes the length that a decoder made, or its failure. Returns whether the stream is truncated.
+fn checked_outcome(object: &Object, made: io::Result<u64>) -> Result<bool> {
+    match made.map_err(io::Error::downcast::<Error>) {
+        Ok(len) if len <= plausible_size(object) => Ok(false),
+        Ok(_) => Err(implausible(object)),
+        Err(Ok(fetch_error)) => Err(fetch_error),
+        Err(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => Ok(true),
+        // A failed checksum does not say which bytes are wrong, so none is served.
+        Err(Err(error)) => {
+            let cause = format!("cannot be unpacked ({error}); upload it again");
+            Err(Error::damaged(object, cause))
+        }
+    }
+}
+
+/// Zeros decompress to garbage, and a truncated stream has no checksum to detect that.
+async fn require_no_zero_tail(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<()> {
+    let tail = ObjectRange::new(object.size().saturating_sub(ZERO_TAIL), object.size());
+    let tail = fetcher.bytes(&Source::Object(object.clone()), tail).await?;
+    let cause =
+        "its compressed stream ends in zeros, as an unfinished download does; upload it again";
+    match tail.iter().all(|&byte| byte == 0) {
+        true => Err(Error::damaged(object, cause)),
+        false => Ok(()),
+    }
+}
+
 struct Unpacking {
     object: Arc<Object>,
     codec: Codec,
 }
 
 impl Unpacking {
-    /// Decompresses the object into `sink`. Also returns whether the stream was truncated.
-    async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<(Sink, bool)> {
+    /// Decompresses the object into `sink`, and also returns whether the stream was truncated. `None`
+    /// if it does not fit the cache.
+    async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Option<(Sink, bool)>> {
         let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
-        // The output must fit in the cache. Otherwise it would evict its own start, and the shard
-        // would be decompressed again for every member.
-        let cache_room = usable_capacity(fetcher.cache().capacity()).saturating_sub(object.size());
-        let too_large = Error::refused(
-            &object,
-            "is too large to unpack into the cache; raise --cache-size",
-        );
-        let (overflowed, marker) = (
-            unpacked_id(&object).child("larger than").nth(cache_room),
-            fetcher.clone(),
-        );
-        if fetcher.has_record(overflowed) {
-            return Err(too_large);
+        let room = cache_room(fetcher, &object);
+        let overflowed = unpacked_id(&object).child("larger than").nth(room);
+        if room == 0 || fetcher.has_record(overflowed) {
+            return Ok(None);
         }
         let stored = Source::Object(object.clone());
         let input = BlockingReader::open(fetcher, stored.clone(), object.whole()).await?;
@@ -293,42 +369,21 @@ impl Unpacking {
         let input = input.releasing(true);
         let memory = codec.memory(&fetcher.bytes(&stored, head(&object)).await?);
         let unpack = move || {
-            let limit = plausible_size(&object).min(cache_room);
-            let copied = codec
-                .decoder(input)
+            let limit = plausible_size(&object).min(room);
+            let copied = (codec.decoder(input))
                 .and_then(|plain| io::copy(&mut plain.take(limit + 1), &mut sink));
-            let cause = match copied.map_err(io::Error::downcast::<Error>) {
-                Ok(len) if len <= limit => return Ok((sink, false)),
-                Ok(_) if limit == cache_room => {
-                    marker.mark(overflowed);
-                    return Err(too_large);
-                }
-                Ok(_) => return Err(implausible(&object)),
-                Err(Ok(fetch_error)) => return Err(fetch_error),
-                Err(Err(error)) if error.kind() == io::ErrorKind::UnexpectedEof => {
-                    return Ok((sink, true));
-                }
-                // A failed checksum does not say which bytes are wrong, so none is served.
-                Err(Err(error)) => format!("cannot be unpacked ({error}); upload it again"),
-            };
-            Err(Error::damaged(object, cause))
+            let is_truncated = checked_outcome(&object, copied)?;
+            Ok((sink.position() <= room).then_some((sink, is_truncated)))
         };
-        let (sink, is_truncated) = fetcher
+        let unpacked = fetcher
             .decode(&self.object, priority, memory, unpack)
             .await?;
-        // Zeros decompress to garbage, and a truncated stream has no checksum to detect that.
-        let tail = ObjectRange::new(stored.len().saturating_sub(ZERO_TAIL), stored.len());
-        if is_truncated
-            && fetcher
-                .bytes(&stored, tail)
-                .await?
-                .iter()
-                .all(|&byte| byte == 0)
-        {
-            let cause = "its compressed stream ends in zeros, as an unfinished download does; upload it again";
-            return Err(Error::damaged(&self.object, cause));
+        match unpacked {
+            None => fetcher.mark(overflowed),
+            Some((_, true)) => require_no_zero_tail(fetcher, &self.object).await?,
+            Some((_, false)) => {}
         }
-        Ok((sink, is_truncated))
+        Ok(unpacked)
     }
 }
 
@@ -343,6 +398,7 @@ impl Derivation for Unpacking {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        Ok(self.run(fetcher, sink).await?.0)
+        let unpacked = self.run(fetcher, sink).await?;
+        Ok(unpacked.ok_or_else(|| too_large(&self.object))?.0)
     }
 }

@@ -85,11 +85,17 @@ impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
         self,
         map: impl Fn(Node) -> Other + Send + Sync + 'static,
     ) -> Listing<Other> {
-        let entry = move |index| {
-            let Entry { name, kind, node } = (self.entry)(index);
+        self.map(move |Entry { name, kind, node }| {
             let node = map(node);
             Entry { name, kind, node }
-        };
+        })
+    }
+
+    pub(crate) fn map<Other>(
+        self,
+        map: impl Fn(Entry<Node>) -> Entry<Other> + Send + Sync + 'static,
+    ) -> Listing<Other> {
+        let entry = move |index| map((self.entry)(index));
         Listing {
             len: self.len,
             entry: Box::new(entry),
@@ -114,6 +120,11 @@ pub(crate) trait StaticTree: Send + Sync {
     /// Whether the kernel must not cache the node's name, so that every use calls `lookup`.
     fn needs_every_lookup(&self, _node: Ordinal) -> bool {
         false
+    }
+
+    /// The node's path, if this is an archive.
+    async fn member_path(&self, _node: Ordinal) -> Result<Option<Vec<u8>>> {
+        Ok(None)
     }
 
     /// A file's bytes or a symlink's target. Called for every read, so repeat calls must be cheap.
