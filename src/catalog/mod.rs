@@ -1,9 +1,10 @@
 //! What a source holds: its listings, the series that its shards form, and its descriptor.
 
-pub(crate) mod braces;
 pub(crate) mod croissant;
 mod listings;
+mod nested;
 mod object_set;
+mod part_names;
 pub(crate) mod series;
 mod sidecars;
 pub(crate) mod views;
@@ -41,6 +42,8 @@ pub(crate) struct CatalogOptions {
     pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
     /// Whether a series is refused if counting it would take a long scan.
     pub(crate) limits_scans: bool,
+    /// Whether an archive within an archive is opened.
+    pub(crate) is_nested: bool,
 }
 
 /// One source, shared by all the trees and commands that read it.
@@ -82,7 +85,12 @@ impl Catalog {
             object,
             fetcher: self.fetcher.clone(),
             sidecars: self.sidecars.clone(),
+            series_fields: None,
         }
+    }
+
+    pub(crate) fn split_archives<'a>(&self, snapshot: &'a Snapshot) -> &'a [Arc<Object>] {
+        snapshot.split_archives(self.listings.store())
     }
 
     pub(crate) async fn find_object(&self, key: &str) -> Result<Option<Arc<Object>>> {

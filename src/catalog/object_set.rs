@@ -76,6 +76,21 @@ impl ObjectSet {
         let folders = folders.into_iter().map(|(_, snapshot)| snapshot).collect();
         Ok(FoundObjects { items, folders })
     }
+
+    /// The split archives that it selects by their joined names, in the folders that `found` walked.
+    pub(super) fn split_archives(
+        &self,
+        catalog: &Catalog,
+        found: &FoundObjects,
+    ) -> Vec<Arc<Object>> {
+        let all = found
+            .folders
+            .iter()
+            .flat_map(|it| catalog.split_archives(it));
+        all.filter(|archive| (self.has)(&archive.key))
+            .cloned()
+            .collect()
+    }
 }
 
 /// The folder before the first wildcard, and how far below it a match can be.

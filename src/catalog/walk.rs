@@ -46,15 +46,37 @@ pub(crate) async fn series_in(
     Ok(all)
 }
 
-/// Every object of a known format, sorted by key.
+/// The shards that no listing has: split archives, and with `--nested` the archives within others.
+pub(crate) async fn composed_in(
+    catalog: &Catalog,
+    folders: &[(String, Arc<Snapshot>)],
+) -> Result<Vec<Arc<Object>>> {
+    let split = folders
+        .iter()
+        .flat_map(|(_, it)| catalog.split_archives(it));
+    let mut composed = Vec::from_iter(split.cloned());
+    if catalog.options.is_nested {
+        for series in series_in(catalog, folders, Format::is_archive).await? {
+            let shards = series.shards.iter().map(|(shard, _)| shard.clone());
+            composed.extend(shards.filter(|shard| shard.composition.is_some()));
+        }
+    }
+    composed.sort_by(|first, second| first.key.cmp(&second.key));
+    composed.dedup_by_key(|object| object.id);
+    Ok(composed)
+}
+
+/// Every object of a known format, in a fixed order.
 pub(crate) async fn all_shards(catalog: &Catalog) -> Result<Vec<(Shard, &'static Format)>> {
     let shard = |object: Arc<Object>| {
         catalog
             .format_of(&object.key)
             .map(|format| (catalog.shard(object), format))
     };
-    Ok(objects_in(catalog, &all_folders(catalog).await?)
+    let folders = all_folders(catalog).await?;
+    Ok(objects_in(catalog, &folders)
         .into_iter()
+        .chain(composed_in(catalog, &folders).await?)
         .filter_map(shard)
         .collect())
 }

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use super::node::{Contents, Folder};
 use super::{Found, Node, NodeId, Origin, Subtree, Tree};
-use crate::catalog::{Catalog, Item, Snapshot, folder_of, is_index_folder};
+use crate::catalog::{Catalog, Item, Snapshot, file_name, folder_of, is_index_folder};
 use crate::error::Result;
 use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
 use crate::id::ContentId;
@@ -113,6 +113,20 @@ impl ObjectTree {
         }
     }
 
+    /// `files/` has the parts alone, so that it stays a copy of the source.
+    fn split_archives<'a>(
+        &self,
+        catalog: &Catalog,
+        snapshot: &'a Snapshot,
+    ) -> Vec<&'a Arc<Object>> {
+        if self.kind() == Kind::File {
+            return Vec::new();
+        }
+        let all = catalog.split_archives(snapshot).iter();
+        all.filter(|archive| self.can_open(catalog, &archive.key))
+            .collect()
+    }
+
     fn open(&self, catalog: &Arc<Catalog>, object: Arc<Object>) -> Option<Node> {
         let opened = match self.shown_as {
             ShownAs::File(open) => open(catalog.clone(), object.clone()),
@@ -144,15 +158,15 @@ impl Tree for ObjectTree {
         name: &[u8],
     ) -> Result<Option<Found>> {
         let snapshot = catalog.listings.list_for_name(folder, name).await?;
-        let Some(item) = snapshot
-            .find(name)?
-            .filter(|item| !self.hides(folder, item))
-        else {
-            return Ok(None);
-        };
-        let node = match catalog.listings.object(&snapshot, item) {
-            None => Some(StoreFolder::node(catalog, self, snapshot.key_of(item))),
-            Some(object) => self.open(catalog, object),
+        let node = match snapshot.find(name)? {
+            Some(item) if self.hides(folder, item) => None,
+            Some(item) => match catalog.listings.object(&snapshot, item) {
+                None => Some(StoreFolder::node(catalog, self, snapshot.key_of(item))),
+                Some(object) => self.open(catalog, object),
+            },
+            None => (self.split_archives(catalog, &snapshot).into_iter())
+                .find(|archive| file_name(&archive.key).as_bytes() == name)
+                .and_then(|archive| self.open(catalog, archive.clone())),
         };
         let valid_for = Some(snapshot.valid_for());
         Ok(node.map(|node| Found { node, valid_for }))
@@ -166,16 +180,22 @@ impl Tree for ObjectTree {
                 && (item.is_folder() || self.can_open(catalog, &snapshot.key_of(item)))
         };
         let shown: Vec<_> = (0..snapshot.items().len()).filter(is_shown).collect();
+        let entry = move |name: &[u8], object: &Object| Entry {
+            name: name.to_vec(),
+            kind: self.kind(),
+            node: object.id.child(self.name).into(),
+        };
+        let split = self.split_archives(catalog, &snapshot).into_iter();
+        let split = Vec::from_iter(split.map(|it| entry(file_name(&it.key).as_bytes(), it)));
         let (catalog, fault) = (catalog.clone(), snapshot.fault.clone());
-        let listing = Listing::new(shown.len() as u64, move |position| {
-            let item = &snapshot.items()[shown[position as usize]];
+        let listing = Listing::new((shown.len() + split.len()) as u64, move |position| {
+            let Some(&item) = shown.get(position as usize) else {
+                return split[position as usize - shown.len()].clone();
+            };
+            let item = &snapshot.items()[item];
             match catalog.listings.object(&snapshot, item) {
                 None => StoreFolder::entry(self, &snapshot, item),
-                Some(object) => Entry {
-                    name: item.name().to_vec(),
-                    kind: self.kind(),
-                    node: object.id.child(self.name).into(),
-                },
+                Some(object) => entry(item.name(), &object),
             }
         });
         Ok(listing.with_fault(fault))

@@ -9,7 +9,7 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::format::{Listing, Ordinal, ROOT, Stat, StaticTree};
+use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::id::ContentId;
 use crate::range::FileRange;
 use crate::store::Object;
@@ -131,10 +131,14 @@ impl Node {
         origin: &Origin,
         id: ContentId,
     ) -> Result<Option<Self>> {
-        let Contents::Dynamic(folder) = &self.subtree.contents else {
-            return Ok(None);
+        let restored = match (&self.subtree.contents, origin) {
+            (Contents::Dynamic(folder), _) => {
+                folder.restore(&self.subtree.catalog, name, origin).await
+            }
+            (Contents::Static(_), Origin::Object(inner)) => self.inner_archive(id, inner.clone()),
+            (Contents::Static(_), _) => return Ok(None),
         };
-        let child = match folder.restore(&self.subtree.catalog, name, origin).await {
+        let child = match restored {
             None => self.lookup(name).await?.map(|found| found.node),
             restored => restored,
         };
@@ -153,29 +157,83 @@ impl Node {
         match &self.subtree.contents {
             Contents::Dynamic(folder) => folder.lookup(&self.subtree.catalog, name).await,
             Contents::Static(static_tree) => {
-                Ok(static_tree
-                    .lookup(self.ordinal, name)
-                    .await?
-                    .map(|ordinal| Found {
-                        node: self.at(ordinal),
-                        valid_for: static_tree
-                            .needs_every_lookup(ordinal)
-                            .then_some(Duration::ZERO),
-                    }))
+                let Some(ordinal) = static_tree.lookup(self.ordinal, name).await? else {
+                    return Ok(None);
+                };
+                let inner = self.open_member(&**static_tree, ordinal, name).await?;
+                Ok(Some(Found {
+                    node: inner.unwrap_or_else(|| self.at(ordinal)),
+                    valid_for: (static_tree.needs_every_lookup(ordinal)).then_some(Duration::ZERO),
+                }))
             }
         }
     }
 
     /// Lists this node, which must be a folder.
     pub(crate) async fn list(&self) -> Result<Listing<NodeId>> {
-        let subtree = self.subtree.id;
-        match &self.subtree.contents {
-            Contents::Dynamic(folder) => folder.list(&self.subtree.catalog).await,
-            Contents::Static(static_tree) => Ok(static_tree
-                .list(self.ordinal)
-                .await?
-                .map_nodes(move |ordinal| NodeId { subtree, ordinal })),
+        let (subtree, catalog) = (self.subtree.id, self.subtree.catalog.clone());
+        let static_tree = match &self.subtree.contents {
+            Contents::Dynamic(folder) => return folder.list(&catalog).await,
+            Contents::Static(static_tree) => static_tree,
+        };
+        let listing = static_tree.list(self.ordinal).await?;
+        let folder_key = self.in_archive(&**static_tree).await?.map(|(_, key)| key);
+        Ok(listing.map(
+            move |Entry {
+                      name,
+                      kind,
+                      node: ordinal,
+                  }| {
+                let key = folder_key.as_ref().map(|folder| member_key(folder, &name));
+                let (kind, node) = match key.and_then(|key| catalog.nested_format(&key)) {
+                    Some(_) if kind == Kind::File => (Kind::Folder, subtree.nth(ordinal).into()),
+                    _ => (kind, NodeId { subtree, ordinal }),
+                };
+                Entry { name, kind, node }
+            },
+        ))
+    }
+
+    /// With `--nested`: the archive that this folder is in, if any, and the folder's key.
+    async fn in_archive(&self, tree: &dyn StaticTree) -> Result<Option<(&Arc<Object>, String)>> {
+        let (Origin::Object(archive), true) =
+            (self.origin(), self.subtree.catalog.options.is_nested)
+        else {
+            return Ok(None);
+        };
+        Ok((tree.member_path(self.ordinal).await?)
+            .map(|path| (archive, member_key(&archive.key, &path))))
+    }
+
+    /// The entry `name` of this folder as a subtree, if it is an archive to open.
+    async fn open_member(
+        &self,
+        tree: &dyn StaticTree,
+        member: Ordinal,
+        name: &[u8],
+    ) -> Result<Option<Self>> {
+        let Some((outer, folder)) = self.in_archive(tree).await? else {
+            return Ok(None);
+        };
+        let (catalog, key) = (&self.subtree.catalog, member_key(&folder, name));
+        if catalog.nested_format(&key).is_none() || tree.stat(member).await?.kind != Kind::File {
+            return Ok(None);
         }
+        let inner = catalog.inner_archive((outer, tree), member, key).await?;
+        Ok(self.inner_archive(self.subtree.id.nth(member), inner))
+    }
+
+    fn inner_archive(&self, id: ContentId, archive: Arc<Object>) -> Option<Self> {
+        let catalog = self.subtree.catalog.clone();
+        let open = catalog.nested_format(&archive.key)?.samples?;
+        Some(Self::from(Subtree {
+            id,
+            listed_in: self.subtree.listed_in.clone(),
+            modified: self.subtree.modified,
+            contents: Contents::Static(open(catalog.shard(archive.clone()))),
+            origin: Origin::Object(archive),
+            catalog,
+        }))
     }
 
     /// Reads this node, which must be a file or a symlink. A read is short only at end of file.
@@ -194,5 +252,12 @@ impl Node {
             .catalog
             .listings
             .expire(&self.subtree.listed_in);
+    }
+}
+
+fn member_key(folder: &str, path: &[u8]) -> String {
+    match path {
+        [] => folder.to_owned(),
+        _ => format!("{folder}/{}", String::from_utf8_lossy(path)),
     }
 }

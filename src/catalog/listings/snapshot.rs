@@ -1,12 +1,14 @@
 //! One folder's listing, with each key mapped to a valid, unique file name.
 
+use std::sync::{Arc, OnceLock};
 use std::time::Duration;
 
 use tokio::time::Instant;
 
+use crate::catalog::part_names::{SplitName, split_archives};
 use crate::error::{Error, Result};
 use crate::format::names;
-use crate::store::{Page, Store, Version};
+use crate::store::{Composition, Object, Page, Store, Version};
 
 pub(crate) struct Item {
     /// The last part of its key.
@@ -40,6 +42,7 @@ pub(crate) struct Snapshot {
     items: Vec<Item>,
     /// When the source is a single object: the other entries, kept so its sidecars can be found.
     hidden: Vec<Item>,
+    split_archives: OnceLock<Vec<Arc<Object>>>,
     expires: Instant,
     pub(super) weight: u64,
     /// The error that cut the listing short, if any.
@@ -60,6 +63,7 @@ impl Snapshot {
             folder: String::new(),
             items: objects.into_iter().map(item).collect(),
             hidden: Vec::new(),
+            split_archives: OnceLock::new(),
             expires: Instant::now(),
             weight: 0,
             fault: None,
@@ -100,6 +104,41 @@ impl Snapshot {
             Some(position) => Ok(Some(&self.items[position])),
             None => self.require_complete().map(|()| None),
         }
+    }
+
+    /// The archives whose parts are here, sorted by key. An entry with the joined name keeps it.
+    pub(crate) fn split_archives(&self, store: &Store) -> &[Arc<Object>] {
+        let part = |name: &&str| {
+            let item = &self.items[self.position(name.as_bytes())?];
+            Some(Arc::new(
+                store.object(self.key_of(item), item.version.clone()?),
+            ))
+        };
+        let join = |split: SplitName| {
+            let parts: Vec<_> = split.parts.iter().filter_map(part).collect();
+            let size = parts.iter().map(|part| part.size()).sum();
+            let composition = match split.missing {
+                Some(name) => Composition::Faulty(format!("lacks its part {name}; upload that")),
+                None => Composition::Parts(parts.clone()),
+            };
+            store.composed(
+                (format!("{}{}", self.folder, split.archive), size),
+                &parts,
+                composition,
+            )
+        };
+        self.split_archives.get_or_init(|| {
+            // A listing that was cut short may lack parts.
+            let objects =
+                (self.items.iter()).filter(|item| !item.is_folder() && self.fault.is_none());
+            let names = objects.filter_map(|item| str::from_utf8(item.name()).ok());
+            let is_free = |split: &SplitName| self.position(split.archive.as_bytes()).is_none();
+            split_archives(names)
+                .into_iter()
+                .filter(is_free)
+                .map(join)
+                .collect()
+        })
     }
 
     pub(crate) fn find_even_if_hidden(&self, name: &[u8]) -> Result<Option<&Item>> {
@@ -214,6 +253,7 @@ impl<'a> SnapshotBuilder<'a> {
             weight: items.iter().map(weigh).sum::<usize>() as u64,
             items,
             hidden,
+            split_archives: OnceLock::new(),
             expires,
             fault,
         }

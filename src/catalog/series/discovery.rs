@@ -1,15 +1,18 @@
 //! Finds the series in a folder: by the shards' names, by a manifest, and by `--series`.
 
 use std::collections::BTreeMap;
+use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
 use globset::GlobMatcher;
 
 use super::{manifest, naming};
 use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name};
-use crate::error::{Error, Result};
-use crate::format::{FORMATS, Format, names};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{FORMATS, Format, has_later_codec, names};
 use crate::store::Object;
+
+type Shards = Vec<(Arc<Object>, &'static Format)>;
 
 /// What `--series NAME=GLOB` asks for.
 #[derive(Clone)]
@@ -50,9 +53,17 @@ pub(crate) async fn in_folder(
                 );
                 Error::damaged(shard, cause)
             });
-            if !shards.is_empty() {
-                let series = Series::new(folder, named.name.clone(), shards, false);
-                found.insert(named.name.clone(), Arc::new(Series { fault, ..series }));
+            for (name, shards) in apart_from_released(catalog, &named.name, shards) {
+                let series = Series::new(folder, name.clone(), shards, false);
+                let series = unnested(
+                    catalog,
+                    Series {
+                        fault: fault.clone(),
+                        ..series
+                    },
+                )
+                .await?;
+                found.entry(name).or_insert(Arc::new(series));
             }
         }
     }
@@ -80,25 +91,79 @@ pub(crate) async fn in_folder(
         groups.entry(name).or_default().push((object, format));
     }
     if !groups.is_empty() && !is_in_versioned_table(catalog, folder).await? {
-        for (name, shards) in groups {
-            found
-                .entry(name.clone())
-                .or_insert_with(|| Arc::new(Series::new(folder, name, shards, true)));
+        let divide = |(name, shards): (String, _)| apart_from_released(catalog, &name, shards);
+        for (name, shards) in Vec::from_iter(groups.into_iter().flat_map(divide)) {
+            if let Entry::Vacant(entry) = found.entry(name.clone()) {
+                entry.insert(Arc::new(
+                    unnested(catalog, Series::new(folder, name, shards, true)).await?,
+                ));
+            }
         }
     }
     Ok(found)
 }
 
-/// Writers give markers, checksums and temporary files names that start with `_` or `.`.
-fn is_hidden(item: &Item) -> bool {
-    matches!(item.name(), [b'_' | b'.', ..])
+fn second_name(name: &str) -> String {
+    format!("{name}~1")
 }
 
-fn shards(
-    catalog: &Catalog,
-    snapshot: &Snapshot,
-    accepts: fn(&Format) -> bool,
-) -> Vec<(Arc<Object>, &'static Format)> {
+/// The first release showed no split archive, and no shard in bzip2 or xz. They never join a series
+/// that it did show, whose orders would then change.
+fn apart_from_released(catalog: &Catalog, name: &str, shards: Shards) -> Vec<(String, Shards)> {
+    let (later, released): (Shards, Shards) = (shards.into_iter()).partition(|(shard, _)| {
+        shard.composition.is_some() || has_later_codec(file_name(&shard.key))
+    });
+    if let (Some((first, _)), false) = (later.first(), released.is_empty()) {
+        let cause = format!(
+            "is in the series {}, since it would change the order of {name}",
+            second_name(name)
+        );
+        catalog.fetcher.stats().warn(&Error::usage(first, cause));
+    }
+    let groups = [released, later].into_iter().filter(|own| !own.is_empty());
+    [name.to_owned(), second_name(name)]
+        .into_iter()
+        .zip(groups)
+        .collect()
+}
+
+/// With `--nested`, the series of the archives within `series`, if its first shard has any.
+async fn unnested(catalog: &Catalog, series: Series) -> Result<Series> {
+    let mut shards = Vec::new();
+    for outer in series.shards.iter().filter(|_| catalog.options.is_nested) {
+        let mut inner = match catalog.inner_archives(outer).await {
+            // It fails its own series, and no other in the folder.
+            Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Refused) => {
+                Vec::new()
+            }
+            inner => inner?.0.clone(),
+        };
+        inner.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
+        match (inner.is_empty(), shards.is_empty()) {
+            (true, true) => break,
+            (true, false) => shards.push(outer.clone()),
+            (false, _) => shards.extend(inner),
+        }
+    }
+    if shards.is_empty() {
+        return Ok(series);
+    }
+    let missing = series.missing_shards();
+    let gap = missing.as_deref().ok().and_then(Series::gap);
+    Ok(Series {
+        fault: (missing.err())
+            .or(gap.map(|cause| Error::damaged(series.as_object(catalog), cause))),
+        is_listed: series.is_listed,
+        ..Series::in_order(&series.folder, series.name.clone(), shards, false)
+    })
+}
+
+/// Writers give markers, checksums and temporary files names that start with `_` or `.`.
+fn is_hidden(name: &[u8]) -> bool {
+    matches!(name, [b'_' | b'.', ..])
+}
+
+fn shards(catalog: &Catalog, snapshot: &Snapshot, accepts: fn(&Format) -> bool) -> Shards {
     let shard = |item| {
         let format = catalog
             .format_of(&snapshot.key_of(item))
@@ -108,21 +173,37 @@ fn shards(
     snapshot
         .items()
         .iter()
-        .filter(|item| !is_hidden(item))
+        .filter(|item| !is_hidden(item.name()))
         .filter_map(shard)
+        .chain(
+            with_formats(catalog, catalog.split_archives(snapshot)).filter(|(_, it)| accepts(it)),
+        )
         .collect()
 }
 
-async fn matching(
+fn with_formats(
     catalog: &Catalog,
-    objects: &ObjectSet,
-) -> Result<Vec<(Arc<Object>, &'static Format)>> {
-    let found = objects.find(catalog, |_, item| is_hidden(item)).await?;
+    split_archives: &[Arc<Object>],
+) -> impl Iterator<Item = (Arc<Object>, &'static Format)> {
+    let shown = (split_archives.iter()).filter(|it| !is_hidden(file_name(&it.key).as_bytes()));
+    shown.filter_map(|archive| Some((archive.clone(), catalog.format_of(&archive.key)?)))
+}
+
+async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<Shards> {
+    let found = objects
+        .find(catalog, |_, item| is_hidden(item.name()))
+        .await?;
     let shard = |&number| {
         let format = catalog.format_of(&found.key(number))?;
         Some((found.object(catalog, number), format))
     };
-    Ok(found.items.iter().filter_map(shard).collect())
+    let split_archives = objects.split_archives(catalog, &found);
+    Ok((found
+        .items
+        .iter()
+        .filter_map(shard)
+        .chain(with_formats(catalog, &split_archives)))
+    .collect())
 }
 
 /// The series of those of `objects` whose format `accepts`, if there are any.
@@ -133,13 +214,14 @@ pub(crate) async fn of_objects(
 ) -> Result<Option<Arc<Series>>> {
     let mut shards = matching(catalog, objects).await?;
     shards.retain(|(_, format)| accepts(format));
-    let name = names::encode(&objects.name);
-    Ok((!shards.is_empty()).then(|| {
-        Arc::new(Series {
-            is_listed: false,
-            ..Series::new("", name, shards, false)
-        })
-    }))
+    if shards.is_empty() {
+        return Ok(None);
+    }
+    let series = Series {
+        is_listed: false,
+        ..Series::new("", names::encode(&objects.name), shards, false)
+    };
+    Ok(Some(Arc::new(unnested(catalog, series).await?)))
 }
 
 /// Whether `folder` is in a Delta or Iceberg table. These keep superseded files beside the current
