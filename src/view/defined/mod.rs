@@ -28,6 +28,9 @@ use crate::error::Result;
 use crate::id::ContentId;
 use crate::journal::Topic;
 
+/// `None` if it cannot be restored.
+type RestoredView = OnceCell<Option<Arc<View>>>;
+
 pub(crate) struct Views {
     catalog: Arc<Catalog>,
     files: Option<ViewFiles>,
@@ -35,7 +38,7 @@ pub(crate) struct Views {
     planned: Mutex<HashMap<(ViewKind, String), Planned>>,
     /// The views that earlier processes of the mount had open.
     inherited: HashMap<(ViewKind, String), ContentId>,
-    restored: Mutex<HashMap<ContentId, Arc<OnceCell<Option<Arc<View>>>>>>,
+    restored: Mutex<HashMap<ContentId, Arc<RestoredView>>>,
 }
 
 /// The time at which a view is planned again, unless it is open by then; and the view.
