@@ -93,7 +93,8 @@ class Mounted:
         self.pids: list[int] = []
         self.options: Sequence[str] = ()
         # For shardfs alone.
-        self.prefix = ""
+        self.source, self.prefix = f"s3://{BUCKET}", ""
+        self.variables: dict[str, str] = {}
         self.binary = SHARDFS
         # Time spent starting helpers, which is no part of reading.
         self.excused_seconds = 0.0
@@ -112,7 +113,8 @@ class Mounted:
     def serve(self, arguments: list[object], point: Path) -> None:
         variable = TRUST_VARIABLES.get(str(arguments[0]), "AWS_CA_BUNDLE")
         trust = {variable: str(self.data / CERTIFICATE)} if self.url.startswith("https") else {}
-        self.pids.append(self.cleanup.enter_context(_serving(arguments, point, self.home, **trust)))
+        serving = _serving(arguments, point, self.home, **trust, **self.variables)
+        self.pids.append(self.cleanup.enter_context(serving))
 
     def processor_seconds(self) -> float:
         return sum(map(processor_seconds, self.pids))
@@ -182,7 +184,7 @@ class Shardfs(Mounted):
 
     def arguments(self) -> list[object]:
         return [
-            *(self.binary, "mount", f"s3://{BUCKET}/{self.prefix}", self.root, "--foreground"),
+            *(self.binary, "mount", f"{self.source}/{self.prefix}", self.root, "--foreground"),
             *("--endpoint-url", self.url, "--cache-dir", self.home / "cache", *self.options),
         ]
 

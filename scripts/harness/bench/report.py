@@ -13,6 +13,8 @@ Results = dict[str, dict[str, Measurement]]
 LOWER_IS_BETTER = {
     "s",
     "ms",
+    "MB",
+    "requests",
     "faults a batch",
     "MB a window",
     "round trips",

@@ -7,8 +7,11 @@ from harness.bench import (
     data,
     epoch_data,
     epochs,
+    hub_epoch,
+    huge_gzip,
     mixing,
     node,
+    pauses,
     scale,
     small_reads,
     token_epochs,
@@ -123,6 +126,7 @@ LARGER_THAN_THE_CACHE = {
     "epoch-images": epoch(epochs.IMAGES),
     "epoch-images-4": epoch(epochs.IMAGES, epochs.SEVERAL),
     "epoch-images-tenfold": tenfold_epoch(epochs.IMAGES, epochs.RESHARDED),
+    "epoch-hub": replace(epoch(hub_epoch.DATA), play=hub_epoch.play),
     "epoch-text": epoch(epochs.TEXT),
     "epoch-text-4": epoch(epochs.TEXT, epochs.SEVERAL),
     "epoch-text-tenfold": tenfold_epoch(epochs.TEXT, epochs.JSON_LINES),
@@ -138,6 +142,7 @@ LARGER_THAN_THE_CACHE = {
         small_reads.tars_with_sidecars,
         *cache(small_reads.SIDECAR_CACHE_MIB),
     ),
+    "huge-gzip": alone(huge_gzip.play, huge_gzip.archive, *cache(huge_gzip.CACHE_MIB)),
     "token-window": alone(
         token_epochs.random_windows,
         token_epochs.indexed_groups,
@@ -197,6 +202,8 @@ NODE = {
         name: Scenario(node.steady_stream(factor), [node.long_stream], rivals=(), memory_gib=10)
         for name, factor in {"steady": 1, "steady-slow-link": 10}.items()
     },
+    "pause-tars": alone(pauses.tars, data.registry(pauses.SHARDS), *MANY_SHARDS),
+    "pause-tokens": alone(pauses.tokens, data.many_token_tables, *MANY_SHARDS),
     "expanding": alone(
         node.small_reads_of_expanding_tables, node.expanding_tables, "--memory-limit", "256M"
     ),
