@@ -22,6 +22,11 @@ mod shared {
         pub(in crate::format) use self::cells::Cells;
         pub(in crate::format) use self::split::{LARGEST_RECORD, Piece, Split};
     }
+    pub(super) mod table {
+        mod class_labels;
+
+        pub(in crate::format) use self::class_labels::FEATURES_KEY;
+    }
 }
 
 use self::shared::encoding::npy;
