@@ -53,6 +53,7 @@ pub(crate) enum Topic {
     LooseFiles = 16,
     PointerTargets = 17,
     ViewFile = 18,
+    PinnedTable = 19,
 }
 
 /// Each record has a JSON value, and a number that is cheap to change. The default journal keeps

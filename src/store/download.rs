@@ -6,7 +6,7 @@ use tokio::time::Instant;
 
 use super::retry::Backoff;
 use super::{Body, Object, Store};
-use crate::error::{Error, Result};
+use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 
 pub(crate) struct Download<'a> {
@@ -58,7 +58,12 @@ impl<'a> Download<'a> {
                 let (stored, range) = self.object.locate(self.remaining)?;
                 stats.get_requests.add(1);
                 let sent = Instant::now();
-                let body = backend.get(stored, range).await?;
+                let body = match backend.get(stored, range).await {
+                    Err(error) if stored.is_committed && error.kind() == ErrorKind::NotFound => {
+                        return Err(stored.replaced());
+                    }
+                    body => body?,
+                };
                 stats.first_byte.note(sent.elapsed());
                 (body, range.len())
             }

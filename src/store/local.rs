@@ -80,12 +80,12 @@ impl Backend for LocalFolder {
 
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
         let path = Arc::new(self.root.join(&object.key));
-        let (version, replaced) = (object.version.clone(), object.replaced());
+        let object = Arc::new(object.clone());
         let pieces = stream::iter(range.pieces(READ_SIZE)).then(move |piece| {
-            let (path, version, replaced) = (path.clone(), version.clone(), replaced.clone());
-            blocking(move || match read(&path, &version, piece) {
-                Ok(bytes) => bytes.ok_or(replaced),
-                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(replaced),
+            let (path, object) = (path.clone(), object.clone());
+            blocking(move || match read(&path, &object, piece) {
+                Ok(bytes) => bytes.ok_or_else(|| object.replaced()),
+                Err(error) if error.kind() == io::ErrorKind::NotFound => Err(object.replaced()),
                 Err(error) => Err(io_error(&path, &error)),
             })
         });
@@ -191,12 +191,12 @@ fn is_self_or_ancestor(entry: &Metadata, folder: &Path) -> bool {
 }
 
 /// `None` if the file is no longer the version that was listed.
-fn read(path: &Path, listed: &Version, range: ObjectRange) -> io::Result<Option<Bytes>> {
+fn read(path: &Path, object: &Object, range: ObjectRange) -> io::Result<Option<Bytes>> {
     let file = File::open(path)?;
     let mut bytes = vec![0; range.len() as usize];
     let outcome = file.read_exact_at(&mut bytes, range.start);
     // Checked afterwards, so that a write during the read is caught too.
-    if version(&file.metadata()?) != *listed {
+    if !object.is_version(&version(&file.metadata()?)) {
         return Ok(None);
     }
     outcome.map(|()| Some(bytes.into()))

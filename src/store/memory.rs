@@ -108,7 +108,7 @@ impl Backend for MemoryStore {
         };
         tokio::time::sleep(LATENCY).await;
         let (_, bytes) = found
-            .filter(|(version, _)| *version == object.version)
+            .filter(|(version, _)| object.is_version(version))
             .ok_or_else(|| object.replaced())?;
         let mut bytes = bytes.slice(range.within(object.whole()));
         match fault {

@@ -15,6 +15,7 @@ mod local;
 pub(crate) mod memory;
 mod named;
 mod object;
+mod paths;
 mod retry;
 mod web;
 
@@ -27,7 +28,8 @@ use futures_util::stream::BoxStream;
 
 pub(crate) use self::cloud::{Addressing, CloudOptions};
 pub(crate) use self::download::Download;
-pub(crate) use self::object::{Composition, Object, Version};
+pub(crate) use self::object::{Composition, Object, VACUUMED, Version};
+pub(crate) use self::paths::{is_absolute, key_within};
 use self::retry::{FIRST_CONTACT_RETRIES, Outages, retried};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
@@ -156,7 +158,30 @@ impl Store {
             key,
             version,
             composition: None,
+            is_committed: false,
         }
+    }
+
+    /// A file as a table's log describes it. The version's `etag` tells it from any other file that
+    /// has had this key.
+    pub(crate) fn committed(&self, key: String, version: Version) -> Arc<Object> {
+        Arc::new(Object {
+            is_committed: true,
+            ..self.object(key, version)
+        })
+    }
+
+    /// The object `key` as it is now, whatever a folder's cached listing says.
+    pub(crate) async fn find(&self, key: &str) -> Result<Option<Object>> {
+        // It sorts before any other key that starts with it.
+        let mut listed = self.list(key, None).await?.objects.into_iter();
+        let found = listed.find(|(own, _)| own == key);
+        Ok(found.map(|(key, version)| self.object(key, version)))
+    }
+
+    /// The key of a relative path, or of a URL within the source. `None` for any other.
+    pub(crate) fn key_of(&self, path: &str) -> Option<String> {
+        key_within(path, &self.url(""))
     }
 
     /// An object that is made of `inputs`. Its version follows from theirs.

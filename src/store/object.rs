@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) struct Object {
     pub(crate) id: ContentId,
     pub(crate) url: String,
@@ -22,10 +22,17 @@ pub(crate) struct Object {
     /// Set unless the store has it under `key`.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) composition: Option<Box<Composition>>,
+    /// Set for a file that a table's log names. It is never rewritten, and no listing has given its
+    /// ETag, so only its size is checked.
+    #[serde(default, skip_serializing_if = "std::ops::Not::not")]
+    pub(crate) is_committed: bool,
 }
 
+pub(crate) const VACUUMED: &str = "is part of its table's snapshot, but has been vacuumed or \
+                                   overwritten; mount again, or name a version that is still whole";
+
 /// What a split archive, or an archive within another, is made of.
-#[derive(Debug, Serialize, Deserialize)]
+#[derive(Clone, Debug, Serialize, Deserialize)]
 pub(crate) enum Composition {
     /// Whole objects, one after another.
     Parts(Vec<Arc<Object>>),
@@ -104,10 +111,21 @@ impl Object {
     }
 
     pub(super) fn replaced(&self) -> Error {
-        Error::stale(
-            self,
-            "was replaced or deleted after it was listed; open it again",
-        )
+        match self.is_committed {
+            true => Error::stale(self, VACUUMED),
+            false => Error::stale(
+                self,
+                "was replaced or deleted after it was listed; open it again",
+            ),
+        }
+    }
+
+    /// Whether the store still has this version, given the one that it has.
+    pub(super) fn is_version(&self, found: &Version) -> bool {
+        match self.is_committed {
+            true => self.size() == found.size,
+            false => self.version == *found,
+        }
     }
 }
 

@@ -111,7 +111,7 @@ impl ByName for Web {
             outcome => outcome,
         }?;
         let is_shorter = response.status() == StatusCode::RANGE_NOT_SATISFIABLE;
-        if is_shorter || object.version.matches(response.headers()) != Some(true) {
+        if is_shorter || object.matches(response.headers()) != Some(true) {
             return Err(object.replaced());
         }
         check_range(&response, object, range).map(|()| call.stream(response))

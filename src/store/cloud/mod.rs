@@ -319,12 +319,12 @@ impl Backend for Cloud {
 
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
         let mut call = Call::get(&object.url).with("range", range_header(range));
-        if !object.version.etag.is_empty() {
+        if !object.version.etag.is_empty() && !object.is_committed {
             call = call.with("if-match", format!("\"{}\"", object.version.etag));
         }
         let check = |response: HttpResponse| {
             // Some stores and proxies ignore `If-Match`.
-            if object.version.matches(response.headers()) == Some(false)
+            if object.matches(response.headers()) == Some(false)
                 || response.status() == StatusCode::RANGE_NOT_SATISFIABLE
             {
                 return Err(object.replaced());

@@ -25,9 +25,19 @@ fn last_modified(headers: &HeaderMap) -> Option<SystemTime> {
     time.ok().map(Into::into)
 }
 
-impl Version {
+impl Object {
     /// Whether an answer with `headers` is of this version. `None` if they do not tell.
     pub(in crate::store) fn matches(&self, headers: &HeaderMap) -> Option<bool> {
+        if !self.is_committed {
+            return self.version.matches(headers);
+        }
+        let (_, size) = header(headers, CONTENT_RANGE)?.rsplit_once('/')?;
+        Some(size.parse() == Ok(self.size()))
+    }
+}
+
+impl Version {
+    fn matches(&self, headers: &HeaderMap) -> Option<bool> {
         match &*self.etag {
             "" => (last_modified(headers).map(|sent| self.modified.duration_since(sent)))
                 .map(|later| later.is_ok_and(|later| later.as_secs() == 0)),
