@@ -1,28 +1,20 @@
 //! DALI's index: a line with the start and the length of each frame. Does no I/O.
 
 use super::frame::OVERHEAD;
-use crate::format::shared::records::LARGEST_RECORD;
-use crate::text::as_utf8;
+use crate::format::shared::records::{LARGEST_RECORD, numbers_by_line};
 
 /// The start offset of each frame, then the end of the last.
 pub(super) fn bounds(sidecar: &[u8]) -> Result<Vec<u64>, String> {
-    let (text, mut bounds) = (as_utf8(sidecar), vec![0]);
-    for (number, line) in (1..).zip(String::from_utf8_lossy(&text).lines()) {
-        let fields = line
-            .split(|c: char| c.is_whitespace() || ",;|\"".contains(c))
-            .filter(|field| !field.is_empty());
+    let mut bounds = vec![0];
+    for (number, fields) in numbers_by_line(sidecar) {
         let end = bounds[bounds.len() - 1];
-        match fields
-            .map(str::parse)
-            .collect::<Result<Vec<u64>, _>>()
-            .as_deref()
-        {
-            Ok([]) => {}
-            Ok(&[start, len @ OVERHEAD..=LARGEST_RECORD]) if start == end => {
+        match fields.as_deref() {
+            Some([]) => {}
+            Some(&[start, len @ OVERHEAD..=LARGEST_RECORD]) if start == end => {
                 bounds.push(start + len)
             }
             // A header row, or a title.
-            Err(_) if end == 0 => {}
+            None if end == 0 => {}
             _ => {
                 return Err(format!(
                     "its line {number} is not the start and the length of the next record"

@@ -11,12 +11,17 @@ const MP3_KILOBITS: [usize; 15] = [
 const MP3_HERTZ: [usize; 3] = [44_100, 48_000, 32_000];
 
 pub(in crate::format) fn extension(bytes: &[u8]) -> &'static str {
+    extension_by_head(bytes, bytes.len() as u64)
+}
+
+/// For a blob of `len` bytes that starts with `bytes`.
+pub(in crate::format) fn extension_by_head(bytes: &[u8], len: u64) -> &'static str {
     match infer::get(bytes).map(|found| (found.matcher_type(), found.extension())) {
         // The other kinds have magic numbers so short that hashes and noise would match them.
         Some(
             (MatcherType::Image | MatcherType::Audio | MatcherType::Video, extension)
             | (_, extension @ "pdf"),
-        ) if is_confirmed(bytes).unwrap_or(false) => extension,
+        ) if is_confirmed(bytes, len).unwrap_or(false) => extension,
         _ if bytes.starts_with(npy::MAGIC) => "npy",
         _ => "bin",
     }
@@ -24,11 +29,11 @@ pub(in crate::format) fn extension(bytes: &[u8]) -> &'static str {
 
 /// Checks more of the header where the magic number is so short that text, tokens or hashes could
 /// match it by chance. `None` counts as unconfirmed.
-fn is_confirmed(bytes: &[u8]) -> Option<bool> {
+fn is_confirmed(bytes: &[u8], len: u64) -> Option<bool> {
     let has_frame_at = |offset: usize| Some(bytes.get(offset..)?.starts_with(&bytes[..2]));
     match *bytes {
         [b'B', b'M', ref size @ ..] => {
-            Some(u32::from_le_bytes(*size.first_chunk()?) as usize == bytes.len())
+            Some(u64::from(u32::from_le_bytes(*size.first_chunk()?)) == len)
         }
         [b'G', b'I', b'F', ref version @ ..] => {
             Some(matches!(version, [b'8', b'7' | b'9', b'a', ..]))

@@ -2,10 +2,13 @@
 //! [`RecordRows`] shows each record as a folder.
 
 mod cells;
+mod hinted;
+mod numbered;
 mod record_index;
 mod row;
 mod runs;
 mod samples;
+mod sidecar;
 mod split;
 
 use std::ops::Range;
@@ -14,11 +17,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(in crate::format) use self::cells::Cells;
+pub(in crate::format) use self::hinted::Hinted;
+pub(in crate::format) use self::numbered::Numbered;
 pub(in crate::format) use self::record_index::{Framing, RecordIndex};
 pub(in crate::format) use self::row::{RECORD, Row};
 pub(in crate::format) use self::runs::RecordForm;
 pub(crate) use self::samples::key_in_json;
-pub(in crate::format) use self::split::{LARGEST_RECORD, Piece};
+pub(in crate::format) use self::sidecar::{Framed, check_sidecar, no_such_record};
+pub(in crate::format) use self::split::{LARGEST_RECORD, Piece, numbers_by_line};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Source};
 use crate::format::names::{self, FOLDER_ALIASES};
@@ -28,7 +34,7 @@ use crate::format::{
 };
 use crate::range::ObjectRange;
 
-/// The ordinal bits that rows use. One bit is left for TFRecord to mark rows found by a sidecar.
+/// The ordinal bits that rows use. One bit is left to mark rows found by a sidecar.
 pub(in crate::format) const ROW_BITS: u32 = ORDINAL_BITS - 1;
 
 #[async_trait]

@@ -75,6 +75,55 @@ impl Row {
         self
     }
 
+    /// Adds a file that belongs to no column. `parts` are slices of `record`, which holds `range` of
+    /// `source`.
+    pub(in crate::format) fn with_parts(
+        mut self,
+        name: &str,
+        parts: &[Bytes],
+        record: &Bytes,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Self {
+        let content = Some(self.content_of(parts, record, source, range));
+        self.files.push(File {
+            name: name.into(),
+            column: None,
+            is_blob: false,
+            content,
+        });
+        self
+    }
+
+    /// The next file's content. Those of its `parts` that are slices of `record` are not held.
+    fn content_of(
+        &mut self,
+        parts: &[Bytes],
+        record: &Bytes,
+        source: &Source,
+        range: ObjectRange,
+    ) -> Content {
+        let extent = |part: &Bytes| match record.as_ptr_range().contains(&part.as_ptr()) {
+            true => {
+                let start = range.start + (part.as_ptr().addr() - record.as_ptr().addr()) as u64;
+                Extent::Stored(source.clone(), ObjectRange::at(start, part.len() as u64))
+            }
+            false => {
+                self.inline_bytes += part.len() as u64;
+                // Copy, since a slice would keep its whole parent buffer in memory.
+                Extent::Inline(Bytes::copy_from_slice(part))
+            }
+        };
+        let extents: Vec<_> = parts.iter().map(extent).collect();
+        match extents[..] {
+            [Extent::Stored(_, own)] => Content::stored(source.clone(), own, range),
+            _ => Content::joined(
+                Self::id(source, range).nth(self.files.len() as u64),
+                extents,
+            ),
+        }
+    }
+
     /// Adds `row.json` and the files in `cells`. They were parsed from `record`, which holds
     /// `range` of `source`.
     pub(in crate::format) fn with_cells(
@@ -93,26 +142,7 @@ impl Row {
             content: json.map(Content::inline),
         });
         for file in cells.files {
-            let extent = |part: Bytes| match record.as_ptr_range().contains(&part.as_ptr()) {
-                true => {
-                    let start =
-                        range.start + (part.as_ptr().addr() - record.as_ptr().addr()) as u64;
-                    Extent::Stored(source.clone(), ObjectRange::at(start, part.len() as u64))
-                }
-                false => {
-                    self.inline_bytes += part.len() as u64;
-                    // Copy, since a slice would keep its whole parent buffer in memory.
-                    Extent::Inline(Bytes::copy_from_slice(&part))
-                }
-            };
-            let extents: Vec<_> = file.parts.into_iter().map(extent).collect();
-            let content = match extents[..] {
-                [Extent::Stored(_, own)] => Content::stored(source.clone(), own, range),
-                _ => Content::joined(
-                    Self::id(source, range).nth(self.files.len() as u64),
-                    extents,
-                ),
-            };
+            let content = self.content_of(&file.parts, record, source, range);
             self.files.push(File {
                 name: file.name.into(),
                 column: Some(file.column),

@@ -1,6 +1,7 @@
-//! The interface through which a format splits scanned bytes into records. Does no I/O.
+//! What a format needs to split scanned bytes, or a sidecar's text, into records. Does no I/O.
 
 use crate::range::{GIB, ObjectRange};
+use crate::text::as_utf8;
 
 /// Limits memory, since a record is checked or parsed whole.
 pub(in crate::format) const LARGEST_RECORD: u64 = GIB;
@@ -25,4 +26,22 @@ impl Piece<'_> {
     pub(in crate::format) fn is_last(&self) -> bool {
         self.offset + self.bytes.len() as u64 == self.end
     }
+}
+
+/// Each line of a sidecar with its number, and its fields if they are all whole numbers.
+pub(in crate::format) fn numbers_by_line(
+    sidecar: &[u8],
+) -> impl Iterator<Item = (u64, Option<Vec<u64>>)> {
+    let (text, mut start) = (String::from_utf8_lossy(&as_utf8(sidecar)).into_owned(), 0);
+    (1..).zip(std::iter::from_fn(move || {
+        let line = text[start..].split_inclusive('\n').next()?;
+        start += line.len();
+        let fields = line.split(|c: char| c.is_whitespace() || ",;|\"".contains(c));
+        Some(
+            fields
+                .filter(|field| !field.is_empty())
+                .map(|field| field.parse().ok())
+                .collect(),
+        )
+    }))
 }

@@ -6,30 +6,24 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use async_trait::async_trait;
-use futures_util::FutureExt;
 
-use super::sidecar::Listed;
+use super::sidecar::{Framed, Listed};
+use super::{RecordForm, RecordIndex, Records, Row};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
-use crate::format::shared::records::{RecordForm, RecordIndex, Records, Row};
-use crate::format::{BlockGroup, Findings, Shard, SidecarFormat};
+use crate::format::{BlockGroup, Findings, Shard};
 use crate::range::ObjectRange;
 
-pub(super) const SIDECAR_FORMAT: SidecarFormat = SidecarFormat {
-    find: |shard| async move { Ok(Listed::find(&shard).await?.map(|found| found.sidecar)) }.boxed(),
-    check_coverage: |shard, sidecar| {
-        async move { Listed { shard, sidecar }.check_ends().await }.boxed()
-    },
-};
-
-pub(super) struct Numbered(pub(super) RecordIndex);
+pub(in crate::format) struct Numbered(RecordIndex, &'static Framed);
 
 impl Numbered {
+    pub(in crate::format) fn new(format: &'static Framed, shard: Shard) -> Self {
+        Self(format.framing.open(shard), format)
+    }
+
     fn listed(&self) -> Option<Listed> {
-        Some(Listed {
-            sidecar: self.0.shard.numbering_sidecar()?,
-            shard: self.0.shard.clone(),
-        })
+        let shard = &self.0.shard;
+        Some(self.1.listed(shard.clone(), shard.numbering_sidecar()?))
     }
 }
 

@@ -1,0 +1,185 @@
+//! Avro container files (`container`), whose `blocks` are found by a scan. Each record is a row, with
+//! the files that `cells` gives it.
+
+mod blocks;
+mod cells;
+mod container;
+mod datum;
+mod schema;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use bytes::Bytes;
+
+use self::blocks::{Blocks, SCAN_INDEX};
+pub(super) use self::container::for_each_record;
+use self::container::{Header, record_ends};
+pub(super) use self::datum::Datum;
+use super::shared::codecs::Frame;
+use super::shared::records::{RecordForm, RecordRows, Records, Row};
+use super::{BlockGroup, Dataset, Findings, Format, Shard};
+use crate::error::{Error, Result};
+use crate::fetch::{Source, Weigh};
+use crate::range::ObjectRange;
+use crate::text::grouped;
+
+pub(super) static FORMAT: Format = Format {
+    samples: Some(|shard| Box::new(RecordRows(Avro(shard)))),
+    dataset: Some(Dataset {
+        is_archive: false,
+        has_row_json: true,
+        scanned: Some(&SCAN_INDEX),
+        open: |shard| Box::new(RecordRows(Avro(shard))),
+    }),
+    indexes: &[|shard, _| {
+        SCAN_INDEX.job(async move {
+            let (list, fault) = blocks::list(&shard, true).await?;
+            fault.map_or(Ok(list), Err)
+        })
+    }],
+    is_in_first_release: false,
+    ..Format::new("avro", &[".avro"])
+};
+
+struct Avro(Shard);
+
+/// Where each record of a block ends.
+struct Ends(Vec<u32>);
+
+impl Weigh for Ends {
+    fn weight(&self) -> u64 {
+        size_of_val(&self.0[..]) as u64
+    }
+}
+
+impl Avro {
+    async fn all_blocks(&self) -> Result<Arc<Blocks>> {
+        Blocks::open(&self.0, true).await
+    }
+
+    async fn ends(&self, source: &Source, block: &Frame<blocks::Records>) -> Result<Arc<Ends>> {
+        let find = || async {
+            let (header, rows) = (blocks::header(&self.0).await?, block.detail.rows);
+            let place = grouped(block.stored.start);
+            let damaged = (self.0).damaged(format!(
+                "its block at offset {place} is damaged; upload it again"
+            ));
+            let parse = move |plain: Bytes| {
+                record_ends(&header.schema, &plain, rows).ok_or(damaged.clone())
+            };
+            (self
+                .0
+                .fetcher
+                .parse_sample(source, block.plain, parse)
+                .await)
+                .map(Ends)
+        };
+        let id = self.0.object.id.child("avro ends").nth(block.stored.start);
+        self.0.fetcher.memoize(id, find).await
+    }
+}
+
+fn parse(
+    header: &Header,
+    (source, span): (&Source, ObjectRange),
+    record: Bytes,
+    wants_json: bool,
+) -> Result<Row> {
+    let value = header.schema.take(&mut &record[..]);
+    let value =
+        value.ok_or_else(|| Error::damaged(source, "has a damaged record; upload it again"))?;
+    let cells = cells::cells(&value, &record, wants_json);
+    Ok(Row::default().with_cells(cells, &record, source, span))
+}
+
+#[async_trait]
+impl Records for Avro {
+    fn shard(&self) -> &Shard {
+        &self.0
+    }
+
+    async fn count(&self) -> Result<(u64, Option<Error>)> {
+        let blocks = self.all_blocks().await?;
+        let last = blocks.frames.frames.last().map(|last| &last.detail);
+        Ok((
+            last.map_or(0, |last| last.first_row + last.rows),
+            blocks.fault.clone(),
+        ))
+    }
+
+    async fn source(&self) -> Result<Source> {
+        Ok(self.all_blocks().await?.source.clone())
+    }
+
+    async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
+        let (source, span) = (
+            self.source().await?,
+            self.spans(number..number + 1).await?[0],
+        );
+        let read = || async {
+            let (header, own) = (blocks::header(&self.0).await?, source.clone());
+            let parse = move |record| parse(&header, (&own, span), record, wants_json);
+            self.0.fetcher.parse_sample(&source, span, parse).await
+        };
+        (self
+            .0
+            .fetcher
+            .memoize(Row::id(&source, span).nth(wants_json.into()), read))
+        .await
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        let blocks = self.all_blocks().await?;
+        let units = blocks
+            .frames
+            .frames
+            .iter()
+            .map(|it| (it.detail.rows, it.plain.len()));
+        Ok(BlockGroup::joined(units))
+    }
+
+    async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
+        let all = self.all_blocks().await?;
+        let up_to =
+            |row| (all.frames.frames).partition_point(|block| block.detail.first_row <= row);
+        let blocks = &all.frames.frames[up_to(rows.start) - 1..up_to(rows.end - 1)];
+        if let [first, .., last] = blocks {
+            // One request, in place of one for each block.
+            (self.0.fetcher).request_planned(&all.source, first.plain.hull(last.plain));
+        }
+        let mut spans = Vec::new();
+        for block in blocks {
+            let (ends, first_row) = (self.ends(&all.source, block).await?, block.detail.first_row);
+            let end_of = |row: u64| block.plain.start + u64::from(ends.0[row as usize]);
+            for row in
+                rows.start.saturating_sub(first_row)..(rows.end - first_row).min(block.detail.rows)
+            {
+                spans.push(ObjectRange::new(
+                    row.checked_sub(1).map_or(block.plain.start, end_of),
+                    end_of(row),
+                ));
+            }
+        }
+        Ok(spans)
+    }
+
+    async fn form(&self) -> Result<RecordForm> {
+        let (header, source) = (blocks::header(&self.0).await?, self.source().await?);
+        Ok(RecordForm::Parsed(Arc::new(move |_, span, record| {
+            parse(&header, (&source, span), record, true)
+        })))
+    }
+
+    async fn schema(&self) -> Result<String> {
+        Ok(format!(
+            "the type {}",
+            blocks::header(&self.0).await?.schema.signature()
+        ))
+    }
+
+    async fn check(&self, _: &mut Findings) -> Result<()> {
+        Blocks::open(&self.0, false).await.map(drop)
+    }
+}
