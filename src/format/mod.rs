@@ -1,14 +1,19 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each file format is one folder here and one line in [`FORMATS`]. The only other folder is
-//! `shared`, which holds what formats have in common.
+//! Each file format is one folder here and one line in [`FORMATS`] or [`LOG_FORMATS`]. The only
+//! other folder is `shared`, which holds what formats have in common.
 
 mod array_record;
 mod arrow;
+mod avro;
+mod delta;
+mod iceberg;
 mod jsonl;
+mod lance;
 mod mds;
 mod parquet;
 mod raw;
+mod recordio;
 mod shared;
 mod tar;
 mod tfrecord;
@@ -40,6 +45,7 @@ pub(crate) use self::shared::shard::samples::{
 };
 pub(crate) use self::shared::shard::scan_index::ScanIndex;
 pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
+pub(crate) use self::shared::snapshot::{LoadedTable, LogFormat, TableFolder, TableSnapshot};
 use self::shared::table::OpenTable;
 pub(crate) use self::shared::table::{
     ChosenRows, Condition, Drift, RowLocator, SchemaConflict, SeriesColumns, TableColumn,
@@ -65,7 +71,12 @@ pub(crate) static FORMATS: &[&Format] = &[
     &raw::BIN,
     &raw::NPY,
     &raw::DS,
+    &avro::FORMAT,
+    &recordio::FORMAT,
 ];
+
+/// The first decides for a folder that has several logs, as Delta's UniForm writes.
+pub(crate) static LOG_FORMATS: &[&LogFormat] = &[&delta::LOG, &iceberg::LOG, &lance::LOG];
 
 /// Describes a format: how its shards are named, and how each tree of the mount opens a shard.
 pub(crate) struct Format {
@@ -85,6 +96,7 @@ pub(crate) struct Format {
     pub(crate) member_ranges: Option<FindRanges>,
     pub(crate) indexes: &'static [PlanIndex],
     pub(crate) manifest: Option<Manifest>,
+    is_in_first_release: bool,
 }
 
 /// A file that says which shards are a series, and in what order.
@@ -138,6 +150,7 @@ impl Format {
             member_ranges: None,
             indexes: &[],
             manifest: None,
+            is_in_first_release: true,
         }
     }
 
@@ -152,6 +165,17 @@ impl Format {
         self.dataset
             .as_ref()
             .is_some_and(|dataset| dataset.is_archive)
+    }
+
+    /// Whether the first release showed a shard of this format that has this name.
+    pub(crate) fn was_first_released(&self, file_name: &str) -> bool {
+        let (name, later_codecs) = (
+            without_shard_number(file_name),
+            [".bz2", ".tbz", ".tbz2", ".xz", ".txz"],
+        );
+        self.is_in_first_release
+            && (later_codecs.iter())
+                .all(|suffix| names::strip_suffix_in_any_case(name, suffix).is_none())
     }
 
     /// The format that an object's name suggests.
@@ -177,16 +201,10 @@ impl Serialize for Format {
 
 impl<'a> Deserialize<'a> for &'static Format {
     fn deserialize<D: Deserializer<'a>>(deserializer: D) -> Result<Self, D::Error> {
-        Format::named(&String::deserialize(deserializer)?)
+        let name = String::deserialize(deserializer)?;
+        (Format::named(&name).or((name == lance::FRAGMENT.name).then_some(&lance::FRAGMENT)))
             .ok_or_else(|| de::Error::custom("no such format"))
     }
-}
-
-/// Whether the name is of a shard in bzip2 or xz, which the first release did not show.
-pub(crate) fn has_later_codec(file_name: &str) -> bool {
-    let name = without_shard_number(file_name);
-    ([".bz2", ".tbz", ".tbz2", ".xz", ".txz"].iter())
-        .any(|suffix| names::strip_suffix_in_any_case(name, suffix).is_some())
 }
 
 /// `name` without a trailing `-N-of-M`.

@@ -154,7 +154,7 @@ impl Table for Ipc {
                 null_lists: 0,
             }),
             plain: plain.filter(|&plain| array.buffers[1].contains(plain)),
-            is_read_by_page: false,
+            ..ChunkStats::default()
         }
     }
 

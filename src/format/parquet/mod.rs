@@ -27,9 +27,10 @@ mod zone_maps;
 use std::ops::Range;
 use std::sync::Arc;
 
-use arrow_schema::FieldRef;
+use arrow_schema::{FieldRef, Fields};
 use async_trait::async_trait;
 use futures_util::FutureExt;
+use parquet::arrow::parquet_to_arrow_schema;
 
 use self::footer::Footer;
 use self::metadata::{Metadata, describe};
@@ -132,6 +133,15 @@ impl Table for Footer {
         Ok(notes
             .find(|note| note.key == table::FEATURES_KEY)
             .and_then(|note| note.value.clone()))
+    }
+
+    fn fields_with_ids(&self) -> Option<Fields> {
+        // An embedded Arrow schema would hide the ids.
+        Some(
+            parquet_to_arrow_schema(&self.file_schema.descriptor(), None)
+                .ok()?
+                .fields,
+        )
     }
 
     async fn group_zones(&self, fetcher: &Arc<Fetcher>, leaf: usize) -> Result<Option<ZoneMap>> {

@@ -77,7 +77,7 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
         nulls,
         value_counts,
         plain: None,
-        is_read_by_page: false,
+        ..ChunkStats::default()
     }
 }
 

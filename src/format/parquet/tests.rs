@@ -53,6 +53,7 @@ async fn tokens(fixture: &Fixture) -> (Source, Vec<u8>) {
     writer.write(&batch).unwrap();
     let shard = Shard {
         series_fields: None,
+        snapshot_file: None,
         object: fixture.store.put("t.parquet", writer.into_inner().unwrap()),
         fetcher: fixture.fetcher.clone(),
         sidecars: Arc::new(NoSidecars::default()),

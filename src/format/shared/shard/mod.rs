@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use self::numbering::Numbering;
+use super::snapshot::SnapshotFile;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::id::ContentId;
@@ -28,6 +29,8 @@ pub(crate) struct Shard {
     pub(crate) sidecars: Arc<dyn Sidecars>,
     /// Set for a table that is to be shown with other columns than its own.
     pub(crate) series_fields: Option<SeriesFields>,
+    /// Set for a file that is to be shown as a table's snapshot has it.
+    pub(crate) snapshot_file: Option<SnapshotFile>,
 }
 
 /// The columns of a series whose shards differ in theirs.

@@ -6,6 +6,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
+use super::decoded_rows::FileOwner;
 use super::schema::parts;
 use super::{Projection, TableRef};
 use crate::error::Result;
@@ -23,6 +24,12 @@ pub(super) async fn table(
     let (schema, mut first_row) = (table.schema(), 0);
     for group in schema.groups() {
         for number in schema.top_level.clone() {
+            // A blob has no text and no floats, and may be too large to decode.
+            if let Some(leaf) = FileOwner::Column(number).stored_leaf(&*table) {
+                let rows = 0..schema.rows_in(group);
+                table.stored_cells(fetcher, (group, leaf), rows).await?;
+                continue;
+            }
             let (column, field) = (
                 &schema.columns[number],
                 schema.columns[number].field.clone(),

@@ -19,6 +19,7 @@ use super::batch_size::Batching;
 use super::cells::TensorFile;
 use super::file_table::{FileTable, RowFileWriter};
 use super::schema::TableSchema;
+use super::stored_cells::StoredFiles;
 use super::{PageOffsets, Projection, Table, TableRef, cells};
 use crate::error::Result;
 use crate::fetch::{Content, Derivation, Extent, Fetcher, Persist, Priority, Sink, Source, Weigh};
@@ -71,6 +72,14 @@ impl FileOwner {
         }
     }
 
+    /// The owner's leaf, if its cells are located and not decoded.
+    pub(super) fn stored_leaf(self, table: &dyn Table) -> Option<usize> {
+        let Self::Column(column) = self else {
+            return None;
+        };
+        Some(table.schema().columns[column].leaves.start).filter(|&it| table.has_stored_cells(it))
+    }
+
     pub(super) fn may_be_stored_plain(self, table: &dyn Table, group: usize) -> bool {
         let Self::Column(column) = self else {
             return false;
@@ -117,6 +126,17 @@ impl Cell {
         let table = source.open(fetcher).await?;
         let (group, row) = table.schema().place_of(row);
         let id = chunk_id((source, table.schema()), owner, group);
+        if let Some(leaf) = owner.stored_leaf(&*table) {
+            let rows = (group, row..row + 1);
+            let run = DecodedRows::new((source, table.schema()), owner, rows, None);
+            let decoded = DecodedFiles::located(fetcher, &*table, leaf, run).await?;
+            let (row, files) = (0, decoded.files_of(0));
+            return Ok(Self {
+                decoded,
+                row,
+                files,
+            });
+        }
         let mut from = 0;
         let mut rows = loop {
             let find_runs = || async {
@@ -142,7 +162,7 @@ impl Cell {
             match &*layout {
                 RunLayout::Files(table) => {
                     let row = (row - rows.start) as usize;
-                    let (files, table) = (table.files_of(row), table.clone());
+                    let (files, table) = (table.files_of(row), Files::Decoded(table.clone()));
                     let decoded = DecodedFiles { run, table };
                     return Ok(Self {
                         decoded,
@@ -209,10 +229,26 @@ pub(super) struct DecodePlan {
 /// One owner's files for a run of rows, numbered in order.
 pub(super) struct DecodedFiles {
     run: Arc<DecodedRows>,
-    table: Arc<FileTable>,
+    table: Files,
+}
+
+enum Files {
+    Decoded(Arc<FileTable>),
+    Stored(Arc<StoredFiles>),
 }
 
 impl DecodedFiles {
+    async fn located(
+        fetcher: &Arc<Fetcher>,
+        table: &dyn Table,
+        leaf: usize,
+        run: Arc<DecodedRows>,
+    ) -> Result<Self> {
+        let locate = || StoredFiles::open(fetcher, table, (run.group, leaf), run.rows.clone());
+        let table = Files::Stored(fetcher.memoize(run.id.child("stored"), locate).await?);
+        Ok(Self { run, table })
+    }
+
     /// Decodes all of `rows`, however large they are, as an epoch needs them.
     pub(super) async fn open(
         fetcher: &Arc<Fetcher>,
@@ -223,11 +259,14 @@ impl DecodedFiles {
     ) -> Result<Self> {
         let table = source.open(fetcher).await?;
         let run = DecodedRows::new((source, table.schema()), owner, rows, Some(plan));
+        if let Some(leaf) = owner.stored_leaf(&*table) {
+            return Self::located(fetcher, &*table, leaf, run).await;
+        }
         // The first record is shared with reads of single cells, which may have split the run.
         for label in ["table", "unsplit table"] {
             let layout = run.layout(fetcher, run.id.child(label), false).await?;
             if let RunLayout::Files(table) = &*layout {
-                let table = table.clone();
+                let table = Files::Decoded(table.clone());
                 return Ok(Self { run, table });
             }
         }
@@ -240,24 +279,34 @@ impl DecodedFiles {
 
     /// The files of the run's `row`th row.
     pub(super) fn files_of(&self, row: usize) -> Range<usize> {
-        self.table.files_of(row)
+        match &self.table {
+            Files::Decoded(table) => table.files_of(row),
+            Files::Stored(files) => files.files_of(row),
+        }
     }
 
     /// What follows the owner's name in the file's name.
     pub(super) fn suffix(&self, file: usize) -> &str {
-        self.table.suffix(file)
+        match &self.table {
+            Files::Decoded(table) => table.suffix(file),
+            Files::Stored(files) => files.suffix(file),
+        }
     }
 
     pub(super) fn extent(&self, file: usize) -> Extent {
-        if let Some(range) = self.table.in_object(file) {
+        let table = match &self.table {
+            Files::Decoded(table) => table,
+            Files::Stored(files) => return files.extent(file),
+        };
+        if let Some(range) = table.in_object(file) {
             return Extent::Stored(Source::Object(self.run.source.object.clone()), range);
         }
         let decoded = Source::Derived {
             id: self.run.id,
-            len: self.table.decoded_len(),
+            len: table.decoded_len(),
             derivation: self.run.clone(),
         };
-        Extent::Stored(decoded, self.table.in_decoded(file))
+        Extent::Stored(decoded, table.in_decoded(file))
     }
 }
 
@@ -402,7 +451,7 @@ impl DecodedRows {
                 .clone()
                 .any(|column| schema.columns[column].field.name() == name)
         };
-        let partitions = partitions::json_members(&self.source.object.url, is_column);
+        let partitions = partitions::json_members(self.source.partition_url(), is_column);
         let writer = RowFileWriter::new(sink, part.page_offsets.clone());
         let tensor = owner.tensor_file(schema);
         let fixed_row_bytes = schema.fixed_row_bytes(&part.leaves);

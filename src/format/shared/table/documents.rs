@@ -40,13 +40,13 @@ impl DocumentEnds {
             source: source.clone(),
             column,
             rows: schema.rows(),
-            topic: format!(
+            topic: source.topic(format!(
                 "lengths of {}",
                 schema
                     .columns
                     .get(column)
                     .map_or("", |column| column.field.name())
-            ),
+            )),
         }
     }
 
@@ -60,6 +60,26 @@ impl DocumentEnds {
             len: self.rows.saturating_mul(WORD),
             derivation: Arc::new(self),
         }
+    }
+
+    async fn stored_lengths(&self) -> Result<Option<Bytes>> {
+        let is_whole = |body: Bytes| {
+            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
+        };
+        self.shard.load_stored_index(&self.topic, is_whole).await
+    }
+
+    /// The tokens in each row group that has rows, if there is a stored index.
+    pub(super) async fn stored_counts(
+        &self,
+        schema: &TableSchema,
+    ) -> Result<Option<Vec<(usize, u64)>>> {
+        Ok(self.stored_lengths().await?.map(|lengths| {
+            let lengths = lengths.as_chunks::<LENGTH>().0.iter();
+            let mut lengths = lengths.map(|len| u64::from(u32::from_le_bytes(*len)));
+            let count = |group| lengths.by_ref().take(schema.rows_in(group) as usize).sum();
+            schema.groups().zip(schema.groups().map(count)).collect()
+        }))
     }
 
     pub(super) async fn index(&self) -> Result<Bytes> {
@@ -117,10 +137,7 @@ impl Derivation for DocumentEnds {
                 sink.push(&end.to_le_bytes());
             }
         };
-        let is_whole = |body: Bytes| {
-            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
-        };
-        match self.shard.load_stored_index(&self.topic, is_whole).await? {
+        match self.stored_lengths().await? {
             Some(lengths) => add(&lengths),
             None => self.decode(priority, add).await?,
         }

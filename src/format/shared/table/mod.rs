@@ -14,6 +14,8 @@ mod decoded_chunk;
 mod documents;
 mod drift;
 mod json;
+mod live_rows;
+mod mapped;
 mod numbers;
 mod page_offsets;
 mod query;
@@ -30,6 +32,8 @@ mod runs;
 mod samples;
 mod schema_file;
 mod series;
+mod snapshot_file;
+mod stored_cells;
 mod stored_pages;
 mod tensor;
 mod tensor_file;
@@ -40,7 +44,7 @@ use std::ops::Range;
 use std::sync::Arc;
 
 use arrow_array::{ArrayRef, RecordBatch};
-use arrow_schema::{ArrowError, FieldRef};
+use arrow_schema::{ArrowError, FieldRef, Fields};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
@@ -57,8 +61,10 @@ pub(crate) use self::query::{
     ChosenRows, RowLocator, TableColumn, TableShard, check_condition, computed_columns,
 };
 use self::rows::Rows;
-pub(in crate::format) use self::schema::{TableSchema, retyped};
+pub(in crate::format) use self::schema::{TableSchema, parts, retyped, with_parts};
 pub(crate) use self::series::SeriesColumns;
+pub(in crate::format) use self::snapshot_file::shown_field;
+pub(in crate::format) use self::stored_cells::StoredCell;
 pub(in crate::format) use self::value_counts::ValueCounts;
 pub(in crate::format) use self::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
 use crate::error::{Error, Result};
@@ -69,6 +75,8 @@ use crate::format::{
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::store::Object;
+
+pub(in crate::format) const FIELD_ID_KEY: &str = "PARQUET:field_id";
 
 pub(in crate::format) type OpenTable = Pending<Result<Arc<dyn Table>>>;
 
@@ -130,14 +138,14 @@ pub(in crate::format) fn index_tokens<T: TableFormat>(
     shard: Shard,
     options: Arc<TokenOptions>,
 ) -> Pending<Result<Option<IndexJob>>> {
-    let (source, opening) = (TableRef::to::<T>(&shard), T::open_for_schema(shard.clone()));
     async move {
-        Ok(tokens::index(
+        let for_schema = TableRef::new(
             &shard,
-            &source,
-            opening.await?.schema(),
-            &options,
-        ))
+            Arc::new(T::open_for_schema as fn(Shard) -> OpenTable),
+        );
+        let table = for_schema.open(&shard.fetcher).await?;
+        let source = TableRef::to::<T>(&shard);
+        Ok(tokens::index(&shard, &source, table.schema(), &options))
     }
     .boxed()
 }
@@ -169,6 +177,26 @@ pub(in crate::format) trait Table: Send + Sync {
     /// The JSON in which Hugging Face's `datasets` describes the columns.
     async fn features(&self, _: &Arc<Fetcher>) -> Result<Option<String>> {
         Ok(None)
+    }
+
+    /// The fields with the ids that the file gives them, in the metadata under [`FIELD_ID_KEY`].
+    fn fields_with_ids(&self) -> Option<Fields> {
+        None
+    }
+
+    /// Whether `leaf` is a top-level column of blobs that [`Self::stored_cells`] can locate.
+    fn has_stored_cells(&self, _leaf: usize) -> bool {
+        false
+    }
+
+    /// Where the blob of each of `rows` lies, without reading it. `None` for a null.
+    async fn stored_cells(
+        &self,
+        _: &Arc<Fetcher>,
+        _chunk: (usize, usize),
+        _rows: Range<u64>,
+    ) -> Result<Vec<Option<StoredCell>>> {
+        unreachable!("it has no such column")
     }
 
     /// The statistics of `leaf` in each row group, if the format has any.
@@ -233,9 +261,12 @@ pub(in crate::format) struct ChunkStats {
     pub(in crate::format) plain: Option<ObjectRange>,
     /// Whether [`PagedTable`] can decode the chunk, and it is large enough for that to pay.
     pub(in crate::format) is_read_by_page: bool,
+    /// If so, the chunk's bounds may be of values that no row has any more.
+    pub(in crate::format) has_deleted_rows: bool,
 }
 
 /// Some leaves of some rows of one row group.
+#[derive(Clone)]
 pub(in crate::format) struct Projection {
     pub(in crate::format) group: usize,
     /// Relative to the group's first row.
@@ -289,24 +320,39 @@ struct TableRef {
     object: Arc<Object>,
     sidecars: Arc<dyn Sidecars>,
     opener: Opener,
+    /// Set for a file of a table's snapshot, to a hash of what the snapshot does to its rows.
+    snapshot_id: Option<ContentId>,
 }
 
 type Opener = Arc<dyn Fn(Shard) -> OpenTable + Send + Sync>;
 
 impl TableRef {
     fn new(shard: &Shard, opener: Opener) -> Self {
-        let (id, opener) = match shard.series_fields.clone() {
-            Some(series) => (
-                shard.object.id.with(series.id),
-                drift::opener(opener, series),
-            ),
-            None => (shard.object.id, opener),
+        let snapshot_id = shard.snapshot_file.as_ref().map(|file| file.id());
+        let (change, opener) = match (shard.snapshot_file.clone(), shard.series_fields.clone()) {
+            (Some(file), _) => (snapshot_id, snapshot_file::opener(opener, file)),
+            (_, Some(series)) => (Some(series.id), drift::opener(opener, series)),
+            (None, None) => (None, opener),
         };
         Self {
-            id,
+            id: change.map_or(shard.object.id, |change| shard.object.id.with(change)),
             object: shard.object.clone(),
             sidecars: shard.sidecars.clone(),
             opener,
+            snapshot_id,
+        }
+    }
+
+    /// The URL whose `key=value` folders add columns. A snapshot has all its columns in its schema.
+    fn partition_url(&self) -> &str {
+        self.snapshot_id.map_or(&self.object.url, |_| "")
+    }
+
+    /// The topic of a stored index whose content depends on the table's rows and columns.
+    fn topic(&self, topic: String) -> String {
+        match self.snapshot_id {
+            Some(id) => format!("{topic} in {id}"),
+            None => topic,
         }
     }
 
@@ -320,6 +366,7 @@ impl TableRef {
             fetcher: fetcher.clone(),
             sidecars: self.sidecars.clone(),
             series_fields: None,
+            snapshot_file: None,
         }
     }
 

@@ -1,5 +1,6 @@
 //! A table's columns and row groups, worked out once from its schema.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -90,6 +91,18 @@ impl TableSchema {
             .iter()
             .map(|column| column.field.clone())
             .collect()
+    }
+
+    /// The fields of the batches that a scan of `part` gives.
+    pub(in crate::format) fn fields_of(&self, part: &Projection) -> Fields {
+        let (wanted, mut numbers) = (HashSet::<_>::from_iter(&part.leaves), 0..);
+        let mut keeps = || (numbers.next()).is_some_and(|leaf: usize| wanted.contains(&leaf));
+        let unchecked = |data_type| match data_type {
+            DataType::Utf8View if part.is_text_unchecked => DataType::BinaryView,
+            other => other,
+        };
+        let fields = projected(&self.decoded_fields(), &mut keeps);
+        (fields.iter().map(|field| retyped(field, &unchecked))).collect()
     }
 
     pub(in crate::format) fn leaves(&self) -> &[FieldRef] {
@@ -213,7 +226,7 @@ fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<Column> 
 }
 
 /// The fields or the element that a nested type is made of.
-pub(super) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
+pub(in crate::format) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
     match data_type {
         DataType::Struct(fields) if !fields.is_empty() => Some(fields),
         DataType::List(element)
@@ -224,6 +237,36 @@ pub(super) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
         | DataType::Map(element, _) => Some(std::slice::from_ref(element)),
         _ => None,
     }
+}
+
+/// `field`, made of `parts` in place of its own. A list or a map needs one.
+pub(in crate::format) fn with_parts(field: &Field, parts: Vec<FieldRef>) -> Field {
+    use DataType::*;
+    let only = || parts[0].clone();
+    field.clone().with_data_type(match field.data_type() {
+        List(_) | ListView(_) => List(only()),
+        LargeList(_) | LargeListView(_) => LargeList(only()),
+        FixedSizeList(_, len) => FixedSizeList(only(), *len),
+        Map(_, is_sorted) => Map(only(), *is_sorted),
+        Struct(_) => Struct(parts.into()),
+        other => other.clone(),
+    })
+}
+
+/// `fields` with only the leaves for which `keeps` holds. It is asked about each leaf in turn.
+fn projected(fields: &[FieldRef], keeps: &mut impl FnMut() -> bool) -> Vec<FieldRef> {
+    let project = |field: &FieldRef| {
+        let Some(parts) = parts(field.data_type()) else {
+            return keeps().then(|| field.clone());
+        };
+        let kept = projected(parts, keeps);
+        kept.first()?;
+        Some(match field.data_type() {
+            DataType::Map(..) => field.clone(),
+            _ => Arc::new(with_parts(field, kept)),
+        })
+    };
+    fields.iter().filter_map(project).collect()
 }
 
 pub(super) fn leaves(field: &FieldRef) -> Vec<FieldRef> {
@@ -253,17 +296,10 @@ pub(in crate::format) fn retyped(
     field: &FieldRef,
     change: &impl Fn(DataType) -> DataType,
 ) -> FieldRef {
-    use DataType::*;
-    let within = |part| retyped(part, change);
-    let data_type = match field.data_type() {
-        List(element) | ListView(element) => List(within(element)),
-        LargeList(element) | LargeListView(element) => LargeList(within(element)),
-        FixedSizeList(element, len) => FixedSizeList(within(element), *len),
-        Map(entries, is_sorted) => Map(within(entries), *is_sorted),
-        Struct(fields) => Struct(fields.iter().map(within).collect()),
-        other => other.clone(),
-    };
-    Arc::new(Field::clone(field).with_data_type(change(data_type)))
+    let parts = parts(field.data_type()).unwrap_or_default().iter();
+    let field = with_parts(field, parts.map(|part| retyped(part, change)).collect());
+    let data_type = change(field.data_type().clone());
+    Arc::new(field.with_data_type(data_type))
 }
 
 /// `field` with nulls allowed wherever Arrow allows them, which is everywhere but in a map's keys.

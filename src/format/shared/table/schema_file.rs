@@ -162,7 +162,8 @@ fn columns(
                 .map(|value_counts| value_counts.null_lists),
         });
         let feature = features.field(column.field.name());
-        let has_range = parts(data_type).is_none() || is_numeric;
+        let has_range = (parts(data_type).is_none() || is_numeric)
+            && !chunk_stats(leaf).any(|chunk| chunk.has_deleted_rows);
         let [min, max] = match has_range.then(|| range(table, leaf, &bounds[leaf])) {
             Some(Some(range)) => range.map(Bound::Known),
             Some(None) if !chunk_stats(leaf).any(|chunk| may_have_values(&chunk)) => {

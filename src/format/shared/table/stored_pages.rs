@@ -10,7 +10,7 @@ use super::value_pages::{ENCODED_PAGE, ValuePages};
 use super::{Table, TableRef, TableSchema};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Persist, Priority, Weigh};
-use crate::format::{IndexJob, Shard};
+use crate::format::IndexJob;
 
 /// The pages of each row group that the index covers.
 #[derive(Default)]
@@ -36,22 +36,26 @@ impl StoredPages {
 }
 
 /// The number is the version of the body's layout.
-fn topic(schema: &TableSchema, column: usize) -> String {
-    format!("pages 1 of {}", schema.columns[column].field.name())
+fn topic(source: &TableRef, schema: &TableSchema, column: usize) -> String {
+    source.topic(format!(
+        "pages 1 of {}",
+        schema.columns[column].field.name()
+    ))
 }
 
 pub(super) async fn load(
-    shard: &Shard,
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
     schema: &TableSchema,
     (column, group): (usize, usize),
 ) -> Result<Option<Arc<ValuePages>>> {
     let load = || async {
-        let topic = topic(schema, column);
+        let (shard, topic) = (source.shard(fetcher), topic(source, schema, column));
         let stored = shard.load_stored_index(&topic, StoredPages::parse).await?;
         Ok(stored.unwrap_or_default())
     };
-    let id = shard.object.id.child("stored pages").nth(column as u64);
-    let stored = shard.fetcher.memoize(id, load).await?;
+    let id = source.id.child("stored pages").nth(column as u64);
+    let stored = fetcher.memoize(id, load).await?;
     Ok(stored.0.get(&group).cloned())
 }
 
@@ -72,7 +76,7 @@ pub(super) fn index(
         return None;
     }
     // Every shard's job is planned before the first runs, so a job must not hold its footer.
-    let cores = fetcher.concurrency().cores;
+    let (cores, topic) = (fetcher.concurrency().cores, topic(source, schema, column));
     let (fetcher, source) = (fetcher.clone(), source.clone());
     let what = schema.columns[column].describe();
     let find = move |group: usize| {
@@ -100,7 +104,7 @@ pub(super) fn index(
     };
     let found = stream::iter(groups).map(find).buffered(cores);
     Some(IndexJob {
-        topic: topic(schema, column),
+        topic,
         body: (found.try_fold(Vec::new(), append))
             .map(|body| body.map(Bytes::from))
             .boxed(),

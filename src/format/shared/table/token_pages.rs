@@ -73,8 +73,8 @@ impl TokenChunk {
         if self.is_usable(&indexed) {
             return Ok(Some(indexed));
         }
-        let shard = self.source.shard(fetcher);
-        let stored = stored_pages::load(&shard, schema, (self.column, self.group)).await?;
+        let stored =
+            stored_pages::load(fetcher, &self.source, schema, (self.column, self.group)).await?;
         if let Some(stored) = stored.filter(|stored| self.is_usable(stored)) {
             return Ok(Some(stored));
         }

@@ -120,7 +120,16 @@ pub(super) async fn open(
         }
         Ok(value_counts.numbers)
     });
-    let lengths = lengths.await?;
+    // No footer counts the tokens of Lance, or those that are left after a delete.
+    let is_counted = |group| table.chunk_stats(group, leaf).nulls.is_some();
+    let stored = match source.snapshot_id.is_some() && !schema.groups().all(is_counted) {
+        true => (DocumentEnds::new(shard, source, schema, column).stored_counts(schema)).await?,
+        false => None,
+    };
+    let lengths = match stored {
+        Some(stored) => stored,
+        None => lengths.await?,
+    };
 
     let fits = |bound: &_| {
         arrow_cast::cast(bound, &DataType::UInt16).is_ok_and(|narrow| narrow.is_valid(0))

@@ -1,22 +1,23 @@
 //! A series whose shards differ in their columns. `unify` finds the columns that hold them all,
-//! and `table` shows a shard with those.
+//! and a [`MappedTable`] shows a shard with those.
 
-mod convert;
-mod table;
 mod unify;
+
+use std::sync::Arc;
 
 use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
 use arrow_schema::{DataType, FieldRef, Fields, Schema};
 use bytes::Bytes;
+use futures_util::FutureExt;
 use prost::Message;
 use serde_json::{Value, json};
 
-pub(super) use self::table::opener;
-use super::TableShard;
+use super::mapped::{LeafMap, MappedTable};
 use super::schema::{decoded, nullable_throughout, retyped};
 use super::schema_file::type_name;
+use super::{Opener, Table, TableShard};
 use crate::error::Result;
-use crate::format::shared::shard::SeriesFields;
+use crate::format::shared::shard::{SeriesFields, Shard};
 use crate::id::ContentId;
 
 /// What is stored of a series that drifts. Its layout is in docs/storage.md.
@@ -145,6 +146,23 @@ impl Drift {
         };
         self.unified.fields.iter().filter_map(of_column).collect()
     }
+}
+
+/// Opens what `own` opens, with the columns of `series`.
+pub(super) fn opener(own: Opener, series: SeriesFields) -> Opener {
+    Arc::new(move |shard: Shard| {
+        let (opening, series) = (own(shard.clone()), series.clone());
+        let open = async move {
+            let own = opening.await?;
+            let id = shard.object.id.with(series.id).child("leaves");
+            let fields = [&series.fields; 2];
+            let map = || async { Ok(LeafMap::new(own.schema(), fields, Vec::new())) };
+            let map = shard.fetcher.memoize(id, map).await?;
+            let object = shard.object;
+            Ok(Arc::new(MappedTable { object, own, map }) as Arc<dyn Table>)
+        };
+        open.boxed()
+    })
 }
 
 fn first_with(of_shards: &[Option<usize>], schema: usize) -> usize {

@@ -118,8 +118,7 @@ impl TableShard {
                 row_bytes: column.leaves.clone().map(row_bytes).collect(),
             })
             .collect();
-        for (key, _) in urls
-            .iter()
+        for (key, _) in (urls.iter().filter(|_| self.source.snapshot_id.is_none()))
             .flat_map(|url| partitions::fields(url, |_| false))
         {
             if columns.iter().all(|column| column.name() != key) {

@@ -189,7 +189,7 @@ impl Tables {
         let columns = schema.columns[schema.top_level.clone()].iter();
         let mut taken: HashSet<_> = columns.map(|column| column.field.name().clone()).collect();
         (self.shards.iter())
-            .flat_map(|(source, _)| partitions::fields(&source.object.url, |_| false))
+            .flat_map(|(source, _)| partitions::fields(source.partition_url(), |_| false))
             .map(|(key, _)| key)
             .filter(|key| taken.insert(key.clone()))
             .collect()
@@ -197,7 +197,7 @@ impl Tables {
 
     /// `None` for a null, and for a shard that is below no such folder.
     pub(super) fn partition_value(&self, shard: usize, key: &str) -> Option<String> {
-        let fields = partitions::fields(&self.source(shard).object.url, |_| false);
+        let fields = partitions::fields(self.source(shard).partition_url(), |_| false);
         Some(fields.get(key)?.as_str()?.to_owned())
     }
 }

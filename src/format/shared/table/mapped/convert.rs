@@ -5,13 +5,16 @@ use std::sync::Arc;
 use arrow_array::cast::AsArray;
 use arrow_array::types::Decimal128Type;
 use arrow_array::{
-    Array, ArrayRef, FixedSizeListArray, ListArray, MapArray, StructArray, new_null_array,
+    Array, ArrayRef, FixedSizeListArray, ListArray, MapArray, StructArray, UInt8Array,
+    new_null_array,
 };
 use arrow_buffer::OffsetBuffer;
 use arrow_cast::{CastOptions, cast_with_options};
+use arrow_data::ArrayData;
 use arrow_schema::{ArrowError, DataType, Fields};
 
 use crate::format::shared::table::bad_values;
+use crate::format::shared::table::schema::parts;
 use crate::format::shared::table::schema_file::type_name;
 
 /// Up to here, a 64-bit float has every integer.
@@ -19,14 +22,51 @@ const LARGEST_EXACT: u128 = 1 << 53;
 
 type Converted<T = ArrayRef> = Result<T, ArrowError>;
 
-/// The `fields` of `values`, by name. Those that it lacks are null.
-pub(super) fn fields(values: &StructArray, fields: &Fields) -> Converted<StructArray> {
-    let columns = fields
-        .iter()
-        .map(|field| match values.column_by_name(field.name()) {
-            Some(column) => array(column, field.data_type()),
-            None => Ok(new_null_array(field.data_type(), values.len())),
-        });
+/// The fields `stored` of `values`, under the names that `shown` has for them.
+pub(super) fn rows(
+    values: &StructArray,
+    constants: &[(String, ArrayRef)],
+    [stored, shown]: [&Fields; 2],
+) -> Converted<StructArray> {
+    let rows = fields(values, constants, stored)?;
+    match stored == shown {
+        true => Ok(rows),
+        false => Ok(renamed(rows.into_data(), &DataType::Struct(shown.clone()))?.into()),
+    }
+}
+
+fn renamed(values: ArrayData, to: &DataType) -> Converted<ArrayData> {
+    let Some(parts) = parts(to).filter(|_| values.data_type() != to) else {
+        return Ok(values);
+    };
+    let children = (values.child_data().iter().zip(parts))
+        .map(|(child, part)| renamed(child.clone(), part.data_type()))
+        .collect::<Converted<_>>()?;
+    (values
+        .into_builder()
+        .data_type(to.clone())
+        .child_data(children))
+    .build()
+}
+
+pub(super) fn repeated(value: &ArrayRef, times: usize) -> Converted {
+    arrow_select::take::take(value, &UInt8Array::from(vec![0; times]), None)
+}
+
+/// The `fields` of `values`, by name. Those that it lacks are among `constants`, or null.
+fn fields(
+    values: &StructArray,
+    constants: &[(String, ArrayRef)],
+    fields: &Fields,
+) -> Converted<StructArray> {
+    let columns = fields.iter().map(|field| {
+        let constant = constants.iter().find(|(name, _)| name == field.name());
+        match (values.column_by_name(field.name()), constant) {
+            (Some(column), _) => array(column, field.data_type()),
+            (_, Some((_, value))) => repeated(&array(value, field.data_type())?, values.len()),
+            (None, None) => Ok(new_null_array(field.data_type(), values.len())),
+        }
+    });
     let (columns, nulls) = (columns.collect::<Converted<_>>()?, values.nulls().cloned());
     StructArray::try_new_with_length(fields.clone(), columns, nulls, values.len())
 }
@@ -37,7 +77,7 @@ pub(super) fn array(values: &ArrayRef, to: &DataType) -> Converted {
     Ok(match (values.data_type(), to) {
         (own, _) if own == to => values.clone(),
         (Null, _) => new_null_array(to, values.len()),
-        (Struct(_), Struct(wanted)) => Arc::new(fields(values.as_struct(), wanted)?),
+        (Struct(_), Struct(wanted)) => Arc::new(fields(values.as_struct(), &[], wanted)?),
         (List(_), List(element)) => {
             let lists = values.as_list::<i32>();
             // A slice of a batch still has all the batch's elements.
@@ -124,7 +164,7 @@ fn scalars(values: &ArrayRef, to: &DataType) -> Converted {
     match cast(values, to) {
         Ok(converted) if is_exact(&converted).unwrap_or(false) => Ok(converted),
         _ => Err(bad_values(format!(
-            "has a value of type {} that would change as {}, which other shards of its series have",
+            "has a value of type {} that would change as {}, which its series has",
             type_name(own),
             type_name(to)
         ))),

@@ -1,0 +1,128 @@
+//! A table's metadata file, and which of them is current. Does no I/O.
+
+use std::collections::HashMap;
+
+use serde::Deserialize;
+use serde_json::Value;
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Metadata {
+    pub(super) format_version: u64,
+    /// Where the table was when this was written.
+    pub(super) location: String,
+    current_schema_id: Option<i64>,
+    #[serde(default)]
+    schemas: Vec<Value>,
+    /// In version 1, in place of the list.
+    schema: Option<Value>,
+    #[serde(default)]
+    partition_specs: Vec<PartitionSpec>,
+    /// In version 1, in place of the list.
+    #[serde(default)]
+    partition_spec: Vec<PartitionField>,
+    #[serde(default)]
+    pub(super) properties: HashMap<String, String>,
+    pub(super) current_snapshot_id: Option<i64>,
+    #[serde(default)]
+    pub(super) snapshots: Vec<Snapshot>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+struct PartitionSpec {
+    spec_id: i64,
+    fields: Vec<PartitionField>,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct PartitionField {
+    pub(super) source_id: Option<i32>,
+    pub(super) transform: String,
+}
+
+#[derive(Deserialize)]
+#[serde(rename_all = "kebab-case")]
+pub(super) struct Snapshot {
+    pub(super) snapshot_id: i64,
+    pub(super) schema_id: Option<i64>,
+    pub(super) timestamp_ms: u64,
+    pub(super) manifest_list: Option<String>,
+    /// In version 1, in place of the list.
+    #[serde(default)]
+    pub(super) manifests: Vec<String>,
+    pub(super) key_id: Option<String>,
+}
+
+impl Metadata {
+    /// The schema `id`, or else the current one.
+    pub(super) fn schema(&self, id: Option<i64>) -> Option<&Value> {
+        let id = id.or(self.current_schema_id);
+        let listed = self
+            .schemas
+            .iter()
+            .find(|it| it["schema-id"].as_i64() == id);
+        listed.or(self.schema.as_ref())
+    }
+
+    pub(super) fn partition_fields(&self, spec: i64) -> &[PartitionField] {
+        let listed = self.partition_specs.iter().find(|it| it.spec_id == spec);
+        listed.map_or(&self.partition_spec, |spec| &spec.fields)
+    }
+}
+
+/// The name without its suffix, if it is that of a metadata file.
+pub(super) fn stem(name: &str) -> Option<&str> {
+    let suffixes = [".gz.metadata.json", ".metadata.json.gz", ".metadata.json"];
+    suffixes.iter().find_map(|suffix| name.strip_suffix(suffix))
+}
+
+/// A file system's tables have `v7`, and a catalog's `00007-UUID`.
+fn number(stem: &str) -> Option<u64> {
+    stem.trim_start_matches('v').split('-').next()?.parse().ok()
+}
+
+/// The current one among `names`. `hint` is the text of `version-hint.text`.
+pub(super) fn current<'a>(names: &[&'a str], hint: Option<&str>) -> Result<&'a str, String> {
+    let all = || names.iter().filter_map(|&name| Some((name, stem(name)?)));
+    let hint = hint.map(str::trim).map(|hint| stem(hint).unwrap_or(hint));
+    if let Some((name, _)) = all().find(|(_, own)| Some(*own) == hint && own.contains('-')) {
+        return Ok(name);
+    }
+    // A file system's table is committed by its metadata file, and its hint may lag behind.
+    let is_in_catalog = all().any(|(_, own)| !own.starts_with('v'));
+    let hinted = hint.and_then(number).filter(|_| is_in_catalog);
+    let wanted = hinted.or(all().filter_map(|(_, own)| number(own)).max());
+    let remedy = "put the name of the current one in metadata/version-hint.text";
+    match Vec::from_iter(all().filter(|(_, own)| number(own) == wanted))[..] {
+        [(name, _)] => Ok(name),
+        [] => Err(format!(
+            "lacks the metadata file that its hint names; {remedy}"
+        )),
+        [(first, _), (second, _), ..] => Err(format!("has both {first} and {second}; {remedy}")),
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn the_highest_number_is_current_unless_a_catalogs_table_has_a_hint() {
+        let plain = ["v9.metadata.json", "v10.gz.metadata.json", "snap-11.avro"];
+        assert_eq!(current(&plain, Some("9\n")), Ok(plain[1]));
+        let names = [
+            "00001-a.metadata.json",
+            "00002-b.metadata.json",
+            "00002-c.metadata.json",
+        ];
+        assert_eq!(current(&names[..2], None), Ok(names[1]));
+        assert_eq!(current(&names, Some("1")), Ok(names[0]));
+        for hint in ["00002-c", names[2]] {
+            assert_eq!(current(&names, Some(hint)), Ok(names[2]));
+        }
+        assert!(current(&names, None).unwrap_err().starts_with("has both"));
+        assert!(current(&names, Some("3")).unwrap_err().starts_with("lacks"));
+    }
+}

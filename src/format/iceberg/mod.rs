@@ -1,0 +1,305 @@
+//! Iceberg tables, read without a catalog: a `metadata` file names a snapshot, whose `manifests`
+//! list its data files and their deletes.
+//!
+//! The `iceberg` crate would bring a second Arrow.
+
+mod manifests;
+mod metadata;
+mod positions;
+mod schema;
+
+use std::collections::HashMap;
+use std::io::Read;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime, UNIX_EPOCH};
+
+use arrow_schema::{Fields, Schema};
+use bytes::Bytes;
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+use roaring::RoaringTreemap;
+use serde_json::Value;
+
+use self::manifests::{Content, Entry, Manifest};
+use self::metadata::{Metadata, Snapshot};
+use super::parquet;
+use super::shared::snapshot::{
+    DataFile, Deletes, LoadedTable, LogFormat, Mapping, TableFolder, committed_file,
+};
+use crate::error::Result;
+use crate::id::ContentId;
+use crate::range::GIB;
+use crate::store::{Object, Version, is_absolute, key_within};
+use crate::text::as_utf8;
+
+pub(super) static LOG: LogFormat = LogFormat {
+    log_folder: "metadata",
+    is_log_file: |name| metadata::stem(name).is_some(),
+    load: |folder, version| load(folder, version).boxed(),
+};
+
+const NAME_MAPPING: &str = "schema.name-mapping.default";
+
+/// A version is a snapshot's id.
+async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedTable>> {
+    let metadata = current_metadata(&folder).await?;
+    if !(1..=3).contains(&metadata.format_version) {
+        return Err(folder.unsupported(format!("Iceberg's version {}", metadata.format_version)));
+    }
+    // Version 1 writes -1 for a table that has no snapshot yet.
+    let id = (wanted.map(|id| id as i64)).or(metadata.current_snapshot_id.filter(|&id| id != -1));
+    let snapshot = metadata
+        .snapshots
+        .iter()
+        .find(|it| Some(it.snapshot_id) == id);
+    match (snapshot, id) {
+        (None, Some(_)) if wanted.is_some() => return Ok(None),
+        (None, Some(id)) => return Err(folder.damaged(format!("lacks its current snapshot {id}"))),
+        _ => {}
+    }
+    // An earlier version has the columns that it had then.
+    let listed = metadata.schema(wanted.and(snapshot).and_then(|it| it.schema_id));
+    let listed = listed.ok_or_else(|| folder.damaged("lacks its schema"))?;
+    let names = metadata
+        .properties
+        .get(NAME_MAPPING)
+        .map_or("null", String::as_str);
+    let schema_id = ContentId::of("iceberg")
+        .child(listed.to_string())
+        .child(names);
+    let names: Value =
+        serde_json::from_str(names).map_err(|_| folder.damaged("has a malformed name mapping"))?;
+    let fields = schema::fields(listed, &names).map_err(|what| folder.unsupported(what))?;
+    let files = match snapshot {
+        None => Vec::new(),
+        Some(snapshot) => {
+            let reader = Reader {
+                folder: &folder,
+                metadata: &metadata,
+                // A later time could not be shown as a date.
+                committed: UNIX_EPOCH + Duration::from_millis(snapshot.timestamp_ms.min(1 << 47)),
+            };
+            reader
+                .data_files(reader.entries(snapshot).await?, &fields)
+                .await?
+        }
+    };
+    let (version, schema) = (
+        ("iceberg", id.unwrap_or(0) as u64),
+        (Schema::new(fields), schema_id),
+    );
+    Ok(Some(LoadedTable::new(
+        &folder,
+        version,
+        schema,
+        &parquet::FORMAT,
+        files,
+    )))
+}
+
+async fn current_metadata(folder: &TableFolder) -> Result<Metadata> {
+    let hint = match folder.log_file("version-hint.text") {
+        Some(file) => {
+            Some(String::from_utf8_lossy(&as_utf8(&folder.read(file).await?)).into_owned())
+        }
+        None => None,
+    };
+    let names = Vec::from_iter(folder.log.iter().map(|(name, _)| &**name));
+    let name = metadata::current(&names, hint.as_deref()).map_err(|cause| folder.damaged(cause))?;
+    let is_packed = name.contains(".gz");
+    let parse = move |text: Bytes| {
+        let parsed = match is_packed {
+            true => serde_json::from_reader(std::io::BufReader::new(
+                flate2::read::GzDecoder::new(&text[..]).take(GIB),
+            )),
+            false => serde_json::from_slice(&text),
+        };
+        parsed.map_err(|error| format!("is not Iceberg's metadata ({error})"))
+    };
+    folder
+        .parse(folder.log_file(name).expect("it was listed"), parse)
+        .await
+}
+
+struct Reader<'a> {
+    folder: &'a TableFolder,
+    metadata: &'a Metadata,
+    committed: SystemTime,
+}
+
+impl Reader<'_> {
+    /// Paths are absolute, so those of a table that was copied still have its former location.
+    fn key(&self, path: &str) -> Result<String> {
+        let own = key_within(path, &self.metadata.location).filter(|_| is_absolute(path));
+        (self.folder).resolve(&own.map_or(path.to_owned(), |own| format!("./{own}")))
+    }
+
+    fn object(&self, path: &str, size: u64, snapshot: i64) -> Result<Arc<Object>> {
+        let version = Version {
+            size,
+            etag: format!("snapshot {snapshot}").into(),
+            modified: self.committed,
+        };
+        Ok(self
+            .folder
+            .fetcher
+            .store()
+            .committed(self.key(path)?, version))
+    }
+
+    /// A list or a manifest. One that is in the log's folder takes no request to find.
+    async fn listed(&self, path: &str) -> Result<Arc<Object>> {
+        let key = self.key(path)?;
+        match self.folder.log.iter().find(|(_, file)| file.key == key) {
+            Some((_, file)) => Ok(file.clone()),
+            None => committed_file(&self.folder.fetcher, &key).await,
+        }
+    }
+
+    async fn entries(&self, snapshot: &Snapshot) -> Result<Vec<Entry>> {
+        if snapshot.key_id.is_some() {
+            return Err(self.folder.unsupported("encryption"));
+        }
+        let manifests = match &snapshot.manifest_list {
+            Some(path) => {
+                (self
+                    .folder
+                    .parse(&self.listed(path).await?, manifests::parse_list))
+                .await?
+            }
+            None => snapshot
+                .manifests
+                .iter()
+                .cloned()
+                .map(Manifest::at)
+                .collect(),
+        };
+        let read = |manifest: Manifest| async move {
+            let file = match manifest.size {
+                Some(size) => self.object(&manifest.path, size, manifest.snapshot)?,
+                None => self.listed(&manifest.path).await?,
+            };
+            self.folder
+                .parse(&file, move |bytes| manifest.parse(bytes))
+                .await
+        };
+        let entries = stream::iter(manifests).map(read);
+        let entries: Vec<_> = entries
+            .buffered(self.folder.fetcher.concurrency().small_requests)
+            .try_concat()
+            .await?;
+        for entry in &entries {
+            return Err(self
+                .folder
+                .unsupported(match (entry.content, &*entry.format) {
+                    _ if entry.is_encrypted => "encryption".to_owned(),
+                    (Content::EqualityDeletes, _) => {
+                        format!("equality deletes (in {})", entry.path)
+                    }
+                    (_, "PARQUET") | (Content::PositionDeletes, "PUFFIN") => continue,
+                    (_, format) => format!("files of the format {format}"),
+                }));
+        }
+        Ok(entries)
+    }
+
+    /// The rows that the files of position deletes remove, by the path of their data file.
+    async fn deleted_rows(
+        &self,
+        files: &[Entry],
+        deletes: &[&Entry],
+    ) -> Result<HashMap<String, RoaringTreemap>> {
+        let sequences: HashMap<_, _> = files
+            .iter()
+            .map(|file| (&*file.path, file.sequence))
+            .collect();
+        let read = |nth: usize| async move {
+            let Entry {
+                path,
+                size,
+                snapshot,
+                sequence,
+                ..
+            } = deletes[nth];
+            let rows = self
+                .folder
+                .parse(&self.object(path, *size, *snapshot)?, positions::parse)
+                .await;
+            rows.map(|rows| (*sequence, rows))
+        };
+        let mut found = stream::iter(0..deletes.len())
+            .map(read)
+            .buffered(self.folder.fetcher.concurrency().decodes());
+        let mut deleted: HashMap<_, RoaringTreemap> = HashMap::new();
+        while let Some((sequence, rows)) = found.try_next().await? {
+            for (path, rows) in rows {
+                if sequences.get(&*path).is_some_and(|&own| own <= sequence) {
+                    *deleted.entry(path).or_default() |= rows;
+                }
+            }
+        }
+        Ok(deleted)
+    }
+
+    async fn data_files(
+        &self,
+        entries: Vec<Entry>,
+        fields: &Fields,
+    ) -> Result<Vec<(Arc<Object>, DataFile)>> {
+        let (mut files, deletes): (Vec<_>, Vec<_>) = entries
+            .into_iter()
+            .partition(|it| it.content == Content::Rows);
+        files.sort_by(|a, b| (a.sequence, &a.path).cmp(&(b.sequence, &b.path)));
+        let (vectors, positions): (Vec<_>, Vec<_>) =
+            deletes.iter().partition(|it| it.vector.is_some());
+        let mut vector_of = HashMap::new();
+        for (entry, (path, place)) in vectors
+            .iter()
+            .filter_map(|it| Some((it, it.vector.as_ref()?)))
+        {
+            if vector_of.insert(path, (entry, *place)).is_some() {
+                return Err(self
+                    .folder
+                    .damaged(format!("has two deletion vectors for {path}")));
+            }
+        }
+        let deleted = self.deleted_rows(&files, &positions).await?;
+        let ids = Vec::from_iter(fields.iter().map(|field| Mapping::of(field).id));
+        let describe = |file: &Entry| {
+            // A vector has all that earlier files of positions had.
+            let deletes = match vector_of
+                .get(&file.path)
+                .filter(|(own, _)| own.sequence >= file.sequence)
+            {
+                Some(&(vector, [offset, len])) => Some(Deletes::Vector {
+                    key: self.key(&vector.path)?,
+                    offset,
+                    len,
+                    count: vector.rows,
+                }),
+                None => deleted.get(&file.path).map(Deletes::known),
+            };
+            // Files that were taken over from Hive lack the columns that they are partitioned by.
+            let partition = self
+                .metadata
+                .partition_fields(file.spec)
+                .iter()
+                .zip(&file.partition);
+            let constants = partition
+                .filter(|(field, _)| field.transform == "identity")
+                .filter_map(|(field, value)| {
+                    Some((
+                        ids.iter().position(|id| *id == field.source_id)?,
+                        value.clone(),
+                    ))
+                });
+            let data = DataFile {
+                stored_rows: Some(file.rows),
+                deletes,
+                constants: constants.collect(),
+                columns: Vec::new(),
+            };
+            Ok((self.object(&file.path, file.size, file.snapshot)?, data))
+        };
+        files.iter().map(describe).collect()
+    }
+}

@@ -1,0 +1,243 @@
+//! Reads one version of a table from its manifest.
+
+use std::collections::{BTreeMap, HashMap};
+use std::sync::Arc;
+
+use arrow_schema::Schema;
+use bytes::Bytes;
+use futures_util::{StreamExt, TryStreamExt, stream};
+use prost::Message;
+
+use super::FRAGMENT;
+use super::schema::{self, ListedField};
+use crate::error::Result;
+use crate::format::shared::snapshot::{
+    DataFile, Deletes, LoadedTable, TableFolder, committed_file,
+};
+use crate::id::ContentId;
+use crate::store::{Composition, Object, Version};
+
+/// The reader flags that leave a scan's rows as they are, or that shardfs implements.
+const KNOWN_FLAGS: u64 = ((1 << 18) - 1) & !OVERLAYS & !FRAGMENT_TREE;
+const OVERLAYS: u64 = 1 << 6;
+const FRAGMENT_TREE: u64 = 1 << 12;
+
+#[derive(Message)]
+struct Manifest {
+    #[prost(message, repeated, tag = "1")]
+    fields: Vec<ListedField>,
+    #[prost(message, repeated, tag = "2")]
+    fragments: Vec<ListedFragment>,
+    #[prost(btree_map = "string, bytes", tag = "5")]
+    schema_metadata: BTreeMap<String, Vec<u8>>,
+    #[prost(uint64, tag = "9")]
+    reader_flags: u64,
+    #[prost(message, repeated, tag = "18")]
+    bases: Vec<Base>,
+}
+
+#[derive(Message)]
+struct ListedFragment {
+    #[prost(uint64, tag = "1")]
+    id: u64,
+    #[prost(message, repeated, tag = "2")]
+    files: Vec<ListedFile>,
+    #[prost(message, optional, tag = "3")]
+    deletions: Option<DeletionFile>,
+    /// 0 if it is not recorded, as are the other counts and sizes.
+    #[prost(uint64, tag = "4")]
+    physical_rows: u64,
+}
+
+#[derive(Message)]
+struct ListedFile {
+    #[prost(string, tag = "1")]
+    path: String,
+    #[prost(int32, repeated, tag = "2")]
+    fields: Vec<i32>,
+    #[prost(int32, repeated, tag = "3")]
+    columns: Vec<i32>,
+    #[prost(uint32, tag = "4")]
+    major_version: u32,
+    #[prost(uint32, tag = "5")]
+    minor_version: u32,
+    #[prost(uint64, tag = "6")]
+    size: u64,
+    #[prost(uint32, optional, tag = "7")]
+    base: Option<u32>,
+}
+
+#[derive(Message)]
+struct DeletionFile {
+    #[prost(int32, tag = "1")]
+    kind: i32,
+    #[prost(uint64, tag = "2")]
+    read_version: u64,
+    #[prost(uint64, tag = "3")]
+    id: u64,
+    #[prost(uint64, tag = "4")]
+    deleted_rows: u64,
+    #[prost(uint32, optional, tag = "7")]
+    base: Option<u32>,
+}
+
+/// Another folder that holds some of the table's files, as after a shallow clone.
+#[derive(Message)]
+struct Base {
+    #[prost(uint32, tag = "1")]
+    id: u32,
+    #[prost(bool, tag = "3")]
+    is_table: bool,
+    #[prost(string, tag = "4")]
+    path: String,
+}
+
+/// The key in the schema's metadata of a base's path, which blobs may refer to.
+pub(super) fn base_key(id: u32) -> String {
+    format!("shardfs:base {id}")
+}
+
+/// Newer writers count down in 20 digits, so that the latest version is listed first.
+pub(super) fn version_of(name: &str) -> Option<u64> {
+    let digits = name.strip_suffix(".manifest")?;
+    let number: u64 = digits.parse().ok()?;
+    Some(if digits.len() == 20 { !number } else { number })
+}
+
+pub(super) async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedTable>> {
+    let versions = (folder.log.iter()).filter_map(|(name, file)| Some((version_of(name)?, file)));
+    let versions = versions.filter(|(version, _)| wanted.is_none_or(|wanted| wanted == *version));
+    let Some((version, file)) = versions.max_by_key(|(version, _)| *version) else {
+        return Ok(None);
+    };
+    let manifest = folder.parse(file, parse).await?;
+    match manifest.reader_flags & !KNOWN_FLAGS {
+        0 => {}
+        OVERLAYS => return Err(folder.unsupported("Lance's data overlays")),
+        FRAGMENT_TREE => return Err(folder.unsupported("Lance's fragment tree")),
+        flags => return Err(folder.unsupported(format!("Lance's reader flags {flags:#x}"))),
+    }
+    let fields = schema::fields(&manifest.fields).map_err(|what| folder.unsupported(what))?;
+    let notes = (manifest.schema_metadata.iter())
+        .map(|(key, value)| (key.clone(), String::from_utf8_lossy(value).into_owned()));
+    let bases = (manifest.bases.iter()).map(|base| (base_key(base.id), base.path.clone()));
+    let schema = Schema::new_with_metadata(fields, notes.chain(bases).collect::<HashMap<_, _>>());
+    let schema_id = (manifest.fields.iter()).fold(ContentId::of("lance"), |id, it| {
+        id.child(it.encode_to_vec())
+    });
+    let reader = Reader {
+        folder: &folder,
+        manifest: &manifest,
+        manifest_file: file,
+    };
+    let fragments = stream::iter(0..manifest.fragments.len())
+        .map(|nth| reader.fragment(&manifest.fragments[nth]))
+        .buffered(folder.fetcher.concurrency().small_requests);
+    let files = fragments.try_collect().await?;
+    let schema = (schema, schema_id);
+    Ok(Some(LoadedTable::new(
+        &folder,
+        ("lance", version),
+        schema,
+        &FRAGMENT,
+        files,
+    )))
+}
+
+fn parse(file: Bytes) -> Result<Manifest, String> {
+    let message = file.strip_suffix(b"LANC").and_then(|rest| {
+        let (rest, tail) = rest.split_last_chunk::<12>()?;
+        let start = usize::try_from(u64::from_le_bytes(*tail.first_chunk()?)).ok()?;
+        rest.get(start..)?.get(size_of::<u32>()..)
+    });
+    let message = message.ok_or("is cut short, or is not a Lance manifest; upload it again")?;
+    Manifest::decode(message).map_err(|error| format!("is malformed ({error}); upload it again"))
+}
+
+struct Reader<'a> {
+    folder: &'a TableFolder,
+    manifest: &'a Manifest,
+    manifest_file: &'a Object,
+}
+
+impl Reader<'_> {
+    /// The key of `name` in the `subfolder` of the table, or of a base.
+    fn key(&self, base: Option<u32>, subfolder: &str, name: &str) -> Result<String> {
+        let find = |id| {
+            let found = self.manifest.bases.iter().find(|base| base.id == id);
+            found.ok_or_else(|| {
+                self.folder
+                    .damaged(format!("refers to the unknown base {id}"))
+            })
+        };
+        self.folder.resolve(&match base.map(find).transpose()? {
+            None => format!("{subfolder}/{name}"),
+            Some(base) if base.is_table => format!("{}/{subfolder}/{name}", base.path),
+            Some(base) => format!("{}/{name}", base.path),
+        })
+    }
+
+    async fn object(&self, file: &ListedFile) -> Result<Arc<Object>> {
+        let version @ (major, minor) = (file.major_version, file.minor_version);
+        if !matches!(version, (0, 3) | (2, 0..=2)) {
+            return Err((self.folder).unsupported(format!("Lance's file version {major}.{minor}")));
+        }
+        let (fetcher, key) = (
+            &self.folder.fetcher,
+            self.key(file.base, "data", &file.path)?,
+        );
+        let version = Version {
+            size: match file.size {
+                0 => committed_file(fetcher, &key).await?.size(),
+                size => size,
+            },
+            // The name is random, so no other file has had it.
+            etag: file.path.as_str().into(),
+            modified: self.manifest_file.version.modified,
+        };
+        Ok(fetcher.store().committed(key, version))
+    }
+
+    async fn fragment(&self, fragment: &ListedFragment) -> Result<(Arc<Object>, DataFile)> {
+        let mut parts = Vec::new();
+        for file in &fragment.files {
+            parts.push(self.object(file).await?);
+        }
+        // Columns that were added later are in files of their own.
+        let object = match &parts[..] {
+            [] => return Err(self.folder.damaged("has a fragment with no file")),
+            [only] => only.clone(),
+            [first, more @ ..] => {
+                let size = (parts.iter()).fold(0_u64, |size, it| size.saturating_add(it.size()));
+                let whole = (format!("{}+{}", first.key, more.len()), size);
+                let store = self.folder.fetcher.store();
+                store.composed(whole, &parts, Composition::Parts(parts.clone()))
+            }
+        };
+        let deletes = |file: &DeletionFile| {
+            let extension = if file.kind == 0 { "arrow" } else { "bin" };
+            let name = format!(
+                "{}-{}-{}.{extension}",
+                fragment.id, file.read_version, file.id
+            );
+            let key = self.key(file.base, "_deletions", &name);
+            let count = Some(file.deleted_rows).filter(|&count| count > 0);
+            key.map(|key| Deletes::File { key, count })
+        };
+        let columns = |file: &ListedFile| {
+            let pairs = file
+                .fields
+                .iter()
+                .zip(&file.columns)
+                .filter(|(id, _)| **id >= 0);
+            Vec::from_iter(pairs.filter_map(|(&id, &column)| Some((id, column.try_into().ok()?))))
+        };
+        let file = DataFile {
+            stored_rows: Some(fragment.physical_rows).filter(|&rows| rows > 0),
+            deletes: fragment.deletions.as_ref().map(deletes).transpose()?,
+            constants: Vec::new(),
+            columns: fragment.files.iter().map(columns).collect(),
+        };
+        Ok((object, file))
+    }
+}

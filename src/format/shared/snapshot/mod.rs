@@ -1,0 +1,174 @@
+//! One version of a Delta, Iceberg or Lance table: its files, their deleted rows, their constant
+//! columns and a column mapping. A format reads these from its log, and `table` does the rest.
+
+mod bitmaps;
+mod constant;
+mod deletes;
+mod folder;
+mod mapping;
+
+use std::sync::Arc;
+
+use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
+use arrow_schema::Schema;
+use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
+
+pub(in crate::format) use self::constant::Constant;
+pub(in crate::format) use self::deletes::Deletes;
+pub(crate) use self::folder::TableFolder;
+pub(in crate::format) use self::folder::committed_file;
+pub(in crate::format) use self::mapping::Mapping;
+use crate::error::Result;
+use crate::format::{Format, Pending};
+use crate::id::ContentId;
+use crate::store::{Object, Version};
+
+/// Describes a format whose tables are folders with a log.
+pub(crate) struct LogFormat {
+    /// The subfolder that has the log.
+    pub(crate) log_folder: &'static str,
+    /// Whether a file of this name in the log's folder shows that there is a table.
+    pub(crate) is_log_file: fn(&str) -> bool,
+    pub(crate) load: Load,
+}
+
+/// Reads a version, or else the current one. `None` if the table has no such version.
+type Load = fn(TableFolder, Option<u64>) -> Pending<Result<Option<LoadedTable>>>;
+
+#[derive(Serialize, Deserialize)]
+pub(crate) struct TableSnapshot {
+    /// The name of the table's format.
+    pub(crate) format: String,
+    pub(crate) version: u64,
+    /// The key of the table's folder.
+    pub(crate) folder: String,
+    /// Each field carries its [`Mapping`].
+    #[serde(serialize_with = "encode_schema", deserialize_with = "decode_schema")]
+    pub(in crate::format) schema: Schema,
+    schema_id: ContentId,
+    files: Vec<DataFile>,
+}
+
+/// What a log says of a file, besides its name and size.
+#[derive(Default, Serialize, Deserialize)]
+pub(in crate::format) struct DataFile {
+    /// Including those that are deleted.
+    pub(in crate::format) stored_rows: Option<u64>,
+    pub(in crate::format) deletes: Option<Deletes>,
+    /// Values for the top-level columns at these positions, where the file lacks them.
+    pub(in crate::format) constants: Vec<(usize, Constant)>,
+    /// For each object that the file consists of: a field's id and its column's number there. Only
+    /// for a format whose log says this.
+    pub(in crate::format) columns: Vec<Vec<(i32, u32)>>,
+}
+
+impl DataFile {
+    fn live_rows(&self) -> Option<u64> {
+        let deleted = self.deletes.as_ref().map_or(Some(0), Deletes::count)?;
+        self.stored_rows?.checked_sub(deleted)
+    }
+}
+
+pub(crate) struct LoadedTable {
+    pub(crate) snapshot: TableSnapshot,
+    /// The object of each of the snapshot's files. A table with no rows has one that is empty.
+    pub(crate) shards: Vec<(Arc<Object>, &'static Format)>,
+}
+
+impl LoadedTable {
+    /// `schema_id` is a hash of the schema and its mapping, as the log spells them. It is part of the
+    /// fingerprint. Each file is of `file_format`.
+    pub(in crate::format) fn new(
+        folder: &TableFolder,
+        (format, version): (&str, u64),
+        (schema, schema_id): (Schema, ContentId),
+        file_format: &'static Format,
+        mut files: Vec<(Arc<Object>, DataFile)>,
+    ) -> Self {
+        files.retain(|(_, file)| file.live_rows() != Some(0));
+        if files.is_empty() {
+            let nothing = Version {
+                size: 0,
+                etag: "no rows".into(),
+                modified: folder.modified(),
+            };
+            let object = (folder.fetcher.store()).committed(folder.key.clone(), nothing);
+            let file = DataFile {
+                stored_rows: Some(0),
+                ..DataFile::default()
+            };
+            files.push((object, file));
+        }
+        let with_format = |(object, file)| ((object, file_format), file);
+        let (shards, files) = files.into_iter().map(with_format).unzip();
+        let snapshot = TableSnapshot {
+            format: format.to_owned(),
+            version,
+            folder: folder.key.clone(),
+            schema,
+            schema_id,
+            files,
+        };
+        Self { snapshot, shards }
+    }
+}
+
+impl TableSnapshot {
+    pub(crate) fn file(self: &Arc<Self>, position: usize) -> SnapshotFile {
+        SnapshotFile {
+            snapshot: self.clone(),
+            position,
+        }
+    }
+
+    /// Each file's number of rows that are not deleted, where the log tells.
+    pub(crate) fn live_rows(&self) -> impl Iterator<Item = Option<u64>> {
+        self.files.iter().map(DataFile::live_rows)
+    }
+
+    pub(crate) fn is_empty(&self) -> bool {
+        self.files[0].stored_rows == Some(0)
+    }
+}
+
+/// One of a snapshot's files.
+#[derive(Clone)]
+pub(crate) struct SnapshotFile {
+    pub(in crate::format) snapshot: Arc<TableSnapshot>,
+    position: usize,
+}
+
+impl SnapshotFile {
+    pub(in crate::format) fn data(&self) -> &DataFile {
+        &self.snapshot.files[self.position]
+    }
+
+    /// A hash of all that the snapshot does to the file's rows. Fingerprints cover it, so it never
+    /// changes.
+    pub(crate) fn id(&self) -> ContentId {
+        let file = self.data();
+        let mut id = self.snapshot.schema_id.child("snapshot file 1");
+        if let Some(deletes) = &file.deletes {
+            id = id.with(deletes.id(&self.snapshot.folder));
+        }
+        for (column, value) in &file.constants {
+            id = id.nth(*column as u64).with(value.id());
+        }
+        for (part, columns) in (0..).zip(&file.columns) {
+            for &(field, column) in columns {
+                id = id.nth(part).child(field.to_le_bytes()).nth(column.into());
+            }
+        }
+        id
+    }
+}
+
+fn encode_schema<S: Serializer>(schema: &Schema, to: S) -> Result<S::Ok, S::Error> {
+    (IpcSchemaEncoder::new().schema_to_fb(schema).finished_data()).serialize(to)
+}
+
+fn decode_schema<'a, D: Deserializer<'a>>(from: D) -> Result<Schema, D::Error> {
+    let bytes = Vec::deserialize(from)?;
+    let schema = arrow_ipc::root_as_schema(&bytes).map_err(de::Error::custom)?;
+    try_fb_to_schema(schema).map_err(de::Error::custom)
+}
