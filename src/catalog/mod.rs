@@ -21,6 +21,7 @@ use self::croissant::Descriptor;
 pub(crate) use self::listings::{Item, Listings, Snapshot};
 pub(crate) use self::object_set::{FoundObjects, ObjectSet, parse_glob};
 use self::series::PinnedSeries;
+use self::series::tables::PinnedTables;
 pub(crate) use self::series::{NamedSeries, Series};
 use self::sidecars::SidecarResolver;
 pub(crate) use self::sidecars::{IndexFinder, IndexLocation, PinnedSidecars};
@@ -55,6 +56,7 @@ pub(crate) struct Catalog {
     pub(crate) started: SystemTime,
     sidecars: Arc<SidecarResolver>,
     pinned: PinnedSeries,
+    tables: PinnedTables,
     pub(crate) descriptor: OnceCell<Option<Descriptor>>,
 }
 
@@ -75,6 +77,7 @@ impl Catalog {
             fetcher,
             options,
             pinned: PinnedSeries::default(),
+            tables: PinnedTables::default(),
             descriptor: OnceCell::new(),
             started: SystemTime::now(),
         })
@@ -86,6 +89,7 @@ impl Catalog {
             fetcher: self.fetcher.clone(),
             sidecars: self.sidecars.clone(),
             series_fields: None,
+            snapshot_file: None,
         }
     }
 

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use super::{Catalog, Series, Snapshot, is_index_folder, series};
 use crate::error::Result;
-use crate::format::{Format, Shard};
+use crate::format::{Format, LOG_FORMATS, Shard, names};
 use crate::store::Object;
 
 /// The key and full listing of every folder except the index folder.
@@ -46,6 +46,53 @@ pub(crate) async fn series_in(
     Ok(all)
 }
 
+/// Each table's folder, with its current version or the reason why that cannot be read.
+pub(crate) async fn tables_in(
+    catalog: &Catalog,
+    folders: &[(String, Arc<Snapshot>)],
+) -> Vec<(String, Result<Arc<Series>>)> {
+    let mut tables = Vec::new();
+    for (folder, listing) in folders {
+        if LOG_FORMATS
+            .iter()
+            .any(|it| listing.position(it.log_folder.as_bytes()).is_some())
+            && let Some(table) = series::tables::in_folder(catalog, folder, None)
+                .await
+                .transpose()
+        {
+            tables.push((folder.clone(), table));
+        }
+    }
+    tables
+}
+
+/// Whether the object `key` is of a table's log or one of its data files, in any version. Those
+/// are no shards by themselves. Anything else in a table's folder still is.
+pub(crate) fn is_of_table(
+    catalog: &Catalog,
+    tables: &[(String, Result<Arc<Series>>)],
+    key: &str,
+) -> bool {
+    let is_own = |rest: &str| {
+        matches!(
+            catalog.format_of(key).map(|it| it.name),
+            Some("parquet" | "avro")
+        ) || rest.starts_with("_deletions/")
+    };
+    // A series that the user has named keeps its shards.
+    !(catalog.options.series.iter()).any(|named| names::matches(&named.glob, key))
+        && (tables.iter()).any(|(folder, _)| key.strip_prefix(folder).is_some_and(is_own))
+}
+
+/// Whether a series that was found by name consists of a table's own files.
+pub(crate) fn is_within_table(
+    catalog: &Catalog,
+    tables: &[(String, Result<Arc<Series>>)],
+    series: &Series,
+) -> bool {
+    (series.shards.first()).is_some_and(|(shard, _)| is_of_table(catalog, tables, &shard.key))
+}
+
 /// The shards that no listing has: split archives, and with `--nested` the archives within others.
 pub(crate) async fn composed_in(
     catalog: &Catalog,
@@ -74,10 +121,20 @@ pub(crate) async fn all_shards(catalog: &Catalog) -> Result<Vec<(Shard, &'static
             .map(|format| (catalog.shard(object), format))
     };
     let folders = all_folders(catalog).await?;
+    let tables = tables_in(catalog, &folders).await;
+    let of_tables = tables
+        .iter()
+        .flat_map(|(_, table)| table)
+        .flat_map(|table| {
+            (table.stored_shards())
+                .map(|position| (table.shard(catalog, position), table.shards[position].1))
+        });
     Ok(objects_in(catalog, &folders)
         .into_iter()
+        .filter(|object| !is_of_table(catalog, &tables, &object.key))
         .chain(composed_in(catalog, &folders).await?)
         .filter_map(shard)
+        .chain(of_tables)
         .collect())
 }
 

@@ -3,7 +3,7 @@
 use std::sync::Arc;
 
 use super::{IndexStore, Observer, Summary, cannot_write};
-use crate::catalog::walk::{all_folders, series_in};
+use crate::catalog::walk::{all_folders, is_within_table, series_in, tables_in};
 use crate::catalog::{Catalog, IndexFinder};
 use crate::error::{Error, Result};
 use crate::fetch::Persist;
@@ -19,12 +19,19 @@ pub(crate) async fn index_series(
     observer: &Observer<'_>,
 ) -> Result<Summary> {
     let mut summary = Summary::default();
-    let all = series_in(
-        catalog,
-        &all_folders(catalog).await?,
-        SeriesSamples::accepts,
-    )
-    .await?;
+    let folders = all_folders(catalog).await?;
+    let mut all = series_in(catalog, &folders, SeriesSamples::accepts).await?;
+    let tables = tables_in(catalog, &folders).await;
+    all.retain(|series| !is_within_table(catalog, &tables, series));
+    for (_, table) in tables {
+        match table {
+            Ok(table) => all.push(table),
+            Err(error) => {
+                summary.failed += 1;
+                (observer.on_failure)(&error);
+            }
+        }
+    }
     for (position, series) in all.into_iter().enumerate() {
         let samples = Arc::new(SeriesSamples::new(catalog.clone(), series));
         // Every task tries a series that needs scans, since any task may be the last to finish

@@ -1,13 +1,13 @@
 //! The store's folders, which all trees have. Also [`ObjectTree`], which shows one entry per object.
 
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 
 use super::node::{Contents, Folder};
 use super::{Found, Node, NodeId, Origin, Subtree, Tree};
 use crate::catalog::{Catalog, Item, Snapshot, file_name, folder_of, is_index_folder};
-use crate::error::Result;
+use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
 use crate::id::ContentId;
 use crate::store::Object;
@@ -16,16 +16,30 @@ use crate::store::Object;
 pub(super) struct StoreFolder {
     tree: &'static dyn Tree,
     key: String,
+    /// The series whose entries the folder has too, once it has turned out to be a table.
+    table: OnceLock<Node>,
 }
 
 impl StoreFolder {
+    async fn table(&self, catalog: &Arc<Catalog>) -> Result<Option<&Node>> {
+        // A table at the root has a folder of its own.
+        if self.table.get().is_none()
+            && !self.key.is_empty()
+            && let Some(table) = self.tree.table(catalog, &self.key).await?
+        {
+            self.table.get_or_init(|| table);
+        }
+        Ok(self.table.get())
+    }
+
     pub(super) fn id(tree: &dyn Tree, key: &str) -> ContentId {
         ContentId::of(tree.name()).child(key)
     }
 
     pub(super) fn node(catalog: &Arc<Catalog>, tree: &'static dyn Tree, key: String) -> Node {
         let (id, origin) = (Self::id(tree, &key), Origin::Folder(key.clone()));
-        folder_node(catalog, id, origin, Self { tree, key })
+        let table = OnceLock::new();
+        folder_node(catalog, id, origin, Self { tree, key, table })
     }
 
     /// The entry of one of `tree`'s folders that `origin` describes.
@@ -53,16 +67,47 @@ impl StoreFolder {
 #[async_trait]
 impl Folder for StoreFolder {
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
-        self.tree.lookup(catalog, &self.key, name).await
+        match self.tree.lookup(catalog, &self.key, name).await? {
+            None if let Some(table) = self.table(catalog).await? => table.lookup(name).await,
+            found => Ok(found),
+        }
     }
 
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        self.tree.list(catalog, &self.key).await
+        let own = self.tree.list(catalog, &self.key).await?;
+        let of_table = async || match self.table(catalog).await? {
+            Some(table) => table.list().await.map(Some),
+            None => Ok(None),
+        };
+        match of_table().await {
+            Ok(Some(more)) if own.fault.is_none() => {
+                let is_free =
+                    |entry: &Entry<_>| own.entries_from(0).all(|it| it.name != entry.name);
+                let more = more.entries_from(0).filter(is_free);
+                Ok(Listing::of(own.entries_from(0).chain(more).collect()))
+            }
+            Ok(_) => Ok(own),
+            Err(error) => Ok(without_table(catalog, own, error)),
+        }
     }
 
     async fn restore(&self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin) -> Option<Node> {
         Self::restore_entry(catalog, self.tree, name, origin)
     }
+}
+
+/// The listing of a folder whose table fails with `error`. A table that cannot be read must not stop a
+/// walk of the mount, so it only warns.
+pub(super) fn without_table(
+    catalog: &Catalog,
+    own: Listing<NodeId>,
+    error: Error,
+) -> Listing<NodeId> {
+    if error.kind() == ErrorKind::Unavailable {
+        return own.with_fault(Some(error));
+    }
+    catalog.fetcher.stats().warn(&error);
+    own
 }
 
 pub(super) fn folder_node(

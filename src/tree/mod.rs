@@ -51,6 +51,11 @@ trait Tree: Sync {
         None
     }
 
+    /// The table whose folder is `folder`, if there is one that this tree shows.
+    async fn table(&'static self, _: &Arc<Catalog>, _folder: &str) -> Result<Option<Node>> {
+        Ok(None)
+    }
+
     /// The entry called `name` in `folder`. Reads no more of the store than it must.
     async fn lookup(
         &'static self,

@@ -5,17 +5,29 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::future::{BoxFuture, join_all};
 
-use super::folder::StoreFolder;
+use super::folder::{StoreFolder, without_table};
 use super::node::Contents;
 use super::parent::Parent;
 use super::{Found, Node, NodeId, Origin, Tree};
-use crate::catalog::series::in_folder;
+use crate::catalog::series::{in_folder, tables};
 use crate::catalog::views::ViewKind;
 use crate::catalog::{Catalog, Series, Snapshot, is_index_folder};
 use crate::error::Result;
 use crate::format::{Entry, Format, Kind, Listing, names};
 use crate::id::ContentId;
 use crate::view::Corpus;
+
+/// Names within a dataset that no series has. They are looked up without listing all of a table's
+/// folder, which may hold a million files.
+const DATASET_ENTRIES: [&str; 7] = [
+    "info.json",
+    "by-index",
+    "by-key",
+    "shuffled",
+    "streamed",
+    "resharded",
+    "columns",
+];
 
 pub(crate) struct SeriesTree {
     pub(crate) name: &'static str,
@@ -42,6 +54,32 @@ impl SeriesTree {
         );
         let corpus = Corpus::of_series(catalog.clone(), series);
         parent.node(origin, (self.contents)(parent.clone(), corpus))
+    }
+
+    async fn node_if_shown(
+        &self,
+        catalog: &Arc<Catalog>,
+        series: Option<Arc<Series>>,
+        name: &[u8],
+    ) -> Option<Node> {
+        let series = series?;
+        (self.is_shown)(catalog, &series)
+            .await
+            .then(|| self.node(catalog, series, name))
+    }
+
+    /// The entry of the table at the source's root, if there is one.
+    async fn root_table(&self, catalog: &Arc<Catalog>) -> Result<Option<Entry<NodeId>>> {
+        let table = tables::in_folder(catalog, "", None).await?;
+        let name = tables::root_name(catalog).await?.as_bytes();
+        Ok(self
+            .node_if_shown(catalog, table, name)
+            .await
+            .map(|node| Entry {
+                name: name.to_vec(),
+                kind: Kind::Folder,
+                node: node.id(),
+            }))
     }
 }
 
@@ -75,6 +113,11 @@ impl Tree for SeriesTree {
         Some(self)
     }
 
+    async fn table(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Option<Node>> {
+        let table = tables::in_folder(catalog, folder, None).await?;
+        Ok(self.node_if_shown(catalog, table, b"").await)
+    }
+
     async fn lookup(
         &'static self,
         catalog: &Arc<Catalog>,
@@ -91,25 +134,26 @@ impl Tree for SeriesTree {
                 valid_for: Some(nearby.valid_for()),
             }));
         }
+        let text = &*String::from_utf8_lossy(name);
+        if !folder.is_empty() && DATASET_ENTRIES.contains(&text) {
+            return Ok(None);
+        }
+        if let table @ Some(_) = tables::named(catalog, folder, text).await? {
+            let (node, valid_for) = (self.node_if_shown(catalog, table, name).await, None);
+            return Ok(node.map(|node| Found { node, valid_for }));
+        }
         let snapshot = catalog.listings.list_all(folder).await;
         let is_meant = |(own, series): &(Vec<u8>, Arc<Series>)| match name.strip_prefix(&own[..]) {
             Some([]) => true,
             Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
             _ => false,
         };
-        let Some((_, series)) = named_series(self, catalog, folder, &snapshot)
+        let mut all = named_series(self, catalog, folder, &snapshot)
             .await?
-            .into_iter()
-            .find(is_meant)
-        else {
-            return Ok(None);
-        };
-        if !(self.is_shown)(catalog, &series).await {
-            return Ok(None);
-        }
-        let node = self.node(catalog, series, name);
+            .into_iter();
+        let series = all.find(is_meant).map(|(_, series)| series);
         let valid_for = Some(snapshot.valid_for());
-        Ok(Some(Found { node, valid_for }))
+        Ok((self.node_if_shown(catalog, series, name).await).map(|node| Found { node, valid_for }))
     }
 
     async fn list(&'static self, catalog: &Arc<Catalog>, folder: &str) -> Result<Listing<NodeId>> {
@@ -138,6 +182,12 @@ impl Tree for SeriesTree {
         {
             let (kind, node) = (Kind::Folder, self.id(&series, &name).into());
             entries.push(Entry { name, kind, node });
+        }
+        if folder.is_empty() {
+            match self.root_table(catalog).await {
+                Ok(table) => entries.extend(table),
+                Err(error) => return Ok(without_table(catalog, Listing::of(entries), error)),
+            }
         }
         Ok(Listing::of(entries))
     }

@@ -11,6 +11,7 @@ mod object;
 mod rate;
 mod report;
 mod series;
+mod tables;
 mod views;
 
 use std::collections::{BTreeMap, HashSet};
@@ -22,6 +23,7 @@ use self::declared::Declarations;
 use self::report::Outcome;
 pub(crate) use self::report::Report;
 use self::series::SeriesChecks;
+use self::tables::Tables;
 use crate::catalog::Catalog;
 use crate::catalog::croissant::Descriptor;
 use crate::catalog::walk::{all_folders, composed_in, objects_in, series_in};
@@ -90,7 +92,9 @@ pub(crate) async fn verify(
         None => None,
     };
 
-    let composed = composed_in(catalog, &folders).await?;
+    let tables = Tables::find(catalog, &folders).await;
+    findings.merge(tables.check(&objects, skipped));
+    let composed = [composed_in(catalog, &folders).await?, tables.composed()].concat();
     let [bytes, composed_bytes]: [u64; 2] =
         [&objects, &composed].map(|all| all.iter().map(|it| it.size()).sum());
     let progress = start(bytes + composed_bytes);
@@ -105,16 +109,14 @@ pub(crate) async fn verify(
             object.clone(),
             progress.clone(),
         );
-        let (catalog, skipped) = (catalog.clone(), skipped.to_vec());
+        let (catalog, skipped, shard) = (catalog.clone(), skipped.to_vec(), tables.shard(&object));
         tokio::spawn(async move {
-            object::examine(&catalog, &object, &declared, (&skipped, &progress)).await
+            object::examine(&catalog, (&object, shard), &declared, (&skipped, &progress)).await
         })
     };
-    let mut series_checks = SeriesChecks::new(
-        catalog,
-        series_in(catalog, &folders, SeriesSamples::accepts).await?,
-        skipped,
-    );
+    let mut all_series = series_in(catalog, &folders, SeriesSamples::accepts).await?;
+    tables.replace_in(&mut all_series);
+    let mut series_checks = SeriesChecks::new(catalog, all_series, skipped);
     let outer = |inner: &Arc<Object>| match inner.composition.as_deref()? {
         Composition::Within { outer, .. } => Some(outer.id),
         _ => None,
@@ -133,9 +135,12 @@ pub(crate) async fn verify(
                 leaves
             });
         }
-        shards += u64::from(catalog.format_of(&object.key).is_some());
-        if let Some(parsed) = outcome.shard.filter(|_| !outers.contains(&object.id)) {
-            series_checks.add(object, parsed)?;
+        let shard = tables.shard(object);
+        shards += u64::from(shard.is_some());
+        if let Some((shard, parsed)) =
+            (shard.zip(outcome.shard)).filter(|_| !outers.contains(&object.id))
+        {
+            series_checks.add(shard, parsed)?;
         }
     }
     let (more, samples) = series_checks.finish().await?;

@@ -10,7 +10,7 @@ use super::merkle::Hash;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Source;
-use crate::format::{Check, Findings, Format, Keys, Place, Samples, check_array};
+use crate::format::{Check, Findings, Format, Keys, Place, Samples, Shard, check_array};
 use crate::store::Object;
 use crate::text::{hex, printable};
 
@@ -30,7 +30,7 @@ pub(super) struct Parsed {
 
 pub(super) async fn examine(
     catalog: &Catalog,
-    object: &Arc<Object>,
+    (object, shard): (&Arc<Object>, Option<(Shard, &'static Format)>),
     declared: &[(Digest, String)],
     (skipped, on_bytes): (&[Check], &super::Progress),
 ) -> Examined {
@@ -73,8 +73,8 @@ pub(super) async fn examine(
         );
         findings.conclude(Check::Digests, (found != wanted).then_some(fault));
     }
-    let shard = match catalog.format_of(&object.key) {
-        Some(format) => parse(catalog, object, format, &mut findings).await,
+    let shard = match shard {
+        Some((shard, format)) => parse(catalog, shard, format, &mut findings).await,
         None => None,
     };
     Examined {
@@ -104,11 +104,11 @@ async fn hash(
 
 async fn parse(
     catalog: &Catalog,
-    object: &Arc<Object>,
+    shard: Shard,
     format: &Format,
     findings: &mut Findings,
 ) -> Option<Parsed> {
-    let shard = catalog.shard(object.clone());
+    let object = &shard.object.clone();
     let Some(dataset) = &format.dataset else {
         let opened = (format.tokens.as_ref()?.open)(shard.clone(), catalog.options.tokens.clone());
         let checked = async {

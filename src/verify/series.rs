@@ -7,7 +7,7 @@ use super::object::Parsed;
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{Check, Finding, Findings, Place, offsets_npy};
+use crate::format::{Check, Finding, Findings, Format, Place, Shard, offsets_npy};
 use crate::range::{FileRange, MIB};
 use crate::store::Object;
 use crate::text::printable;
@@ -15,6 +15,8 @@ use crate::view::{KeyEntry, Sorter, TokenList, TokenSeries};
 
 /// How many duplicate keys are reported by name. Each takes reading a shard's keys again.
 const MAX_KEYS_NAMED: usize = 20;
+
+type Opened = (Shard, &'static Format);
 
 pub(super) struct SeriesChecks<'a> {
     catalog: &'a Catalog,
@@ -27,7 +29,7 @@ pub(super) struct SeriesChecks<'a> {
     parsed: HashMap<String, (Option<Arc<str>>, bool)>,
     sorter: Sorter,
     /// Each shard with the number of its first sample. Samples are numbered in order of arrival.
-    arrivals: Vec<(u64, Arc<Object>)>,
+    arrivals: Vec<(u64, Arc<Object>, Opened)>,
     samples: u64,
 }
 
@@ -58,7 +60,8 @@ impl<'a> SeriesChecks<'a> {
         }
     }
 
-    pub(super) fn add(&mut self, shard: &Arc<Object>, parsed: Parsed) -> Result<()> {
+    pub(super) fn add(&mut self, opened: Opened, parsed: Parsed) -> Result<()> {
+        let shard = opened.0.object.clone();
         for position in self.memberships.get(&shard.key).into_iter().flatten() {
             for (sample, key) in parsed.keys.iter().flat_map(|keys| keys.iter()) {
                 self.sorter.push(KeyEntry::new(
@@ -71,7 +74,7 @@ impl<'a> SeriesChecks<'a> {
         let known = self
             .arrivals
             .last()
-            .and_then(|(_, last)| self.parsed[&last.key].0.clone());
+            .and_then(|(_, last, _)| self.parsed[&last.key].0.clone());
         let schema = known
             .filter(|known| **known == *parsed.schema)
             .unwrap_or(parsed.schema.into());
@@ -82,7 +85,7 @@ impl<'a> SeriesChecks<'a> {
                 parsed.keys.is_some(),
             ),
         );
-        self.arrivals.push((self.samples, shard.clone()));
+        self.arrivals.push((self.samples, shard, opened));
         self.samples += parsed.samples;
         Ok(())
     }
@@ -93,10 +96,10 @@ impl<'a> SeriesChecks<'a> {
         for series in &self.series {
             self.check_agreement(series, &mut all);
         }
-        for (_, shard) in self
+        for (_, shard, _) in self
             .arrivals
             .iter()
-            .filter(|(_, shard)| !self.memberships.contains_key(&shard.key))
+            .filter(|(_, shard, _)| !self.memberships.contains_key(&shard.key))
         {
             let mut findings = Findings::new(&shard.key, self.skipped);
             [Check::Schemas, Check::Keys]
@@ -113,9 +116,9 @@ impl<'a> SeriesChecks<'a> {
             ..
         } = self;
         let place_of = |entry: KeyEntry| {
-            let (first, shard) =
-                &arrivals[arrivals.partition_point(|(first, _)| *first <= entry.index()) - 1];
-            (shard, entry.index() - first)
+            let (first, shard, opened) =
+                &arrivals[arrivals.partition_point(|(first, ..)| *first <= entry.index()) - 1];
+            (shard, entry.index() - first, opened)
         };
         let mut named = 0..MAX_KEYS_NAMED;
         for part in sorter.into_sorted() {
@@ -124,8 +127,8 @@ impl<'a> SeriesChecks<'a> {
                 .filter(|same| same.len() > 1)
             {
                 let mut places: Vec<_> = same.iter().copied().map(place_of).collect();
-                places.sort_by_key(|(shard, sample)| (&shard.key, *sample));
-                let [(first, first_sample), (shard, sample)] = [places[0], places[1]];
+                places.sort_by_key(|(shard, sample, _)| (&shard.key, *sample));
+                let [(first, first_sample, _), (shard, sample, opened)] = [places[0], places[1]];
                 let mut place = Place {
                     row: Some(sample),
                     ..Place::default()
@@ -133,7 +136,7 @@ impl<'a> SeriesChecks<'a> {
                 let key = match named.next() {
                     Some(_) => format!(
                         "the key {}",
-                        name_key(catalog, shard, sample, &mut place).await?
+                        name_key(catalog, opened, sample, &mut place).await?
                     ),
                     None => "the key".to_owned(),
                 };
@@ -222,22 +225,17 @@ pub(super) fn gaps(catalog: &Catalog, all: &[Arc<Series>]) -> Vec<Finding> {
 
 async fn name_key(
     catalog: &Catalog,
-    shard: &Arc<Object>,
+    (shard, format): &Opened,
     sample: u64,
     place: &mut Place,
 ) -> Result<String> {
-    let dataset = catalog
-        .format_of(&shard.key)
-        .and_then(|format| format.dataset.as_ref())
-        .expect("it had samples");
+    let dataset = format.dataset.as_ref().expect("it had samples");
     let column = catalog
-        .key_column(&shard.key)
+        .key_column(&shard.object.key)
         .await?
         .filter(|_| !dataset.is_archive);
     place.column = column.map(str::to_owned);
-    let keys = (dataset.open)(catalog.shard(shard.clone()))
-        .keys(column)
-        .await?;
+    let keys = (dataset.open)(shard.clone()).keys(column).await?;
     Ok(keys
         .iter()
         .find(|(own, _)| *own == sample)

@@ -9,7 +9,7 @@ use globset::GlobMatcher;
 use super::{manifest, naming};
 use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{FORMATS, Format, has_later_codec, names};
+use crate::format::{FORMATS, Format, names};
 use crate::store::Object;
 
 type Shards = Vec<(Arc<Object>, &'static Format)>;
@@ -45,7 +45,8 @@ pub(crate) async fn in_folder(
                     .stats()
                     .warn(&Error::not_found(format!("--series {}", named.name), cause));
             }
-            let rejected = shards.extract_if(.., |(_, format)| !accepts(format)).last();
+            let rejected = shards.extract_if(.., |(_, format)| !accepts(format));
+            let rejected = rejected.filter(was_first_released).last();
             let fault = rejected.map(|(shard, _)| {
                 let cause = format!(
                     "is of a format that cannot be in --series {} here; narrow its glob",
@@ -63,7 +64,11 @@ pub(crate) async fn in_folder(
                     },
                 )
                 .await?;
-                found.entry(name).or_insert(Arc::new(series));
+                let series = found.entry(name).or_insert(Arc::new(series));
+                // The glob is not matched again once the first of the two is pinned.
+                if series.name != named.name {
+                    series.pin(catalog, &[]);
+                }
             }
         }
     }
@@ -90,6 +95,10 @@ pub(crate) async fn in_folder(
         let name = naming::parse(file_name(&object.key), format).series;
         groups.entry(name).or_default().push((object, format));
     }
+    // Iceberg's manifests are Avro files.
+    if snapshot.items().iter().any(is_iceberg_metadata) {
+        groups.retain(|_, shards| shards[0].1.name != "avro");
+    }
     if !groups.is_empty() && !is_in_versioned_table(catalog, folder).await? {
         let divide = |(name, shards): (String, _)| apart_from_released(catalog, &name, shards);
         for (name, shards) in Vec::from_iter(groups.into_iter().flat_map(divide)) {
@@ -107,12 +116,14 @@ fn second_name(name: &str) -> String {
     format!("{name}~1")
 }
 
-/// The first release showed no split archive, and no shard in bzip2 or xz. They never join a series
-/// that it did show, whose orders would then change.
+/// The first release showed no split archive, and lacked some formats and codecs.
+fn was_first_released((shard, format): &(Arc<Object>, &'static Format)) -> bool {
+    shard.composition.is_none() && format.was_first_released(file_name(&shard.key))
+}
+
+/// Other shards never join a series that the first release showed, whose orders would then change.
 fn apart_from_released(catalog: &Catalog, name: &str, shards: Shards) -> Vec<(String, Shards)> {
-    let (later, released): (Shards, Shards) = (shards.into_iter()).partition(|(shard, _)| {
-        shard.composition.is_some() || has_later_codec(file_name(&shard.key))
-    });
+    let (released, later): (Shards, Shards) = shards.into_iter().partition(was_first_released);
     if let (Some((first, _)), false) = (later.first(), released.is_empty()) {
         let cause = format!(
             "is in the series {}, since it would change the order of {name}",
@@ -224,6 +235,10 @@ pub(crate) async fn of_objects(
     Ok(Some(Arc::new(unnested(catalog, series).await?)))
 }
 
+fn is_iceberg_metadata(item: &Item) -> bool {
+    item.name().ends_with(b".metadata.json")
+}
+
 /// Whether `folder` is in a Delta or Iceberg table. These keep superseded files beside the current
 /// ones, so their shards cannot be grouped by name.
 async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> {
@@ -247,11 +262,7 @@ async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> 
                 .list_all(&format!("{table}metadata/"))
                 .await;
             metadata.require_complete()?;
-            if metadata
-                .items()
-                .iter()
-                .any(|item| item.name().ends_with(b".metadata.json"))
-            {
+            if metadata.items().iter().any(is_iceberg_metadata) {
                 return Ok(true);
             }
         }

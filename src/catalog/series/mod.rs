@@ -4,6 +4,7 @@ mod discovery;
 mod manifest;
 mod naming;
 mod pinned;
+pub(crate) mod tables;
 
 use std::collections::HashSet;
 use std::sync::Arc;
@@ -15,7 +16,7 @@ pub(crate) use self::discovery::{NamedSeries, in_folder, of_objects};
 pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
 use crate::error::{Error, Result};
-use crate::format::Format;
+use crate::format::{Format, LoadedTable, Shard, TableSnapshot};
 use crate::id::ContentId;
 use crate::journal::Topic;
 use crate::store::{Object, Version};
@@ -38,6 +39,9 @@ pub(crate) struct Series {
     pub(crate) fingerprint: String,
     /// Set if the shards are not what the manifest or the `--series` glob asks for.
     pub(crate) fault: Option<Error>,
+    /// Set for a Delta, Iceberg or Lance table, whose shards are this snapshot's files.
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    pub(crate) snapshot: Option<Arc<TableSnapshot>>,
 }
 
 impl Series {
@@ -66,6 +70,7 @@ impl Series {
             });
         Self {
             fault: None,
+            snapshot: None,
             is_listed: true,
             folder: folder.to_owned(),
             name,
@@ -75,6 +80,47 @@ impl Series {
         }
     }
 
+    /// The table is shown as `name` in `folder`.
+    fn of_table(folder: &str, name: &str, LoadedTable { snapshot, shards }: LoadedTable) -> Self {
+        let snapshot = Arc::new(snapshot);
+        let mut series = Self {
+            is_listed: false,
+            snapshot: Some(snapshot.clone()),
+            ..Self::in_order(folder, name.to_owned(), Vec::new(), false)
+        };
+        let mut hash =
+            (ContentId::of("table fingerprint 1").child(&snapshot.format)).nth(snapshot.version);
+        for (position, (shard, _)) in shards.iter().enumerate() {
+            hash = hash.child(series.relative_name(shard)).nth(shard.size());
+            hash = (hash.child(&*shard.version.mark())).with(snapshot.file(position).id());
+        }
+        (series.shards, series.fingerprint) = (shards, format!("{:016x}", hash.short()));
+        series
+    }
+
+    pub(crate) fn shard(&self, catalog: &Catalog, position: usize) -> Shard {
+        Shard {
+            snapshot_file: self.snapshot.as_ref().map(|it| it.file(position)),
+            ..catalog.shard(self.shards[position].0.clone())
+        }
+    }
+
+    /// The positions of the shards that exist, which the one of an empty table does not.
+    pub(crate) fn stored_shards(&self) -> std::ops::Range<usize> {
+        let is_empty = self.snapshot.as_ref().is_some_and(|it| it.is_empty());
+        0..if is_empty { 0 } else { self.shards.len() }
+    }
+
+    /// Adds `table` to the content of an `info.json`, if the series is one.
+    pub(crate) fn with_table(&self, mut info: serde_json::Value) -> serde_json::Value {
+        if let Some(snapshot) = &self.snapshot {
+            // As text, since a double cannot hold the id of an Iceberg snapshot.
+            let version = snapshot.version.to_string();
+            info["table"] = serde_json::json!({"format": snapshot.format, "version": version});
+        }
+        info
+    }
+
     pub(crate) fn id(&self) -> ContentId {
         ContentId::of(&self.folder)
             .child(&self.name)
@@ -82,7 +128,11 @@ impl Series {
     }
 
     pub(crate) fn relative_name<'a>(&self, shard: &'a Object) -> &'a str {
-        &shard.key[self.folder.len()..]
+        match &self.snapshot {
+            // A table may have files elsewhere in the source.
+            Some(table) => shard.key.strip_prefix(&table.folder).unwrap_or(&shard.key),
+            None => &shard.key[self.folder.len()..],
+        }
     }
 
     pub(crate) fn modified(&self) -> SystemTime {
@@ -158,7 +208,7 @@ impl Series {
     pub(crate) fn declares_shards(&self) -> bool {
         match self.is_automatic {
             true => self.declared_count().is_some(),
-            false => self.shards[0].1.manifest.is_some(),
+            false => self.shards[0].1.manifest.is_some() || self.snapshot.is_some(),
         }
     }
 

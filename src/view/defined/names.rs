@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::catalog::series::in_folder;
+use crate::catalog::series::{in_folder, tables};
 use crate::catalog::{Catalog, Series, Snapshot, file_name, folder_of, is_index_folder};
 use crate::error::Result;
 use crate::format::Format;
@@ -28,6 +28,9 @@ pub(super) async fn series(
     let (folder, name) = (folder_of(path), file_name(path));
     if path.split('/').any(|name| matches!(name, "" | "." | "..")) {
         return Ok(None);
+    }
+    if let Some(table) = tables::named(catalog, folder, name).await? {
+        return Ok(Some(table));
     }
     let found = in_folder(
         catalog,

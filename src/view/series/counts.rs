@@ -60,6 +60,15 @@ impl Counts {
 impl SeriesSamples {
     /// `id` is that of their cache record.
     pub(super) async fn counts(&self, id: ContentId) -> Result<Counts> {
+        let listed = self
+            .series
+            .snapshot
+            .as_ref()
+            .and_then(|it| it.live_rows().collect());
+        if let Some(samples) = listed {
+            let drift = Vec::new();
+            return Ok(Counts { samples, drift });
+        }
         // The journal spares a later process the counting, whatever the cache has dropped by then.
         let journal = self.catalog.fetcher.journal();
         if let Some(counts) = journal.get(Topic::SampleCounts, id) {
@@ -112,8 +121,15 @@ impl SeriesSamples {
     async fn count_shards(&self) -> Result<Counts> {
         let limits_scans = self.catalog.options.limits_scans;
         let to_scan = choose_sidecars(&self.whole, &self.scanned_shards(), limits_scans).await?;
+        let listed = &Vec::from_iter(self.series.snapshot.iter().flat_map(|it| it.live_rows()));
         let describe = |position: usize| async move {
             let shard = &self.shards[position];
+            // A snapshot's files all have its columns.
+            match listed.get(position) {
+                Some(Some(rows)) => return Ok((*rows, String::new())),
+                Some(None) => return Ok((shard.count().await?, String::new())),
+                None => {}
+            }
             Ok::<_, Error>((shard.count().await?, shard.schema().await?))
         };
         let at_once = match to_scan {

@@ -63,12 +63,12 @@ impl SeriesSamples {
     }
 
     pub(crate) fn new(catalog: Arc<Catalog>, series: Arc<Series>) -> Self {
-        let open = |(object, format): &(Arc<Object>, &'static Format)| {
-            (kind_of(format).open)(catalog.shard(object.clone()))
+        let open = |position: usize| {
+            (kind_of(series.shards[position].1).open)(series.shard(&catalog, position))
         };
         Self {
             whole: catalog.shard(Arc::new(series.as_object(&catalog))),
-            shards: series.shards.iter().map(open).collect(),
+            shards: (0..series.shards.len()).map(open).collect(),
             opened: OnceCell::new(),
             shard_ids: OnceLock::new(),
             columns: OnceCell::new(),
@@ -207,7 +207,7 @@ impl SeriesSamples {
         let drift = self.opened.get().and_then(|opened| opened.drift.as_ref());
         Shard {
             series_fields: drift.and_then(|drift| drift.fields_for(position)),
-            ..self.catalog.shard(self.series.shards[position].0.clone())
+            ..self.series.shard(&self.catalog, position)
         }
     }
 
@@ -275,14 +275,15 @@ impl SeriesSamples {
                 "first_index": bounds[0],
             })
         };
-        self.with_drift(json!({
+        let shards = self.series.shards[self.series.stored_shards()].iter();
+        self.with_drift(self.series.with_table(json!({
             "samples": starts[self.shards.len()],
             "fingerprint": self.series.fingerprint,
             "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
             "key_column": self.key_column().await?,
             "missing_shards": self.series.missing_shards()?,
-            "shards": self.series.shards.iter().zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
-        }))
+            "shards": shards.zip(starts.windows(2)).map(describe).collect::<Vec<_>>(),
+        })))
         .await
     }
 

@@ -88,7 +88,7 @@ impl Targets {
             Value::String(path) => path,
             _ => return Err(damaged(format!("has no text in {}", pointer.path))),
         };
-        let key = key_within(&path, &self.catalog.listings.store().url(""))
+        let key = (self.catalog.listings.store().key_of(&path))
             .ok_or_else(|| damaged(format!("points to {path}, which is outside the source")))?;
         let object = (self.catalog.find_object(&key).await?)
             .ok_or_else(|| damaged(format!("points to {path}, which does not exist")))?;
@@ -129,52 +129,4 @@ pub(super) fn whole_number(value: &Value) -> Option<u64> {
     value
         .as_u64()
         .or_else(|| of_float().map(|float| float as u64))
-}
-
-/// The key of a relative path, or of a URL that starts with the source's. `None` for any other.
-fn key_within(path: &str, source_url: &str) -> Option<String> {
-    let path = path.strip_prefix("file://").unwrap_or(path);
-    let relative = match path.starts_with('/') || path.contains("://") {
-        true => path
-            .strip_prefix(source_url.trim_end_matches('/'))?
-            .strip_prefix('/')?,
-        false => path,
-    };
-    let mut names = Vec::new();
-    for name in relative.split('/') {
-        match name {
-            "" | "." => {}
-            ".." => _ = names.pop()?,
-            _ => names.push(name),
-        }
-    }
-    Some(names.join("/"))
-}
-
-#[cfg(test)]
-mod tests {
-    use super::*;
-
-    #[test]
-    fn a_path_stays_within_the_source() {
-        let key = |path| key_within(path, "s3://bucket/v3/");
-        for inside in [
-            "a/b.bin",
-            "./a//b.bin",
-            "c/../a/b.bin",
-            "s3://bucket/v3/a/b.bin",
-        ] {
-            assert_eq!(key(inside).as_deref(), Some("a/b.bin"));
-        }
-        for outside in [
-            "../v4/a",
-            "a/../../b",
-            "/etc/passwd",
-            "s3://bucket/v30/a",
-            "s3://bucket/v3/../a",
-        ] {
-            assert_eq!(key(outside), None);
-        }
-        assert_eq!(key_within("file:///data/a", "/data/").as_deref(), Some("a"));
-    }
 }

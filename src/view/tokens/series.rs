@@ -51,7 +51,7 @@ impl TokenSeries {
         };
         let at_once = catalog.fetcher.concurrency().small_requests;
         let as_stored = stream::iter(0..series.shards.len())
-            .map(|position| open(position, catalog.shard(series.shards[position].0.clone())))
+            .map(|position| open(position, series.shard(catalog, position)))
             .buffered(at_once);
         let as_stored: Vec<Option<TokenShard>> = as_stored.try_collect().await?;
         let are_tables = (series.shards.iter()).all(|(_, format)| SeriesSamples::accepts(format));
@@ -154,14 +154,14 @@ impl TokenSeries {
                 "documents": own_counts.map(|counts| counts[position]),
             })
         };
-        let info = json!({
+        let info = self.series.with_table(json!({
             "dtype": self.dtype().map(|dtype| dtype.name),
             "tokens": tokens(total_bytes(&self.all)),
             "documents": counts.as_ref().map(|counts| counts.iter().sum::<u64>()),
             "fingerprint": self.series.fingerprint,
             "missing_shards": self.missing,
-            "shards": Vec::from_iter((0..self.all.len()).map(describe)),
-        });
+            "shards": Vec::from_iter(self.series.stored_shards().map(describe)),
+        }));
         match self.rows.as_ref().filter(|_| self.has_drift) {
             Some(rows) => rows.with_drift(info).await,
             None => Ok(info),
@@ -368,11 +368,12 @@ fn total_bytes(shards: &[TokenShard]) -> u64 {
 /// shown, so that readers get its error.
 pub(crate) async fn may_hold_tokens(catalog: &Catalog, series: &Series) -> bool {
     // A shard with no rows may have no types.
-    let largest = series.shards.iter().max_by_key(|(object, _)| object.size());
-    let (object, format) = largest.unwrap_or(&series.shards[0]);
+    let largest = (0..series.shards.len()).max_by_key(|&it| series.shards[it].0.size());
+    let largest = largest.unwrap_or(0);
+    let (object, format) = &series.shards[largest];
     match format.tokens.as_ref().filter(|tokens| tokens.needs_probe) {
         Some(tokens) => match (tokens.open)(
-            catalog.shard(object.clone()),
+            series.shard(catalog, largest),
             catalog.options.tokens.clone(),
         )
         .await
