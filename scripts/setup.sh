@@ -46,6 +46,14 @@ need_azurite() {
     npm install --silent --prefix "$CARGO_TARGET_DIR/npm" azurite@3.35.0
 }
 
+# Tests call the library of MXNet, which writes RecordIO. Its Python package needs an older NumPy.
+need_mxnet() {
+    [ -d "$CARGO_TARGET_DIR/mxnet/mxnet" ] && return
+    need libgomp1 dpkg -s libgomp1
+    need libquadmath0 dpkg -s libquadmath0
+    pip install -q --no-deps --target "$CARGO_TARGET_DIR/mxnet" mxnet==1.9.1
+}
+
 need_python_packages() {
     local venv="$CARGO_TARGET_DIR/venv"
     cmp -s scripts/requirements.txt "$venv/requirements.txt" && return

@@ -9,6 +9,7 @@ from typing import Any
 
 import numpy as np
 import pyarrow as pa
+import pyarrow.compute as pc
 from numpy.typing import NDArray
 
 types = pa.types
@@ -86,6 +87,21 @@ def as_numpy(array: Any) -> tuple[NDArray[Any], NDArray[Any] | None] | None:
     ):
         return array.to_numpy(zero_copy_only=False).reshape(-1, *item), offsets
     return None
+
+
+def as_tensor(cell: Any) -> NDArray[Any] | None:
+    """A cell of nested lists as an array, if it is rectangular and has no null."""
+    shape = []
+    while is_list(cell.type) and not cell.null_count:
+        lengths = set(pc.list_value_length(cell).to_pylist()) or {
+            getattr(cell.type, "list_size", 0)
+        }
+        if len(lengths) > 1:
+            return None
+        shape.append(lengths.pop())
+        cell = plain(cell.flatten())
+    arrays = as_numpy(cell) if len(shape) > 1 and not cell.null_count else None
+    return arrays[0].reshape(shape) if arrays else None
 
 
 def is_json_of(found: Any, scalar: Any, keeps_binary: bool = True) -> bool:

@@ -124,6 +124,9 @@ def check_row(folder: Path, stems: list[str], row: Any) -> None:
         elif values.is_list(cell.type) and (arrays := as_numpy(cell)):
             path = take(re.escape(f"{stem}.npy"))
             expect(is_same_array(path, arrays[0][0] if arrays[1] is None else arrays[0]), path)
+        elif (tensor := values.as_tensor(cell)) is not None:
+            path = take(re.escape(f"{stem}.npy"))
+            expect(is_same_array(path, tensor), path)
         for name, content in blobs(stem, cell[0]):
             path = take(rf"{re.escape(name)}\.\w+")
             expect(path.read_bytes() == content, path)

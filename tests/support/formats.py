@@ -10,6 +10,7 @@ from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 
+import fastavro
 import numpy as np
 import pyarrow as pa
 import pyzstd
@@ -18,6 +19,7 @@ from array_record.python.array_record_module import ArrayRecordWriter
 from tfrecord.tools.tfrecord2idx import create_index
 
 from harness import writers
+from support import recordio
 from support.corpus import IMAGE_SIZE, SHARDS, sample
 
 MDS = Path(__file__).parent / "mds"
@@ -144,6 +146,28 @@ def write_array_record(path, records, options):
     writer.close()
 
 
+def write_avro(path, samples, codec):
+    types = {"id": "string", "image": "bytes", "label": "long"}
+    fields = [{"name": name, "type": kind} for name, kind in types.items()]
+    with path.open("wb") as file:
+        fastavro.writer(file, {"type": "record", "name": "s", "fields": fields}, samples, codec)
+
+
+def image_record(one):
+    return recordio.packed(one["image"], one["label"], one["label"])
+
+
+def images(has_sidecar):
+    def write(path, samples):
+        recordio.write_records(path, map(image_record, samples), has_sidecar)
+
+    def files(one):
+        row = compact({"label": float(one["label"]), "id": one["label"], "id2": 0})
+        return {"record.bin": image_record(one), "image.jpg": one["image"], "row.json": row}
+
+    return Case(".rec", write, files, "image.jpg", key_column=None)
+
+
 def line(one):
     return json.dumps(one | {"image": base64.b85encode(one["image"]).decode()}).encode()
 
@@ -247,6 +271,10 @@ CASES = {
     "array_record brotli": records("group_size:4,brotli:1", cost=5 * IMAGE_SIZE),
     "array_record snappy": records("group_size:1,snappy"),
     "array_record plain": records("group_size:2,uncompressed", cost=3 * IMAGE_SIZE),
+    "avro": table(".avro", partial(write_avro, codec="null")),
+    "avro snappy": table(".avro", partial(write_avro, codec="snappy"), cost=4 * IMAGE_SIZE),
+    "recordio": images(has_sidecar=False),
+    "recordio with sidecar": images(has_sidecar=True),
     "jsonl": lines(".jsonl", write_jsonl, cost=2 * IMAGE_SIZE),
     "jsonl gzip": lines(
         ".json.gz", then(write_jsonl, gzip.compress), cost=None, is_checksummed=True
