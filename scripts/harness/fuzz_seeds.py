@@ -9,11 +9,15 @@ import sys
 import tempfile
 from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
+from typing import Literal
 
+import fastavro
+import lance
 import numpy as np
 import pyarrow as pa
 import tfrecord
 from array_record.python.array_record_module import ArrayRecordWriter
+from pyiceberg.catalog.sql import SqlCatalog
 
 from harness import PROJECT
 from harness.writers import write_file, write_table
@@ -21,6 +25,7 @@ from harness.writers import write_file, write_table
 TAR_OPTIONS = [["--format=gnu"], ["--format=pax", "--pax-option=comment=global"]] + [
     ["--format=pax", f"--sparse-version={version}"] for version in ["0.0", "0.1", "1.0"]
 ]
+UNCOMPRESSED_MANIFESTS = {"write.avro.compression-codec": "null"}
 
 
 def archives() -> list[bytes]:
@@ -108,12 +113,72 @@ def tfrecords() -> list[bytes]:
     return [shard * 2, shard[12:-4], b"0 20\n20 31\n"]
 
 
+def avro_files() -> Iterator[bytes]:
+    kinds = {
+        "text": (["null", "string"], "a"),
+        "numbers": ({"type": "array", "items": "float"}, [0.5]),
+        "map": ({"type": "map", "values": ["null", "row"]}, {"k": None}),
+        "price": ({"type": "bytes", "logicalType": "decimal", "precision": 4, "scale": 2}, b"\1"),
+        "when": ({"type": "long", "logicalType": "timestamp-micros"}, 1),
+    }
+    fields = [{"name": name, "type": kind} for name, (kind, _) in kinds.items()]
+    schema = fastavro.parse_schema({"type": "record", "name": "row", "fields": fields})
+    record = {name: value for name, (_, value) in kinds.items()}
+    for codec in ["deflate", "snappy", "bzip2", "xz", "zstandard", "null"]:
+        fastavro.writer(file := io.BytesIO(), schema, [record], codec)
+        yield file.getvalue()
+    # A header and then a bare record.
+    fastavro.writer(file := io.BytesIO(), schema, [])
+    fastavro.schemaless_writer(file, schema, record)
+    yield file.getvalue()
+
+
+def iceberg_files() -> Iterator[bytes]:
+    rows = pa.table({"n": [1], "meta": [{"tags": ["a"]}]})
+    with tempfile.TemporaryDirectory() as folder:
+        catalog = SqlCatalog("seeds", uri="sqlite:///:memory:", warehouse=folder)
+        catalog.create_namespace("seeds")
+        table = catalog.create_table("seeds.t", rows.schema, properties=UNCOMPRESSED_MANIFESTS)
+        table.update_spec().add_identity("n").commit()
+        table.append(rows)
+        yield from map(Path.read_bytes, Path(folder).rglob("metadata/*"))
+    yield b"2\nv1.metadata.json\n00002-a.metadata.json"
+
+
+def lance_files() -> Iterator[bytes]:
+    count = range(1100)
+    arrays = [
+        pa.array([n % 3 == 0 for n in count]),
+        pa.array([n or None for n in count], pa.int32()),
+        pa.array([float(n // 100) for n in count]),
+        pa.array([f"word {n % 5}" for n in count]),
+        pa.array([bytes([n]) * 300 for n in range(8)]),
+        pa.array([[n] * (n % 3) for n in range(20)], pa.list_(pa.int32())),
+        pa.array([[0.5, None, 2, 3]] * 8, pa.list_(pa.float32(), 4)),
+        pa.array(['{"a": [1, -2.5, "b", null]}'] * 8, pa.json_()),
+    ]
+    versions: list[Literal["2.0", "2.1", "2.2"]] = ["2.0", "2.1", "2.2"]
+    for array, version in itertools.product(arrays, versions):
+        with tempfile.TemporaryDirectory() as folder:
+            lance.write_dataset(pa.table({"a": array}), folder, data_storage_version=version)
+            yield from map(Path.read_bytes, Path(folder).glob("data/*"))
+
+
+def recordio_files() -> list[bytes]:
+    image = struct.pack("<IfQQ2f", 2, 0, 7, 0, 1, 2) + b"\xff\xd8\xff\xe0"
+    return [(struct.pack("<II", 0xCED7230A, len(image)) + image) * 2, b"0\t0\n1\t44\n"]
+
+
 def main() -> None:
     makers: dict[str, Callable[[], Iterable[bytes]]] = {
         "arrow-stream": arrow_streams,
+        "avro": avro_files,
+        "iceberg": iceberg_files,
         "json-lines": lines,
+        "lance-file": lance_files,
         "mds-sample": mds_values,
         "parquet-thrift": footers_and_pages,
+        "recordio": recordio_files,
         "riegeli-chunk": riegeli_chunks,
         "tar-header": archives,
         "tar-sidecar": sidecars,

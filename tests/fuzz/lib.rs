@@ -6,6 +6,8 @@
 
 #[path = "checks/mod.rs"]
 mod format;
+#[path = "../../src/id.rs"]
+mod id;
 #[path = "../../src/range.rs"]
 mod range;
 #[path = "../../src/text.rs"]

@@ -67,7 +67,15 @@ impl Footer {
             return Err(Error::damaged(object, cause));
         }
         let bytes = fetcher.bytes(&source, metadata).await?;
-        let parse = move || Ok(parse_columns(&bytes, first, (table, count), place, has_levels));
+        let parse = move || {
+            Ok(parse_columns(
+                &bytes,
+                first,
+                (table, count),
+                place,
+                has_levels,
+            ))
+        };
         let memory = metadata.len() * PARSED_GROWTH;
         let columns = (fetcher.decode(&object, Priority::Foreground, memory, parse)).await?;
         let malformed = || Error::damaged(&object, "its metadata is malformed; upload it again");

@@ -59,11 +59,7 @@ pub(in crate::format) fn parse_columns(
 }
 
 /// The pages that have rows. `file` is where the page's offsets count from.
-fn parse_column(
-    metadata: &[u8],
-    file: ObjectRange,
-    has_levels: bool,
-) -> Option<Vec<Page>> {
+fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<Vec<Page>> {
     let (mut pages, mut rows, mut items) = (Vec::new(), 0_u64, 0_u64);
     for page in ColumnMetadata::decode(metadata)
         .ok()?
