@@ -29,7 +29,9 @@ BASELINE = "baseline"
 DATASETS, WEBDATASET, LITDATA, MOSAIC = "datasets", "webdataset", "litdata", "Mosaic"
 MOSAIC_PY1E, MOSAIC_PY1BR = "Mosaic py1e", "Mosaic py1br"
 DUCKDB = "DuckDB"
+TABLE_LIBRARIES = {"Delta": "deltalake", "Iceberg": "pyiceberg", "Lance": "pylance"}
 LOADERS = [DATASETS, WEBDATASET, LITDATA, MOSAIC, MOSAIC_PY1E, MOSAIC_PY1BR, DUCKDB]
+LOADERS += TABLE_LIBRARIES.values()
 # The server's certificate, in the folder of the data.
 CERTIFICATE = "loopback.pem"
 # Where each client looks for certificates to trust, if not in AWS_CA_BUNDLE.

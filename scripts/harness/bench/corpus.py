@@ -57,4 +57,4 @@ def multiply(originals: Sequence[Path], folder: Path, count: int) -> None:
 
 
 def stored_size(folder: Path) -> int:
-    return sum(path.stat().st_size for path in folder.iterdir())
+    return sum(path.stat().st_size for path in folder.rglob("*") if path.is_file())

@@ -29,7 +29,7 @@ def checksums(bucket: Path, key: str) -> NDArray[np.uint64]:
     return np.asarray(np.load(bucket.parent / "checksums" / f"{key}.npy"))
 
 
-def _save_checksums(bucket: Path, key: str, found: Iterable[int], copies: int) -> None:
+def save_checksums(bucket: Path, key: str, found: Iterable[int], copies: int) -> None:
     (bucket.parent / "checksums").mkdir(exist_ok=True)
     values = np.tile(np.fromiter(found, np.uint64), copies)
     np.save(bucket.parent / "checksums" / f"{key}.npy", values)
@@ -47,7 +47,7 @@ def _images(key: str, suffix: str, write: Callable[[Path, list[dict[str, Any]]],
             found += [checksum(sample["jpg"], sample["json"]["label"]) for sample in samples]
             paths.append(write(bucket / key / shard_name(number, suffix), samples))
         multiply(paths, bucket / key, len(paths) * IMAGE_COPIES)
-        _save_checksums(bucket, key, found, IMAGE_COPIES)
+        save_checksums(bucket, key, found, IMAGE_COPIES)
 
     return images
 
@@ -80,7 +80,7 @@ def text_tables(bucket: Path) -> None:
         path = bucket / key / shard_name(number, ".parquet")
         paths.append(writers.write_table(path, {"text": texts, "label": labels}))
     multiply(paths, bucket / key, len(paths) * TEXT_COPIES)
-    _save_checksums(bucket, key, found, TEXT_COPIES)
+    save_checksums(bucket, key, found, TEXT_COPIES)
 
 
 def tenfold(source: Corpus) -> Corpus:
@@ -90,7 +90,7 @@ def tenfold(source: Corpus) -> Corpus:
     def larger(bucket: Path) -> None:
         shards = sorted((bucket / source.key).iterdir())
         multiply(shards, bucket / key, TENFOLD * len(shards))
-        _save_checksums(bucket, key, checksums(bucket, source.key), TENFOLD)
+        save_checksums(bucket, key, checksums(bucket, source.key), TENFOLD)
 
     return larger
 
@@ -108,7 +108,7 @@ def _converted(key: str, reader: Reader, repeat: Callable[[Path, dict[str, Any]]
         index = json.loads((folder / "index.json").read_text())
         repeat(folder, index)
         (folder / "index.json").write_text(json.dumps(index))
-        _save_checksums(bucket, key, checksums(bucket, image_tars.key), 1)
+        save_checksums(bucket, key, checksums(bucket, image_tars.key), 1)
 
     return converted
 

@@ -9,6 +9,7 @@ from harness.bench import (
     epochs,
     hub_epoch,
     huge_gzip,
+    lakehouse,
     mixing,
     node,
     pauses,
@@ -18,7 +19,7 @@ from harness.bench import (
     views,
     workloads,
 )
-from harness.bench.contenders import DUCKDB, LOADERS, LOCAL, OURS, is_ours, mounts
+from harness.bench.contenders import DUCKDB, LOADERS, LOCAL, OURS, TABLE_LIBRARIES, is_ours, mounts
 from harness.bench.corpus import Corpus
 from harness.bench.runs import Run
 from harness.bench.workers import Reader
@@ -216,11 +217,26 @@ VIEWS = {
     "view-mix": alone(views.mix_epoch, views.mixable, *cache(token_epochs.CACHE_MIB)),
 }
 
-SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS
+LAKEHOUSE = {
+    **{
+        f"count-{kind.lower()}": Scenario(
+            lakehouse.count(kind), [lakehouse.many_files(kind)], rivals=[library]
+        )
+        for kind, library in TABLE_LIBRARIES.items()
+    },
+    "epoch-plain": epoch(
+        replace(epochs.IMAGES, ways={epochs.RESHARDED: epochs.IMAGES.ways[epochs.RESHARDED]})
+    ),
+    **{f"epoch-{kind.lower()}": epoch(lakehouse.images(kind)) for kind in TABLE_LIBRARIES},
+    "lance-blob": alone(lakehouse.one_blob, lakehouse.videos),
+}
+
+SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS | LAKEHOUSE
 # `--only` takes these names too.
 GROUPS = {
     "mounts": list(MOUNTS),
     "larger-than-cache": list(LARGER_THAN_THE_CACHE),
     "node": list(NODE),
     "views": list(VIEWS),
+    "lakehouse": list(LAKEHOUSE),
 }
