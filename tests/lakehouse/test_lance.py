@@ -268,3 +268,23 @@ def test_flipped_bytes_end_no_mount(table, dataset):
             failed += 1
     assert failed > 10
     assert "panicked" not in mount.log()
+
+
+def test_a_field_that_was_added_to_a_null_struct(dataset):
+    table = Lance(dataset / "t")
+    table.write(pa.table({"s": [{"a": 1}, None, None]}))
+    table.open().add_columns(pa.table({"s": [{"c": 5}, {"c": 6}, None]}))
+    assert table.read()["s"].to_pylist()[1:] == [{"a": None, "c": 6}, None]
+    assert_in_order(dataset.mount() / "datasets/t", table.read())
+
+
+def test_a_fragment_whose_columns_were_all_dropped(table, dataset):
+    table.write(pa.table({"n": [1, 2]}))
+    table.open().add_columns(pa.field("y", pa.float64()))
+    table.write(pa.table({"n": [3], "y": [9.0]}))
+    table.open().drop_columns(["n"])
+    assert table.open().get_fragments()[0].data_files() == []
+    series = dataset.mount() / "datasets/t"
+    assert_in_order(series, table.read())
+    assert len((series / "resharded/7/shard-000000.jsonl").read_text().splitlines()) == 3
+    assert dataset.run("verify").returncode == 0

@@ -95,7 +95,12 @@ pub(super) fn current<'a>(names: &[&'a str], hint: Option<&str>) -> Result<&'a s
     let hinted = hint.and_then(number).filter(|_| is_in_catalog);
     let wanted = hinted.or(all().filter_map(|(_, own)| number(own)).max());
     let remedy = "put the name of the current one in metadata/version-hint.text";
-    match Vec::from_iter(all().filter(|(_, own)| number(own) == wanted))[..] {
+    let numbered = |wanted| Vec::from_iter(all().filter(|(_, own)| number(own) == wanted));
+    // A table that was dropped leaves its files, whose numbers may be above its successor's.
+    if hinted.is_none() && numbered(Some(0)).len() > 1 {
+        return Err(format!("has the metadata of several tables; {remedy}"));
+    }
+    match numbered(wanted)[..] {
         [(name, _)] => Ok(name),
         [] => Err(format!(
             "lacks the metadata file that its hint names; {remedy}"

@@ -205,7 +205,15 @@ impl Reader<'_> {
         }
         // Columns that were added later are in files of their own.
         let object = match &parts[..] {
-            [] => return Err(self.folder.damaged("has a fragment with no file")),
+            // Its columns have all been dropped, so its rows are null in the others.
+            [] => {
+                let (folder, rows) = (&self.folder.key, fragment.physical_rows);
+                let whole = (
+                    format!("{folder}fragment {} of {rows} rows", fragment.id),
+                    0,
+                );
+                (self.folder.fetcher.store()).composed(whole, &[], Composition::Parts(Vec::new()))
+            }
             [only] => only.clone(),
             [first, more @ ..] => {
                 let size = (parts.iter()).fold(0_u64, |size, it| size.saturating_add(it.size()));

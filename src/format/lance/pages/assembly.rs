@@ -65,7 +65,8 @@ pub(in crate::format) fn assemble(field: &Field, leaves: &mut &[Leaf]) -> Decode
 }
 
 fn assemble_at(field: &Field, depth: usize, leaves: &mut &[Leaf]) -> Decoded<ArrayRef> {
-    let first = leaves.first().or_short()?;
+    let all = *leaves;
+    let first = all.first().or_short()?;
     let Some((validity, starts)) = first.around.iter().rev().nth(depth) else {
         *leaves = &leaves[1..];
         return only_wanted(&first.values, field.data_type());
@@ -88,10 +89,12 @@ fn assemble_at(field: &Field, depth: usize, leaves: &mut &[Leaf]) -> Decoded<Arr
     Ok(match field.data_type() {
         DataType::Struct(fields) => {
             let columns = fields.iter().map(part).collect::<Decoded<_>>()?;
-            arrays::with_validity(
-                arrays::structs(fields, columns, validity.len())?,
-                validity.clone(),
-            )?
+            // A field that was added later may have a value where the others have a null struct.
+            let own = all[..all.len() - leaves.len()].iter();
+            let each = own.filter_map(|leaf| leaf.around.iter().rev().nth(depth));
+            let each = each.filter(|(own, _)| own.len() == validity.len());
+            let any = each.fold(validity.clone(), |any, (own, _)| &any | own);
+            arrays::with_validity(arrays::structs(fields, columns, validity.len())?, any)?
         }
         DataType::List(element) => {
             let elements = part(element)?;
