@@ -17,7 +17,7 @@ const ENTRY_LEN: usize = 32;
 
 pub(super) struct Block {
     pub(super) samples: Range<u64>,
-    /// What the block counts toward a window.
+    /// The block's weight in a window.
     pub(super) bytes: u64,
     pub(super) is_divisible: bool,
 }
@@ -31,7 +31,7 @@ impl Block {
     }
 }
 
-/// A number of samples, and what they count toward a window.
+/// A number of samples, and their weight in a window.
 #[derive(Clone, Copy, Default, PartialEq, Eq, Debug)]
 pub(super) struct Amount {
     pub(super) samples: u64,
@@ -108,7 +108,7 @@ impl Blocks {
         &self.groups
     }
 
-    /// What a sample counts toward a window, on average.
+    /// A sample's mean weight in a window.
     pub(super) fn mean_sample(&self) -> u64 {
         self.bytes() / self.samples().max(1)
     }

@@ -1,6 +1,6 @@
 //! How much of the cache and of memory a set of windows takes. Does no I/O.
 //!
-//! What a block counts toward a window is only an estimate of its decoded size, and readers may want
+//! A block's weight in a window is only an estimate of its decoded size, and readers may want
 //! just some of its files. So each group of files is measured as it is loaded.
 
 use crate::view::blocks::{Amount, share};

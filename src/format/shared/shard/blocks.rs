@@ -7,7 +7,7 @@ use crate::range::{KIB, MIB};
 /// Large enough that a request's transfer outweighs its latency, and small enough that a window
 /// holds hundreds of blocks.
 pub(crate) const BLOCK_TARGET: u64 = 4 * MIB;
-/// The least that a sample counts toward a window. It bounds the samples in a window, and so the
+/// The least that a sample weighs in a window. It bounds the samples in a window, and so the
 /// memory that their file tables take.
 const MIN_SAMPLE_BYTES: u64 = KIB;
 
@@ -15,7 +15,7 @@ const MIN_SAMPLE_BYTES: u64 = KIB;
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
 pub(crate) struct BlockGroup {
     pub(crate) samples: u64,
-    /// What the samples count toward a window.
+    /// The samples' weight in a window.
     pub(crate) bytes: u64,
     pub(crate) blocks: u64,
     /// Whether a part of a block can be fetched without the rest.
@@ -25,7 +25,7 @@ pub(crate) struct BlockGroup {
 impl BlockGroup {
     /// Samples that can each be fetched alone, in blocks of at most about `target` bytes.
     pub(crate) fn divided(samples: u64, bytes: u64, target: u64) -> Self {
-        let bytes = counted_bytes(samples, bytes);
+        let bytes = weight(samples, bytes);
         Self {
             samples,
             bytes,
@@ -60,6 +60,6 @@ impl BlockGroup {
     }
 }
 
-fn counted_bytes(samples: u64, bytes: u64) -> u64 {
+fn weight(samples: u64, bytes: u64) -> u64 {
     bytes.max(samples.saturating_mul(MIN_SAMPLE_BYTES))
 }
