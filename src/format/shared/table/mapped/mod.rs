@@ -244,10 +244,8 @@ impl PagedTable for MappedTable {
         fetcher: &Arc<Fetcher>,
         chunk: (usize, usize),
     ) -> Result<ValuePages> {
-        (self
-            .own_pages()
-            .pages_from_index(fetcher, self.own_chunk(chunk)))
-        .await
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        own.pages_from_index(fetcher, chunk).await
     }
 
     async fn pages_from_headers(
@@ -255,10 +253,8 @@ impl PagedTable for MappedTable {
         fetcher: &Arc<Fetcher>,
         chunk: (usize, usize),
     ) -> Result<ValuePages> {
-        (self
-            .own_pages()
-            .pages_from_headers(fetcher, self.own_chunk(chunk)))
-        .await
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        own.pages_from_headers(fetcher, chunk).await
     }
 
     async fn scan_for_pages(
@@ -266,10 +262,8 @@ impl PagedTable for MappedTable {
         fetcher: &Arc<Fetcher>,
         chunk: (usize, usize),
     ) -> Result<PageScan<ValuePages>> {
-        (self
-            .own_pages()
-            .scan_for_pages(fetcher, self.own_chunk(chunk)))
-        .await
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        own.scan_for_pages(fetcher, chunk).await
     }
 
     async fn scan_pages(
