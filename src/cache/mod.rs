@@ -7,6 +7,7 @@
 //! small `memory_fallback`.
 
 mod eviction;
+mod last_segment;
 mod ledger;
 mod memory_fallback;
 mod record;
@@ -31,6 +32,7 @@ use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
 use self::eviction::Evictor;
+use self::last_segment::LastSegment;
 use self::memory_fallback::MemoryFallback;
 use self::released::Released;
 use self::segment::{SEGMENT, Segment};
@@ -59,6 +61,7 @@ pub(crate) struct Cache {
     evictor: Option<Arc<Evictor>>,
     memory_fallback: MemoryFallback,
     released: Released,
+    last_segment: LastSegment,
     is_disk_failing: AtomicBool,
     touched: Mutex<LruCache<(ContentId, u64), Instant>>,
     stats: Arc<Stats>,
@@ -82,6 +85,7 @@ impl Cache {
             evictor: evictor.ok(),
             memory_fallback: MemoryFallback::new(memory),
             released: Released::default(),
+            last_segment: LastSegment::default(),
             is_disk_failing: AtomicBool::new(false),
             touched: Mutex::new(LruCache::sparse(TOUCHES_KEPT)),
             stats,
@@ -144,10 +148,19 @@ impl Cache {
         let range = ObjectRange::at(offset, out.len() as u64);
         range.split_at_multiples(SEGMENT).all(|part| {
             let out = &mut out[part.within(range)];
+            let mut read = |segment: &Segment| {
+                self.touch(segment, id, part.start);
+                segment.read(part, out)
+            };
+            // A miss there may only mean that the folder was moved, and has a new segment.
+            if (self.last_segment.get(id, part.start)).is_some_and(|it| read(&it).is_empty()) {
+                return true;
+            }
             let absent = match self.segment(id, part.start) {
                 Some(segment) => {
-                    self.touch(&segment, id, part.start);
-                    segment.read(part, out)
+                    let absent = read(&segment);
+                    self.last_segment.set(id, part.start, segment);
+                    absent
                 }
                 None => part.pieces(BLOCK).collect(),
             };

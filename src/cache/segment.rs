@@ -141,6 +141,10 @@ impl Segment {
         (self.file).write_all_at(table.as_flattened(), table_position(offset))
     }
 
+    pub(super) fn is_linked(&self) -> bool {
+        self.file.metadata().is_ok_and(|found| found.nlink() > 0)
+    }
+
     /// Marks the segment as recently used. Eviction orders segments by modification time.
     pub(super) fn touch(&self) {
         let _ = may_block(|| futimens(&self.file, &TimeSpec::UTIME_OMIT, &TimeSpec::UTIME_NOW));

@@ -122,6 +122,22 @@ fn deleting_the_folder_under_a_running_cache_loses_only_its_contents() {
 }
 
 #[test]
+fn the_segment_that_stays_open_hides_neither_its_eviction_nor_its_replacement() {
+    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
+    let (cache, bytes) = (open(root.path(), GIB), noise(1, BLOCK as usize));
+    cache.write(id, 0, &bytes);
+    assert!(read(&cache, id, 0, bytes.len()).is_some());
+    cache.clear().unwrap();
+    assert_eq!(read(&cache, id, 0, bytes.len()), None);
+
+    cache.write(id, 0, &bytes);
+    assert!(read(&cache, id, 0, bytes.len()).is_some());
+    fs::rename(&segment_files(root.path())[0], root.path().join("moved")).unwrap();
+    cache.write(id, BLOCK, &bytes);
+    assert_eq!(read(&cache, id, BLOCK, bytes.len()), Some(bytes));
+}
+
+#[test]
 fn a_folder_that_cannot_be_made_gives_a_warning_and_a_cache_in_memory() {
     let (root, stats) = (TempDir::new().unwrap(), Arc::<Stats>::default());
     fs::write(root.path().join("file"), "").unwrap();
