@@ -35,6 +35,8 @@ pub(super) struct StridePredictor {
     steps: u64,
     latest_stride: u64,
     longest_run_yet: u64,
+    /// The last position that led to a prediction, and how many strides ahead that reached.
+    latest_prediction: (u64, u64),
 }
 
 impl StridePredictor {
@@ -98,12 +100,18 @@ impl StridePredictor {
         if run < SHORTEST_RUN || !is_confirmed(self, stride) {
             return (0, Vec::new());
         }
+        // What the previous position of this run has predicted needs no second look.
+        let (previous, reached) = self.latest_prediction;
+        let follows = (previous, self.latest_stride) == (position - stride, stride);
+        let first = if follows { reached.max(1) } else { 1 };
         self.latest_stride = stride;
         self.longest_run_yet = self.longest_run_yet.max(run);
         let window = (room / self.lanes(position, stride, run)).clamp(1, MAX_WINDOW);
         // A reader that stops after a few samples has wasted only a few.
-        let coming = (1..=(run * run).min(window))
-            .filter_map(|steps| position.checked_add(steps.checked_mul(stride)?));
+        let last = (run * run).min(window);
+        self.latest_prediction = (position, last);
+        let coming =
+            (first..=last).filter_map(|steps| position.checked_add(steps.checked_mul(stride)?));
         let due: Vec<_> = coming
             .filter(|next| !self.prefetched.contains(next) && !self.opened.contains_key(next))
             .collect();
@@ -146,14 +154,14 @@ impl StridePredictor {
         let mut best = run(self.latest_stride);
         for stride in self.nearest_strides(position) {
             // Strides are tried in increasing order, and a larger stride cannot beat a full run.
+            if best.1 == LONGEST_RUN && best.0 <= stride {
+                break;
+            }
             let candidate = run(stride);
             let is_better = candidate.1 > best.1 || (candidate.1 == best.1 && candidate.0 < best.0);
             // Early in a batch, adjacent ranks look like a run, but never a long run.
             if is_better && candidate.1 >= self.longest_run_yet {
                 best = candidate;
-            }
-            if best.1 == LONGEST_RUN && best.0 <= candidate.0 {
-                break;
             }
         }
         best

@@ -16,6 +16,7 @@ pub(in crate::format) const FOLDER_ALIASES: u64 = 32;
 const LONGEST_NAME: usize = 255;
 /// Anything longer after the last dot is not an extension.
 const LONGEST_EXTENSION: usize = 16;
+const FEW_NAMES: usize = 16;
 /// The number of leading bytes that [`shorten`] always preserves.
 pub(crate) const KEPT_PREFIX: usize = 200;
 
@@ -76,6 +77,14 @@ pub(crate) fn shorten(name: &[u8]) -> Cow<'_, [u8]> {
 /// Makes the names in `wanted` unique. The first occurrence keeps its name, and later duplicates
 /// get the suffix `~1`, `~2` and so on.
 pub(crate) fn distinct<Name: AsRef<[u8]>>(wanted: &[Name]) -> Vec<Vec<u8>> {
+    // A sample's few names are needed at each of its reads, and hashing them costs more than this.
+    let is_free = |(nth, name): (usize, &Name)| {
+        (1..=LONGEST_NAME).contains(&name.as_ref().len())
+            && wanted[..nth].iter().all(|it| it.as_ref() != name.as_ref())
+    };
+    if wanted.len() <= FEW_NAMES && wanted.iter().enumerate().all(is_free) {
+        return wanted.iter().map(|name| name.as_ref().to_vec()).collect();
+    }
     let mut taken = HashSet::from([Vec::new()]);
     let mut claim = |name: &[u8]| {
         let name = shorten(name).into_owned();
