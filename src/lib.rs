@@ -45,6 +45,6 @@ mod tree;
 mod verify;
 mod view;
 
-pub use crate::api::{File, Reader};
-pub use crate::cli::run;
+pub use crate::api::{Entry, File, Reader, Sample, name_of_key};
+pub use crate::cli::{log_to_stderr, run};
 pub use crate::error::{Error, ErrorKind, Result};

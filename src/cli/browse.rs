@@ -7,7 +7,7 @@ use std::path::PathBuf;
 use clap::Args;
 
 use super::{log_to_stderr, print};
-use crate::api::{Layers, Options, Reader};
+use crate::api::{Entry, Layers, Options, Reader};
 use crate::error::Result;
 use crate::format::{Kind, Stat};
 use crate::range::{FileRange, KIB};
@@ -43,24 +43,23 @@ pub(super) struct CatCommand {
 impl ListCommand {
     pub(super) fn run(self) -> Result<()> {
         log_to_stderr();
-        let reader = Reader(Layers::open(&self.source, self.options)?);
-        let (node, stat) = reader.resolve(&self.path)?;
+        let folder = Entry::root(Layers::open(&self.source, self.options)?).find(&self.path)?;
         let is_terminal = io::stdout().is_terminal();
-        if stat.kind != Kind::Folder {
+        if !folder.is_folder() {
             let name = self.path.as_os_str().as_bytes();
-            return print(&line(name, self.long.then_some(stat), is_terminal)).map(drop);
+            return print(&line(name, self.long.then_some(folder.stat), is_terminal)).map(drop);
         }
-        let (listing, mut lines, mut fault) = (reader.listing(&node)?, Vec::new(), None);
+        let (listing, mut lines, mut fault) = (folder.listing()?, Vec::new(), None);
         for entry in listing.entries_from(0) {
             // An entry that fails is still listed, by its name alone.
-            let found = self.long.then(|| reader.child(&node, &entry.name));
+            let found = self.long.then(|| folder.child(&entry.name));
             let found = found.and_then(|found| {
                 found.unwrap_or_else(|error| {
                     fault.get_or_insert(error);
                     None
                 })
             });
-            lines.extend(line(&entry.name, found.map(|(_, stat)| stat), is_terminal));
+            lines.extend(line(&entry.name, found.map(|it| it.stat), is_terminal));
             if lines.len() as u64 >= CHUNK && !print(&std::mem::take(&mut lines))? {
                 return Ok(());
             }
@@ -92,7 +91,7 @@ fn line(name: &[u8], stat: Option<Stat>, is_terminal: bool) -> Vec<u8> {
 impl CatCommand {
     pub(super) fn run(self) -> Result<()> {
         log_to_stderr();
-        let reader = Reader(Layers::open(&self.source, self.options)?);
+        let reader = Reader(Entry::root(Layers::open(&self.source, self.options)?));
         let file = reader.file(&self.path)?;
         for chunk in FileRange::at(0, file.size()).pieces(CHUNK) {
             if !print(&file.read_at(chunk.start, chunk.len() as usize)?)? {

@@ -135,9 +135,11 @@ fn exit_code(outcome: Result<u8>) -> ExitCode {
     }
 }
 
-fn log_to_stderr() {
+/// Prints the warnings of this process's readers, unless it has a `tracing` subscriber already.
+pub fn log_to_stderr() {
     let subscriber = tracing_subscriber::fmt()
         .with_writer(io::stderr)
+        .with_ansi(false)
         .with_target(false)
         .finish();
     // Hide the logs of dependencies, such as their retries and credential lookups.

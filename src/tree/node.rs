@@ -152,6 +152,13 @@ impl Node {
         }
     }
 
+    pub(crate) async fn kind(&self) -> Result<Kind> {
+        match &self.subtree.contents {
+            Contents::Dynamic(_) => Ok(Kind::Folder),
+            Contents::Static(static_tree) => static_tree.kind(self.ordinal).await,
+        }
+    }
+
     /// Looks up `name` in this node, which must be a folder.
     pub(crate) async fn lookup(&self, name: &[u8]) -> Result<Option<Found>> {
         match &self.subtree.contents {

@@ -1,0 +1,189 @@
+//! A file or folder of the trees, read without a mount.
+
+use std::collections::VecDeque;
+use std::ffi::OsString;
+use std::os::unix::ffi::{OsStrExt, OsStringExt};
+use std::path::Path;
+use std::sync::Arc;
+use std::time::{Duration, SystemTime};
+
+use tokio::sync::Semaphore;
+
+use super::Layers;
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{Kind, Listing, Stat};
+use crate::range::FileRange;
+use crate::text::printable;
+use crate::tree::{Node, NodeId};
+
+/// As in Linux.
+const MAX_SYMLINKS_FOLLOWED: u32 = 40;
+const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);
+
+/// One version of a file or folder. It keeps its source open.
+///
+/// Its methods block, so asynchronous code calls them from a blocking thread.
+#[derive(Clone)]
+pub struct Entry {
+    pub(super) source: Arc<OpenSource>,
+    pub(super) node: Node,
+    pub(crate) stat: Stat,
+    is_interrupted: fn() -> bool,
+}
+
+pub(super) struct OpenSource {
+    pub(super) layers: Layers,
+    /// One for each sample that may be prefetched at once.
+    pub(super) prefetch_slots: Arc<Semaphore>,
+}
+
+impl Entry {
+    pub(crate) fn root(layers: Layers) -> Self {
+        let at_once = layers.catalog.fetcher.concurrency().small_requests;
+        let prefetch_slots = Arc::new(Semaphore::new(at_once));
+        Self {
+            node: layers.root.clone(),
+            stat: Stat::FOLDER,
+            source: Arc::new(OpenSource {
+                layers,
+                prefetch_slots,
+            }),
+            is_interrupted: || false,
+        }
+    }
+
+    /// While this entry or one found through it waits, it calls `is_interrupted` every 50 ms. If
+    /// that returns true, the waiting call fails.
+    pub fn interruptible(self, is_interrupted: fn() -> bool) -> Self {
+        Self {
+            is_interrupted,
+            ..self
+        }
+    }
+
+    /// Whether it is a folder, and not a file.
+    pub fn is_folder(&self) -> bool {
+        self.stat.kind == Kind::Folder
+    }
+
+    /// A file's exact size in bytes.
+    pub fn size(&self) -> u64 {
+        self.stat.size
+    }
+
+    /// The time that a mount would show, which is that of its object or its newest shard.
+    pub fn modified(&self) -> SystemTime {
+        self.node.modified()
+    }
+
+    /// The file or folder at `path` below this folder, following symlinks.
+    pub fn find(&self, path: impl AsRef<Path>) -> Result<Self> {
+        let path = path.as_ref();
+        let split = |path: &[u8]| Vec::from_iter(path.split(|&byte| byte == b'/').map(Vec::from));
+        let missing = |name: &[u8]| {
+            let cause = format!(
+                "no such file or folder as {}; `shardfs ls` on the folder before it shows what there is",
+                printable(name)
+            );
+            Error::not_found(path.display(), cause)
+        };
+        let mut names = VecDeque::from(split(path.as_os_str().as_bytes()));
+        let (mut above, mut current, mut followed) = (Vec::new(), self.clone(), 0);
+        while let Some(name) = names.pop_front() {
+            match &name[..] {
+                _ if !current.is_folder() => return Err(missing(&name)),
+                b"" | b"." => {}
+                b".." => current = above.pop().unwrap_or(current),
+                _ => match current.child(&name)?.ok_or_else(|| missing(&name))? {
+                    link if link.stat.kind == Kind::Symlink => {
+                        followed += 1;
+                        if followed > MAX_SYMLINKS_FOLLOWED {
+                            return Err(Error::damaged(path.display(), "its symlinks form a loop"));
+                        }
+                        let target = link.read_at(0, link.size() as usize)?;
+                        for name in split(&target).into_iter().rev() {
+                            names.push_front(name);
+                        }
+                    }
+                    child => above.push(std::mem::replace(&mut current, child)),
+                },
+            }
+        }
+        Ok(current)
+    }
+
+    /// The names in a folder.
+    pub fn list(&self) -> Result<Vec<OsString>> {
+        let listing = self.listing()?;
+        let names = (listing.entries_from(0)).map(|entry| OsString::from_vec(entry.name));
+        let names = names.collect();
+        listing.fault.map_or(Ok(names), Err)
+    }
+
+    /// `len` bytes of a file from `offset`, or fewer at its end.
+    pub fn read_at(&self, offset: u64, len: usize) -> Result<Vec<u8>> {
+        if self.is_folder() {
+            return Err(Error::usage("a folder", "has no bytes to read"));
+        }
+        let range = FileRange::at(offset, len as u64);
+        self.wait(|node| async move { node.read(range).await.map(Vec::from) })
+    }
+
+    pub(crate) fn listing(&self) -> Result<Listing<NodeId>> {
+        self.wait_in_folder(|node| async move { node.list().await })
+    }
+
+    /// Follows no symlink.
+    pub(crate) fn child(&self, name: &[u8]) -> Result<Option<Self>> {
+        let name = name.to_vec();
+        let Some(found) = self.wait_in_folder(|node| async move { node.lookup(&name).await })?
+        else {
+            return Ok(None);
+        };
+        let mut child = Self {
+            node: found.node,
+            ..self.clone()
+        };
+        child.stat = child.wait(|node| async move { node.stat().await })?;
+        Ok(Some(child))
+    }
+
+    pub(super) fn wait_in_folder<T: Send + 'static, F>(
+        &self,
+        operation: impl FnOnce(Node) -> F,
+    ) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        match self.is_folder() {
+            true => self.wait(operation),
+            false => Err(Error::usage("a file", "has no entries")),
+        }
+    }
+
+    /// Blocks on `operation`. If the node turns out stale, expires it so that the next lookup asks
+    /// the store.
+    fn wait<T: Send + 'static, F>(&self, operation: impl FnOnce(Node) -> F) -> Result<T>
+    where
+        F: Future<Output = Result<T>> + Send + 'static,
+    {
+        let runtime = &self.source.layers.handle;
+        let mut pending = Box::pin(operation(self.node.clone()));
+        loop {
+            let a_while = async { tokio::time::timeout(INTERRUPT_INTERVAL, &mut pending).await };
+            match runtime.block_on(a_while) {
+                Ok(Err(error)) if error.kind() == ErrorKind::Stale => {
+                    self.node.expire();
+                    return Err(error);
+                }
+                Ok(outcome) => return outcome,
+                Err(_) if (self.is_interrupted)() => {
+                    // Other readers may be waiting for what it has begun.
+                    runtime.spawn(pending);
+                    return Err(Error::unavailable("a read", "was interrupted"));
+                }
+                Err(_) => {}
+            }
+        }
+    }
+}
