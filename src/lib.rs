@@ -31,6 +31,7 @@ mod format;
 mod fuse;
 mod id;
 mod index;
+mod inspect;
 mod journal;
 mod mount;
 mod part;

@@ -11,12 +11,13 @@ from harness import PROJECT
 
 # A top folder may import the folders that it points to, and whatever those may import.
 ARROWS = {
-    "cli": ["mount", "verify"],
+    "cli": ["mount", "verify", "inspect"],
     "mount": ["fuse", "api"],
     "api": ["tree", "index"],
     "fuse": ["tree"],
     "tree": ["view"],
     "verify": ["view"],
+    "inspect": ["tree"],
     "index": ["view"],
     "view": ["catalog"],
     "catalog": ["format"],

@@ -5,6 +5,7 @@ mod cache;
 mod doctor;
 mod fstab;
 mod index;
+mod inspect;
 mod mount;
 mod reference;
 mod stats;
@@ -46,6 +47,9 @@ enum Command {
     Unmount {
         /// The mount point
         dir: PathBuf,
+        /// Free the folder even if files are open; they are served until they are closed
+        #[arg(long)]
+        lazy: bool,
     },
     /// Replace a mount's serving process with the installed binary, while files stay open
     #[command(after_help = "Example:\n  shardfs restart /mnt/data")]
@@ -56,6 +60,9 @@ enum Command {
     /// Show a mount's requests, bytes, hit rate, latency, memory and last errors
     #[command(after_help = "Example:\n  shardfs stats /mnt/data --json")]
     Stats(stats::StatsCommand),
+    /// Say what a source holds, which paths to use, and what is missing
+    #[command(after_help = "Example:\n  shardfs inspect s3://registry/corpus/v3")]
+    Inspect(inspect::InspectCommand),
     /// List a folder of a dataset without mounting it
     #[command(
         after_help = "Example:\n  shardfs ls s3://registry/corpus/v3 samples/shard-000142.tar"
@@ -106,8 +113,9 @@ pub fn run() -> ExitCode {
     let outcome = match Arguments::parse_from(&arguments).command {
         Command::Mount(command) => return exit_code(command.run(&arguments[1..])),
         Command::Restart { dir } => mount::restart(&dir),
-        Command::Unmount { dir } => crate::fuse::unmount(&dir),
+        Command::Unmount { dir, lazy } => crate::fuse::unmount(&dir, lazy),
         Command::Stats(command) => command.run(),
+        Command::Inspect(command) => command.run(),
         Command::Ls(command) => command.run(),
         Command::Cat(command) => command.run(),
         Command::Index(command) => command.run(),

@@ -61,7 +61,10 @@ impl MountCommand {
                 self.dir.display(),
                 log.display()
             );
-            let _ = writeln!(io::stderr(), "{}", printable(message.as_bytes()));
+            let hint = format!("`shardfs inspect {}` says which paths to use", self.source);
+            for line in [message, hint] {
+                let _ = writeln!(io::stderr(), "{}", printable(line.as_bytes()));
+            }
             return Ok(0);
         }
         log_to_stderr();

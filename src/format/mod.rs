@@ -178,6 +178,13 @@ impl Format {
                 .all(|suffix| names::strip_suffix_in_any_case(name, suffix).is_none())
     }
 
+    /// Whether the name is that of a shard which is compressed as a whole.
+    pub(crate) fn is_compressed(&self, file_name: &str) -> bool {
+        let name = without_shard_number(file_name);
+        let codecs = ["gz", "zst", "zstd", "bz", "bz2", "xz"];
+        (codecs.iter()).any(|codec| names::strip_suffix_in_any_case(name, codec).is_some())
+    }
+
     /// The format that an object's name suggests.
     pub(crate) fn of(file_name: &str) -> Option<&'static Self> {
         FORMATS

@@ -151,13 +151,13 @@ fn inherited_device(path: &Path, number: RawFd) -> Result<OwnedFd> {
         .map_err(|error| Error::refused(path.display(), error))
 }
 
-pub(crate) fn unmount(folder: &Path) -> Result<()> {
+pub(crate) fn unmount(folder: &Path, is_lazy: bool) -> Result<()> {
     let path = resolve(folder);
     if !is_mounted(&path) {
         return Err(Error::not_found(folder.display(), "is not a shardfs mount"));
     }
     // A dead mount serves no reads, so it is safe to detach even if busy.
-    detach(&path, is_dead(&path))
+    detach(&path, is_lazy || is_dead(&path))
 }
 
 pub(super) fn require_inside_mount(folder: &Path) -> Result<()> {
@@ -273,7 +273,8 @@ fn detach(path: &Path, even_if_busy: bool) -> Result<()> {
         Err(errno) => errno.desc().to_owned(),
     };
     let cause = if failure.contains("busy") {
-        "is in use; close its files and leave its folders (`fuser -vm` lists who has them)"
+        "is in use; close its files and leave its folders (`fuser -vm` lists who has them), \
+         or pass --lazy"
             .to_owned()
     } else {
         format!("cannot be unmounted ({failure})")

@@ -9,11 +9,11 @@ use super::folder::{StoreFolder, without_table};
 use super::node::Contents;
 use super::parent::Parent;
 use super::{Found, Node, NodeId, Origin, Tree};
-use crate::catalog::series::{in_folder, tables};
+use crate::catalog::series::{by_shown_name, tables};
 use crate::catalog::views::ViewKind;
-use crate::catalog::{Catalog, Series, Snapshot, is_index_folder};
+use crate::catalog::{Catalog, Series, is_index_folder};
 use crate::error::Result;
-use crate::format::{Entry, Format, Kind, Listing, names};
+use crate::format::{Entry, Format, Kind, Listing};
 use crate::id::ContentId;
 use crate::view::Corpus;
 
@@ -83,26 +83,6 @@ impl SeriesTree {
     }
 }
 
-/// The series in a folder, renamed where they would collide with a subfolder.
-async fn named_series(
-    tree: &SeriesTree,
-    catalog: &Catalog,
-    folder: &str,
-    snapshot: &Snapshot,
-) -> Result<Vec<(Vec<u8>, Arc<Series>)>> {
-    let found = in_folder(catalog, folder, snapshot, tree.accepts).await?;
-    let subfolders = snapshot
-        .items()
-        .iter()
-        .filter(|item| item.is_folder())
-        .map(|item| item.name());
-    let wanted: Vec<_> = subfolders
-        .chain(found.keys().map(String::as_bytes))
-        .collect();
-    let granted = names::distinct(&wanted).split_off(wanted.len() - found.len());
-    Ok(granted.into_iter().zip(found.into_values()).collect())
-}
-
 #[async_trait]
 impl Tree for SeriesTree {
     fn name(&self) -> &'static str {
@@ -148,7 +128,7 @@ impl Tree for SeriesTree {
             Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
             _ => false,
         };
-        let mut all = named_series(self, catalog, folder, &snapshot)
+        let mut all = by_shown_name(catalog, folder, &snapshot, self.accepts)
             .await?
             .into_iter();
         let series = all.find(is_meant).map(|(_, series)| series);
@@ -165,7 +145,7 @@ impl Tree for SeriesTree {
         let mut entries: Vec<_> = subfolders
             .map(|item| StoreFolder::entry(self, &snapshot, item))
             .collect();
-        let found = match named_series(self, catalog, folder, &snapshot).await {
+        let found = match by_shown_name(catalog, folder, &snapshot, self.accepts).await {
             Ok(found) => found,
             Err(error) => return Ok(Listing::of(entries).with_fault(Some(error))),
         };

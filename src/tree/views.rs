@@ -23,7 +23,7 @@ pub(super) struct RootWithViews {
 
 impl RootWithViews {
     /// The first of the view's candidate names that no series, folder or other view has.
-    async fn shown_name(
+    pub(super) async fn shown_name(
         &self,
         catalog: &Arc<Catalog>,
         name: &str,

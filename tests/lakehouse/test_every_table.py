@@ -266,3 +266,13 @@ def test_a_token_window_costs_its_pages_once_indexed(dataset, server, kind):
     server.take_requests()
     assert np.array_equal(found[4_000_000:4_002_000], tokens[2000])
     assert sum(get.bytes for get in server.take_gets()) < tokens.nbytes / 2
+
+
+def test_inspect_shows_the_table_and_not_its_files(thinned, dataset):
+    report = json.loads(dataset.run("inspect", "--json").stdout)
+    [found] = report["datasets"]
+    assert (found["name"], found["version"]) == ("t", str(thinned.version()))
+    assert found["samples"] == {"value": 130 - len(DELETED), "is_estimate": False}
+    assert [column["name"] for column in found["columns"]] == thinned.read().column_names
+    assert "tokens/t/tokens.npy" in found["paths"]
+    assert report["other_objects"] == []

@@ -21,6 +21,21 @@ pub(crate) struct NamedSeries {
     pub(crate) glob: GlobMatcher,
 }
 
+/// As [`in_folder`], with a series renamed where it would collide with a subfolder.
+pub(crate) async fn by_shown_name(
+    catalog: &Catalog,
+    folder: &str,
+    snapshot: &Snapshot,
+    accepts: fn(&Format) -> bool,
+) -> Result<Vec<(Vec<u8>, Arc<Series>)>> {
+    let found = in_folder(catalog, folder, snapshot, accepts).await?;
+    let subfolders = snapshot.items().iter().filter(|item| item.is_folder());
+    let names = subfolders.map(|item| item.name());
+    let wanted = Vec::from_iter(names.chain(found.keys().map(String::as_bytes)));
+    let granted = names::distinct(&wanted).split_off(wanted.len() - found.len());
+    Ok(granted.into_iter().zip(found.into_values()).collect())
+}
+
 /// The series in `folder`, by name. Only formats that pass `accepts` are considered.
 pub(crate) async fn in_folder(
     catalog: &Catalog,

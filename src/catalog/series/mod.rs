@@ -12,7 +12,7 @@ use std::time::SystemTime;
 
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::discovery::{NamedSeries, in_folder, of_objects};
+pub(crate) use self::discovery::{NamedSeries, by_shown_name, in_folder, of_objects};
 pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
 use crate::error::{Error, Result};

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::catalog::series::{in_folder, tables};
+use crate::catalog::series::{by_shown_name, in_folder, tables};
 use crate::catalog::{Catalog, Series, Snapshot, file_name, folder_of, is_index_folder};
 use crate::error::Result;
 use crate::format::Format;
@@ -32,16 +32,13 @@ pub(super) async fn series(
     if let Some(table) = tables::named(catalog, folder, name).await? {
         return Ok(Some(table));
     }
-    let found = in_folder(
-        catalog,
-        folder,
-        &*catalog.listings.list_all(folder).await,
-        accepts,
-    )
-    .await?;
-    let is_meant =
-        |it: &Arc<Series>| name == it.name || name == format!("{}@{}", it.name, it.fingerprint);
-    Ok(found.into_values().find(is_meant))
+    let snapshot = catalog.listings.list_all(folder).await;
+    let found = by_shown_name(catalog, folder, &snapshot, accepts).await?;
+    let is_meant = |(shown, series): &(Vec<u8>, Arc<Series>)| {
+        let pinned = name.strip_suffix(&format!("@{}", series.fingerprint));
+        [&shown[..], series.name.as_bytes()].contains(&pinned.unwrap_or(name).as_bytes())
+    };
+    Ok(found.into_iter().find(is_meant).map(|(_, series)| series))
 }
 
 /// The paths of the series in and just below the folder whose path is most like that of `path`.

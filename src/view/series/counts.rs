@@ -6,7 +6,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use serde::{Deserialize, Serialize};
 
-use super::{COUNTS_TOPIC, SeriesSamples};
+use super::{COUNTS_TOPIC, SeriesSamples, kind_of};
 use crate::error::{Error, Result};
 use crate::fetch::Weigh;
 use crate::format::{Drift, SchemaConflict, TableShard};
@@ -58,14 +58,39 @@ impl Counts {
 }
 
 impl SeriesSamples {
-    /// `id` is that of their cache record.
-    pub(super) async fn counts(&self, id: ContentId) -> Result<Counts> {
-        let listed = self
-            .series
-            .snapshot
-            .as_ref()
-            .and_then(|it| it.live_rows().collect());
-        if let Some(samples) = listed {
+    /// That of their cache record.
+    pub(super) fn counts_id(&self) -> ContentId {
+        self.whole.object.id.child("sample counts 1")
+    }
+
+    fn logged_counts(&self) -> Option<Vec<u64>> {
+        self.series.snapshot.as_ref()?.live_rows().collect()
+    }
+
+    /// The number of samples, if a table's log, the cache or a stored index has it.
+    pub(crate) async fn known_count(&self) -> Result<Option<u64>> {
+        let counts = match self.logged_counts() {
+            None => (self.known_counts(self.counts_id()).await?).map(|it| it.samples),
+            logged => logged,
+        };
+        Ok(counts.map(|counts| counts.into_iter().fold(0, u64::saturating_add)))
+    }
+
+    /// The bytes that counting one shard would scan, with its sidecar taken into account.
+    pub(crate) async fn bytes_to_count(&self, position: usize) -> Result<u64> {
+        let (object, format) = &self.series.shards[position];
+        let shard = self.catalog.shard(object.clone());
+        let scanned = kind_of(format).scanned.map(|index| (shard, index));
+        choose_sidecars(&self.whole, scanned.as_slice(), false).await
+    }
+
+    pub(crate) async fn count_shard(&self, position: usize) -> Result<u64> {
+        self.shards[position].count().await
+    }
+
+    pub(super) async fn counts(&self) -> Result<Counts> {
+        let id = self.counts_id();
+        if let Some(samples) = self.logged_counts() {
             let drift = Vec::new();
             return Ok(Counts { samples, drift });
         }

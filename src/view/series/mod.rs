@@ -176,8 +176,8 @@ impl SeriesSamples {
         self.check_numbering()?;
         let open = || async {
             let missing = self.series.missing_shards()?;
-            let id = self.whole.object.id.child("sample counts 1");
-            let counts = self.catalog.fetcher.memoize(id, || self.counts(id)).await?;
+            let counts = (self.catalog.fetcher).memoize(self.counts_id(), || self.counts());
+            let counts = counts.await?;
             self.series.pin(&self.catalog, &missing);
             let mut starts = vec![0_u64];
             for &count in &counts.samples {

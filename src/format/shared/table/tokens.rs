@@ -19,7 +19,7 @@ use crate::format::{IndexJob, Shard, TokenOptions, TokenShard};
 
 const USUAL_NAMES: [&str; 3] = ["input_ids", "tokens", "token_ids"];
 
-fn token_column(schema: &TableSchema, options: &TokenOptions) -> Option<(usize, Dtype)> {
+pub(super) fn token_column(schema: &TableSchema, options: &TokenOptions) -> Option<(usize, Dtype)> {
     let holds_tokens = |name: &str| {
         schema.top_level.clone().find_map(|number| {
             let field = Some(&schema.columns[number].field).filter(|field| field.name() == name)?;

@@ -7,11 +7,13 @@ use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
+use crate::format::shared::encoding::npy::Dtype;
 use crate::format::shared::encoding::partitions;
 use crate::format::shared::table::condition::{Condition, Predicate};
 use crate::format::shared::table::schema_file::type_name;
+use crate::format::shared::table::tokens::token_column;
 use crate::format::shared::table::{TableRef, TableSchema};
-use crate::format::{Format, Shard};
+use crate::format::{Format, Shard, TokenOptions};
 
 /// A top-level column, or the values of the `key=value` folders with one key.
 #[derive(Clone)]
@@ -26,6 +28,11 @@ pub(crate) struct TableColumn {
 impl TableColumn {
     pub(crate) fn name(&self) -> &str {
         self.declared.name()
+    }
+
+    /// As in `schema.json`.
+    pub(crate) fn type_name(&self) -> String {
+        type_name(self.decoded.data_type())
     }
 
     pub(crate) fn has_type_of(&self, other: &Self) -> bool {
@@ -86,6 +93,21 @@ impl TableShard {
             source: TableRef::new(&shard, Arc::new(format.table?)),
             fetcher: shard.fetcher,
         })
+    }
+
+    /// The type of its tokens and about their number, from the footer alone.
+    pub(crate) async fn estimate_tokens(
+        &self,
+        options: &TokenOptions,
+    ) -> Result<Option<(Dtype, u64)>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let schema = table.schema();
+        Ok(token_column(schema, options).map(|(column, dtype)| {
+            let leaf = schema.columns[column].leaves.start;
+            let chunks = schema.groups().map(|group| table.chunk_stats(group, leaf));
+            let counts = chunks.map(|it| it.entries.saturating_sub(it.nulls.unwrap_or(0)));
+            (dtype, counts.fold(0, u64::saturating_add))
+        }))
     }
 
     pub(in crate::format::shared::table) async fn declared_fields(&self) -> Result<Vec<FieldRef>> {

@@ -1,0 +1,54 @@
+//! What `inspect` finds. The names of the fields are those of `--json`.
+
+use serde::Serialize;
+
+#[derive(Serialize)]
+pub(crate) struct Report {
+    pub(crate) objects: u64,
+    pub(crate) bytes: u64,
+    pub(crate) datasets: Vec<Dataset>,
+    /// The objects that only `files/` shows, the most bytes first.
+    pub(crate) other_objects: Vec<OtherObjects>,
+}
+
+/// A series, a table or a view.
+#[derive(Default, Serialize)]
+pub(crate) struct Dataset {
+    /// Its path below `datasets/` or `tokens/`.
+    pub(crate) name: String,
+    pub(crate) format: String,
+    /// Of a table.
+    pub(crate) version: Option<String>,
+    pub(crate) shards: Option<u64>,
+    pub(crate) bytes: Option<u64>,
+    pub(crate) samples: Option<Count>,
+    pub(crate) tokens: Option<Count>,
+    pub(crate) dtype: Option<&'static str>,
+    pub(crate) columns: Vec<Column>,
+    pub(crate) paths: Vec<String>,
+    /// What is missing or slow, each with its remedy.
+    pub(crate) advice: Vec<String>,
+    pub(crate) error: Option<String>,
+}
+
+#[derive(Clone, Copy, Serialize)]
+pub(crate) struct Count {
+    pub(crate) value: u64,
+    pub(crate) is_estimate: bool,
+}
+
+#[derive(Serialize)]
+pub(crate) struct Column {
+    pub(crate) name: String,
+    #[serde(rename = "type")]
+    pub(crate) type_name: String,
+}
+
+#[derive(Serialize)]
+pub(crate) struct OtherObjects {
+    /// With its dot, or empty.
+    pub(crate) extension: String,
+    pub(crate) objects: u64,
+    pub(crate) bytes: u64,
+    pub(crate) example: String,
+}
