@@ -6,7 +6,7 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 export AWS_EC2_METADATA_DISABLED=true
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
-export PYTHONPATH="$PWD/scripts"
+export PYTHONPATH="$PWD/scripts:$PWD/python"
 export PATH="$CARGO_TARGET_DIR/venv/bin:$CARGO_TARGET_DIR/conda/bin:$PATH"
 export PATH="$CARGO_TARGET_DIR/npm/node_modules/.bin:$PATH"
 
@@ -83,5 +83,6 @@ need_basics() {
 }
 
 build() {
-    cargo build --locked --release --bins --examples
+    cargo build --locked --release --workspace --lib --bins --examples
+    ln -sf "$CARGO_TARGET_DIR/release/lib_native.so" python/shardfs/_native.abi3.so
 }

@@ -6,6 +6,8 @@ import pytest
 from harness import SHARDFS, servers
 from support.dataset import Dataset
 
+pytest_plugins = ["support.package"]
+
 os.environ["AWS_EC2_METADATA_DISABLED"] = "true"
 os.environ["HF_HUB_OFFLINE"] = "1"
 

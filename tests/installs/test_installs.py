@@ -2,6 +2,7 @@
 
 import os
 import subprocess
+import sys
 import tarfile
 import tomllib
 from pathlib import Path
@@ -32,6 +33,19 @@ od -An -tu2 point/tokens/train.bin/tokens.uint16.bin | xargs
 shardfs unmount point
 """
 READ_GIVES = ["a sample", "7 8", "1 2 3"]
+IN_PYTHON = """
+python -c 'import os, shardfs
+with shardfs.mount(os.environ["SOURCE"]) as root:
+    print((root / "samples/clips.tar/a.txt").read_text())'
+mount -t tmpfs none /dev && test ! -e /dev/fuse
+python -c 'import fsspec, os, shardfs
+data = shardfs.open(os.environ["SOURCE"])
+print(*(sample["sample.txt"].decode() for sample in data.dataset("clips.tar").epoch(7)))
+print(*data.tokens("train.bin")[:])
+with fsspec.open("shardfs://samples/clips.tar/a.txt", "r", source=os.environ["SOURCE"]) as file:
+    print(file.read())'
+"""
+IN_PYTHON_GIVES = ["a sample", "a sample", "1 2 3", "a sample"]
 
 
 @pytest.fixture
@@ -80,6 +94,20 @@ def test_from_the_crate(in_namespace, tmp_path):
         archive.extractall(tmp_path, filter="data")
     install(tmp_path, "--path", tmp_path / crate.stem)
     assert in_namespace(MOUNT + READ) == READ_GIVES
+
+
+@pytest.mark.parametrize("origin", ["wheel", "git"])
+def test_by_pip(in_namespace, tmp_path, origin):
+    pip, wanted = tmp_path / "bin/pip", f"git+{PROJECT.as_uri()}"
+    build(sys.executable, "-m", "venv", tmp_path)
+    if origin == "wheel":
+        # This makes an sdist, and the wheel from that.
+        build(pip, "install", "build")
+        build(pip.with_name("pyproject-build"), "--outdir", tmp_path, PROJECT)
+        [wanted] = tmp_path.glob(f"shardfs-{VERSION}-cp310-abi3-*.whl")
+    build(pip, "install", wanted, cwd=tmp_path)
+    assert list(tmp_path.glob("lib/*/site-packages/shardfs/_native.pyi"))
+    assert in_namespace(MOUNT + READ + IN_PYTHON) == READ_GIVES + IN_PYTHON_GIVES
 
 
 def test_from_the_debian_package(in_namespace):

@@ -1,0 +1,95 @@
+"""Mounts, through the `shardfs` command."""
+
+import errno
+import json
+import os
+import re
+import shutil
+import subprocess
+import sysconfig
+import tempfile
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+from pathlib import Path
+
+from shardfs._options import Option, arguments
+
+USAGE_EXIT_CODE = 2
+# What a mount gives for a failure that it has recorded.
+MOUNT_ERRORS = (errno.EIO, errno.EACCES, errno.ESTALE)
+STATS_TIMEOUT_SECONDS = 10
+
+
+def _command() -> str:
+    """The one that came with this package, even if its environment is not activated."""
+    folders = [sysconfig.get_path("scripts"), sysconfig.get_path("scripts", "posix_user")]
+    own = (folder for folder in folders if Path(__file__).is_relative_to(Path(folder).parent))
+    found = shutil.which("shardfs", path=os.pathsep.join([*own, *os.get_exec_path()]))
+    if not found:
+        raise FileNotFoundError(errno.ENOENT, "the command is not on PATH", "shardfs")
+    return found
+
+
+def _run(*command: str | os.PathLike[str], timeout: float | None = None) -> str:
+    done = subprocess.run([_command(), *command], capture_output=True, text=True, timeout=timeout)
+    if done.returncode:
+        number = errno.EINVAL if done.returncode == USAGE_EXIT_CODE else errno.EIO
+        raise OSError(number, done.stderr.strip().removeprefix("shardfs: "))
+    return done.stdout
+
+
+@contextmanager
+def mount(
+    source: str | os.PathLike[str],
+    folder: str | os.PathLike[str] | None = None,
+    **options: Option,
+) -> Iterator[Path]:
+    """Mounts on an empty folder, or a temporary one, until the `with` block ends."""
+    mounter = os.getpid()
+    with ExitStack() as cleanup:
+        point = Path(folder or tempfile.mkdtemp(prefix="shardfs-")).absolute()
+        if not folder:
+            cleanup.callback(point.rmdir)
+        _run("mount", *arguments(options), "--", source, point)
+        # An array that maps a file usually outlives the block.
+        cleanup.callback(_run, "unmount", "--lazy", point)
+        try:
+            yield point
+        finally:
+            # A forked child that leaves the block must not take its parent's mount away.
+            if os.getpid() != mounter:
+                cleanup.pop_all()
+
+
+def explain(error: OSError) -> OSError:
+    """The error of a mounted path, with the object, the cause and the remedy.
+
+    They come from the mount's latest error. Any other error is returned as it is.
+    """
+    if error.errno not in MOUNT_ERRORS:
+        return error
+    points = _mount_points()
+    # An error of `read` names no file.
+    if isinstance(error.filename, str | bytes | os.PathLike):
+        path = Path(os.path.realpath(os.fsdecode(error.filename)))
+        points = [point for point in points if path.is_relative_to(point)]
+    recorded = []
+    for point in points:
+        try:
+            stats = _run("stats", "--json", point, timeout=STATS_TIMEOUT_SECONDS)
+        except (OSError, subprocess.TimeoutExpired):
+            # It is another user's mount, or a dead one.
+            continue
+        recorded += json.loads(stats)["last_errors"][:1]
+    if not recorded:
+        return error
+    latest = max(recorded, key=lambda one: one["time"])
+    return OSError(error.errno, latest["cause"], latest["path"])
+
+
+def _mount_points() -> list[Path]:
+    def unescaped(field: bytes) -> str:
+        return os.fsdecode(re.sub(rb"\\([0-7]{3})", lambda code: bytes([int(code[1], 8)]), field))
+
+    mounts = map(bytes.split, Path("/proc/self/mounts").read_bytes().splitlines())
+    return [Path(unescaped(point)) for _, point, kind, *_ in mounts if kind == b"fuse.shardfs"]

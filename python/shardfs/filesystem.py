@@ -1,0 +1,116 @@
+"""The paths of a mount as a read-only fsspec filesystem, with no FUSE."""
+
+import errno
+import os
+from datetime import datetime
+from typing import Any
+from weakref import WeakValueDictionary
+
+from fsspec import AbstractFileSystem
+from fsspec.spec import AbstractBufferedFile
+
+from shardfs._location import Location
+from shardfs._native import Entry
+from shardfs._options import arguments
+
+# Arguments that fsspec takes for itself.
+FSSPEC_OPTIONS = ["skip_instance_cache", "use_listings_cache", "listings_expiry_time", "max_paths"]
+# shardfs reads ahead by itself, so this only spares calls for small reads.
+BLOCK_SIZE = 64 << 10
+
+# fsspec makes a filesystem for each thread. They share one set of connections, memory and versions.
+_roots: WeakValueDictionary[tuple[str, ...], Location] = WeakValueDictionary()
+
+
+def _error(number: int, path: str) -> OSError:
+    return OSError(number, os.strerror(number), path)
+
+
+def _raise_unless_missing(error: OSError) -> None:
+    if not isinstance(error, FileNotFoundError):
+        raise error
+
+
+class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
+    """`shardfs://samples/a.tar/0.jpg` is that path of `source`. Options are those of `open`."""
+
+    protocol = "shardfs"
+    root_marker = ""
+
+    def __init__(self, source: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__(**{name: options.pop(name) for name in FSSPEC_OPTIONS if name in options})
+        url, flags = os.fspath(source), arguments(options)
+        self._root = _roots.setdefault((url, *flags), Location.root(url, flags))
+        self._root.entry()
+
+    @classmethod
+    def _strip_protocol(cls, path: Any) -> Any:
+        if isinstance(path, list):
+            return list(map(cls._strip_protocol, path))
+        return super()._strip_protocol(path).lstrip("/")
+
+    def info(self, path: str, **_: Any) -> dict[str, Any]:
+        path = self._strip_protocol(path)
+        return _describe(path, self._root.entry().find(path))
+
+    def modified(self, path: str) -> datetime:
+        return self._root.entry().find(self._strip_protocol(path)).modified
+
+    def exists(self, path: str, **_: Any) -> bool:
+        """fsspec's own takes any failure for a missing file."""
+        try:
+            return bool(self.info(path))
+        except FileNotFoundError:
+            return False
+
+    def walk(self, *positional: Any, **options: Any) -> Any:
+        """fsspec's own leaves out a folder that fails, so a glob would lose files silently."""
+        return super().walk(*positional, **{"on_error": _raise_unless_missing, **options})
+
+    def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
+        path = self._strip_protocol(path)
+        found = self._root.entry().find(path)
+        if not found.is_folder:
+            return [_describe(path, found) if detail else path]
+        paths = [f"{path}/{name}".lstrip("/") for name in found.names()]
+        return list(map(self._listed, paths)) if detail else paths
+
+    def _listed(self, path: str) -> dict[str, Any]:
+        try:
+            return self.info(path)
+        except FileNotFoundError:
+            # An archive's symlink may lead nowhere.
+            return {"name": path, "size": 0, "type": "other"}
+
+    def _open(
+        self, path: str, mode: str = "rb", block_size: int | None = None, **options: Any
+    ) -> Any:
+        if mode != "rb":
+            raise _error(errno.EROFS, path)
+        entry = self._root.entry().find(path)
+        if entry.is_folder:
+            raise _error(errno.EISDIR, path)
+        return ShardFile(self, path, entry, block_size or BLOCK_SIZE, **options)
+
+    def _refuse(self, path: str, *_: Any, **__: Any) -> None:
+        raise _error(errno.EROFS, path)
+
+    mkdir = makedirs = rmdir = rm_file = cp_file = _refuse
+
+
+class ShardFile(AbstractBufferedFile):  # type: ignore[misc]
+    """Reads the version of the file that was opened."""
+
+    def __init__(self, fs: Any, path: str, entry: Entry, block_size: int, **options: Any) -> None:
+        self._entry = entry
+        super().__init__(fs, path, block_size=block_size, size=entry.size, **options)
+
+    def _fetch_range(self, start: int, end: int) -> bytes:
+        if self._entry.is_inherited:
+            raise OSError(errno.EBADF, "was opened before a fork; open it again", self.path)
+        return self._entry.read_at(start, max(end - start, 0))
+
+
+def _describe(path: str, entry: Entry) -> dict[str, Any]:
+    size, kind = (0, "directory") if entry.is_folder else (entry.size, "file")
+    return {"name": path, "size": size, "type": kind, "mtime": entry.modified.timestamp()}
