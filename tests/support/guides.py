@@ -1,0 +1,71 @@
+"""Runs a page of the manual as a reader would, on the corpus that the guides describe."""
+
+import re
+import subprocess
+import sys
+
+import numpy as np
+
+from harness import PROJECT, mounts, writers
+from harness.servers import BUCKET
+
+SOURCE = f"s3://{BUCKET}/corpus/v3"
+BLOCK = re.compile(r"^```(\w+)\n(.*?)^```$", re.M | re.S)
+COMMAND = re.compile(r"^\$ (.*)\n((?:(?!\$ ).*\n)*)", re.M)
+
+
+def pages(uses_torch):
+    every = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/guides/*.md"))]
+    return [page for page in every if ("torch.utils" in page.read_text()) == uses_torch]
+
+
+def write_corpus(dataset):
+    random = np.random.default_rng(0)
+    for shard in range(4):
+        samples = (
+            {"__key__": f"{n:06}", "wav": writers.wav(writers.tone(220 + n, 0.25)), "cls": n % 10}
+            for n in range(100 * shard, 100 * shard + 100)
+        )
+        writers.write_shard(dataset / f"clips/shard-{shard:06}.tar", samples)
+    columns = {"clip": [f"{n:06}" for n in range(400)], "score": np.arange(400) / 400}
+    writers.write_table(dataset / "scores.parquet", columns)
+    for name in ["code", "web"]:
+        tokens = writers.documents(random.integers(0, 50_000, 100_000, np.int32), 0, 500)
+        writers.write_table(dataset / f"{name}/train-00000.parquet", {"input_ids": tokens})
+
+
+def follow(page, dataset):
+    """A `console` block is commands with their output. A `text` block is what the `python` blocks
+    since the last one print, and a `toml` block is views.toml. `…` in output stands for any text.
+    """
+    write_corpus(dataset)
+    dataset.upload()
+    dataset.cleanup.callback(mounts.shardfs, dataset.home, "unmount", dataset.home / "data")
+    script, printed, checked = "", "", 0
+
+    def run(*command):
+        command = [word.replace(SOURCE, dataset.url) for word in command]
+        output = {"stdout": subprocess.PIPE, "stderr": subprocess.STDOUT, "text": True}
+        done = subprocess.run(command, cwd=dataset.home, timeout=100, **output)
+        assert done.returncode == 0, done.stdout
+        return done.stdout.replace(dataset.url, SOURCE)
+
+    def compare(found, shown):
+        pattern = ".*".join(map(re.escape, shown.split("…")))
+        assert re.fullmatch(pattern, found, re.S), f"shown:\n{shown}\nprinted:\n{found}"
+
+    for kind, text in BLOCK.findall(page.read_text()):
+        match kind:
+            case "toml":
+                (dataset.home / "views.toml").write_text(text)
+            case "python":
+                script += text
+            case "text":
+                printed += text
+                compare(run(sys.executable, "-c", script), printed)
+                checked += 1
+            case "console":
+                for command, shown in COMMAND.findall(text):
+                    compare(run("bash", "-c", command), shown)
+                    checked += 1
+    assert checked
