@@ -2,7 +2,7 @@
 
 from collections import Counter
 from collections.abc import Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from harness.bench import epoch_data
 from harness.bench.contenders import DATASETS, LITDATA, MOSAIC, OURS, WEBDATASET, is_ours
@@ -21,6 +21,7 @@ RESHARDED = f"{OURS}, webdataset on resharded/"
 JSON_LINES = f"{OURS}, json.loads on resharded/"
 GENERATOR = f"{OURS}, datasets on resharded/"
 STREAMED = f"{OURS}, streamed/"
+PACKAGE = f"{OURS}, epoch() in a DataLoader"
 
 
 @dataclass(frozen=True)
@@ -49,6 +50,7 @@ IMAGES = Data(
     {
         RESHARDED: Way(Reader("with_webdataset.resharded"), "resharded", ("image.jpg", "row.json")),
         STREAMED: Way(Reader("plain.positions"), "streamed", ("image.jpg", "row.json")),
+        PACKAGE: Way(Reader("with_shardfs.epoch"), files=("image.jpg", "row.json")),
         DATASETS: Way(Reader("with_datasets.images")),
     },
 )
@@ -71,6 +73,7 @@ TARS = Data(
     {
         RESHARDED: Way(Reader("with_webdataset.resharded"), "resharded", ("jpg", "json")),
         STREAMED: Way(Reader("plain.positions"), "streamed", ("sample.jpg", "sample.json")),
+        PACKAGE: Way(Reader("with_shardfs.epoch"), files=("sample.jpg", "sample.json")),
         WEBDATASET: Way(Reader("with_webdataset.from_server"), files=("jpg", "json")),
     },
 )
@@ -103,14 +106,15 @@ class Epoch:
         bucket, key = run.local.root, data.corpus.key
         expected, stored = epoch_data.checksums(bucket, key), stored_size(bucket / key)
         run.require_larger(stored, data.cache_mib << 20)
+        job = self._job(run, way, len(expected), stored)
         if is_ours(run.mount.name):
             run.mount.stop()
             run.mount.prefix = key
             if data.series.endswith(".tar"):
-                index_once(run, key)
-            run.mount.start()
+                job = replace(job, index_url=f"s3://{BUCKET}/{index_once(run, key)}")
+            if way.order:
+                run.mount.start()
 
-        job = self._job(run, way, len(expected), stored)
         readers = "1 reader" if self.workers == 1 else f"{self.workers} readers"
         with (
             way.reader.started(job, run.mount.home) as read,
@@ -125,8 +129,9 @@ class Epoch:
 
     def _job(self, run: Run, way: Way, samples: int, stored: int) -> Job:
         key, cache_mib = self.data.corpus.key, self.data.cache_mib
-        # Workers share the windows of streamed/, but each has its own of resharded/.
-        apart = self.workers if way.order == "resharded" else 1
+        # Only the workers of a mount's streamed/ share their windows.
+        has_own = way.order == "resharded" or run.mount.name == PACKAGE
+        apart = self.workers if has_own else 1
         window_mib = cache_mib // WINDOWS_IN_CACHE // apart
         source, urls = f"s3://{BUCKET}/{key}", []
         if way.order:
@@ -145,5 +150,7 @@ class Epoch:
             workers=self.workers,
             cache_dir=str(run.mount.home / "cache"),
             cache_bytes=cache_mib << 20,
+            series=self.data.series,
+            window=f"{window_mib}M",
             window_samples=samples * (window_mib << 20) // stored,
         )

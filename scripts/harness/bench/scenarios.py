@@ -12,6 +12,7 @@ from harness.bench import (
     lakehouse,
     mixing,
     node,
+    package,
     pauses,
     scale,
     small_reads,
@@ -60,13 +61,18 @@ def epoch(source: epochs.Data, workers: int = 1, share: float = 1) -> Scenario:
     )
 
 
+def only(source: epochs.Data, *contenders: str) -> epochs.Data:
+    return replace(
+        source, ways={name: source.ways[name] for name in contenders if name in source.ways}
+    )
+
+
 def tenfold_epoch(source: epochs.Data, contender: str) -> Scenario:
     """Reads as many samples as the smaller epoch has."""
     larger = replace(
-        source,
+        only(source, contender),
         title=f"{source.title}, 10x the data",
         corpus=epoch_data.tenfold(source.corpus),
-        ways={contender: source.ways[contender]},
     )
     return epoch(larger, share=1 / epoch_data.TENFOLD)
 
@@ -224,14 +230,21 @@ LAKEHOUSE = {
         )
         for kind, library in TABLE_LIBRARIES.items()
     },
-    "epoch-plain": epoch(
-        replace(epochs.IMAGES, ways={epochs.RESHARDED: epochs.IMAGES.ways[epochs.RESHARDED]})
-    ),
+    "epoch-plain": epoch(only(epochs.IMAGES, epochs.RESHARDED)),
     **{f"epoch-{kind.lower()}": epoch(lakehouse.images(kind)) for kind in TABLE_LIBRARIES},
     "lance-blob": alone(lakehouse.one_blob, lakehouse.videos),
 }
 
-SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS | LAKEHOUSE
+PYTHON = {
+    "package-warm": Scenario(package.warm_samples, [data.images], [OURS, LOCAL], rivals=()),
+    **{
+        f"package-{name}{suffix}": epoch(only(source, epochs.PACKAGE, *LOADERS), workers)
+        for name, source in {"images": epochs.IMAGES, "tars": epochs.TARS}.items()
+        for suffix, workers in {"": 1, "-4": epochs.SEVERAL}.items()
+    },
+}
+
+SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS | LAKEHOUSE | PYTHON
 # `--only` takes these names too.
 GROUPS = {
     "mounts": list(MOUNTS),
@@ -239,4 +252,5 @@ GROUPS = {
     "node": list(NODE),
     "views": list(VIEWS),
     "lakehouse": list(LAKEHOUSE),
+    "python": list(PYTHON),
 }

@@ -25,6 +25,7 @@ _ENVIRONMENTS = {
     "with_datasets": environments.HUGGING_FACE,
     "with_litdata": environments.TORCH,
     "with_mosaic": environments.TORCH,
+    "with_shardfs": environments.TORCH,
 }
 
 
@@ -81,7 +82,7 @@ class Reader:
 def _settings(endpoint: str, home: Path) -> dict[str, str]:
     """No library may call anything but the loopback server, or keep files outside `home`."""
     settings = environment(
-        PYTHONPATH=str(PROJECT / "scripts"),
+        PYTHONPATH=f"{PROJECT}/scripts:{PROJECT}/python",
         HOME=str(home),
         TMPDIR=str(home),
         HF_HOME=str(home / "huggingface"),

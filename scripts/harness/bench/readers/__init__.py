@@ -28,6 +28,10 @@ class Job:
     workers: int = 1
     cache_dir: str = ""
     cache_bytes: int = 0
+    # For the Python package.
+    series: str = ""
+    window: str = ""
+    index_url: str = ""
     # For a loader that can mix as many samples as a window of shardfs does.
     window_samples: int = 0
     algorithm: str = ""

@@ -2,7 +2,7 @@
 
 import json
 import tarfile
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import Any
 
@@ -15,10 +15,12 @@ BATCH = 64
 SHARD_BYTES = 64 << 20
 
 
-def checksums(dataset: Any, job: Job) -> Iterator[int]:
+def checksums(
+    dataset: Any, job: Job, collate: Callable[[Any], list[int]] | None = None
+) -> Iterator[int]:
     """As with the other loaders, a worker hands on checksums and not the images."""
     workers = job.workers if job.workers > 1 else 0
-    for batch in DataLoader(dataset, BATCH, num_workers=workers, collate_fn=_collate):
+    for batch in DataLoader(dataset, BATCH, num_workers=workers, collate_fn=collate or _collate):
         yield from batch
 
 
