@@ -149,6 +149,8 @@ def test_flipped_bytes_end_no_mount_and_change_no_checksummed_sample(case, datas
         content = bytearray(whole)
         for _ in range(3):
             content[(start + seeded.randrange(1000)) % len(whole)] ^= 1 << seeded.randrange(8)
+        # Random flips can miss all the framing of a format with as little as RecordIO.
+        content[0] ^= name == flipped[0]
         write_file(dataset / name, content)
     mount, served = dataset.mount_locally(), 0
     for name in flipped:

@@ -72,8 +72,9 @@ def test_a_replaced_shard_or_a_damaged_index_brings_a_scan(corpus):
     mount = corpus.mount()
     assert contents(mount / "samples/shards/0.tar") == members(replacement)
     assert contents(mount / "samples/shards/1.tar") == members(corpus / "shards/1.tar")
-    [warning] = mount.stats()["last_warnings"]
-    assert (warning["path"].endswith(key), "checksum" in warning["cause"]) == (True, True)
+    damaged, replaced = mount.stats()["last_warnings"]
+    assert (damaged["path"].endswith(key), "checksum" in damaged["cause"]) == (True, True)
+    assert replaced["path"].endswith("shards/0.tar")
     assert index(corpus) == "1 indexed, 4 already done, 0 failed"
 
 

@@ -152,8 +152,8 @@ def test_a_file_systems_table_may_have_gzipped_metadata_and_a_late_hint(table, d
 def test_a_table_that_was_created_again_is_not_taken_for_the_dropped_one(table, dataset):
     table.write(rows(range(20, 30)))
     table.catalog.drop_table("test.t")
-    table.create(rows([99]).schema)
-    table.table.append(rows([99]))
+    table.create(rows(range(90, 99)).schema)
+    table.table.append(rows(range(90, 99)))
     assert_refused(dataset, "several tables")
     current = table.table.metadata_location.rpartition("/")[2]
     (table.folder / "metadata/version-hint.text").write_text(current)

@@ -149,7 +149,7 @@ def test_what_is_wrong_with_a_series_is_named(dataset, is_indexed):
     for path, subject, cause in [
         ("twice.tar/by-key/000001", "twice.tar", "1 in twice-0.tar and 4 in twice-1.tar"),
         ("cut.tar/by-index/0", "cut-1.tar", "ends inside member"),
-        ("drift.parquet/info.json", "drift-1.parquet", "a: string where drift-0.parquet"),
+        ("drift.parquet/info.json", "drift-1.parquet", "a of type string where drift-0.parquet"),
     ]:
         assert_damage(mount, (mount / "datasets" / path).stat, subject, cause)
     assert (mount / "datasets/twice.tar/by-index/4/__key__").read_text() == "000001"

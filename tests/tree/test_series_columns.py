@@ -202,8 +202,8 @@ def tensors(shape):
 
 DAY = [datetime.date(2024, 1, 1)]
 DIFFERENCES = {
-    "type": (pa.array([1], pa.int32()), pa.array([1], pa.int64()), "int32", "int64"),
-    "length": (*(pa.array([[0.0] * n], pa.list_(pa.float32(), n)) for n in [2, 3]), "[2]", "[3]"),
+    "type": (pa.array([1], pa.int32()), pa.array(["1"]), "int32", "string"),
+    "depth": (pa.array([0.5]), pa.array([[0.5]]), "float64", "list"),
     "unit": (pa.array(DAY, pa.date32()), pa.array(DAY, pa.date64()), "date", "in milliseconds"),
     "tensor shape": (tensors([2, 3]), tensors([3, 2]), "[2,3]", "[3,2]"),
 }

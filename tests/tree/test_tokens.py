@@ -158,7 +158,7 @@ def test_a_bad_shard_fails_its_series_by_name(dataset):
     write_file(dataset / "stale-0-of-1.bin", b"ab")
     write_file(dataset / "stale-0-of-2.bin", b"ab")
     write_table(dataset / "null.parquet", {"tokens": [[1, None]]})
-    write_table(dataset / "drift-0.parquet", {"tokens": [[1]]})
+    write_table(dataset / "drift-0.parquet", {"tokens": [[1]], "extra": ["1"]})
     write_table(dataset / "drift-1.parquet", {"tokens": [[1]], "extra": [1]})
     mount = dataset.mount("--token-dtype", "uint16")
 
@@ -168,7 +168,7 @@ def test_a_bad_shard_fails_its_series_by_name(dataset):
         ("odd.bin", "odd.bin", "not a whole number of uint16"),
         ("stale.bin", "stale-0-of-2.bin", "is not numbered like stale-0-of-1.bin"),
         ("null.parquet", "null.parquet", "null token"),
-        ("drift.parquet", "drift-1.parquet", "extra: int64"),
+        ("drift.parquet", "drift-1.parquet", "extra of type int64"),
     ]:
         assert_damage(mount, (mount / "tokens" / series / "tokens.npy").read_bytes, shard, cause)
     assert np.array_equal(np.load(mount / "tokens/good.bin/tokens.npy"), tokens)

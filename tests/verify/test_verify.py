@@ -1,5 +1,4 @@
 import base64
-import gzip
 import hashlib
 import io
 import json
@@ -299,7 +298,7 @@ def test_what_is_outside_series_or_the_cache_is_not_passed(dataset):
     write_shard(dataset / "a.tar", image_samples(1, 2, 99))
     write_shard(dataset / "_b.tar", image_samples(1, 2, 99))
     assert statuses(verify(dataset), "partly run") == ["schemas", "keys"]
-    dataset.put("c.tgz", gzip.compress(bytes(100_000_000), 1))
+    dataset.put("c.tzst", pa.compress(bytes(100_000_000), "zstd", asbytes=True))
     shards = verify(dataset, "--cache-size", "64M")["checks"]["shards"]
     assert (shards["status"], "--cache-size" in shards["reason"]) == ("partly run", True)
 
