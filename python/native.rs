@@ -119,6 +119,10 @@ impl Entry {
         samples.into_iter().map(convert).collect()
     }
 
+    fn share_cache_among(&self, processes: u64) {
+        self.inner.share_cache_among(processes);
+    }
+
     fn prefetch_samples(&self, names: Vec<OsString>, files: Option<Vec<OsString>>) {
         self.inner.prefetch_samples(names, files.map(Into::into));
     }

@@ -49,7 +49,7 @@ class Dataset:
         return _read(self._by_index, self._files, list(map(self._name, indices)))
 
     def __iter__(self) -> Iterator[Sample]:
-        return _read_range(self._by_index, self._files, range(len(self)))
+        return _read_range(self._files, self._by_index, range(len(self)))
 
     def prefetch(self, indices: Iterable[SupportsIndex]) -> None:
         """Starts to fill the cache with these samples, in this order, and returns at once."""
@@ -70,8 +70,8 @@ class Dataset:
         order = f"streamed/{order_name(seed, window)}"
         positions = self._folder / order
         positions.entry()
-        read = partial(_read_range, positions, self._files)
-        return Epoch(read, len(self), f"{self.info['fingerprint']}/{order}", rank, world_size)
+        read, name = partial(_read_range, self._files), f"{self.info['fingerprint']}/{order}"
+        return Epoch(positions, read, len(self), name, rank, world_size)
 
     def _name(self, wanted: SupportsIndex) -> str:
         index = operator.index(wanted)
@@ -87,6 +87,6 @@ def _read(folder: Location, files: Sequence[str] | None, names: list[str]) -> li
     return samples
 
 
-def _read_range(folder: Location, files: Sequence[str] | None, numbers: range) -> Iterator[Sample]:
+def _read_range(files: Sequence[str] | None, folder: Location, numbers: range) -> Iterator[Sample]:
     for start in range(0, len(numbers), SAMPLES_AT_ONCE):
         yield from _read(folder, files, list(map(str, numbers[start : start + SAMPLES_AT_ONCE])))

@@ -5,6 +5,7 @@ from collections.abc import Callable, Iterator
 from importlib.util import find_spec
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from shardfs._location import Location
 from shardfs._shares import Part
 
 STATE_VERSION = 1
@@ -34,13 +35,14 @@ class Epoch(Base, Generic[Item]):
 
     def __init__(
         self,
-        read: Callable[[range], Iterator[Item]],
+        location: Location,
+        read: Callable[[Location, range], Iterator[Item]],
         count: int,
         order: str,
         rank: int | None,
         world_size: int | None,
     ) -> None:
-        self._read, self._count, self._order = read, count, order
+        self._location, self._read, self._count, self._order = location, read, count, order
         own_rank, own_size = _rank_and_world_size()
         self.rank = own_rank if rank is None else rank
         self.world_size = own_size if world_size is None else world_size
@@ -65,8 +67,12 @@ class Epoch(Base, Generic[Item]):
         return self._items(part)
 
     def _items(self, part: Part) -> Iterator[Item]:
+        _, workers = _worker()
+        # torchrun sets it to the number of ranks on this node.
+        ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
+        self._location.entry().share_cache_among(ranks * workers)
         for positions in part.unread_of(self.rank):
-            for item in self._read(positions):
+            for item in self._read(self._location, positions):
                 part.taken += 1
                 yield item
 

@@ -52,8 +52,8 @@ class Tokens:
         order = f"streamed/{order_name(seed, window)}/{length}"
         file = self._folder / f"{order}/{self._name}"
         count = file.entry().size // (length * self.dtype.itemsize)
-        read = partial(_read_sequences, file, self.dtype, length)
-        return Epoch(read, count, f"{self.info['fingerprint']}/{order}", rank, world_size)
+        read = partial(_read_sequences, self.dtype, length)
+        return Epoch(file, read, count, f"{self.info['fingerprint']}/{order}", rank, world_size)
 
 
 def _read(file: Location, dtype: np.dtype[Any], start: int, count: int) -> NDArray[Any]:
@@ -63,7 +63,7 @@ def _read(file: Location, dtype: np.dtype[Any], start: int, count: int) -> NDArr
 
 
 def _read_sequences(
-    file: Location, dtype: np.dtype[Any], length: int, positions: range
+    dtype: np.dtype[Any], length: int, file: Location, positions: range
 ) -> Iterator[NDArray[Any]]:
     at_once = max(BYTES_AT_ONCE // (length * dtype.itemsize), 1)
     for start in positions[::at_once]:

@@ -42,6 +42,12 @@ impl Entry {
         })
     }
 
+    /// Says how many processes read epochs through this cache at once, each in windows of its own.
+    /// This one then prefetches only within its share, and warns if that is too small.
+    pub fn share_cache_among(&self, processes: u64) {
+        (self.source.layers.catalog.fetcher.cache()).set_epoch_readers(processes);
+    }
+
     /// Returns at once, and fills the cache with what [`Self::read_samples`] will need, in order.
     pub fn prefetch_samples(&self, names: Vec<OsString>, files: Option<Arc<[OsString]>>) {
         let (folder, slots) = (self.node.clone(), self.source.prefetch_slots.clone());

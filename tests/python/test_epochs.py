@@ -1,8 +1,11 @@
 """Epochs through the package: the mount's order, equal shares, and resuming."""
 
 import json
+import os
 import pickle
 import random
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
@@ -21,6 +24,20 @@ def test_one_rank_has_the_order_of_the_mount(dataset, source):
     order = [int((folder / f"{position}/__key__").read_text()) for position in range(COUNT)]
     assert list(epoch) == [expected[index] for index in order]
     assert numbers(epoch) == numbers(pickle.loads(pickle.dumps(epoch))) == order
+
+
+@pytest.mark.parametrize(("cache", "is_warned"), [("40M", True), ("60M", False)])
+def test_ranks_divide_a_cache_that_cannot_hold_the_epoch(dataset, source, cache, is_warned):
+    write_images(dataset, 200_000)
+    epoch = (
+        f"shardfs.open({source()!r}, cache_size={cache!r}).dataset('s.tar').epoch(7, window='8M')"
+    )
+    command = [sys.executable, "-c", f"import shardfs; print(len(list({epoch})))"]
+    for ranks in [1, 8]:
+        settings = os.environ | {"LOCAL_WORLD_SIZE": str(ranks)}
+        done = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=50)
+        assert done.stdout == f"{COUNT}\n"
+        assert ("share for each of 8 workers" in done.stderr) == (is_warned and ranks == 8)
 
 
 def test_tokens_have_the_order_of_the_mount(dataset, source, monkeypatch):

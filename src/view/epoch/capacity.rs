@@ -4,7 +4,7 @@ use super::footprint::Footprint;
 use super::shuffle::EpochOrder;
 use super::window::Loader;
 use crate::error::{Error, Result};
-use crate::fetch::usable_capacity;
+use crate::fetch::{fits_in_cache, usable_capacity};
 use crate::text::size;
 use crate::view::blocks::Amount;
 
@@ -46,9 +46,19 @@ impl Loader {
         self.measurements.lock().estimate(amount, groups)
     }
 
+    /// The processes that divide the cache. They need not, if it holds the whole epoch.
+    fn sharers(&self) -> u64 {
+        let (cache, shuffle) = (self.fetcher().cache(), &self.plan.shuffle);
+        let whole = shuffle.mean_window.bytes.saturating_mul(shuffle.windows());
+        match fits_in_cache(whole, cache.capacity()) {
+            true => 1,
+            false => cache.epoch_readers(),
+        }
+    }
+
     fn room(&self) -> Footprint {
         Footprint {
-            cache: usable_capacity(self.fetcher().cache().capacity()),
+            cache: usable_capacity(self.fetcher().cache().capacity()) / self.sharers(),
             memory: self.fetcher().window_memory(),
         }
     }
@@ -56,9 +66,13 @@ impl Loader {
     /// However small a window is, it may need a whole `block`.
     fn too_large(&self, windows: usize, needed: Footprint, block: Footprint) -> Error {
         let (plan, room) = (&self.plan, self.room());
+        let cache = match self.sharers() {
+            1 => "the cache".to_owned(),
+            workers => format!("the cache's share for each of {workers} workers"),
+        };
         let (what, option, [needed, block, room]) = match needed.cache > room.cache {
             true => (
-                "the cache",
+                &*cache,
                 "--cache-size",
                 [needed, block, room].map(|it| it.cache),
             ),
