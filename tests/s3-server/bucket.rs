@@ -1,8 +1,10 @@
 //! The S3 operations, over one bucket of objects in memory or mapped from files.
 
-use std::collections::BTreeMap;
+use std::collections::hash_map::Entry;
+use std::collections::{BTreeMap, HashMap};
 use std::fs::{self, File};
 use std::ops::Bound;
+use std::os::unix::fs::MetadataExt;
 use std::path::Path;
 use std::sync::Arc;
 use std::time::SystemTime;
@@ -40,22 +42,36 @@ impl Bucket {
         }
     }
 
-    pub(crate) fn load(&self, folder: &Path, prefix: &str) -> std::io::Result<()> {
-        for entry in fs::read_dir(folder)? {
-            let path = entry?.path();
-            let key = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
-            if path.is_dir() {
-                self.load(&path, &format!("{key}/"))?;
-            } else if path.metadata()?.len() == 0 {
-                // A process can have only so many mappings.
-                self.insert(key, Bytes::new(), 0);
-            } else {
-                // SAFETY: whoever starts the server leaves these files alone while it runs.
-                let mapped = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
-                // Hashing the bytes would take long for a corpus of hard links.
-                let version =
-                    XxHash3_128::oneshot(format!("{:?}", path.metadata()?.modified()?).as_bytes());
-                self.insert(key, Bytes::from_owner(mapped), version);
+    pub(crate) fn load(&self, root: &Path) -> std::io::Result<()> {
+        // A process can have only so many mappings, so hard links share one and empty files get none.
+        let mut by_inode = HashMap::new();
+        let mut folders = vec![(root.to_owned(), String::new())];
+        while let Some((folder, prefix)) = folders.pop() {
+            for entry in fs::read_dir(folder)? {
+                let path = entry?.path();
+                let key = format!("{prefix}{}", path.file_name().unwrap_or_default().display());
+                let found = path.metadata()?;
+                if found.is_dir() {
+                    folders.push((path, key + "/"));
+                } else if found.len() == 0 {
+                    self.insert(key, Bytes::new(), 0);
+                } else {
+                    let bytes = match by_inode.entry((found.dev(), found.ino())) {
+                        Entry::Occupied(known) => known.into_mut(),
+                        Entry::Vacant(new) => {
+                            // SAFETY: whoever starts the server leaves these files alone while it runs.
+                            let mapped = unsafe { memmap2::Mmap::map(&File::open(&path)?)? };
+                            new.insert(Bytes::from_owner(mapped))
+                        }
+                    };
+                    // Hashing the bytes would take long for a corpus of hard links.
+                    let modified = format!("{:?}", found.modified()?);
+                    self.insert(
+                        key,
+                        bytes.clone(),
+                        XxHash3_128::oneshot(modified.as_bytes()),
+                    );
+                }
             }
         }
         Ok(())

@@ -51,7 +51,7 @@ async fn main() -> Result<(), Box<dyn Error>> {
     let link = Arc::new(Link::default());
     let bucket = Bucket::new(arguments.bucket, link.clone());
     if let Some(folder) = &arguments.load {
-        bucket.load(folder, "")?;
+        bucket.load(folder)?;
     }
     let mut service = S3ServiceBuilder::new(bucket);
     service.set_auth(SimpleAuth::from_single(
