@@ -83,14 +83,14 @@ def text_tables(bucket: Path) -> None:
     save_checksums(bucket, key, found, TEXT_COPIES)
 
 
-def tenfold(source: Corpus) -> Corpus:
-    key = f"{source.key}-tenfold"
+def repeated(source: Corpus, times: int) -> Corpus:
+    key = f"{source.key}-{times}x"
 
     @corpus(key, source)
     def larger(bucket: Path) -> None:
         shards = sorted((bucket / source.key).iterdir())
-        multiply(shards, bucket / key, TENFOLD * len(shards))
-        save_checksums(bucket, key, checksums(bucket, source.key), TENFOLD)
+        multiply(shards, bucket / key, times * len(shards))
+        save_checksums(bucket, key, checksums(bucket, source.key), times)
 
     return larger
 

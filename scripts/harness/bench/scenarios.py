@@ -9,6 +9,7 @@ from harness.bench import (
     epochs,
     hub_epoch,
     huge_gzip,
+    inspecting,
     lakehouse,
     mixing,
     node,
@@ -72,7 +73,7 @@ def tenfold_epoch(source: epochs.Data, contender: str) -> Scenario:
     larger = replace(
         only(source, contender),
         title=f"{source.title}, 10x the data",
-        corpus=epoch_data.tenfold(source.corpus),
+        corpus=epoch_data.repeated(source.corpus, epoch_data.TENFOLD),
     )
     return epoch(larger, share=1 / epoch_data.TENFOLD)
 
@@ -124,6 +125,7 @@ MOUNTS = {
     "epoch": alone(scale.shuffled, data.indexed, "--cache-size", "256M"),
     "keys": alone(scale.random_keys, data.keyed),
     "crowded": alone(scale.crowded_folder, data.crowded),
+    "inspect": alone(inspecting.inspect, inspecting.datasets),
     "series-size": alone(scale.series_size, data.many_token_tables),
     "series-through": alone(scale.series_through, data.tenfold_token_tables),
     "audio-column": alone(scale.audio_column, data.long_speech, "--memory-limit", "512M"),
@@ -235,6 +237,13 @@ LAKEHOUSE = {
     "lance-blob": alone(lakehouse.one_blob, lakehouse.videos),
 }
 
+# Each worker of the package needs room for two row groups of its own.
+TWICE_THE_IMAGES = replace(
+    epochs.IMAGES,
+    title="twice the image Parquet and the cache",
+    corpus=epoch_data.repeated(epochs.IMAGES.corpus, 2),
+    cache_mib=2 * epochs.IMAGES.cache_mib,
+)
 PYTHON = {
     "package-warm": Scenario(package.warm_samples, [data.images], [OURS, LOCAL], rivals=()),
     **{
@@ -242,6 +251,7 @@ PYTHON = {
         for name, source in {"images": epochs.IMAGES, "tars": epochs.TARS}.items()
         for suffix, workers in {"": 1, "-4": epochs.SEVERAL}.items()
     },
+    "package-twice-4": epoch(only(TWICE_THE_IMAGES, epochs.PACKAGE, *LOADERS), epochs.SEVERAL),
 }
 
 SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS | LAKEHOUSE | PYTHON
