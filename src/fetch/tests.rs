@@ -352,7 +352,7 @@ fn lease(path: &std::path::Path) -> std::fs::File {
 #[tokio::test(flavor = "multi_thread", worker_threads = 1)]
 async fn reads_and_writes_that_wait_for_the_disk_hold_up_no_other_read() {
     let fixture = Fixture::new();
-    let [stalled, other] = ["stalled", "other"].map(|key| {
+    let [stalled, last, other] = ["stalled", "last", "other"].map(|key| {
         let object = fixture.store.put(key, noise(0, MIB as usize));
         Source::Object(object)
     });
@@ -360,7 +360,10 @@ async fn reads_and_writes_that_wait_for_the_disk_hold_up_no_other_read() {
         let (fetcher, source) = (fixture.fetcher.clone(), source.clone());
         tokio::spawn(async move { fetcher.bytes(&source, ObjectRange::at(start, 1)).await })
     };
-    read(&stalled, 0).await.unwrap().unwrap();
+    // The segment that was read last stays open, and an open file cannot be leased.
+    for source in [&stalled, &last] {
+        read(source, 0).await.unwrap().unwrap();
+    }
     let (id, fetcher) = (stalled.id(), fixture.fetcher.clone());
     let name = format!("{}/{id}.0", &id.to_string()[..1]);
     let lease = lease(&fetcher.cache().folder().join(name));
