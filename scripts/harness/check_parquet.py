@@ -1,5 +1,6 @@
 """Compares `columns/` and `samples/` with pyarrow, for every Parquet file in a folder."""
 
+import contextlib
 import json
 import os
 import re
@@ -60,6 +61,18 @@ def has_large_cell(array: Any) -> bool:
     return bool(types.is_nested(array.type)) and has_large_cell(array.values)
 
 
+def check_tensors(path: Path, array: Any) -> None:
+    cells = [values.as_tensor(array[row : row + 1]) for row in range(len(array))]
+    tensors = [cell for cell in cells if cell is not None]
+    if len(tensors) == len(cells) and len({tensor.shape for tensor in tensors}) == 1:
+        expect(is_same_array(path, np.stack(tensors)), path)
+        return
+    # The footer cannot always show that the shapes differ.
+    with contextlib.suppress(OSError):
+        path.read_bytes()
+        expect(not cells, path, "is served for cells of several shapes")
+
+
 def check_column(folder: Path, described: dict[str, Any], stored: Any, has_excerpt: bool) -> None:
     array, expected = plain(stored), {field["folder"] for field in described.get("fields", [])}
     if has_excerpt:
@@ -80,6 +93,9 @@ def check_column(folder: Path, described: dict[str, Any], stored: Any, has_excer
         if numbers is not None:
             expected.add(name)
             expect(is_same_array(folder / name, numbers), folder / name)
+    if (path := folder / "tensor.npy").exists():
+        expected.add(path.name)
+        check_tensors(path, array)
     expect(set(os.listdir(folder)) == expected, folder, f"does not hold just {sorted(expected)}")
     if types.is_struct(array.type):
         for field, inner in zip(described["fields"], array.flatten(), strict=True):
