@@ -114,10 +114,7 @@ impl Entry {
 
     /// The names in a folder.
     pub fn list(&self) -> Result<Vec<OsString>> {
-        let listing = self.listing()?;
-        let names = (listing.entries_from(0)).map(|entry| OsString::from_vec(entry.name));
-        let names = names.collect();
-        listing.fault.map_or(Ok(names), Err)
+        all_names(self.listing()?)
     }
 
     /// `len` bytes of a file from `offset`, or fewer at its end.
@@ -186,4 +183,11 @@ impl Entry {
             }
         }
     }
+}
+
+/// Fails if the listing is incomplete.
+pub(super) fn all_names(listing: Listing<NodeId>) -> Result<Vec<OsString>> {
+    let names = (listing.entries_from(0)).map(|entry| OsString::from_vec(entry.name));
+    let names = names.collect();
+    listing.fault.map_or(Ok(names), Err)
 }

@@ -9,6 +9,7 @@ use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::Entry;
+use super::entry::all_names;
 use crate::error::Result;
 use crate::format::{Kind, names};
 use crate::range::FileRange;
@@ -76,12 +77,7 @@ async fn read_sample(
     }
     let files = match files {
         Some(files) => files.to_vec(),
-        None => {
-            let listing = sample.list().await?;
-            let names = (listing.entries_from(0)).map(|entry| OsString::from_vec(entry.name));
-            let names = names.collect();
-            listing.fault.map_or(Ok(names), Err)?
-        }
+        None => all_names(sample.list().await?)?,
     };
     let read = try_join_all(files.into_iter().map(|name| read_file(&sample, name))).await?;
     Ok(Some(read.into_iter().flatten().collect()))

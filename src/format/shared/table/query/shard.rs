@@ -36,7 +36,7 @@ impl TableColumn {
     }
 
     pub(crate) fn has_type_of(&self, other: &Self) -> bool {
-        type_name(self.decoded.data_type()) == type_name(other.decoded.data_type())
+        self.type_name() == other.type_name()
     }
 
     /// Whether the values are text or integers, which keys are.
