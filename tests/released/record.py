@@ -1,20 +1,21 @@
 """Records what a release stores and shows, for test_released.py to hold later builds to.
 
-    PYTHONPATH=scripts:tests python tests/released/record.py BINARY tests/released/v2
+    PYTHONPATH=scripts:tests target/pytorch/bin/python tests/released/record.py CHECKOUT FOLDER
 
-Run it once for each release that changes a stored format. A folder that has been committed never
+CHECKOUT is the release's, after `scripts/test` has built it. A folder that has been committed never
 changes, so add to the source and the lists below freely: they apply to the next folder only.
 
     source.tar.xz   the objects
     indexes.tar.xz  what `shardfs index` stored beside them
     cache.tar.xz    the cache: the objects' own bytes in objects/, and all else in derived/
     shown.tar.xz    files of every kind in the trees, and the listings in folders.json
+    journal.tar.xz  the journal of the mount that showed them, and their numbers in inodes.json
+    epochs.json     saved states of epochs, and the samples that were left to read
     release.json    the options and views, the commands' JSON, and the lists below
 """
 
-import argparse
+import gzip
 import json
-import os
 import re
 import shutil
 import tempfile
@@ -23,11 +24,12 @@ from pathlib import Path
 import numpy as np
 import pyarrow as pa
 
-from harness import mounts, writers
+from harness import writers
 from support.corpus import IMAGE_SIZE, sample
 from support.descriptors import descriptor
 from support.formats import CASES, MDS, npy, write_batches
-from support.released import ANY_USER, look, pack, serving
+from support.lakehouse import WRITERS
+from support.released import files_in, journal_files, look, pack, read_cache, serving, use_release
 
 KEYED = ["parquet", "arrow-*", "mds-zstd", "tfrecord*", "jsonl*", "lists"]
 OPTIONS = ["--token-dtype=uint16", *(f"--key-column={folder}/*=id" for folder in KEYED)]
@@ -47,7 +49,25 @@ where = "meta.words = 1"
 mix = { "lists/train.parquet" = 1, "lists/train.arrow" = 2 }
 size = 20
 separator = 7
+
+[datasets.chosen]
+from = "tar/shard.tar"
+keys = "chosen.csv"
+
+[datasets.held-out]
+from = "lists/train.parquet"
+split = [0.3, 1.0]
+
+[datasets.loose]
+files = "photos/*"
+
+[tokens.held-out]
+from = "datatrove/default.ds"
+split = [0.0, 0.6]
 """
+# Files beside the views.
+KEY_FILES = {"chosen.csv": "sample_uid\n" + "".join(f"{sample(n)['id']}\n" for n in [7, 2, 11])}
+EPOCHS = {"dataset": "tar/shard.tar", "view": "held-out", "tokens": "llmc/train.bin"}
 # By topic: a path that the index answers, and that would otherwise need the end of a shard.
 INDEXED = {
     "tar": "samples/tar/shard.00000.tar",
@@ -58,7 +78,16 @@ INDEXED = {
     "sample counts": "datasets/parquet/shard.parquet/info.json",
     "keys": "datasets/tar/shard.tar/by-key/absent",
     "keys in id": "datasets/parquet/shard.parquet/by-key/absent",
+    "recordio": "samples/recordio/shard.00000.rec",
+    "avro blocks 1": "samples/avro/shard.00000.avro",
 }
+# By topic: a file whose last bytes are read through the index.
+ENDS = {
+    "selection 1": "datasets/joined/by-index/0/__key__",
+    "pages 1 of input_ids": "tokens/large/pages.parquet/tokens.int32.bin",
+    "gzip seek points 1": "samples/large/points.jsonl.gz/0/row.json",
+}
+END = 64
 # Paths that the cache answers from what it derived, after the objects' own bytes are evicted.
 DERIVED = [
     "samples/tar/shard.00000.tar",
@@ -73,7 +102,7 @@ DERIVED = [
 
 def samples_for(case):
     """For two shards. The first look at a shard reads 64 KiB, so only a larger one shows a scan."""
-    is_scanned = case in ["tar", "jsonl", "tfrecord", "arrow stream"]
+    is_scanned = case in ["tar", "jsonl", "tfrecord", "arrow stream", "recordio", "avro"]
     count, size = (12, IMAGE_SIZE) if is_scanned else (5, 1000)
     samples = [sample(number, is_repetitive=True) for number in range(count)]
     samples = [one | {"image": one["image"][:size]} for one in samples]
@@ -113,29 +142,36 @@ def write_source(folder):
         writers.write_file(folder / f"datatrove/{shard:05}.ds", tokens.tobytes())
         ends = np.array([10, len(tokens)], np.uint64)
         writers.write_file(folder / f"datatrove/{shard:05}.ds.index", ends.tobytes())
+        writers.write_file(folder / f"photos/{shard}.jpg", writers.JPEG_MAGIC + bytes([shard]))
+    writers.write_table(folder / "drift/t-0.parquet", {"n": pa.array([1], pa.int8())})
+    writers.write_table(folder / "drift/t-1.parquet", {"n": [2], "note": ["new"]})
+    for name, writer in WRITERS.items():
+        table = writer(folder / name)
+        for rows in [range(3), range(3, 5)]:
+            tokens = pa.array([[n] * n for n in rows], pa.list_(pa.int32()))
+            table.write(pa.table({"n": rows, "input_ids": tokens}))
+        table.delete(1, 2)
+
+    tokens = writers.documents(np.arange(4_500_000, dtype=np.int32) % 1000, 0, 5000)
+    plain = {"compression": "none", "use_dictionary": False, "write_page_index": False}
+    writers.write_table(folder / "large/pages.parquet", {"input_ids": tokens}, **plain)
+    lines = (json.dumps({"n": n, "text": "x" * 170_000}) + "\n" for n in range(100))
+    writers.write_file(folder / "large/points.jsonl.gz", gzip.compress("".join(lines).encode(), 0))
     (folder / "croissant.json").write_text(json.dumps(descriptor(license="CC0-1.0")))
-
-
-def files_in(folder):
-    return {
-        name: content for name, content in mounts.contents(folder).items() if content is not None
-    }
 
 
 def walk(mount, path, shown):
     """Of a folder of many samples, it enters only the first two and the last."""
+    if path.endswith("/large"):
+        return
     shown[path] = found = look(mount / path)
-    if path.endswith("/shuffled"):
-        walk(mount, f"{path}/{SEED}", shown)
+    if path.endswith(("/shuffled", "/streamed", "/resharded")):
+        length = "/5" if path.startswith("tokens/") else ""
+        walk(mount, f"{path}/{SEED}{length}", shown)
     elif isinstance(found, list):
         is_long = len(found) > 6 and all(re.fullmatch(r"(key)?\d+", name) for name in found)
         for name in [*found[:2], found[-1]] if is_long else found:
             walk(mount, f"{path}/{name}", shown)
-
-
-def read_cache(home):
-    cached = files_in(home / "cache/shardfs")
-    return {name.replace(f"-{os.getuid()}/", f"-{ANY_USER}/"): cached[name] for name in cached}
 
 
 def blank(value):
@@ -148,13 +184,15 @@ def blank(value):
 def record(home, into):
     write_source(source := Path(tempfile.mkdtemp(dir=home)))
     objects, shown = files_in(source), {}
-    with serving(home, objects, OPTIONS, VIEWS) as dataset:
-        for key in objects:
+    with serving(home, objects, OPTIONS, VIEWS, KEY_FILES) as dataset:
+        for key in (key for key in objects if not key.startswith("large/")):
             assert dataset.run("cat", f"files/{key}").stdout == objects[key]
         own_bytes = {name for name in read_cache(home) if not name.endswith("/ledger")}
         mount = dataset.mount()
         for tree in TREES:
             walk(mount, tree, shown)
+        inodes = {path: (mount / path).stat().st_ino for path in shown}
+        journal = {str(nth): file.read_bytes() for nth, file in enumerate(journal_files(mount))}
         mount.unmount()
         cache = {
             f"{'objects' if name in own_bytes else 'derived'}/{name}": content
@@ -163,9 +201,16 @@ def record(home, into):
         indexing = dataset.run("index", *OPTIONS)
         assert indexing.returncode == 0, indexing.stderr
         indexes = dataset.stored_indexes()
+        epochs = dataset.run_python("save_epochs.py", *EPOCHS.values())
+        mount = dataset.mount()
+        ends = {
+            topic: [path, (mount / path).read_bytes()[-END:].hex()] for topic, path in ENDS.items()
+        }
         release = {
             "options": OPTIONS,
             "views": VIEWS,
+            "key files": KEY_FILES,
+            "ends": ends,
             "indexed": INDEXED,
             "derived": DERIVED,
             "shard indexes": int(indexing.stdout.split()[0]),
@@ -180,20 +225,11 @@ def record(home, into):
     files = {path: found for path, found in shown.items() if isinstance(found, bytes)}
     folders = {path: found for path, found in shown.items() if isinstance(found, list)}
     pack(into / "shown.tar.xz", files | {"folders.json": json.dumps(folders).encode()})
+    pack(into / "journal.tar.xz", journal | {"inodes.json": json.dumps(inodes).encode()})
+    (into / "epochs.json").write_text(epochs)
     (into / "release.json").write_text(json.dumps(release, indent=1) + "\n")
 
 
-def main():
-    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
-    parser.add_argument("binary", type=Path, help="the release's shardfs")
-    parser.add_argument("folder", type=Path, help="a new folder in tests/released")
-    arguments = parser.parse_args()
-    if arguments.folder.exists():
-        parser.error(f"{arguments.folder} exists, and a release's fixtures never change")
-    mounts.SHARDFS = arguments.binary.resolve()
-    with tempfile.TemporaryDirectory() as home:
-        record(Path(home), arguments.folder)
-
-
 if __name__ == "__main__":
-    main()
+    with tempfile.TemporaryDirectory() as home:
+        record(Path(home), use_release(__doc__))

@@ -1,16 +1,17 @@
 """Today's build against what each release stored and showed. record.py writes the fixtures."""
 
+import io
 import json
-import os
 import re
 import struct
 from pathlib import Path
 
+import pyarrow as pa
 import pytest
 
-from harness.writers import write_file
+from harness import PROJECT
 from support import members
-from support.released import ANY_USER, look, serving
+from support.released import look, serving, take_over, write_cache
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/release.json"))
 # The JSON files that shardfs composes, which may gain fields. A row.json is the user's data.
@@ -22,6 +23,7 @@ INDEX_MAGIC = b"shardfs index 1\n"
 
 class Release:
     def __init__(self, folder):
+        self.folder = folder
         self.facts = json.loads((folder / "release.json").read_text())
         self.source, self.indexes, self.cache, self.files = (
             members(folder / f"{part}.tar.xz") for part in ["source", "indexes", "cache", "shown"]
@@ -29,12 +31,8 @@ class Release:
         self.folders = json.loads(self.files.pop("folders.json"))
 
     def restore_cache(self, home, *parts):
-        for name, content in self.cache.items():
-            part, folder, inside = name.split("/", 2)
-            if part in parts:
-                private = home / "cache/shardfs" / folder.replace(ANY_USER, str(os.getuid()))
-                private.mkdir(0o700, parents=True, exist_ok=True)
-                write_file(private / inside, content)
+        cached = ((*name.split("/", 1), content) for name, content in self.cache.items())
+        write_cache(home, {name: content for part, name, content in cached if part in parts})
 
     def assert_shown(self, mount, paths=None):
         """A folder may gain entries. A path that was not recorded must be absent."""
@@ -45,8 +43,16 @@ class Release:
                 assert set(found) >= set(self.folders[path]), path
             elif path.endswith(DESCRIPTIONS):
                 assert_extends(json.loads(found), json.loads(self.files[path]), path)
+            elif path.endswith("/values.arrow"):
+                assert arrow_values(found) == arrow_values(self.files[path]), path
             else:
                 assert found == self.files.get(path), path
+
+
+def arrow_values(content):
+    """Where its batches end is not promised. As text, a NaN equals itself."""
+    table = pa.ipc.open_file(io.BytesIO(content)).read_all()
+    return table.schema, repr(table.to_pylist())
 
 
 def assert_extends(new, old, where, has_same_values=True):
@@ -81,12 +87,30 @@ def release(request):
 @pytest.fixture
 def stored(release, tmp_path):
     options, views = release.facts["options"], release.facts.get("views")
-    with serving(tmp_path, release.source, options, views) as dataset:
+    with serving(
+        tmp_path, release.source, options, views, release.facts.get("key files")
+    ) as dataset:
         yield dataset
 
 
-def test_the_first_release_is_among_the_fixtures():
-    assert "v1" in [folder.name for folder in RELEASES]
+def with_part(name):
+    """For a test of what only later releases have."""
+    folders = [folder for folder in RELEASES if (folder / name).exists()]
+    return pytest.mark.parametrize("release", folders, indirect=True, ids=lambda own: own.name)
+
+
+def test_every_release_is_among_the_fixtures():
+    assert [folder.name for folder in RELEASES] == ["v1", "v2"]
+
+
+def test_the_latest_release_has_every_topic_in_the_manual():
+    indexes = Release(RELEASES[-1]).indexes
+    topics = {subject(*index)[1] for index in indexes.items() if index[1].startswith(INDEX_MAGIC)}
+    table = (PROJECT / "docs/storage.md").read_text().split("| Topic | Body |")[1].split("\n\n")[0]
+    listed = re.findall("`(.*?)`", "".join(re.findall(r"^\|[^|]*", table, re.M)))
+    assert len(listed) > 10
+    for pattern in [*(re.sub("<.*?>", ".+", topic) for topic in listed), "lengths of .+ in .+"]:
+        assert any(re.fullmatch(pattern, topic) for topic in topics), pattern
 
 
 def test_the_trees_show_the_same_bytes(release, stored):
@@ -133,6 +157,34 @@ def test_what_was_indexed_is_not_scanned(release, stored):
         assert scanned(fetched) == [], path
         used = fetched.keys() & release.indexes.keys()
         assert topic in [subject(key, release.indexes[key])[1] for key in used]
+
+
+@with_part("epochs.json")
+def test_views_and_large_shards_are_read_through_their_indexes(release, stored):
+    stored.put_all(release.indexes)
+    mount = stored.mount("--cache-size", "12M")
+    for topic, (path, end) in release.facts["ends"].items():
+        stored.take_gets()
+        with (mount / path).open("rb") as file:
+            file.seek(-len(end) // 2, io.SEEK_END)
+            assert file.read().hex() == end
+        used = stored.take_gets().keys() & release.indexes.keys()
+        assert topic in [subject(key, release.indexes[key])[1] for key in used]
+    assert mount.stats()["last_warnings"] == []
+
+
+@with_part("journal.tar.xz")
+def test_a_journal_keeps_what_it_pinned_and_its_inode_numbers(release, stored):
+    journal = members(release.folder / "journal.tar.xz")
+    # Nothing but the journal tells the next process of the views, and of the series as it was.
+    (stored.home / "views.toml").write_text("")
+    release.restore_cache(stored.home, "derived")
+    stored.put("tar/shard.00002.tar", release.source["tar/shard.00000.tar"])
+    mount = stored.mount()
+    take_over(mount, journal)
+    release.assert_shown(mount)
+    inodes = json.loads(journal["inodes.json"])
+    assert {path: (mount / path).stat().st_ino for path in inodes} == inodes
 
 
 def test_index_finds_its_work_done(release, stored):

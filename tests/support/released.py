@@ -1,13 +1,17 @@
 """What tests/released shares with the script that records a release."""
 
+import argparse
 import errno
 import io
 import json
 import os
+import subprocess
+import sys
 import tarfile
 from contextlib import ExitStack, contextmanager
+from pathlib import Path
 
-from harness import mounts, servers, writers
+from harness import PROJECT, mounts, servers, writers
 from support import fails_with
 from support.dataset import Dataset
 
@@ -17,12 +21,27 @@ ENDPOINT = "http://store.invalid"
 PREFIX = "released"
 # Stands in for the user id in the name of the cache's folder.
 ANY_USER = "USER"
+package = PROJECT / "python"
+
+
+def use_release(description):
+    """Runs the release that the command line names from here on. Returns the folder to write."""
+    global package
+    parser = argparse.ArgumentParser(description=description.splitlines()[0])
+    parser.add_argument("checkout", type=Path, help="the release's, which has been built")
+    parser.add_argument("folder", type=Path, help="a new folder in tests/released")
+    arguments = parser.parse_args()
+    if arguments.folder.exists():
+        parser.error(f"{arguments.folder} exists, and a release's fixtures never change")
+    checkout = arguments.checkout.resolve()
+    mounts.SHARDFS, package = checkout / "target/release/shardfs", checkout / "python"
+    return arguments.folder
 
 
 class FixedDataset(Dataset):
     """Has the same endpoint and URL in every run. The server derives ETags from the bytes."""
 
-    def __init__(self, home, server, cleanup, options, views):
+    def __init__(self, home, server, cleanup, options, views, key_files):
         super().__init__(home, server, cleanup)
         self.prefix, self.url = PREFIX, f"s3://{servers.BUCKET}/{PREFIX}"
         self.options = options
@@ -30,6 +49,27 @@ class FixedDataset(Dataset):
         if views:
             path = writers.write_file(home / "views.toml", views.encode())
             self.route["env"]["SHARDFS_VIEWS"] = str(path)
+        for name, text in key_files.items():
+            (home / name).write_text(text)
+
+    def environment(self):
+        """In which the Python package finds the source and has the options."""
+        values = {}
+        for option in self.options:
+            name, _, value = option.removeprefix("--").partition("=")
+            values.setdefault(f"SHARDFS_{name.upper().replace('-', '_')}", []).append(value)
+        return servers.environment(
+            SHARDFS_ENDPOINT_URL=ENDPOINT,
+            XDG_CACHE_HOME=str(self.home / "cache"),
+            PYTHONPATH=str(package),
+            **{name: ";".join(own) for name, own in values.items()},
+            **self.route["env"],
+        )
+
+    def run_python(self, script, *arguments):
+        """Runs a script of tests/released on the source, and returns what it prints."""
+        command = [sys.executable, PROJECT / "tests/released" / script, self.url, *arguments]
+        return subprocess.check_output(command, env=self.environment(), text=True, timeout=100)
 
     def run(self, command, *arguments):
         return super().run(command, *arguments, **self.route)
@@ -73,9 +113,9 @@ class FixedDataset(Dataset):
 
 
 @contextmanager
-def serving(home, objects, options, views):
+def serving(home, objects, options, views, key_files=None):
     with servers.counting_server() as server, ExitStack() as cleanup:
-        dataset = FixedDataset(home, server, cleanup, options, views)
+        dataset = FixedDataset(home, server, cleanup, options, views, key_files or {})
         dataset.put_all(objects)
         yield dataset
 
@@ -93,3 +133,35 @@ def pack(path, files):
             info = tarfile.TarInfo(name)
             info.size = len(content)
             archive.addfile(info, io.BytesIO(content))
+
+
+def files_in(folder):
+    return {
+        name: content for name, content in mounts.contents(folder).items() if content is not None
+    }
+
+
+def read_cache(home):
+    cached = files_in(home / "cache/shardfs")
+    return {name.replace(f"-{os.getuid()}/", f"-{ANY_USER}/"): cached[name] for name in cached}
+
+
+def write_cache(home, cached):
+    for name, content in cached.items():
+        folder, inside = name.split("/", 1)
+        private = home / "cache/shardfs" / folder.replace(ANY_USER, str(os.getuid()))
+        private.mkdir(0o700, parents=True, exist_ok=True)
+        writers.write_file(private / inside, content)
+
+
+def journal_files(mount):
+    """The two memory files that the supervisor holds."""
+    descriptors = sorted(Path(f"/proc/{mount.supervisor_pid}/fd").iterdir())
+    return [link for link in descriptors if "shardfs journal" in os.readlink(link)]
+
+
+def take_over(mount, journal):
+    """Has the mount's next serving process find `journal`, as after an upgrade."""
+    for nth, file in enumerate(journal_files(mount)):
+        file.write_bytes(journal[str(nth)])
+    mount.crash()
