@@ -11,12 +11,12 @@
 
 use std::collections::BTreeSet;
 use std::io;
-use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
+use super::folder::Folder;
 use super::ledger::Ledger;
 use super::segment::SEGMENT;
 use super::walk::{SegmentFile, walk};
@@ -40,7 +40,7 @@ pub(super) const EVICTIONS_PER_WRITE: u64 = 32;
 const MAX_CANDIDATES: usize = 64 * 1024;
 
 pub(super) struct Evictor {
-    folder: PathBuf,
+    folder: Arc<Folder>,
     limit: u64,
     ledger: Ledger,
     /// Held while making room, so that two writers do not both evict for one excess.
@@ -79,15 +79,15 @@ impl Evictor {
     /// Without a `size`, the limit is half of the available space, which includes what the cache
     /// already uses. A given size is saved, and later overrides a smaller default, so that a command
     /// run without a size does not evict a large cache.
-    pub(super) fn open(folder: &Path, size: Option<u64>) -> io::Result<Arc<Self>> {
+    pub(super) fn open(folder: &Arc<Folder>, size: Option<u64>) -> io::Result<Arc<Self>> {
         let ledger = Ledger::open(folder)?;
-        let half = (free_space(folder)? + ledger.used().unwrap_or(0)) / 2;
+        let half = (free_space(folder.path())? + ledger.used().unwrap_or(0)) / 2;
         let default = (ledger.given_size().unwrap_or(0)).max(half.min(LARGEST_DEFAULT_SIZE));
         if let Some(size) = size {
             ledger.save_given_size(size);
         }
         Ok(Arc::new(Self {
-            folder: folder.to_owned(),
+            folder: folder.clone(),
             limit: size.unwrap_or(default),
             ledger,
             evicting: Mutex::default(),
@@ -125,7 +125,7 @@ impl Evictor {
                 break;
             }
             // With no count, nothing goes before a survey has shown that room is short.
-            let evict = || self.next_victim().map(SegmentFile::remove);
+            let evict = || self.next_victim().map(|file| file.remove(&self.folder));
             let evicted = used.and_then(|_| drop_released().map(Ok).or_else(evict));
             let evicted = evicted.transpose()?;
             if let Some(evicted) = evicted {
@@ -144,7 +144,9 @@ impl Evictor {
 
     fn next_victim(&self) -> Option<SegmentFile> {
         let oldest = std::iter::from_fn(|| self.candidates.lock().pop_oldest());
-        let victim = oldest.take(FILES_PER_WRITE).find(SegmentFile::is_unchanged);
+        let victim = oldest
+            .take(FILES_PER_WRITE)
+            .find(|file| file.is_unchanged(&self.folder));
         if victim.is_none() {
             // Any that are left are likely stale too, as when another mount has evicted them.
             *self.candidates.lock() = Candidates::default();
@@ -208,7 +210,9 @@ impl Evictor {
     /// Evicts every segment, and returns the disk that this frees.
     pub(super) fn clear(&self) -> io::Result<u64> {
         let (_, files) = walk(&self.folder)?;
-        let freed = files.map(|file| file?.remove()).sum::<io::Result<u64>>()?;
+        let freed = files
+            .map(|file| file?.remove(&self.folder))
+            .sum::<io::Result<u64>>()?;
         self.measure().map(|_| freed)
     }
 

@@ -6,16 +6,16 @@
 //! The file's lock is never waited for, since its holder may be a stopped process. A change that
 //! finds it taken is recorded along with the next one.
 
-use std::fs::{File, OpenOptions};
+use std::fs::File;
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, MetadataExt};
+use std::sync::Arc;
 use std::time::{Duration, Instant};
 
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::{create_private, require_own};
+use super::folder::Folder;
 
 const FILE_NAME: &str = "ledger";
 /// The offset in the ledger file of the disk usage counter.
@@ -27,7 +27,7 @@ const GIVEN_SIZE_OFFSET: u64 = 16;
 pub(super) const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) struct Ledger {
-    folder: PathBuf,
+    folder: Arc<Folder>,
     state: Mutex<State>,
 }
 
@@ -59,9 +59,9 @@ impl State {
 }
 
 impl Ledger {
-    pub(super) fn open(folder: &Path) -> io::Result<Self> {
+    pub(super) fn open(folder: &Arc<Folder>) -> io::Result<Self> {
         let state = State {
-            file: open_file(folder)?,
+            file: folder.open_or_create(FILE_NAME)?,
             measured: None,
             unrecorded: 0,
             own_changes: 0,
@@ -70,7 +70,7 @@ impl Ledger {
             is_shared: false,
         };
         Ok(Self {
-            folder: folder.to_owned(),
+            folder: folder.clone(),
             state: Mutex::new(state),
         })
     }
@@ -114,9 +114,9 @@ impl Ledger {
     fn record(&self, state: &mut State) -> io::Result<Option<u64>> {
         // The folder was cleared, or the file replaced. Share the file that the others now use.
         if state.file.metadata()?.nlink() == 0 {
-            create_private(&self.folder)?;
-            require_own(&self.folder)?;
-            (state.file, state.locked_since) = (open_file(&self.folder)?, None);
+            self.folder.claim()?;
+            state.file = self.folder.open_or_create(FILE_NAME)?;
+            state.locked_since = None;
         }
         let used = match state.file.try_lock() {
             Ok(()) => {
@@ -141,13 +141,15 @@ impl Ledger {
     }
 
     fn replace_file(&self, state: &mut State) -> io::Result<Option<u64>> {
-        let copy = NamedTempFile::new_in(&self.folder)?;
-        let used = write_count(copy.as_file(), state.used())?;
-        if let Some(size) = read(&state.file, GIVEN_SIZE_OFFSET) {
-            write(copy.as_file(), GIVEN_SIZE_OFFSET, size)?;
-        }
-        state.file = copy.persist(self.folder.join(FILE_NAME))?;
-        Ok(used)
+        self.folder.by_path(|folder| {
+            let copy = NamedTempFile::new_in(folder)?;
+            let used = write_count(copy.as_file(), state.used())?;
+            if let Some(size) = read(&state.file, GIVEN_SIZE_OFFSET) {
+                write(copy.as_file(), GIVEN_SIZE_OFFSET, size)?;
+            }
+            state.file = copy.persist(folder.join(FILE_NAME))?;
+            Ok(used)
+        })
     }
 }
 
@@ -155,12 +157,6 @@ impl Ledger {
 fn write_count(file: &File, count: Option<u64>) -> io::Result<Option<u64>> {
     let write = |count| write(file, USAGE_OFFSET, count).map(|()| count);
     count.map(write).transpose()
-}
-
-fn open_file(folder: &Path) -> io::Result<File> {
-    let mut options = OpenOptions::new();
-    options.read(true).write(true).create(true).truncate(false);
-    options.mode(0o600).open(folder.join(FILE_NAME))
 }
 
 /// Reads a number, or `None` if it is corrupt. Each is stored with its bitwise complement as a
@@ -187,8 +183,10 @@ mod tests {
 
     #[test]
     fn a_shared_count_is_raised_in_full_but_lowered_only_beyond_the_tolerance() {
-        let folder = TempDir::new().unwrap();
-        let [own, other] = [(); 2].map(|()| Ledger::open(folder.path()).unwrap());
+        let root = TempDir::new().unwrap();
+        let folder = Arc::new(Folder::in_root(root.path()));
+        folder.claim().unwrap();
+        let [own, other] = [(); 2].map(|()| Ledger::open(&folder).unwrap());
         let after = |measured| own.set(measured, 10).map(|()| own.used().unwrap()).unwrap();
         assert_eq!([100, 95].map(after), [100, 95]);
         other.add(5).unwrap();

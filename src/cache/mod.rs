@@ -7,6 +7,7 @@
 //! small `memory_fallback`.
 
 mod eviction;
+mod folder;
 mod last_segment;
 mod ledger;
 mod memory_fallback;
@@ -18,20 +19,18 @@ mod tests;
 mod waiting;
 mod walk;
 
-use std::fs::{self, DirBuilder, Permissions};
 use std::io;
 use std::num::NonZeroUsize;
-use std::os::unix::fs::{DirBuilderExt, MetadataExt, PermissionsExt};
-use std::path::{Path, PathBuf};
+use std::path::Path;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
-use nix::unistd::geteuid;
 use parking_lot::Mutex;
 
 use self::eviction::Evictor;
+pub(crate) use self::folder::Folder;
 use self::last_segment::LastSegment;
 use self::memory_fallback::MemoryFallback;
 use self::released::Released;
@@ -46,17 +45,13 @@ use crate::stats::Stats;
 /// or column chunk costs little more than its size.
 pub(crate) const BLOCK: u64 = 4 * KIB;
 
-/// The on-disk format version, which prefixes the name of each user's cache folder.
-const FORMAT: &str = "v1";
 /// The minimum time between updates of a segment's mtime. Each is a disk write, so it is not done
 /// on every read.
 const TOUCH_INTERVAL: Duration = Duration::from_secs(10);
 const TOUCHES_KEPT: NonZeroUsize = NonZeroUsize::new(16 * 1024).unwrap();
 
 pub(crate) struct Cache {
-    folder: PathBuf,
-    /// The folder belongs to another user, so nothing is read from it.
-    is_foreign: bool,
+    folder: Arc<Folder>,
     /// `None` when the folder cannot be written to.
     evictor: Option<Arc<Evictor>>,
     memory_fallback: MemoryFallback,
@@ -71,19 +66,12 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn open(root: &Path, size: Option<u64>, memory: u64, stats: Arc<Stats>) -> Self {
-        let folder = user_folder(root);
-        let claimed = create_private(&folder).and_then(|()| require_own(&folder));
-        // Another user's files cannot be trusted, even if their checksums match.
-        let is_foreign = claimed.is_err()
-            && folder
-                .metadata()
-                .is_ok_and(|found| found.uid() != geteuid().as_raw());
-        let evictor = claimed
+        let folder = Arc::new(Folder::in_root(root));
+        let evictor = (folder.claim())
             .and_then(|()| Evictor::open(&folder, size))
             .inspect_err(|error| stats.warn(&cannot_write(&folder, error)));
         Self {
             folder,
-            is_foreign,
             evictor: evictor.ok(),
             memory_fallback: MemoryFallback::new(memory),
             released: Released::default(),
@@ -95,7 +83,7 @@ impl Cache {
         }
     }
 
-    pub(crate) fn folder(&self) -> &Path {
+    pub(crate) fn folder(&self) -> &Arc<Folder> {
         &self.folder
     }
 
@@ -111,9 +99,12 @@ impl Cache {
 
     fn with_evictor(&self, action: fn(&Evictor) -> io::Result<u64>) -> Result<u64> {
         let evictor = self.evictor.as_ref().ok_or_else(|| {
-            Error::refused(self.folder.display(), "cannot be written; see --cache-dir")
+            Error::refused(
+                self.folder.path().display(),
+                "cannot be written; see --cache-dir",
+            )
         })?;
-        action(evictor).map_err(|error| Error::refused(self.folder.display(), error))
+        action(evictor).map_err(|error| Error::refused(self.folder.path().display(), error))
     }
 
     /// The limit on disk usage, in bytes.
@@ -148,7 +139,7 @@ impl Cache {
     }
 
     fn segment(&self, id: ContentId, offset: u64) -> Option<Segment> {
-        (!self.is_foreign).then(|| Segment::open(&self.folder, id, offset).ok())?
+        Segment::open(&self.folder, id, offset).ok()
     }
 
     /// Fills `out` with the blocks from `offset` on, and says whether all of them were there.
@@ -272,35 +263,14 @@ impl Cache {
     }
 }
 
-fn user_folder(root: &Path) -> PathBuf {
-    root.join(format!("{FORMAT}-{}", geteuid()))
-}
-
-/// Creates `folder` for its owner only, since cached data was read with that user's credentials.
-fn create_private(folder: &Path) -> io::Result<()> {
-    DirBuilder::new().recursive(true).mode(0o700).create(folder)
-}
-
-fn require_own(folder: &Path) -> io::Result<()> {
-    match folder.metadata()? {
-        found if found.uid() != geteuid().as_raw() => {
-            Err(io::Error::other("it belongs to another user"))
-        }
-        found if found.mode() & 0o077 != 0 => {
-            fs::set_permissions(folder, Permissions::from_mode(found.mode() & 0o700))
-        }
-        _ => Ok(()),
-    }
-}
-
 pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
     let disk = nix::sys::statvfs::statvfs(folder)?;
     Ok(disk.blocks_available() * disk.fragment_size())
 }
 
-fn cannot_write(folder: &Path, error: &io::Error) -> Error {
+fn cannot_write(folder: &Folder, error: &io::Error) -> Error {
     let cause = format!(
         "cannot be written ({error}), so new data is cached in memory only; see --cache-dir"
     );
-    Error::unavailable(folder.display(), cause)
+    Error::unavailable(folder.path().display(), cause)
 }

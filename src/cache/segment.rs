@@ -4,24 +4,26 @@
 //! absent. So a torn write, a hole and a file in the wrong place all read as misses, and nothing
 //! needs `fsync` or a lock.
 
-use std::fs::{self, File, Metadata, OpenOptions};
+use std::fs::{File, Metadata};
 use std::io;
-use std::os::unix::fs::{FileExt, MetadataExt, OpenOptionsExt};
-use std::path::{Path, PathBuf};
+use std::os::unix::fs::{FileExt, MetadataExt};
 
 use nix::fcntl::{FallocateFlags, fallocate};
 use nix::sys::stat::futimens;
 use nix::sys::time::TimeSpec;
 use twox_hash::XxHash3_64;
 
+use super::BLOCK;
+use super::folder::Folder;
 use super::waiting::{self, may_block};
-use super::{BLOCK, create_private};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
 
 /// The unit of eviction: small relative to any useful cache, yet large enough that the files of a
 /// terabyte cache can be listed.
 pub(super) const SEGMENT: u64 = 4 * MIB;
+/// What `st_blocks` counts, whatever the file system's block size is.
+pub(super) const SECTOR: u64 = 512;
 const CHECKSUM: u64 = 8;
 const TABLE: u64 = SEGMENT / BLOCK * CHECKSUM;
 const ABSENT: [u8; CHECKSUM as usize] = [0; CHECKSUM as usize];
@@ -32,16 +34,15 @@ pub(super) struct Segment {
 }
 
 /// The disk that a file takes.
-pub(super) fn disk_use(metadata: &Metadata) -> u64 {
-    // `st_blocks` counts 512 bytes, whatever the file system's block size is.
-    metadata.blocks() * 512
+fn disk_use(metadata: &Metadata) -> u64 {
+    metadata.blocks() * SECTOR
 }
 
 impl Segment {
     /// Removes `ranges` from the segment that holds `offset`, and the file too if that empties it.
     /// Returns the disk that this frees.
     pub(super) fn discard(
-        folder: &Path,
+        folder: &Folder,
         id: ContentId,
         offset: u64,
         ranges: &[ObjectRange],
@@ -57,7 +58,7 @@ impl Segment {
         }
         let whole = ObjectRange::at(offset - offset % SEGMENT, SEGMENT);
         if segment.table(whole).iter().all(|stored| *stored == ABSENT) {
-            return fs::remove_file(path(folder, id, offset)).map(|()| before);
+            return folder.remove(&name(id, offset)).map(|()| before);
         }
         for range in ranges {
             let mode = FallocateFlags::FALLOC_FL_PUNCH_HOLE | FallocateFlags::FALLOC_FL_KEEP_SIZE;
@@ -75,30 +76,25 @@ impl Segment {
     }
 
     /// The segment that holds `offset` of the content.
-    pub(super) fn open(folder: &Path, id: ContentId, offset: u64) -> io::Result<Self> {
-        let file = waiting::open(&path(folder, id, offset))?;
+    pub(super) fn open(folder: &Folder, id: ContentId, offset: u64) -> io::Result<Self> {
+        let file = folder.open(&name(id, offset))?;
         Ok(Self { file, id })
     }
 
     /// Also returns the disk overhead of creating the segment, which is zero if it existed.
     pub(super) fn open_or_create(
-        folder: &Path,
+        folder: &Folder,
         id: ContentId,
         offset: u64,
     ) -> io::Result<(Self, u64)> {
         if let Ok(segment) = Self::open(folder, id, offset) {
             return Ok((segment, 0));
         }
-        let path = path(folder, id, offset);
-        let create = || {
-            let mut options = OpenOptions::new();
-            options.write(true).create(true).truncate(false).mode(0o600);
-            options.open(&path)
-        };
-        let (file, overhead) = match create() {
+        let name = name(id, offset);
+        let (file, overhead) = match folder.open_or_create(&name) {
             Err(error) if error.kind() == io::ErrorKind::NotFound => {
-                create_private(path.parent().unwrap_or(folder))?;
-                (create()?, TABLE + BLOCK)
+                folder.create_subfolder(&name[..1])?;
+                (folder.open_or_create(&name)?, TABLE + BLOCK)
             }
             created => (created?, TABLE),
         };
@@ -172,9 +168,19 @@ impl Segment {
 
 /// Segments are spread over 16 subfolders: enough to keep each small, with little overhead for a
 /// tiny cache.
-fn path(folder: &Path, id: ContentId, offset: u64) -> PathBuf {
+fn name(id: ContentId, offset: u64) -> String {
     let id = id.to_string();
-    folder.join(format!("{}/{id}.{}", &id[..1], offset / SEGMENT))
+    format!("{}/{id}.{}", &id[..1], offset / SEGMENT)
+}
+
+/// Whether some segment has this name.
+pub(super) fn is_segment_name(found: &str) -> bool {
+    let parse = || {
+        let (id, number) = found.get(2..)?.split_once('.')?;
+        let id = ContentId::from_bytes(u128::from_str_radix(id, 16).ok()?.to_le_bytes());
+        Some(name(id, SEGMENT.checked_mul(number.parse().ok()?)?))
+    };
+    parse().is_some_and(|name| name == found)
 }
 
 fn table_position(offset: u64) -> u64 {

@@ -1,5 +1,6 @@
 use std::fs;
 use std::os::unix::fs::{FileExt, MetadataExt, PermissionsExt};
+use std::path::PathBuf;
 
 use tempfile::TempDir;
 
@@ -10,6 +11,10 @@ use crate::testing::noise;
 
 fn open(root: &Path, size: u64) -> Cache {
     Cache::open(root, Some(size), 4 * MIB, Arc::default())
+}
+
+fn user_folder(root: &Path) -> PathBuf {
+    Folder::in_root(root).path().to_owned()
 }
 
 fn read(cache: &Cache, id: ContentId, offset: u64, len: usize) -> Option<Vec<u8>> {
@@ -217,7 +222,7 @@ fn dropping_released_blocks_leaves_the_rest_of_their_segment_as_old_as_it_was() 
     std::thread::sleep(Duration::from_millis(20));
     cache.release(id, ObjectRange::at(0, MIB / 2));
     assert!(cache.drop_released().is_some_and(|freed| freed > 0));
-    assert!(segment.is_unchanged());
+    assert!(segment.is_unchanged(cache.folder()));
 }
 
 #[test]
@@ -312,6 +317,6 @@ fn a_lock_that_is_never_given_back_stops_no_write_and_loses_no_count() {
     let later = Cache::open(root.path(), None, 0, Arc::default());
     assert_eq!(later.disk_used(), cache.disk_used());
     assert!((disk_use(root.path())..=limit).contains(&later.disk_used()));
-    let ledger = ledger::Ledger::open(&user_folder(root.path())).unwrap();
+    let ledger = ledger::Ledger::open(later.folder()).unwrap();
     assert_eq!(ledger.given_size(), Some(limit));
 }

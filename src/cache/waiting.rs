@@ -6,12 +6,10 @@
 use std::fs::File;
 use std::io::{self, IoSliceMut};
 use std::os::unix::fs::FileExt;
-use std::path::Path;
 use std::time::Duration;
 
 use parking_lot::{Mutex, MutexGuard};
-use rustix::fs::{CWD, Mode, OFlags, ResolveFlags, openat2};
-use rustix::io::{Errno, ReadWriteFlags, preadv2};
+use rustix::io::{ReadWriteFlags, preadv2};
 use tokio::runtime::{Handle, RuntimeFlavor};
 
 /// Longer than a lock is held unless its holder waits for the disk.
@@ -28,19 +26,6 @@ pub(crate) fn may_block<T>(work: impl FnOnce() -> T) -> T {
 /// Locks a mutex whose holder may be waiting for the disk.
 pub(crate) fn lock_around_disk<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     (mutex.try_lock_for(BRIEF_WAIT)).unwrap_or_else(|| may_block(|| mutex.lock()))
-}
-
-/// Opens a file for reading, and for writing too if that is allowed.
-pub(super) fn open(path: &Path) -> io::Result<File> {
-    let flags = OFlags::RDWR | OFlags::CLOEXEC | OFlags::NONBLOCK;
-    match openat2(CWD, path, flags, Mode::empty(), ResolveFlags::CACHED) {
-        Ok(file) => Ok(file.into()),
-        Err(Errno::NOENT) => Err(io::ErrorKind::NotFound.into()),
-        Err(_) => may_block(|| match File::options().read(true).write(true).open(path) {
-            Err(error) if error.kind() != io::ErrorKind::NotFound => File::open(path),
-            opened => opened,
-        }),
-    }
 }
 
 pub(super) fn read_exact_at(file: &File, out: &mut [u8], position: u64) -> io::Result<()> {

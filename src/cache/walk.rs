@@ -1,39 +1,48 @@
-//! Lists what is in a cache folder, a file at a time.
+//! Lists the segments in a cache folder, a file at a time. Whatever else lies there is not the
+//! cache's to evict.
 
-use std::fs::{self, DirEntry};
 use std::io;
-use std::path::{Path, PathBuf};
-use std::time::SystemTime;
+use std::sync::Arc;
 
-use super::segment::disk_use;
+use rustix::fs::{FileType, Stat};
+
+use super::folder::Folder;
+use super::segment::{SECTOR, is_segment_name};
 
 /// Ordered by age, the oldest first.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
 pub(super) struct SegmentFile {
-    used_at: SystemTime,
-    path: PathBuf,
+    used_at: i128,
+    name: String,
     pub(super) bytes: u64,
 }
 
+fn modified(status: &Stat) -> i128 {
+    i128::from(status.st_mtime) * 1_000_000_000 + i128::from(status.st_mtime_nsec)
+}
+
+fn disk_use(status: &Stat) -> u64 {
+    status.st_blocks as u64 * SECTOR
+}
+
 impl SegmentFile {
-    fn of(entry: DirEntry) -> Option<Self> {
-        let metadata = entry.metadata().ok().filter(fs::Metadata::is_file)?;
-        Some(Self {
-            used_at: metadata.modified().ok()?,
-            path: entry.path(),
-            bytes: disk_use(&metadata),
+    fn of(name: String, status: &Stat) -> Option<Self> {
+        let is_file = FileType::from_raw_mode(status.st_mode).is_file();
+        (is_file && is_segment_name(&name)).then(|| Self {
+            used_at: modified(status),
+            bytes: disk_use(status),
+            name,
         })
     }
 
     /// Whether the file is still there, and has not been used since it was listed.
-    pub(super) fn is_unchanged(&self) -> bool {
-        let modified = self.path.metadata().and_then(|now| now.modified());
-        modified.is_ok_and(|modified| modified == self.used_at)
+    pub(super) fn is_unchanged(&self, folder: &Folder) -> bool {
+        (folder.stat(&self.name)).is_ok_and(|now| modified(&now) == self.used_at)
     }
 
     /// Returns the disk that this frees, which is none if another process was first.
-    pub(super) fn remove(self) -> io::Result<u64> {
-        match fs::remove_file(&self.path) {
+    pub(super) fn remove(self, folder: &Folder) -> io::Result<u64> {
+        match folder.remove(&self.name) {
             Ok(()) => Ok(self.bytes),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
             Err(error) => Err(error),
@@ -43,28 +52,30 @@ impl SegmentFile {
 
 /// The disk that the ledger and the subfolders themselves take, and the segment files.
 pub(super) fn walk(
-    folder: &Path,
+    folder: &Arc<Folder>,
 ) -> io::Result<(
     u64,
     impl Iterator<Item = io::Result<SegmentFile>> + Send + use<>,
 )> {
-    let top: Vec<_> = fs::read_dir(folder)?.flatten().collect();
-    let overhead = top.iter().flat_map(DirEntry::metadata);
-    let overhead = overhead.map(|metadata| disk_use(&metadata)).sum();
-    // A symbolic link is not followed, since what it leads to is not the cache's to evict.
-    let is_folder = |entry: &DirEntry| entry.file_type().is_ok_and(|kind| kind.is_dir());
-    Ok((
-        overhead,
-        top.into_iter().filter(is_folder).flat_map(files_in),
-    ))
+    let top = Vec::from_iter(folder.list(".")?);
+    let overhead = top.iter().map(|(_, status)| disk_use(status)).sum();
+    let subfolders = top.into_iter().filter(|(name, status)| {
+        name.len() == 1 && FileType::from_raw_mode(status.st_mode).is_dir()
+    });
+    let folder = folder.clone();
+    let files = subfolders.flat_map(move |(name, _)| files_in(&folder, name));
+    Ok((overhead, files))
 }
 
-fn files_in(subfolder: DirEntry) -> impl Iterator<Item = io::Result<SegmentFile>> {
-    let (entries, error) = match fs::read_dir(subfolder.path()) {
+fn files_in(
+    folder: &Folder,
+    subfolder: String,
+) -> impl Iterator<Item = io::Result<SegmentFile>> + use<> {
+    let (entries, error) = match folder.list(&subfolder) {
         Ok(entries) => (Some(entries), None),
         Err(error) if error.kind() == io::ErrorKind::NotFound => (None, None),
         Err(error) => (None, Some(Err(error))),
     };
-    let files = entries.into_iter().flatten().flatten();
-    files.filter_map(SegmentFile::of).map(Ok).chain(error)
+    let segment = move |(name, status)| SegmentFile::of(format!("{subfolder}/{name}"), &status);
+    (entries.into_iter().flatten().filter_map(segment).map(Ok)).chain(error)
 }

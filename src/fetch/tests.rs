@@ -366,7 +366,7 @@ async fn reads_and_writes_that_wait_for_the_disk_hold_up_no_other_read() {
     }
     let (id, fetcher) = (stalled.id(), fixture.fetcher.clone());
     let name = format!("{}/{id}.0", &id.to_string()[..1]);
-    let lease = lease(&fetcher.cache().folder().join(name));
+    let lease = lease(&fetcher.cache().folder().path().join(name));
     let waiting = [read(&stalled, 0), read(&stalled, READ)];
     let writing = tokio::spawn(async move { fetcher.cache().write(id, MIB, &[0]) });
 

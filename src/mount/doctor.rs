@@ -59,7 +59,7 @@ pub(crate) fn check_cache(options: &Options) -> Result<String> {
     .map(size);
     Ok(format!(
         "{} can be written, and holds {used} of {limit}",
-        cache.folder().display()
+        cache.folder().path().display()
     ))
 }
 

@@ -49,7 +49,7 @@ impl<'a> SeriesChecks<'a> {
             });
         }
         Self {
-            sorter: Sorter::new(catalog.fetcher.cache().folder().to_owned()),
+            sorter: Sorter::new(catalog.fetcher.cache().folder().clone()),
             catalog,
             skipped,
             series,

@@ -44,7 +44,7 @@ impl Scratch {
             if is_in_memory {
                 return MmapMut::map_anon(len as usize);
             }
-            let file = tempfile::tempfile_in(folder)?;
+            let file = folder.temporary_file()?;
             // A write to a hole in a full disk would be a SIGBUS.
             match fallocate(&file, FallocateFlags::empty(), 0, len) {
                 Err(rustix::io::Errno::OPNOTSUPP) => {
@@ -58,7 +58,7 @@ impl Scratch {
         let cause = |error| format!("has no room to compute a view in ({error}); see --cache-dir");
         may_block(map)
             .map(Self)
-            .map_err(|error| Error::refused(folder.display(), cause(error)))
+            .map_err(|error| Error::refused(folder.path().display(), cause(error)))
     }
 
     pub(super) fn get(&self, position: u64) -> u64 {

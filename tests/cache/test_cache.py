@@ -7,8 +7,10 @@ import stat
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import suppress
 
+import pytest
+
 from harness import servers
-from harness.mounts import mounted, shardfs, wait_until
+from harness.mounts import contents, mounted, shardfs, wait_until
 from harness.writers import write_file
 from support import noise, run
 
@@ -105,6 +107,43 @@ def test_the_folder_is_private_and_versioned(dataset):
     assert (dataset.mount("--cache-dir", folder.parent) / "files/a").read_bytes() == b"content"
     assert stat.filemode(folder.stat().st_mode) == "drwx------"
     assert (folder / "ledger").exists()
+
+
+def own_folder(home):
+    """With a file that has the name of a segment, and one that has not."""
+    for name in [f"a/{'a' * 32}.0", "b/notes"]:
+        write_file(home / "mine" / name, b"kept")
+    (home / "mine").chmod(0o755)
+    return home / "mine"
+
+
+@pytest.mark.parametrize("is_mounted_first", [False, True])
+def test_a_link_in_place_of_the_folder_is_never_followed(dataset, is_mounted_first):
+    write_file(dataset / "a", CONTENT)
+    mine = own_folder(dataset.home)
+    link, before = dataset.home / f"shared/v1-{os.geteuid()}", contents(mine)
+    link.parent.mkdir()
+    options = ["--cache-dir", link.parent, "--cache-size", "16M"]
+    if is_mounted_first:
+        mount = dataset.mount(*options)
+        link.rename(link.with_name("moved"))
+    link.symlink_to(mine)
+    if not is_mounted_first:
+        mount = dataset.mount(*options)
+    assert (mount / "files/a").read_bytes() == CONTENT
+    cleared = shardfs(dataset.home, "cache", "clear", *options[:2])
+    assert (contents(mine), stat.filemode(mine.stat().st_mode)) == (before, "drwxr-xr-x")
+    assert cleared.returncode == 1
+
+
+def test_only_names_that_the_cache_writes_are_deleted(dataset):
+    write_file(dataset / "a", CONTENT)
+    folder = dataset.home / f"cache/shardfs/v1-{os.geteuid()}"
+    others = ["a/notes", "photos/1.jpg", f"a/{'b' * 32}.0", f"a/{'a' * 32}.txt"]
+    others = [write_file(folder / name, b"kept") for name in others]
+    assert (dataset.mount("--cache-size", "16M") / "files/a").read_bytes() == CONTENT
+    assert shardfs(dataset.home, "cache", "clear").returncode == 0
+    assert [path.read_bytes() for path in others] == [b"kept"] * 4
 
 
 def test_stores_with_the_same_names_and_etags_do_not_share_bytes(dataset):

@@ -67,7 +67,7 @@ impl KeyIndex {
     }
 
     async fn sorted_keys(&self) -> Result<impl Iterator<Item = Result<Vec<KeyEntry>>> + use<>> {
-        let mut sorter = Sorter::new(self.samples.as_shard().fetcher.cache().folder().to_owned());
+        let mut sorter = Sorter::new(self.samples.as_shard().fetcher.cache().folder().clone());
         let mut shards = self.samples.keys(None).await?;
         while let Some((start, keys)) = shards.try_next().await? {
             for (sample, key) in keys.iter() {

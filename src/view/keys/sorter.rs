@@ -3,10 +3,11 @@
 use std::fs::File;
 use std::io::{self, Seek, Write};
 use std::os::unix::fs::FileExt;
-use std::path::PathBuf;
+use std::sync::Arc;
 
 use twox_hash::XxHash3_128;
 
+use crate::cache::Folder;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
 use crate::range::ObjectRange;
@@ -63,12 +64,12 @@ pub(crate) struct Sorter {
     held: usize,
     max_held: usize,
     /// Where to create `spill`, an unnamed temporary file.
-    folder: PathBuf,
+    folder: Arc<Folder>,
     spill: Option<File>,
 }
 
 impl Sorter {
-    pub(crate) fn new(folder: PathBuf) -> Self {
+    pub(crate) fn new(folder: Arc<Folder>) -> Self {
         Self {
             parts: vec![Part::default(); PARTS],
             held: 0,
@@ -92,7 +93,7 @@ impl Sorter {
     fn spill(&mut self) -> io::Result<()> {
         let file = match &mut self.spill {
             Some(file) => file,
-            none => none.insert(tempfile::tempfile_in(&self.folder)?),
+            none => none.insert(self.folder.temporary_file()?),
         };
         for part in &mut self.parts {
             let bytes: Vec<_> = part.held.drain(..).flat_map(KeyEntry::to_bytes).collect();
@@ -106,7 +107,7 @@ impl Sorter {
 
     fn failed(&self, error: &io::Error) -> Error {
         Error::refused(
-            self.folder.display(),
+            self.folder.path().display(),
             format!("has no room to sort keys in ({error}); see --cache-dir"),
         )
     }
@@ -134,9 +135,10 @@ mod tests {
 
     #[test]
     fn what_is_spilled_comes_back_in_order() {
+        let root = tempfile::tempdir().unwrap();
         let mut sorter = Sorter {
             max_held: 300,
-            ..Sorter::new(std::env::temp_dir())
+            ..Sorter::new(Arc::new(Folder::in_root(root.path())))
         };
         let mut entries: Vec<_> = (0..1000_u64)
             .map(|index| KeyEntry::new(&(index % 900).to_le_bytes(), index))

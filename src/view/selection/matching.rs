@@ -24,7 +24,7 @@ pub(super) struct KeyMatcher(Sorter);
 
 impl KeyMatcher {
     pub(super) fn new(fetcher: &Fetcher) -> Self {
-        Self(Sorter::new(fetcher.cache().folder().to_owned()))
+        Self(Sorter::new(fetcher.cache().folder().clone()))
     }
 
     pub(super) fn push_left(&mut self, key: &[u8], index: u64) -> Result<()> {
