@@ -80,6 +80,7 @@ impl Layers {
         let view_files = options.views.as_deref().map(read_views).transpose()?;
         let connect = async |url: &str| {
             let (key, retry_for) = (ContentId::of(url), options.retry_for);
+            let cloud = cloud.beside(source, url);
             if let Some(resolved) = journal.get(Topic::Source, key) {
                 return Store::reconnect(resolved, &cloud, retry_for, stats.clone()).await;
             }
@@ -89,9 +90,10 @@ impl Layers {
             Ok((store, root))
         };
         let connected = runtime.block_on(async {
-            let (store, source) = connect(source).await?;
+            let (store, root) = connect(source).await?;
             let index_store = match options.index_url.as_deref() {
                 Some(url) if writes_indexes => {
+                    let cloud = cloud.beside(source, url);
                     Some(Store::connect_to_write(url, &cloud, options.retry_for).await?)
                 }
                 Some(url) => Some(connect(url).await?.0),
@@ -99,9 +101,9 @@ impl Layers {
             };
             let index_store =
                 index_store.map(|store| Arc::new(IndexStore::external(Arc::new(store))));
-            Ok((Arc::new(store), source, index_store))
+            Ok((Arc::new(store), root, index_store))
         });
-        let (store, source, index_store) = match connected {
+        let (store, root, index_store) = match connected {
             Ok(connected) => connected,
             Err(error) => {
                 // A hung DNS lookup must not delay the error.
@@ -133,7 +135,7 @@ impl Layers {
             options.fill == Fill::Auto,
             stats,
         );
-        let listings = Listings::new(store.clone(), source, options.refresh, &budget);
+        let listings = Listings::new(store.clone(), root, options.refresh, &budget);
         // While indexing, other tasks may create the index folder after the source was listed.
         let is_always_asked = index_store.is_some() || writes_indexes;
         let index_store = index_store.unwrap_or_else(|| Arc::new(IndexStore::in_source(store)));

@@ -79,6 +79,22 @@ impl<'a> Location<'a> {
     }
 }
 
+impl CloudOptions {
+    /// The options for `url`, which is used along with `source`. An endpoint belongs to one store,
+    /// since any other would send its own credentials there.
+    pub(crate) fn beside(&self, source: &str, url: &str) -> Self {
+        let provider = |url| match Location::of(url) {
+            Ok(Location::Cloud(provider, _)) => Some(provider),
+            _ => None,
+        };
+        let is_shared = provider(source).is_none_or(|own| Some(own) == provider(url));
+        Self {
+            endpoint_url: self.endpoint_url.clone().filter(|_| is_shared),
+            ..self.clone()
+        }
+    }
+}
+
 type Opened = (Box<dyn Backend>, Root, ResolvedSource);
 
 impl Store {

@@ -88,3 +88,22 @@ def test_google_gets_its_token_and_its_own_condition_for_writing(dataset):
     puts = [call for call in store.calls if call.method == "PUT"]
     assert {put.headers["x-goog-if-generation-match"] for put in puts} == {"0"}
     assert b"leave out --no-sign-request" in dataset.run("ls", "--no-sign-request", **where).stderr
+
+
+@pytest.mark.parametrize("option", ["ls --index-url", "index --to"])
+@pytest.mark.parametrize(
+    ("url", "host", "secret"),
+    [
+        ("gs://indexes", "storage.googleapis.com", {"GOOGLE_BEARER_TOKEN": "secret"}),
+        ("az://indexes", "lab.blob.core.windows.net", {"AZURE_STORAGE_SAS_TOKEN": "sig=secret"}),
+    ],
+)
+def test_an_endpoint_gets_no_credentials_of_another_store(dataset, option, url, host, secret):
+    """The provider's own address is reached through a proxy on loopback, which refuses."""
+    store = dataset.serve(bucket({"a": b"content"}, lambda _: None))
+    proxy = dataset.serve(lambda _: (403, ""))
+    env = secret | {"AZURE_STORAGE_ACCOUNT": "lab", "HOME": str(dataset.home)}
+    where = {"source": "s3://bucket", "endpoint": store.url}
+    dataset.run(*option.split(), url, **where, env=env | {"HTTPS_PROXY": proxy.url})
+    assert [call for call in store.calls if "secret" in f"{call.target} {call.headers}"] == []
+    assert {call.target for call in proxy.calls} == {f"{host}:443"}

@@ -53,7 +53,7 @@ pub(crate) enum Addressing {
     Virtual,
 }
 
-#[derive(Clone, Copy)]
+#[derive(Clone, Copy, PartialEq)]
 pub(super) enum Provider {
     S3,
     Google,
