@@ -3,11 +3,15 @@
 import codecs
 import errno
 import os
+import subprocess
 
+import numpy as np
 import pandas as pd
+import pyarrow as pa
 import pytest
 
-from harness import mounts, writers
+from harness import SHARDFS, mounts, writers
+from harness.servers import environment
 from support import epochs, fails_with, names, views
 from support.views import mount_views, write_views
 
@@ -281,3 +285,19 @@ def test_the_header_of_a_pandas_series_is_no_key_even_if_a_sample_has_it(dataset
     definitions = 'datasets.v = { from = "t.parquet", keys = "k.csv" }'
     view = mount_views(dataset, definitions, "--key-column", "id") / "datasets/v"
     assert (view / "columns/id/values.jsonl").read_text() == "3\n1\n"
+
+
+@pytest.mark.parametrize("store_schema", [True, False])
+def test_the_limit_on_a_key_file_counts_decoded_bytes(delivery, store_schema):
+    keys = pa.DictionaryArray.from_arrays(np.zeros(3_000_000, np.int32), ["k" * 4096])
+    path = writers.write_table(delivery.home / "k.parquet", {"k": keys}, store_schema=store_schema)
+    assert path.stat().st_size < 2 << 20
+    path = write_views(delivery, f"[datasets.v]\n{TARS}\nkeys = 'k.parquet'")
+    delivery.upload()
+    # With less memory than the keys would take.
+    command = ["prlimit", f"--as={4 << 30}", SHARDFS, "ls", delivery.url, "datasets/v"]
+    command += ["--views", path, "--endpoint-url", delivery.endpoint]
+    settings = environment(XDG_CACHE_HOME=str(delivery.home / "cache"))
+    outcome = subprocess.run(command, env=settings, capture_output=True, text=True, timeout=60)
+    assert outcome.returncode == 2
+    assert "k.parquet decodes to over the limit of 1" in outcome.stderr

@@ -1,12 +1,16 @@
 //! The file that a view's `keys` names: one key a line, or a CSV or Parquet table of one column.
 
 use std::path::{Path, PathBuf};
+use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
-use arrow_schema::DataType;
+use arrow_array::{Array, StringViewArray};
+use arrow_schema::{DataType, Field, Schema};
 use bytes::Bytes;
 use parquet::arrow::ProjectionMask;
-use parquet::arrow::arrow_reader::ParquetRecordBatchReaderBuilder;
+use parquet::arrow::arrow_reader::{
+    ArrowReaderMetadata, ArrowReaderOptions, ParquetRecordBatchReaderBuilder,
+};
 
 use super::definition::Located;
 use super::files::read_up_to;
@@ -15,9 +19,11 @@ use crate::fetch::{Fetcher, Priority};
 use crate::format::{Format, Keys};
 use crate::id::ContentId;
 use crate::range::GIB;
-use crate::text::as_utf8;
+use crate::text::{as_utf8, size};
 
+/// Of a file as it is stored, and of its keys as lines of text.
 const LARGEST_FILE: u64 = GIB;
+const MAX_BATCH_ROWS: u64 = 8192;
 /// The column in which pandas saves a frame's index.
 const PANDAS_INDEX: &str = "__index_level_0__";
 
@@ -125,36 +131,72 @@ fn of_csv(text: &[u8], delimiter: u8, may_have_header: &mut bool) -> Result<Keys
     Ok(keys)
 }
 
-fn of_parquet(bytes: Bytes) -> Result<Keys, Box<dyn std::error::Error>> {
-    let reader = ParquetRecordBatchReaderBuilder::try_new(bytes)
-        .map_err(|error| format!("is not Parquet ({error})"))?;
-    let fields = reader.schema().fields().iter().enumerate();
-    let own: Vec<_> = fields
-        .filter(|(_, field)| field.name() != PANDAS_INDEX)
-        .collect();
-    let [(column, field)] = own[..] else {
-        return Err(format!("has {} columns, and must have one", own.len()).into());
-    };
-    let data_type = match field.data_type() {
-        DataType::Dictionary(_, values) => values,
-        other => other,
-    };
-    if !data_type.is_integer() && !data_type.is_string() {
-        return Err(format!(
-            "has a column {} that is neither text nor integers",
-            field.name()
-        )
-        .into());
+type Failure = Box<dyn std::error::Error>;
+
+fn of_parquet(bytes: Bytes) -> Result<Keys, Failure> {
+    // A dictionary can repeat a key millions of times, so all are measured before any is kept.
+    let mut decoded = 0;
+    for batch in parquet_batches(bytes.clone())? {
+        let batch = batch?;
+        decoded += batch.len() as u64 + batch.lengths().map(u64::from).sum::<u64>();
+        if decoded > LARGEST_FILE {
+            return Err(over_the_limit());
+        }
     }
-    let (mask, mut keys) = (
-        ProjectionMask::roots(reader.parquet_schema(), [column]),
-        Keys::default(),
-    );
-    for batch in reader.with_projection(mask).build()? {
-        let batch = batch.map_err(|error| format!("is damaged ({error})"))?;
-        for key in arrow_cast::cast(batch.column(0), &DataType::Utf8View)?.as_string_view() {
+    let mut keys = Keys::default();
+    for batch in parquet_batches(bytes)? {
+        for key in &batch? {
             keys.push(key.unwrap_or_default().as_bytes().trim_ascii());
         }
     }
     Ok(keys)
+}
+
+fn over_the_limit() -> Failure {
+    format!("decodes to over the limit of {}", size(LARGEST_FILE)).into()
+}
+
+/// The file's one column as views of text, which share the bytes of repeated keys.
+fn parquet_batches(
+    bytes: Bytes,
+) -> Result<impl Iterator<Item = Result<StringViewArray, Failure>>, Failure> {
+    let stored = ArrowReaderMetadata::load(&bytes, ArrowReaderOptions::new())
+        .map_err(|error| format!("is not Parquet ({error})"))?;
+    let mut fields = stored.schema().fields().to_vec();
+    let own = Vec::from_iter((0..fields.len()).filter(|&nth| fields[nth].name() != PANDAS_INDEX));
+    let [column] = own[..] else {
+        return Err(format!("has {} columns, and must have one", own.len()).into());
+    };
+    let name = fields[column].name();
+    let data_type = match fields[column].data_type() {
+        DataType::Dictionary(_, values) => values,
+        other => other,
+    };
+    if data_type.is_string() {
+        fields[column] = Arc::new(Field::clone(&fields[column]).with_data_type(DataType::Utf8View));
+    } else if !data_type.is_integer() {
+        return Err(format!("has a column {name} that is neither text nor integers").into());
+    }
+
+    let groups = stored.metadata().row_groups().iter();
+    let largest_group = groups
+        .map(|group| group.total_byte_size())
+        .fold(1, i64::max) as u64;
+    let rows = stored.metadata().file_metadata().num_rows();
+    if largest_group.max(rows as u64) > LARGEST_FILE {
+        return Err(over_the_limit());
+    }
+    // In a delta encoding, every key of a batch can be nearly as large as its row group.
+    let batch_rows = (LARGEST_FILE / largest_group).min(MAX_BATCH_ROWS);
+    let options = ArrowReaderOptions::new().with_schema(Arc::new(Schema::new(fields)));
+    let reader = ParquetRecordBatchReaderBuilder::try_new_with_options(bytes, options)?;
+    let mask = ProjectionMask::roots(reader.parquet_schema(), [column]);
+    let reader = reader
+        .with_projection(mask)
+        .with_batch_size(batch_rows as usize);
+    Ok(reader.build()?.map(|batch| {
+        let batch = batch.map_err(|error| format!("is damaged ({error})"))?;
+        let keys = arrow_cast::cast(batch.column(0), &DataType::Utf8View)?;
+        Ok(keys.as_string_view().clone())
+    }))
 }
