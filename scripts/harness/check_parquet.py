@@ -165,9 +165,16 @@ def check_table(table: Any, mount: Mount, name: str) -> None:
         check_row(folder / row_name, [column["folder"] for column in described], rows.slice(row, 1))
 
 
+def read_table(path: Path) -> Any:
+    """pyarrow wraps INT96 times in nanoseconds too, unless the file notes their type."""
+    unit = None if b"ARROW:schema" in (pq.read_metadata(path).metadata or {}) else "us"
+    options = {"page_checksum_verification": True, "coerce_int96_timestamp_unit": unit}
+    return pq.ParquetFile(path, **options).read()
+
+
 def difference(shard: Path, mount: Mount, name: str) -> str | None:
     try:
-        table = pq.ParquetFile(shard, page_checksum_verification=True).read()
+        table = read_table(shard)
     except (pa.ArrowException, OSError) as error:
         return f"pyarrow cannot read it, so nothing was compared ({error})"
     try:

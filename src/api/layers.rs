@@ -73,6 +73,9 @@ impl Layers {
             Arc::new(Stats::default()),
         );
         let is_successor = journal.contains(Topic::Source, ContentId::of(source));
+        if !is_successor {
+            journal.record_revision();
+        }
         let read_views = |path| match is_successor {
             true => ViewFiles::open_leniently(path, options.refresh, stats.clone()),
             false => ViewFiles::open(path, options.refresh, stats.clone()),

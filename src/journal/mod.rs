@@ -32,6 +32,10 @@ const DEAD: u8 = 0;
 /// Dead records are left alone up to this size, so that a small journal is seldom copied.
 const MIN_GARBAGE: u64 = MIB;
 
+/// Raised by a release that shows other bytes for an ordinal than the one before. A journal with no
+/// record of it has revision 0.
+const REVISION: u64 = 1;
+
 /// What a record is about. The numbers are stored.
 #[derive(Clone, Copy)]
 pub(crate) enum Topic {
@@ -54,6 +58,7 @@ pub(crate) enum Topic {
     PointerTargets = 17,
     ViewFile = 18,
     PinnedTable = 19,
+    Revision = 20,
 }
 
 /// Each record has a JSON value, and a number that is cheap to change. The default journal keeps
@@ -89,6 +94,16 @@ impl Journal {
 
     pub(crate) fn is_kept(&self) -> bool {
         self.0.is_some()
+    }
+
+    /// For the first process of a mount.
+    pub(crate) fn record_revision(&self) {
+        self.set_number(Topic::Revision, ContentId::of(""), REVISION);
+    }
+
+    /// Whether a release that showed some files otherwise has begun the mount.
+    pub(crate) fn is_of_earlier_revision(&self) -> bool {
+        self.is_kept() && self.number(Topic::Revision, ContentId::of("")).unwrap_or(0) < REVISION
     }
 
     pub(crate) fn contains(&self, topic: Topic, key: ContentId) -> bool {

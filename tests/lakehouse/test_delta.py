@@ -8,7 +8,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from support import assert_damage
+from harness.writers import write_table
+from support import assert_damage, corrected
 from support.epochs import info
 from support.lakehouse import Delta, assert_table, rows
 
@@ -141,3 +142,24 @@ def test_a_shallow_clone_reads_files_elsewhere_in_the_source(table, dataset):
     }
     table.commit({"add": table.actions("add")[0] | own})
     assert_table(dataset.mount() / "datasets/t", rows(range(30)))
+
+
+def test_columns_are_found_in_any_letter_case(dataset):
+    corrected.write_users(dataset / "t")
+    expected = pa.table({"n": [0, 1], "userId": [7, 8], "s": [{"firstName": one} for one in "ab"]})
+    assert_table(dataset.mount() / "datasets/t", expected)
+
+
+def test_two_columns_that_differ_only_in_case_are_refused(dataset):
+    file = write_table(dataset / "t/a.parquet", {"userid": [1], "USERID": [2]})
+    corrected.write_delta_log(file, {"userId": "long"})
+    mount = dataset.mount()
+    read = (mount / "datasets/t/by-index/0/row.json").read_bytes
+    assert_damage(mount, read, "a.parquet", "has both userid and USERID")
+
+
+def test_int96_times_keep_their_years(dataset):
+    file = corrected.write_int96(dataset / "t/a.parquet", {"n": range(3), "at": corrected.TIMES})
+    corrected.write_delta_log(file, {"n": "long", "at": "timestamp"})
+    times = pa.array(corrected.TIMES, pa.timestamp("us", "UTC"))
+    assert_table(dataset.mount() / "datasets/t", pa.table({"n": range(3), "at": times}))

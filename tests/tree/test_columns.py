@@ -3,6 +3,7 @@ import decimal
 import json
 import os
 
+import duckdb
 import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
@@ -10,6 +11,7 @@ import pytest
 
 from harness.writers import write_table
 from support import assert_damage, names, noise
+from support.corrected import TIMES, write_int96
 
 ROWS = 5000
 ALWAYS = ["values.arrow", "values.jsonl", "values.parquet"]
@@ -145,6 +147,23 @@ def test_sparks_end_of_time_does_not_wrap_around(dataset):
         writer.add_key_value_metadata({"org.apache.spark.version": "3.5.0"})
     column = dataset.mount() / "columns/t.parquet/until"
     assert json_lines(column / "values.jsonl") == ["9999-12-31T00:00:00"]
+
+
+def test_int96_times_of_any_year_are_those_of_duckdb(dataset):
+    exact = pa.array([1, 2, 3], pa.timestamp("ns"))
+    columns = {"at": TIMES, "nested": [{"n": 1, "all": [time]} for time in TIMES]}
+    path = write_int96(dataset / "t.parquet", columns)
+    write_table(dataset / "noted.parquet", {"at": exact}, use_deprecated_int96_timestamps=True)
+    expected = duckdb.read_parquet(str(path)).to_arrow_table()
+    assert expected["at"].to_pylist() == TIMES
+    mount = dataset.mount()
+    assert np.load(mount / "columns/t.parquet/at/values.npy").tolist() == TIMES
+    for name in columns:
+        found = pa.ipc.open_file(mount / f"columns/t.parquet/{name}/values.arrow").read_all()
+        assert found[name].to_pylist() == expected[name].to_pylist()
+    row = json.loads((mount / "samples/t.parquet/1/row.json").read_text())
+    assert row["at"] == row["nested"]["all"][0] == TIMES[1].isoformat()
+    assert np.load(mount / "columns/noted.parquet/at/values.npy").tolist() == [1, 2, 3]
 
 
 def test_a_footer_that_miscounts_a_list_column_fails_its_files(dataset):

@@ -1,6 +1,7 @@
 //! A file's columns, as Parquet and as Arrow types. The shards of a series have the same schema, and
 //! share one parsed copy of it.
 
+use std::cell::Cell;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Fields, TimeUnit};
@@ -15,7 +16,7 @@ use prost::Message;
 use super::metadata::{Metadata, unusable};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Weigh};
-use crate::format::shared::table::{TableSchema, retyped};
+use crate::format::shared::table::{TableSchema, parts, retyped};
 use crate::id::ContentId;
 use crate::store::Object;
 
@@ -81,16 +82,24 @@ impl FileSchema {
         let stored =
             StoredSchema::decode(stored).map_err(|error| ParquetError::External(error.into()))?;
         let descriptor = ParquetMetaDataReader::decode_schema(&stored.thrift)?;
-        let note = KeyValue::new(ARROW_SCHEMA_META_KEY.to_owned(), stored.arrow_schema);
         // An embedded Arrow schema only refines the types, so ignore it if it is unusable.
-        let arrow = parquet_to_arrow_schema(&descriptor, Some(&vec![note]))
-            .or_else(|_| parquet_to_arrow_schema(&descriptor, None))?;
-        let has_int96 =
-            (descriptor.columns().iter()).any(|leaf| leaf.physical_type() == Type::INT96);
-        let table = TableSchema::new(&match has_int96 && stored.is_from_spark {
-            true => in_microseconds(arrow.fields()),
-            false => arrow.fields,
+        let embedded = stored.arrow_schema.and_then(|schema| {
+            let note = KeyValue::new(ARROW_SCHEMA_META_KEY.to_owned(), schema);
+            parquet_to_arrow_schema(&descriptor, Some(&vec![note])).ok()
         });
+        let table = match embedded {
+            Some(arrow) if !stored.is_from_spark => TableSchema::new(&arrow.fields),
+            embedded => {
+                let arrow =
+                    embedded.map_or_else(|| parquet_to_arrow_schema(&descriptor, None), Ok)?;
+                let is_int96 =
+                    |&leaf: &usize| descriptor.column(leaf).physical_type() == Type::INT96;
+                let leaves = Vec::from_iter((0..descriptor.num_columns()).filter(is_int96));
+                // Spark's were never read as nanoseconds.
+                TableSchema::new(&in_microseconds(&arrow.fields, &leaves))
+                    .with_corrected(leaves.into_iter().filter(|_| !stored.is_from_spark))
+            }
+        };
         if table.leaves().len() != descriptor.num_columns() {
             return Err(ParquetError::General(
                 "its schema has columns of no known layout".into(),
@@ -109,14 +118,23 @@ impl FileSchema {
     }
 }
 
-/// Retypes Spark's INT96 timestamps. INT96 is otherwise read as nanoseconds, which overflows for
-/// dates such as the common 9999-12-31.
-fn in_microseconds(fields: &Fields) -> Fields {
-    let change = |data_type| match data_type {
-        DataType::Timestamp(TimeUnit::Nanosecond, None) => {
-            DataType::Timestamp(TimeUnit::Microsecond, None)
+/// Retypes the INT96 timestamps in `leaves`. They run from year 1 to 9999, and the nanoseconds that they
+/// would be read as hold only 1677 to 2262.
+fn in_microseconds(fields: &Fields, leaves: &[usize]) -> Fields {
+    let next_leaf = Cell::new(0);
+    let change = |data_type| {
+        if parts(&data_type).is_some() {
+            return data_type;
         }
-        other => other,
+        let leaf = next_leaf.replace(next_leaf.get() + 1);
+        match data_type {
+            DataType::Timestamp(TimeUnit::Nanosecond, zone)
+                if leaves.binary_search(&leaf).is_ok() =>
+            {
+                DataType::Timestamp(TimeUnit::Microsecond, zone)
+            }
+            other => other,
+        }
     };
     fields.iter().map(|field| retyped(field, &change)).collect()
 }

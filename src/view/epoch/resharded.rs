@@ -31,7 +31,7 @@ const MAX_SHARDS: u64 = 1_000_000;
 /// Finding a file's size holds its window's tables in memory, so only this many are found at once.
 const SIZES_AT_ONCE: usize = 4;
 /// The label of a cache record.
-const DECODED_LENGTH: &str = "decoded length";
+const DECODED_LENGTH: &str = "decoded length 2";
 
 #[derive(Clone, Copy, PartialEq, Eq)]
 pub(crate) enum ShardKind {

@@ -126,6 +126,11 @@ impl TableSnapshot {
         self.files.iter().map(DataFile::live_rows)
     }
 
+    /// Whether a column's name may have other letter case in a file, as Spark allows in Delta.
+    pub(crate) fn ignores_case(&self) -> bool {
+        self.format == "delta"
+    }
+
     pub(crate) fn is_empty(&self) -> bool {
         self.files[0].stored_rows == Some(0)
     }

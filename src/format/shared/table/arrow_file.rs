@@ -126,7 +126,7 @@ async fn measure(
     } = *files;
     // Another release of the library may lay out the same batches differently.
     let id = source
-        .id
+        .cache_id(files.table.schema())
         .child("arrow batches 1")
         .child(arrow_array::ARROW_VERSION);
     let mut id = id.nth(column as u64).nth(group as u64);

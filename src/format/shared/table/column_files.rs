@@ -195,6 +195,7 @@ impl ColumnFiles<'_> {
         let leaves = self.table.schema().columns[self.column].leaves.clone();
         DecodedChunk {
             source: self.source.clone(),
+            table_id: self.source.cache_id(self.table.schema()),
             column: self.column,
             group,
             output,

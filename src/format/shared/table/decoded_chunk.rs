@@ -37,6 +37,8 @@ pub(super) enum Output {
 
 pub(super) struct DecodedChunk {
     pub(super) source: TableRef,
+    /// As [`TableRef::cache_id`].
+    pub(super) table_id: ContentId,
     pub(super) column: usize,
     pub(super) group: usize,
     pub(super) output: Output,
@@ -55,8 +57,7 @@ impl DecodedChunk {
             Output::ListEnds { start, .. } => ("list ends 1", start),
             Output::JsonLines => ("json lines 1", 0),
         };
-        self.source
-            .id
+        self.table_id
             .child(label)
             .nth(parameter)
             .nth(self.column as u64)

@@ -212,7 +212,8 @@ fn chunk_id(
     let label = owner
         .tensor_file(schema)
         .map_or("cells 1", |_| "tensor cells 1");
-    source.id.child(label).nth(owner.number()).nth(group as u64)
+    let id = source.cache_id(schema).child(label);
+    id.nth(owner.number()).nth(group as u64)
 }
 
 /// How the stored bytes are handled when an epoch decodes a row group.

@@ -15,6 +15,7 @@ use crate::error::Result;
 use crate::fetch::{Derivation, Fetcher, Priority, Sink, Source};
 use crate::format::Shard;
 use crate::format::shared::tokens::WORD;
+use crate::id::ContentId;
 use crate::store::Object;
 
 /// A stored index is a `u32` length for each row.
@@ -23,6 +24,7 @@ const LENGTH: usize = 4;
 pub(super) struct DocumentEnds {
     shard: Shard,
     source: TableRef,
+    id: ContentId,
     column: usize,
     rows: u64,
     pub(super) topic: String,
@@ -35,28 +37,25 @@ impl DocumentEnds {
         schema: &TableSchema,
         column: usize,
     ) -> Self {
+        let own = schema.columns.get(column);
+        let mut topic = format!("lengths of {}", own.map_or("", |own| own.field.name()));
+        if own.is_some_and(|own| schema.is_corrected(own.leaves.start)) {
+            topic.push_str(", corrected");
+        }
+        let id = source.cache_id(schema).child("document ends 1");
         Self {
             shard: shard.clone(),
             source: source.clone(),
+            id: id.nth(column as u64),
             column,
             rows: schema.rows(),
-            topic: source.topic(format!(
-                "lengths of {}",
-                schema
-                    .columns
-                    .get(column)
-                    .map_or("", |column| column.field.name())
-            )),
+            topic: source.topic(topic),
         }
     }
 
     pub(super) fn into_source(self) -> Source {
         Source::Derived {
-            id: self
-                .source
-                .id
-                .child("document ends 1")
-                .nth(self.column as u64),
+            id: self.id,
             len: self.rows.saturating_mul(WORD),
             derivation: Arc::new(self),
         }

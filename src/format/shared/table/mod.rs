@@ -263,6 +263,8 @@ pub(in crate::format) struct ChunkStats {
     pub(in crate::format) is_read_by_page: bool,
     /// If so, the chunk's bounds may be of values that no row has any more.
     pub(in crate::format) has_deleted_rows: bool,
+    /// Set for a chunk that adds nothing to the weight of its block.
+    pub(in crate::format) is_weightless: bool,
 }
 
 /// Some leaves of some rows of one row group.
@@ -315,7 +317,7 @@ pub(in crate::format) struct Scan {
 /// A handle that reopens its table for each use, so that it pins no footer in memory.
 #[derive(Clone)]
 struct TableRef {
-    /// What the ids of decoded values derive from.
+    /// Tells the table from any other, with other columns or rows too.
     id: ContentId,
     object: Arc<Object>,
     sidecars: Arc<dyn Sidecars>,
@@ -371,7 +373,30 @@ impl TableRef {
     }
 
     async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
-        (self.opener)(self.shard(fetcher)).await
+        let table = (self.opener)(self.shard(fetcher)).await?;
+        if table.schema().has_changed() {
+            self.require_own_inodes(fetcher)?;
+        }
+        Ok(table)
+    }
+
+    /// For files whose bytes an earlier release showed otherwise. Fails in a mount that it began, since
+    /// the kernel may still hold their inodes.
+    fn require_own_inodes(&self, fetcher: &Fetcher) -> Result<()> {
+        let cause = "is shown otherwise since the upgrade of this mount; mount it again";
+        match fetcher.journal().is_of_earlier_revision() {
+            true => Err(Error::stale(&self.object, cause)),
+            false => Ok(()),
+        }
+    }
+
+    /// What the ids of decoded values in the cache derive from. An earlier release's wrong values must
+    /// not be found there.
+    fn cache_id(&self, schema: &TableSchema) -> ContentId {
+        match schema.has_changed() {
+            true => self.id.child("corrected 1"),
+            false => self.id,
+        }
     }
 
     /// For a table that has a chunk which is read by page.

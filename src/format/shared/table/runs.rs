@@ -27,8 +27,8 @@ const SMALL_CHUNK: u64 = MIB;
 pub(super) fn blocks(table: &dyn Table) -> Vec<BlockGroup> {
     let schema = table.schema();
     BlockGroup::joined(schema.groups().map(|group| {
-        let sizes =
-            (0..schema.leaves().len()).map(|leaf| table.chunk_stats(group, leaf).decoded_bytes);
+        let chunks = (0..schema.leaves().len()).map(|leaf| table.chunk_stats(group, leaf));
+        let sizes = (chunks.filter(|chunk| !chunk.is_weightless)).map(|chunk| chunk.decoded_bytes);
         (schema.rows_in(group), sizes.fold(0, u64::saturating_add))
     }))
 }

@@ -23,6 +23,8 @@ pub(in crate::format) struct TableSchema {
     slots: Arc<[Box<[u64]>]>,
     /// Each row group's first row, and then the number of rows.
     group_starts: Vec<u64>,
+    /// The leaves whose values an earlier release read otherwise.
+    corrected_leaves: Arc<[usize]>,
 }
 
 /// A top-level column, or a nested field whose ancestors are all structs.
@@ -69,6 +71,7 @@ impl TableSchema {
             columns: columns.into(),
             top_level,
             group_starts: vec![0],
+            corrected_leaves: Arc::default(),
         }
     }
 
@@ -82,6 +85,23 @@ impl TableSchema {
             group_starts,
             ..self.clone()
         }
+    }
+
+    /// `leaves` is in ascending order.
+    pub(in crate::format) fn with_corrected(self, leaves: impl IntoIterator<Item = usize>) -> Self {
+        Self {
+            corrected_leaves: leaves.into_iter().collect(),
+            ..self
+        }
+    }
+
+    pub(super) fn is_corrected(&self, leaf: usize) -> bool {
+        self.corrected_leaves.binary_search(&leaf).is_ok()
+    }
+
+    /// Whether an earlier release showed other bytes in any of the table's files.
+    pub(super) fn has_changed(&self) -> bool {
+        !self.corrected_leaves.is_empty()
     }
 
     /// The top-level fields with normalised types: views for binary and text, which decoding need

@@ -9,7 +9,7 @@ use futures_util::FutureExt;
 use futures_util::future::{OptionFuture, try_join};
 
 use super::live_rows::{Deleted, LiveRows};
-use super::mapped::{LeafMap, MappedTable};
+use super::mapped::{LeafMap, MappedTable, OTHER_CASE_KEY};
 use super::schema::nullable_throughout;
 use super::{
     ChunkStats, FIELD_ID_KEY, Opener, Projection, Scan, Table, TableSchema, parts, with_parts,
@@ -90,6 +90,7 @@ fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
     let with_ids = (own.fields_with_ids()).filter(|all| all.iter().any(|it| id_of(it).is_some()));
     let matcher = Matcher {
         has_ids: with_ids.is_some(),
+        ignores_case: file.snapshot.ignores_case(),
     };
     let own_fields = with_ids.unwrap_or_else(|| own.schema().decoded_fields());
     let (wanted, shown) = (&file.snapshot.schema.fields, shown_fields(file));
@@ -118,6 +119,7 @@ fn id_of(field: &Field) -> Option<i32> {
 /// Finds a table's fields among a file's.
 struct Matcher {
     has_ids: bool,
+    ignores_case: bool,
 }
 
 impl Matcher {
@@ -129,16 +131,49 @@ impl Matcher {
         let Mapping { id, names, .. } = Mapping::of(wanted);
         match (id.filter(|_| self.has_ids), names) {
             (Some(id), _) => Ok(own.iter().find(|field| id_of(field) == Some(id))),
-            (None, Some(names)) => Ok(own.iter().find(|field| names.contains(field.name()))),
+            (None, Some(names)) => self.find_by_name(&names, own),
             (None, None) => Err("has no field ids, by which its table finds its columns".into()),
         }
+    }
+
+    fn find_by_name<'a>(
+        &self,
+        names: &[String],
+        own: &'a [FieldRef],
+    ) -> Result<Option<&'a FieldRef>, String> {
+        let exact = own.iter().find(|field| names.contains(field.name()));
+        if exact.is_some() || !self.ignores_case {
+            return Ok(exact);
+        }
+        let names = Vec::from_iter(names.iter().map(|name| name.to_lowercase()));
+        let mut alike = (own.iter()).filter(|field| names.contains(&field.name().to_lowercase()));
+        match (alike.next(), alike.next()) {
+            (Some(first), Some(second)) => Err(format!(
+                "has both {} and {}, which its table cannot tell apart",
+                first.name(),
+                second.name()
+            )),
+            (found, _) => Ok(found),
+        }
+    }
+
+    /// Whether `own`, which was found for `wanted`, has its name in other letter case.
+    fn is_in_other_case(&self, wanted: &Field, own: &Field) -> bool {
+        let names = Mapping::of(wanted).names.filter(|_| self.ignores_case);
+        names.is_some_and(|names| !names.contains(own.name()))
     }
 
     /// `shown` with the names that `own` has. `wanted` is `shown` with its mappings.
     fn fields(&self, [wanted, shown, own]: [&[FieldRef]; 3]) -> Result<Vec<FieldRef>, String> {
         let of_field = |(number, (wanted, shown)): (usize, (&FieldRef, &FieldRef))| {
             Ok(Arc::new(match self.find(wanted, own)? {
-                Some(own) => self.parts([wanted, shown, own])?.with_name(own.name()),
+                Some(own) => {
+                    let mut field = self.parts([wanted, shown, own])?.with_name(own.name());
+                    if self.is_in_other_case(wanted, own) {
+                        (field.metadata_mut()).insert(OTHER_CASE_KEY.to_owned(), String::new());
+                    }
+                    field
+                }
                 // A dropped column may have had this one's name.
                 None => Field::clone(shown).with_name(format!("\0{number}")),
             }))

@@ -112,8 +112,8 @@ impl TensorColumn {
             // These are the bytes of `values.npy`.
             return Ok(Some(files.numbers(&counts, Output::Numbers, dtype)));
         }
-        let id =
-            (self.lengths.iter()).fold(files.source.id.child("tensors 1"), |id, &len| id.nth(len));
+        let id = files.source.cache_id(schema).child("tensors 1");
+        let id = self.lengths.iter().fold(id, |id, &len| id.nth(len));
         let extent = |(group, numbers): (usize, u64)| {
             Extent::all_of(Source::Derived {
                 id: id.nth(files.column as u64).nth(group as u64),

@@ -38,7 +38,7 @@ pub(super) async fn of_chunk(
         Ok(())
     };
     let id = source
-        .id
+        .cache_id(table.schema())
         .child("census 1")
         .nth(column as u64)
         .nth(group as u64);

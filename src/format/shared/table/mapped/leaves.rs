@@ -10,6 +10,9 @@ use crate::fetch::Weigh;
 use crate::format::shared::table::TableSchema;
 use crate::format::shared::table::schema::{leaves, parts};
 
+/// In the metadata of a field whose name differs from the file's only in letter case.
+pub(in crate::format::shared::table) const OTHER_CASE_KEY: &str = "shardfs:other case";
+
 pub(in crate::format::shared::table) struct LeafMap {
     pub(super) schema: TableSchema,
     /// The same with the names that the file has.
@@ -26,6 +29,8 @@ pub(super) struct Origin {
     pub(super) constant: Option<ArrayRef>,
     /// Whether the values have the same type, within lists of the same kind.
     pub(super) is_same: bool,
+    /// Whether the file has it, or a struct around it, under a name in other letter case.
+    pub(super) is_in_other_case: bool,
     /// The table's leaves to decode. A field that a struct lacks takes one of its siblings, to show
     /// where the struct is null.
     pub(super) decoded: Range<usize>,
@@ -51,13 +56,17 @@ impl LeafMap {
             true => schema.clone(),
             false => TableSchema::new(stored),
         };
-        let [wanted, own] = [&stored, own].map(TableSchema::decoded_fields);
-        add_fields(&wanted, &own, (0, 0..0), true, &mut origins);
+        let [wanted, own_fields] = [&stored, own].map(TableSchema::decoded_fields);
+        add_fields(&wanted, &own_fields, (0, 0..0), true, &mut origins);
         for (column, value) in constants {
             origins[schema.columns[column].leaves.start].constant = Some(value);
         }
+        let is_corrected = |&leaf: &usize| {
+            let origin: &Origin = &origins[leaf];
+            origin.is_in_other_case || origin.values.is_some_and(|leaf| own.is_corrected(leaf))
+        };
         Self {
-            schema,
+            schema: schema.with_corrected((0..origins.len()).filter(is_corrected)),
             stored,
             origins,
         }
@@ -82,9 +91,13 @@ fn add_fields(
         .map(|(it, start)| (it.name(), (it, start)))
         .collect();
     for field in wanted {
+        let start = origins.len();
         match by_name.get(field.name()) {
             Some(&(own, first)) => add_field(field, own, first, is_same, origins),
             None => add_nulls(field, sibling.clone(), origins),
+        }
+        if field.metadata().contains_key(OTHER_CASE_KEY) {
+            (origins[start..].iter_mut()).for_each(|origin| origin.is_in_other_case = true);
         }
     }
 }
@@ -119,6 +132,7 @@ fn add_field(
             values: Some(first),
             constant: None,
             is_same: is_same && to == from,
+            is_in_other_case: false,
             decoded: first..first + 1,
         }),
         _ => add_nulls(wanted, first..first + 1, origins),
@@ -130,6 +144,7 @@ fn add_nulls(wanted: &FieldRef, decoded: Range<usize>, origins: &mut Vec<Origin>
         values: None,
         constant: None,
         is_same: false,
+        is_in_other_case: false,
         decoded,
     };
     origins.extend(std::iter::repeat_n(origin, leaves(wanted).len()));

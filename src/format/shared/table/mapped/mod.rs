@@ -13,7 +13,7 @@ use arrow_buffer::BooleanBuffer;
 use arrow_schema::{ArrowError, Schema};
 use async_trait::async_trait;
 
-pub(super) use self::leaves::LeafMap;
+pub(super) use self::leaves::{LeafMap, OTHER_CASE_KEY};
 use super::{
     BatchSize, Batches, Bounds, ChunkStats, DecodedPages, LARGEST_ROW, PageScan, PagedTable,
     Projection, Scan, ScanError, StoredCell, Table, TableSchema, ValueCounts, ValuePages, ZoneMap,
@@ -92,6 +92,8 @@ impl Table for MappedTable {
             value_counts: (own.value_counts)
                 .filter(|counts| origin.is_same || counts.null_lists == 0),
             is_read_by_page: own.is_read_by_page && origin.is_same,
+            // It was once taken for null, and orders that checkpoints refer to follow from that.
+            is_weightless: origin.is_in_other_case,
             ..own
         }
     }

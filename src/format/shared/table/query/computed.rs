@@ -64,9 +64,13 @@ pub(crate) async fn computed_columns(
         .iter()
         .map(|it| nullable_throughout(&it.declared))
         .collect();
+    let schema = TableSchema::new(&fields).with_groups(groups);
+    let corrected = (columns.iter().zip(&*schema.columns))
+        .filter(|(column, _)| column.is_corrected)
+        .flat_map(|(_, own)| own.leaves.clone());
     let table: Arc<dyn Table> = Arc::new(ComputedTable {
         object: whole.object.clone(),
-        schema: TableSchema::new(&fields).with_groups(groups),
+        schema: schema.clone().with_corrected(corrected),
         leaf_bytes: columns.iter().flat_map(|it| it.row_bytes.clone()).collect(),
         gathering: Arc::new(Semaphore::new(whole.fetcher.concurrency().cores)),
         group_rows,

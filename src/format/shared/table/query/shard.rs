@@ -21,6 +21,8 @@ pub(crate) struct TableColumn {
     pub(super) declared: FieldRef,
     pub(super) decoded: FieldRef,
     pub(super) is_partition: bool,
+    /// Whether an earlier release read other values in the first table.
+    pub(super) is_corrected: bool,
     /// For each leaf, the mean size of a row in the first table: as stored, and decoded.
     pub(super) row_bytes: Vec<[u64; 2]>,
 }
@@ -51,6 +53,7 @@ impl TableColumn {
             declared: field(DataType::Utf8),
             decoded: field(DataType::Utf8View),
             is_partition: true,
+            is_corrected: false,
             row_bytes: vec![[0, 0]],
         }
     }
@@ -137,6 +140,7 @@ impl TableShard {
                 declared: column.declared.clone(),
                 decoded: column.field.clone(),
                 is_partition: false,
+                is_corrected: column.leaves.clone().any(|leaf| schema.is_corrected(leaf)),
                 row_bytes: column.leaves.clone().map(row_bytes).collect(),
             })
             .collect();
