@@ -158,3 +158,12 @@ def test_a_table_that_was_created_again_is_not_taken_for_the_dropped_one(table, 
     current = table.table.metadata_location.rpartition("/")[2]
     (table.folder / "metadata/version-hint.text").write_text(current)
     assert_table(dataset.mount_locally() / "datasets/t", table.table.scan().to_arrow())
+
+
+def test_a_bare_uuid_that_starts_with_digits_is_no_version(table, dataset):
+    old, current = sorted(table.folder.glob("metadata/*.json"))
+    old.rename(old.with_name("12345678-7a4d-4e9b-b1c2-0d5e6f7a8b9c.metadata.json"))
+    current.rename(current.with_name(name := "3f2b8c1e-7a4d-4e9b-b1c2-0d5e6f7a8b9c.metadata.json"))
+    assert_refused(dataset, "does not say how new it is")
+    dataset.put("t/metadata/version-hint.text", name.encode())
+    assert info(dataset.mount() / "datasets/t")["samples"] == 20

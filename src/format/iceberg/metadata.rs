@@ -78,9 +78,12 @@ pub(super) fn stem(name: &str) -> Option<&str> {
     suffixes.iter().find_map(|suffix| name.strip_suffix(suffix))
 }
 
-/// A file system's tables have `v7`, and a catalog's `00007-UUID`.
+/// A file system's tables have `v7`, and a catalog's `00007-UUID`. Some writers give a UUID alone,
+/// whose first group may happen to be digits.
 fn number(stem: &str) -> Option<u64> {
-    stem.trim_start_matches('v').split('-').next()?.parse().ok()
+    let is_uuid = stem.split('-').map(str::len).eq([8, 4, 4, 4, 12]);
+    let digits = stem.trim_start_matches('v').split('-').next()?;
+    digits.parse().ok().filter(|_| !is_uuid)
 }
 
 /// The current one among `names`. `hint` is the text of `version-hint.text`.
@@ -99,6 +102,11 @@ pub(super) fn current<'a>(names: &[&'a str], hint: Option<&str>) -> Result<&'a s
     // A table that was dropped leaves its files, whose numbers may be above its successor's.
     if hinted.is_none() && numbered(Some(0)).len() > 1 {
         return Err(format!("has the metadata of several tables; {remedy}"));
+    }
+    if let (None, [(name, _), ..], 2..) = (hinted, &numbered(None)[..], all().count()) {
+        return Err(format!(
+            "has {name}, whose name does not say how new it is; {remedy}"
+        ));
     }
     match numbered(wanted)[..] {
         [(name, _)] => Ok(name),
@@ -129,5 +137,19 @@ mod tests {
         }
         assert!(current(&names, None).unwrap_err().starts_with("has both"));
         assert!(current(&names, Some("3")).unwrap_err().starts_with("lacks"));
+    }
+
+    #[test]
+    fn a_bare_uuid_has_no_number() {
+        let names = [
+            "12345678-7a4d-4e9b-b1c2-0d5e6f7a8b9c.metadata.json",
+            "3f2b8c1e-7a4d-4e9b-b1c2-0d5e6f7a8b9c.metadata.json",
+            "00002-b.metadata.json",
+        ];
+        assert_eq!(current(&names[..1], None), Ok(names[0]));
+        assert_eq!(current(&names, Some(names[1])), Ok(names[1]));
+        for unclear in [&names[..2], &names[1..]] {
+            assert!(current(unclear, None).unwrap_err().contains("how new"));
+        }
     }
 }
