@@ -4,6 +4,7 @@ import csv
 import gzip
 import itertools
 import json
+import os
 import struct
 
 import numpy as np
@@ -229,3 +230,28 @@ def test_shards_with_no_rows_need_no_types(dataset):
     assert names(tokens) == ["t.parquet"]
     assert np.load(tokens / "t.parquet/tokens.npy").tolist() == [1, 2, 3]
     assert np.load(tokens / "t.parquet/offsets.npy").tolist() == [0, 2, 3]
+
+
+def test_an_index_calls_uint32_signed_only_where_every_token_fits(dataset):
+    fitting, large = ([np.array([1, top], np.uint32)] for top in [2**31 - 1, 2**31])
+    write_datatrove(dataset / "fits.ds", fitting)
+    write_datatrove(dataset / "large.ds", large)
+    mount = dataset.mount()
+    for prefix in ["tokens.uint32", "tokens.int32"]:
+        assert (mount / f"tokens/fits.ds/{prefix}.idx").read_bytes() == megatron_index(fitting)
+        assert np.fromfile(mount / f"tokens/fits.ds/{prefix}.bin", "<i4").tolist() == [1, 2**31 - 1]
+    for name in ["tokens.uint32.idx", "tokens.int32.bin"]:
+        read = (mount / "tokens/large.ds" / name).read_bytes
+        assert_damage(mount, read, "large.ds", "has a token that does not fit int32")
+    assert np.load(mount / "tokens/large.ds/tokens.npy").tolist() == [1, 2**31]
+
+
+def test_too_many_tokens_to_check_at_once_are_checked_as_they_are_read(dataset):
+    write_datatrove(dataset / "a.ds", [np.array([7], np.uint32)])
+    os.truncate(dataset / "a.ds", size := 4 << 30)
+    write_file(dataset / "a.ds.index", struct.pack("<Q", size // 4))
+    write_file(dataset / "a.ds.metadata", f"a|4\n{size // 4}\n1 GT".encode())
+    mount = dataset.mount_locally()
+    read = (mount / "tokens/a.ds/tokens.uint32.idx").read_bytes
+    assert_damage(mount, read, "a.ds", "give Megatron the prefix tokens.int32")
+    assert np.fromfile(mount / "tokens/a.ds/tokens.int32.bin", "<i4", 2).tolist() == [7, 0]

@@ -2,6 +2,7 @@
 
 use bytes::Bytes;
 
+use super::signed::checked_index;
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
 use crate::format::npy::{self, Dtype};
@@ -24,7 +25,8 @@ impl File {
             return vec![Self::Info, Self::Bin(None)];
         };
         let narrow = (dtype != Dtype::U16 && list.fits_uint16()).then_some(Dtype::U16);
-        let dtypes = || [dtype].into_iter().chain(narrow);
+        let signed = Some(dtype.in_megatron()).filter(|&it| it != dtype && list.has_documents());
+        let dtypes = || [dtype].into_iter().chain(narrow).chain(signed);
         let mut files = vec![Self::Info, Self::Npy(dtype)];
         files.extend(dtypes().map(Some).map(Self::Bin));
         if list.has_documents() {
@@ -86,7 +88,11 @@ impl File {
             }
             Self::Bin(dtype) => list.tokens(dtype)?,
             Self::MegatronIndex(dtype) => {
-                Content::joined(id, megatron_index(&list.spans().await?, dtype))
+                let index = Content::joined(id, megatron_index(&list.spans().await?, dtype));
+                match dtype.in_megatron() {
+                    signed if signed == dtype || list.fits_uint16() => index,
+                    signed => checked_index(list, signed, id, index)?,
+                }
             }
             Self::Offsets => Content::joined(id, offsets_npy(&list.spans().await?)),
             Self::Info => unreachable!("it is not made of the tokens"),

@@ -1,6 +1,7 @@
 //! `tokens/`: each series of token shards as one flat array, and as shuffled sequences.
 
 mod array;
+mod signed;
 
 use std::sync::Arc;
 

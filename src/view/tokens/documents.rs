@@ -149,7 +149,15 @@ impl TokenList for SelectedDocuments {
     }
 
     fn tokens(&self, dtype: Option<Dtype>) -> Result<Content> {
-        let Dtype { name, width, .. } = dtype.expect("tokens with documents have a type");
+        let own = dtype.expect("tokens with documents have a type");
+        let Dtype { name, width, .. } = own;
+        if self
+            .separator
+            .is_some_and(|token| own.holding(token) != own)
+        {
+            let cause = format!("has a separator that does not fit {name}");
+            return Err(Error::usage(&self.whole.object, cause));
+        }
         let bytes =
             |token: u32| Bytes::copy_from_slice(&u64::from(token).to_le_bytes()[..width as usize]);
         let file = DocumentFile {

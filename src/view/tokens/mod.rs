@@ -52,7 +52,7 @@ pub(crate) trait TokenList: Lineage {
     /// Counts bytes if the type is unknown.
     fn len(&self) -> u64;
 
-    /// All tokens in the list's own type, in a wider one, or in `uint16` if they fit.
+    /// All tokens in the list's own type, in a wider or signed one, or in `uint16` if they fit.
     fn tokens(&self, dtype: Option<Dtype>) -> Result<Content>;
 
     /// `None` if any token can be read alone, or if neighbours are not stored together.

@@ -30,15 +30,9 @@ pub(in crate::format) const DTYPES: [(u8, Dtype); 8] = [
 ];
 
 pub(in crate::format) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
-    // Megatron has no `uint32` or `uint64`. The signed types suffice, as no token uses the top bit.
-    let dtype = match dtype {
-        Dtype::U32 => Dtype::I32,
-        Dtype::U64 => Dtype::I64,
-        other => other,
-    };
     let (code, _) = DTYPES
         .iter()
-        .find(|(_, own)| *own == dtype)
+        .find(|(_, own)| *own == dtype.in_megatron())
         .expect("tokens are integers");
     let mut header = [MAGIC, &[*code]].concat();
     header.put_u64_le(sequences);

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Extent, Fetcher, Priority, Sink, Source};
 use crate::format::npy::Dtype;
 use crate::range::{KIB, ObjectRange};
@@ -18,8 +18,17 @@ impl Dtype {
         self.name.starts_with('i')
     }
 
+    /// The type that a Megatron index declares, which has no `uint32` or `uint64`.
+    pub(crate) fn in_megatron(self) -> Self {
+        match self {
+            Self::U32 => Self::I32,
+            Self::U64 => Self::I64,
+            other => other,
+        }
+    }
+
     /// The narrowest integer type that holds all values of both, as in NumPy. That of `uint64` and a
-    /// signed type is `int64`, since no token uses the top bit.
+    /// signed type is `int64`, and a token that it cannot hold is an error when it is read.
     pub(crate) fn widened_for(self, other: Self) -> Self {
         let is_signed = self.is_signed() || other.is_signed();
         let width = |own: Self| own.width << u8::from(own.is_signed() != is_signed);
@@ -47,7 +56,7 @@ impl Dtype {
 /// `extent` of tokens, converted from the type `from` to `to`. `None` if it ends inside a token.
 pub(crate) fn widened(extent: &Extent, from: Dtype, to: Dtype) -> Option<Extent> {
     match extent {
-        _ if from.width == to.width => Some(extent.clone()),
+        _ if from == to => Some(extent.clone()),
         Extent::Stored(source, range) if range.len().is_multiple_of(from.width) => {
             let (source, range) = (source.clone(), *range);
             Some(Extent::all_of(
@@ -95,6 +104,17 @@ impl Widened {
         ObjectRange::new(start, end)
     }
 
+    /// Tokens that keep their width and become signed must not use their top bit.
+    fn check(&self, narrow: &[u8]) -> Result<()> {
+        let width = self.from.width as usize;
+        let mut top_bytes = narrow.iter().skip(width - 1).step_by(width);
+        if self.growth() == 1 && top_bytes.any(|&byte| byte >= 0x80) {
+            let cause = format!("has a token that does not fit {}", self.to.name);
+            return Err(Error::damaged(self.source.object(), cause));
+        }
+        Ok(())
+    }
+
     fn convert(&self, narrow: &[u8]) -> Vec<u8> {
         fn extend<const FROM: usize, const TO: usize>(narrow: &[u8], is_signed: bool) -> Vec<u8> {
             let wide = narrow.as_chunks::<FROM>().0.iter().map(|token| {
@@ -109,6 +129,7 @@ impl Widened {
             wide.collect::<Vec<_>>().into_flattened()
         }
         let extend = match (self.from.width, self.to.width) {
+            (from, to) if from == to => return narrow.to_vec(),
             (1, 2) => extend::<1, 2>,
             (1, 4) => extend::<1, 4>,
             (1, _) => extend::<1, 8>,
@@ -156,7 +177,9 @@ impl Derivation for Widened {
         // Only a read that bypasses the cache can start inside a token.
         let mut skipped = (sink.position() % self.to.width) as usize;
         for piece in narrow.pieces(STEP) {
-            let wide = self.convert(&fetcher.bytes(&self.source, piece).await?);
+            let tokens = fetcher.bytes(&self.source, piece).await?;
+            self.check(&tokens)?;
+            let wide = self.convert(&tokens);
             let wide = &wide[std::mem::take(&mut skipped)..];
             sink.push(&wide[..wide.len().min(sink.remaining().len() as usize)]);
             tokio::task::yield_now().await;
