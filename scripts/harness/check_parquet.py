@@ -89,11 +89,12 @@ def check_column(folder: Path, described: dict[str, Any], stored: Any, has_excer
         path = folder / "values.arrow"
         with pa.memory_map(str(path)) as file:
             expect(is_same_column(pa.ipc.open_file(file).read_all(), stored), path)
-    for name, numbers in zip(["values.npy", "offsets.npy"], as_numpy(array) or [], strict=False):
+    arrays = as_numpy(array)
+    for name, numbers in zip(["values.npy", "offsets.npy"], arrays or [], strict=False):
         if numbers is not None:
             expected.add(name)
             expect(is_same_array(folder / name, numbers), folder / name)
-    if (path := folder / "tensor.npy").exists():
+    if not arrays and (path := folder / "values.npy").exists():
         expected.add(path.name)
         check_tensors(path, array)
     expect(set(os.listdir(folder)) == expected, folder, f"does not hold just {sorted(expected)}")

@@ -72,16 +72,14 @@ def test_an_epoch_reads_a_row_group_that_single_reads_have_split(dataset):
     assert {row["prompt"] for row in rows} == {"x" * 100_000}
 
 
-def test_values_arrow_keeps_its_batches_until_one_is_past_the_limit(dataset):
-    columns = {"short": repeated("x" * 3000, 20_000), "long": repeated("x" * MIB, 20_000)}
-    write_arrow(dataset / "t.arrow", columns, compression="uncompressed")
-    mount = capped_mount(dataset)
-    folder = mount / "columns/t.arrow"
-    batches = pa.ipc.open_file((folder / "short/values.arrow").read_bytes()).read_all()["short"]
-    assert [len(batch) for batch in batches.chunks] == [8192, 8192, 3616]
-    assert batches.unique().to_pylist() == ["x" * 3000]
-    cause = "a batch of rows decodes to over the limit of 1.00 GiB"
-    assert_damage(mount, (folder / "long/values.arrow").read_bytes, "t.arrow", cause)
+def test_values_arrow_takes_fewer_rows_at_a_time_where_they_are_large(dataset):
+    write_arrow(
+        dataset / "t.arrow", {"v": repeated("x" * 30_000, 5000)}, compression="uncompressed"
+    )
+    with pa.memory_map(str(capped_mount(dataset) / "columns/t.arrow/v/values.arrow")) as file:
+        batches = pa.ipc.open_file(file).read_all()["v"]
+        assert (len(batches), batches.unique().to_pylist()) == (5000, ["x" * 30_000])
+        assert max(batch.nbytes for batch in batches.chunks) < 16 * MIB
 
 
 TOO_LARGE = {

@@ -45,37 +45,32 @@ def rotated(_):
     return pa.ExtensionArray.from_storage(kind, as_tensors(FRAMES).storage)
 
 
-# The values, their column, and the name of a cell's file.
+# The values, and their column.
 KINDS = {
-    "fixed_shape_tensor": (FRAMES, as_tensors, "v.tensor.npy"),
-    "transposed": (FRAMES.transpose(0, 3, 2, 1), as_tensors, "v.tensor.npy"),
-    "rotated": (FRAMES.transpose(0, 2, 3, 1), rotated, "v.tensor.npy"),
-    "Array3D": (FRAMES, by_datasets, "v.npy"),
-    "nested lists": (FRAMES.astype(np.int64), lambda values: pa.array(values.tolist()), "v.npy"),
-    "booleans": (FRAMES % 3 == 0, lambda values: pa.array(values.tolist()), "v.npy"),
+    "fixed_shape_tensor": (FRAMES, as_tensors),
+    "transposed": (FRAMES.transpose(0, 3, 2, 1), as_tensors),
+    "rotated": (FRAMES.transpose(0, 2, 3, 1), rotated),
+    "Array3D": (FRAMES, by_datasets),
+    "nested lists": (FRAMES.astype(np.int64), lambda values: pa.array(values.tolist())),
+    "booleans": (FRAMES % 3 == 0, lambda values: pa.array(values.tolist())),
 }
 
 
 @pytest.mark.parametrize("suffix", [".parquet", ".arrow"])
 @pytest.mark.parametrize("kind", KINDS)
 def test_cells_and_columns_have_their_shape(dataset, kind, suffix):
-    values, column, cell = KINDS[kind]
+    values, column = KINDS[kind]
     for number in range(2):
         write(dataset / f"t-{number}{suffix}", pa.table({"v": column(values), "n": range(5)}))
     mount = views.mount_views(dataset, f'datasets.odd = {{ from = "t{suffix}", where = "n = 3" }}')
     for row in range(5):
-        assert_array(mount / f"samples/t-0{suffix}/{row}" / cell, values[row])
-    assert cell in names(mount / f"datasets/t{suffix}/streamed/1/0")
-    assert_array(mount / f"columns/t-0{suffix}/v/tensor.npy", values)
-    assert_array(mount / f"datasets/t{suffix}/columns/v/tensor.npy", np.concatenate([values] * 2))
-    assert_array(mount / "datasets/odd/columns/v/tensor.npy", values[[3, 3]])
-
-
-def test_a_tensors_flat_files_stay(dataset):
-    write_table(dataset / "t.parquet", {"v": as_tensors(FRAMES)})
-    mount = dataset.mount()
-    assert_array(mount / "samples/t.parquet/1/v.npy", FRAMES[1].ravel())
-    assert_array(mount / "columns/t.parquet/v/values.npy", FRAMES.reshape(5, -1))
+        assert_array(mount / f"samples/t-0{suffix}/{row}/v.npy", values[row])
+    assert names(mount / f"datasets/t{suffix}/streamed/1/0") == ["row.json", "v.npy"]
+    assert_array(mount / f"columns/t-0{suffix}/v/values.npy", values)
+    assert_array(mount / f"datasets/t{suffix}/columns/v/values.npy", np.concatenate([values] * 2))
+    assert_array(mount / "datasets/odd/columns/v/values.npy", values[[3, 3]])
+    found = [path.name for path in (mount / f"columns/t-0{suffix}/v").glob("*.npy")]
+    assert found == ["values.npy"]
 
 
 def test_only_what_is_rectangular_gets_a_shape(dataset):
@@ -98,8 +93,8 @@ def test_only_what_is_rectangular_gets_a_shape(dataset):
     ]
     assert names(rows / "1") == ["longer.npy", "ragged.npy", "row.json", "turned.npy"]
     assert_array(rows / "1/longer.npy", np.array([[3, 4], [5, 6]]))
-    assert [name for name in columns if "tensor.npy" in names(folder / name)] == ["turned"]
-    assert_damage(mount, (folder / "turned/tensor.npy").read_bytes, "t.parquet", "another shape")
+    assert [name for name in columns if "values.npy" in names(folder / name)] == ["turned"]
+    assert_damage(mount, (folder / "turned/values.npy").read_bytes, "t.parquet", "another shape")
 
 
 def test_the_schema_has_the_names_of_labels(dataset):

@@ -16,7 +16,6 @@ use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, Vector, WIPOffset};
 
 use super::TableRef;
-use super::batch_size::Batching;
 use super::column_files::ColumnFiles;
 use super::schema::{Column, Values, retyped};
 use crate::error::{Error, Result};
@@ -124,10 +123,13 @@ async fn measure(
         column,
         ..
     } = *files;
+    if fetcher.journal().is_of_earlier_revision() && has_split_batch(files, group).await? {
+        source.require_own_inodes(fetcher)?;
+    }
     // Another release of the library may lay out the same batches differently.
     let id = source
         .cache_id(files.table.schema())
-        .child("arrow batches 1")
+        .child("arrow batches 2")
         .child(arrow_array::ARROW_VERSION);
     let mut id = id.nth(column as u64).nth(group as u64);
     let own = self::schema(&files.table.schema().columns[column]);
@@ -157,6 +159,26 @@ async fn measure(
         },
         sizes,
     ))
+}
+
+/// Whether a batch is too large for its usual number of rows. An earlier release kept it whole.
+async fn has_split_batch(files: &ColumnFiles<'_>, group: usize) -> Result<bool> {
+    let part = files.table.schema().chunk(files.column, group);
+    let table = files.source.open(files.fetcher).await?;
+    let usual = table.scan(files.fetcher, &part).await?.batch_size.rows;
+    let count = |rows: &mut Vec<u64>, values: Values| {
+        rows.push(values.array.len() as u64);
+        Ok(())
+    };
+    let chunk = (files.column, group);
+    let rows = (files.source).fold_chunk(
+        files.fetcher,
+        chunk,
+        Priority::Foreground,
+        Vec::new(),
+        count,
+    );
+    Ok(rows.await?.iter().rev().skip(1).any(|&rows| rows != usual))
 }
 
 /// The sizes of each batch's metadata and body.
@@ -209,10 +231,8 @@ impl Batches {
             Ok(())
         };
         let state = (sink, BatchSizes(Vec::new()));
-        // The file shows where batches end, and its bytes never change between releases.
-        let chunk = (self.column, self.group, Batching::Fixed);
         self.source
-            .fold_batched_chunk(fetcher, chunk, priority, state, step)
+            .fold_chunk(fetcher, (self.column, self.group), priority, state, step)
             .await
     }
 }

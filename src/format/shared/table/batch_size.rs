@@ -18,15 +18,6 @@ const COPIES: u64 = 3;
 /// One large row among small ones is isolated in a few restarts.
 const SHRINK_FACTOR: u64 = 8;
 
-/// What a scan does about a batch that is over its limit.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(in crate::format) enum Batching {
-    /// It takes fewer rows.
-    Adaptive,
-    /// It keeps the rows and takes more memory, up to the limit on a row.
-    Fixed,
-}
-
 #[derive(Clone, Copy, Debug, PartialEq, Eq)]
 pub(in crate::format) struct BatchSize {
     pub(in crate::format) rows: u64,
@@ -34,7 +25,6 @@ pub(in crate::format) struct BatchSize {
 }
 
 impl BatchSize {
-    /// The bytes of `values.arrow` depend on this, since it shows the batches.
     pub(in crate::format) fn for_rows_of(row_bytes: u64) -> Self {
         let rows = (USUAL_BYTES / row_bytes).clamp(1, MAX_ROWS);
         Self {
@@ -55,13 +45,8 @@ impl BatchSize {
 
     /// The size to go on with after a batch needed more than the limit, or `None` if there is none.
     /// Once there is memory for a large row, batches have `first.rows` again.
-    pub(super) fn after_overflow(
-        self,
-        needed: u64,
-        first: Self,
-        batching: Batching,
-    ) -> Option<Self> {
-        if self.rows > 1 && batching == Batching::Adaptive {
+    pub(super) fn after_overflow(self, needed: u64, first: Self) -> Option<Self> {
+        if self.rows > 1 {
             let fitting = self.rows * self.expected_bytes / needed;
             let rows = fitting.min(self.rows / SHRINK_FACTOR).max(1);
             return Some(Self { rows, ..self });
@@ -86,10 +71,7 @@ mod tests {
             && let needed = large + (current.rows - 1) * others
             && needed > current.limit()
         {
-            (size, restarts) = (
-                current.after_overflow(needed, first, Batching::Adaptive),
-                restarts + 1,
-            );
+            (size, restarts) = (current.after_overflow(needed, first), restarts + 1);
         }
         (size, restarts)
     }

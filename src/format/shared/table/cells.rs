@@ -5,7 +5,7 @@ use arrow_array::{Array, ArrayRef, StructArray};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields};
 
 use super::numbers::{Flat, Shape};
-use super::schema::{TableSchema, Values, parts};
+use super::schema::{Values, parts};
 use super::tensor::Tensor;
 use crate::format::shared::files::magic;
 use crate::format::{names, npy};
@@ -54,47 +54,23 @@ fn number_list(data_type: &DataType) -> Option<Shape> {
     Shape::of(data_type).filter(Shape::is_list)
 }
 
-/// The file that a cell has for its shape, unless `<column>.npy` shows that by the lists' fixed sizes.
-pub(super) struct TensorFile {
-    tensor: Tensor,
-    suffix: &'static str,
-}
-
-impl TensorFile {
-    pub(super) fn of(schema: &TableSchema, column: usize) -> Option<Self> {
-        let own = &schema.columns[column];
-        let tensor = Tensor::of(&own.field)?;
-        // Another column's `.npy` could have that name.
-        let is_taken = || {
-            let mut others = schema.columns[schema.top_level.clone()].iter();
-            others.any(|other| other.file_name.strip_suffix(b".tensor") == Some(&own.file_name))
-        };
-        let suffix = match number_list(own.field.data_type()) {
-            None => ".npy",
-            Some(_) if tensor.divides_lists() && !is_taken() => ".tensor.npy",
-            Some(_) => return None,
-        };
-        Some(Self { tensor, suffix })
+/// Emits the file of a tensor's cell. One whose lists differ in length has none.
+pub(super) fn emit_tensor(
+    tensor: &Tensor,
+    column: &ArrayRef,
+    row: usize,
+    emit: Emit<'_>,
+) -> Result<(), ArrowError> {
+    let array = column.slice(row, 1);
+    let cell = Values {
+        nulls: array.logical_nulls(),
+        array,
+    };
+    if let Some(lengths) = tensor.lengths(&cell) {
+        let header = npy::header(tensor.dtype, &tensor.shape(&lengths));
+        emit(".npy", &[&header, &tensor.to_bytes(cell)?]);
     }
-
-    /// A cell whose lists differ in length has no such file.
-    pub(super) fn emit(
-        &self,
-        column: &ArrayRef,
-        row: usize,
-        emit: Emit<'_>,
-    ) -> Result<(), ArrowError> {
-        let array = column.slice(row, 1);
-        let cell = Values {
-            nulls: array.logical_nulls(),
-            array,
-        };
-        if let Some(lengths) = self.tensor.lengths(&cell) {
-            let header = npy::header(self.tensor.dtype, &self.tensor.shape(&lengths));
-            emit(self.suffix, &[&header, &self.tensor.to_bytes(cell)?]);
-        }
-        Ok(())
-    }
+    Ok(())
 }
 
 /// Whether the column's files are NumPy arrays.
@@ -111,7 +87,7 @@ pub(super) fn has_files(field: &FieldRef) -> bool {
 /// Receives one file: the suffix after the column's name, and the file's bytes in parts.
 pub(super) type Emit<'a> = &'a mut dyn FnMut(&str, &[&[u8]]);
 
-/// Emits the files of one cell of a top-level column.
+/// Emits the files of one cell of any other top-level column.
 pub(super) fn emit(column: &ArrayRef, row: usize, emit: Emit<'_>) -> Result<(), ArrowError> {
     if column.is_null(row) {
         return Ok(());

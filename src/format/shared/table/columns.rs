@@ -23,6 +23,7 @@ pub(super) enum File {
     ValuesJsonl,
     ValuesArrow,
     ValuesParquet,
+    /// Takes the place of [`Self::ValuesNpy`] where that would lack the cells' shape.
     TensorNpy,
 }
 
@@ -40,12 +41,11 @@ impl File {
     pub(super) fn name(self) -> &'static str {
         match self {
             Self::Schema => "schema.json",
-            Self::ValuesNpy => "values.npy",
+            Self::ValuesNpy | Self::TensorNpy => "values.npy",
             Self::OffsetsNpy => "offsets.npy",
             Self::ValuesJsonl => "values.jsonl",
             Self::ValuesArrow => "values.arrow",
             Self::ValuesParquet => "values.parquet",
-            Self::TensorNpy => "tensor.npy",
         }
     }
 }
@@ -95,10 +95,12 @@ impl Columns {
             None => (schema.top_level.clone(), vec![File::Schema]),
             Some(column) => {
                 let is_media = self.files(table, column).is_media();
+                let is_tensor = Tensor::of(&schema.columns[column].field).is_some();
                 let has = |file: &File| match file {
                     File::Schema => false,
                     File::ValuesParquet => schema.top_level.contains(&column),
-                    File::TensorNpy => Tensor::of(&schema.columns[column].field).is_some(),
+                    File::TensorNpy => is_tensor,
+                    File::ValuesNpy | File::OffsetsNpy => !is_tensor,
                     _ => !is_media,
                 };
                 (

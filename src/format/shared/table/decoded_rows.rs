@@ -15,11 +15,10 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use parking_lot::Mutex;
 
-use super::batch_size::Batching;
-use super::cells::TensorFile;
 use super::file_table::{FileTable, RowFileWriter};
 use super::schema::TableSchema;
 use super::stored_cells::StoredFiles;
+use super::tensor::Tensor;
 use super::{PageOffsets, Projection, Table, TableRef, cells};
 use crate::error::Result;
 use crate::fetch::{Content, Derivation, Extent, Fetcher, Persist, Priority, Sink, Source, Weigh};
@@ -57,10 +56,10 @@ impl FileOwner {
             .map_or(Self::RowJson, |column| Self::Column(column as usize))
     }
 
-    fn tensor_file(self, schema: &TableSchema) -> Option<TensorFile> {
+    fn tensor(self, schema: &TableSchema) -> Option<Tensor> {
         match self {
             Self::RowJson => None,
-            Self::Column(column) => TensorFile::of(schema, column),
+            Self::Column(column) => Tensor::of(&schema.columns[column].field),
         }
     }
 
@@ -209,9 +208,7 @@ fn chunk_id(
     group: usize,
 ) -> ContentId {
     // What an earlier release has cached of a tensor lacks the file with its shape.
-    let label = owner
-        .tensor_file(schema)
-        .map_or("cells 1", |_| "tensor cells 1");
+    let label = owner.tensor(schema).map_or("cells 1", |_| "tensor cells 1");
     let id = source.cache_id(schema).child(label);
     id.nth(owner.number()).nth(group as u64)
 }
@@ -440,7 +437,6 @@ impl DecodedRows {
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
             batch_size: None,
-            batching: Batching::Adaptive,
         };
         let what = match owner {
             FileOwner::RowJson => "a column".to_owned(),
@@ -454,7 +450,7 @@ impl DecodedRows {
         };
         let partitions = partitions::json_members(self.source.partition_url(), is_column);
         let writer = RowFileWriter::new(sink, part.page_offsets.clone());
-        let tensor = owner.tensor_file(schema);
+        let tensor = owner.tensor(schema);
         let fixed_row_bytes = schema.fixed_row_bytes(&part.leaves);
         let step = move |writer: &mut RowFileWriter, batch: &_, input_bytes: u64| {
             match owner {

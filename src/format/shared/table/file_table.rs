@@ -7,6 +7,7 @@ use arrow_array::{RecordBatch, StructArray};
 use arrow_schema::ArrowError;
 use bytes::{Buf, BufMut, Bytes};
 
+use super::tensor::Tensor;
 use super::{PageOffsets, bad_values, cells, json};
 use crate::fetch::{Persist, Sink, Weigh};
 use crate::range::ObjectRange;
@@ -167,26 +168,25 @@ impl RowFileWriter {
     pub(super) fn cells(
         &mut self,
         batch: &RecordBatch,
-        tensor: Option<&cells::TensorFile>,
+        tensor: Option<&Tensor>,
     ) -> Result<(), ArrowError> {
         for row in 0..batch.num_rows() {
             let mut files = 0;
-            cells::emit(batch.column(0), row, &mut |suffix, parts| {
+            let emit = &mut |suffix: &str, parts: &[&[u8]]| {
                 files += 1;
                 if files <= MAX_CELL_FILES {
                     self.file(suffix, parts);
                 }
-            })?;
+            };
+            match tensor {
+                Some(tensor) => cells::emit_tensor(tensor, batch.column(0), row, emit)?,
+                None => cells::emit(batch.column(0), row, emit)?,
+            }
             if files > MAX_CELL_FILES {
                 let limit = grouped(MAX_CELL_FILES);
                 return Err(bad_values(format!(
                     "a cell has over the limit of {limit} files"
                 )));
-            }
-            if let Some(tensor) = tensor {
-                tensor.emit(batch.column(0), row, &mut |suffix, parts| {
-                    self.file(suffix, parts)
-                })?;
             }
             self.end_row();
         }

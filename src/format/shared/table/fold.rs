@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{ArrowError, DataType};
 
-use super::batch_size::{Batching, LARGEST_ROW};
+use super::batch_size::LARGEST_ROW;
 use super::schema::Values;
 use super::{Projection, Scan, ScanError, TableRef};
 use crate::error::{Error, Result};
@@ -24,19 +24,6 @@ impl TableRef {
         (column, group): (usize, usize),
         priority: Priority,
         state: State,
-        step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
-    ) -> Result<State> {
-        let chunk = (column, group, Batching::Adaptive);
-        self.fold_batched_chunk(fetcher, chunk, priority, state, step)
-            .await
-    }
-
-    pub(super) async fn fold_batched_chunk<State: Send + 'static>(
-        &self,
-        fetcher: &Arc<Fetcher>,
-        (column, group, batching): (usize, usize, Batching),
-        priority: Priority,
-        state: State,
         mut step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
     ) -> Result<State> {
         let table = self.open(fetcher).await?;
@@ -44,7 +31,6 @@ impl TableRef {
             table.schema().chunk(column, group),
             &table.schema().columns[column],
         );
-        part.batching = batching;
         if priority == Priority::Planned {
             part.streamed_leaves = part.leaves.clone();
         }
@@ -99,14 +85,9 @@ impl TableRef {
                 Err(ScanError::Overflow(needed)) => needed,
             };
             let first = *first_size.get_or_insert(batch_size);
-            part.batch_size = batch_size.after_overflow(needed, first, part.batching);
+            part.batch_size = batch_size.after_overflow(needed, first);
             if part.batch_size.is_none() || part.rows.is_empty() {
-                let rows = if batch_size.rows > 1 {
-                    "a batch of rows"
-                } else {
-                    "a row"
-                };
-                let cause = format!("{rows} decodes to over the limit of {}", size(LARGEST_ROW));
+                let cause = format!("a row decodes to over the limit of {}", size(LARGEST_ROW));
                 return Err(with_place(Error::damaged(&self.object, cause)));
             }
             // Read-ahead has seen this read already.

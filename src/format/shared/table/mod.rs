@@ -48,7 +48,7 @@ use arrow_schema::{ArrowError, FieldRef, Fields};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-pub(in crate::format) use self::batch_size::{BatchSize, Batching, LARGEST_ROW};
+pub(in crate::format) use self::batch_size::{BatchSize, LARGEST_ROW};
 pub(in crate::format) use self::class_labels::FEATURES_KEY;
 pub(in crate::format) use self::column_stream::ColumnStream;
 use self::columns::Columns;
@@ -287,7 +287,6 @@ pub(in crate::format) struct Projection {
     pub(in crate::format) page_offsets: PageOffsets,
     /// Replaces the scan's own estimate, once that has proved wrong.
     pub(in crate::format) batch_size: Option<BatchSize>,
-    pub(in crate::format) batching: Batching,
 }
 
 pub(in crate::format) type Batches = Box<dyn Iterator<Item = Result<RecordBatch, ScanError>>>;

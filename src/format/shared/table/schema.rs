@@ -9,9 +9,10 @@ use arrow_array::{Array, ArrayRef, RecordBatch};
 use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
-use super::batch_size::Batching;
 use super::{PageOffsets, Projection};
 use crate::format::names;
+
+pub(super) const FIXED_SHAPE_TENSOR: &str = "arrow.fixed_shape_tensor";
 
 /// Tables with the same columns can share all but their row groups.
 #[derive(Clone)]
@@ -25,6 +26,8 @@ pub(in crate::format) struct TableSchema {
     group_starts: Vec<u64>,
     /// The leaves whose values an earlier release read otherwise.
     corrected_leaves: Arc<[usize]>,
+    /// Whether an earlier release showed some cells without their shape.
+    had_flat_tensors: bool,
 }
 
 /// A top-level column, or a nested field whose ancestors are all structs.
@@ -72,6 +75,7 @@ impl TableSchema {
             top_level,
             group_starts: vec![0],
             corrected_leaves: Arc::default(),
+            had_flat_tensors: fields.iter().any(has_fixed_shape_tensor),
         }
     }
 
@@ -101,7 +105,7 @@ impl TableSchema {
 
     /// Whether an earlier release showed other bytes in any of the table's files.
     pub(super) fn has_changed(&self) -> bool {
-        !self.corrected_leaves.is_empty()
+        !self.corrected_leaves.is_empty() || self.had_flat_tensors
     }
 
     /// The top-level fields with normalised types: views for binary and text, which decoding need
@@ -196,7 +200,6 @@ impl TableSchema {
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
             batch_size: None,
-            batching: Batching::Adaptive,
         }
     }
 }
@@ -257,6 +260,11 @@ pub(in crate::format) fn parts(data_type: &DataType) -> Option<&[FieldRef]> {
         | DataType::Map(element, _) => Some(std::slice::from_ref(element)),
         _ => None,
     }
+}
+
+fn has_fixed_shape_tensor(field: &FieldRef) -> bool {
+    field.extension_type_name() == Some(FIXED_SHAPE_TENSOR)
+        || parts(field.data_type()).is_some_and(|parts| parts.iter().any(has_fixed_shape_tensor))
 }
 
 /// `field`, made of `parts` in place of its own. A list or a map needs one.

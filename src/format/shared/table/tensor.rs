@@ -8,10 +8,9 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::numbers::{Flat, Shape};
-use super::schema::Values;
+use super::schema::{FIXED_SHAPE_TENSOR, Values};
 use crate::format::npy::Dtype;
 
-const FIXED_SHAPE_TENSOR: &str = "arrow.fixed_shape_tensor";
 /// NumPy's limit, less the dimension of a column's rows.
 const MAX_DIMENSIONS: usize = 31;
 
@@ -51,7 +50,9 @@ impl FixedShape {
 }
 
 impl Tensor {
+    /// `None` also where a [`Shape`] has all the dimensions, as for lists of fixed size.
     pub(super) fn of(mut field: &FieldRef) -> Option<Self> {
+        let has_shape = Shape::of(field.data_type()).is_some();
         let (mut levels, mut inner) = (Vec::new(), None);
         loop {
             let (element, len) = match field.data_type() {
@@ -64,7 +65,7 @@ impl Tensor {
         }
         let number = Shape::of(field.data_type())?;
         let dimensions = levels.len() + inner.as_ref().map_or(0, |it: &FixedShape| it.shape.len());
-        ((levels.len() > 1 || inner.is_some()) && dimensions <= MAX_DIMENSIONS).then(|| Self {
+        ((!has_shape || inner.is_some()) && dimensions <= MAX_DIMENSIONS).then(|| Self {
             dtype: number.dtype,
             has_nan: number.has_nan(),
             levels,
@@ -81,11 +82,6 @@ impl Tensor {
         self.inner
             .as_ref()
             .is_some_and(|inner| inner.permutation.is_some())
-    }
-
-    /// Whether its lists alone do not show its shape.
-    pub(super) fn divides_lists(&self) -> bool {
-        self.inner.is_some()
     }
 
     /// The length of the lists at each level of `rows`. `None` if any is null or of another length.

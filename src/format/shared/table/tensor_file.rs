@@ -1,4 +1,4 @@
-//! `tensor.npy`: a column whose cells are tensors of one shape, as one array.
+//! The `values.npy` of a column whose cells are tensors of one shape.
 //!
 //! The type or the first row gives the shape, and the footer's counts show whether all rows can have
 //! it. Decoding then checks each row.
@@ -109,7 +109,7 @@ impl TensorColumn {
             return Ok(None);
         };
         if self.tensor.fixed_lengths().is_some() && !self.tensor.is_permuted() {
-            // These are the bytes of `values.npy`.
+            // The numbers are in order already.
             return Ok(Some(files.numbers(&counts, Output::Numbers, dtype)));
         }
         let id = files.source.cache_id(schema).child("tensors 1");

@@ -69,7 +69,7 @@ impl SeriesFiles {
     /// `None` if the column has no such file.
     pub(super) async fn content(&self, file: File) -> Result<Option<Content>> {
         let build = || async {
-            let id = self.id.child(file.name());
+            let id = self.id.nth(file as u64);
             let empty = Concatenation::new(id, self.tables.clone(), self.column.clone());
             let shape = match &*self.column {
                 Column::Stored(column) => column.shape.as_ref(),
