@@ -49,14 +49,9 @@ pub(crate) struct Report {
     pub(crate) warnings: u64,
     pub(crate) last_errors: Vec<Problem>,
     pub(crate) last_warnings: Vec<Problem>,
-    /// A mount of an earlier release sends none.
-    #[serde(default)]
     pub(crate) in_progress: Vec<Progress>,
-    /// Nor does it send these.
-    pub(crate) supervisor_pid: Option<u32>,
-    #[serde(default)]
+    pub(crate) supervisor_pid: u32,
     pub(crate) restarts: u64,
-    #[serde(default)]
     pub(crate) crashes: u64,
     pub(crate) last_restart: Option<LastRestart>,
 }
@@ -148,7 +143,7 @@ impl Reporter {
             last_errors: stats.errors.latest(),
             last_warnings: stats.warnings.latest(),
             in_progress: stats.in_progress(),
-            supervisor_pid: Some(std::os::unix::process::parent_id()),
+            supervisor_pid: std::os::unix::process::parent_id(),
             restarts: self.history.restarts,
             crashes: self.history.crashes,
             last_restart: self.history.last_restart.clone(),

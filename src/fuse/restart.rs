@@ -40,7 +40,6 @@ pub(crate) fn restart(folder: &Path) -> Result<[u32; 2]> {
         let reply = control::ask(|buffer| unsafe { command(opened.as_raw_fd(), buffer) });
         let status: Status = reply.map_err(|errno| {
             let cause = match errno {
-                Errno::ENOTTY => "was mounted by a release that cannot restart; mount it again",
                 Errno::EPERM => "can be restarted only by root or the user who mounted it",
                 _ => errno.desc(),
             };

@@ -36,14 +36,7 @@ impl Outcome {
     pub(super) fn of_each_check(mut findings: Findings, skipped: &[Check]) -> Vec<Self> {
         let outcome =
             |&check: &Check| Self::new(check, findings.take(check), skipped.contains(&check));
-        let outcomes = Check::value_variants().iter().map(outcome);
-        outcomes.filter(Self::applies).collect()
-    }
-
-    /// A script may require every check to pass, so those of views are absent with nothing to check.
-    fn applies(&self) -> bool {
-        let is_of_views = matches!(self.check, Check::Views | Check::Joins | Check::Pointers);
-        !is_of_views || self.checked + self.unchecked + self.found > 0 || self.status == "skipped"
+        Check::value_variants().iter().map(outcome).collect()
     }
 
     fn new(check: Check, tally: Tally, is_skipped: bool) -> Self {
@@ -65,6 +58,9 @@ impl Outcome {
             Check::Files | Check::Sizes | Check::Digests => "none are declared",
             Check::Rate => "no --min-rate, or nothing to read",
             Check::Samples => "there are no archives",
+            Check::Views => "there are no views",
+            Check::Joins => "no view has a join",
+            Check::Pointers => "no view has pointers",
             _ => "there are no such shards",
         };
         let reason = why_unchecked.or((status == "not run").then(|| nothing.to_owned()));

@@ -32,6 +32,7 @@ CHECKS = [
     "floats",
     "rate",
 ]
+OF_VIEWS = ["views", "joins", "pointers"]
 DECOMPOSED = "cafe\u0301"
 
 
@@ -78,7 +79,8 @@ def test_a_sound_delivery_passes_every_check(dataset):
     assert dataset.run("index").returncode == 0
 
     report = verify(dataset, "--min-rate", "0.1")
-    assert statuses(report, "passed") == list(report["checks"]) == CHECKS
+    assert statuses(report, "passed") == CHECKS
+    assert statuses(report, "not run") == OF_VIEWS
     leaves = [path.encode() + sha256((dataset / path).read_bytes()) for path in paths]
     assert report["merkle_root"] == merkle_root(leaves).hex()
     assert [report[name] for name in ["objects", "shards", "samples", "license"]] == [
@@ -107,7 +109,7 @@ def test_what_cannot_be_checked_is_not_passed(dataset):
     elsewhere = file_object("https://example.invalid/source.zip")
     describe(dataset, file_object("t.parquet", sha256=placeholder), elsewhere)
     report = verify(dataset, "--skip", "floats")
-    assert statuses(report, "not run") == ["sizes", "digests", "samples", "keys", "rate"]
+    assert statuses(report, "not run") == ["sizes", "digests", "samples", "keys", "rate", *OF_VIEWS]
     assert (statuses(report, "partly run"), statuses(report, "skipped")) == (["files"], ["floats"])
     assert "no usable digest" in report["checks"]["digests"]["reason"]
     assert "--key-column" in report["checks"]["keys"]["reason"]
