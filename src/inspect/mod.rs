@@ -17,7 +17,7 @@ use crate::catalog::{Catalog, file_name};
 use crate::error::{Error, Result};
 use crate::format::names;
 use crate::store::Object;
-use crate::tree::{all_series, all_views};
+use crate::tree::all_series;
 use crate::view::Views;
 
 /// Only the shards of the largest series are opened, since a source may have a series in each of
@@ -62,12 +62,11 @@ pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Resul
         }
     }
     datasets.sort_by(|first, second| first.name.cmp(&second.name));
-    for (path, kind, name) in all_views(catalog, views).await? {
-        datasets.push(describe_view(
-            path,
-            kind,
-            views.get(kind, &name).await.err(),
-        ));
+    for kind in [ViewKind::Dataset, ViewKind::Tokens] {
+        for name in views.names(kind).await {
+            let error = views.get(kind, &name).await.err();
+            datasets.push(describe_view(name, kind, error));
+        }
     }
 
     let parts = (folders.iter()).flat_map(|(_, listing)| catalog.split_archives(listing));

@@ -3,6 +3,7 @@
 use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
+use futures_util::future::BoxFuture;
 
 use super::node::{Contents, Folder};
 use super::{Found, Node, NodeId, Origin, Subtree, Tree};
@@ -12,16 +13,27 @@ use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
 use crate::id::ContentId;
 use crate::store::Object;
 
+/// Finds the view that is named as a folder, if there is one.
+pub(super) type FindView = Box<dyn Fn() -> BoxFuture<'static, Result<Option<Node>>> + Send + Sync>;
+
 /// A folder of the store, as one tree shows it.
 pub(super) struct StoreFolder {
     tree: &'static dyn Tree,
     key: String,
     /// The series whose entries the folder has too, once it has turned out to be a table.
     table: OnceLock<Node>,
+    /// Set for a folder at the top.
+    view: Option<FindView>,
 }
 
 impl StoreFolder {
-    async fn table(&self, catalog: &Arc<Catalog>) -> Result<Option<&Node>> {
+    /// The view or the table whose entries the folder has too.
+    async fn dataset(&self, catalog: &Arc<Catalog>) -> Result<Option<Node>> {
+        if let Some(find) = &self.view
+            && let Some(view) = find().await?
+        {
+            return Ok(Some(view));
+        }
         // A table at the root has a folder of its own.
         if self.table.get().is_none()
             && !self.key.is_empty()
@@ -29,7 +41,7 @@ impl StoreFolder {
         {
             self.table.get_or_init(|| table);
         }
-        Ok(self.table.get())
+        Ok(self.table.get().cloned())
     }
 
     pub(super) fn id(tree: &dyn Tree, key: &str) -> ContentId {
@@ -37,22 +49,28 @@ impl StoreFolder {
     }
 
     pub(super) fn node(catalog: &Arc<Catalog>, tree: &'static dyn Tree, key: String) -> Node {
-        let (id, origin) = (Self::id(tree, &key), Origin::Folder(key.clone()));
-        let table = OnceLock::new();
-        folder_node(catalog, id, origin, Self { tree, key, table })
+        Self::with_view(catalog, tree, key, None)
     }
 
-    /// The entry of one of `tree`'s folders that `origin` describes.
-    pub(super) fn restore_entry(
+    pub(super) fn with_view(
         catalog: &Arc<Catalog>,
         tree: &'static dyn Tree,
-        name: &[u8],
-        origin: &Origin,
-    ) -> Option<Node> {
-        match origin {
-            Origin::Folder(key) => Some(Self::node(catalog, tree, key.clone())),
-            _ => tree.restore(catalog, name, origin),
-        }
+        key: String,
+        view: Option<FindView>,
+    ) -> Node {
+        let (id, origin) = (Self::id(tree, &key), Origin::Folder(key.clone()));
+        let table = OnceLock::new();
+        folder_node(
+            catalog,
+            id,
+            origin,
+            Self {
+                tree,
+                key,
+                table,
+                view,
+            },
+        )
     }
 
     pub(super) fn entry(tree: &dyn Tree, snapshot: &Snapshot, item: &Item) -> Entry<NodeId> {
@@ -68,18 +86,18 @@ impl StoreFolder {
 impl Folder for StoreFolder {
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         match self.tree.lookup(catalog, &self.key, name).await? {
-            None if let Some(table) = self.table(catalog).await? => table.lookup(name).await,
+            None if let Some(dataset) = self.dataset(catalog).await? => dataset.lookup(name).await,
             found => Ok(found),
         }
     }
 
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
         let own = self.tree.list(catalog, &self.key).await?;
-        let of_table = async || match self.table(catalog).await? {
-            Some(table) => table.list().await.map(Some),
+        let of_dataset = async || match self.dataset(catalog).await? {
+            Some(dataset) => dataset.list().await.map(Some),
             None => Ok(None),
         };
-        match of_table().await {
+        match of_dataset().await {
             Ok(Some(more)) if own.fault.is_none() => {
                 let is_free =
                     |entry: &Entry<_>| own.entries_from(0).all(|it| it.name != entry.name);
@@ -92,7 +110,10 @@ impl Folder for StoreFolder {
     }
 
     async fn restore(&self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin) -> Option<Node> {
-        Self::restore_entry(catalog, self.tree, name, origin)
+        match origin {
+            Origin::Folder(key) => Some(Self::node(catalog, self.tree, key.clone())),
+            _ => self.tree.restore(catalog, name, origin),
+        }
     }
 }
 

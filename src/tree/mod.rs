@@ -25,7 +25,7 @@ use self::node::Subtree;
 pub(crate) use self::node::{Found, Node, NodeId, Origin};
 use self::root::{MountRoot, tree_root};
 use self::series::SeriesTree;
-pub(crate) use self::shown_names::{all_series, all_views};
+pub(crate) use self::shown_names::all_series;
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::format::Listing;

@@ -1,11 +1,13 @@
 //! The root of `datasets/` or `tokens/`, which shows the views beside the source's own entries.
+//!
+//! A view that is named as a folder adds its entries to that folder.
 
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
-use super::folder::StoreFolder;
+use super::folder::{FindView, StoreFolder};
 use super::node::{Contents, Folder};
 use super::parent::Parent;
 use super::series::SeriesTree;
@@ -16,36 +18,13 @@ use crate::format::{Entry, Kind, Listing};
 use crate::id::ContentId;
 use crate::view::{Corpus, View, Views};
 
+#[derive(Clone)]
 pub(super) struct RootWithViews {
     pub(super) tree: &'static SeriesTree,
     pub(super) views: Arc<Views>,
 }
 
 impl RootWithViews {
-    /// The first of the view's candidate names that no series, folder or other view has.
-    pub(super) async fn shown_name(
-        &self,
-        catalog: &Arc<Catalog>,
-        name: &str,
-        all: &[String],
-    ) -> Result<String> {
-        for candidate in Views::candidates(name) {
-            if (candidate == name || !all.contains(&candidate))
-                && self
-                    .tree
-                    .lookup(catalog, "", candidate.as_bytes())
-                    .await?
-                    .is_none()
-            {
-                if candidate != name {
-                    self.views.warn_of_renaming(name, &candidate);
-                }
-                return Ok(candidate);
-            }
-        }
-        unreachable!("the candidates have no end")
-    }
-
     /// A view with a mistake gets a new id once that is corrected.
     fn id(&self, view: &Result<Arc<View>>, shown_as: &[u8]) -> ContentId {
         let version = view
@@ -75,28 +54,52 @@ impl RootWithViews {
         }
     }
 
-    async fn find(
-        &self,
-        catalog: &Arc<Catalog>,
-        wanted: &[u8],
-    ) -> Result<Option<Result<Arc<View>>>> {
-        let all = Vec::from_iter(self.views.names(self.tree.kind).await);
-        for name in all
-            .iter()
-            .filter(|name| wanted.starts_with(name.as_bytes()))
-        {
-            let fingerprint =
-                match wanted.strip_prefix(self.shown_name(catalog, name, &all).await?.as_bytes()) {
-                    Some([]) => None,
-                    Some([b'@', fingerprint @ ..]) => Some(fingerprint),
-                    _ => continue,
-                };
-            match self.views.get(self.tree.kind, name).await {
+    /// The view `wanted`, whose name may end in `@FINGERPRINT`.
+    async fn view(&self, catalog: &Arc<Catalog>, wanted: &[u8]) -> Result<Option<Node>> {
+        for name in self.views.names(self.tree.kind).await {
+            let fingerprint = match wanted.strip_prefix(name.as_bytes()) {
+                Some([]) => None,
+                Some([b'@', fingerprint @ ..]) => Some(fingerprint),
+                _ => continue,
+            };
+            match self.views.get(self.tree.kind, &name).await {
                 Ok(view) if fingerprint.is_some_and(|it| it != view.fingerprint.as_bytes()) => {}
-                view => return Ok(Some(view)),
+                view => return self.node(catalog, view, wanted).map(Some),
             }
         }
         Ok(None)
+    }
+
+    /// The store's folder that `origin` describes, if it describes one.
+    fn folder(&self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin) -> Option<Node> {
+        let Origin::Folder(key) = origin else {
+            return None;
+        };
+        let wanted = (self.clone(), catalog.clone(), name.to_vec());
+        let view: Option<FindView> = Some(Box::new(move || {
+            let (root, catalog, name) = wanted.clone();
+            Box::pin(async move { root.view(&catalog, &name).await })
+        }));
+        Some(StoreFolder::with_view(
+            catalog,
+            self.tree,
+            key.clone(),
+            view,
+        ))
+    }
+
+    async fn entry(&self, catalog: &Arc<Catalog>, name: &str) -> Result<Entry<NodeId>> {
+        let own = self.tree.lookup(catalog, "", name.as_bytes()).await?;
+        let folder = own.and_then(|own| self.folder(catalog, name.as_bytes(), own.node.origin()));
+        let node = match folder {
+            Some(folder) => folder.id(),
+            None => (self.id(&self.views.get(self.tree.kind, name).await, name.as_bytes())).into(),
+        };
+        Ok(Entry {
+            name: name.into(),
+            kind: Kind::Folder,
+            node,
+        })
     }
 }
 
@@ -104,14 +107,20 @@ impl RootWithViews {
 impl Folder for RootWithViews {
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         if let Some(found) = self.tree.lookup(catalog, "", name).await? {
-            return Ok(Some(found));
+            if let Some(node) = self.folder(catalog, name, found.node.origin()) {
+                return Ok(Some(Found { node, ..found }));
+            }
+            // A job that asks for the view must get its error, and not the series' samples.
+            if !(self
+                .views
+                .is_in_files(self.tree.kind, &String::from_utf8_lossy(name)))
+            .await
+            {
+                return Ok(Some(found));
+            }
         }
-        let Some(view) = self.find(catalog, name).await? else {
-            return Ok(None);
-        };
-        let node = self.node(catalog, view, name)?;
         let valid_for = Some(self.views.refresh());
-        Ok(Some(Found { node, valid_for }))
+        Ok((self.view(catalog, name).await?).map(|node| Found { node, valid_for }))
     }
 
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
@@ -119,29 +128,18 @@ impl Folder for RootWithViews {
         if own.fault.is_some() {
             return Ok(own);
         }
-        let all = &Vec::from_iter(self.views.names(self.tree.kind).await);
-        let entry = |number: usize| async move {
-            let name = self
-                .shown_name(catalog, &all[number], all)
-                .await?
-                .into_bytes();
-            let node = self
-                .id(&self.views.get(self.tree.kind, &all[number]).await, &name)
-                .into();
-            Ok::<_, Error>(Entry {
-                name,
-                kind: Kind::Folder,
-                node,
-            })
-        };
-        let views = try_join_all((0..all.len()).map(entry)).await?;
-        Ok(Listing::of(own.entries_from(0).chain(views).collect()))
+        let names = self.views.names(self.tree.kind).await;
+        let views = try_join_all(names.iter().map(|name| self.entry(catalog, name))).await?;
+        let others = (own.entries_from(0))
+            .filter(|entry| !names.contains(&*String::from_utf8_lossy(&entry.name)));
+        Ok(Listing::of(others.chain(views).collect()))
     }
 
     async fn restore(&self, catalog: &Arc<Catalog>, name: &[u8], origin: &Origin) -> Option<Node> {
         match *origin {
             Origin::View(id) => (self.node(catalog, Ok(self.views.restore(id).await?), name)).ok(),
-            _ => StoreFolder::restore_entry(catalog, self.tree, name, origin),
+            _ => (self.folder(catalog, name, origin))
+                .or_else(|| self.tree.restore(catalog, name, origin)),
         }
     }
 }

@@ -90,15 +90,19 @@ def test_a_record_set_that_joins_nothing_is_no_view(delivery):
     assert names(delivery.mount() / "datasets") == ["metadata", "packs", "shards"]
 
 
-def test_a_users_view_builds_on_a_record_sets_and_keeps_its_own_name(delivery):
+def test_a_users_view_builds_on_a_record_sets(delivery):
     describe(delivery, joined_tars())
     mount = views.mount_views(
-        delivery, 'datasets.examples = { from = "examples~1", where = "number < 9" }'
+        delivery, 'datasets.few = { from = "examples", where = "number < 9" }'
     )
-    assert epochs.info(mount / "datasets/examples~1")["samples"] == len(
-        views.joined(delivery.folder)
-    )
-    assert_dataset(mount / "datasets/examples", views.joined(delivery.folder, "number < 9"))
+    assert_dataset(mount / "datasets/few", views.joined(delivery.folder, "number < 9"))
+
+
+def test_a_users_view_cannot_have_a_record_sets_name(delivery):
+    describe(delivery, joined_tars())
+    path = views.write_views(delivery, 'datasets.examples.from = "shards/shard.tar"')
+    outcome = delivery.run("ls", "datasets/examples", "--views", path)
+    assert b"has the name of a record set in the descriptor" in outcome.stderr
 
 
 def test_index_stores_a_record_sets_view_unasked(delivery):

@@ -12,7 +12,7 @@ import pytest
 
 from harness import SHARDFS, mounts, writers
 from harness.servers import environment
-from support import epochs, fails_with, names, views
+from support import corrected, epochs, fails_with, names, views
 from support.views import mount_views, write_views
 
 TARS, TABLE = 'from = "shards/shard.tar"', 'from = "metadata/part.parquet"'
@@ -175,19 +175,31 @@ def test_a_folder_of_files_defines_each_name_once(delivery):
     assert "defines twice, and so does" in latest_error(mount, mount / "datasets/twice/info.json")
 
 
-def test_a_view_never_takes_the_name_of_a_folder_or_a_series(delivery):
-    writers.write_table(delivery / "t.parquet", {"id": range(5)})
-    definitions = f"""
-        datasets.shards = {{ {TARS} }}
-        datasets."t.parquet" = {{ from = "t.parquet", where = "id < 3" }}
-        datasets.user = {{ from = "t.parquet~1", where = "id > 0" }}
+def test_a_view_that_is_named_as_a_folder_adds_its_entries_to_it(delivery):
+    mount = mount_views(delivery, f"datasets.shards = {{ {TARS} }}\ndatasets.user.from = 'shards'")
+    assert names(mount / "datasets") == ["metadata", "packs", "shards", "user"]
+    assert {"shard.tar", "info.json", "by-index"} <= set(names(mount / "datasets/shards"))
+    fingerprint = epochs.info(mount / "datasets/shards")["fingerprint"]
+    with (mount / "datasets/shards/by-index/7/__key__").open() as held:
+        mount.crash()
+        assert held.read() == views.key(7)
+    for name in ["shards", f"shards@{fingerprint}", "shards/shard.tar", "user"]:
+        assert epochs.info(mount / "datasets" / name)["samples"] == views.SAMPLES
+
+
+def test_a_view_that_is_named_as_a_series_or_a_table_fails(dataset):
+    writers.write_table(dataset / "t.parquet", {"id": range(5)})
+    corrected.write_users(dataset / "users")
+    definitions = """[datasets]
+        "t.parquet" = { from = "t.parquet", where = "id < 3" }
+        users = { from = "t.parquet" }
+        user = { from = "t.parquet" }
     """
-    mount = mount_views(delivery, definitions)
-    assert names(mount / "datasets/shards") == ["shard.tar"]
-    counts = {"shards~1": views.SAMPLES, "t.parquet": 5, "t.parquet~1": 3, "user": 2}
-    assert set(counts) <= set(names(mount / "datasets"))
-    assert {name: epochs.info(mount / "datasets" / name)["samples"] for name in counts} == counts
-    assert "view shards: is shown as shards~1, since its name is taken" in mount.log()
+    mount = mount_views(dataset, definitions)
+    assert names(mount / "datasets") == ["t.parquet", "user", "users"]
+    for name in ["t.parquet", "users", "user"]:
+        error = latest_error(mount, mount / "datasets" / name / "info.json")
+        assert "too; give the view another name" in error
 
 
 def test_the_fingerprint_follows_the_definition_and_not_its_spelling(delivery):

@@ -24,9 +24,10 @@ use tokio::time::Instant;
 pub(crate) use self::corpus::{Corpus, View};
 use crate::catalog::Catalog;
 use crate::catalog::views::{Definitions, ViewFiles, ViewKind};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::journal::Topic;
+use crate::view::SeriesSamples;
 
 /// `None` if it cannot be restored.
 type RestoredView = OnceCell<Option<Arc<View>>>;
@@ -63,23 +64,36 @@ impl Views {
         self.refresh
     }
 
-    async fn definitions(&self) -> Arc<Definitions> {
-        let mut all = match &self.files {
+    async fn in_files(&self) -> Arc<Definitions> {
+        match &self.files {
             Some(files) => files.current().await,
             None => Arc::default(),
-        };
+        }
+    }
+
+    /// Whether `--views` has this name. That costs no request.
+    pub(crate) async fn is_in_files(&self, kind: ViewKind, name: &str) -> bool {
+        self.in_files().await.contains_key(&(kind, name.to_owned()))
+    }
+
+    async fn definitions(&self) -> Arc<Definitions> {
+        let (mut all, stats) = (self.in_files().await, self.catalog.fetcher.stats());
         // A descriptor that cannot be read must not hide the other views.
         let descriptor = self.catalog.descriptor().await;
-        let descriptor = descriptor.inspect_err(|error| self.catalog.fetcher.stats().warn(error));
+        let descriptor = descriptor.inspect_err(|error| stats.warn(error));
         for (name, view) in descriptor.ok().flatten().iter().flat_map(|it| it.views()) {
-            let mut ids = names::candidates(&name).map(|name| (ViewKind::Dataset, name));
-            let id = ids
-                .find(|id| !all.contains_key(id))
-                .expect("the candidates have no end");
-            if id.1 != name {
-                self.warn_of_renaming(&name, &id.1);
+            let clash = |cause| Error::usage(format!("view {name}"), cause);
+            // Its reader cannot rename it, so it must not take a series' name.
+            if let Ok(Some(_)) = names::series(&self.catalog, &name, SeriesSamples::accepts).await {
+                stats.warn(&clash(
+                    "of the descriptor is left out, since a series has its name",
+                ));
+                continue;
             }
-            Arc::make_mut(&mut all).insert(id, view);
+            let taken = "has the name of a record set in the descriptor; give it another";
+            (Arc::make_mut(&mut all).entry((ViewKind::Dataset, name.clone())))
+                .and_modify(|own| *own = Err(clash(taken)))
+                .or_insert(view);
         }
         all
     }
@@ -94,16 +108,6 @@ impl Views {
         let own = (defined.keys().chain(open).chain(self.inherited.keys()))
             .filter(|(own, _)| *own == kind);
         own.map(|(_, name)| name.clone()).collect()
-    }
-
-    /// The names under which a view may be shown, the best first.
-    pub(crate) fn candidates(name: &str) -> impl Iterator<Item = String> {
-        names::candidates(name)
-    }
-
-    pub(crate) fn warn_of_renaming(&self, name: &str, shown_as: &str) {
-        let cause = format!("is shown as {shown_as}, since its name is taken");
-        (self.catalog.fetcher.stats()).warn(&crate::Error::usage(format!("view {name}"), cause));
     }
 
     /// `name` is one of [`Self::names`]. Fails if the view has a mistake that shows without its data.

@@ -13,12 +13,6 @@ use crate::spelling::nearest;
 /// Bounds the listings that a suggestion costs.
 const MAX_SUBFOLDERS: usize = 32;
 
-/// The names that a view may be shown under, the best first.
-pub(super) fn candidates(name: &str) -> impl Iterator<Item = String> {
-    let numbered = (1..).map(move |number| format!("{name}~{number}"));
-    [name.to_owned()].into_iter().chain(numbered)
-}
-
 /// The series at `path` below a tree, which may end in `@fingerprint`.
 pub(super) async fn series(
     catalog: &Catalog,

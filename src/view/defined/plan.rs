@@ -55,7 +55,15 @@ impl Planner<'_> {
 
     /// The view's own name is the last of `path`.
     async fn plan(&self, definition: Arc<Definition>, path: &[String]) -> Result<View> {
-        let catalog = &self.views.catalog;
+        let (catalog, name) = (&self.views.catalog, &path[path.len() - 1]);
+        if names::series(catalog, name, self.accepts())
+            .await?
+            .is_some()
+        {
+            let cause =
+                format!("a series or a table is named {name} too; give the view another name");
+            return Err(definition.input.location.mistake(cause));
+        }
         let table = (definition.join.as_ref())
             .map(|join| self.corpus(&join.value.table, &join.location, path));
         let key_file = definition
@@ -70,7 +78,7 @@ impl Planner<'_> {
         let mut view = View {
             catalog: catalog.clone(),
             kind: self.kind,
-            name: path[path.len() - 1].clone(),
+            name: name.clone(),
             fingerprint: String::new(),
             sources: sources?,
             table: table.transpose()?,
@@ -129,24 +137,22 @@ impl Planner<'_> {
         }
     }
 
-    /// A series if one has the name, as in the tree, or else a view.
+    /// The view or else the series that has this name, as in the tree.
     async fn named(&self, name: &str, location: &Location, path: &[String]) -> Result<Corpus> {
         let (catalog, name) = (
             &self.views.catalog,
             name.trim_start_matches("./").trim_matches('/'),
         );
-        if let Some(series) = names::series(catalog, name, self.accepts()).await? {
-            return Ok(Corpus::of_series(catalog.clone(), series));
-        }
         let defined = self
             .definitions
             .keys()
             .filter(|(kind, _)| *kind == self.kind);
         let defined: Vec<_> = defined.map(|(_, name)| name.clone()).collect();
-        let mut spellings = [name, name.strip_suffix("~1").unwrap_or(name)]
-            .map(format::names::encode)
-            .into_iter();
-        let Some(view) = spellings.find(|name| defined.contains(name)) else {
+        let view = format::names::encode(name);
+        if !defined.contains(&view) {
+            if let Some(series) = names::series(catalog, name, self.accepts()).await? {
+                return Ok(Corpus::of_series(catalog.clone(), series));
+            }
             let series = names::series_near(catalog, name, self.accepts()).await;
             let others = defined.into_iter().filter(|other| !path.contains(other));
             let nearest = suggestion(name, series.into_iter().chain(others));
@@ -154,7 +160,7 @@ impl Planner<'_> {
                 "{}/ has no series or view {name}{nearest}",
                 self.kind.tree()
             )));
-        };
+        }
         if let Some(first) = path.iter().position(|user| *user == view) {
             let circle = path[first..].join(" needs ");
             return Err(location.mistake(format!("the views form a circle: {circle} needs {view}")));
