@@ -74,6 +74,7 @@ impl Layers {
         );
         let is_successor = journal.contains(Topic::Source, ContentId::of(source));
         if !is_successor {
+            options.check_repeats()?;
             journal.record_revision();
         }
         let read_views = |path| match is_successor {

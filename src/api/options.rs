@@ -1,5 +1,6 @@
 //! The options of every command that reads a source.
 
+use std::collections::HashMap;
 use std::path::PathBuf;
 use std::sync::Arc;
 use std::time::Duration;
@@ -94,7 +95,7 @@ pub(crate) struct Options {
     #[arg(long, env = "SHARDFS_NESTED", value_parser = BoolishValueParser::new(), help_heading = TREES)]
     pub(crate) nested: bool,
 
-    /// Join the shards that match, across folders, as the series NAME; may be repeated
+    /// Join the shards that match, across folders, as the series NAME; may be repeated, also with one NAME
     #[arg(long, env = "SHARDFS_SERIES", value_name = "NAME=GLOB", value_delimiter = ';', value_parser = values::series, help_heading = TREES)]
     pub(crate) series: Vec<NamedSeries>,
 
@@ -139,6 +140,22 @@ impl Options {
         Ok(folder)
     }
 
+    /// Fails where a repeated option gives two values for the same objects, since one would be lost.
+    pub(super) fn check_repeats(&self) -> Result<()> {
+        let formats = self.formats.iter().map(|(glob, it)| (Some(glob), it.name));
+        require_one_value("--format", formats)?;
+        let columns = self
+            .key_columns
+            .iter()
+            .map(|(glob, it)| (glob.as_ref(), &**it));
+        require_one_value("--key-column", columns)?;
+        let dtypes = self
+            .token_dtypes
+            .iter()
+            .map(|(glob, it)| (glob.as_ref(), it.name));
+        require_one_value("--token-dtype", dtypes)
+    }
+
     pub(crate) fn tokens(&self) -> Arc<TokenOptions> {
         Arc::new(TokenOptions {
             column: self.token_column.clone(),
@@ -156,6 +173,24 @@ impl Options {
             requester_pays: self.requester_pays,
         }
     }
+}
+
+fn require_one_value<'a>(
+    option: &str,
+    given: impl Iterator<Item = (Option<&'a GlobMatcher>, &'a str)>,
+) -> Result<()> {
+    let mut values = HashMap::new();
+    for (glob, value) in given {
+        if let Some(other) = values.insert(glob.map(GlobMatcher::glob), value)
+            && other != value
+        {
+            let cause = format!(
+                "gives both {other} and {value} for the same objects; put another GLOB= before each"
+            );
+            return Err(Error::usage(option, cause));
+        }
+    }
+    Ok(())
 }
 
 #[derive(Clone, Copy, PartialEq, ValueEnum)]
