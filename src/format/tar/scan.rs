@@ -24,6 +24,7 @@ use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS};
 use crate::format::shared::codecs::Unpacked;
 use crate::format::shared::shard::wrong_file_cause;
 use crate::range::{MIB, ObjectRange};
+use crate::store::Composition;
 use crate::text::grouped;
 
 /// With two requests in flight each, this many segments fill a 10 Gbit link.
@@ -267,12 +268,18 @@ pub(super) async fn follow_chain(
             has_end_marker,
         });
     }
-    if !has_end_marker {
+    // Parts are cut at round sizes, so the last one that is there may well end with a member.
+    let is_split = matches!(
+        source.object().composition.as_deref(),
+        Some(Composition::Parts(_))
+    );
+    if !has_end_marker && !is_split {
         fetcher.stats().warn(&Error::damaged(source, NO_END_MARKER));
     }
+    let lacks_part = "has no end-of-archive marker, so a part is missing; upload it";
     Ok(Chain {
         members,
-        fault: None,
+        fault: (!has_end_marker && is_split).then(|| lacks_part.to_owned()),
         has_end_marker,
     })
 }
