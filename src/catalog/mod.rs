@@ -1,5 +1,6 @@
 //! What a source holds: its listings, the series that its shards form, and its descriptor.
 
+mod card;
 pub(crate) mod croissant;
 mod listings;
 mod nested;
@@ -137,6 +138,14 @@ pub(crate) fn file_name(key: &str) -> &str {
 /// The folder part of `key`, which is empty or ends in a slash.
 pub(crate) fn folder_of(key: &str) -> &str {
     &key[..key.len() - file_name(key).len()]
+}
+
+/// The source's root, each folder on the way to `folder`, and that itself.
+fn folders_down_to(folder: &str) -> impl Iterator<Item = &str> {
+    let below_root = folder
+        .match_indices('/')
+        .map(|(slash, _)| &folder[..=slash]);
+    [""].into_iter().chain(below_root)
 }
 
 /// Whether `item` in `folder` is the source's index folder, which only `files/` shows.

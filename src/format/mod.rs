@@ -51,6 +51,7 @@ pub(crate) use self::shared::table::{
     ChosenRows, Condition, Drift, RowLocator, SchemaConflict, SeriesColumns, TableColumn,
     TableShard, check_condition, computed_columns,
 };
+pub(crate) use self::shared::tokens::megatron::is_megatron_index;
 pub(crate) use self::shared::tokens::{
     Documents, TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy, widened,
 };
@@ -96,7 +97,6 @@ pub(crate) struct Format {
     pub(crate) member_ranges: Option<FindRanges>,
     pub(crate) indexes: &'static [PlanIndex],
     pub(crate) manifest: Option<Manifest>,
-    is_in_first_release: bool,
 }
 
 /// A file that says which shards are a series, and in what order.
@@ -150,7 +150,6 @@ impl Format {
             member_ranges: None,
             indexes: &[],
             manifest: None,
-            is_in_first_release: true,
         }
     }
 
@@ -165,17 +164,6 @@ impl Format {
         self.dataset
             .as_ref()
             .is_some_and(|dataset| dataset.is_archive)
-    }
-
-    /// Whether the first release showed a shard of this format that has this name.
-    pub(crate) fn was_first_released(&self, file_name: &str) -> bool {
-        let (name, later_codecs) = (
-            without_shard_number(file_name),
-            [".bz2", ".tbz", ".tbz2", ".xz", ".txz"],
-        );
-        self.is_in_first_release
-            && (later_codecs.iter())
-                .all(|suffix| names::strip_suffix_in_any_case(name, suffix).is_none())
     }
 
     /// Whether the name is that of a shard which is compressed as a whole.

@@ -84,6 +84,11 @@ pub(crate) trait Backend: Send + Sync {
         None
     }
 
+    /// Whether it has only the objects that the user has named, and not all of a folder.
+    fn is_selection(&self) -> bool {
+        false
+    }
+
     /// Streams exactly `range` of this version of `object`, or fails.
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
 
@@ -136,6 +141,10 @@ impl Store {
             self.backend.create(key, bytes.clone())
         })
         .await
+    }
+
+    pub(crate) fn is_selection(&self) -> bool {
+        self.backend.is_selection()
     }
 
     pub(crate) fn stats(&self) -> &Stats {

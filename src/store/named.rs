@@ -85,6 +85,10 @@ impl Backend for Named {
         self.inner.endpoint()
     }
 
+    fn is_selection(&self) -> bool {
+        true
+    }
+
     /// A page's token is its first key.
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
         let first = (self.keys).partition_point(|key| &**key < token.unwrap_or(prefix));

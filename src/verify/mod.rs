@@ -26,6 +26,7 @@ use self::series::SeriesChecks;
 use self::tables::Tables;
 use crate::catalog::Catalog;
 use crate::catalog::croissant::Descriptor;
+use crate::catalog::series::orphans;
 use crate::catalog::walk::{all_folders, composed_in, objects_in, series_in};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Check, Findings, Format, Place};
@@ -81,6 +82,13 @@ pub(crate) async fn verify(
             Some("cannot be read, since its name is no path"),
         );
         findings.merge(more);
+    }
+    for orphan in folders.iter().flat_map(|(_, it)| orphans(catalog, it)) {
+        if orphan.is_of_tokens(catalog).await? {
+            let mut more = Findings::new(&orphan.index.key, skipped);
+            more.conclude(Check::Files, Some(orphan.error().cause()));
+            findings.merge(more);
+        }
     }
     if objects.is_empty() {
         let mut more = Findings::new(&catalog.listings.store().url(""), skipped);

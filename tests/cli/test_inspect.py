@@ -94,7 +94,7 @@ def test_what_is_missing_has_its_remedy(dataset):
     report = inspect(dataset)
     found = report["datasets"]
     assert "--token-dtype" in found["raw/train.bin"]["advice"][0]
-    assert "lacks 2 of its shards" in found["gap/t.parquet"]["advice"][0]
+    assert "lacks 2 of its shards" in found["gap/t.parquet"]["error"]
     assert f"{dataset.url}/broken/t.parquet: " in found["broken/t.parquet"]["error"]
     assert [(one["extension"], one["objects"]) for one in report["other_objects"]] == [(".json", 1)]
     printed = dataset.run("inspect").stdout

@@ -10,7 +10,7 @@ import pyzstd
 
 from harness import PROJECT, writers
 from harness.mounts import contents
-from support import corpus, formats, names, write_tar
+from support import assert_damage, corpus, formats, names, write_tar
 from support.blocks import FORMATS, write_mds, write_series
 from support.epochs import (
     MASK,
@@ -138,6 +138,8 @@ def test_every_sample_comes_once_whatever_the_shards_the_seed_and_the_window(dat
 @pytest.mark.parametrize("name", ["tar", "zip stored", "parquet", "arrow file", "tfrecord"])
 def test_a_series_may_have_one_sample_or_none(dataset, name, counts):
     series, mount = Series(dataset, name, counts, size=100), dataset.mount()
+    if FORMATS[name][0].is_archive and not any(counts):
+        return assert_damage(mount, lambda: info(mount / series.path), "", "has no samples")
     series.assert_streamed(mount, "7")
     series.assert_resharded(mount, "7")
     assert not (mount / series.path / f"streamed/7/{sum(counts)}").exists()

@@ -125,8 +125,9 @@ def test_another_codec_and_another_schema_are_named(dataset):
     assert_damage(mount, lambda: info(mount / "datasets/t.avro"), "t-1.avro", cause)
 
 
-def test_avro_joins_no_series_that_the_first_release_showed(dataset):
+def test_a_named_series_of_avro_and_another_format_fails(dataset):
     (dataset / "a.jsonl").write_text("{}\n")
     write(dataset / "b.avro", "string", ["a", "b"])
-    datasets = dataset.mount("--series", "all=*") / "datasets"
-    assert [info(datasets / name)["samples"] for name in ["all", "all~1"]] == [1, 2]
+    mount = dataset.mount("--series", "all=*")
+    assert names(mount / "datasets") == ["a.jsonl", "all", "b.avro"]
+    assert_damage(mount, lambda: info(mount / "datasets/all"), "b.avro", "where a.jsonl")

@@ -42,7 +42,7 @@ def test_a_cut_or_spoiled_stream_is_named(dataset, suffix):
 
 
 @pytest.mark.parametrize("options", [[], ["--series", "shard.tar=shard-*"]])
-def test_what_the_first_release_did_not_show_joins_no_series_that_it_did(dataset, options):
+def test_shards_are_one_series_whatever_their_codec(dataset, options):
     def shard(number):
         return write_shard(dataset.home / "a.tar", image_samples(number, 3, 100, 3 * number))
 
@@ -50,10 +50,7 @@ def test_what_the_first_release_did_not_show_joins_no_series_that_it_did(dataset
     write_file(dataset / "shard-0.tar.xz", lzma.compress(shard(0).read_bytes()))
     run("split", "-n2", shard(2), dataset / "shard-2.tar.part-")
     mount = dataset.mount(*options)
-    assert names(mount / "datasets") == ["shard.tar", "shard.tar~1"]
-    infos = [
-        json.loads(path.read_bytes()) for path in sorted(mount.path.glob("datasets/*/info.json"))
-    ]
-    shards = [[shard["name"] for shard in info["shards"]] for info in infos]
-    assert shards == [["shard-1.tar"], ["shard-0.tar.xz", "shard-2.tar"]]
-    assert "shard-0.tar.xz: is in the series shard.tar~1" in mount.log()
+    assert names(mount / "datasets") == ["shard.tar"]
+    info = json.loads((mount / "datasets/shard.tar/info.json").read_bytes())
+    shards = [(shard["name"], shard["samples"]) for shard in info["shards"]]
+    assert shards == [("shard-0.tar.xz", 3), ("shard-1.tar", 3), ("shard-2.tar", 3)]

@@ -140,12 +140,14 @@ def test_only_an_option_joins_folders_and_versioned_tables_get_no_series(dataset
     assert names(tokens / "delta") == ["_delta_log"]
 
 
-def test_a_gap_is_reported(dataset):
-    for number in [0, 1, 3]:
-        dataset.put(f"t-{number:05}-of-00004.bin", b"ab")
+def test_a_shard_without_the_token_column_fails_its_series(dataset):
+    for name, second in {"lacking": {"n": [1]}, "null": {"input_ids": [None]}}.items():
+        write_table(dataset / f"{name}-0.parquet", {"input_ids": [[1, 2, 3]] * 9, "n": range(9)})
+        write_table(dataset / f"{name}-1.parquet", second)
     mount = dataset.mount()
-    assert info(mount / "tokens/t.bin")["missing_shards"] == [2]
-    assert "lacks 1 of its shards" in mount.log()
+    read = (mount / "tokens/lacking.parquet/tokens.npy").read_bytes
+    assert_damage(mount, read, "lacking-1.parquet", "has no column input_ids")
+    assert info(mount / "tokens/null.parquet")["documents"] == 10
 
 
 def test_a_bad_shard_fails_its_series_by_name(dataset):

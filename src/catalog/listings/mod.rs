@@ -96,6 +96,11 @@ impl Listings {
         &self.store
     }
 
+    /// Whether the source is one object or a brace range, and so lacks the others on purpose.
+    pub(crate) fn is_selection(&self) -> bool {
+        self.only.is_some() || self.store.is_selection()
+    }
+
     /// The object that `item` names, or `None` for a folder.
     pub(crate) fn object(&self, snapshot: &Snapshot, item: &Item) -> Option<Arc<Object>> {
         Some(Arc::new(

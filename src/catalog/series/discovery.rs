@@ -1,25 +1,15 @@
 //! Finds the series in a folder: by the shards' names, by a manifest, and by `--series`.
 
 use std::collections::BTreeMap;
-use std::collections::btree_map::Entry;
 use std::sync::Arc;
 
-use globset::GlobMatcher;
-
-use super::{manifest, naming};
-use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name};
+use super::orphans::orphans;
+use super::siblings::{self, Group};
+use super::{Shards, manifest, named, naming, splits};
+use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name, folders_down_to};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{FORMATS, Format, names};
 use crate::store::Object;
-
-type Shards = Vec<(Arc<Object>, &'static Format)>;
-
-/// What `--series NAME=GLOB` asks for.
-#[derive(Clone)]
-pub(crate) struct NamedSeries {
-    pub(crate) name: String,
-    pub(crate) glob: GlobMatcher,
-}
 
 /// As [`in_folder`], with a series renamed where it would collide with a subfolder.
 pub(crate) async fn by_shown_name(
@@ -50,45 +40,17 @@ pub(crate) async fn in_folder(
         .collect();
     // An incomplete listing would give an incomplete series.
     snapshot.require_complete()?;
-    for named in catalog.options.series.iter().filter(|_| folder.is_empty()) {
-        if !found.contains_key(&named.name) {
-            let mut shards = matching(catalog, &ObjectSet::of_glob(named.glob.clone())).await?;
-            if shards.is_empty() {
-                let cause = format!("no shard matches {}", named.glob.glob());
-                catalog
-                    .fetcher
-                    .stats()
-                    .warn(&Error::not_found(format!("--series {}", named.name), cause));
-            }
-            let rejected = shards.extract_if(.., |(_, format)| !accepts(format));
-            let rejected = rejected.filter(was_first_released).last();
-            let fault = rejected.map(|(shard, _)| {
-                let cause = format!(
-                    "is of a format that cannot be in --series {} here; narrow its glob",
-                    named.name
-                );
-                Error::damaged(shard, cause)
-            });
-            for (name, shards) in apart_from_released(catalog, &named.name, shards) {
-                let series = Series::new(folder, name.clone(), shards, false);
-                let series = unnested(
-                    catalog,
-                    Series {
-                        fault: fault.clone(),
-                        ..series
-                    },
-                )
-                .await?;
-                let series = found.entry(name).or_insert(Arc::new(series));
-                // The glob is not matched again once the first of the two is pinned.
-                if series.name != named.name {
-                    series.pin(catalog, &[]);
-                }
-            }
+    for wanted in catalog.options.series.iter().filter(|_| folder.is_empty()) {
+        if !found.contains_key(&wanted.name)
+            && let Some(series) = named::series(catalog, &wanted.name, accepts).await?
+        {
+            found.insert(
+                wanted.name.clone(),
+                Arc::new(unnested(catalog, series).await?),
+            );
         }
     }
 
-    let mut groups: BTreeMap<String, Vec<_>> = BTreeMap::new();
     let mut by_name = shards(catalog, snapshot, accepts);
     for &format in FORMATS
         .iter()
@@ -106,51 +68,58 @@ pub(crate) async fn in_folder(
         }
     }
     by_name.retain(|(object, _)| !naming::is_hf_cache_file(file_name(&object.key)));
-    for (object, format) in by_name {
-        let name = naming::parse(file_name(&object.key), format).series;
-        groups.entry(name).or_default().push((object, format));
-    }
-    // Iceberg's manifests are Avro files.
-    if snapshot.items().iter().any(is_iceberg_metadata) {
-        groups.retain(|_, shards| shards[0].1.name != "avro");
-    }
-    if !groups.is_empty() && !is_in_versioned_table(catalog, folder).await? {
-        let divide = |(name, shards): (String, _)| apart_from_released(catalog, &name, shards);
-        for (name, shards) in Vec::from_iter(groups.into_iter().flat_map(divide)) {
-            if let Entry::Vacant(entry) = found.entry(name.clone()) {
-                entry.insert(Arc::new(
-                    unnested(catalog, Series::new(folder, name, shards, true)).await?,
-                ));
-            }
+    for series in automatic(catalog, folder, snapshot, by_name).await? {
+        if !found.contains_key(&series.name) {
+            found.insert(
+                series.name.clone(),
+                Arc::new(unnested(catalog, series).await?),
+            );
         }
     }
     Ok(found)
 }
 
-fn second_name(name: &str) -> String {
-    format!("{name}~1")
-}
-
-/// The first release showed no split archive, and lacked some formats and codecs.
-fn was_first_released((shard, format): &(Arc<Object>, &'static Format)) -> bool {
-    shard.composition.is_none() && format.was_first_released(file_name(&shard.key))
-}
-
-/// Other shards never join a series that the first release showed, whose orders would then change.
-fn apart_from_released(catalog: &Catalog, name: &str, shards: Shards) -> Vec<(String, Shards)> {
-    let (released, later): (Shards, Shards) = shards.into_iter().partition(was_first_released);
-    if let (Some((first, _)), false) = (later.first(), released.is_empty()) {
-        let cause = format!(
-            "is in the series {}, since it would change the order of {name}",
-            second_name(name)
-        );
-        catalog.fetcher.stats().warn(&Error::usage(first, cause));
+/// The series that the names of `shards` give. One that would be only a part of its data has a fault.
+async fn automatic(
+    catalog: &Catalog,
+    folder: &str,
+    snapshot: &Snapshot,
+    shards: Shards,
+) -> Result<Vec<Series>> {
+    let mut groups = siblings::groups(shards);
+    // Iceberg's manifests are Avro files.
+    if snapshot.items().iter().any(is_iceberg_metadata) {
+        groups.retain(|_, group| group.shards[0].1.name != "avro");
     }
-    let groups = [released, later].into_iter().filter(|own| !own.is_empty());
-    [name.to_owned(), second_name(name)]
-        .into_iter()
-        .zip(groups)
-        .collect()
+    if groups.is_empty() || is_in_versioned_table(catalog, folder).await? {
+        return Ok(Vec::new());
+    }
+    let is_whole = !catalog.listings.is_selection();
+    let has_raw_tokens = (groups.values()).any(|group| group.shards[0].1.dataset.is_none());
+    if is_whole && has_raw_tokens {
+        for orphan in orphans(catalog, snapshot) {
+            let own = orphan
+                .series_names()
+                .into_iter()
+                .find(|it| groups.contains_key(it));
+            if let Some(group) = own.and_then(|name| groups.get_mut(&name))
+                && group.doubt.is_none()
+                && orphan.is_of_tokens(catalog).await?
+            {
+                group.doubt = Some(orphan.error());
+            }
+        }
+    }
+    let in_hudi = hudi_fault(catalog, folder).await?;
+    let of_group = |(name, Group { shards, doubt })| {
+        let series = Series::new(folder, name, shards, true);
+        let gap = is_whole.then(|| series.gap_error(catalog)).flatten();
+        Series {
+            fault: in_hudi.clone().or(doubt).or(gap),
+            ..series
+        }
+    };
+    splits::kept_apart(catalog, folder, groups.into_iter().map(of_group).collect()).await
 }
 
 /// With `--nested`, the series of the archives within `series`, if its first shard has any.
@@ -174,11 +143,8 @@ async fn unnested(catalog: &Catalog, series: Series) -> Result<Series> {
     if shards.is_empty() {
         return Ok(series);
     }
-    let missing = series.missing_shards();
-    let gap = missing.as_deref().ok().and_then(Series::gap);
     Ok(Series {
-        fault: (missing.err())
-            .or(gap.map(|cause| Error::damaged(series.as_object(catalog), cause))),
+        fault: series.missing_shards().err(),
         is_listed: series.is_listed,
         ..Series::in_order(&series.folder, series.name.clone(), shards, false)
     })
@@ -215,7 +181,7 @@ fn with_formats(
     shown.filter_map(|archive| Some((archive.clone(), catalog.format_of(&archive.key)?)))
 }
 
-async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<Shards> {
+pub(super) async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<Shards> {
     let found = objects
         .find(catalog, |_, item| is_hidden(item.name()))
         .await?;
@@ -254,24 +220,38 @@ fn is_iceberg_metadata(item: &Item) -> bool {
     item.name().ends_with(b".metadata.json")
 }
 
+async fn has_folder(catalog: &Catalog, parent: &str, name: &str) -> Result<bool> {
+    let snapshot = catalog
+        .listings
+        .list_for_name(parent, name.as_bytes())
+        .await?;
+    Ok(snapshot.find(name.as_bytes())?.is_some_and(Item::is_folder))
+}
+
+/// A Hudi table keeps superseded files beside the current ones, and its log is not read.
+async fn hudi_fault(catalog: &Catalog, folder: &str) -> Result<Option<Error>> {
+    for table in folders_down_to(folder) {
+        if has_folder(catalog, table, ".hoodie").await? {
+            let cause = "is a Hudi table, whose files may hold replaced rows; name the current ones with --series";
+            return Ok(Some(Error::damaged(
+                catalog.listings.store().url(table),
+                cause,
+            )));
+        }
+    }
+    Ok(None)
+}
+
 /// Whether `folder` is in a Delta or Iceberg table. These keep superseded files beside the current
 /// ones, so their shards cannot be grouped by name.
 async fn is_in_versioned_table(catalog: &Catalog, folder: &str) -> Result<bool> {
-    let has_folder = async |parent: &str, name: &str| {
-        let snapshot = catalog
-            .listings
-            .list_for_name(parent, name.as_bytes())
-            .await?;
-        Ok::<_, Error>(snapshot.find(name.as_bytes())?.is_some_and(Item::is_folder))
-    };
-    let ancestors = folder
-        .match_indices('/')
-        .map(|(slash, _)| &folder[..=slash]);
-    for table in [""].into_iter().chain(ancestors) {
-        if has_folder(table, "_delta_log").await? {
+    for table in folders_down_to(folder) {
+        if has_folder(catalog, table, "_delta_log").await? {
             return Ok(true);
         }
-        if folder[table.len()..].starts_with("data/") && has_folder(table, "metadata").await? {
+        if folder[table.len()..].starts_with("data/")
+            && has_folder(catalog, table, "metadata").await?
+        {
             let metadata = catalog
                 .listings
                 .list_all(&format!("{table}metadata/"))

@@ -2,17 +2,24 @@
 
 mod discovery;
 mod manifest;
+mod named;
 mod naming;
+mod orphans;
 mod pinned;
+mod siblings;
+mod splits;
 pub(crate) mod tables;
 
 use std::collections::HashSet;
 use std::sync::Arc;
 use std::time::SystemTime;
 
+use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::discovery::{NamedSeries, by_shown_name, in_folder, of_objects};
+pub(crate) use self::discovery::{by_shown_name, in_folder, of_objects};
+pub(crate) use self::named::NamedSeries;
+pub(crate) use self::orphans::orphans;
 pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
 use crate::error::{Error, Result};
@@ -24,20 +31,22 @@ use crate::store::{Object, Version};
 /// Bounds time and memory when a shard's `N-of-M` claims a huge `M`.
 const MAX_MISSING_LISTED: usize = 10_000;
 
+type Shards = Vec<(Arc<Object>, &'static Format)>;
+
 #[derive(Serialize, Deserialize)]
 pub(crate) struct Series {
     /// The key of the folder that shows the series.
     pub(crate) folder: String,
     pub(crate) name: String,
     /// In order. Never empty.
-    pub(crate) shards: Vec<(Arc<Object>, &'static Format)>,
+    pub(crate) shards: Shards,
     /// Whether the shards were grouped by name, and not by a manifest or `--series`.
     is_automatic: bool,
     /// Unset for a series that only a view reads.
     is_listed: bool,
     /// A hash of the shards' relative names, sizes and ETags, so it is the same on every machine.
     pub(crate) fingerprint: String,
-    /// Set if the shards are not what the manifest or the `--series` glob asks for.
+    /// Set if the shards are not all that they should be, or more.
     pub(crate) fault: Option<Error>,
     /// Set for a Delta, Iceberg or Lance table, whose shards are this snapshot's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
@@ -45,22 +54,12 @@ pub(crate) struct Series {
 }
 
 impl Series {
-    fn new(
-        folder: &str,
-        name: String,
-        mut shards: Vec<(Arc<Object>, &'static Format)>,
-        is_automatic: bool,
-    ) -> Self {
+    fn new(folder: &str, name: String, mut shards: Shards, is_automatic: bool) -> Self {
         shards.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
         Self::in_order(folder, name, shards, is_automatic)
     }
 
-    fn in_order(
-        folder: &str,
-        name: String,
-        shards: Vec<(Arc<Object>, &'static Format)>,
-        is_automatic: bool,
-    ) -> Self {
+    fn in_order(folder: &str, name: String, shards: Shards, is_automatic: bool) -> Self {
         let fingerprint = shards
             .iter()
             .fold(ContentId::of("fingerprint 1"), |hash, (shard, _)| {
@@ -153,17 +152,11 @@ impl Series {
             .object(format!("{}{}", self.folder, self.name), version)
     }
 
-    /// Freezes the series' shards and versions until the mount ends, and warns of `missing` shards.
-    pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog, missing: &[u64]) {
+    /// Freezes the series' shards and versions until the mount ends.
+    pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog) {
         self.save(catalog);
         if self.is_listed {
             catalog.pinned.pin(catalog.fetcher.journal(), self);
-        }
-        if let Some(cause) = Self::gap(missing) {
-            catalog
-                .fetcher
-                .stats()
-                .warn(&Error::damaged(self.as_object(catalog), cause));
         }
     }
 
@@ -182,6 +175,18 @@ impl Series {
         Some(format!(
             "lacks {count} of its shards, the first being number {first}"
         ))
+    }
+
+    /// The error for a gap in `N-of-M`.
+    fn gap_error(&self, catalog: &Catalog) -> Option<Error> {
+        let gap = Self::gap(&self.declared_gaps().ok()?)?;
+        let position =
+            Regex::new(r"^(.*?)\d+([-_.]of[-_.]\d+)[^/]*?(\.[^./]*)?$").expect("it is valid");
+        let glob = position.replace(&self.shards[0].0.key, "$1*$2*$3");
+        let cause = format!(
+            "{gap}; upload them, or name those that are there, as in --series 'some={glob}'"
+        );
+        Some(Error::damaged(self.as_object(catalog), cause))
     }
 
     /// The error for two shards whose schemas or token types differ. Each argument is a shard and a
@@ -222,12 +227,20 @@ impl Series {
         }
     }
 
-    /// The shard numbers that `N-of-M` implies but no shard has. Fails if the numbering is
-    /// inconsistent, or if the series has a `fault`.
+    /// The numbers that no shard has, where that is no fault. Fails if the numbering is inconsistent, or
+    /// if the series has a `fault`.
     pub(crate) fn missing_shards(&self) -> Result<Vec<u64>> {
-        if !self.is_automatic {
-            return self.fault.clone().map_or(Ok(Vec::new()), Err);
+        match &self.fault {
+            Some(fault) => Err(fault.clone()),
+            None if self.is_automatic => {
+                Ok([self.declared_gaps()?, self.skipped_numbers()].concat())
+            }
+            None => Ok(Vec::new()),
         }
+    }
+
+    /// The numbers that `N-of-M` implies but no shard has. Fails if the numbering is inconsistent.
+    fn declared_gaps(&self) -> Result<Vec<u64>> {
         let count = self.declared_count();
         let (mut present, mut names) = (HashSet::new(), HashSet::new());
         for shard in &self.shards {

@@ -1,16 +1,17 @@
 //! Derives a shard's series, and its position in that series, from its file name.
 //!
 //! Users store paths that contain series names, and a wrong grouping mixes validation data into
-//! training. So these rules drop only what is clearly a number or an id, and must not change.
+//! training. So these rules drop only what is clearly a number or an id. `siblings` settles the cases
+//! that one name cannot.
 
 use std::cmp::Ordering;
 
 use crate::format::{Format, without_shard_number};
 
-const SEPARATORS: [char; 3] = ['-', '_', '.'];
+pub(super) const SEPARATORS: [char; 3] = ['-', '_', '.'];
 const UUID_GROUPS: [usize; 5] = [8, 4, 4, 4, 12];
 const SHORTEST_HASH: usize = 16;
-const SHORTEST_TRAILING_NUMBER: usize = 3;
+pub(super) const SHORTEST_TRAILING_NUMBER: usize = 3;
 
 #[derive(Debug, PartialEq, Eq)]
 pub(super) struct ShardName {
@@ -41,7 +42,7 @@ pub(super) fn parse(file_name: &str, format: &Format) -> ShardName {
             !part
                 .text
                 .strip_prefix('c')
-                .is_some_and(|rest| rest.len() == 3 && is_number(rest))
+                .is_some_and(|rest| rest.len() >= 3 && is_number(rest))
         });
     }
     parts.retain(|part| part.text.len() < SHORTEST_HASH || !is_hex(part.text));
@@ -91,11 +92,11 @@ fn split(name: &str) -> Vec<Part<'_>> {
         .collect()
 }
 
-fn is_number(text: &str) -> bool {
+pub(super) fn is_number(text: &str) -> bool {
     !text.is_empty() && text.bytes().all(|byte| byte.is_ascii_digit())
 }
 
-fn is_hex(text: &str) -> bool {
+pub(super) fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
@@ -187,6 +188,10 @@ mod tests {
             ),
             (
                 "part-00000-3f2b8c1e-7a4d-4e9b-b1c2-0d5e6f7a8b9c-c000.snappy.parquet",
+                "part.parquet",
+            ),
+            (
+                "part-0-3f2b8c1e-7a4d-4e9b-b1c2-0d5e6f7a8b9c-c1000.parquet",
                 "part.parquet",
             ),
             ("c4-train.00000-of-01024.json.gz", "c4-train.jsonl"),

@@ -39,7 +39,6 @@ pub(super) static FORMAT: Format = Format {
             fault.map_or(Ok(list), Err)
         })
     }],
-    is_in_first_release: false,
     ..Format::new("avro", &[".avro"])
 };
 

@@ -12,7 +12,7 @@ use crate::fetch::{Derivation, Fetcher, Sink, Source};
 use crate::format::npy::Dtype;
 use crate::format::shared::shard::wrong_file_cause;
 use crate::format::shared::tokens::megatron::{
-    DTYPES, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, NAME,
+    DTYPES, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, is_megatron_index,
 };
 use crate::format::shared::tokens::{Cursor, Documents, SharedIndex, WORD};
 use crate::format::{Shard, TokenShard, without_shard_number};
@@ -38,7 +38,7 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
             ObjectRange::at(0, KIB).intersection(object.whole()),
         )
         .await?;
-    if !head.starts_with(&MAGIC[..NAME]) {
+    if !is_megatron_index(&head) {
         let cause = format!(
             "is left out: it {}",
             wrong_file_cause(&head).unwrap_or("is not a Megatron index")

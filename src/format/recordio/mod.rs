@@ -29,7 +29,6 @@ pub(super) static FORMAT: Format = Format {
         open: |shard| Box::new(RecordRows(Numbered::new(&FRAMED, shard))),
     }),
     indexes: &[|shard, _| FRAMING.scanned.job(FRAMING.open(shard).into_index())],
-    is_in_first_release: false,
     ..Format::new("rec", &[".rec", ".recordio"])
 };
 

@@ -175,10 +175,14 @@ impl SeriesSamples {
     async fn opened(&self) -> Result<&Opened> {
         self.check_numbering()?;
         let open = || async {
-            let missing = self.series.missing_shards()?;
+            self.series.missing_shards()?;
             let counts = (self.catalog.fetcher).memoize(self.counts_id(), || self.counts());
             let counts = counts.await?;
-            self.series.pin(&self.catalog, &missing);
+            if self.is_of_archives() && counts.samples.iter().all(|&count| count == 0) {
+                let cause = "has no samples, since no member is named KEY.EXTENSION; samples/ shows its members";
+                return Err(Error::damaged(&self.whole.object, cause));
+            }
+            self.series.pin(&self.catalog);
             let mut starts = vec![0_u64];
             for &count in &counts.samples {
                 starts.push(starts[starts.len() - 1].saturating_add(count));

@@ -13,7 +13,7 @@ use crate::catalog::{Catalog, PinnedSidecars, Series};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent};
 use crate::format::npy::Dtype;
-use crate::format::{Keys, Shard, TokenShard, TokenSpan, widened};
+use crate::format::{Keys, Shard, TableShard, TokenShard, TokenSpan, widened};
 use crate::id::ContentId;
 use crate::view::lineage::{Column, KeySource, Lineage, Origin, StoredList};
 use crate::view::series::SeriesSamples;
@@ -66,8 +66,9 @@ impl TokenSeries {
         }
         let mut all = Vec::new();
         for (position, mut opened) in as_stored.into_iter().enumerate() {
-            // Its tokens may be missing, or all null and so of no type.
+            // Its tokens may be all null, and so of no type.
             if let (None, Some(rows)) = (&opened, &rows) {
+                require_token_column(catalog, series, rows, position).await?;
                 opened = open(position, rows.shard(position)).await?;
             }
             let cause = || format!("holds no tokens, unlike others of series {}", series.name);
@@ -94,7 +95,7 @@ impl TokenSeries {
             }
         }
         sidecars.pin(catalog.fetcher.journal())?;
-        series.pin(catalog, &shards.missing);
+        series.pin(catalog);
         Ok(shards)
     }
 
@@ -333,6 +334,28 @@ impl TokenList for TokenSeries {
             .try_collect()
             .await
     }
+}
+
+/// Fails if a table lacks the column in which the rest of its series has tokens.
+async fn require_token_column(
+    catalog: &Catalog,
+    series: &Series,
+    rows: &SeriesSamples,
+    position: usize,
+) -> Result<()> {
+    let (object, format) = &series.shards[position];
+    let as_stored = TableShard::new(series.shard(catalog, position), format);
+    if let Some((as_stored, unified)) = as_stored.zip(rows.table(position))
+        && let Some(name) = unified.token_column(&catalog.options.tokens).await?
+        && (as_stored.columns(&[]).await?.iter()).all(|column| column.name() != name)
+    {
+        let cause = format!(
+            "has no column {name}, unlike others of series {}; leave it out with --series",
+            series.name
+        );
+        return Err(Error::damaged(object, cause));
+    }
+    Ok(())
 }
 
 /// Gives empty shards the others' type, and with `widens` gives all shards the widest type.

@@ -11,7 +11,7 @@ use crate::format::npy::Dtype;
 /// The magic string followed by the version, which is always 1.
 pub(in crate::format) const MAGIC: &[u8] = b"MMIDIDX\0\0\x01\0\0\0\0\0\0\0";
 /// The length of the name `MMIDIDX` at the start of [`MAGIC`].
-pub(in crate::format) const NAME: usize = 7;
+const NAME: usize = 7;
 /// The width in bytes of a sequence's length.
 pub(in crate::format) const LENGTH: u64 = 4;
 pub(in crate::format) const FAIRSEQ_HEADER: u64 = MAGIC.len() as u64 + 1 + WORD;
@@ -28,6 +28,10 @@ pub(in crate::format) const DTYPES: [(u8, Dtype); 8] = [
     (9, Dtype::U32),
     (10, Dtype::U64),
 ];
+
+pub(crate) fn is_megatron_index(head: &[u8]) -> bool {
+    head.starts_with(&MAGIC[..NAME])
+}
 
 pub(in crate::format) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
     let (code, _) = DTYPES

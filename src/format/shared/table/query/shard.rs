@@ -98,6 +98,12 @@ impl TableShard {
         })
     }
 
+    pub(crate) async fn token_column(&self, options: &TokenOptions) -> Result<Option<String>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let found = token_column(table.schema(), options);
+        Ok(found.map(|(column, _)| table.schema().columns[column].field.name().clone()))
+    }
+
     /// The type of its tokens and about their number, from the footer alone.
     pub(crate) async fn estimate_tokens(
         &self,

@@ -1,0 +1,180 @@
+//! A Hugging Face dataset card: the `configs:` at the head of a `README.md`, which give files to splits.
+
+use std::collections::BTreeMap;
+use std::sync::{Arc, OnceLock};
+
+use globset::GlobMatcher;
+use serde::Deserialize;
+
+use super::{Catalog, parse_glob};
+use crate::error::{Error, Result};
+use crate::fetch::{Priority, Source, Weigh};
+use crate::range::{MIB, ObjectRange};
+use crate::text::as_utf8;
+
+/// The split of files that are given to a config and to no split.
+pub(super) const TRAIN: &str = "train";
+/// A card with thousands of configs has a few megabytes.
+const LONGEST_HEAD: u64 = 16 * MIB;
+
+#[derive(Default)]
+pub(super) struct Card {
+    pub(super) patterns: Vec<DataFiles>,
+}
+
+/// One pattern of one split.
+pub(super) struct DataFiles {
+    pub(super) config: String,
+    pub(super) split: String,
+    /// Of keys, from the source's root.
+    pattern: String,
+    /// Compiled on first use, since most are for other folders.
+    glob: OnceLock<Option<GlobMatcher>>,
+}
+
+impl DataFiles {
+    /// What all its keys start with.
+    fn prefix(&self) -> &str {
+        (self.pattern.split(['*', '?', '[', '{', '\\']).next()).unwrap_or_default()
+    }
+
+    pub(super) fn may_be_in(&self, folder: &str) -> bool {
+        self.prefix().starts_with(folder) || folder.starts_with(self.prefix())
+    }
+
+    pub(super) fn has(&self, key: &str) -> bool {
+        let glob = || self.glob.get_or_init(|| parse_glob(&self.pattern).ok());
+        key == self.pattern
+            || key.starts_with(self.prefix()) && glob().as_ref().is_some_and(|it| it.is_match(key))
+    }
+}
+
+impl Weigh for Card {
+    fn weight(&self) -> u64 {
+        let of =
+            |it: &DataFiles| size_of_val(it) + it.config.len() + it.split.len() + it.pattern.len();
+        self.patterns.iter().map(of).sum::<usize>() as u64
+    }
+}
+
+impl Catalog {
+    /// The card in `folder`, if it has one.
+    pub(super) async fn card(&self, folder: &str) -> Result<Option<Arc<Card>>> {
+        let Some(object) = self.find_object(&format!("{folder}README.md")).await? else {
+            return Ok(None);
+        };
+        let read = || async {
+            let head = ObjectRange::at(0, LONGEST_HEAD).intersection(object.whole());
+            let bytes = self
+                .fetcher
+                .bytes(&Source::Object(object.clone()), head)
+                .await?;
+            let (folder, card) = (folder.to_owned(), object.clone());
+            let parse = move || {
+                parse(&String::from_utf8_lossy(&as_utf8(&bytes)), &folder).map_err(|error| {
+                    let cause = format!(
+                        "has configs that cannot be read ({error}), so its splits are unknown; \
+                         correct it, or name the shards with --series"
+                    );
+                    Error::damaged(card, cause)
+                })
+            };
+            self.fetcher
+                .decode(&object, Priority::Foreground, 0, parse)
+                .await
+        };
+        self.fetcher
+            .memoize(object.id.child("card"), read)
+            .await
+            .map(Some)
+    }
+}
+
+#[derive(Deserialize)]
+struct Head {
+    configs: Option<Vec<Config>>,
+}
+
+#[derive(Deserialize)]
+struct Config {
+    config_name: Option<Name>,
+    data_dir: Option<String>,
+    data_files: Option<Files>,
+}
+
+/// YAML takes a name such as `2024` for a number.
+#[derive(Deserialize)]
+#[serde(untagged)]
+enum Name {
+    Text(String),
+    Other(serde_json::Value),
+}
+
+impl Name {
+    fn into_text(self) -> String {
+        match self {
+            Self::Text(text) => text,
+            Self::Other(value) => value.to_string(),
+        }
+    }
+}
+
+#[derive(Deserialize)]
+#[serde(
+    untagged,
+    expecting = "data_files must be paths, or splits with their paths"
+)]
+enum Files {
+    Path(String),
+    List(Vec<Files>),
+    Split { split: Name, path: Box<Files> },
+    BySplit(BTreeMap<String, Files>),
+}
+
+impl Files {
+    /// Each pattern, after its split.
+    fn flatten(self, split: &str) -> Vec<(String, String)> {
+        match self {
+            Self::Path(path) => vec![(split.to_owned(), path)],
+            Self::List(all) => all.into_iter().flat_map(|it| it.flatten(split)).collect(),
+            Self::Split { split, path } => path.flatten(&split.into_text()),
+            Self::BySplit(all) => (all.into_iter())
+                .flat_map(|(split, it)| it.flatten(&split))
+                .collect(),
+        }
+    }
+}
+
+fn parse(text: &str, folder: &str) -> Result<Card, serde_norway::Error> {
+    let is_rule = |line: &str| line.trim_end() == "---";
+    let mut lines = text.trim_start().lines();
+    let has_head = lines.next().is_some_and(is_rule);
+    let head = Vec::from_iter(lines.take_while(|line| has_head && !is_rule(line)));
+    let mut card = Card::default();
+    // A mistake elsewhere in a README is none of a series' business.
+    if !head.iter().any(|line| line.contains("data_files")) {
+        return Ok(card);
+    }
+    let head: Head = serde_norway::from_str(&head.join("\n"))?;
+    for config in head.configs.into_iter().flatten() {
+        let name = config
+            .config_name
+            .map_or("default".to_owned(), Name::into_text);
+        for (split, path) in config
+            .data_files
+            .into_iter()
+            .flat_map(|it| it.flatten(TRAIN))
+        {
+            let parts = [config.data_dir.as_deref().unwrap_or_default(), &path];
+            let parts = parts.iter().flat_map(|it| it.split('/'));
+            let parts = Vec::from_iter(parts.filter(|part| !matches!(*part, "" | ".")));
+            card.patterns.push(DataFiles {
+                config: name.clone(),
+                split,
+                pattern: format!("{}{}", globset::escape(folder), parts.join("/")),
+                glob: OnceLock::new(),
+            });
+        }
+    }
+    Ok(card)
+}
