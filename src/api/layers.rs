@@ -151,6 +151,7 @@ impl Layers {
             formats: options.formats,
             series: options.series,
             key_columns: options.key_columns,
+            key_ends: options.key_ends,
             is_nested: options.nested,
             limits_scans: !options.reads_everything,
             tokens,

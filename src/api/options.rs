@@ -15,7 +15,7 @@ use crate::cache::free_space;
 use crate::catalog::NamedSeries;
 use crate::error::{Error, Result};
 use crate::format::npy::Dtype;
-use crate::format::{Format, TokenOptions};
+use crate::format::{Format, KeyEnd, TokenOptions};
 use crate::range::GIB;
 use crate::store::{Addressing, CloudOptions};
 use crate::text::parse_size;
@@ -107,6 +107,10 @@ pub(crate) struct Options {
     #[arg(long = "key-column", env = "SHARDFS_KEY_COLUMN", value_name = "[GLOB=]COLUMN", value_delimiter = ';', value_parser = values::key_column, help_heading = TREES)]
     pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
 
+    /// Whether a key ends at the first-dot or the last-dot, in the names of zip members and loose files; may be repeated
+    #[arg(long = "sample-key", env = "SHARDFS_SAMPLE_KEY", value_name = "[GLOB=]END", value_delimiter = ';', value_parser = values::key_end, help_heading = TREES)]
+    pub(crate) key_ends: Vec<(Option<GlobMatcher>, KeyEnd)>,
+
     /// The column that holds tokens, if not input_ids, tokens or token_ids
     #[arg(long, env = "SHARDFS_TOKEN_COLUMN", value_name = "COLUMN", help_heading = TREES)]
     pub(crate) token_column: Option<String>,
@@ -149,6 +153,11 @@ impl Options {
             .iter()
             .map(|(glob, it)| (glob.as_ref(), &**it));
         require_one_value("--key-column", columns)?;
+        let ends = self
+            .key_ends
+            .iter()
+            .map(|(glob, it)| (glob.as_ref(), it.name()));
+        require_one_value("--sample-key", ends)?;
         let dtypes = self
             .token_dtypes
             .iter()

@@ -2,11 +2,12 @@
 
 use std::time::Duration;
 
+use clap::ValueEnum;
 use globset::GlobMatcher;
 
 use crate::catalog::{NamedSeries, parse_glob};
 use crate::format::npy::Dtype;
-use crate::format::{FORMATS, Format};
+use crate::format::{FORMATS, Format, KeyEnd};
 use crate::part::Part;
 use crate::range::MIB;
 use crate::text::parse_size;
@@ -98,6 +99,12 @@ fn scoped(text: &str) -> Result<(Option<GlobMatcher>, &str), String> {
 
 pub(crate) fn key_column(text: &str) -> Result<(Option<GlobMatcher>, String), String> {
     scoped(text).map(|(glob, column)| (glob, column.to_owned()))
+}
+
+pub(crate) fn key_end(text: &str) -> Result<(Option<GlobMatcher>, KeyEnd), String> {
+    let (glob, name) = scoped(text)?;
+    let end = KeyEnd::from_str(name, false).map_err(|_| "write first-dot or last-dot")?;
+    Ok((glob, end))
 }
 
 pub(crate) fn token_dtype(text: &str) -> Result<(Option<GlobMatcher>, Dtype), String> {

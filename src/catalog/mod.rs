@@ -28,7 +28,7 @@ use self::sidecars::SidecarResolver;
 pub(crate) use self::sidecars::{IndexFinder, IndexLocation, PinnedSidecars};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::{Format, Numbering, Shard, Sidecars, TokenOptions, names};
+use crate::format::{Format, KeyEnd, KeyRule, Numbering, Shard, Sidecars, TokenOptions, names};
 use crate::store::Object;
 use crate::text::size;
 
@@ -42,6 +42,7 @@ pub(crate) struct CatalogOptions {
     pub(crate) series: Vec<NamedSeries>,
     pub(crate) tokens: Arc<TokenOptions>,
     pub(crate) key_columns: Vec<(Option<GlobMatcher>, String)>,
+    pub(crate) key_ends: Vec<(Option<GlobMatcher>, KeyEnd)>,
     /// Whether a series is refused if counting it would take a long scan.
     pub(crate) limits_scans: bool,
     /// Whether an archive within an archive is opened.
@@ -86,12 +87,17 @@ impl Catalog {
 
     pub(crate) fn shard(&self, object: Arc<Object>) -> Shard {
         Shard {
+            key_rule: self.stated_key_end(&object.key).map(KeyRule::Stated),
             object,
             fetcher: self.fetcher.clone(),
             sidecars: self.sidecars.clone(),
             series_fields: None,
             snapshot_file: None,
         }
+    }
+
+    pub(crate) fn stated_key_end(&self, key: &str) -> Option<KeyEnd> {
+        names::chosen(&self.options.key_ends, key).copied()
     }
 
     pub(crate) fn split_archives<'a>(&self, snapshot: &'a Snapshot) -> &'a [Arc<Object>] {

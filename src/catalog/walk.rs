@@ -37,11 +37,12 @@ pub(crate) async fn series_in(
 ) -> Result<Vec<Arc<Series>>> {
     let mut all = Vec::new();
     for (folder, snapshot) in folders {
-        all.extend(
-            series::in_folder(catalog, folder, snapshot, accepts)
-                .await?
-                .into_values(),
-        );
+        for series in series::in_folder(catalog, folder, snapshot, accepts)
+            .await?
+            .into_values()
+        {
+            all.push(series.settled(catalog).await?);
+        }
     }
     Ok(all)
 }

@@ -26,9 +26,10 @@ use futures_util::future::BoxFuture;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub(crate) use self::raw::check_array;
-pub(crate) use self::shared::archive::{sample_file_names, split_key};
+pub(crate) use self::shared::archive::sample_file_names;
 pub(crate) use self::shared::check::findings::{Check, Finding, Findings, Place, Tally};
 pub(crate) use self::shared::encoding::{json_object, npy};
+pub(crate) use self::shared::files::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
 pub(crate) use self::shared::files::names;
 pub(crate) use self::shared::files::static_tree::{
     Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,

@@ -33,6 +33,11 @@ pub(super) async fn describe(
     series: &Arc<Series>,
     opens_shards: bool,
 ) -> Option<Dataset> {
+    let settled = match opens_shards {
+        true => series.clone().settled(catalog).await.ok(),
+        false => None,
+    };
+    let series = settled.as_ref().unwrap_or(series);
     let (stored, table) = (series.stored_shards(), series.snapshot.as_ref());
     let opened = if opens_shards {
         SHARDS_OPENED.min(stored.len())

@@ -9,7 +9,7 @@ use super::folder::{StoreFolder, without_table};
 use super::node::Contents;
 use super::parent::Parent;
 use super::{Found, Node, NodeId, Origin, Tree};
-use crate::catalog::series::{by_shown_name, tables};
+use crate::catalog::series::{by_name, by_shown_name, tables};
 use crate::catalog::views::ViewKind;
 use crate::catalog::{Catalog, Series, is_index_folder};
 use crate::error::Result;
@@ -123,15 +123,8 @@ impl Tree for SeriesTree {
             return Ok(node.map(|node| Found { node, valid_for }));
         }
         let snapshot = catalog.listings.list_all(folder).await;
-        let is_meant = |(own, series): &(Vec<u8>, Arc<Series>)| match name.strip_prefix(&own[..]) {
-            Some([]) => true,
-            Some([b'@', fingerprint @ ..]) => fingerprint == series.fingerprint.as_bytes(),
-            _ => false,
-        };
-        let mut all = by_shown_name(catalog, folder, &snapshot, self.accepts)
-            .await?
-            .into_iter();
-        let series = all.find(is_meant).map(|(_, series)| series);
+        let shown = by_shown_name(catalog, folder, &snapshot, self.accepts).await?;
+        let series = by_name(catalog, shown, name).await?;
         let valid_for = Some(snapshot.valid_for());
         Ok((self.node_if_shown(catalog, series, name).await).map(|node| Found { node, valid_for }))
     }

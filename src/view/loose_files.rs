@@ -1,4 +1,4 @@
-//! Loose objects as samples, grouped by WebDataset's rule for keys.
+//! Loose objects as samples, grouped by their keys as the members of a zip are.
 
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,11 +10,11 @@ use super::blocks::Blocks;
 use super::lineage::{Column, KeySource, Lineage, Origin, StoredList};
 use super::{BlockList, Loading, SampleList};
 use crate::catalog::{Catalog, FoundObjects, ObjectSet, is_index_folder};
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, may_block};
 use crate::format::{
-    BLOCK_TARGET, BlockGroup, Entry, FileName, FileNumber, Keys, Kind, Listing, RunFiles,
-    RunWriter, Shard, names, sample_file_names, split_key,
+    BLOCK_TARGET, BlockGroup, Entry, Evidence, FileName, FileNumber, KeyEnd, Keys, Kind, Listing,
+    RunFiles, RunWriter, Shard, names, sample_file_names,
 };
 use crate::id::ContentId;
 use crate::journal::Topic;
@@ -27,6 +27,7 @@ pub(crate) struct LooseFiles {
     catalog: Arc<Catalog>,
     whole: Shard,
     name: String,
+    key_end: KeyEnd,
     /// Sorted by their samples' keys, and then by name.
     objects: FoundObjects,
     /// Where each sample's objects start, followed by the number of objects.
@@ -37,9 +38,7 @@ pub(crate) struct LooseFiles {
 impl LooseFiles {
     pub(super) async fn find(catalog: &Arc<Catalog>, set: &ObjectSet) -> Result<Self> {
         let objects = set.find(catalog, is_index_folder).await?;
-        Ok(may_block(|| {
-            Self::new(catalog.clone(), set.name.clone(), objects)
-        }))
+        may_block(|| Self::new(catalog.clone(), set.name.clone(), objects))
     }
 
     /// Lets the mount's later processes find these versions of the objects by the returned id.
@@ -54,19 +53,27 @@ impl LooseFiles {
     pub(super) fn restore(catalog: &Arc<Catalog>, id: ContentId) -> Option<Self> {
         may_block(|| {
             let (name, objects) = catalog.fetcher.journal().get(Topic::LooseFiles, id)?;
-            Some(Self::new(
-                catalog.clone(),
-                name,
-                FoundObjects::restore(objects),
-            ))
+            let files = Self::new(catalog.clone(), name, FoundObjects::restore(objects));
+            files.ok().filter(|files| files.whole.object.id == id)
         })
     }
 
-    fn new(catalog: Arc<Catalog>, name: String, mut objects: FoundObjects) -> Self {
+    fn new(catalog: Arc<Catalog>, name: String, mut objects: FoundObjects) -> Result<Self> {
+        let keys = objects.items.iter().map(|&number| objects.key(number));
+        let key_end = match keys
+            .clone()
+            .next()
+            .and_then(|key| catalog.stated_key_end(&key))
+        {
+            Some(stated) => stated,
+            None => {
+                (Evidence::of(keys).key_end(None)).map_err(|cause| Error::usage(&name, cause))?
+            }
+        };
         // The dot is kept, so that samples are in the order of their objects' names.
         let with_key = |&number| {
             let name = objects.key(number);
-            let key_len = split_key(name.as_bytes())?.0.len() + 1;
+            let key_len = key_end.split(name.as_bytes())?.0.len() + 1;
             Some((name[..key_len].to_owned(), number))
         };
         let mut keyed: Vec<_> = objects.items.iter().filter_map(with_key).collect();
@@ -86,6 +93,9 @@ impl LooseFiles {
                 .child(&*object.version.mark());
             (size, modified) = (size + object.size(), modified.max(object.version.modified));
         }
+        if key_end == KeyEnd::LastDot {
+            hash = hash.child(key_end.name());
+        }
         let etag = format!("{:016x}", hash.short()).into();
         let whole = (catalog.listings.store()).object(
             names::encode(&name),
@@ -96,7 +106,8 @@ impl LooseFiles {
             },
         );
         let count = sample_starts.len() as u64 - 1;
-        Self {
+        Ok(Self {
+            key_end,
             whole: catalog.shard(Arc::new(whole)),
             shard_starts: (0..count)
                 .step_by(SAMPLES_PER_SHARD)
@@ -106,7 +117,7 @@ impl LooseFiles {
             name,
             objects,
             sample_starts,
-        }
+        })
     }
 
     pub(super) fn is_empty(&self) -> bool {
@@ -123,7 +134,7 @@ impl LooseFiles {
         let objects: Vec<_> = self.objects(index..index + 1).collect();
         let parts: Vec<_> = objects
             .iter()
-            .filter_map(|it| split_key(it.key.as_bytes()))
+            .filter_map(|it| self.key_end.split(it.key.as_bytes()))
             .collect();
         let members = (parts.iter().zip(&objects)).map(|((_, extension), object)| {
             (Some(extension.to_vec()), Content::object(object.clone()))
@@ -202,7 +213,7 @@ impl StoredList for LooseFiles {
         let mut keys = Keys::default();
         for number in 0..self.shard_starts[shard + 1] - self.shard_starts[shard] {
             let (first, _) = self.object_of(shard, number);
-            keys.push(split_key(first.as_bytes()).unwrap_or_default().0);
+            keys.push(self.key_end.split(first.as_bytes()).unwrap_or_default().0);
         }
         Ok(keys)
     }

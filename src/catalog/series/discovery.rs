@@ -26,6 +26,27 @@ pub(crate) async fn by_shown_name(
     Ok(granted.into_iter().zip(found.into_values()).collect())
 }
 
+/// The series among those of [`by_shown_name`] that is called `name`, which may end in `@FINGERPRINT`.
+pub(crate) async fn by_name(
+    catalog: &Catalog,
+    shown: Vec<(Vec<u8>, Arc<Series>)>,
+    name: &[u8],
+) -> Result<Option<Arc<Series>>> {
+    for (own, series) in shown {
+        match name.strip_prefix(&own[..]) {
+            Some([]) => return series.settled(catalog).await.map(Some),
+            Some([b'@', fingerprint @ ..]) => {
+                let series = series.settled(catalog).await?;
+                if series.fingerprint.as_bytes() == fingerprint {
+                    return Ok(Some(series));
+                }
+            }
+            _ => {}
+        }
+    }
+    Ok(None)
+}
+
 /// The series in `folder`, by name. Only formats that pass `accepts` are considered.
 pub(crate) async fn in_folder(
     catalog: &Catalog,
@@ -51,24 +72,24 @@ pub(crate) async fn in_folder(
         }
     }
 
-    let mut by_name = shards(catalog, snapshot, accepts);
+    let mut unlisted = shards(catalog, snapshot, accepts);
     for &format in FORMATS
         .iter()
         .filter(|format| format.manifest.is_some() && accepts(format))
     {
-        let own = by_name
+        let own = unlisted
             .iter()
             .filter(|(_, shard_format)| shard_format.name == format.name)
             .map(|(shard, _)| shard.clone());
         if let Some(series) =
             manifest::in_folder(catalog, folder, format, &own.collect::<Vec<_>>()).await?
         {
-            by_name.retain(|(_, shard_format)| shard_format.name != format.name);
+            unlisted.retain(|(_, shard_format)| shard_format.name != format.name);
             found.entry(series.name.clone()).or_insert(Arc::new(series));
         }
     }
-    by_name.retain(|(object, _)| !naming::is_hf_cache_file(file_name(&object.key)));
-    for series in automatic(catalog, folder, snapshot, by_name).await? {
+    unlisted.retain(|(object, _)| !naming::is_hf_cache_file(file_name(&object.key)));
+    for series in automatic(catalog, folder, snapshot, unlisted).await? {
         if !found.contains_key(&series.name) {
             found.insert(
                 series.name.clone(),
@@ -213,7 +234,10 @@ pub(crate) async fn of_objects(
         is_listed: false,
         ..Series::new("", names::encode(&objects.name), shards, false)
     };
-    Ok(Some(Arc::new(unnested(catalog, series).await?)))
+    Arc::new(unnested(catalog, series).await?)
+        .settled(catalog)
+        .await
+        .map(Some)
 }
 
 fn is_iceberg_metadata(item: &Item) -> bool {

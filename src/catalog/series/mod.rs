@@ -17,13 +17,13 @@ use std::time::SystemTime;
 use regex::Regex;
 use serde::{Deserialize, Serialize};
 
-pub(crate) use self::discovery::{by_shown_name, in_folder, of_objects};
+pub(crate) use self::discovery::{by_name, by_shown_name, in_folder, of_objects};
 pub(crate) use self::named::NamedSeries;
 pub(crate) use self::orphans::orphans;
 pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
-use crate::error::{Error, Result};
-use crate::format::{Format, LoadedTable, Shard, TableSnapshot};
+use crate::error::{Error, ErrorKind, Result};
+use crate::format::{Format, KeyEnd, KeyRule, LoadedTable, Shard, TableSnapshot};
 use crate::id::ContentId;
 use crate::journal::Topic;
 use crate::store::{Object, Version};
@@ -33,7 +33,7 @@ const MAX_MISSING_LISTED: usize = 10_000;
 
 type Shards = Vec<(Arc<Object>, &'static Format)>;
 
-#[derive(Serialize, Deserialize)]
+#[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Series {
     /// The key of the folder that shows the series.
     pub(crate) folder: String,
@@ -51,6 +51,9 @@ pub(crate) struct Series {
     /// Set for a Delta, Iceberg or Lance table, whose shards are this snapshot's files.
     #[serde(default, skip_serializing_if = "Option::is_none")]
     pub(crate) snapshot: Option<Arc<TableSnapshot>>,
+    /// Set once a series of archives has been [settled](Self::settled).
+    #[serde(default, skip_serializing_if = "Option::is_none")]
+    key_rule: Option<KeyRule>,
 }
 
 impl Series {
@@ -70,6 +73,7 @@ impl Series {
         Self {
             fault: None,
             snapshot: None,
+            key_rule: None,
             is_listed: true,
             folder: folder.to_owned(),
             name,
@@ -97,9 +101,36 @@ impl Series {
         series
     }
 
+    /// The series with the rule by which its members form samples, on which its fingerprint depends.
+    /// That may take the first shard's names, so a listing goes without it.
+    pub(crate) async fn settled(self: Arc<Self>, catalog: &Catalog) -> Result<Arc<Self>> {
+        let (first, format) = &self.shards[0];
+        let archive =
+            (format.dataset.as_ref()).filter(|it| it.is_archive && self.key_rule.is_none());
+        let Some(archive) = archive else {
+            return Ok(self);
+        };
+        let (first, mut series) = (catalog.shard(first.clone()), Self::clone(&self));
+        match (archive.open)(first.clone()).key_end().await {
+            Ok(end) => {
+                series.key_rule = first.key_rule.or(Some(KeyRule::OfSeries(end)));
+                if end == KeyEnd::LastDot {
+                    let hash = ContentId::of(&self.fingerprint).child(end.name());
+                    series.fingerprint = format!("{:016x}", hash.short());
+                }
+            }
+            Err(error) => match error.kind() {
+                ErrorKind::Unavailable | ErrorKind::Denied | ErrorKind::Stale => return Err(error),
+                _ => series.fault = series.fault.or(Some(error)),
+            },
+        }
+        Ok(Arc::new(series))
+    }
+
     pub(crate) fn shard(&self, catalog: &Catalog, position: usize) -> Shard {
         Shard {
             snapshot_file: self.snapshot.as_ref().map(|it| it.file(position)),
+            key_rule: self.key_rule,
             ..catalog.shard(self.shards[position].0.clone())
         }
     }

@@ -54,6 +54,7 @@ async fn tokens(fixture: &Fixture) -> (Source, Vec<u8>) {
     let shard = Shard {
         series_fields: None,
         snapshot_file: None,
+        key_rule: None,
         object: fixture.store.put("t.parquet", writer.into_inner().unwrap()),
         fetcher: fixture.fetcher.clone(),
         sidecars: Arc::new(NoSidecars::default()),

@@ -93,6 +93,8 @@ impl Tar {
 
 #[async_trait]
 impl Archive for Tar {
+    const IS_WEBDATASET: bool = true;
+
     fn shard(&self) -> &Shard {
         &self.shard
     }

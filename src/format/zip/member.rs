@@ -15,8 +15,9 @@ use crate::fetch::{
     BlockingReader, Content, Derivation, Extent, Fetcher, Sink, Source, WHOLE_READ_LIMIT,
     fits_in_cache,
 };
-use crate::format::shared::archive::{fetched_with, split_key};
+use crate::format::shared::archive::fetched_with;
 use crate::format::shared::shard::run_files::coalesced;
+use crate::format::split_key;
 use crate::format::{Kind, Shard};
 use crate::id::ContentId;
 use crate::range::ObjectRange;

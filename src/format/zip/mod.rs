@@ -96,6 +96,8 @@ impl StaticTree for Zip {
 
 #[async_trait]
 impl Archive for Zip {
+    const IS_WEBDATASET: bool = false;
+
     fn shard(&self) -> &Shard {
         &self.0
     }

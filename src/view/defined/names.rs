@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::join_all;
 
-use crate::catalog::series::{by_shown_name, in_folder, tables};
+use crate::catalog::series::{by_name, by_shown_name, in_folder, tables};
 use crate::catalog::{Catalog, Series, Snapshot, file_name, folder_of, is_index_folder};
 use crate::error::Result;
 use crate::format::Format;
@@ -27,12 +27,13 @@ pub(super) async fn series(
         return Ok(Some(table));
     }
     let snapshot = catalog.listings.list_all(folder).await;
-    let found = by_shown_name(catalog, folder, &snapshot, accepts).await?;
-    let is_meant = |(shown, series): &(Vec<u8>, Arc<Series>)| {
-        let pinned = name.strip_suffix(&format!("@{}", series.fingerprint));
-        [&shown[..], series.name.as_bytes()].contains(&pinned.unwrap_or(name).as_bytes())
-    };
-    Ok(found.into_iter().find(is_meant).map(|(_, series)| series))
+    let mut found = by_shown_name(catalog, folder, &snapshot, accepts).await?;
+    // A definition may also use a series' own name, where a folder has taken that.
+    let own_names = found
+        .iter()
+        .map(|(_, it)| (it.name.clone().into(), it.clone()));
+    found.extend(Vec::from_iter(own_names));
+    by_name(catalog, found, name.as_bytes()).await
 }
 
 /// The paths of the series in and just below the folder whose path is most like that of `path`.

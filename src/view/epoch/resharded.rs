@@ -162,6 +162,11 @@ enum KeyRule {
     Index,
 }
 
+/// A WebDataset key ends at the first dot.
+fn without_dots(name: &[u8]) -> Vec<u8> {
+    Vec::from_iter(name.split(|&byte| byte == b'.')).join(&b"%2E"[..])
+}
+
 /// The files of one order and one kind.
 struct Shards {
     id: ContentId,
@@ -356,23 +361,15 @@ impl Shards {
     async fn key(&self, sample: &Sample<'_>) -> Result<Vec<u8>> {
         let key = match &self.key_rule {
             KeyRule::Members => {
-                return Ok(self
-                    .read(sample, KEY_FILE)
-                    .await?
-                    .unwrap_or_default()
-                    .into());
+                let key = self.read(sample, KEY_FILE).await?.unwrap_or_default();
+                let name = key.rsplit(|&byte| byte == b'/').next().unwrap_or_default();
+                return Ok([&key[..key.len() - name.len()], &without_dots(name)].concat());
             }
             KeyRule::Column(column) => self.key_in(sample, column).await?,
             KeyRule::Index => None,
         };
         Ok(match key.filter(|key| !key.is_empty()) {
-            // A WebDataset key ends at the first dot.
-            Some(key) => {
-                let name = names::of_key(&key);
-                name.split(|&byte| byte == b'.')
-                    .collect::<Vec<_>>()
-                    .join(&b"%2E"[..])
-            }
+            Some(key) => without_dots(&names::of_key(&key)),
             None => names::of_number(sample.index),
         })
     }

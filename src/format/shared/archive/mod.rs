@@ -15,9 +15,9 @@ use self::extract::{FOLDERS_PER_MEMBER, SPARE_FOLDERS, TreeBuilder};
 pub(in crate::format) use self::extract::{Item, LONGEST_TARGET};
 pub(in crate::format) use self::index::{Index, Node, NodeNumber};
 pub(in crate::format) use self::path::components;
-pub(crate) use self::path::split_key;
 pub(in crate::format) use self::samples::Members;
 pub(crate) use self::samples::sample_file_names;
+use super::files::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher, Priority, Source, WHOLE_READ_LIMIT};
 use crate::format::{BlockGroup, Findings, Shard};
@@ -34,6 +34,9 @@ const SMALL_NEIGHBOURS: u64 = 64 * KIB;
 /// An archive shard, as the members that its samples are made of.
 #[async_trait]
 pub(in crate::format) trait Archive: Send + Sync + 'static {
+    /// Whether the format is written for WebDataset's rule, so that a key always ends at the first dot.
+    const IS_WEBDATASET: bool;
+
     fn shard(&self) -> &Shard;
 
     /// The index of all the members, by which the samples are numbered, and its id.

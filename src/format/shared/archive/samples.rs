@@ -1,4 +1,4 @@
-//! A shard's members as WebDataset's samples.
+//! A shard's members, grouped into samples by their keys.
 
 use std::collections::HashMap;
 use std::ops::Range;
@@ -9,20 +9,24 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use super::index::{Index, Node, NodeNumber};
-use super::{Archive, split_key};
-use crate::error::Result;
-use crate::fetch::{Content, Extent, Persist, Priority, Weigh};
+use super::{Archive, Evidence, KeyEnd, KeyRule};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Extent, Priority, Weigh};
 use crate::format::{
     BlockGroup, Entry, FileName, FileNumber, Findings, KEY_FILE, Keys, Kind, Listing, RunFiles,
     RunWriter, Samples, Shard, names,
 };
 
-/// Maps samples to their members. An array of `u32`s in three parts: the number of samples; each
-/// sample's start in the member list, then the list's length; and the member list, as node numbers.
-struct SampleTable(Bytes);
+/// Maps samples to their members.
+struct SampleTable {
+    /// `u32`s in three parts: the number of samples; each sample's start in the member list, then the
+    /// list's length; and the member list, as node numbers.
+    words: Arc<Bytes>,
+    key_end: KeyEnd,
+}
 
 impl SampleTable {
-    fn new(index: &Index) -> Self {
+    fn words(index: &Index, key_end: KeyEnd) -> Bytes {
         let mut by_key: HashMap<_, Vec<_>> = HashMap::new();
         let mut link_counts: HashMap<u64, u32> = HashMap::new();
         for number in 0..index.len() {
@@ -32,7 +36,7 @@ impl SampleTable {
                 Node::Folder(_) | Node::Symlink(_) => continue,
             };
             *link_counts.entry(offset).or_default() += 1;
-            if let Some((key, _)) = split_key(&index.path(number)) {
+            if let Some((key, _)) = key_end.split(&index.path(number)) {
                 let key = &index.name(number)[..key
                     .rsplit(|&byte| byte == b'/')
                     .next()
@@ -57,11 +61,11 @@ impl SampleTable {
             words.push(words[words.len() - 1] + members.len() as u32);
         }
         words.extend(samples.iter().flatten().map(|(_, number)| number));
-        Self(words.into_iter().flat_map(u32::to_le_bytes).collect())
+        words.into_iter().flat_map(u32::to_le_bytes).collect()
     }
 
     fn word(&self, position: usize) -> u32 {
-        u32::from_le_bytes(self.0.as_chunks().0[position])
+        u32::from_le_bytes(self.words.as_chunks().0[position])
     }
 
     fn count(&self) -> u64 {
@@ -77,7 +81,10 @@ impl SampleTable {
 
     /// The names of a sample's files, in the order of their numbers: its key, then its members.
     fn file_names(&self, index: &Index, sample: u64) -> Vec<Vec<u8>> {
-        sample_file_names(self.members(sample).map(|member| extension(index, member)))
+        sample_file_names(
+            self.members(sample)
+                .map(|member| self.extension(index, member)),
+        )
     }
 
     /// The files of `samples`. `extents` has those of each member, in order.
@@ -95,7 +102,7 @@ impl SampleTable {
                 let name = FileName {
                     listed,
                     aliases: Vec::new(),
-                    extension: member.map(|number| extension(index, number).to_vec()),
+                    extension: member.map(|number| self.extension(index, number).to_vec()),
                     is_bare_record: false,
                 };
                 let extents = match member {
@@ -115,7 +122,17 @@ impl SampleTable {
             .next()
             .map(|first| index.path(first))
             .unwrap_or_default();
-        split_key(&path).map_or(Vec::new(), |(key, _)| key.to_vec())
+        (self.key_end.split(&path)).map_or(Vec::new(), |(key, _)| key.to_vec())
+    }
+
+    /// What follows the key and its dot in a member's name.
+    fn extension<'a>(&self, index: &'a Index, member: NodeNumber) -> &'a [u8] {
+        let (name, is_dot) = (index.name(member), |byte: &u8| *byte == b'.');
+        let extension = match self.key_end {
+            KeyEnd::FirstDot => name.splitn(2, is_dot).nth(1),
+            KeyEnd::LastDot => name.rsplit(is_dot).next(),
+        };
+        extension.unwrap_or_default()
     }
 }
 
@@ -132,52 +149,33 @@ pub(crate) fn sample_file_names<'a>(extensions: impl Iterator<Item = &'a [u8]>) 
     ))
 }
 
-/// What follows the key and its dot in a member's name.
-fn extension(index: &Index, member: NodeNumber) -> &[u8] {
-    let mut parts = index.name(member).splitn(2, |&byte| byte == b'.');
-    parts.nth(1).unwrap_or_default()
-}
-
-impl Weigh for SampleTable {
-    fn weight(&self) -> u64 {
-        self.0.weight()
-    }
-}
-
-impl Persist for SampleTable {
-    fn encode(&self) -> Bytes {
-        self.0.clone()
-    }
-
-    fn decode(bytes: Bytes) -> Option<Self> {
-        Some(Self(bytes))
-    }
-}
-
 pub(in crate::format) struct Members<A>(pub(in crate::format) A);
 
 impl<A: Archive> Members<A> {
-    async fn sample_table(&self) -> Result<(Arc<Index>, Arc<SampleTable>)> {
+    async fn sample_table(&self) -> Result<(Arc<Index>, SampleTable)> {
         let (
             Shard {
                 fetcher, object, ..
             },
             (index, id),
         ) = (self.0.shard(), self.0.sample_index().await?);
+        let key_end = self.key_end().await?;
         let build = || {
             let (index, memory) = (index.clone(), 4 * index.weight());
             fetcher.decode(object, Priority::Foreground, memory, move || {
-                Ok(SampleTable::new(&index))
+                Ok(SampleTable::words(&index, key_end))
             })
         };
-        let table = fetcher
-            .memoize_on_disk(id.child("samples 1"), build)
-            .await?;
-        Ok((index, table))
+        let label = match key_end {
+            KeyEnd::FirstDot => "samples 1",
+            KeyEnd::LastDot => "samples by last dot 1",
+        };
+        let words = fetcher.memoize_on_disk(id.child(label), build).await?;
+        Ok((index, SampleTable { words, key_end }))
     }
 
     /// As [`Self::sample_table`], for a shard that must have at least `samples` samples.
-    async fn table_of(&self, samples: u64) -> Result<(Arc<Index>, Arc<SampleTable>)> {
+    async fn table_of(&self, samples: u64) -> Result<(Arc<Index>, SampleTable)> {
         let (index, table) = self.sample_table().await?;
         match samples <= table.count() {
             true => Ok((index, table)),
@@ -188,10 +186,7 @@ impl<A: Archive> Members<A> {
         }
     }
 
-    async fn file_names(
-        &self,
-        sample: u64,
-    ) -> Result<(Vec<Vec<u8>>, Arc<Index>, Arc<SampleTable>)> {
+    async fn file_names(&self, sample: u64) -> Result<(Vec<Vec<u8>>, Arc<Index>, SampleTable)> {
         let (index, table) = self.table_of(sample + 1).await?;
         Ok((table.file_names(&index, sample), index, table))
     }
@@ -206,6 +201,27 @@ impl<A: Archive> Members<A> {
 impl<A: Archive> Samples for Members<A> {
     async fn count(&self) -> Result<u64> {
         Ok(self.sample_table().await?.1.count())
+    }
+
+    async fn key_end(&self) -> Result<KeyEnd> {
+        let shard = self.0.shard();
+        let expected = match shard.key_rule {
+            _ if A::IS_WEBDATASET => return Ok(KeyEnd::FirstDot),
+            Some(KeyRule::Stated(end)) => return Ok(end),
+            other => other.map(KeyRule::end),
+        };
+        let (index, id) = self.0.sample_index().await?;
+        let (fetcher, memory) = (&shard.fetcher, 4 * index.weight());
+        let gather = move || {
+            let is_file = |&number: &NodeNumber| index.node(number).stat().kind == Kind::File;
+            let paths = (0..index.len()).filter(is_file).map(|it| index.path(it));
+            Ok(Evidence::of(paths))
+        };
+        let gather = || fetcher.decode(&shard.object, Priority::Foreground, memory, gather);
+        let evidence = fetcher
+            .memoize_on_disk(id.child("key evidence 1"), gather)
+            .await?;
+        (evidence.key_end(expected)).map_err(|cause| Error::usage(&shard.object, cause))
     }
 
     async fn schema(&self) -> Result<String> {

@@ -14,6 +14,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use self::numbering::Numbering;
+use super::files::key_rule::KeyRule;
 use super::snapshot::SnapshotFile;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
@@ -31,6 +32,8 @@ pub(crate) struct Shard {
     pub(crate) series_fields: Option<SeriesFields>,
     /// Set for a file that is to be shown as a table's snapshot has it.
     pub(crate) snapshot_file: Option<SnapshotFile>,
+    /// Unset for a shard whose own names decide.
+    pub(crate) key_rule: Option<KeyRule>,
 }
 
 /// The columns of a series whose shards differ in theirs.

@@ -8,6 +8,7 @@ use super::blocks::BlockGroup;
 use super::run_files::RunFiles;
 use crate::error::Result;
 use crate::fetch::{Content, Weigh};
+use crate::format::KeyEnd;
 use crate::format::shared::files::names::KEPT_PREFIX;
 use crate::format::{Findings, Listing, ScanIndex, Shard};
 
@@ -31,6 +32,11 @@ pub(crate) struct Dataset {
 #[async_trait]
 pub(crate) trait Samples: Send + Sync {
     async fn count(&self) -> Result<u64>;
+
+    /// Where keys end in the names of members. Reads the shard only if its format leaves that open.
+    async fn key_end(&self) -> Result<KeyEnd> {
+        Ok(KeyEnd::FirstDot)
+    }
 
     /// A description of the schema, which is equal for shards that have the same one.
     async fn schema(&self) -> Result<String>;

@@ -368,6 +368,7 @@ impl TableRef {
             sidecars: self.sidecars.clone(),
             series_fields: None,
             snapshot_file: None,
+            key_rule: None,
         }
     }
 
