@@ -13,7 +13,7 @@ import pyarrow.parquet as pq
 import pytest
 
 from harness import writers
-from support import views
+from support import corrected, views
 from support.traffic import in_blocks, total, without_hedges
 
 FLOATS = [0.0, -0.0, 0.1, 0.5, 0.98, 1.0, -2.5, 3.0, 2.0**24, 1e30, math.inf, -math.inf, math.nan]
@@ -32,6 +32,8 @@ COLUMNS = {
     "flag": (pa.bool_(), [True, False]),
     "day": (pa.date32(), [day.date() for day in DAYS]),
     "moment": (pa.timestamp("us"), DAYS),
+    "uid": (pa.uuid(), [one.bytes for one in corrected.IDS]),
+    "blob": (pa.binary(), [b"", b"a", b"a\x00", b"\\", b"\xaa\x01", b"\xff"]),
 }
 NUMBERS = [*map(str, [0, 1, -1, 3, 200, 2**24 + 1, 2**53 + 1, 0.1, 0.5, 0.98, -2.5, -0.0])]
 NUMBERS += ["3.00", "1e30", "1e-1"]
@@ -40,6 +42,8 @@ FAMILIES = [
     (["text", "label", "meta.text"], ["'{}'".format(text.replace("'", "''")) for text in TEXTS]),
     (["flag"], ["true", "false"]),
     (["day", "moment"], ["date '2024-01-31'", "timestamp '2024-01-31 12:00:00'", "'1970-01-01'"]),
+    (["uid"], [f"'{own}'" for one in corrected.IDS for own in [one, one.hex.upper()]]),
+    (["blob"], ["''", "'a'", r"'a\x00'", r"'\x5C'", r"'\xAA\x01'", r"'\xff'"]),
 ]
 PATTERNS = ["'a%'", "'%b'", "'a_b'", "'_'", "'%'", "'a\\b'", "'a\\%'", "'a!%' escape '!'", "'%é%'"]
 
@@ -68,7 +72,7 @@ def random_condition(random, depth=2):
         return random.choice(
             [f"({first} and {second})", f"({first} or {second})", f"not ({first})"]
         )
-    [(columns, literals)] = random.choices(FAMILIES, [6, 3, 1, 2])
+    [(columns, literals)] = random.choices(FAMILIES, [6, 3, 1, 2, 1, 1])
     column, no = random.choice(columns), random.choice(["", "not "])
 
     def other():
@@ -141,6 +145,35 @@ def test_random_conditions_skip_no_page_that_they_need(dataset):
     mount, expected = views.mount_views(dataset, filters(conditions, "rows.parquet")), oracle(table)
     for number, condition in enumerate(conditions):
         assert kept(mount, number) == expected(condition), condition
+
+
+FOLDER_VALUES = {
+    "month": ["1", "2", "10", "11", "12", "-3"],
+    "padded": ["01", "02", "10", "11", "12", "003"],
+    "day": ["2024-1-5", "2024-01-31", "2024-2-1", "2024-10-01", "2024-9-30", "2023-12-31"],
+    "word": ["1", "2", "10", "11", "a", "B"],
+}
+
+
+def test_quoted_values_compare_with_folders_as_in_duckdb(dataset):
+    for row in range(6):
+        folder = "/".join(f"{key}={values[row]}" for key, values in FOLDER_VALUES.items())
+        writers.write_table(dataset / f"t/{folder}/0.parquet", {"id": [row]})
+    random, conditions = Random(3), ["month between '2' and '11'"]
+    for key, values in FOLDER_VALUES.items():
+        for how in [
+            "= '{}'",
+            "< '{}'",
+            ">= '{}'",
+            "between '{}' and '{}'",
+            "not in ('{}', '{}')",
+        ] * 3:
+            conditions.append(f"{key} {how.format(*random.sample(values, 2))}")
+    mount = views.mount_views(dataset, filters(conditions, "t1"), "--series", "t1=t/**/*.parquet")
+    tables = f"read_parquet('{dataset.folder}/t/**/*.parquet', hive_partitioning = true)"
+    for number, condition in enumerate(conditions):
+        expected = duckdb.sql(f"select id from {tables} where {condition} order by id").fetchall()
+        assert sorted(kept(mount, number)) == [own for (own,) in expected], condition
 
 
 def test_folders_are_columns_of_the_type_that_they_are_compared_with(dataset):

@@ -7,6 +7,7 @@
 
 mod corpus;
 mod dataset;
+mod fingerprint;
 mod names;
 mod plan;
 mod saved;

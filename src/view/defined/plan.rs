@@ -1,4 +1,4 @@
-//! Resolves the names in a definition, and gives the view its fingerprint.
+//! Resolves the names in a definition.
 
 use std::sync::Arc;
 
@@ -6,6 +6,7 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
 
 use super::corpus::{Corpus, View};
+use super::fingerprint::fingerprint;
 use super::{Views, names};
 use crate::catalog::series::of_objects;
 use crate::catalog::views::{
@@ -13,10 +14,9 @@ use crate::catalog::views::{
 };
 use crate::error::{Error, Result};
 use crate::format::{self, Format};
-use crate::id::ContentId;
 use crate::spelling::suggestion;
+use crate::view::SeriesSamples;
 use crate::view::loose_files::LooseFiles;
-use crate::view::{KeySource, Lineage, SeriesSamples};
 
 /// How many views may be built on one another. Every read passes through all of them.
 const MAX_DEPTH: usize = 16;
@@ -188,69 +188,4 @@ fn depth(view: &View) -> usize {
         .chain(&view.table)
         .map(of)
         .fold(0, usize::max)
-}
-
-/// Checkpoints store it, so it never changes. It covers neither the view's name nor its file's layout.
-async fn fingerprint(view: &View) -> Result<String> {
-    let Definition {
-        file: _,
-        input,
-        join,
-        condition,
-        keys,
-        split,
-        pointers,
-        columns,
-        separator,
-    } = &*view.definition;
-    let mut hash = ContentId::of("view 1").child(view.kind.tree());
-    let mut add = |key: &str, value: &str| hash = hash.child(key).child(value);
-    for source in view.sources.iter().chain(&view.table) {
-        add("source", source.fingerprint());
-    }
-    let bits = |number: &f64| number.to_bits().to_string();
-    if let Input::Mix { parts, size } = &input.value {
-        parts
-            .iter()
-            .for_each(|part| add("share", &bits(&part.value.1)));
-        size.iter().for_each(|size| add("size", &size.to_string()));
-    }
-    for join in join.iter().map(|it| &it.value) {
-        add("on", &join.on);
-        add("key pattern", &join.pattern.signature());
-    }
-    condition.iter().for_each(|it| add("where", &it.value.0));
-    view.key_file
-        .iter()
-        .for_each(|id| add("keys", &id.to_string()));
-    split
-        .iter()
-        .flat_map(|it| &it.value)
-        .for_each(|end| add("split", &bits(end)));
-    for pointer in pointers.iter().map(|it| &it.value) {
-        add("pointer", &pointer.name);
-        pointer.columns().for_each(|column| add("column", column));
-    }
-    columns
-        .iter()
-        .flat_map(|it| &it.value)
-        .for_each(|name| add("columns", name));
-    separator
-        .iter()
-        .for_each(|it| add("separator", &it.value.to_string()));
-    // Which column has the keys is an option of the mount, and here it decides what is selected.
-    if join.is_some() || keys.is_some() || split.is_some() {
-        let mut key_columns = Vec::new();
-        for own in view.series().iter().filter(|it| it.has_samples()) {
-            let column = own
-                .samples()
-                .key_source()
-                .await?
-                .and_then(KeySource::column);
-            key_columns.extend(column.map(|column| format!("{} {column}", own.series.fingerprint)));
-        }
-        key_columns.sort_unstable();
-        key_columns.iter().for_each(|own| add("key column", own));
-    }
-    Ok(format!("{:016x}", hash.short()))
 }

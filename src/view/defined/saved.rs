@@ -11,6 +11,7 @@ use serde::{Deserialize, Serialize};
 
 use super::Views;
 use super::corpus::{Corpus, View};
+use super::fingerprint::fingerprint;
 use crate::catalog::Series;
 use crate::catalog::views::{Definition, TomlFile, ViewKind, parse_views};
 use crate::id::ContentId;
@@ -55,7 +56,7 @@ impl Views {
             sources.push(self.restore_corpus(source).await?);
         }
         let table = OptionFuture::from(saved.table.map(|table| self.restore_corpus(table)));
-        Some(Arc::new(View {
+        let view = View {
             catalog: self.catalog.clone(),
             definition: self.saved_definition(&saved).await?,
             kind: saved.kind,
@@ -67,7 +68,13 @@ impl Views {
             has_name: false.into(),
             dataset: Default::default(),
             tokens: Default::default(),
-        }))
+        };
+        // The view of an earlier release is gone if this one selects other samples.
+        let is_gone = self.catalog.fetcher.journal().is_of_earlier_revision()
+            && fingerprint(&view)
+                .await
+                .is_ok_and(|own| own != view.fingerprint);
+        (!is_gone).then(|| Arc::new(view))
     }
 
     async fn saved_definition(&self, saved: &SavedView) -> Option<Arc<Definition>> {

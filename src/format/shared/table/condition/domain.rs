@@ -8,22 +8,25 @@ use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Decimal128Type, Float32Type, Float64Type, Int64Type};
-use arrow_array::{Array, ArrayRef, Decimal128Array, StringArray};
+use arrow_array::{Array, ArrayRef, BinaryViewArray, Decimal128Array, StringArray};
 use arrow_cast::parse::{string_to_datetime, string_to_time_nanoseconds};
 use arrow_cast::{CastOptions, cast_with_options};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
-use chrono::Utc;
+use chrono::{NaiveDate, NaiveTime, Utc};
 
 const SECOND: i128 = 1_000_000_000;
 const DAY: i128 = 86_400 * SECOND;
 /// DuckDB reads a longer number as a `float64`.
 const MAX_EXACT_DIGITS: usize = 38;
+const UUID_BYTES: i32 = 16;
 
 /// Within each family, a later domain takes the values of an earlier one.
 #[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord, Hash)]
-pub(super) enum Domain {
+pub(in crate::format::shared::table) enum Domain {
     Integer,
-    Decimal { scale: i8 },
+    Decimal {
+        scale: i8,
+    },
     Float32,
     Float64,
     Date,
@@ -32,6 +35,8 @@ pub(super) enum Domain {
     Boolean,
     Text,
     Binary,
+    /// Sixteen bytes, which is how a UUID is stored.
+    Uuid,
 }
 
 impl Domain {
@@ -54,6 +59,7 @@ impl Domain {
             Time32(_) | Time64(_) => Self::Time,
             Boolean => Self::Boolean,
             Utf8View => Self::Text,
+            FixedSizeBinary(UUID_BYTES) => Self::Uuid,
             BinaryView | FixedSizeBinary(_) => Self::Binary,
             _ => return None,
         })
@@ -84,7 +90,7 @@ impl Domain {
             Self::Time => "a time",
             Self::Boolean => "a boolean",
             Self::Text => "text",
-            Self::Binary => "binary",
+            Self::Binary | Self::Uuid => "binary",
         }
     }
 
@@ -119,14 +125,59 @@ impl Domain {
             Self::Date | Self::Timestamp | Self::Time => Arc::new(nanoseconds(values)?),
             Self::Boolean => cast(values, DataType::Boolean)?,
             Self::Text => cast(values, DataType::Utf8View)?,
-            Self::Binary => cast(&cast(values, DataType::Binary)?, DataType::BinaryView)?,
+            Self::Binary | Self::Uuid => {
+                cast(&cast(values, DataType::Binary)?, DataType::BinaryView)?
+            }
         })
+    }
+
+    /// The type that DuckDB gives the `key=value` folders with these values, unless that is text.
+    pub(in crate::format::shared::table) fn of_folders(values: &[&str]) -> Option<Self> {
+        let has_type = |domain: Self, value: &str| match domain {
+            Self::Integer => value.parse::<i64>().is_ok_and(|it| it.to_string() == value),
+            Self::Date => NaiveDate::parse_from_str(value, "%Y-%m-%d").is_ok(),
+            _ => value.contains(':') && domain.parse(value).is_ok(),
+        };
+        let mut domains = [Self::Integer, Self::Date, Self::Timestamp].into_iter();
+        domains.find(|&own| !values.is_empty() && values.iter().all(|it| has_type(own, it)))
+    }
+
+    /// The bytes of a UUID, or of a blob in which `\xFF` stands for a byte.
+    pub(super) fn bytes_of(self, text: &str) -> Result<Vec<u8>, String> {
+        let is_hex = |digits: &str| digits.bytes().all(|byte| byte.is_ascii_hexdigit());
+        let digits = text.trim_matches(['{', '}']).replace('-', "");
+        if let (Self::Uuid, 32, Ok(number)) =
+            (self, digits.len(), u128::from_str_radix(&digits, 16))
+            && is_hex(&digits)
+        {
+            return Ok(number.to_be_bytes().into());
+        }
+        let mut parts = text.split('\\');
+        let mut bytes = Vec::from(parts.next().unwrap_or_default());
+        for part in parts {
+            let escape = part.strip_prefix('x').and_then(|it| it.split_at_checked(2));
+            let (digits, rest) = (escape.filter(|(digits, _)| is_hex(digits)))
+                .ok_or_else(|| format!("'{text}' is not binary, where a byte is as in \\x5C"))?;
+            bytes.extend(
+                u8::from_str_radix(digits, 16)
+                    .into_iter()
+                    .chain(rest.bytes()),
+            );
+        }
+        match self == Self::Uuid && bytes.len() > UUID_BYTES as usize {
+            true => Err(format!("'{text}' is not a UUID")),
+            false => Ok(bytes),
+        }
     }
 
     /// A literal, as an array of one value. A timestamp with no zone is in UTC.
     pub(super) fn parse(self, text: &str) -> Result<ArrayRef, String> {
         let instant = || {
-            let time = string_to_datetime(&Utc, text.trim())?;
+            // Only this parser takes a day such as 2024-1-5.
+            let time = match NaiveDate::parse_from_str(text.trim(), "%Y-%m-%d") {
+                Ok(day) => day.and_time(NaiveTime::MIN).and_utc(),
+                Err(_) => string_to_datetime(&Utc, text.trim())?,
+            };
             Ok(i128::from(time.timestamp()) * SECOND + i128::from(time.timestamp_subsec_nanos()))
         };
         let one = |count: i128| Arc::new(Decimal128Array::from(vec![count])) as ArrayRef;
@@ -134,6 +185,11 @@ impl Domain {
             Self::Date => instant().map(|count| one(count - count.rem_euclid(DAY))),
             Self::Timestamp => instant().map(one),
             Self::Time => string_to_time_nanoseconds(text).map(|count| one(count.into())),
+            Self::Binary | Self::Uuid => {
+                return Ok(Arc::new(BinaryViewArray::from_iter_values([
+                    self.bytes_of(text)?
+                ])));
+            }
             _ => self.convert(&StringArray::from(vec![text])),
         };
         parsed.map_err(|_| format!("'{text}' is not {}", self.family()))

@@ -13,6 +13,7 @@ mod predicate;
 mod prune;
 mod syntax;
 
-pub(super) use self::predicate::Predicate;
+pub(super) use self::domain::Domain;
+pub(super) use self::predicate::{Partition, Predicate};
 pub(in crate::format) use self::prune::ZoneMap;
 pub(crate) use self::syntax::Condition;

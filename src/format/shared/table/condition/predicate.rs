@@ -1,11 +1,12 @@
 //! A condition bound to the columns of one table.
 
+use std::collections::HashMap;
+
 use arrow_array::{Array, ArrayRef, BooleanArray, Datum, Scalar, StringViewArray};
 use arrow_buffer::BooleanBuffer;
 use arrow_ord::cmp;
 use arrow_schema::{ArrowError, DataType, Fields};
 use arrow_string::like;
-use serde_json::{Map, Value};
 
 use super::domain::Domain;
 use super::syntax::{Comparison, Condition, Operand, Pattern, Test, TestKind, fields_along};
@@ -15,6 +16,16 @@ pub(in crate::format::shared::table) struct Predicate {
     /// The paths of the columns to read, which [`Term::Column`] numbers.
     pub(in crate::format::shared::table) columns: Vec<Vec<String>>,
     pub(super) root: Node,
+    /// Whether an earlier release, which took every quoted value as text, had other results.
+    pub(in crate::format::shared::table) is_corrected: bool,
+}
+
+/// A table's `key=value` folder with one key.
+pub(in crate::format::shared::table) struct Partition {
+    /// `None` for a null, or if the table is below no such folder.
+    pub(in crate::format::shared::table) value: Option<String>,
+    /// The type of the values in all of the series, unless that is text.
+    pub(in crate::format::shared::table) domain: Option<Domain>,
 }
 
 pub(super) enum Node {
@@ -87,28 +98,36 @@ impl Predicate {
     pub(in crate::format::shared::table) fn bind(
         condition: &Condition,
         fields: &Fields,
-        partitions: &Map<String, Value>,
+        partitions: &HashMap<String, Partition>,
     ) -> Result<Self, String> {
         let mut binder = Binder {
             fields,
             partitions,
             columns: Vec::new(),
+            is_corrected: false,
         };
         let root = binder.node(condition)?;
-        let columns = binder.columns;
-        Ok(Self { columns, root })
+        Ok(Self {
+            columns: binder.columns,
+            root,
+            is_corrected: binder.is_corrected,
+        })
     }
 
     /// The result for every row, if it depends on no column.
     pub(in crate::format::shared::table) fn as_constant(&self) -> Option<bool> {
-        match self.root {
-            Node::Constant(truth) => Some(truth),
-            _ => None,
-        }
+        self.root.as_constant()
     }
 }
 
 impl Node {
+    fn as_constant(&self) -> Option<bool> {
+        match *self {
+            Self::Constant(truth) => Some(truth),
+            _ => None,
+        }
+    }
+
     /// `and` or `or`, with constants folded.
     fn joined(needs_all: bool, mut parts: Vec<Self>) -> Self {
         let is = |part: &Self, truth| matches!(part, Self::Constant(own) if *own == truth);
@@ -144,8 +163,9 @@ impl Node {
 
 struct Binder<'a> {
     fields: &'a Fields,
-    partitions: &'a Map<String, Value>,
+    partitions: &'a HashMap<String, Partition>,
     columns: Vec<Vec<String>>,
+    is_corrected: bool,
 }
 
 impl Binder<'_> {
@@ -185,7 +205,27 @@ impl Binder<'_> {
                 (false, items.collect())
             }
         };
-        let domain = self.common_domain(&operands)?;
+        let of_folders = test.operands.iter().find_map(|operand| match operand {
+            Operand::Column(path) => self.partitions.get(&path[0])?.domain,
+            _ => None,
+        });
+        let comparisons = (&comparisons[..], needs_all, is_negated);
+        let domain = self.common_domain(&operands, of_folders)?;
+        let node = self.compare(&operands, domain, comparisons)?;
+        if domain != self.common_domain(&operands, None)? {
+            let as_text = self.compare(&operands, Domain::Text, comparisons)?;
+            self.is_corrected |= node.as_constant() != as_text.as_constant();
+        }
+        Ok(node)
+    }
+
+    /// Compares the first of `operands` with others. With `needs_all`, every comparison must hold.
+    fn compare(
+        &mut self,
+        operands: &[Operand],
+        domain: Domain,
+        (comparisons, needs_all, is_negated): (&[(Comparison, usize)], bool, bool),
+    ) -> Result<Node, String> {
         let terms = operands.iter().map(|operand| self.term(operand, domain));
         let terms = terms.collect::<Result<Vec<_>, _>>()?;
         let compare = |(how, other): (Comparison, usize)| {
@@ -195,7 +235,7 @@ impl Binder<'_> {
                 [&terms[0], &terms[other]],
             )
         };
-        let parts = comparisons.into_iter().map(compare);
+        let parts = comparisons.iter().copied().map(compare);
         let parts = parts.collect::<Result<_, _>>()?;
         Ok(Node::joined(needs_all != is_negated, parts))
     }
@@ -231,8 +271,7 @@ impl Binder<'_> {
             return Ok(operand.clone());
         };
         Ok(match self.partitions.get(&path[0]) {
-            Some(Value::String(value)) => Operand::Text(value.clone()),
-            Some(_) => Operand::Null,
+            Some(folder) => folder.value.clone().map_or(Operand::Null, Operand::Text),
             None if self.data_type(path)? == DataType::Null => Operand::Null,
             None => operand.clone(),
         })
@@ -262,7 +301,12 @@ impl Binder<'_> {
         }))
     }
 
-    fn common_domain(&self, operands: &[Operand]) -> Result<Domain, String> {
+    /// `of_folders` holds where no operand has a type of its own.
+    fn common_domain(
+        &self,
+        operands: &[Operand],
+        of_folders: Option<Domain>,
+    ) -> Result<Domain, String> {
         let mut common: Option<(Domain, &Operand)> = None;
         for operand in operands {
             common = match (common, self.domain(operand)?) {
@@ -286,9 +330,9 @@ impl Binder<'_> {
             }
             _ => domain,
         };
-        Ok(match common {
-            Some((domain, _)) if domain.is_numeric() => operands.iter().fold(domain, widen),
-            other => other.map_or(Domain::Text, |(domain, _)| domain),
+        Ok(match common.map(|(domain, _)| domain).or(of_folders) {
+            Some(domain) if domain.is_numeric() => operands.iter().fold(domain, widen),
+            other => other.unwrap_or(Domain::Text),
         })
     }
 
@@ -299,6 +343,9 @@ impl Binder<'_> {
             Operand::Boolean(truth) => domain.parse(&truth.to_string())?,
             Operand::Date(text) => Domain::Date.parse(text)?,
             Operand::Number(text) | Operand::Text(text) | Operand::Timestamp(text) => {
+                if matches!(domain, Domain::Binary | Domain::Uuid) {
+                    self.is_corrected |= domain.bytes_of(text)? != text.as_bytes();
+                }
                 domain.parse(text)?
             }
         };

@@ -119,6 +119,30 @@ impl Condition {
         }
     }
 
+    /// Its tests, each as a condition of its own.
+    pub(in crate::format) fn tests(&self) -> Vec<Self> {
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().flat_map(Self::tests).collect(),
+            Self::Test(_) => vec![self.clone()],
+        }
+    }
+
+    /// Whether a test may compare times, bytes, or numbers in quotes. Needs no column's type.
+    pub(crate) fn may_convert_values(&self) -> bool {
+        let is_word = |text: &str| {
+            text.len() < 32 && !text.contains(|c: char| c.is_ascii_digit() || c == '\\')
+        };
+        let may_convert = |operand: &Operand| match operand {
+            Operand::Date(_) | Operand::Timestamp(_) => true,
+            Operand::Text(text) => !is_word(text),
+            _ => false,
+        };
+        match self {
+            Self::All(parts) | Self::Any(parts) => parts.iter().any(Self::may_convert_values),
+            Self::Test(test) => self.columns().len() > 1 || test.operands.iter().any(may_convert),
+        }
+    }
+
     /// Spells each name as `columns` does, since SQL ignores case. Fails on an unknown name.
     pub(in crate::format) fn spell_as(&mut self, columns: &Fields) -> Result<(), String> {
         match self {

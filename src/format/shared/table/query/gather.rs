@@ -26,7 +26,7 @@ impl TableShard {
     ) -> Result<Vec<ArrayRef>> {
         if column.is_partition {
             let values = partition_values(&self.source.object.url, std::slice::from_ref(column));
-            let value = values[column.name()].as_str();
+            let value = values[column.name()].value.as_deref();
             return Ok(vec![Arc::new(StringArray::from(vec![value; rows.len()]))]);
         }
         let table = self.source.open(&self.fetcher).await?;

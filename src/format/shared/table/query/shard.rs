@@ -1,15 +1,15 @@
 //! One table of a series, and the columns that the series has.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_schema::{DataType, Field, FieldRef, Fields};
-use serde_json::{Map, Value};
 
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::format::shared::encoding::npy::Dtype;
 use crate::format::shared::encoding::partitions;
-use crate::format::shared::table::condition::{Condition, Predicate};
+use crate::format::shared::table::condition::{Condition, Domain, Partition, Predicate};
 use crate::format::shared::table::schema_file::type_name;
 use crate::format::shared::table::tokens::token_column;
 use crate::format::shared::table::{TableRef, TableSchema};
@@ -21,6 +21,8 @@ pub(crate) struct TableColumn {
     pub(super) declared: FieldRef,
     pub(super) decoded: FieldRef,
     pub(super) is_partition: bool,
+    /// How a partition compares with quoted values, if not as text.
+    partition_domain: Option<Domain>,
     /// Whether an earlier release read other values in the first table.
     pub(super) is_corrected: bool,
     /// For each leaf, the mean size of a row in the first table: as stored, and decoded.
@@ -47,12 +49,13 @@ impl TableColumn {
         !self.is_partition && (data_type.is_integer() || *data_type == DataType::Utf8View)
     }
 
-    fn partition(key: &str) -> Self {
+    fn partition(key: &str, values: &[&str]) -> Self {
         let field = |data_type| Arc::new(Field::new(key, data_type, true));
         Self {
             declared: field(DataType::Utf8),
             decoded: field(DataType::Utf8View),
             is_partition: true,
+            partition_domain: Domain::of_folders(values),
             is_corrected: false,
             row_bytes: vec![[0, 0]],
         }
@@ -76,11 +79,18 @@ pub(crate) fn check_condition(
 }
 
 /// The value of each partition among `columns`, for the table at `url`.
-pub(super) fn partition_values(url: &str, columns: &[TableColumn]) -> Map<String, Value> {
+pub(super) fn partition_values(url: &str, columns: &[TableColumn]) -> HashMap<String, Partition> {
     let own = partitions::fields(url, |_| false);
-    let keys = columns.iter().filter(|column| column.is_partition);
-    let entry = |key: &str| (key.to_owned(), own.get(key).cloned().unwrap_or_default());
-    keys.map(TableColumn::name).map(entry).collect()
+    let entry = |column: &TableColumn| {
+        let value = own.get(column.name()).and_then(|it| it.as_str());
+        let (value, domain) = (value.map(str::to_owned), column.partition_domain);
+        (column.name().to_owned(), Partition { value, domain })
+    };
+    columns
+        .iter()
+        .filter(|it| it.is_partition)
+        .map(entry)
+        .collect()
 }
 
 #[derive(Clone)]
@@ -146,18 +156,38 @@ impl TableShard {
                 declared: column.declared.clone(),
                 decoded: column.field.clone(),
                 is_partition: false,
+                partition_domain: None,
                 is_corrected: column.leaves.clone().any(|leaf| schema.is_corrected(leaf)),
                 row_bytes: column.leaves.clone().map(row_bytes).collect(),
             })
             .collect();
-        for (key, _) in (urls.iter().filter(|_| self.source.snapshot_id.is_none()))
-            .flat_map(|url| partitions::fields(url, |_| false))
-        {
+        let urls = urls.iter().filter(|_| self.source.snapshot_id.is_none());
+        let folders = Vec::from_iter(urls.map(|url| partitions::fields(url, |_| false)));
+        for key in folders.iter().flat_map(|own| own.keys()) {
             if columns.iter().all(|column| column.name() != key) {
-                columns.push(TableColumn::partition(&key));
+                let values = folders.iter().filter_map(|own| own.get(key)?.as_str());
+                columns.push(TableColumn::partition(key, &Vec::from_iter(values)));
             }
         }
         Ok(columns)
+    }
+
+    /// Whether an earlier release may have kept other rows by `condition`, in the series at `urls` that
+    /// this table starts. Tests of other tables' columns do not count.
+    pub(crate) async fn corrects(&self, condition: &Condition, urls: &[&str]) -> Result<bool> {
+        let columns = self.columns(urls).await?;
+        let (fields, mut one_per_folder) = (decoded_fields(&columns), urls.to_vec());
+        one_per_folder.dedup_by_key(|url| url.rsplit_once('/').map(|(folder, _)| folder));
+        let is_corrected = |test: &Condition| {
+            let binds_otherwise = |url: &&str| {
+                Predicate::bind(test, &fields, &partition_values(url, &columns))
+                    .is_ok_and(|predicate| predicate.is_corrected)
+            };
+            (columns.iter()).any(|it| it.is_corrected && test.columns().contains(&it.name()))
+                || one_per_folder.iter().any(binds_otherwise)
+        };
+        let mut tests = condition.tests().into_iter();
+        Ok(tests.any(|mut test| test.spell_as(&fields).is_ok() && is_corrected(&test)))
     }
 
     /// The number of the column or struct field at `path`.
