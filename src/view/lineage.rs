@@ -92,6 +92,11 @@ pub(crate) trait StoredList: Lineage {
     /// Relative to the list's folder.
     fn shard_name(&self, shard: usize) -> &str;
 
+    /// Whether `--series` gave the list, in which case a shard's name is its path.
+    fn is_named(&self) -> bool {
+        false
+    }
+
     /// The key of the object that holds a sample, and its number there unless it is all of it.
     fn object_of(&self, shard: usize, number: u64) -> (String, Option<u64>);
 

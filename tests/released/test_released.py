@@ -11,7 +11,7 @@ import pytest
 
 from harness import PROJECT
 from support import members
-from support.released import look, serving, take_over, write_cache
+from support.released import look, serving, take_over, upgraded, write_cache
 
 RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/release.json"))
 # The JSON files that shardfs composes, which may gain fields. A row.json is the user's data.
@@ -86,7 +86,7 @@ def release(request):
 
 @pytest.fixture
 def stored(release, tmp_path):
-    options, views = release.facts["options"], release.facts.get("views")
+    options, views = release.facts["options"], upgraded(release.facts.get("views", ""))
     with serving(
         tmp_path, release.source, options, views, release.facts.get("key files")
     ) as dataset:

@@ -38,6 +38,11 @@ def use_release(description):
     return arguments.folder
 
 
+def upgraded(views):
+    """The views of a fixture, after the changelog's step for a split of rows that have keys."""
+    return views.replace("[datasets.held-out]\n", '[datasets.held-out]\nsplit_on = "id"\n')
+
+
 class FixedDataset(Dataset):
     """Has the same endpoint and URL in every run. The server derives ETags from the bytes."""
 

@@ -1,5 +1,6 @@
 """A small delivery to define views on, and checks that hold for every view."""
 
+import errno
 import io
 import json
 from collections import Counter
@@ -11,7 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from harness import writers
 from harness.mounts import contents
-from support import epochs, members, names, noise
+from support import epochs, fails_with, members, names, noise
 
 SAMPLES, SHARDS = 240, 3
 # These samples have no row, and the table has rows for these keys with no sample.
@@ -21,6 +22,13 @@ LICENCES = ["CC-BY-4.0", "MIT", "proprietary", None]
 _defined = {"xxh3_64_intdigest": xxh3_64_intdigest, "mix": epochs.mix, "MASK": epochs.MASK}
 exec(epochs.manuals_code("view-reference.md", "def place"), _defined)
 place = _defined["place"]
+
+
+def latest_error(mount, path):
+    with fails_with(errno.EIO):
+        path.read_bytes()
+    latest = mount.stats()["last_errors"][0]
+    return f"{latest['path']}: {latest['cause']}"
 
 
 def key(number):

@@ -1,7 +1,6 @@
 """The TOML and the key files: as people save them, with mistakes, and changing under a mount."""
 
 import codecs
-import errno
 import os
 import subprocess
 
@@ -12,8 +11,8 @@ import pytest
 
 from harness import SHARDFS, mounts, writers
 from harness.servers import environment
-from support import corrected, epochs, fails_with, names, views
-from support.views import mount_views, write_views
+from support import corrected, epochs, names, views
+from support.views import latest_error, mount_views, write_views
 
 TARS, TABLE = 'from = "shards/shard.tar"', 'from = "metadata/part.parquet"'
 JOIN = 'join = { table = "metadata/part.parquet", on = "sample_uid" }'
@@ -39,6 +38,8 @@ MISTAKES = {
         (["mix.good = 1", "size = 1e18"], 1, "good would repeat over the limit of 1000 times"),
         ([TARS, "size = 5"], 2, "size applies only to a mix"),
         ([TARS, "split = [0.9, 0.1]"], 2, "split must be a range within 0 to 1"),
+        ([TARS, "split = [0, 1]", "split_on = 'a'"], 3, "split_on needs rows"),
+        ([TARS, "split_on = 'a'"], 2, "split_on applies only to a split"),
         ([TARS, "separator = 1"], 2, "separator does not apply to datasets"),
         ([TABLE, 'where = "scoer > 1"'], 2, "there is no column scoer; the nearest is score"),
         ([TARS, JOIN, 'where = "scoer > 1"'], 3, "there is no column scoer; the nearest is score"),
@@ -74,13 +75,6 @@ MISTAKES = {
         (['from = "raw.bin"', "separator = -1"], 2, "separator must be a token's number"),
     ],
 }
-
-
-def latest_error(mount, path):
-    with fails_with(errno.EIO):
-        path.read_bytes()
-    latest = mount.stats()["last_errors"][0]
-    return f"{latest['path']}: {latest['cause']}"
 
 
 def test_a_mistake_fails_its_own_view_with_its_line(delivery):
@@ -213,8 +207,8 @@ def test_the_fingerprint_follows_the_definition_and_not_its_spelling(delivery):
     assert epochs.info(mount / f"datasets/0@{found[0]}")["fingerprint"] == found[0]
     assert not os.path.exists(mount / f"datasets/0@{found[2]}")
 
-    keyed = mount_views(delivery, definitions, "--key-column", "sample_uid")
-    assert epochs.info(keyed / "datasets/4")["fingerprint"] != found[4]
+    by_column = definitions.replace(TABLE, f"{TABLE}\nsplit_on = 'sample_uid'")
+    assert epochs.info(mount_views(delivery, by_column) / "datasets/4")["fingerprint"] != found[4]
     delivery.put("shards/shard-000003.tar", (delivery / "shards/shard-000000.tar").read_bytes())
     assert epochs.info(mount_views(delivery, definitions) / "datasets/0")["fingerprint"] != found[0]
 

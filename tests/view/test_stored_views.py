@@ -218,8 +218,12 @@ def test_fingerprints_never_change(dataset):
     (dataset.home / "keys.txt").write_text("x")
     definitions = """
         datasets.files.files = "*.jsonl"
-        datasets.mixed = { mix = { a.jsonl = 0.25, files = 3 }, size = 4, split = [0, 1] }
         tokens.plain.from = "b.bin"
+        [datasets.mixed]
+        mix = { a.jsonl = 0.25, files = 3 }
+        size = 4
+        split = [0, 1]
+        split_on = "id"
         [datasets.steps]
         from = "a.jsonl"
         join = { table = "a.jsonl", on = "id" }

@@ -36,8 +36,9 @@ def test_documents_of_tables_are_chosen_by_their_rows(dataset):
     order = [8999, 2, 2, 4100, *range(100, 200)]
     (dataset.home / "keys.txt").write_text("\n".join(f"d{n}" for n in order))
     definitions = """
-        tokens.good = { from = "t.parquet", where = "score >= 7", split = [0, 0.5] }
-        tokens.listed = { from = "t.parquet", keys = "keys.txt", separator = 0 }
+        [tokens]
+        good = { from = "t.parquet", where = "score >= 7", split = [0, 0.5], split_on = "id" }
+        listed = { from = "t.parquet", keys = "keys.txt", separator = 0 }
     """
     mount = mount_views(dataset, definitions, "--key-column", "id")
     is_good = [n % 10 >= 7 and place(b"d%d" % n, None, None) < 0.5 for n in range(9000)]

@@ -42,6 +42,9 @@ pub(crate) struct Series {
     pub(crate) shards: Shards,
     /// Whether the shards were grouped by name, and not by a manifest or `--series`.
     is_automatic: bool,
+    /// Whether `--series` gave it, so that the names of its shards have their folders.
+    #[serde(default)]
+    pub(crate) is_named: bool,
     /// Unset for a series that only a view reads.
     is_listed: bool,
     /// A hash of the shards' relative names, sizes and ETags, so it is the same on every machine.
@@ -74,6 +77,7 @@ impl Series {
             fault: None,
             snapshot: None,
             key_rule: None,
+            is_named: false,
             is_listed: true,
             folder: folder.to_owned(),
             name,

@@ -40,6 +40,7 @@ pub(super) async fn series(
     shards.dedup_by_key(|(shard, _)| shard.id);
     Ok((!shards.is_empty()).then(|| Series {
         fault,
+        is_named: true,
         ..Series::new("", name.to_owned(), shards, false)
     }))
 }

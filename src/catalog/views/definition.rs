@@ -85,6 +85,7 @@ pub(crate) struct Definition {
     pub(crate) condition: Option<Located<(String, Condition)>>,
     pub(crate) keys: Option<Located<PathBuf>>,
     pub(crate) split: Option<Located<[f64; 2]>>,
+    pub(crate) split_on: Option<Located<SplitOn>>,
     /// Sorted by name.
     pub(crate) pointers: Vec<Located<Pointer>>,
     pub(crate) columns: Option<Located<Vec<String>>>,
@@ -105,6 +106,7 @@ impl Definition {
             condition: None,
             keys: None,
             split: None,
+            split_on: None,
             pointers: Vec::new(),
             columns: None,
             separator: None,
@@ -120,6 +122,33 @@ pub(crate) enum Input {
         parts: Vec<Located<(String, f64)>>,
         size: Option<u64>,
     },
+}
+
+/// What gives a row or a document its place in a split.
+#[derive(Clone, PartialEq, Eq)]
+pub(crate) enum SplitOn {
+    Column(String),
+    /// Its shard's name, and its number there.
+    Row,
+    /// The same with the shard's path in the source.
+    Path,
+}
+
+impl SplitOn {
+    pub(crate) fn named(name: String) -> Self {
+        let special = [Self::Row, Self::Path]
+            .into_iter()
+            .find(|it| it.name() == name);
+        special.unwrap_or(Self::Column(name))
+    }
+
+    pub(crate) fn name(&self) -> &str {
+        match self {
+            Self::Column(name) => name,
+            Self::Row => "__row__",
+            Self::Path => "__path__",
+        }
+    }
 }
 
 pub(crate) enum Reference {

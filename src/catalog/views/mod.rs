@@ -8,7 +8,7 @@ mod parse;
 
 pub(crate) use self::definition::{
     Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
-    TomlFile, ViewKind,
+    SplitOn, TomlFile, ViewKind,
 };
 pub(crate) use self::files::ViewFiles;
 pub(crate) use self::key_file::KeyFile;

@@ -9,7 +9,7 @@ use toml::de::{DeTable, DeValue};
 
 use super::definition::{
     Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
-    TomlFile, ViewKind,
+    SplitOn, TomlFile, ViewKind,
 };
 use crate::catalog::object_set::{ObjectSet, parse_glob};
 use crate::error::{Error, Result};
@@ -17,7 +17,7 @@ use crate::format::{Condition, KEY_FILE, names};
 use crate::spelling::suggestion;
 
 const INPUTS: [&str; 3] = ["from", "files", "mix"];
-const SHARED_KEYS: [&str; 6] = ["from", "mix", "size", "where", "keys", "split"];
+const SHARED_KEYS: [&str; 7] = ["from", "mix", "size", "where", "keys", "split", "split_on"];
 const DATASET_KEYS: [&str; 4] = ["files", "join", "pointers", "columns"];
 const TOKEN_KEYS: [&str; 1] = ["separator"];
 
@@ -208,6 +208,9 @@ fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
         let cause = format!("{} must have exactly one of from, files and mix", view.name);
         return Err(view.mistake(cause));
     };
+    if let (None, Some(on)) = (get("split"), get("split_on")) {
+        return Err(on.mistake("split_on applies only to a split"));
+    }
     Ok(Definition {
         file: None,
         input: source.location.of(input(source, get("size"))?),
@@ -217,6 +220,7 @@ fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
             Ok(entry.file.path.with_file_name(entry.text()?))
         })?,
         split: located(get("split"), split)?,
+        split_on: located(get("split_on"), |entry| entry.text().map(SplitOn::named))?,
         pointers: get("pointers").map_or(Ok(Vec::new()), pointers)?,
         columns: located(get("columns"), columns)?,
         separator: located(get("separator"), separator)?,

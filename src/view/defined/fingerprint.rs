@@ -16,6 +16,7 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
         condition,
         keys,
         split,
+        split_on: _,
         pointers,
         columns,
         separator,
@@ -51,6 +52,9 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
         .iter()
         .flat_map(|it| &it.value)
         .for_each(|end| add("split", &bits(end)));
+    if let Some(on) = view.split_on_in_fingerprint().await? {
+        add("split on", on.name());
+    }
     for pointer in pointers.iter().map(|it| &it.value) {
         add("pointer", &pointer.name);
         pointer.columns().for_each(|column| add("column", column));

@@ -11,6 +11,7 @@ mod fingerprint;
 mod names;
 mod plan;
 mod saved;
+mod split_basis;
 mod tokens;
 
 use std::collections::{BTreeSet, HashMap};

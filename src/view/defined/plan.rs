@@ -88,6 +88,7 @@ impl Planner<'_> {
             dataset: Default::default(),
             tokens: Default::default(),
         };
+        view.check_split_on().await?;
         view.fingerprint = fingerprint(&view).await?;
         Ok(view)
     }

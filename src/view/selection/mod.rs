@@ -99,7 +99,7 @@ impl Selection {
         if let Some(range) = &definition.split {
             selection
                 .masks
-                .push(split::within(view, list, range.value).await?);
+                .push(split::within(view, list, range.value, definition.split_on.as_ref()).await?);
         }
         Ok(selection)
     }

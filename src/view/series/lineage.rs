@@ -93,6 +93,10 @@ impl StoredList for SeriesSamples {
         self.series.relative_name(&self.series.shards[shard].0)
     }
 
+    fn is_named(&self) -> bool {
+        self.series.is_named
+    }
+
     fn object_of(&self, shard: usize, number: u64) -> (String, Option<u64>) {
         (self.series.shards[shard].0.key.clone(), Some(number))
     }

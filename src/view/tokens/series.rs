@@ -252,6 +252,10 @@ impl StoredList for TokenSeries {
             .relative_name(&self.series.shards[self.first_shards[array]].0)
     }
 
+    fn is_named(&self) -> bool {
+        self.series.is_named
+    }
+
     fn object_of(&self, array: usize, number: u64) -> (String, Option<u64>) {
         (
             self.series.shards[self.first_shards[array]].0.key.clone(),
