@@ -65,12 +65,21 @@ MISTAKES = {
         ([TABLE, 'pointers.a.path = "pcak"'], 2, "there is no column pcak; the nearest is pack"),
         ([TABLE, 'pointers.a = { path = "pack", offset = "number" }'], 2, "both offset and length"),
         ([TARS, 'pointers.a.path = "pack"'], 2, "pointers need rows"),
+        ([TARS, 'columns = ["jgp"]'], 2, "no column jgp; the nearest is jpg"),
+        (
+            [TARS, JOIN.replace("sample_uid", "number")],
+            2,
+            "sample has the key 000000, and the first row has the key",
+        ),
+        ([TABLE, 'where = "score > 9"'], 2, "where leaves no sample of 240"),
+        (['from = "good"', "split = [0.5, 1]"], 2, "split leaves no sample of"),
         ([TABLE, 'columns = ["captoin"]'], 2, "no column captoin; the nearest is caption"),
     ],
     "tokens": [
         (['from = "good"'], 1, "tokens/ has no series or view good"),
         (['from = "raw.bin"', "split = [0, 0.5]"], 2, "this needs documents"),
         (["mix.raw.bin = 1"], 1, "have no known type; pass --token-dtype"),
+        (['from = "ids.parquet"', 'where = "n = 0"'], 2, "where leaves no sample of 1"),
         (['from = "raw.bin"', JOIN], 2, "join does not apply to tokens"),
         (['from = "raw.bin"', "separator = -1"], 2, "separator must be a token's number"),
     ],
@@ -79,6 +88,7 @@ MISTAKES = {
 
 def test_a_mistake_fails_its_own_view_with_its_line(delivery):
     writers.write_file(delivery / "raw.bin", bytes(64))
+    writers.write_table(delivery / "ids.parquet", {"n": [1], "tokens": [[7]]})
     lines, expected = GOOD.splitlines(), {}
     for tree, cases in MISTAKES.items():
         for number, (own, blamed, cause) in enumerate(cases):
@@ -150,8 +160,8 @@ def test_a_refresh_adds_views_and_pins_those_in_use(delivery, monkeypatch):
 
     path.write_text("[datasets.new")
     assert {"good", "new"} <= set(names(mount / "datasets"))
-    assert epochs.info(mount / "datasets/new")["samples"] == views.SAMPLES
-    assert "keeping its last good version" in mount.stats()["last_warnings"][0]["cause"]
+    assert "is not TOML" in latest_error(mount, mount / "datasets/new/info.json")
+    assert epochs.info(mount / "datasets/good") == before
 
 
 def test_a_folder_of_files_defines_each_name_once(delivery):
@@ -274,6 +284,10 @@ def test_key_files_are_read_however_they_are_saved(delivery):
             "",
             r"k.csv:5: no sample has the key \u{1b}",
         ),
+        ("k.csv", "00000l\n000002\n", "", "k.csv:1: no sample has the key 00000l"),
+        ("k.csv", "nope\n", "", "k.csv:1: no sample has the key nope"),
+        ("k.csv", "key\n", "", "k.csv has no keys"),
+        ("k.txt", "\n", "", "k.txt has no keys"),
         ("k.csv", "key,score\n000001,1\n", "", "k.csv has more than one column in line 1"),
         ("k.parquet", "000001\n", "", "k.parquet is not Parquet"),
         ("k.txt", "000001\n", f"{JOIN}\nwhere = 'number > 1'", "no sample that passes where has"),
@@ -283,6 +297,15 @@ def test_a_wrong_key_file_names_its_line(delivery, name, content, more, error):
     (delivery.home / name).write_bytes(content.encode())
     mount = mount_views(delivery, f"[datasets.v]\n{TARS}\nkeys = '{name}'\n{more}")
     assert error in latest_error(mount, mount / "datasets/v/info.json")
+
+
+@pytest.mark.parametrize("first", ["cat_l", "intor"])
+def test_a_first_row_that_is_nearly_a_key_is_no_header(dataset, first):
+    writers.write_table(dataset / "t.parquet", {"id": ["intro", "cat_1", "cat_2"]})
+    (dataset.home / "k.csv").write_text(f"{first}\ncat_2\n")
+    definitions = 'datasets.v = { from = "t.parquet", keys = "k.csv" }'
+    mount = mount_views(dataset, definitions, "--key-column", "id")
+    assert f"no sample has the key {first}" in latest_error(mount, mount / "datasets/v/info.json")
 
 
 def test_the_header_of_a_pandas_series_is_no_key_even_if_a_sample_has_it(dataset):

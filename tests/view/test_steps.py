@@ -83,12 +83,19 @@ def test_all_steps_apply_in_their_order_whatever_the_files(delivery):
 
 
 def test_keeping_only_members_leaves_no_row(delivery):
-    definitions = f'[datasets.v]\nfrom = "shards/shard.tar"\n{JOIN}\ncolumns = ["JPG", "png"]'
+    definitions = f'[datasets.v]\nfrom = "shards/shard.tar"\n{JOIN}\ncolumns = ["JPG"]'
     mount = mount_views(delivery, definitions)
     kept = ["__key__", "sample.jpg"]
     expected = [{name: one[name] for name in kept} for one in views.joined(delivery.folder)]
     assert_dataset(mount / "datasets/v", expected)
-    assert "the first sample has no png" in mount.stats()["last_warnings"][0]["cause"]
+
+
+def test_a_member_that_the_first_sample_lacks_can_be_kept(dataset):
+    samples = [{"__key__": "a", "txt": "1"}, {"__key__": "b", "txt": "2", "png": b"3"}]
+    writers.write_shard(dataset / "t.tar", samples)
+    mount = mount_views(dataset, 'datasets.v = { from = "t.tar", columns = ["png"] }')
+    found = [names(mount / f"datasets/v/by-index/{index}") for index in range(2)]
+    assert found == [["__key__"], ["__key__", "sample.png"]]
 
 
 def test_a_column_is_told_from_one_whose_name_extends_its_own(dataset):
@@ -160,15 +167,6 @@ def test_nested_columns_are_gathered_across_shards_that_declare_them_differently
     )
     tags = (view / "columns/meta/tag/values.jsonl").read_text().split()
     assert list(map(json.loads, tags)) == [row["meta"] and row["meta"]["tag"] for row in expected]
-
-
-def test_a_view_may_keep_nothing(delivery):
-    definitions = f'[datasets.v]\nfrom = "shards/shard.tar"\n{JOIN}\nwhere = "score > 7"'
-    view = mount_views(delivery, definitions) / "datasets/v"
-    assert epochs.info(view)["samples"] == 0
-    assert names(view / "by-index") == names(view / "by-key") == names(view / "streamed/7") == []
-    assert epochs.info(view / "resharded/7") == {"samples": 0, "shards": []}
-    assert np.load(view / "columns/score/values.npy").shape == (0,)
 
 
 def test_loose_files_are_grouped_by_key_in_name_order(dataset):

@@ -101,7 +101,12 @@ def filters(conditions, source):
 
 
 def kept(mount, view):
-    return np.load(mount / f"datasets/{view}/columns/id/values.npy").tolist()
+    path = mount / f"datasets/{view}/columns/id/values.npy"
+    try:
+        return np.load(path).tolist()
+    except OSError:
+        assert "where leaves no sample" in views.latest_error(mount, path)
+        return []
 
 
 def write_arrow(table, path, rows):

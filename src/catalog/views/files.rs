@@ -30,7 +30,7 @@ pub(crate) struct ViewFiles {
 
 struct State {
     expires: Instant,
-    /// The last good version of each file.
+    /// In a file that cannot be read any more, each view that it had is that error.
     files: BTreeMap<PathBuf, Definitions>,
     merged: Arc<Definitions>,
 }
@@ -72,20 +72,22 @@ impl ViewFiles {
         &self,
         mut old: BTreeMap<PathBuf, Definitions>,
     ) -> BTreeMap<PathBuf, Definitions> {
-        let warn = |error: &Error| {
-            let cause = format!("{}; keeping its last good version", error.cause());
-            self.stats.warn(&Error::usage(error.subject(), cause));
-        };
-        let Ok(paths) = paths(&self.path).inspect_err(warn) else {
-            return old;
-        };
-        let read = |path: PathBuf| {
-            let views = read(&path, &self.stats).inspect_err(warn).ok();
+        // Whoever edited the file no longer means its old text.
+        let failed = |views: Definitions, error: &Error| -> Definitions {
+            self.stats.warn(error);
             views
-                .or_else(|| old.remove(&path))
-                .map(|views| (path, views))
+                .into_keys()
+                .map(|id| (id, Err(error.clone())))
+                .collect()
         };
-        paths.into_iter().filter_map(read).collect()
+        let paths = paths(&self.path).inspect_err(|error| self.stats.warn(error));
+        let paths = paths.unwrap_or_else(|_| old.keys().cloned().collect());
+        let read = |path: PathBuf| {
+            let known = old.remove(&path).unwrap_or_default();
+            let views = read(&path, &self.stats).unwrap_or_else(|error| failed(known, &error));
+            (path, views)
+        };
+        paths.into_iter().map(read).collect()
     }
 }
 

@@ -27,12 +27,35 @@ const MAX_BATCH_ROWS: u64 = 8192;
 /// The column in which pandas saves a frame's index.
 const PANDAS_INDEX: &str = "__index_level_0__";
 
+/// Headers that are taken for such whatever the keys look like. pandas writes `0` for no name.
+const USUAL_HEADERS: [&str; 9] = [
+    "key", "keys", "__key__", "id", "ids", "name", "md5", "sha256", "0",
+];
+
 pub(crate) struct KeyFile {
     path: PathBuf,
     /// One for each line or row. That of a blank line is empty.
     pub(crate) keys: Keys,
-    /// Whether the first key is a header unless a sample has it.
-    pub(crate) may_have_header: bool,
+    /// Whether it is a CSV whose first row is still among the keys.
+    may_have_header: bool,
+}
+
+/// A first row that is a header unless a sample has it, or nearly has it, as its key.
+pub(crate) struct Header<'a> {
+    pub(crate) number: u64,
+    /// Unless it is a name that headers are known to have.
+    word: Option<&'a [u8]>,
+}
+
+impl Header<'_> {
+    /// Whether it is one slip away from `key`.
+    pub(crate) fn may_be_typo_of(&self, key: &[u8]) -> bool {
+        self.word.is_some_and(|word| {
+            word.len().abs_diff(key.len()) <= 1
+                && key.iter().filter(|byte| byte.is_ascii_digit()).count() <= 1
+                && strsim::generic_damerau_levenshtein(word, key) <= 1
+        })
+    }
 }
 
 impl KeyFile {
@@ -72,6 +95,30 @@ impl KeyFile {
     /// A hash of the keys, whatever the file's encoding and line endings.
     pub(crate) fn id(&self) -> ContentId {
         (self.keys.iter()).fold(ContentId::of("keys 1"), |id, (_, key)| id.child(key))
+    }
+
+    /// The first key, if that may be a header. Any other first key that no sample has is mistyped.
+    /// `columns` are the names that the samples have.
+    pub(crate) fn possible_header(&self, columns: &[&str]) -> Option<Header<'_>> {
+        let mut keys = self.keys.iter();
+        let (number, first) = keys.next().filter(|_| self.may_have_header)?;
+        let mut names = USUAL_HEADERS.iter().chain(columns);
+        let is_name = names.any(|name| name.as_bytes().eq_ignore_ascii_case(first));
+        let has_digit = |key: &[u8]| key.iter().any(u8::is_ascii_digit);
+        let is_unlike_first = |(_, key): (_, &[u8])| {
+            has_digit(key) && key.iter().filter(|it| !it.is_ascii_digit()).ne(first)
+        };
+        let is_word_among_ids =
+            !has_digit(first) && self.keys.iter().nth(1).is_some() && keys.all(is_unlike_first);
+        (is_name || is_word_among_ids).then_some(Header {
+            number,
+            word: (!is_name).then_some(first),
+        })
+    }
+
+    /// Whether an earlier release, for which any first row could be a header, may have lost a key.
+    pub(crate) fn may_have_lost_key(&self) -> bool {
+        self.may_have_header && self.possible_header(&[]).is_none()
     }
 
     /// An error about the key that has this number.

@@ -151,6 +151,8 @@ pub(crate) struct View {
     /// The table of `join`.
     pub(crate) table: Option<Corpus>,
     pub(super) key_file: Option<ContentId>,
+    /// Gives its steps other ids than those under which a selection that lacks a key may be stored.
+    pub(super) may_have_lost_key: bool,
     /// Whether its name leads to this version. Another may take the name while this one is opening.
     pub(super) has_name: AtomicBool,
     /// A mistake is kept too, since the kernel repeats a failed call.
@@ -244,9 +246,10 @@ impl View {
     /// A synthetic shard that stands for one `step` in messages, in ids and in stored indexes' names.
     /// `size` is about that of the step's samples.
     pub(crate) fn step(&self, step: &str, size: u64) -> Shard {
+        let revision = if self.may_have_lost_key { " 2" } else { "" };
         let version = Version {
             size,
-            etag: format!("{} {step}", self.fingerprint).into(),
+            etag: format!("{} {step}{revision}", self.fingerprint).into(),
             modified: SystemTime::UNIX_EPOCH,
         };
         let object = self

@@ -19,7 +19,7 @@ use crate::view::lineage::{Column, chunks};
 use crate::view::number_table::{NumberTable, StoredTable, TableWriter};
 use crate::view::selection::{self, Selection};
 use crate::view::steps::{Indexes, Joined, Mixed, Picked, Projected, WithPointers};
-use crate::view::{KeySource, Lineage, RowJson, SampleList, SeriesSamples, shares};
+use crate::view::{KeySource, Lineage, RowJson, SampleList, SeriesSamples, probed_indexes, shares};
 
 type List = Arc<dyn SampleList>;
 
@@ -335,35 +335,35 @@ impl<'a> Builder<'a> {
                 .iter()
                 .map(|pointer| pointer.value.name.clone()),
         );
-        let unknown: Vec<_> = kept.iter().filter(|name| !known.contains(name)).collect();
-        if !unknown.is_empty() && samples.count().await? > 0 {
-            let files = Vec::from_iter(
-                samples
-                    .list(0)
-                    .await?
-                    .entries_from(0)
-                    .map(|entry| entry.name),
-            );
-            let members = files
-                .iter()
-                .filter_map(|file| file.strip_prefix(b"sample."));
-            known.extend(members.map(printable));
-            let is_of_tables = self.view.is_of_tables();
-            for name in unknown
-                .into_iter()
-                .filter(|name| !files.iter().any(|it| Projected::names(name, it)))
-            {
-                if is_of_tables {
-                    return Err(no_column(location, name, &known));
-                }
-                // Other samples may have what the first one lacks.
-                let cause = format!("the first sample has no {name}{}", suggestion(name, &known));
-                self.view
-                    .catalog
-                    .fetcher
-                    .stats()
-                    .warn(&location.mistake(cause));
+        let mut unknown: Vec<_> = kept.iter().filter(|name| !known.contains(name)).collect();
+        // All rows of tables have the same names, but members and records' fields may be rare.
+        let (count, has_records) = (samples.count().await?, self.has_records());
+        let probes = if self.view.is_of_tables() {
+            1
+        } else {
+            usize::MAX
+        };
+        for index in probed_indexes(count).take(probes) {
+            if unknown.is_empty() {
+                break;
             }
+            let files =
+                Vec::from_iter(samples.list(index).await?.entries_from(0).map(|it| it.name));
+            let members = files.iter().filter_map(|it| it.strip_prefix(b"sample."));
+            known.extend(members.map(printable));
+            if has_records {
+                let row = RowJson::of_sample(&*samples, index).await?;
+                known.extend(row.iter().flat_map(RowJson::names));
+            }
+            known.sort_unstable();
+            known.dedup();
+            let is_there = |name: &String| {
+                known.contains(name) || files.iter().any(|it| Projected::names(name, it))
+            };
+            unknown.retain(|name| !is_there(name));
+        }
+        if let Some(name) = unknown.first().filter(|_| count > 0) {
+            return Err(no_column(location, name, &known));
         }
         let whole = self.step("columns", samples.as_shard().object.size());
         Ok(Arc::new(

@@ -75,14 +75,16 @@ impl Planner<'_> {
             OptionFuture::from(table),
             OptionFuture::from(key_file)
         );
+        let (sources, table, key_file) = (sources?, table.transpose()?, key_file.transpose()?);
         let mut view = View {
             catalog: catalog.clone(),
             kind: self.kind,
             name: name.clone(),
             fingerprint: String::new(),
-            sources: sources?,
-            table: table.transpose()?,
-            key_file: key_file.transpose()?.map(|file| file.id()),
+            sources,
+            table,
+            key_file: key_file.as_ref().map(KeyFile::id),
+            may_have_lost_key: key_file.as_ref().is_some_and(KeyFile::may_have_lost_key),
             has_name: true.into(),
             definition,
             dataset: Default::default(),

@@ -30,6 +30,8 @@ struct SavedView {
     sources: Vec<SavedCorpus>,
     table: Option<SavedCorpus>,
     key_file: Option<ContentId>,
+    #[serde(default)]
+    may_have_lost_key: bool,
 }
 
 #[derive(Clone, Copy, Serialize, Deserialize)]
@@ -65,6 +67,7 @@ impl Views {
             sources,
             table: table.await.map_or(Some(None), |table| table.map(Some))?,
             key_file: saved.key_file,
+            may_have_lost_key: saved.may_have_lost_key,
             has_name: false.into(),
             dataset: Default::default(),
             tokens: Default::default(),
@@ -142,6 +145,7 @@ impl View {
                 sources: self.sources.iter().map(save).collect(),
                 table: self.table.as_ref().map(save),
                 key_file: self.key_file,
+                may_have_lost_key: self.may_have_lost_key,
             };
             journal.put(Topic::View, self.id(), &saved);
         }

@@ -65,13 +65,15 @@ impl NumberTable {
         write: impl Future<Output = Result<TableWriter>>,
     ) -> Result<Arc<Self>> {
         let id = whole.object.id.child(TOPIC).nth(numbering);
-        let (head, volumes) = match stored.filter(|stored| stored.0.numbering == numbering) {
+        // An earlier release stored a selection of nothing, which has to give its error.
+        let stored = stored.filter(|stored| stored.0.numbering == numbering && stored.0.rows > 0);
+        let (head, volumes) = match stored {
             Some(StoredTable(head, mut first)) => {
                 let volumes = (0..head.volumes()).map(|_| OnceCell::new_with(first.take()));
                 let volumes = Volumes::Stored(volumes.collect());
                 (head, volumes)
             }
-            None => match Self::cached(whole, id)? {
+            None => match Self::cached(whole, id)?.filter(|(head, _)| head.rows > 0) {
                 Some((head, volumes)) => (head, Volumes::Held(volumes)),
                 None => {
                     let (head, volumes) = Box::pin(write).await?.finish()?;

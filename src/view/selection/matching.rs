@@ -106,3 +106,23 @@ pub(super) async fn describe_repeat(
         "the table has the key {key} twice in {on}: in row {first} of {first_shard}, and in row {second} of {shard}"
     ))
 }
+
+/// Says that no sample has a row, with a key of each side.
+pub(super) async fn describe_miss([samples, table]: [&dyn Lineage; 2], on: &str) -> Result<String> {
+    let first_key = async |list: &dyn Lineage, column| {
+        let origins = list
+            .origins((0..list.count().await?.min(1)).collect(), column)
+            .await?;
+        let keys = keys_at(&origins, column).await?;
+        let first = keys
+            .iter()
+            .next()
+            .map(|(_, key)| format!("the key {}", printable(key)));
+        Ok::<_, crate::Error>(first.unwrap_or("no key".to_owned()))
+    };
+    Ok(format!(
+        "the join matches nothing: the first sample has {}, and the first row has {} in {on}",
+        first_key(samples, None).await?,
+        first_key(table, Some(on)).await?
+    ))
+}

@@ -13,15 +13,15 @@ use futures_util::TryStreamExt;
 pub(super) use self::filter::check;
 use self::matching::KeyMatcher;
 pub(crate) use self::matching::{KeyMatch, join};
-use super::lineage::{Lineage, chunks};
+use super::lineage::{Column, KeySource, Lineage, chunks};
 use super::number_table::TableWriter;
 use super::scratch::Scratch;
-use crate::catalog::views::{Definition, Join, KeyFile, Located};
+use crate::catalog::views::{Definition, Join, KeyFile, Located, Location};
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
 use crate::format::Shard;
 use crate::id::ContentId;
-use crate::text::printable;
+use crate::text::{grouped, printable};
 
 /// A table of each sample that has a row, and that row. Its note is the number of the others.
 pub(super) async fn joined_pairs(
@@ -56,6 +56,10 @@ pub(super) async fn joined_pairs(
         may_block(|| chunk.try_for_each(&mut write))?;
         tokio::task::yield_now().await;
     }
+    if unmatched == count {
+        let cause = matching::describe_miss([samples, table], &how.value.on).await?;
+        return Err(how.location.mistake(cause));
+    }
     pairs.notes().push(unmatched);
     Ok(pairs)
 }
@@ -86,6 +90,7 @@ impl Selection {
             selection
                 .masks
                 .push(filter::passing(view, list, condition).await?);
+            selection.require_any("where", &condition.location)?;
         }
         if let Some(path) = &definition.keys {
             let file = KeyFile::read(&view.fetcher, path).await?;
@@ -95,13 +100,34 @@ impl Selection {
                 return Err(Error::stale(path.value.display(), cause));
             }
             selection.list_keys(view, list, &file).await?;
+            if selection.len == 0 {
+                return Err(path
+                    .location
+                    .mistake(format!("{} has no keys", path.value.display())));
+            }
         }
         if let Some(range) = &definition.split {
             selection
                 .masks
                 .push(split::within(view, list, range.value, definition.split_on.as_ref()).await?);
+            selection.require_any("split", &range.location)?;
         }
         Ok(selection)
+    }
+
+    /// Fails if the latest step has left nothing, since no job means to read that.
+    fn require_any(&self, step: &str, location: &Location) -> Result<()> {
+        if chunks(self.len).any(|candidates| !self.among(candidates).is_empty()) {
+            return Ok(());
+        }
+        let hint = match step {
+            "split" => "; a split of a split keeps only the places that are in both",
+            _ => "",
+        };
+        Err(location.mistake(format!(
+            "{step} leaves no sample of {}{hint}",
+            grouped(self.len)
+        )))
     }
 
     fn passes(&self, index: u64) -> bool {
@@ -111,8 +137,13 @@ impl Selection {
     async fn list_keys(&mut self, view: &Shard, list: &dyn Lineage, file: &KeyFile) -> Result<()> {
         let task = view.fetcher.stats().start(&view.object, "keys", self.len);
         let (mut matcher, mut runs) = (KeyMatcher::new(&view.fetcher), list.keys(None).await?);
+        let (columns, key_column) = (list.columns().await?, list.key_source().await?);
+        let columns =
+            (columns.iter().map(Column::name)).chain(key_column.and_then(KeySource::column));
+        let mut header = file.possible_header(&Vec::from_iter(columns));
         while let Some((first, keys)) = runs.try_next().await? {
             may_block(|| {
+                header.take_if(|header| keys.iter().any(|(_, key)| header.may_be_typo_of(key)));
                 keys.iter()
                     .try_for_each(|(nth, key)| matcher.push_left(key, first + nth))
             })?;
@@ -124,12 +155,7 @@ impl Selection {
                 .try_for_each(|(number, key)| matcher.push_right(key, number))
         })?;
 
-        let header = file
-            .keys
-            .iter()
-            .next()
-            .filter(|_| file.may_have_header)
-            .map(|(number, _)| number);
+        let header = header.map(|header| header.number);
         let mut found = Scratch::of_numbers(&view.fetcher, file.keys.len() as u64)?;
         let mut first_fault: Option<(u64, &str)> = None;
         let note = |KeyMatch { left, right }: KeyMatch| {
