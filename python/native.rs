@@ -91,6 +91,15 @@ impl Entry {
         self.inner.modified()
     }
 
+    #[getter]
+    fn version(&self) -> String {
+        self.inner.version()
+    }
+
+    fn pins<'py>(&self, py: Python<'py>) -> Bound<'py, PyBytes> {
+        PyBytes::new(py, &self.inner.pins())
+    }
+
     fn find(&self, py: Python, path: PathBuf) -> PyResult<Self> {
         wait(py, || self.inner.find(path)).map(Self::from)
     }
@@ -119,6 +128,15 @@ impl Entry {
         samples.into_iter().map(convert).collect()
     }
 
+    fn resolve_files(
+        &self,
+        py: Python,
+        count: u64,
+        names: Vec<OsString>,
+    ) -> PyResult<Vec<OsString>> {
+        wait(py, || self.inner.resolve_files(count, names))
+    }
+
     fn share_cache_among(&self, processes: u64) {
         self.inner.share_cache_among(processes);
     }
@@ -130,10 +148,10 @@ impl Entry {
 
 /// Connects on another thread, so that Ctrl-C ends the wait for a store that does not answer.
 #[pyfunction]
-fn open_root(py: Python, source: String, options: Vec<OsString>) -> PyResult<Entry> {
+fn open_root(py: Python, source: String, options: Vec<OsString>, pins: &[u8]) -> PyResult<Entry> {
     shardfs::log_to_stderr();
-    let (sender, receiver) = mpsc::channel();
-    std::thread::spawn(move || drop(sender.send(Reader::open(&source, options))));
+    let ((sender, receiver), pins) = (mpsc::channel(), pins.to_vec());
+    std::thread::spawn(move || drop(sender.send(Reader::open_pinned(&source, options, &pins))));
     py.detach(move || {
         loop {
             match receiver.recv_timeout(SIGNAL_INTERVAL) {

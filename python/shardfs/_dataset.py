@@ -24,8 +24,12 @@ class Dataset:
         if isinstance(files, str):
             raise TypeError(f"files is a list of names, as in [{files!r}]")
         self.info, self._count = info, int(info["samples"])
-        self._folder, self._files = folder, files and list(files)
-        self._by_index, self._by_key = folder / "by-index", folder / "by-key"
+        self._folder, self._by_index, self._by_key = folder, folder / "by-index", folder / "by-key"
+        self._files = None
+        if files is not None:
+            if not (names := list(files)):
+                raise ValueError("files is empty, so the samples would be too")
+            self._files = self._by_index.entry().resolve_files(self._count, names)
 
     def __len__(self) -> int:
         return self._count

@@ -4,15 +4,15 @@ import os
 from collections.abc import Sequence
 
 from shardfs._dataset import Dataset
-from shardfs._location import Location, pinned
-from shardfs._options import Option, arguments
+from shardfs._location import Root, pinned
+from shardfs._options import Option
 from shardfs._tokens import Tokens
 
 
 class Source:
     """Has the paths that a mount would have. `shardfs.open` makes one."""
 
-    def __init__(self, root: Location) -> None:
+    def __init__(self, root: Root) -> None:
         self._root = root
 
     def dataset(self, name: str, files: Sequence[str] | None = None) -> Dataset:
@@ -32,7 +32,7 @@ class Source:
 
 def open(source: str | os.PathLike[str], **options: Option) -> Source:
     """Opens a URL or a local folder. Options have the command's names, as in `cache_size="20G"`."""
-    root = Location.root(os.fspath(source), arguments(options))
+    root = Root(source, options)
     # Wrong options and credentials fail here, and not in a worker.
     root.entry()
     return Source(root)

@@ -1,7 +1,11 @@
 """The paths of a mount as a read-only fsspec filesystem, with no FUSE."""
 
 import errno
+import hashlib
 import os
+import re
+import sys
+from collections.abc import Callable
 from datetime import datetime
 from typing import Any
 from weakref import WeakValueDictionary
@@ -9,17 +13,18 @@ from weakref import WeakValueDictionary
 from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from shardfs._location import Location
+from shardfs._location import Root
 from shardfs._native import Entry
-from shardfs._options import arguments
 
 # Arguments that fsspec takes for itself.
 FSSPEC_OPTIONS = ["skip_instance_cache", "use_listings_cache", "listings_expiry_time", "max_paths"]
 # shardfs reads ahead by itself, so this only spares calls for small reads.
 BLOCK_SIZE = 64 << 10
+# Before a path, and no part of it.
+TAG = re.compile("^@[0-9a-f]{32}/")
 
 # fsspec makes a filesystem for each thread. They share one set of connections, memory and versions.
-_roots: WeakValueDictionary[tuple[str, ...], Location] = WeakValueDictionary()
+_roots: WeakValueDictionary[tuple[str, ...], Root] = WeakValueDictionary()
 
 
 def _error(number: int, path: str) -> OSError:
@@ -31,6 +36,12 @@ def _raise_unless_missing(error: OSError) -> None:
         raise error
 
 
+def _restore(root: Root, make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
+    """Unpickles a filesystem, with the versions that it had pinned."""
+    _roots.setdefault((root.source, *root.arguments), root)
+    return make(*arguments)
+
+
 class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     """`shardfs://samples/a.tar/0.jpg` is that path of `source`. Options are those of `open`."""
 
@@ -39,15 +50,32 @@ class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def __init__(self, source: str | os.PathLike[str], **options: Any) -> None:
         super().__init__(**{name: options.pop(name) for name in FSSPEC_OPTIONS if name in options})
-        url, flags = os.fspath(source), arguments(options)
-        self._root = _roots.setdefault((url, *flags), Location.root(url, flags))
+        root = Root(source, options)
+        self._root = _roots.setdefault((root.source, *root.arguments), root)
         self._root.entry()
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _restore, (self._root, *super().__reduce__())
 
     @classmethod
     def _strip_protocol(cls, path: Any) -> Any:
         if isinstance(path, list):
             return list(map(cls._strip_protocol, path))
-        return super()._strip_protocol(path).lstrip("/")
+        return TAG.sub("", super()._strip_protocol(path).lstrip("/"))
+
+    def glob(self, path: str, maxdepth: int | None = None, **options: Any) -> Any:
+        """Hugging Face `datasets` caches what it finds by URL alone, so its URLs get a tag."""
+        found = super().glob(path, maxdepth, **options)
+        if not sys._getframe(1).f_globals.get("__name__", "").startswith("datasets."):
+            return found
+        urls = [f"shardfs://@{self.ukey(name)}/{name}" for name in found]
+        return dict(zip(urls, found.values(), strict=True)) if isinstance(found, dict) else urls
+
+    def ukey(self, path: str) -> str:
+        """Differs between sources, between their options, and between the versions of a file."""
+        version = self._root.entry().find(self._strip_protocol(path)).version
+        identity = repr([self._root.source, self._root.arguments, version])
+        return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         path = self._strip_protocol(path)

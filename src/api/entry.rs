@@ -76,6 +76,17 @@ impl Entry {
         self.node.modified()
     }
 
+    /// Tells this version of a file from every other file and version in its source.
+    pub fn version(&self) -> String {
+        let NodeId { subtree, ordinal } = self.node.id();
+        subtree.nth(ordinal).to_string()
+    }
+
+    /// The versions that the source has pinned so far, for [`Reader::open_pinned`](super::Reader::open_pinned).
+    pub fn pins(&self) -> Vec<u8> {
+        self.source.layers.catalog.fetcher.journal().copy()
+    }
+
     /// The file or folder at `path` below this folder, following symlinks.
     pub fn find(&self, path: impl AsRef<Path>) -> Result<Self> {
         let path = path.as_ref();

@@ -38,9 +38,13 @@ impl Layers {
         Self::build(source, options, Journal::default(), false)
     }
 
-    /// Like `open`, for a process that serves a mount. It goes on from what its predecessors have
-    /// left in `journal`. If there were any, it makes no request to the store.
-    pub(crate) fn open_to_serve(source: &str, options: Options, journal: Journal) -> Result<Self> {
+    /// Like `open`, for a process that goes on from what others have left in `journal`. If there
+    /// were any, it makes no request to the store.
+    pub(crate) fn open_with_journal(
+        source: &str,
+        options: Options,
+        journal: Journal,
+    ) -> Result<Self> {
         Self::build(source, options, journal, false)
     }
 

@@ -7,6 +7,7 @@ mod options;
 mod reader;
 mod samples;
 pub(crate) mod values;
+mod wanted;
 
 pub use self::entry::Entry;
 pub(crate) use self::folders::{cache_folder, user_folder};

@@ -8,6 +8,7 @@ use clap::Parser;
 
 use super::{Entry, Layers, Options};
 use crate::error::{Error, Result};
+use crate::journal::Journal;
 
 /// Reads the paths that a mount of a source would have.
 ///
@@ -31,6 +32,16 @@ impl Reader {
         source: &str,
         options: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Self> {
+        Self::open_pinned(source, options, &[])
+    }
+
+    /// Opens a source again, perhaps in another process, with the versions of its series, tables and
+    /// views that `pins` has. Those come from [`Entry::pins`], for the same `source` and `options`.
+    pub fn open_pinned(
+        source: &str,
+        options: impl IntoIterator<Item = impl Into<OsString>>,
+        pins: &[u8],
+    ) -> Result<Self> {
         let parsed = OptionsAlone::try_parse_from(options.into_iter().map(Into::<OsString>::into));
         let parsed = parsed.map_err(|error| {
             Error::usage(
@@ -38,7 +49,13 @@ impl Reader {
                 error.to_string().lines().next().unwrap_or_default(),
             )
         })?;
-        Ok(Self(Entry::root(Layers::open(source, parsed.options)?)))
+        let journal = Journal::from_copy(pins)
+            .map_err(|error| Error::refused("the pinned versions", error))?;
+        Ok(Self(Entry::root(Layers::open_with_journal(
+            source,
+            parsed.options,
+            journal,
+        )?)))
     }
 
     /// The folder that would be the mount point.

@@ -8,11 +8,10 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Entry;
 use super::entry::all_names;
+use super::{Entry, wanted};
 use crate::error::Result;
 use crate::format::{Kind, names};
-use crate::range::FileRange;
 use crate::tree::Node;
 
 /// The name and the bytes of each of a sample's files.
@@ -26,7 +25,7 @@ pub fn name_of_key(key: &OsStr) -> OsString {
 impl Entry {
     /// Reads the samples `names` of this folder in parallel. One that does not exist is `None`.
     ///
-    /// With `files`, a sample has those of them that exist. Otherwise it has all its files.
+    /// With `files`, a sample has those of them that exist, and an archive's must have one. Otherwise it has all its files.
     pub fn read_samples(
         &self,
         names: Vec<OsString>,
@@ -40,6 +39,22 @@ impl Entry {
                 .map(read)
                 .buffered(at_once)
                 .try_collect()
+        })
+    }
+
+    /// The `files` for [`Self::read_samples`] that `names` stand for, among the `count` samples of this
+    /// folder. A name may be that of a file, a column or a member's extension. Fails on one that none of
+    /// up to 4,096 samples has.
+    pub fn resolve_files(&self, count: u64, names: Vec<OsString>) -> Result<Vec<OsString>> {
+        self.wait_in_folder(|folder| async move {
+            let resolved = names
+                .iter()
+                .map(|name| wanted::resolve(&folder, count, name.as_bytes()));
+            Ok(try_join_all(resolved)
+                .await?
+                .into_iter()
+                .map(OsString::from_vec)
+                .collect())
         })
     }
 
@@ -79,16 +94,17 @@ async fn read_sample(
         Some(files) => files.to_vec(),
         None => all_names(sample.list().await?)?,
     };
-    let read = try_join_all(files.into_iter().map(|name| read_file(&sample, name))).await?;
-    Ok(Some(read.into_iter().flatten().collect()))
-}
-
-async fn read_file(sample: &Node, name: OsString) -> Result<Option<(OsString, Bytes)>> {
-    let Some(file) = sample.lookup(name.as_bytes()).await?.map(|it| it.node) else {
-        return Ok(None);
-    };
-    Ok(match file.kind().await? {
-        Kind::File => Some((name, file.read(FileRange::at(0, u64::MAX)).await?)),
-        _ => None,
-    })
+    let read = try_join_all(
+        files
+            .iter()
+            .map(|name| wanted::read(&sample, name.as_bytes())),
+    )
+    .await?;
+    let found =
+        |(name, content): (&[u8], Option<_>)| Some((OsStr::from_bytes(name).into(), content?));
+    let files = Sample::from_iter(read.into_iter().filter_map(found));
+    if files.is_empty() {
+        wanted::check_empty(&sample).await?;
+    }
+    Ok(Some(files))
 }

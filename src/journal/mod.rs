@@ -5,6 +5,8 @@
 //! the file covers all of it, and every other change is one aligned word. When most of the log is
 //! dead, the live records are copied to the other memfd, whose header is written last.
 //!
+//! A [`Reader`](crate::Reader) has a journal too, and hands its workers a copy.
+//!
 //! `shardfs restart` hands a journal to a later release. So this layout, the JSON of each [`Topic`]
 //! and the meaning of every ordinal are a stored format, which docs/storage.md describes.
 
@@ -80,6 +82,18 @@ impl Journal {
     /// No other process may write to `files` from here on.
     pub(crate) fn open(files: [File; 2]) -> io::Result<Self> {
         Log::open(files).map(|log| Self(Some(Mutex::new(log))))
+    }
+
+    /// A journal of this process's own, which starts with what [`Self::copy`] gave, or else empty.
+    pub(crate) fn from_copy(copy: &[u8]) -> io::Result<Self> {
+        let files = Self::create_files()?;
+        files[0].write_all_at(copy, 0)?;
+        Self::open(files)
+    }
+
+    /// All records as they are now, for a process that goes on beside this one.
+    pub(crate) fn copy(&self) -> Vec<u8> {
+        (self.with_log(|log| read_at(&log.current, 0, log.end))).unwrap_or_default()
     }
 
     /// A write can fail only for lack of memory. Going on would hand out inode numbers that the next

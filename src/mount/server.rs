@@ -113,7 +113,7 @@ fn prepare(request: &MountRequest, channel: &Channel) -> Result<(Layers, Handove
     let unusable = |error| Error::refused("the mount's journal", error);
     let open = |files| {
         let journal = Journal::open(files).map_err(unusable)?;
-        Layers::open_to_serve(&request.source, request.options.clone(), journal)
+        Layers::open_with_journal(&request.source, request.options.clone(), journal)
     };
     let wait_for_turn = || {
         channel.send(&ToSupervisor::Prepared, &[]);

@@ -13,7 +13,6 @@ import pandas as pd
 import pytest
 from fsspec.tests import abstract
 
-import shardfs
 from harness import writers
 from shardfs.filesystem import ShardFileSystem
 
@@ -129,19 +128,22 @@ def test_datasets(options, tmp_path):
     assert sorted(row["n"] for row in rows) == [0, 1, 2, 3]
 
 
-def test_the_cache_of_datasets_goes_by_the_fingerprint(dataset, source, tmp_path, monkeypatch):
+@pytest.mark.parametrize(
+    ("builder", "path"),
+    [("json", "datasets/t.parquet/resharded/7/*.jsonl"), ("parquet", "files/t.parquet")],
+)
+def test_the_cache_of_datasets_tells_sources_apart(dataset, source, monkeypatch, builder, path):
     # Offline mode refuses every protocol. It stays on for the Hub.
     monkeypatch.setattr("datasets.utils.file_utils._raise_if_offline_mode_is_enabled", bool)
     for version in [3, 4]:
         writers.write_table(dataset / f"v{version}/t.parquet", {"n": [version]})
     url = source()
     for version in [3, 4]:
-        info = shardfs.open(f"{url}/v{version}").dataset("t.parquet").info
         rows = datasets.load_dataset(
-            "json",
-            data_files=f"shardfs://datasets/t.parquet@{info['fingerprint']}/resharded/7/*.jsonl",
+            builder,
+            data_files=f"shardfs://{path}",
             storage_options={"source": f"{url}/v{version}"},
             split="train",
-            cache_dir=tmp_path / "datasets",
+            cache_dir=dataset.home / "datasets",
         )
         assert list(rows) == [{"n": version}]

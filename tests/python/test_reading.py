@@ -90,15 +90,58 @@ def test_workers_read_after_their_parent_has(dataset, source, method):
     assert samples[1] == expected[1]
 
 
-def test_a_worker_refuses_a_series_that_has_changed(dataset, source):
+def test_files_may_name_columns_and_members(dataset, source):
+    png, jpg = b"\x89PNG\r\n\x1a\n" + bytes(8), b"\xff\xd8\xff\xe0" + bytes(8)
+    columns = {"image": [png, jpg], "text": [None, "two"], "label": [3, None], "other": ["a", "b"]}
+    writers.write_table(dataset / "t.parquet", columns)
+    writers.write_file(dataset / "t.jsonl", b'{"n": 1.10}\n{"text": "a \\"b\\""}\n')
+    expected = write_images(dataset)
+    data = shardfs.open(source())
+    assert list(data.dataset("t.parquet", files=["image.jpg", "text", "label"])) == [
+        {"image.jpg": png, "label": b"3"},
+        {"image.jpg": jpg, "text": b"two"},
+    ]
+    records = data.dataset("t.jsonl", files=["n", "text"])
+    assert list(records) == [{"n": b"1.10"}, {"text": b'a "b"'}]
+    images = data.dataset("s.tar", files=["jpg"])
+    assert sorted(one["jpg"] for one in images.epoch(7)) == sorted(
+        one["sample.jpg"] for one in expected
+    )
+
+
+def test_a_name_in_files_that_no_sample_has_is_an_error(dataset, source):
+    writers.write_table(dataset / "t.parquet", {"text": ["one"], "label": [3], "raw": [b"x"]})
     write_images(dataset)
-    samples = shardfs.open(source()).dataset("s.tar")
-    dataset.put("s-9.tar", (dataset / "s-0.tar").read_bytes())
-    with (
-        multiprocessing.get_context("spawn").Pool(1) as pool,
-        pytest.raises(FileNotFoundError, match=samples.info["fingerprint"]),
-    ):
-        pool.apply(getitem, (samples, 0))
+    data = shardfs.open(source())
+    for name, wrong, nearest in [
+        ("t.parquet", "txet.txt", "text.txt"),
+        ("t.parquet", "lable", "label"),
+        ("t.parquet", "raw.bim", "raw.bin"),
+        ("s.tar", "sample.jpeg", "sample.jpg"),
+    ]:
+        with pytest.raises(OSError, match=f"samples has {wrong}; the nearest is {nearest}"):
+            data.dataset(name, files=[wrong])
+    with pytest.raises(ValueError, match="files is empty"):
+        data.dataset("s.tar", files=[])
+
+
+def test_a_name_in_files_never_gives_another_column_or_an_empty_sample(dataset, source):
+    columns = {"a": [b"1", b"2"], "a.b": [b"3", None], "a.n": [4, 5]}
+    writers.write_table(dataset / "t.parquet", columns)
+    writers.write_shard(
+        dataset / "t.tar", [{"__key__": kind, kind: b""} for kind in ["jpg", "png"]]
+    )
+    data = shardfs.open(source())
+    rows = data.dataset("t.parquet", files=["a.b", "a.n"])
+    assert list(rows) == [{"a.b": b"3", "a.n": b"4"}, {"a.n": b"5"}]
+    with pytest.raises(OSError, match=r"the sample png has none of them, but .*sample\.png"):
+        list(data.dataset("t.tar", files=["jpg"]))
+
+
+def test_a_series_takes_several_globs(dataset, source):
+    write_images(dataset)
+    data = shardfs.open(source(), series={"ends": ["s-0.tar", "s-3.tar"]})
+    assert len(data.dataset("ends")) == COUNT // 2
 
 
 def test_errors_have_the_usual_class_the_object_and_the_cause(dataset, source):
