@@ -7,6 +7,7 @@ from typing import TYPE_CHECKING, Any, SupportsIndex
 
 from shardfs._location import Location
 from shardfs._native import name_of_key
+from shardfs._orders import Orders
 
 if TYPE_CHECKING:
     from shardfs._epoch import Epoch
@@ -69,13 +70,12 @@ class Dataset:
     ) -> "Epoch[Sample]":
         """This rank's share of a block shuffle. `window` is a size such as "256M"."""
         # It imports PyTorch, which takes seconds.
-        from shardfs._epoch import Epoch, order_name
+        from shardfs._epoch import Epoch
 
-        order = f"streamed/{order_name(seed, window)}"
-        positions = self._folder / order
-        positions.entry()
-        read, name = partial(_read_range, self._files), f"{self.info['fingerprint']}/{order}"
-        return Epoch(positions, read, len(self), name, rank, world_size)
+        orders = Orders(self._folder, self.info["fingerprint"], seed, window)
+        # A wrong seed or window fails here, and not in a worker.
+        orders.location(0).entry()
+        return Epoch(orders, partial(_read_range, self._files), len(self), rank, world_size)
 
     def _name(self, wanted: SupportsIndex) -> str:
         index = operator.index(wanted)

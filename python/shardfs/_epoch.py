@@ -1,19 +1,19 @@
 """One rank's share of a shuffled epoch, which can be saved and resumed."""
 
 import os
+import sys
 from collections.abc import Callable, Iterator
-from importlib.util import find_spec
+from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
+from shardfs._board import HAS_TORCH, Board, current_worker
+from shardfs._callers import Callers, find_callers, finish_loaded_iterator
 from shardfs._location import Location
+from shardfs._orders import Orders
+from shardfs._ranks import RANKS_REMEDY, checked, find_ranks, find_world_size
 from shardfs._shares import Part
+from shardfs._state import Progress
 
-STATE_VERSION = 1
-HAS_TORCH = find_spec("torch") is not None
-
-if HAS_TORCH:
-    from torch import distributed
-    from torch.utils.data import get_worker_info
 # `DataLoader` goes by the base class.
 if HAS_TORCH and not TYPE_CHECKING:
     from torch.utils.data import IterableDataset as Base
@@ -24,10 +24,17 @@ else:
 
 
 Item = TypeVar("Item")
+ALONE = (0, 1)
 
 
-def order_name(seed: int, window: str | None) -> str:
-    return f"{seed}-{window}" if window else str(seed)
+@dataclass
+class Loaded:
+    """A state that iterations start from, until one of them has reached the end."""
+
+    progress: Progress
+    by_worker: bool
+    # torchdata loads its state anew for each iteration that is to have it.
+    is_for_once: bool
 
 
 class Epoch(Base, Generic[Item]):
@@ -35,82 +42,175 @@ class Epoch(Base, Generic[Item]):
 
     def __init__(
         self,
-        location: Location,
+        orders: Orders,
         read: Callable[[Location, range], Iterator[Item]],
         count: int,
-        order: str,
         rank: int | None,
         world_size: int | None,
     ) -> None:
-        self._location, self._read, self._count, self._order = location, read, count, order
-        own_rank, own_size = _rank_and_world_size()
-        self.rank = own_rank if rank is None else rank
-        self.world_size = own_size if world_size is None else world_size
-        if not 0 <= self.rank < self.world_size:
-            raise ValueError(f"there is no rank {self.rank} among {self.world_size}")
-        self._part: Part | None = None
-        # The worker and the number of workers that a loaded state is for, until it is used.
-        self._resumes: tuple[int, int] | None = None
+        if (rank is None) != (world_size is None):
+            raise ValueError(f"{RANKS_REMEDY}, or neither")
+        self._orders, self._read, self._count, self._board = orders, read, count, Board()
+        self._given = None if rank is None or world_size is None else checked(rank, world_size)
+        self._loaded: Loaded | None = None
+        self._progress: Progress | None = None
+        self._is_prefetched = False
+        # What the parent of a spawned worker has found, since that has neither callers nor ranks.
+        self._inherited: tuple[Callers, tuple[int, int]] | None = None
+
+    @property
+    def rank(self) -> int:
+        return self._surroundings()[1][0]
+
+    @property
+    def world_size(self) -> int:
+        return self._surroundings()[1][1]
+
+    def set_epoch(self, epoch: int) -> None:
+        """Gives later iterations the order of the seed plus `epoch`, also in persistent workers."""
+        if epoch < 0:
+            raise ValueError(f"there is no epoch {epoch}")
+        self._board.notes.epoch = epoch
+
+    def __getstate__(self) -> dict[str, Any]:
+        is_for_worker = find_callers().has_loader
+        return vars(self) | {"_inherited": self._surroundings() if is_for_worker else None}
 
     def __len__(self) -> int:
         """The items of a whole epoch on this rank."""
-        return self._count // self.world_size
+        callers = find_callers()
+        if callers.accelerate_unit:
+            return self._count
+        ranks = self._given[1] if self._given else find_world_size()
+        if not (callers.asks_for_batches and callers.batch_size and callers.workers):
+            return self._count // ranks
+        if callers.is_chained:
+            raise TypeError("a chain of epochs has no known number of batches with workers")
+        # A loader divides this by its batch size, although each worker ends with a short batch.
+        size, workers = callers.batch_size, callers.workers
+        shares = (Part.of_worker(self._count, ranks, nth, workers).share for nth in range(workers))
+        return size * sum(
+            share // size if callers.drops_last else -(-share // size) for share in shares
+        )
 
     def __iter__(self) -> Iterator[Item]:
-        if self._resumes not in (None, _worker()):
-            raise ValueError(
-                "the state is of another worker, or of another number of workers; "
-                "save and load it through a StatefulDataLoader with the same num_workers"
-            )
-        part = self._part if self._part and self._resumes else self._new_part()
-        self._part, self._resumes = part, None
-        return self._items(part)
+        try:
+            return self._start()
+        except ValueError as error:
+            # Lightning hides an error of `iter` behind one of its own.
+            return _failing(error)
 
-    def _items(self, part: Part) -> Iterator[Item]:
-        _, workers = _worker()
+    def _start(self) -> Iterator[Item]:
+        callers, (rank, ranks) = self._surroundings()
+        if 0 < self._count < ranks:
+            raise ValueError(f"the epoch has {self._count} items, too few for {ranks} ranks")
+        progress = self._resumed(callers, ranks) or self._fresh(callers, ranks)
+        progress.is_ahead = bool(callers.accelerate_unit)
+        self._progress, self._is_prefetched = progress, callers.has_accelerate
+        self._board.notes.is_read_by_workers = bool(current_worker())
+        return self._items(progress, rank, self._loaded)
+
+    def _items(self, progress: Progress, rank: int, loaded: Loaded | None) -> Iterator[Item]:
+        location, part = self._orders.location(progress.epoch), progress.part
         # torchrun sets it to the number of ranks on this node.
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        self._location.entry().share_cache_among(ranks * workers)
-        for positions in part.unread_of(self.rank):
-            for item in self._read(self._location, positions):
+        location.entry().share_cache_among(ranks * progress.worker[1])
+        share = part.share
+        for positions in part.unread_of(rank):
+            for item in self._read(location, positions):
+                # Another iteration may have started meanwhile, to look at one sample.
+                self._progress = progress
                 part.taken += 1
+                # A caller that knows the length never asks for more.
+                if part.taken == share and self._loaded is loaded:
+                    self._loaded = None
                 yield item
+        if self._loaded is loaded:
+            self._loaded = None
 
-    def _new_part(self) -> Part:
-        return Part.of_worker(self._count, self.world_size, *_worker())
+    def _surroundings(self) -> tuple[Callers, tuple[int, int]]:
+        """The callers, and then this rank and the number of ranks among which to divide."""
+        if self._inherited:
+            return self._inherited
+        callers = find_callers()
+        if callers.accelerate_unit:
+            if self._given not in (None, ALONE):
+                raise ValueError(
+                    "Accelerate would divide this rank's share again; "
+                    "pass no rank= and world_size=, or leave the loader out of prepare"
+                )
+            return callers, ALONE
+        # This epoch was made in a spawned worker, where nothing shows how the loader is used.
+        is_blind = current_worker() and not callers.has_loader and "accelerate" in sys.modules
+        if not self._given and (callers.is_in_doubt or (is_blind and find_world_size() > 1)):
+            raise ValueError(
+                "it is not clear whether Accelerate divides this epoch; pass rank=0, world_size=1 "
+                "if it does, and otherwise this process's own rank= and world_size="
+            )
+        return callers, self._given or find_ranks()
+
+    def _fresh(self, callers: Callers, ranks: int) -> Progress:
+        worker = current_worker() or ALONE
+        if callers.accelerate_unit:
+            part = Part.in_whole_batches(self._count, callers.accelerate_unit, *worker)
+        else:
+            part = Part.of_worker(self._count, ranks, *worker)
+        return Progress(self._board.notes.epoch, worker, part)
+
+    def _resumed(self, callers: Callers, ranks: int) -> Progress | None:
+        loaded, worker = self._loaded, current_worker()
+        if not loaded:
+            if callers.resumes_in_epoch and not (self._progress or callers.has_torchdata):
+                raise ValueError(
+                    "Lightning resumes in the middle of an epoch, but its checkpoint has no state "
+                    "of the loader, so samples would repeat; train with a StatefulDataLoader"
+                )
+            return None
+        is_over = self._board.notes.epoch > loaded.progress.epoch or callers.resumes_after_epoch
+        if loaded.is_for_once or is_over:
+            self._loaded = None
+        if is_over and callers.replayed_batches:
+            raise ValueError(
+                "torchdata would skip batches of this epoch, since an earlier one's state was "
+                "saved between two snapshots; load no state, or set snapshot_every_n_steps=1"
+            )
+        if is_over:
+            return None
+        if worker and not loaded.by_worker:
+            raise ValueError("with workers, load the state through a StatefulDataLoader")
+        return loaded.progress.resumed(worker or ALONE, ranks, callers)
 
     def state_dict(self) -> dict[str, Any]:
         """The progress, as plain data. It is the same on all ranks, so one copy is enough."""
-        part = self._part or self._new_part()
-        return {
-            "version": STATE_VERSION,
-            "order": self._order,
-            "worker": list(self._resumes or _worker()),
-            "runs": [[run.start, run.stop] for run in part.runs],
-            "world_size": part.ranks,
-            "taken": part.taken,
-        }
+        if self._board.notes.is_read_by_workers and not current_worker():
+            raise RuntimeError(
+                "only its workers know the progress; call state_dict on a StatefulDataLoader"
+            )
+        if self._is_prefetched and not find_callers().has_torchdata:
+            raise RuntimeError(
+                "Accelerate reads ahead of the training; resume with its skip_first_batches"
+            )
+        progress = self._progress
+        if not progress or (progress.epoch < self._board.notes.epoch and not current_worker()):
+            callers, (_, ranks) = self._surroundings()
+            progress = self._fresh(callers, ranks)
+        return progress.to_dict(self._orders)
 
     def load_state_dict(self, state: dict[str, Any]) -> None:
-        """Makes the next iteration go on from `state`, with this epoch's number of ranks."""
-        if state["version"] != STATE_VERSION:
-            raise ValueError("the state is from a later release of shardfs")
-        if state["order"] != self._order:
-            raise ValueError(
-                f"the state is of {state['order']}, but this epoch is {self._order}; "
-                "the data, the seed, the window and the length must be the same"
-            )
-        saved = Part([range(*run) for run in state["runs"]], state["world_size"], state["taken"])
-        worker, workers = state["worker"]
-        self._part, self._resumes = saved.among(self.world_size), (worker, workers)
+        """Makes iterations go on from `state`, with their own number of ranks."""
+        notes, by_worker = self._board.notes, bool(current_worker())
+        self._progress = Progress.from_dict(state, self._orders, notes.epoch)
+        callers = find_callers()
+        self._loaded = Loaded(self._progress, by_worker, callers.has_torchdata)
+        is_over = callers.resumes_after_epoch or notes.epoch > self._progress.epoch
+        # A worker has only a copy of its loader.
+        if is_over and not by_worker:
+            finish_loaded_iterator()
+        if not callers.has_torchdata:
+            notes.epoch = self._progress.epoch
+        notes.is_read_by_workers, self._is_prefetched = by_worker, False
 
 
-def _rank_and_world_size() -> tuple[int, int]:
-    if HAS_TORCH and distributed.is_available() and distributed.is_initialized():
-        return distributed.get_rank(), distributed.get_world_size()
-    return int(os.environ.get("RANK", 0)), int(os.environ.get("WORLD_SIZE", 1))
-
-
-def _worker() -> tuple[int, int]:
-    worker = get_worker_info() if HAS_TORCH else None
-    return (worker.id, worker.num_workers) if worker else (0, 1)
+def _failing(error: Exception) -> Iterator[Any]:
+    yield from ()
+    raise error

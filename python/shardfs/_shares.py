@@ -22,6 +22,14 @@ class Part:
         # Fewer ranks may later have use for what is left over.
         return cls([range(start, count if worker + 1 == workers else stop)], ranks)
 
+    @classmethod
+    def in_whole_batches(cls, count: int, batch: int, worker: int, workers: int) -> "Part":
+        """For one reader of all workers. Only the batch that it takes last may be short."""
+        batches = -(-count // batch)
+        sizes = [len(range(nth, batches, workers)) * batch for nth in range(workers)]
+        sizes[(batches - 1) % workers] -= batches * batch - count
+        return cls([range(sum(sizes[:worker]), sum(sizes[: worker + 1]))], 1)
+
     @property
     def share(self) -> int:
         return sum(map(len, self.runs)) // self.ranks

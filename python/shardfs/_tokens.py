@@ -9,6 +9,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from shardfs._location import Location
+from shardfs._orders import Orders
 
 if TYPE_CHECKING:
     from shardfs._epoch import Epoch
@@ -47,13 +48,13 @@ class Tokens:
     ) -> "Epoch[NDArray[Any]]":
         """This rank's share of a block shuffle of sequences, each of `length` tokens."""
         # It imports PyTorch, which takes seconds.
-        from shardfs._epoch import Epoch, order_name
+        from shardfs._epoch import Epoch
 
-        order = f"streamed/{order_name(seed, window)}/{length}"
-        file = self._folder / f"{order}/{self._name}"
-        count = file.entry().size // (length * self.dtype.itemsize)
-        read = partial(_read_sequences, self.dtype, length)
-        return Epoch(file, read, count, f"{self.info['fingerprint']}/{order}", rank, world_size)
+        orders = Orders(self._folder, self.info["fingerprint"], seed, window, (length, self._name))
+        count = orders.location(0).entry().size // (length * self.dtype.itemsize)
+        if len(self) and not count:
+            raise ValueError(f"there are {len(self)} tokens, too few for a sequence of {length}")
+        return Epoch(orders, partial(_read_sequences, self.dtype, length), count, rank, world_size)
 
 
 def _read(file: Location, dtype: np.dtype[Any], start: int, count: int) -> NDArray[Any]:

@@ -89,3 +89,85 @@ def test_no_position_repeats_through_any_changes_of_ranks(seed):
             ranks = choose(1, 7)
             parts = [part.among(ranks) for part in parts]
     assert len(set(seen) & set(range(count))) == len(seen) > count - ranks * workers
+
+
+LAUNCHERS = {
+    "torchrun": "RANK=1 WORLD_SIZE=2",
+    "Lightning": "LOCAL_RANK=1 NODE_RANK=0 WORLD_SIZE=2",
+    "srun": "SLURM_PROCID=1 SLURM_NTASKS=8 SLURM_STEP_NUM_TASKS=2 ENVIRONMENT=BATCH",
+    "torchrun under srun": "SLURM_PROCID=0 SLURM_STEP_NUM_TASKS=2 RANK=1 WORLD_SIZE=2",
+}
+
+
+@pytest.fixture
+def samples(dataset, source):
+    write_images(dataset)
+    return shardfs.open(source()).dataset("s.tar")
+
+
+def set_variables(monkeypatch, variables):
+    for variable in variables.split():
+        monkeypatch.setenv(*variable.split("="))
+
+
+@pytest.mark.parametrize("launcher", LAUNCHERS)
+def test_the_rank_is_found_when_iteration_starts(samples, monkeypatch, launcher):
+    epoch = samples.epoch(7)
+    whole = numbers(epoch)
+    set_variables(monkeypatch, LAUNCHERS[launcher])
+    assert (numbers(epoch), len(epoch)) == (whole[COUNT // 2 :], COUNT // 2)
+
+
+@pytest.mark.parametrize("sign", ["ENVIRONMENT=BATCH", "SLURM_JOB_NAME=interactive"])
+def test_a_batch_script_or_a_jobs_shell_is_one_rank(samples, monkeypatch, sign):
+    set_variables(monkeypatch, f"SLURM_PROCID=0 SLURM_NTASKS=8 {sign}")
+    assert len(numbers(samples.epoch(7))) == COUNT
+
+
+def test_ranks_that_are_half_known_or_too_many_are_an_error(samples, monkeypatch):
+    for half in [{"rank": 0}, {"world_size": 2}]:
+        with pytest.raises(ValueError, match="both rank= and world_size="):
+            samples.epoch(7, **half)
+    with pytest.raises(ValueError, match="too few for 201 ranks"):
+        list(samples.epoch(7, rank=0, world_size=COUNT + 1))
+    monkeypatch.setenv("WORLD_SIZE", "2")
+    with pytest.raises(ValueError, match="nothing says which rank"):
+        list(samples.epoch(7))
+
+
+def test_a_look_at_the_first_sample_keeps_a_loaded_state(samples):
+    epoch, resumed = samples.epoch(7), samples.epoch(7)
+    whole = numbers(epoch)
+    list(islice(epoch, 30))
+    resumed.load_state_dict(epoch.state_dict())
+    next(iter(resumed))
+    for _ in islice(items := iter(resumed), 9):
+        next(iter(resumed))
+    assert (numbers([next(items)]), resumed.state_dict()["taken"]) == ([whole[39]], 40)
+    assert numbers(resumed) == whole[30:]
+    assert numbers(resumed) == whole
+
+
+def test_a_state_has_its_epoch_until_a_later_one_is_set(samples):
+    epoch, resumed = samples.epoch(7), samples.epoch(7)
+    epoch.set_epoch(2)
+    assert numbers(islice(epoch, 30)) == numbers(samples.epoch(9))[:30]
+    for number, expected in {
+        2: numbers(samples.epoch(9))[30:],
+        3: numbers(samples.epoch(10)),
+    }.items():
+        resumed.load_state_dict(epoch.state_dict())
+        assert resumed.state_dict() == epoch.state_dict()
+        resumed.set_epoch(number)
+        assert numbers(resumed) == expected
+
+
+@pytest.mark.parametrize("seed", range(50))
+def test_only_the_last_of_whole_batches_is_short(seed):
+    choose = random.Random(seed).randint
+    count, size, workers = choose(0, 100), choose(1, 9), choose(1, 4)
+    runs = [Part.in_whole_batches(count, size, nth, workers).runs[0] for nth in range(workers)]
+    in_turn = [run[start : start + size] for start in range(0, count, size) for run in runs]
+    batches = list(filter(None, in_turn))
+    assert sorted(position for batch in batches for position in batch) == list(range(count))
+    assert all(len(batch) == size for batch in batches[:-1])

@@ -187,6 +187,15 @@ def test_a_journal_keeps_what_it_pinned_and_its_inode_numbers(release, stored):
     assert {path: (mount / path).stat().st_ino for path in inodes} == inodes
 
 
+@with_part("epochs.json")
+@pytest.mark.parametrize("kind", ["samples", "view", "tokens"])
+def test_a_saved_epoch_goes_on_with_the_same_samples(release, stored, kind):
+    """`tests/frameworks` has the state of a loader with workers."""
+    path = release.folder / "epochs.json"
+    found = stored.run_python("resume_epochs.py", path, kind)
+    assert json.loads(found) == json.loads(path.read_text())[kind]["rest"]
+
+
 def test_index_finds_its_work_done(release, stored):
     stored.put_all(release.indexes)
     outcome = stored.run("index", *release.facts["options"])

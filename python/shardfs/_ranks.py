@@ -1,0 +1,58 @@
+"""Finds this process's rank, as the usual launchers give it."""
+
+import os
+import sys
+
+RANKS_REMEDY = "pass both rank= and world_size="
+
+
+def find_world_size() -> int:
+    return _of_process_group()[1] or _of_variables()[1]
+
+
+def find_ranks() -> tuple[int, int]:
+    """The rank and the number of ranks."""
+    rank, size = _of_process_group()
+    if not size:
+        rank, size = _of_variables()
+    if rank is None:
+        raise ValueError(
+            f"WORLD_SIZE is {size}, but nothing says which rank this is; iterate after "
+            f"torch.distributed has started, set RANK, or {RANKS_REMEDY}"
+        )
+    return checked(rank, size)
+
+
+def checked(rank: int, size: int) -> tuple[int, int]:
+    if not 0 <= rank < size:
+        raise ValueError(f"there is no rank {rank} among {size}")
+    return rank, size
+
+
+def _of_process_group() -> tuple[int | None, int]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size()
+    return None, 0
+
+
+def _of_variables() -> tuple[int | None, int]:
+    rank, size = _number("RANK"), _number("WORLD_SIZE")
+    # Lightning's launcher sets no RANK.
+    if rank is None and _number("NODE_RANK") == 0:
+        rank = _number("LOCAL_RANK")
+    tasks = _number("SLURM_STEP_NUM_TASKS")
+    # A batch script or a job's shell is one process, although it has the first task's variables.
+    is_shell = os.environ.get("SLURM_JOB_NAME") in ("bash", "interactive")
+    if tasks is None and os.environ.get("ENVIRONMENT") != "BATCH" and not is_shell:
+        tasks = _number("SLURM_NTASKS")
+    task = _number("SLURM_PROCID")
+    if rank is None and task is not None and tasks and size in (None, tasks):
+        return task, tasks
+    size = size or 1
+    return 0 if rank is None and size == 1 else rank, size
+
+
+def _number(variable: str) -> int | None:
+    text = os.environ.get(variable)
+    return int(text) if text else None
