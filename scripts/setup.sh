@@ -67,6 +67,23 @@ need_python_packages() {
     hash -r
 }
 
+# PyTorch comes from conda-forge, whose build for CPUs leaves out gigabytes of CUDA.
+need_pytorch() {
+    local prefix="$CARGO_TARGET_DIR/pytorch" wanted=(scripts/requirements{,-frameworks}.txt)
+    cat "${wanted[@]}" | cmp -s - "$prefix/requirements.txt" && return
+    if [ ! -d "$prefix" ]; then
+        command -v micromamba >/dev/null || fail "please install micromamba, for PyTorch without CUDA"
+        micromamba create -y -q -p "$prefix" -c conda-forge python=3.11 pip pytorch-cpu
+    fi
+    "$prefix/bin/pip" install -q "${wanted[@]/#/--requirement=}"
+    cat "${wanted[@]}" >"$prefix/requirements.txt"
+}
+
+# pytest in that environment. It finds maturin on PATH.
+pytest_with_pytorch() {
+    PATH="$CARGO_TARGET_DIR/pytorch/bin:$PATH" pytest "$@"
+}
+
 need_rust() {
     command -v cargo >/dev/null || fail "please install Rust 1.95 or later (https://rustup.rs)"
     need build-essential command -v cc

@@ -1,4 +1,4 @@
-"""The guides that need no PyTorch. `tests/consumers` runs the others."""
+"""The guides that need no PyTorch. `tests/frameworks` runs the others."""
 
 import pytest
 

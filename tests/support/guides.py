@@ -30,7 +30,9 @@ def write_corpus(dataset):
     columns = {"clip": [f"{n:06}" for n in range(400)], "score": np.arange(400) / 400}
     writers.write_table(dataset / "scores.parquet", columns)
     for name in ["code", "web"]:
-        tokens = writers.documents(random.integers(0, 50_000, 100_000, np.int32), 0, 500)
+        # Each token tells the next, so a model learns them only if they reach it in order.
+        phrase = random.choice(50_000, 50, replace=False).astype(np.int32)
+        tokens = writers.documents(np.tile(phrase, 2000), 0, 500)
         writers.write_table(dataset / f"{name}/train-00000.parquet", {"input_ids": tokens})
 
 

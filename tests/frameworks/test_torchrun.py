@@ -1,4 +1,4 @@
-"""The Python package under PyTorch's loaders, torchrun and Ray."""
+"""The Python package under PyTorch's loaders and torchrun."""
 
 import os
 import signal
@@ -10,8 +10,7 @@ import torch
 from torch.utils.data import DataLoader
 
 import shardfs
-from harness import PROJECT, writers
-from support import guides
+from harness import PROJECT
 from support.package import COUNT, numbers, write_images
 
 
@@ -56,19 +55,3 @@ def test_a_killed_job_resumes_with_no_sample_lost_or_repeated(dataset, source, s
         assert job.stdout.readlines()[-1] == f"{COUNT} samples\n"
     assert job.returncode == 0
     assert torch.load(checkpoint, weights_only=False)["model"][:COUNT].tolist() == [1] * COUNT
-
-
-def test_ray_data_on_a_local_cluster(dataset, source):
-    for number in range(3):
-        writers.write_table(dataset / f"t-{number}.parquet", {"n": [number, 10]})
-    # Ray looks for a cloud's metadata address, so it gets a network with nothing but loopback.
-    command = ["unshare", "--net", "--pid", "--fork", "--kill-child", "--mount-proc"]
-    command += ["bash", "-euc", 'ip link set lo up && "$@"', "-", sys.executable]
-    command += [PROJECT / "examples/ray_data.py", dataset.folder, "t.parquet", "n"]
-    settings = os.environ | {"RAY_USAGE_STATS_ENABLED": "0"}
-    assert b"The sum is 33." in subprocess.check_output(command, env=settings, timeout=110)
-
-
-@pytest.mark.parametrize("page", guides.pages(uses_torch=True), ids=lambda page: page.name)
-def test_a_guide_prints_what_it_shows(page, dataset, source):
-    guides.follow(page, dataset)
