@@ -204,3 +204,13 @@ def test_a_split_archive_that_ends_between_two_members_lacks_a_part(dataset):
             dataset / f"t.tar.part-{name}", whole.read_bytes()[starts[nth] : starts[nth + 1]]
         )
     assert_fails(dataset.mount(), "datasets/t.tar", "t.tar.part-ab)", "a part is missing")
+
+
+def test_a_member_that_hides_another_sample_fails_its_series(dataset):
+    write_tar(dataset / "lossy.tar", [("0.txt", b"first"), ("1.txt", b""), ("0.txt", b"second")])
+    write_tar(dataset / "linked.tar", [("0.txt", b"once"), ("0.txt", tarfile.LNKTYPE, "0.txt")])
+    mount = dataset.mount()
+    assert_fails(mount, "datasets/lossy.tar", "lossy.tar", "several members with one name")
+    assert info(mount / "datasets/linked.tar")["samples"] == 1
+    mount = dataset.mount("--sample-key", "first-dot")
+    assert (mount / "datasets/lossy.tar/by-key/0/sample.txt").read_bytes() == b"second"

@@ -2,8 +2,8 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::components;
 use super::index::{Index, IndexWriter, NodeNumber, Run};
+use super::{components, split_key};
 use crate::format::names::shorten;
 use crate::range::ObjectRange;
 use crate::text::printable;
@@ -40,7 +40,7 @@ pub(in crate::format) enum Item {
 type PendingNumber = usize;
 const TOP: PendingNumber = 0;
 
-#[derive(Clone)]
+#[derive(Clone, PartialEq)]
 enum PendingNode {
     Folder(BTreeMap<Box<[u8]>, PendingNumber>),
     File {
@@ -62,6 +62,8 @@ pub(in crate::format) struct TreeBuilder {
     left_out: usize,
     /// How many files were replaced by a later member of the same name, and the first such path.
     replaced: Option<(usize, String)>,
+    /// Whether one of those belonged to a sample, and had other data than what replaced it.
+    hides_samples: bool,
 }
 
 impl Default for TreeBuilder {
@@ -71,6 +73,7 @@ impl Default for TreeBuilder {
             warnings: Vec::new(),
             left_out: 0,
             replaced: None,
+            hides_samples: false,
         }
     }
 }
@@ -179,6 +182,9 @@ impl TreeBuilder {
             }
             earlier => {
                 if let Some(PendingNode::File { .. } | PendingNode::Sparse { .. }) = earlier {
+                    // GNU tar stores a file that it is given twice as a link to itself.
+                    self.hides_samples |=
+                        earlier != Some(&node) && split_key(&names.join(&b'/')).is_some();
                     self.replaced.get_or_insert_with(|| (0, printable(path))).0 += 1;
                 }
                 self.insert(folder, name, node);
@@ -239,7 +245,8 @@ impl TreeBuilder {
                             _ => queue.push_back((own, name, child)),
                         }
                     }
-                    writer.folder(parent, name, first..own + 1 + queue.len() as NodeNumber);
+                    let children = first..own + 1 + queue.len() as NodeNumber;
+                    writer.folder(parent, name, children, number == TOP && self.hides_samples);
                 }
                 PendingNode::File { region, data } => writer.file(parent, name, *region, *data),
                 PendingNode::Sparse {

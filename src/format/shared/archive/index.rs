@@ -143,6 +143,11 @@ impl Index {
         (self.rows.len() / ROW) as NodeNumber
     }
 
+    /// Whether a sample's member is missing, since a later one has its name.
+    pub(in crate::format) fn hides_samples(&self) -> bool {
+        self.row(0).header_blocks > 0
+    }
+
     pub(in crate::format) fn parent(&self, number: NodeNumber) -> NodeNumber {
         self.row(number).parent
     }
@@ -282,12 +287,15 @@ impl IndexWriter {
         parent: NodeNumber,
         name: &[u8],
         children: Range<NodeNumber>,
+        hides_samples: bool,
     ) {
+        // A folder has no headers, which leaves room for this.
+        let mark = u64::from(hides_samples) * HEADER_BLOCK;
         self.push(
             parent,
             name,
             FOLDER,
-            [children.start.into(), children.len() as u64, 0],
+            [children.start.into(), children.len() as u64, mark],
         );
     }
 

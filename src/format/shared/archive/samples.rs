@@ -159,6 +159,11 @@ impl<A: Archive> Members<A> {
             },
             (index, id),
         ) = (self.0.shard(), self.0.sample_index().await?);
+        if index.hides_samples() && !matches!(self.0.shard().key_rule, Some(KeyRule::Stated(_))) {
+            let cause = "has several members with one name, which `shardfs verify` lists; give them \
+                         keys of their own, or pass --sample-key first-dot to read the last of each";
+            return Err(Error::damaged(object, cause));
+        }
         let key_end = self.key_end().await?;
         let build = || {
             let (index, memory) = (index.clone(), 4 * index.weight());
