@@ -167,6 +167,11 @@ impl Format {
             .is_some_and(|dataset| dataset.is_archive)
     }
 
+    /// Whether it is written for WebDataset's rule, so that a key always ends at the first dot.
+    pub(crate) fn is_webdataset(&self) -> bool {
+        self.name == tar::FORMAT.name
+    }
+
     /// Whether the name is that of a shard which is compressed as a whole.
     pub(crate) fn is_compressed(&self, file_name: &str) -> bool {
         let name = without_shard_number(file_name);

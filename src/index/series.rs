@@ -3,6 +3,7 @@
 use std::sync::Arc;
 
 use super::{IndexStore, Observer, Summary, cannot_write};
+use crate::catalog::series::KEY_END_TOPIC;
 use crate::catalog::walk::{all_folders, is_within_table, series_in, tables_in};
 use crate::catalog::{Catalog, IndexFinder};
 use crate::error::{Error, Result};
@@ -33,13 +34,21 @@ pub(crate) async fn index_series(
         }
     }
     for (position, series) in all.into_iter().enumerate() {
-        let samples = Arc::new(SeriesSamples::new(catalog.clone(), series));
+        let samples = Arc::new(SeriesSamples::new(catalog.clone(), series.clone()));
         // Every task tries a series that needs scans, since any task may be the last to finish
         // them. The other series are divided among the tasks.
         if !samples.needs_scans() && position % part.count != part.index {
             continue;
         }
-        if let Err(error) = index_samples(samples, store, &mut summary).await {
+        let index = async {
+            index_samples(samples.clone(), store, &mut summary).await?;
+            let whole = &*samples.as_shard().object;
+            if series.is_settled_by_names() && store.find(whole, KEY_END_TOPIC).await?.is_none() {
+                store.put(whole, KEY_END_TOPIC, &[]).await?;
+            }
+            Ok(())
+        };
+        if let Err(error) = index.await {
             summary.failed += 1;
             (observer.on_failure)(&cannot_write(error));
         }

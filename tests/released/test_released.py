@@ -18,6 +18,8 @@ RELEASES = sorted(path.parent for path in Path(__file__).parent.glob("*/release.
 DESCRIPTIONS = ("/info.json", "/schema.json")
 # Fields that hold messages, whose wording may change.
 MESSAGES = {"cause", "reason"}
+# The next fixtures must have these.
+UNRELEASED_TOPICS = {"key end 1"}
 INDEX_MAGIC = b"shardfs index 1\n"
 
 
@@ -109,6 +111,7 @@ def test_the_latest_release_has_every_topic_in_the_manual():
     table = (PROJECT / "docs/storage.md").read_text().split("| Topic | Body |")[1].split("\n\n")[0]
     listed = re.findall("`(.*?)`", "".join(re.findall(r"^\|[^|]*", table, re.M)))
     assert len(listed) > 10
+    listed = set(listed) - UNRELEASED_TOPICS
     for pattern in [*(re.sub("<.*?>", ".+", topic) for topic in listed), "lengths of .+ in .+"]:
         assert any(re.fullmatch(pattern, topic) for topic in topics), pattern
 

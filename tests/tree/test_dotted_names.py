@@ -73,3 +73,13 @@ def test_a_tar_keeps_webdatasets_rule(dataset):
     write_tar(dataset / "a.tar", [("cat.0.jpg", b"0"), ("cat.1.jpg", b"1")])
     folder = dataset.mount("--sample-key", "last-dot") / "datasets/a.tar"
     assert samples(folder) == {"cat": ["sample.0.jpg", "sample.1.jpg"]}
+
+
+def test_an_index_spares_other_nodes_the_names(dataset):
+    write_zip(dataset / "a.zip", [f"{name}.jpg" for name in PETS])
+    assert dataset.run("index", "--cache-dir", dataset.home / "other").returncode == 0
+    dataset.server.take_requests()
+    folder = dataset.mount() / "datasets/a.zip"
+    assert info(folder)["samples"] == len(PETS)
+    assert not [get for get in dataset.server.take_gets() if get.key.endswith(".zip")]
+    assert list(samples(folder)) == PETS

@@ -4,12 +4,12 @@ use std::collections::BTreeMap;
 use std::sync::Arc;
 
 use super::orphans::orphans;
+use super::shards::{in_listing, matching};
 use super::siblings::{self, Group};
 use super::{Shards, manifest, named, naming, splits};
 use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name, folders_down_to};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{FORMATS, Format, names};
-use crate::store::Object;
 
 /// As [`in_folder`], with a series renamed where it would collide with a subfolder.
 pub(crate) async fn by_shown_name(
@@ -72,7 +72,7 @@ pub(crate) async fn in_folder(
         }
     }
 
-    let mut unlisted = shards(catalog, snapshot, accepts);
+    let mut unlisted = in_listing(catalog, snapshot, accepts);
     for &format in FORMATS
         .iter()
         .filter(|format| format.manifest.is_some() && accepts(format))
@@ -169,54 +169,6 @@ async fn unnested(catalog: &Catalog, series: Series) -> Result<Series> {
         is_listed: series.is_listed,
         ..Series::in_order(&series.folder, series.name.clone(), shards, false)
     })
-}
-
-/// Writers give markers, checksums and temporary files names that start with `_` or `.`.
-fn is_hidden(name: &[u8]) -> bool {
-    matches!(name, [b'_' | b'.', ..])
-}
-
-fn shards(catalog: &Catalog, snapshot: &Snapshot, accepts: fn(&Format) -> bool) -> Shards {
-    let shard = |item| {
-        let format = catalog
-            .format_of(&snapshot.key_of(item))
-            .filter(|format| accepts(format))?;
-        Some((catalog.listings.object(snapshot, item)?, format))
-    };
-    snapshot
-        .items()
-        .iter()
-        .filter(|item| !is_hidden(item.name()))
-        .filter_map(shard)
-        .chain(
-            with_formats(catalog, catalog.split_archives(snapshot)).filter(|(_, it)| accepts(it)),
-        )
-        .collect()
-}
-
-fn with_formats(
-    catalog: &Catalog,
-    split_archives: &[Arc<Object>],
-) -> impl Iterator<Item = (Arc<Object>, &'static Format)> {
-    let shown = (split_archives.iter()).filter(|it| !is_hidden(file_name(&it.key).as_bytes()));
-    shown.filter_map(|archive| Some((archive.clone(), catalog.format_of(&archive.key)?)))
-}
-
-pub(super) async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<Shards> {
-    let found = objects
-        .find(catalog, |_, item| is_hidden(item.name()))
-        .await?;
-    let shard = |&number| {
-        let format = catalog.format_of(&found.key(number))?;
-        Some((found.object(catalog, number), format))
-    };
-    let split_archives = objects.split_archives(catalog, &found);
-    Ok((found
-        .items
-        .iter()
-        .filter_map(shard)
-        .chain(with_formats(catalog, &split_archives)))
-    .collect())
 }
 
 /// The series of those of `objects` whose format `accepts`, if there are any.

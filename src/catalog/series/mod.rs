@@ -1,11 +1,13 @@
 //! A series: an ordered group of shards that form one dataset.
 
 mod discovery;
+mod key_end;
 mod manifest;
 mod named;
 mod naming;
 mod orphans;
 mod pinned;
+mod shards;
 mod siblings;
 mod splits;
 pub(crate) mod tables;
@@ -18,12 +20,13 @@ use regex::Regex;
 use serde::{Deserialize, Serialize};
 
 pub(crate) use self::discovery::{by_name, by_shown_name, in_folder, of_objects};
+pub(crate) use self::key_end::KEY_END_TOPIC;
 pub(crate) use self::named::NamedSeries;
 pub(crate) use self::orphans::orphans;
 pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
-use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Format, KeyEnd, KeyRule, LoadedTable, Shard, TableSnapshot};
+use crate::error::{Error, Result};
+use crate::format::{Format, KeyRule, LoadedTable, Shard, TableSnapshot};
 use crate::id::ContentId;
 use crate::journal::Topic;
 use crate::store::{Object, Version};
@@ -103,32 +106,6 @@ impl Series {
         }
         (series.shards, series.fingerprint) = (shards, format!("{:016x}", hash.short()));
         series
-    }
-
-    /// The series with the rule by which its members form samples, on which its fingerprint depends.
-    /// That may take the first shard's names, so a listing goes without it.
-    pub(crate) async fn settled(self: Arc<Self>, catalog: &Catalog) -> Result<Arc<Self>> {
-        let (first, format) = &self.shards[0];
-        let archive =
-            (format.dataset.as_ref()).filter(|it| it.is_archive && self.key_rule.is_none());
-        let Some(archive) = archive else {
-            return Ok(self);
-        };
-        let (first, mut series) = (catalog.shard(first.clone()), Self::clone(&self));
-        match (archive.open)(first.clone()).key_end().await {
-            Ok(end) => {
-                series.key_rule = first.key_rule.or(Some(KeyRule::OfSeries(end)));
-                if end == KeyEnd::LastDot {
-                    let hash = ContentId::of(&self.fingerprint).child(end.name());
-                    series.fingerprint = format!("{:016x}", hash.short());
-                }
-            }
-            Err(error) => match error.kind() {
-                ErrorKind::Unavailable | ErrorKind::Denied | ErrorKind::Stale => return Err(error),
-                _ => series.fault = series.fault.or(Some(error)),
-            },
-        }
-        Ok(Arc::new(series))
     }
 
     pub(crate) fn shard(&self, catalog: &Catalog, position: usize) -> Shard {

@@ -2,7 +2,7 @@
 
 use globset::GlobMatcher;
 
-use super::discovery::matching;
+use super::shards::matching;
 use crate::catalog::{Catalog, ObjectSet, Series};
 use crate::error::{Error, Result};
 use crate::format::Format;

@@ -1,0 +1,61 @@
+//! The objects that can be shards of a series, in a folder or by a glob.
+
+use std::sync::Arc;
+
+use super::Shards;
+use crate::catalog::{Catalog, ObjectSet, Snapshot, file_name};
+use crate::error::Result;
+use crate::format::Format;
+use crate::store::Object;
+
+/// Writers give markers, checksums and temporary files names that start with `_` or `.`.
+fn is_hidden(name: &[u8]) -> bool {
+    matches!(name, [b'_' | b'.', ..])
+}
+
+pub(super) fn in_listing(
+    catalog: &Catalog,
+    snapshot: &Snapshot,
+    accepts: fn(&Format) -> bool,
+) -> Shards {
+    let shard = |item| {
+        let format = catalog
+            .format_of(&snapshot.key_of(item))
+            .filter(|format| accepts(format))?;
+        Some((catalog.listings.object(snapshot, item)?, format))
+    };
+    snapshot
+        .items()
+        .iter()
+        .filter(|item| !is_hidden(item.name()))
+        .filter_map(shard)
+        .chain(
+            with_formats(catalog, catalog.split_archives(snapshot)).filter(|(_, it)| accepts(it)),
+        )
+        .collect()
+}
+
+fn with_formats(
+    catalog: &Catalog,
+    split_archives: &[Arc<Object>],
+) -> impl Iterator<Item = (Arc<Object>, &'static Format)> {
+    let shown = (split_archives.iter()).filter(|it| !is_hidden(file_name(&it.key).as_bytes()));
+    shown.filter_map(|archive| Some((archive.clone(), catalog.format_of(&archive.key)?)))
+}
+
+pub(super) async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<Shards> {
+    let found = objects
+        .find(catalog, |_, item| is_hidden(item.name()))
+        .await?;
+    let shard = |&number| {
+        let format = catalog.format_of(&found.key(number))?;
+        Some((found.object(catalog, number), format))
+    };
+    let split_archives = objects.split_archives(catalog, &found);
+    Ok((found
+        .items
+        .iter()
+        .filter_map(shard)
+        .chain(with_formats(catalog, &split_archives)))
+    .collect())
+}
