@@ -64,6 +64,12 @@ CARDS = {
   - split: test
     path: data/news_2024.jsonl
 """,
+    "another config of all": """
+- config_name: default
+  data_files: [{split: train, path: "data/*[23].jsonl"}, {split: test, path: "data/*4.jsonl"}]
+- config_name: all
+  data_files: "data/*"
+""",
     "data_dir": """
 - config_name: all
   data_dir: data
@@ -101,8 +107,8 @@ def test_a_card_may_name_the_test_split_alone_and_be_saved_on_windows(dataset, e
 
 def test_a_card_leaves_a_series_that_is_one_split(dataset):
     write_rows(dataset, *YEARS)
-    whole, small = '{split: train, path: "data/*"}', f"{{split: small, path: {YEARS[0]}}}"
-    write_card(dataset, f"\n- config_name: 2024\n  data_files: [{whole}, {small}]\n")
+    whole = '- config_name: 2024\n  data_files: [{split: test, path: "data/*"}]'
+    write_card(dataset, f"\n{whole}\n- config_name: small\n  data_files: {YEARS[0]}\n")
     assert rows(dataset.mount() / "datasets/data/news.jsonl") == YEARS
 
 
@@ -116,6 +122,11 @@ FOLDS = "".join(
     ("configs", "path", "cause"),
     [
         (f"{FOLDS}\n", YEARS[0], "is in the splits test and train"),
+        (
+            f"\n- data_files: {{train: data/*, test: {YEARS[2]}}}\n",
+            YEARS[2],
+            "splits test and train",
+        ),
         ("\n- data_files: [\n", "README.md", "its splits are unknown"),
     ],
 )
@@ -151,17 +162,18 @@ def test_a_gap_in_plain_numbers_is_shown(dataset):
 
 
 def test_an_index_without_its_tokens_fails_the_series_and_verify(dataset):
-    for stem in ["web_0", "web_1", "alone", "whole"]:
+    for stem in ["web_0", "web_1", "alone", "whole", "part99", "part100"]:
         views.write_megatron(dataset / f"{stem}.bin", [[1, 2], [3]])
-    for stem in ["web_1", "alone"]:
+    for stem in ["web_1", "alone", "part99"]:
         (dataset / f"{stem}.bin").unlink()
-    write_file(dataset / "notes.idx", b"0 100\n")
+    write_file(dataset / "whole_7.idx", b"another tool's")
     mount = dataset.mount()
     assert_fails(mount, "tokens/web.bin", "web_1.idx", "has no web_1.bin beside it")
+    assert_fails(mount, "tokens/part.bin", "part99.idx", "has no part99.bin beside it")
     assert np.load(mount / "tokens/whole.bin/tokens.npy").tolist() == [1, 2, 3]
     report = verify(dataset, "--skip", "schemas")
     assert {"alone.idx", "web_1.idx"} <= {place for place, *_ in findings(report, "files")[0]}
-    assert "notes.idx" not in json.dumps(report)
+    assert "whole_7.idx" not in json.dumps(report)
 
 
 def test_a_series_has_the_shards_of_every_glob_with_its_name(dataset):
