@@ -95,6 +95,7 @@ def test_a_users_view_builds_on_a_record_sets(delivery):
     mount = views.mount_views(
         delivery, 'datasets.few = { from = "examples", where = "number < 9" }'
     )
+    assert epochs.info(mount / "datasets/examples")["samples"] == len(views.joined(delivery.folder))
     assert_dataset(mount / "datasets/few", views.joined(delivery.folder, "number < 9"))
 
 
