@@ -157,6 +157,10 @@ class Epoch(Base, Generic[Item]):
             part = Part.of_worker(self._count, ranks, *worker)
         return Progress(self._board.notes.epoch, worker, part)
 
+    def _is_over(self, saved: Progress, callers: Callers) -> bool:
+        """Whether the job has moved on from the epoch of a loaded state."""
+        return self._board.notes.epoch > saved.epoch or callers.resumes_after_epoch
+
     def _resumed(self, callers: Callers, ranks: int) -> Progress | None:
         loaded, worker = self._loaded, current_worker()
         if not loaded:
@@ -166,7 +170,7 @@ class Epoch(Base, Generic[Item]):
                     "of the loader, so samples would repeat; train with a StatefulDataLoader"
                 )
             return None
-        is_over = self._board.notes.epoch > loaded.progress.epoch or callers.resumes_after_epoch
+        is_over = self._is_over(loaded.progress, callers)
         if loaded.is_for_once or is_over:
             self._loaded = None
         if is_over and callers.replayed_batches:
@@ -202,9 +206,8 @@ class Epoch(Base, Generic[Item]):
         self._progress = Progress.from_dict(state, self._orders, notes.epoch)
         callers = find_callers()
         self._loaded = Loaded(self._progress, by_worker, callers.has_torchdata)
-        is_over = callers.resumes_after_epoch or notes.epoch > self._progress.epoch
         # A worker has only a copy of its loader.
-        if is_over and not by_worker:
+        if self._is_over(self._progress, callers) and not by_worker:
             finish_loaded_iterator()
         if not callers.has_torchdata:
             notes.epoch = self._progress.epoch
