@@ -3,6 +3,7 @@
 A mount starts its own binary again after a crash, so the command cannot be a Python script.
 """
 
+import argparse
 import json
 import shutil
 import subprocess
@@ -16,9 +17,16 @@ import maturin
 DATA = Path("python/wheel-data")
 
 
-def _build_command() -> str:
-    # With the whole workspace, the dependencies have the features that maturin will ask for.
-    build = ["cargo", "build", "--locked", "--release", "--workspace", "--bins"]
+def _profile(config_settings: dict[str, Any] | None) -> str:
+    """Cargo's profile for the module, as in `pip wheel -C maturin.build-args=--profile=dev`."""
+    parser = argparse.ArgumentParser(add_help=False, allow_abbrev=False)
+    parser.add_argument("--profile", default="release")
+    known, _ = parser.parse_known_args(maturin.get_maturin_pep517_args(config_settings))
+    return str(known.profile)
+
+
+def _build_command(profile: str) -> str:
+    build = ["cargo", "build", "--locked", "--profile", profile, "--bin", "shardfs"]
     output = subprocess.check_output([*build, "--message-format=json-render-diagnostics"])
     executables = (json.loads(line).get("executable") for line in output.splitlines())
     return str(next(filter(None, executables)))
@@ -35,14 +43,22 @@ def _data_folder(command: str | None) -> Iterator[None]:
         shutil.rmtree(DATA)
 
 
-def build_wheel(*arguments: Any, **options: Any) -> str:
-    with _data_folder(_build_command()):
-        return str(maturin.build_wheel(*arguments, **options))
+def build_wheel(
+    wheel_directory: str,
+    config_settings: dict[str, Any] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    with _data_folder(_build_command(_profile(config_settings))):
+        return str(maturin.build_wheel(wheel_directory, config_settings, metadata_directory))
 
 
-def build_editable(*arguments: Any, **options: Any) -> str:
-    with _data_folder(_build_command()):
-        return str(maturin.build_editable(*arguments, **options))
+def build_editable(
+    wheel_directory: str,
+    config_settings: dict[str, Any] | None = None,
+    metadata_directory: str | None = None,
+) -> str:
+    with _data_folder(_build_command(_profile(config_settings))):
+        return str(maturin.build_editable(wheel_directory, config_settings, metadata_directory))
 
 
 def build_sdist(*arguments: Any, **options: Any) -> str:

@@ -6,6 +6,8 @@ cd "$(dirname "${BASH_SOURCE[0]}")/.."
 
 export AWS_EC2_METADATA_DISABLED=true
 export CARGO_TARGET_DIR="${CARGO_TARGET_DIR:-$PWD/target}"
+# Cargo's profile. What measures needs `release`. The tests choose `dev`, which builds much sooner.
+export BUILD_PROFILE="${BUILD_PROFILE:-release}"
 export PYTHONPATH="$PWD/scripts:$PWD/python"
 export PATH="$CARGO_TARGET_DIR/venv/bin:$CARGO_TARGET_DIR/conda/bin:$PATH"
 export PATH="$CARGO_TARGET_DIR/npm/node_modules/.bin:$PATH"
@@ -38,6 +40,10 @@ need_from_conda() {
         fail "please put $2 on PATH, or install micromamba so that it can come from conda-forge"
     [ ! -d "$prefix" ] || action=install
     micromamba "$action" -y -q -p "$prefix" -c conda-forge "$1" "${@:3}"
+}
+
+need_minio() {
+    need_from_conda minio-server minio
 }
 
 need_azurite() {
@@ -89,17 +95,41 @@ need_rust() {
     need build-essential command -v cc
 }
 
-need_basics() {
+need_system_basics() {
     need_rust
     [ -e /dev/fuse ] ||
         fail "/dev/fuse is missing: run 'modprobe fuse', or start the container with --device /dev/fuse"
     need fuse3 command -v fusermount3
     need ffmpeg command -v ffmpeg
     need openssl command -v openssl
+}
+
+need_basics() {
+    need_system_basics
     need_python_packages
 }
 
 build() {
-    cargo build --locked --release --workspace --lib --bins --examples
-    ln -sf "$CARGO_TARGET_DIR/release/lib_native.so" python/shardfs/_native.abi3.so
+    cargo build --locked --profile "$BUILD_PROFILE" --workspace --lib --bins --examples || return
+    ln -sf "$CARGO_TARGET_DIR/${BUILD_PROFILE/#dev/debug}/lib_native.so" python/shardfs/_native.abi3.so
+}
+
+# Installs what the whole suite needs while cargo builds: one mostly waits, and the other computes.
+# The arguments are one more command that installs something.
+prepare_every_test() {
+    need_system_basics
+    (
+        need_python_packages
+        need jq command -v jq
+        need p7zip-full command -v 7z
+        need_azurite
+        need_mxnet
+        need_pytorch
+        "$@"
+    ) &
+    local installs=$! built=0
+    build || built=$?
+    # Even after a failed build, since an install that is cut short leaves a broken folder.
+    wait "$installs"
+    return "$built"
 }

@@ -13,7 +13,7 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any
 
-from harness import RELEASE
+from harness import BUILD
 
 BUCKET = "registry"
 ACCESS_KEY = "loopback-access"
@@ -109,7 +109,7 @@ def write_certificate(path: Path) -> Path:
 def counting_server(
     load: Path | None = None, certificate: Path | None = None
 ) -> Iterator[CountingServer]:
-    command = [str(RELEASE / "examples" / "s3-server"), "--bucket", BUCKET]
+    command = [str(BUILD / "examples" / "s3-server"), "--bucket", BUCKET]
     command += ["--access-key", ACCESS_KEY, "--secret-key", SECRET_KEY]
     command += ["--load", str(load)] if load else []
     command += ["--certificate", str(certificate)] if certificate else []

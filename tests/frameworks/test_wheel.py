@@ -5,7 +5,7 @@ import sys
 
 import pytest
 
-from harness import PROJECT
+from harness import PROFILE, PROJECT
 from support import guides
 
 pytestmark = pytest.mark.timeout(1800)
@@ -13,11 +13,12 @@ pytestmark = pytest.mark.timeout(1800)
 
 @pytest.fixture(scope="module")
 def installed(tmp_path_factory):
-    folder, pip = tmp_path_factory.mktemp("wheel"), [sys.executable, "-m", "pip", "-q"]
+    folder = tmp_path_factory.mktemp("wheel")
+    pip = [sys.executable, "-m", "pip", "-q"]
     offline = ["--no-deps", "--no-index"]
-    subprocess.run(
-        [*pip, "wheel", *offline, "--no-build-isolation", "-w", folder, PROJECT], check=True
-    )
+    # With the profile of the other tests, little is left to compile.
+    build = ["--no-build-isolation", f"--config-settings=maturin.build-args=--profile={PROFILE}"]
+    subprocess.run([*pip, "wheel", *offline, *build, "-w", folder, PROJECT], check=True)
     [wheel] = folder.glob("*.whl")
     subprocess.run([*pip, "install", *offline, "--target", folder / "site", wheel], check=True)
     return folder / "site"

@@ -2,7 +2,7 @@
 
     PYTHONPATH=scripts:tests target/pytorch/bin/python tests/released/record.py CHECKOUT FOLDER
 
-CHECKOUT is the release's, after `scripts/test` has built it. A folder that has been committed never
+CHECKOUT is the release's, after `scripts/demo` has built it. A folder that has been committed never
 changes, so add to the source and the lists below freely: they apply to the next folder only.
 
     source.tar.xz   the objects

@@ -4,7 +4,7 @@ import os
 
 import pytest
 
-from harness import PROJECT, RELEASE, writers
+from harness import BUILD, PROJECT, writers
 from harness.servers import environment
 
 SHARDS, SHARD_SAMPLES = 4, 50
@@ -18,7 +18,7 @@ def source(dataset, monkeypatch):
         SHARDFS_ENDPOINT_URL=dataset.server.url,
         XDG_CACHE_HOME=str(dataset.home / "cache"),
         XDG_STATE_HOME=str(dataset.home / "state"),
-        PATH=f"{RELEASE}:{os.environ['PATH']}",
+        PATH=f"{BUILD}:{os.environ['PATH']}",
         PYTHONPATH=str(PROJECT / "python"),
     )
     for name in set(os.environ) - set(settings):

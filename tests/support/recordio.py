@@ -4,7 +4,7 @@ import struct
 import subprocess
 import sys
 
-from harness import RELEASE
+from harness import TARGET
 
 # In a process of its own, since the library starts threads and handles forks.
 WRITER = """
@@ -21,7 +21,7 @@ MAGIC = struct.pack("<I", 0xCED7230A)
 
 
 def write_records(path, records, has_sidecar=False):
-    library = RELEASE.parent / "mxnet/mxnet/libmxnet.so"
+    library = TARGET / "mxnet/mxnet/libmxnet.so"
     lines = "".join(f"{record.hex()}\n" for record in records)
     command = [sys.executable, "-c", WRITER, library, path]
     index = subprocess.run(command, input=lines, text=True, stdout=subprocess.PIPE, check=True)

@@ -28,7 +28,7 @@ def use_release(description):
     """Runs the release that the command line names from here on. Returns the folder to write."""
     global package
     parser = argparse.ArgumentParser(description=description.splitlines()[0])
-    parser.add_argument("checkout", type=Path, help="the release's, which has been built")
+    parser.add_argument("checkout", type=Path, help="the release's, with an optimised build")
     parser.add_argument("folder", type=Path, help="a new folder in tests/released")
     arguments = parser.parse_args()
     if arguments.folder.exists():

@@ -8,13 +8,13 @@ import sys
 import tempfile
 from pathlib import Path
 
-from harness import RELEASE
+from harness import TARGET
 from harness.bench import contenders, report
 from harness.bench.runs import Measurement, Run
 from harness.bench.scenarios import GROUPS, SCENARIOS, Scenario
 from harness.servers import LIKE_S3, CountingServer, counting_server, write_certificate
 
-DATA = RELEASE.parent / "bench-data"
+DATA = TARGET / "bench-data"
 # A hung mount ends the benchmark, with a trace of where.
 TURN_SECONDS = 900
 

@@ -6,7 +6,7 @@ import sys
 from dataclasses import dataclass
 from pathlib import Path
 
-from harness import RELEASE
+from harness import TARGET
 
 
 @dataclass(frozen=True)
@@ -18,7 +18,7 @@ class Environment:
 
     def python(self) -> Path:
         """Installs it, unless it is up to date."""
-        folder = RELEASE.parent / self.name
+        folder = TARGET / self.name
         python, stamp = folder / "bin/python", folder / "installed"
         wanted = " ".join([*self.conda_packages, *self.packages])
         if not (stamp.exists() and stamp.read_text() == wanted):
