@@ -21,10 +21,13 @@
 //! ```
 
 mod api;
+mod archive;
 mod braces;
 mod cache;
 mod catalog;
 mod cli;
+mod codec;
+mod encoding;
 mod error;
 mod fetch;
 mod format;
@@ -36,12 +39,16 @@ mod journal;
 mod mount;
 mod part;
 mod range;
+mod records;
+mod shard;
 mod spelling;
 mod stats;
 mod store;
+mod table;
 #[cfg(test)]
 mod testing;
 mod text;
+mod tokens;
 mod tree;
 mod verify;
 mod view;

@@ -21,7 +21,13 @@ ARROWS = {
     "index": ["view"],
     "view": ["catalog"],
     "catalog": ["format"],
-    "format": ["fetch"],
+    "format": ["archive", "records", "table"],
+    "archive": ["shard"],
+    "records": ["codec"],
+    "table": ["tokens"],
+    "codec": ["tokens"],
+    "tokens": ["shard"],
+    "shard": ["fetch", "encoding"],
     "fetch": ["store", "cache", "journal"],
 }
 SRC = PROJECT / "src"
@@ -133,7 +139,7 @@ def test_the_children_of_a_folder_import_in_no_circle():
         ("range", "use crate::{text::{self, size}, store as remote};", against_the_arrows),
         ("cache", "fn open(_: crate::Reader) {}", against_the_arrows),
         ("format::tar::fields", "use super::header::*;", circle),
-        ("format::shared::encoding::varint", "use crate::format::check_array;", circle),
+        ("format::parquet::levels", "use crate::format::parquet::scan::start;", circle),
     ],
 )
 def test_a_wrong_import_is_found(module, line, check):

@@ -11,8 +11,8 @@ use tokio::sync::Semaphore;
 
 use super::Layers;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Kind, Listing, Stat};
 use crate::range::FileRange;
+use crate::shard::{Kind, Listing, Stat};
 use crate::text::printable;
 use crate::tree::{Node, NodeId};
 

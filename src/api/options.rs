@@ -13,12 +13,14 @@ use tempfile::TempDir;
 use super::{cache_folder, values};
 use crate::cache::free_space;
 use crate::catalog::NamedSeries;
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
-use crate::format::npy::Dtype;
-use crate::format::{Format, KeyEnd, TokenOptions};
+use crate::format::Format;
 use crate::range::GIB;
+use crate::shard::KeyEnd;
 use crate::store::{Addressing, CloudOptions};
 use crate::text::parse_size;
+use crate::tokens::TokenOptions;
 use crate::tree::tree_names;
 
 const STORE: &str = "Store";

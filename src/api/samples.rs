@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::entry::all_names;
 use super::{Entry, wanted};
 use crate::error::Result;
-use crate::format::{Kind, names};
+use crate::shard::{Kind, names};
 use crate::tree::Node;
 
 /// The name and the bytes of each of a sample's files.

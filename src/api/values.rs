@@ -6,10 +6,11 @@ use clap::ValueEnum;
 use globset::GlobMatcher;
 
 use crate::catalog::{NamedSeries, parse_glob};
-use crate::format::npy::Dtype;
-use crate::format::{FORMATS, Format, KeyEnd};
+use crate::encoding::npy::Dtype;
+use crate::format::{FORMATS, Format};
 use crate::part::Part;
 use crate::range::MIB;
+use crate::shard::KeyEnd;
 use crate::text::parse_size;
 
 /// Below this, each component's share of the memory budget is too small to read with.

@@ -4,10 +4,11 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
+use crate::encoding::json_object;
 use crate::error::{Error, Result};
-use crate::format::names::{self, ROW_JSON};
-use crate::format::{KEY_FILE, Kind, json_object};
 use crate::range::FileRange;
+use crate::shard::names::{self, ROW_JSON};
+use crate::shard::{KEY_FILE, Kind};
 use crate::spelling::suggestion;
 use crate::text::{grouped, printable};
 use crate::tree::Node;

@@ -28,9 +28,11 @@ use self::sidecars::SidecarResolver;
 pub(crate) use self::sidecars::{IndexFinder, IndexLocation, PinnedSidecars};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::{Format, KeyEnd, KeyRule, Numbering, Shard, Sidecars, TokenOptions, names};
+use crate::format::Format;
+use crate::shard::{KeyEnd, KeyRule, Numbering, Shard, Sidecars, names};
 use crate::store::Object;
 use crate::text::size;
+use crate::tokens::TokenOptions;
 
 /// Where a source keeps its own stored indexes.
 pub(crate) const INDEX_FOLDER: &str = ".shardfs";

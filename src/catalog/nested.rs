@@ -5,7 +5,8 @@ use std::sync::Arc;
 use super::Catalog;
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Source, Weigh};
-use crate::format::{Format, Kind, Ordinal, ROOT, StaticTree};
+use crate::format::Format;
+use crate::shard::{Kind, Ordinal, ROOT, StaticTree};
 use crate::store::{Composition, Object};
 
 /// An object, its key and its name take about this much memory.

@@ -8,9 +8,9 @@ use parking_lot::Mutex;
 
 use super::{Catalog, INDEX_FOLDER, Listings, file_name, folder_of};
 use crate::error::{Error, Result};
-use crate::format::{Numbering, Sidecars, StoredIndex};
 use crate::id::ContentId;
 use crate::journal::{Journal, Topic};
+use crate::shard::{Numbering, Sidecars, StoredIndex};
 use crate::store::Object;
 
 /// Looks up stored indexes. `index` implements it, since it owns their names and layout.

@@ -4,7 +4,8 @@ use std::sync::Arc;
 
 use super::{Catalog, Series, Snapshot, is_index_folder, series};
 use crate::error::Result;
-use crate::format::{Format, LOG_FORMATS, Shard, names};
+use crate::format::{Format, LOG_FORMATS};
+use crate::shard::{Shard, names};
 use crate::store::Object;
 
 /// The key and full listing of every folder except the index folder.

@@ -9,8 +9,8 @@ use clap::Args;
 use super::{log_to_stderr, print};
 use crate::api::{Entry, Layers, Options, Reader};
 use crate::error::Result;
-use crate::format::{Kind, Stat};
 use crate::range::{FileRange, KIB};
+use crate::shard::{Kind, Stat};
 use crate::text::printable;
 
 /// How many bytes are written to standard output at a time.

@@ -10,8 +10,8 @@ use indicatif::ProgressBar;
 use super::{bytes_style, log_to_stderr, print};
 use crate::api::{Layers, Options};
 use crate::error::{Error, Result};
-use crate::format::{Check, Finding};
 use crate::mount::stop_requested;
+use crate::shard::{Check, Finding};
 use crate::text::{grouped, printable, size};
 use crate::verify::{Report, VerifyOptions, verify};
 

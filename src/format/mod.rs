@@ -1,7 +1,6 @@
 //! Turns footers and headers into names and extents. Knows nothing of FUSE or HTTP.
 //!
-//! Each file format is one folder here and one line in [`FORMATS`] or [`LOG_FORMATS`]. The only
-//! other folder is `shared`, which holds what formats have in common.
+//! Each file format is one folder here and one line in [`FORMATS`] or [`LOG_FORMATS`].
 
 mod array_record;
 mod arrow;
@@ -14,51 +13,27 @@ mod mds;
 mod parquet;
 mod raw;
 mod recordio;
-mod shared;
+
+mod table_folder;
+mod table_log;
 mod tar;
 mod tfrecord;
 mod zip;
 
 use std::sync::Arc;
 
-use bytes::Bytes;
-use futures_util::future::BoxFuture;
 use serde::{Deserialize, Deserializer, Serialize, Serializer, de};
 
 pub(crate) use self::raw::check_array;
-pub(crate) use self::shared::archive::sample_file_names;
-pub(crate) use self::shared::check::findings::{Check, Finding, Findings, Place, Tally};
-pub(crate) use self::shared::encoding::{json_object, npy};
-pub(crate) use self::shared::files::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
-pub(crate) use self::shared::files::names;
-pub(crate) use self::shared::files::static_tree::{
-    Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
-};
-pub(crate) use self::shared::records::key_in_json;
-pub(crate) use self::shared::shard::blocks::{BLOCK_TARGET, BlockGroup};
-pub(crate) use self::shared::shard::numbering::{Numbering, SidecarFormat};
-pub(crate) use self::shared::shard::run_files::{
-    FileName, REQUEST_GAP, RunFile, RunFiles, RunWriter,
-};
-pub(crate) use self::shared::shard::samples::{
-    Dataset, FileNumber, KEY_FILE, Keys, Samples, file_group, group_for_only, group_of,
-    only_file_of,
-};
-pub(crate) use self::shared::shard::scan_index::ScanIndex;
-pub(crate) use self::shared::shard::{INDEX_REMEDY, Shard, Sidecars, StoredIndex};
-pub(crate) use self::shared::snapshot::{LoadedTable, LogFormat, TableFolder, TableSnapshot};
-use self::shared::table::OpenTable;
-pub(crate) use self::shared::table::{
-    ChosenRows, Condition, Drift, RowLocator, SchemaConflict, SeriesColumns, TableColumn,
-    TableShard, check_condition, computed_columns,
-};
-pub(crate) use self::shared::tokens::megatron::is_megatron_index;
-pub(crate) use self::shared::tokens::{
-    Documents, TokenOptions, TokenShard, TokenSpan, megatron_index, offsets_npy, widened,
-};
+pub(crate) use self::table_folder::TableFolder;
+pub(crate) use self::table_log::{LoadedTable, LogFormat};
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::range::ObjectRange;
+use crate::shard::{Dataset, IndexJob, Pending, Shard, StaticTree, names};
+use crate::table::TableShard;
+use crate::table::{self, TableFormat, TableOpener};
+use crate::tokens::{TokenOptions, TokenShard};
 
 pub(crate) static FORMATS: &[&Format] = &[
     &tar::FORMAT,
@@ -90,8 +65,8 @@ pub(crate) struct Format {
     pub(crate) whole: Option<fn(Shard) -> Pending<Content>>,
     pub(crate) samples: Option<OpenTree>,
     pub(crate) columns: Option<OpenTree>,
-    /// Set for a format that stores columns, which [`SeriesColumns`] can concatenate.
-    table: Option<fn(Shard) -> OpenTable>,
+    /// Set for a format that stores columns.
+    table: Option<TableOpener>,
     pub(crate) tokens: Option<Tokens>,
     pub(crate) dataset: Option<Dataset>,
     /// Finds where each member's data lies in the object, for a format that rows point into.
@@ -117,18 +92,10 @@ pub(crate) type OpenTree = fn(Shard) -> Box<dyn StaticTree>;
 /// Plans the index, if any, that `shardfs index` stores for a shard. Reads at most a footer.
 pub(crate) type PlanIndex = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<IndexJob>>>;
 
-pub(crate) struct IndexJob {
-    /// Distinguishes this index from the shard's other indexes.
-    pub(crate) topic: String,
-    pub(crate) body: Pending<Result<Bytes>>,
-}
-
 /// `None` for a shard that holds no tokens.
 type OpenTokens = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>;
 
 type FindRanges = fn(Shard) -> Pending<Result<Vec<ObjectRange>>>;
-
-type Pending<T> = BoxFuture<'static, T>;
 
 pub(crate) struct Tokens {
     /// Whether a shard must be opened to learn if it holds tokens.
@@ -152,6 +119,38 @@ impl Format {
             indexes: &[],
             manifest: None,
         }
+    }
+
+    /// A format that stores columns, which appears in every tree.
+    const fn of_tables<T: TableFormat>(
+        name: &'static str,
+        suffixes: &'static [&'static str],
+    ) -> Self {
+        Self {
+            samples: Some(table::row_folders::<T>),
+            columns: Some(table::column_folders::<T>),
+            table: Some(T::open),
+            tokens: Some(Tokens {
+                needs_probe: true,
+                open: table::open_tokens::<T>,
+            }),
+            dataset: Some(Dataset {
+                is_archive: false,
+                has_row_json: true,
+                scanned: T::SCAN_INDEX,
+                open: table::row_samples::<T>,
+            }),
+            ..Self::new(name, suffixes)
+        }
+    }
+
+    /// `None` unless the format stores columns.
+    pub(crate) fn open_table(&self, shard: Shard) -> Option<TableShard> {
+        Some(TableShard::new(shard, self.table?))
+    }
+
+    pub(crate) fn is_table(&self) -> bool {
+        self.table.is_some()
     }
 
     pub(crate) fn named(name: &str) -> Option<&'static Self> {

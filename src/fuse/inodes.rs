@@ -17,9 +17,9 @@ use serde::{Deserialize, Serialize};
 use super::invalidation::Dentry;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::format::{Kind, ORDINAL_BITS, ROOT};
 use crate::id::ContentId;
 use crate::journal::{Journal, Topic};
+use crate::shard::{Kind, ORDINAL_BITS, ROOT};
 use crate::tree::{Node, NodeId, Origin};
 
 /// The number of slots. Slot 0 is reserved for the root, whose inode number the kernel fixes.

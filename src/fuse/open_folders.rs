@@ -13,9 +13,9 @@ use parking_lot::Mutex;
 use serde::{Deserialize, Serialize};
 use twox_hash::XxHash3_64;
 
-use crate::format::{Entry, Listing};
 use crate::id::ContentId;
 use crate::journal::{Journal, Topic};
+use crate::shard::{Entry, Listing};
 use crate::tree::NodeId;
 
 /// The bits of a handle that count within one process. Those above tell the processes apart.

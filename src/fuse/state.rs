@@ -17,9 +17,9 @@ use super::pending::LONG_WAIT;
 use super::process::Process;
 use super::resent::MAX_CRASHES;
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Kind, Stat};
 use crate::journal::Journal;
 use crate::range::{FileRange, KIB};
+use crate::shard::{Kind, Stat};
 use crate::tree::{Node, has_all_trees};
 
 /// `st_blksize`, which tools size their buffers by. Matches what the kernel reads at a time.

@@ -8,9 +8,10 @@ use super::{IndexStore, Observer, Summary, cannot_write};
 use crate::catalog::walk::all_shards;
 use crate::catalog::{Catalog, IndexFinder};
 use crate::error::{Error, Result};
-use crate::format::{IndexJob, PlanIndex, Shard};
+use crate::format::PlanIndex;
 use crate::part::Part;
 use crate::range::MIB;
+use crate::shard::{IndexJob, Shard};
 use crate::store::Object;
 
 /// Smaller shards than this are scanned several in the place of one, or they would not fill the link.

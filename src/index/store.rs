@@ -13,9 +13,9 @@ use twox_hash::XxHash3_64;
 
 use crate::catalog::{INDEX_FOLDER, IndexFinder};
 use crate::error::{Error, Result};
-use crate::format::StoredIndex;
 use crate::id::ContentId;
 use crate::range::{GIB, ObjectRange};
+use crate::shard::StoredIndex;
 use crate::store::{Object, Store};
 use crate::text::size;
 

@@ -15,7 +15,7 @@ use crate::catalog::views::ViewKind;
 use crate::catalog::walk::{all_folders, is_within_table, objects_in, tables_in};
 use crate::catalog::{Catalog, file_name};
 use crate::error::{Error, Result};
-use crate::format::names;
+use crate::shard::names;
 use crate::store::Object;
 use crate::tree::all_series;
 use crate::view::Views;

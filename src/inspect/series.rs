@@ -7,7 +7,6 @@ use futures_util::future::try_join_all;
 use super::report::{Column, Count, Dataset};
 use crate::catalog::{Catalog, Series};
 use crate::error::Result;
-use crate::format::{SeriesColumns, TableShard};
 use crate::range::KIB;
 use crate::text::size;
 use crate::view::SeriesSamples;
@@ -120,7 +119,7 @@ impl Inspection<'_> {
             let advice = "A sample is decoded with its neighbours, so for an epoch read streamed/ or resharded/, and not shuffled/.";
             self.found.advice.push(advice.to_owned());
         }
-        if (self.series.shards.iter()).all(|(_, format)| SeriesColumns::accepts(format)) {
+        if (self.series.shards.iter()).all(|(_, format)| format.is_table()) {
             self.add_columns().await?;
         }
         Ok(())
@@ -131,7 +130,7 @@ impl Inspection<'_> {
         self.found.paths.push(format!("datasets/{name}/columns/"));
         let table = |&position: &usize| {
             let shard = self.series.shard(self.catalog, position);
-            TableShard::new(shard, self.series.shards[position].1)
+            self.series.shards[position].1.open_table(shard)
         };
         let tables = Vec::from_iter(self.positions.iter().filter_map(table));
         let options = &self.catalog.options.tokens;

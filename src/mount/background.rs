@@ -15,8 +15,8 @@ use std::process::{Command, Stdio};
 use super::launcher::installed_program;
 use crate::api::user_folder;
 use crate::error::{Error, Result};
-use crate::format::names;
 use crate::fuse::MountPoint;
+use crate::shard::names;
 use crate::stats::Problem;
 
 /// Set in the child's environment, so that the child knows it is the background process.

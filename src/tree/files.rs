@@ -9,7 +9,8 @@ use super::folder::{ObjectTree, ShownAs};
 use crate::catalog::{Catalog, file_name};
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Format, Listing, Ordinal, Stat, StaticTree};
+use crate::format::Format;
+use crate::shard::{Listing, Ordinal, Stat, StaticTree};
 use crate::store::Object;
 use crate::view::prefetch_after;
 

@@ -9,8 +9,9 @@ use super::node::{Contents, Folder};
 use super::{Found, Node, NodeId, Origin, Subtree, Tree};
 use crate::catalog::{Catalog, Item, Snapshot, file_name, folder_of, is_index_folder};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Entry, Format, Kind, Listing, OpenTree, StaticTree};
+use crate::format::{Format, OpenTree};
 use crate::id::ContentId;
+use crate::shard::{Entry, Kind, Listing, StaticTree};
 use crate::store::Object;
 
 /// Finds the view that is named as a folder, if there is one.

@@ -28,7 +28,7 @@ use self::series::SeriesTree;
 pub(crate) use self::shown_names::all_series;
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::format::Listing;
+use crate::shard::Listing;
 use crate::view::Views;
 
 static TREES: &[&dyn Tree] = &[

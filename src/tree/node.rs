@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::id::ContentId;
 use crate::range::FileRange;
+use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::store::Object;
 
 /// The same id always means the same size and bytes.

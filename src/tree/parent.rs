@@ -9,8 +9,8 @@ use super::node::{Contents, Folder, Subtree};
 use super::{Found, Node, NodeId, Origin};
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::format::{Entry, Kind, Listing};
 use crate::id::ContentId;
+use crate::shard::{Entry, Kind, Listing};
 
 /// The state that a folder within a series passes on to its child subtrees.
 #[derive(Clone)]

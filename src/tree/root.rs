@@ -10,8 +10,8 @@ use super::views::RootWithViews;
 use super::{Found, Node, NodeId, Origin, TREES, Tree};
 use crate::catalog::Catalog;
 use crate::error::Result;
-use crate::format::{Entry, Kind, Listing};
 use crate::id::ContentId;
+use crate::shard::{Entry, Kind, Listing};
 use crate::view::Views;
 
 /// The mount's root, which has one folder per tree.

@@ -13,8 +13,9 @@ use crate::catalog::series::{by_name, by_shown_name, tables};
 use crate::catalog::views::ViewKind;
 use crate::catalog::{Catalog, Series, is_index_folder};
 use crate::error::Result;
-use crate::format::{Entry, Format, Kind, Listing};
+use crate::format::Format;
 use crate::id::ContentId;
+use crate::shard::{Entry, Kind, Listing};
 use crate::view::Corpus;
 
 /// Names within a dataset that no series has. They are looked up without listing all of a table's

@@ -7,7 +7,7 @@ use super::node::Contents;
 use crate::catalog::views::ViewKind;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Listing, Ordinal, Stat, StaticTree};
+use crate::shard::{Listing, Ordinal, Stat, StaticTree};
 use crate::view::Corpus;
 
 pub(super) fn single_file<F: Future<Output = Result<Content>> + Send>(

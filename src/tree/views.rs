@@ -14,8 +14,8 @@ use super::series::SeriesTree;
 use super::{Found, Node, NodeId, Origin, Tree};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::format::{Entry, Kind, Listing};
 use crate::id::ContentId;
+use crate::shard::{Entry, Kind, Listing};
 use crate::view::{Corpus, View, Views};
 
 #[derive(Clone)]

@@ -10,7 +10,7 @@ use globset::{Glob, GlobSet};
 use crate::braces;
 use crate::catalog::croissant::{Descriptor, FileObject, FileSet};
 use crate::catalog::{INDEX_FOLDER, file_name, folder_of};
-use crate::format::{Check, Findings, Place};
+use crate::shard::{Check, Findings, Place};
 use crate::store::Object;
 use crate::text::{as_utf8, grouped};
 

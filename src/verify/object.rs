@@ -10,7 +10,8 @@ use super::merkle::Hash;
 use crate::catalog::Catalog;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Source;
-use crate::format::{Check, Findings, Format, Keys, Place, Samples, Shard, check_array};
+use crate::format::{Format, check_array};
+use crate::shard::{Check, Findings, Keys, Place, Samples, Shard};
 use crate::store::Object;
 use crate::text::{hex, printable};
 

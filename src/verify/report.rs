@@ -3,7 +3,7 @@
 use clap::ValueEnum;
 use serde::Serialize;
 
-use crate::format::{Check, Finding, Findings, Tally};
+use crate::shard::{Check, Finding, Findings, Tally};
 
 /// The output of `verify --json`. Fields may be added, and none may change.
 #[derive(Serialize)]

@@ -7,10 +7,12 @@ use super::object::Parsed;
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{Check, Finding, Findings, Format, Place, Shard, offsets_npy};
+use crate::format::Format;
 use crate::range::{FileRange, MIB};
+use crate::shard::{Check, Finding, Findings, Place, Shard};
 use crate::store::Object;
 use crate::text::printable;
+use crate::tokens::offsets_npy;
 use crate::view::{KeyEntry, Sorter, TokenList, TokenSeries};
 
 /// How many duplicate keys are reported by name. Each takes reading a shard's keys again.

@@ -6,7 +6,8 @@ use std::sync::Arc;
 use crate::catalog::walk::{is_of_table, is_within_table, tables_in};
 use crate::catalog::{Catalog, Series, Snapshot};
 use crate::error::Result;
-use crate::format::{Check, Findings, Format, Place, Shard};
+use crate::format::Format;
+use crate::shard::{Check, Findings, Place, Shard};
 use crate::store::{Composition, Object};
 use crate::text::grouped;
 

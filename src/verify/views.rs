@@ -7,7 +7,7 @@ use super::media;
 use crate::catalog::Catalog;
 use crate::catalog::views::{Join, ViewKind};
 use crate::error::{ErrorKind, Result};
-use crate::format::{Check, Findings, Place};
+use crate::shard::{Check, Findings, Place};
 use crate::text::printable;
 use crate::view::{KeyMatch, KeySource, Lineage, Origin, View, Views, join, keys_at};
 

@@ -8,8 +8,8 @@ use bytes::{BufMut, Bytes};
 
 use crate::error::Result;
 use crate::fetch::{Persist, Weigh};
-use crate::format::{BlockGroup, Shard};
 use crate::id::ContentId;
+use crate::shard::{BlockGroup, Shard};
 
 pub(crate) const BLOCKS_TOPIC: &str = "blocks";
 /// A stored [`BlockGroup`] is four `u64`s.

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::SampleList;
 use super::lineage::by_shard;
 use crate::error::Result;
-use crate::format::{ChosenRows, RowLocator, SeriesColumns, computed_columns};
+use crate::table::{ChosenRows, RowLocator, SeriesColumns, computed_columns};
 
 pub(super) async fn open(samples: Arc<dyn SampleList>) -> Result<SeriesColumns> {
     let columns = samples

@@ -6,8 +6,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::needs_index;
 use crate::error::{Error, Result};
-use crate::format::{ScanIndex, Shard, SidecarFormat};
 use crate::range::{GIB, MIB};
+use crate::shard::{ScanIndex, Shard, SidecarFormat};
 use crate::store::Object;
 use crate::text::size;
 

@@ -11,8 +11,9 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use crate::error::{Error, Result};
-use crate::format::{Keys, Shard, TableColumn, TableShard};
 use crate::id::ContentId;
+use crate::shard::{Keys, Shard};
+use crate::table::{TableColumn, TableShard};
 
 /// The samples that are traced at a time, which take about 100 bytes each.
 const CHUNK: u64 = 1 << 18;

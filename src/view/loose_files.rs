@@ -9,15 +9,16 @@ use async_trait::async_trait;
 use super::blocks::Blocks;
 use super::lineage::{Column, KeySource, Lineage, Origin, StoredList};
 use super::{BlockList, Loading, SampleList};
+use crate::archive::sample_file_names;
 use crate::catalog::{Catalog, FoundObjects, ObjectSet, is_index_folder};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, may_block};
-use crate::format::{
-    BLOCK_TARGET, BlockGroup, Entry, Evidence, FileName, FileNumber, KeyEnd, Keys, Kind, Listing,
-    RunFiles, RunWriter, Shard, names, sample_file_names,
-};
 use crate::id::ContentId;
 use crate::journal::Topic;
+use crate::shard::{
+    BLOCK_TARGET, BlockGroup, Entry, Evidence, FileName, FileNumber, KeyEnd, Keys, Kind, Listing,
+    RunFiles, RunWriter, Shard, names,
+};
 use crate::store::{Object, Version};
 
 /// This many samples stand for a shard, so that keys are read in parts and blocks follow the sizes.

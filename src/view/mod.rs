@@ -49,7 +49,7 @@ pub(crate) use self::steps::{RowJson, WithPointers};
 pub(crate) use self::tokens::{TokenList, TokenSeries, may_hold_tokens};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::{FileNumber, Listing, RunFiles, Shard};
+use crate::shard::{FileNumber, Listing, RunFiles, Shard};
 
 /// How samples are loaded for an epoch.
 #[derive(Clone, Copy, PartialEq, Eq)]
@@ -61,7 +61,7 @@ pub(crate) enum Loading {
 }
 
 /// Samples in blocks, which is all that an epoch needs. The methods are as in
-/// [`crate::format::Samples`], for the whole list.
+/// [`crate::shard::Samples`], for the whole list.
 #[async_trait]
 pub(crate) trait BlockList: Send + Sync {
     /// A synthetic shard that identifies the list in messages, the cache and stored indexes.

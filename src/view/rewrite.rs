@@ -7,7 +7,7 @@ use futures_util::{StreamExt, stream};
 use super::{Loading, SampleList};
 use crate::error::Result;
 use crate::fetch::Extent;
-use crate::format::{FileName, RunFiles, RunWriter, Shard};
+use crate::shard::{FileName, RunFiles, RunWriter, Shard};
 
 pub(super) type Files = Vec<(FileName, Vec<Extent>)>;
 

@@ -4,6 +4,8 @@
 
 #![allow(dead_code, reason = "only the parsers of these files are used")]
 
+#[path = "../../src/encoding/mod.rs"]
+mod encoding;
 #[path = "checks/mod.rs"]
 mod format;
 #[path = "../../src/id.rs"]
@@ -12,5 +14,38 @@ mod id;
 mod range;
 #[path = "../../src/text.rs"]
 mod text;
+
+#[path = "../../src/records"]
+mod records {
+    mod cells;
+    mod split;
+
+    pub(crate) use self::cells::Cells;
+    pub(crate) use self::split::{LARGEST_RECORD, Piece, Split, numbers_by_line};
+}
+
+#[path = "../../src/shard"]
+mod shard {
+    pub(crate) mod magic;
+    pub(crate) mod names;
+    mod snapshot {
+        pub(crate) mod bitmaps;
+        pub(crate) mod constant;
+        pub(crate) mod mapping;
+
+        use self::constant::Constant;
+    }
+
+    pub(crate) use self::snapshot::bitmaps;
+    pub(crate) use self::snapshot::constant::Constant;
+    pub(crate) use self::snapshot::mapping::Mapping;
+}
+
+#[path = "../../src/table"]
+mod table {
+    mod class_labels;
+
+    pub(crate) use self::class_labels::FEATURES_KEY;
+}
 
 pub use format::*;

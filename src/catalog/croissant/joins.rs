@@ -11,7 +11,8 @@ use crate::catalog::file_name;
 use crate::catalog::object_set::ObjectSet;
 use crate::catalog::views::{Definition, Input, Join, KeyPattern, Location, Reference};
 use crate::error::Result;
-use crate::format::{Format, names};
+use crate::format::Format;
+use crate::shard::names;
 
 /// A column that holds a digest of each row's media.
 pub(crate) struct DigestColumn {

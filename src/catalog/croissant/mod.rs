@@ -274,7 +274,7 @@ impl Catalog {
 
     /// The key column of `table`, from `--key-column` or else from the descriptor.
     pub(crate) async fn key_column(&self, table: &str) -> Result<Option<&str>> {
-        if let Some(column) = crate::format::names::chosen(&self.options.key_columns, table) {
+        if let Some(column) = crate::shard::names::chosen(&self.options.key_columns, table) {
             return Ok(Some(column));
         }
         Ok(self

@@ -7,7 +7,7 @@ use tokio::time::Instant;
 
 use crate::catalog::part_names::{SplitName, split_archives};
 use crate::error::{Error, Result};
-use crate::format::names;
+use crate::shard::names;
 use crate::store::{Composition, Object, Page, Store, Version};
 
 pub(crate) struct Item {

@@ -9,7 +9,8 @@ use super::siblings::{self, Group};
 use super::{Shards, manifest, named, naming, splits};
 use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name, folders_down_to};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{FORMATS, Format, names};
+use crate::format::{FORMATS, Format};
+use crate::shard::names;
 
 /// As [`in_folder`], with a series renamed where it would collide with a subfolder.
 pub(crate) async fn by_shown_name(

@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::Series;
 use crate::catalog::Catalog;
 use crate::error::{ErrorKind, Result};
-use crate::format::{KeyEnd, KeyRule, Sidecars};
 use crate::id::ContentId;
+use crate::shard::{KeyEnd, KeyRule, Sidecars};
 
 /// An empty index. It says that the names call for the fingerprint under which it is stored.
 pub(crate) const KEY_END_TOPIC: &str = "key end 1";

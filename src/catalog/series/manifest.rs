@@ -7,7 +7,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::naming;
 use crate::catalog::{Catalog, Series, file_name};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{Format, ShardPaths, Sidecars};
+use crate::format::{Format, ShardPaths};
+use crate::shard::Sidecars;
 use crate::store::Object;
 use crate::text::grouped;
 

@@ -26,9 +26,10 @@ pub(crate) use self::orphans::orphans;
 pub(crate) use self::pinned::PinnedSeries;
 use super::{Catalog, file_name};
 use crate::error::{Error, Result};
-use crate::format::{Format, KeyRule, LoadedTable, Shard, TableSnapshot};
+use crate::format::{Format, LoadedTable};
 use crate::id::ContentId;
 use crate::journal::Topic;
+use crate::shard::{KeyRule, Shard, TableSnapshot};
 use crate::store::{Object, Version};
 
 /// Bounds time and memory when a shard's `N-of-M` claims a huge `M`.

@@ -7,9 +7,10 @@ use super::{naming, siblings};
 use crate::catalog::{Catalog, Snapshot};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
-use crate::format::{Format, is_megatron_index, without_shard_number};
+use crate::format::{Format, without_shard_number};
 use crate::range::{KIB, ObjectRange};
 use crate::store::Object;
+use crate::tokens::is_megatron_index;
 
 /// The suffix of an index, and that of its tokens.
 const SUFFIXES: [[&str; 2]; 2] = [[".idx", ".bin"], [".ds.index", ".ds"]];

@@ -6,7 +6,7 @@ use super::{Series, Shards};
 use crate::catalog::card::{DataFiles, TRAIN};
 use crate::catalog::{Catalog, folders_down_to};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::names;
+use crate::shard::names;
 
 /// Stands for the split of shards that the card does not name.
 const UNDECLARED: &str = "other";

@@ -11,8 +11,9 @@ use serde::{Deserialize, Serialize};
 
 use crate::catalog::object_set::ObjectSet;
 use crate::error::{Error, Result};
-use crate::format::{Condition, split_key};
 use crate::id::ContentId;
+use crate::shard::split_key;
+use crate::table::Condition;
 
 /// By kind, and by the name as a path has it. A definition with a mistake is its error.
 pub(crate) type Definitions = BTreeMap<(ViewKind, String), Result<Arc<Definition>>>;

@@ -13,8 +13,8 @@ use super::definition::{Definitions, TomlFile};
 use super::parse;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
-use crate::format::names::strip_suffix_in_any_case;
 use crate::range::MIB;
+use crate::shard::names::strip_suffix_in_any_case;
 use crate::stats::Stats;
 use crate::text::{as_utf8, size};
 

@@ -16,9 +16,10 @@ use super::definition::Located;
 use super::files::read_up_to;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority};
-use crate::format::{Format, Keys};
+use crate::format::Format;
 use crate::id::ContentId;
 use crate::range::GIB;
+use crate::shard::Keys;
 use crate::text::{as_utf8, size};
 
 /// Of a file as it is stored, and of its keys as lines of text.

@@ -13,8 +13,9 @@ use super::definition::{
 };
 use crate::catalog::object_set::{ObjectSet, parse_glob};
 use crate::error::{Error, Result};
-use crate::format::{Condition, KEY_FILE, names};
+use crate::shard::{KEY_FILE, names};
 use crate::spelling::suggestion;
+use crate::table::Condition;
 
 const INPUTS: [&str; 3] = ["from", "files", "mix"];
 const SHARED_KEYS: [&str; 7] = ["from", "mix", "size", "where", "keys", "split", "split_on"];

@@ -13,14 +13,13 @@ use bytes::Buf;
 use prost::Message;
 
 use self::riegeli::{Chunk, LARGEST_CHUNK};
-use super::shared::codecs::{Frame, Frames};
-use super::shared::records::{RECORD, RecordRows, Records, Row};
-use super::{Dataset, Format, Shard};
+use super::Format;
+use crate::codec::{Frame, Frames};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Priority, Source};
-use crate::format::BlockGroup;
-use crate::format::shared::records::RecordForm;
 use crate::range::{MIB, ObjectRange};
+use crate::records::{RECORD, RecordForm, RecordRows, Records, Row};
+use crate::shard::{BlockGroup, Dataset, Shard};
 use crate::text::size;
 
 pub(super) static FORMAT: Format = Format {

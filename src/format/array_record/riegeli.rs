@@ -5,7 +5,7 @@ use std::io::Read;
 use bytes::Buf;
 use highway::{HighwayHash, HighwayHasher, Key};
 
-use crate::format::shared::encoding::varint;
+use crate::encoding::varint;
 use crate::range::{GIB, KIB};
 
 /// Riegeli's block size. A block header interrupts the data at each multiple of this.

@@ -11,8 +11,8 @@ use arrow_ipc::{CompressionType, Endianness, root_as_footer, root_as_message};
 use arrow_schema::{DataType, FieldRef, Fields, Schema};
 use smallvec::{SmallVec, smallvec};
 
-use crate::format::shared::table::FEATURES_KEY;
 use crate::range::ObjectRange;
+use crate::table::FEATURES_KEY;
 
 const MALFORMED: &str = "its metadata is malformed; write it again";
 /// The most values in one array: what a list's 32-bit offsets can address.

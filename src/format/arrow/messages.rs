@@ -10,8 +10,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::layout::{Layout, Message};
 use crate::error::Result;
 use crate::fetch::{BLOCK, ScanReadAhead};
-use crate::format::{ScanIndex, Shard};
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::shard::{ScanIndex, Shard};
 use crate::text::{grouped, size};
 
 pub(super) static SCAN_INDEX: ScanIndex = ScanIndex {

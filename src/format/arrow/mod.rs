@@ -16,21 +16,22 @@ use futures_util::FutureExt;
 
 use self::layout::Layout;
 use self::messages::SCAN_INDEX;
-use super::shared::table::{
-    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
-};
-use super::{Format, ScanIndex, Shard};
+use super::Format;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Priority, Weigh};
 use crate::range::{KIB, ObjectRange};
+use crate::shard::{ScanIndex, Shard};
 use crate::store::Object;
+use crate::table::{
+    self, ChunkStats, OpenTable, Projection, Scan, Table, TableFormat, TableSchema, ValueCounts,
+};
 
 pub(super) static FORMAT: Format = Format {
     indexes: &[
         |shard, _| SCAN_INDEX.job(index(shard)),
         table::index_tokens::<Ipc>,
     ],
-    ..table::format::<Ipc>("arrow", &[".arrow", ".arrows", ".feather", ".ipc"])
+    ..Format::of_tables::<Ipc>("arrow", &[".arrow", ".arrows", ".feather", ".ipc"])
 };
 
 /// A smaller run of rows is no faster to fetch, and more runs mean more cache records.

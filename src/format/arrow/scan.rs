@@ -14,10 +14,10 @@ use super::layout::Batch;
 use super::meter::Meter;
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::shared::table::{
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::table::{
     BatchSize, Batches, ColumnStream, LARGEST_ROW, PageOffsets, Projection, Scan, ScanError,
 };
-use crate::range::{KIB, MIB, ObjectRange};
 
 /// Ranges up to this size are requested together with their neighbours.
 const SMALL_RANGE: u64 = MIB;

@@ -6,12 +6,12 @@ use std::sync::Arc;
 use bytes::{Buf, BufMut, Bytes};
 
 use super::container::{Codec, Header, LONGEST_BLOCK_HEADER, MAGIC, MARKER, take_block_header};
+use crate::codec::{Frame, Frames};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Priority, Source, Weigh};
-use crate::format::shared::codecs::{Frame, Frames};
-use crate::format::shared::records::LARGEST_RECORD;
-use crate::format::{ScanIndex, Shard};
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::records::LARGEST_RECORD;
+use crate::shard::{ScanIndex, Shard};
 use crate::text::{grouped, size};
 
 pub(super) static SCAN_INDEX: ScanIndex = ScanIndex {

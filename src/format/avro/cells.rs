@@ -9,9 +9,9 @@ use chrono::{DateTime, NaiveDate};
 
 use super::datum::Datum;
 use super::schema::Meaning;
-use crate::format::npy::{self, Dtype};
-use crate::format::shared::encoding::json_text;
-use crate::format::shared::records::Cells;
+use crate::encoding::json_text;
+use crate::encoding::npy::{self, Dtype};
+use crate::records::Cells;
 use crate::text::hex;
 
 /// The column of a file whose schema is not a record.

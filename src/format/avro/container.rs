@@ -8,7 +8,7 @@ use lzma_rust2::XzReader;
 
 use super::datum::{Datum, take_bytes, take_items, take_long};
 use super::schema::Schema;
-use crate::format::shared::records::LARGEST_RECORD;
+use crate::records::LARGEST_RECORD;
 use crate::text::{printable, size};
 
 pub(super) const MAGIC: &[u8] = b"Obj\x01";

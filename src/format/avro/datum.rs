@@ -2,7 +2,7 @@
 //! can be served as ranges of the shard. Does no I/O.
 
 use super::schema::{Meaning, Schema, Type};
-use crate::format::shared::encoding::varint;
+use crate::encoding::varint;
 
 /// A record may hold itself, and would otherwise overflow the stack.
 const MAX_DEPTH: usize = 64;

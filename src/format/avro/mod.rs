@@ -17,12 +17,13 @@ use self::blocks::{Blocks, SCAN_INDEX};
 pub(super) use self::container::for_each_record;
 use self::container::{Header, record_ends};
 pub(super) use self::datum::Datum;
-use super::shared::codecs::Frame;
-use super::shared::records::{RecordForm, RecordRows, Records, Row};
-use super::{BlockGroup, Dataset, Findings, Format, Shard};
+use super::Format;
+use crate::codec::Frame;
 use crate::error::{Error, Result};
 use crate::fetch::{Source, Weigh};
 use crate::range::ObjectRange;
+use crate::records::{RecordForm, RecordRows, Records, Row};
+use crate::shard::{BlockGroup, Dataset, Findings, Shard};
 use crate::text::grouped;
 
 pub(super) static FORMAT: Format = Format {

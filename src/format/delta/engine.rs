@@ -25,7 +25,8 @@ use tokio::runtime::Handle;
 use url::Url;
 
 use crate::error::Error;
-use crate::format::shared::snapshot::{TableFolder, committed_file};
+use crate::format::TableFolder;
+use crate::shard::committed_file;
 use crate::store::Object;
 
 pub(super) const LOG_FOLDER: &str = "_delta_log";

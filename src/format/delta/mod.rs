@@ -21,12 +21,11 @@ use futures_util::FutureExt;
 
 use self::engine::{LOG_FOLDER, LogReader, own_error};
 use super::parquet;
-use super::shared::snapshot::{
-    Constant, DataFile, Deletes, LoadedTable, LogFormat, Mapping, TableFolder,
-};
+use super::{LoadedTable, LogFormat, TableFolder};
 use crate::error::Result;
 use crate::fetch::{Priority, Source};
 use crate::id::ContentId;
+use crate::shard::{Constant, DataFile, Deletes, Mapping};
 use crate::store::{Object, Version};
 
 pub(super) static LOG: LogFormat = LogFormat {

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use crate::format::avro::{Datum, for_each_record};
-use crate::format::shared::snapshot::Constant;
+use crate::shard::Constant;
 
 /// The status of an entry that only records a file's removal.
 const REMOVED: u64 = 2;

@@ -22,12 +22,11 @@ use serde_json::Value;
 use self::manifests::{Content, Entry, Manifest};
 use self::metadata::{Metadata, Snapshot};
 use super::parquet;
-use super::shared::snapshot::{
-    DataFile, Deletes, LoadedTable, LogFormat, Mapping, TableFolder, committed_file,
-};
+use super::{LoadedTable, LogFormat, TableFolder};
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::GIB;
+use crate::shard::{DataFile, Deletes, Mapping, committed_file};
 use crate::store::{Object, Version, is_absolute, key_within};
 use crate::text::as_utf8;
 

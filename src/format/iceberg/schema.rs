@@ -3,7 +3,7 @@
 use arrow_schema::{DataType, Field, Fields, TimeUnit};
 use serde_json::Value;
 
-use crate::format::shared::snapshot::{Constant, Mapping};
+use crate::shard::{Constant, Mapping};
 
 /// `names` is the table's name mapping for these fields, by which files without ids are read. The
 /// error names the type that cannot be read.

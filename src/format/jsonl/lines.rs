@@ -1,8 +1,8 @@
 //! Splits text into lines that end in LF, CR or CRLF. Does no I/O.
 
-use crate::format::shared::encoding::json_text::syntax_error;
-use crate::format::shared::records::Piece;
+use crate::encoding::json_text::syntax_error;
 use crate::range::ObjectRange;
+use crate::records::Piece;
 use crate::text::split_bom;
 
 /// Emits the range of each non-blank line. Only the first line and an unterminated last line are

@@ -7,10 +7,11 @@ use std::sync::Arc;
 
 use futures_util::FutureExt;
 
-use super::names::ROW_JSON;
-use super::shared::codecs::{index_seek_points, unpacked};
-use super::shared::records::{Framing, RecordRows, Row};
-use super::{Dataset, Format, ScanIndex};
+use super::Format;
+use crate::codec::{index_seek_points, unpacked};
+use crate::records::{Framing, RecordRows, Row};
+use crate::shard::names::ROW_JSON;
+use crate::shard::{Dataset, ScanIndex};
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(FRAMING.open(shard)))),

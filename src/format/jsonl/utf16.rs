@@ -5,11 +5,11 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use encoding_rs::{DecoderResult, Encoding, UTF_8};
 
+use crate::codec::{Compression, Unpacked};
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, ScanReadAhead, Sink, Source};
-use crate::format::Shard;
-use crate::format::shared::codecs::{Compression, Unpacked};
 use crate::range::{KIB, ObjectRange};
+use crate::shard::Shard;
 use crate::store::Object;
 use crate::text::split_bom;
 

@@ -16,9 +16,9 @@ use super::pages::Leaf;
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority};
-use crate::format::shared::snapshot::committed_file;
-use crate::format::shared::table::{LARGEST_ROW, PageOffsets, ScanError, StoredCell};
 use crate::range::ObjectRange;
+use crate::shard::committed_file;
+use crate::table::{LARGEST_ROW, PageOffsets, ScanError, StoredCell};
 use crate::text::grouped;
 
 /// Blobs are taken to have the mean size of those in this many first rows. The order of an epoch

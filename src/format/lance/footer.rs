@@ -7,8 +7,8 @@ use bytes::Buf;
 use super::pages::{Page, parse_columns};
 use crate::error::{Error, Result};
 use crate::fetch::{Priority, Weigh};
-use crate::format::Shard;
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::shard::Shard;
 use crate::store::Object;
 use crate::text::size;
 

@@ -12,13 +12,10 @@ use super::pages::{self, Around, Page};
 use super::schema::{BLOB, BLOB_V2, DICTIONARY, JSON};
 use crate::error::Result;
 use crate::fetch::Weigh;
-use crate::format::Shard;
-use crate::format::shared::snapshot::{Mapping, SnapshotFile, TableSnapshot};
-use crate::format::shared::table::{
-    ChunkStats, TableSchema, ValueCounts, parts, shown_field, with_parts,
-};
 use crate::range::MIB;
+use crate::shard::{Mapping, Shard, SnapshotFile, TableSnapshot};
 use crate::store::{Composition, Object};
+use crate::table::{ChunkStats, TableSchema, ValueCounts, parts, shown_field, with_parts};
 
 /// Lance has no row groups, and its columns' pages end at different rows. This is the size at which
 /// it ends a page. The order of an epoch follows from these three.

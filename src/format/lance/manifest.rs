@@ -11,10 +11,9 @@ use prost::Message;
 use super::FRAGMENT;
 use super::schema::{self, ListedField};
 use crate::error::Result;
-use crate::format::shared::snapshot::{
-    DataFile, Deletes, LoadedTable, TableFolder, committed_file,
-};
+use crate::format::{LoadedTable, TableFolder};
 use crate::id::ContentId;
+use crate::shard::{DataFile, Deletes, committed_file};
 use crate::store::{Composition, Object, Version};
 
 /// The reader flags that leave a scan's rows as they are, or that shardfs implements.

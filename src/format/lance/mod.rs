@@ -20,15 +20,16 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use self::fragment::Fragment;
-use super::shared::snapshot::LogFormat;
-use super::shared::table::{
-    self, ChunkStats, FEATURES_KEY, OpenTable, Projection, Scan, StoredCell, Table, TableFormat,
-    TableSchema,
-};
-use super::{Format, Shard};
+use super::Format;
+use super::LogFormat;
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::range::{KIB, ObjectRange};
+use crate::shard::Shard;
+use crate::table::{
+    self, ChunkStats, FEATURES_KEY, OpenTable, Projection, Scan, StoredCell, Table, TableFormat,
+    TableSchema,
+};
 
 /// A smaller run of rows is no faster to fetch, and more runs mean more cache records.
 const SMALLEST_RUN: u64 = 128 * KIB;
@@ -42,7 +43,7 @@ pub(super) static LOG: LogFormat = LogFormat {
 /// A fragment has no meaning without its manifest, so no object's name has this format.
 pub(super) static FRAGMENT: Format = Format {
     indexes: &[table::index_tokens::<Fragment>],
-    ..table::format::<Fragment>("lance", &[])
+    ..Format::of_tables::<Fragment>("lance", &[])
 };
 
 impl TableFormat for Fragment {

@@ -11,8 +11,8 @@ use super::fragment::Fragment;
 use super::pages::{self, Decoded, Fault, Input};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::shared::table::{ColumnStream, LARGEST_ROW, PageOffsets, ScanError, StoredCell};
 use crate::range::{MIB, ObjectRange};
+use crate::table::{ColumnStream, LARGEST_ROW, PageOffsets, ScanError, StoredCell};
 
 /// A decoder starts once this much of a column has arrived.
 const FIRST_BYTES: u64 = 8 * MIB;

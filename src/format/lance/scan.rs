@@ -14,10 +14,10 @@ use super::pages::{Decoded, Leaf, assemble};
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
-use crate::format::shared::table::{
+use crate::range::MIB;
+use crate::table::{
     BatchSize, Batches, LARGEST_ROW, Projection, Scan, ScanError, StoredCell, retyped,
 };
-use crate::range::MIB;
 use crate::text::size;
 
 /// Values usually take less than this many times their stored size while they are decoded.

@@ -6,7 +6,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, FieldRef, Fields, TimeUnit};
 use prost::Message;
 
-use crate::format::shared::snapshot::Mapping;
+use crate::shard::Mapping;
 
 const EXTENSION_NAME: &str = "ARROW:extension:name";
 /// Keeps a hostile schema from overflowing the stack.

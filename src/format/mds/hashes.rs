@@ -10,7 +10,7 @@ use twox_hash::{XxHash3_64, XxHash64};
 
 use super::manifest::NAME;
 use crate::error::Result;
-use crate::format::{Check, Findings, Shard};
+use crate::shard::{Check, Findings, Shard};
 use crate::text::{hex, printable};
 
 enum Digester {

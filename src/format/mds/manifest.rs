@@ -8,8 +8,9 @@ use serde::Deserialize;
 use super::sample::Columns;
 use crate::error::Result;
 use crate::fetch::{Priority, Weigh};
-use crate::format::{Shard, ShardPaths};
+use crate::format::ShardPaths;
 use crate::range::MIB;
+use crate::shard::Shard;
 use crate::text::{as_utf8, size};
 
 pub(super) const NAME: &str = "index.json";

@@ -17,15 +17,13 @@ use futures_util::FutureExt;
 
 use self::manifest::{Listed, Listing};
 use self::sample::Columns;
-use super::shared::codecs::{Unpacked, unpacked};
-use super::shared::records::{LARGEST_RECORD, RecordRows, Records, Row};
-use super::{Dataset, Findings, Format, Manifest, Shard, names};
+use super::{Format, Manifest};
+use crate::codec::{Compression, Unpacked, unpacked};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Source, Weigh};
-use crate::format::BlockGroup;
-use crate::format::shared::codecs::Compression;
-use crate::format::shared::records::RecordForm;
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::records::{LARGEST_RECORD, RecordForm, RecordRows, Records, Row};
+use crate::shard::{BlockGroup, Dataset, Findings, Shard, names};
 use crate::text::{grouped, size};
 
 pub(super) static FORMAT: Format = Format {

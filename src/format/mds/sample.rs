@@ -3,9 +3,9 @@
 use bytes::{Buf, Bytes};
 use serde::Deserialize;
 
-use crate::format::npy::{self, Dtype};
-use crate::format::shared::encoding::json_text;
-use crate::format::shared::records::Cells;
+use crate::encoding::json_text;
+use crate::encoding::npy::{self, Dtype};
+use crate::records::Cells;
 
 const TRUNCATED: &str = "is cut short";
 /// The numeric types, each with the code that identifies it in an `ndarray` value's header.

@@ -60,7 +60,7 @@ pub(super) struct BatchMeter {
 }
 
 impl BatchMeter {
-    /// `slots` is as [`TableSchema::slots`](crate::format::shared::table::TableSchema::slots) gives it.
+    /// `slots` is as [`TableSchema::slots`](crate::table::TableSchema::slots) gives it.
     pub(super) fn new(
         usage: BatchUsage,
         (column, slots): (&ColumnDescriptor, &[u64]),

@@ -9,8 +9,8 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::metadata::stored_range;
 use super::statistics;
-use crate::format::shared::table::{ChunkStats, ValueCounts};
 use crate::range::ObjectRange;
+use crate::table::{ChunkStats, ValueCounts};
 
 pub(super) const NUMBERS: usize = 17;
 

@@ -1,7 +1,7 @@
 //! Reads the value counts that `DELTA_BINARY_PACKED` streams declare, without decoding the values.
 //! Does no I/O.
 
-use crate::format::shared::encoding::varint;
+use crate::encoding::varint;
 
 /// The declared value count of each consecutive stream at the start of `bytes`.
 pub(super) fn claims(bytes: &[u8]) -> impl Iterator<Item = u64> {

@@ -16,9 +16,9 @@ use prost::Message;
 use super::metadata::{Metadata, unusable};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority, Weigh};
-use crate::format::shared::table::{TableSchema, parts, retyped};
 use crate::id::ContentId;
 use crate::store::Object;
+use crate::table::{TableSchema, parts, retyped};
 
 /// A parsed schema is up to about this many times its stored size.
 const PARSED_GROWTH: u64 = 32;

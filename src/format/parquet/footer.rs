@@ -14,12 +14,12 @@ use prost::Message;
 use super::chunk::{Chunk, NUMBERS};
 use super::file_schema::{FileSchema, StoredSchema};
 use super::metadata::Metadata;
+use crate::encoding::PackedRows;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Persist, Source, Weigh};
-use crate::format::shared::encoding::packed::PackedRows;
-use crate::format::shared::table::TableSchema;
 use crate::range::ObjectRange;
 use crate::store::Object;
+use crate::table::TableSchema;
 
 /// The record in the cache.
 #[derive(Clone, Message)]

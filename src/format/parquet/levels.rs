@@ -1,6 +1,6 @@
 //! Reads a page's repetition levels as runs, without expanding them. Does no I/O.
 
-use crate::format::shared::encoding::varint;
+use crate::encoding::varint;
 
 /// Calls `each` with a level and how often it repeats, for up to `count` levels of `width` bits in
 /// the hybrid RLE encoding. Stops where `bytes` end, and leaves that error to the decoder.

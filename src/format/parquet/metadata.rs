@@ -14,8 +14,8 @@ use parquet::file::metadata::{
 use super::thrift::{DEEPEST_SCHEMA, Inspection};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
-use crate::format::shared::shard::wrong_file_cause;
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::shard::wrong_file_cause;
 use crate::store::Object;
 use crate::text::grouped;
 

@@ -34,14 +34,15 @@ use parquet::arrow::parquet_to_arrow_schema;
 
 use self::footer::Footer;
 use self::metadata::{Metadata, describe};
-use super::shared::table::{
-    self, Bounds, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan,
-    Table, TableFormat, TableSchema, ValuePages, ZoneMap,
-};
-use super::{Format, Shard};
+use super::Format;
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher, Priority};
 use crate::range::{MIB, ObjectRange};
+use crate::shard::Shard;
+use crate::table::{
+    self, Bounds, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan,
+    Table, TableFormat, TableSchema, ValuePages, ZoneMap,
+};
 
 /// A smaller chunk arrives whole in about the time that locating its pages would add.
 const SMALLEST_PAGED_CHUNK: u64 = 4 * MIB;
@@ -55,7 +56,7 @@ pub(super) static FORMAT: Format = Format {
         table::index_tokens::<Footer>,
         table::index_token_pages::<Footer>,
     ],
-    ..table::format::<Footer>("parquet", SUFFIXES)
+    ..Format::of_tables::<Footer>("parquet", SUFFIXES)
 };
 
 /// Spark puts the codec before the extension, and pandas's manual after it.

@@ -11,8 +11,8 @@ use super::page_index::{Pages, index_bytes, range_of};
 use super::thrift::{PageContent, PageHeader};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Priority};
-use crate::format::shared::table::ValuePages;
 use crate::range::{KIB, ObjectRange};
+use crate::table::ValuePages;
 
 /// A page header of an integer column, with its statistics and checksum, takes under 150 bytes.
 const HEADER: u64 = 256;

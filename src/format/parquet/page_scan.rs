@@ -16,9 +16,9 @@ use super::pages::{Failure, PageOptions, PageSource};
 use super::scan::USUAL_PAGE;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Priority};
-use crate::format::shared::shard::INDEX_REMEDY;
-use crate::format::shared::table::{DecodedPages, PageScan, ValuePages};
 use crate::range::{MIB, ObjectRange};
+use crate::shard::INDEX_REMEDY;
+use crate::table::{DecodedPages, PageScan, ValuePages};
 
 /// A value is held as it is stored and in the output's type, each in at most 8 bytes.
 const VALUE_MEMORY: u64 = 16;

@@ -14,7 +14,7 @@ use parquet::errors::{ParquetError, Result};
 use parquet::schema::types::{self, ColumnDescPtr, ColumnDescriptor};
 
 use super::delta;
-use crate::format::shared::table::NULL_TOKEN;
+use crate::table::NULL_TOKEN;
 
 /// Few enough that the levels of typical documents stay in the processor's cache.
 const BATCH_ROWS: usize = 128;

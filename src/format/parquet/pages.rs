@@ -11,8 +11,8 @@ use parquet::file::reader::{ChunkReader, Length};
 use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
-use crate::format::shared::table::PageOffsets;
 use crate::range::{GIB, ObjectRange};
+use crate::table::PageOffsets;
 use crate::text::grouped;
 
 /// The limit on a page's declared size, which the decoder allocates up front. It is ten times the

@@ -25,10 +25,8 @@ use super::page_lookup::{SMALL_CHUNK, SMALLEST_RUN, pages_through};
 use super::pages::{Failure, PageOptions, PageSource};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Fetcher};
-use crate::format::shared::table::{
-    BatchSize, Batches, ColumnStream, Projection, Scan, ScanError, Table, retyped,
-};
 use crate::range::{MIB, ObjectRange};
+use crate::table::{BatchSize, Batches, ColumnStream, Projection, Scan, ScanError, Table, retyped};
 
 /// The page size assumed when page locations are unknown. pyarrow and Spark write pages of 1 MiB
 /// plus one row.

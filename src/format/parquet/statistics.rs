@@ -5,7 +5,7 @@ use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
 
-use crate::format::shared::table::{Bounds, ChunkStats, ValueCounts};
+use crate::table::{Bounds, ChunkStats, ValueCounts};
 
 pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
     let unsigned = |number: i64| u64::try_from(number).unwrap_or(0);

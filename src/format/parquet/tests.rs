@@ -7,9 +7,9 @@ use parquet::file::properties::WriterProperties;
 
 use super::*;
 use crate::fetch::Source;
-use crate::format::{Numbering, Sidecars, StoredIndex};
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, ObjectRange};
+use crate::shard::{Numbering, Sidecars, StoredIndex};
 use crate::store::Object;
 use crate::testing::{Fixture, noise};
 

@@ -20,7 +20,7 @@ use super::page_index::Pages;
 use super::page_lookup::SMALLEST_RUN;
 use crate::error::Result;
 use crate::fetch::Fetcher;
-use crate::format::shared::table::ZoneMap;
+use crate::table::ZoneMap;
 
 pub(super) async fn of_groups(
     footer: &Footer,

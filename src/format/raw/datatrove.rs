@@ -6,13 +6,13 @@ use std::sync::Arc;
 use futures_util::future::try_join3;
 
 use super::{head, typed};
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Source};
-use crate::format::npy::Dtype;
-use crate::format::shared::tokens::{Documents, FindDocuments, WORD};
-use crate::format::{Shard, TokenOptions, TokenShard};
 use crate::range::ObjectRange;
+use crate::shard::Shard;
 use crate::store::Object;
+use crate::tokens::{Documents, FindDocuments, TokenOptions, TokenShard, WORD};
 
 pub(super) async fn open(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<TokenShard>> {
     let key = &shard.object.key;

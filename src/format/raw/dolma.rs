@@ -6,14 +6,14 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
+use crate::codec::{gunzip, plausible_size};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Derivation, Fetcher, Sink, Source};
-use crate::format::Shard;
-use crate::format::names::to_number;
-use crate::format::shared::codecs::{gunzip, plausible_size};
-use crate::format::shared::tokens::{Documents, FindDocuments};
 use crate::range::MIB;
+use crate::shard::Shard;
+use crate::shard::names::to_number;
 use crate::store::Object;
+use crate::tokens::{Documents, FindDocuments};
 
 pub(super) async fn find_sidecar(shard: &Shard) -> Result<Option<Arc<Object>>> {
     let key = &shard.object.key;

@@ -1,6 +1,6 @@
 //! The header of llm.c and modded-nanogpt: 256 `i32`s, of which three are used.
 
-use crate::format::npy::Dtype;
+use crate::encoding::npy::Dtype;
 use crate::text::grouped;
 
 pub(super) const HEADER: u64 = 1024;

@@ -7,18 +7,18 @@ use bytes::Buf;
 use futures_util::future::try_join;
 
 use super::{BIN, array};
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, Sink, Source};
-use crate::format::npy::Dtype;
-use crate::format::shared::shard::wrong_file_cause;
-use crate::format::shared::tokens::megatron::{
-    DTYPES, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, is_megatron_index,
-};
-use crate::format::shared::tokens::{Cursor, Documents, SharedIndex, WORD};
-use crate::format::{Shard, TokenShard, without_shard_number};
+use crate::format::without_shard_number;
 use crate::range::{KIB, ObjectRange};
+use crate::shard::{Shard, wrong_file_cause};
 use crate::store::Object;
 use crate::text::grouped;
+use crate::tokens::{
+    Cursor, DTYPES, Documents, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, SharedIndex, TokenShard,
+    WORD, is_megatron_index,
+};
 
 /// Opens a shard using the `.idx` beside it. `None` if there is no Megatron index.
 pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {

@@ -11,14 +11,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::npy::{self, Dtype, NpyHeader};
-use super::shared::check::findings::NOT_FINITE;
-use super::shared::shard::wrong_file_cause;
-use super::{Check, Findings, Format, OpenTokens, Shard, TokenOptions, TokenShard, Tokens};
+use super::{Format, OpenTokens, Tokens};
+use crate::encoding::npy::{self, Dtype, NpyHeader};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Extent, WHOLE_READ_LIMIT};
 use crate::range::ObjectRange;
+use crate::shard::{Check, Findings, NOT_FINITE, Shard, wrong_file_cause};
 use crate::text::grouped;
+use crate::tokens::{TokenOptions, TokenShard};
 
 pub(super) static BIN: Format = of_tokens("bin", &[".bin"], false, |shard, options| {
     open_bin(shard, options).boxed()

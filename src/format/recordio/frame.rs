@@ -3,8 +3,8 @@
 
 use bytes::Bytes;
 
-use crate::format::shared::records::{LARGEST_RECORD, Piece};
 use crate::range::ObjectRange;
+use crate::records::{LARGEST_RECORD, Piece};
 use crate::text::{grouped, size};
 
 pub(super) const HEADER: usize = 8;

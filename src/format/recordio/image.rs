@@ -2,9 +2,9 @@
 
 use bytes::{Buf, Bytes};
 
-use crate::format::npy::Dtype;
-use crate::format::shared::files::magic;
-use crate::format::shared::records::Cells;
+use crate::encoding::npy::Dtype;
+use crate::records::Cells;
+use crate::shard::magic;
 
 const HEADER: usize = 24;
 

@@ -10,14 +10,15 @@ mod offsets;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::shared::codecs::{Compression, Unpacked};
-use super::shared::records::{
-    Framed, Framing, Hinted, Numbered, RECORD, RecordRows, Row, check_sidecar, no_such_record,
-};
-use super::{Dataset, Format, ScanIndex, SidecarFormat};
+use super::Format;
+use crate::codec::{Compression, Unpacked};
 use crate::error::Result;
 use crate::fetch::Source;
 use crate::range::ObjectRange;
+use crate::records::{
+    Framed, Framing, Hinted, Numbered, RECORD, RecordRows, Row, check_sidecar, no_such_record,
+};
+use crate::shard::{Dataset, ScanIndex, SidecarFormat};
 use crate::store::Object;
 
 pub(super) static FORMAT: Format = Format {

@@ -1,7 +1,7 @@
 //! MXNet's `.idx`: a line with the key and the offset of each record. Does no I/O.
 
 use super::frame::HEADER;
-use crate::format::shared::records::{LARGEST_RECORD, numbers_by_line};
+use crate::records::{LARGEST_RECORD, numbers_by_line};
 
 /// The start offset of each record in ascending order, and then `end`, which is the shard's.
 pub(super) fn bounds(sidecar: &[u8], end: u64) -> Result<Vec<u64>, String> {

@@ -5,11 +5,11 @@ use std::sync::Arc;
 use super::header::{Member, MemberKind};
 use super::hint::Hint;
 use super::{Tar, scan};
+use crate::archive::{Index, Node, check_member, check_samples};
+use crate::codec::unpacked;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
-use crate::format::shared::archive::{Index, Node, check_member, check_samples};
-use crate::format::shared::codecs::unpacked;
-use crate::format::{Check, Findings, Place};
+use crate::shard::{Check, Findings, Place};
 
 pub(super) async fn shard(tar: &Tar, findings: &mut Findings) -> Result<()> {
     let (fetcher, shard) = (&tar.shard.fetcher, unpacked(&tar.shard).await?);

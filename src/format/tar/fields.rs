@@ -80,7 +80,7 @@ impl<'a> Blocks<'a> {
 }
 
 pub(super) fn decimal(digits: &[u8]) -> Result<u64, Stop> {
-    let number = crate::format::names::to_number(digits).filter(|&number| number < 1 << 62);
+    let number = crate::shard::names::to_number(digits).filter(|&number| number < 1 << 62);
     number.ok_or("a PAX record has a malformed number".into())
 }
 

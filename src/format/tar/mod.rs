@@ -25,19 +25,17 @@ use futures_util::future::try_join;
 use tokio::sync::OnceCell;
 
 use self::hint::{Checks, Hint};
-use super::shared::archive::{Index, Members, Node, NodeNumber, fetched_with};
-use super::shared::codecs::{
-    index_seek_points, request_first_block, unpacked, unpacked_for_seeking,
-};
-use super::shared::shard::numbering::{Rejection, is_caused_by, warn_of_scan};
-use super::{
-    Dataset, Entry, Format, Listing, ORDINAL_BITS, Ordinal, ROOT, ScanIndex, Shard, Stat,
-    StaticTree, StoredIndex,
-};
+use super::Format;
+use crate::archive::{Index, Members, Node, NodeNumber, fetched_with};
+use crate::codec::{index_seek_points, request_first_block, unpacked, unpacked_for_seeking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent, Persist, Source};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
+use crate::shard::{
+    Dataset, Entry, Listing, ORDINAL_BITS, Ordinal, ROOT, Rejection, ScanIndex, Shard, Stat,
+    StaticTree, StoredIndex, is_caused_by, warn_of_scan,
+};
 use crate::text::printable;
 
 pub(super) static FORMAT: Format = Format {

@@ -10,14 +10,13 @@ use futures_util::FutureExt;
 use super::hint::{self, Checks, Hint};
 use super::walker::MIN_SEEK_DISTANCE;
 use super::{SCAN_INDEX, Tar, check};
+use crate::archive::{Archive, Index, Node, NodeNumber, fetched_with};
+use crate::codec::{Compression, samples_per_frame, unpacked_for_seeking};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::format::shared::archive::{Archive, Index, Node, NodeNumber, fetched_with};
-use crate::format::shared::codecs::{Compression, samples_per_frame, unpacked_for_seeking};
-use crate::format::shared::shard::run_files::coalesced;
-use crate::format::{BlockGroup, Findings, Shard, SidecarFormat, StaticTree};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
+use crate::shard::{BlockGroup, Findings, Shard, SidecarFormat, StaticTree, coalesced};
 use crate::store::Object;
 
 pub(super) const SIDECAR_FORMAT: SidecarFormat = SidecarFormat {

@@ -18,12 +18,12 @@ use super::header::{Member, MemberKind};
 use super::hint::Hint;
 use super::pax::Overrides;
 use super::walker::{MIN_SEEK_DISTANCE, Walker};
+use crate::archive::{self, Index, Item, MAX_MEMBERS};
+use crate::codec::Unpacked;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
-use crate::format::shared::archive::{self, Index, Item, MAX_MEMBERS};
-use crate::format::shared::codecs::Unpacked;
-use crate::format::shared::shard::wrong_file_cause;
 use crate::range::{MIB, ObjectRange};
+use crate::shard::wrong_file_cause;
 use crate::store::Composition;
 use crate::text::grouped;
 

@@ -5,7 +5,7 @@ use std::collections::HashMap;
 use serde::Deserialize;
 
 use super::fields::TAR_BLOCK;
-use crate::format::names::to_number;
+use crate::shard::names::to_number;
 use crate::text::as_utf8;
 
 const SEPARATORS: &[u8] = b"\t,;| ";

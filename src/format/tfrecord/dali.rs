@@ -1,7 +1,7 @@
 //! DALI's index: a line with the start and the length of each frame. Does no I/O.
 
 use super::frame::OVERHEAD;
-use crate::format::shared::records::{LARGEST_RECORD, numbers_by_line};
+use crate::records::{LARGEST_RECORD, numbers_by_line};
 
 /// The start offset of each frame, then the end of the last.
 pub(super) fn bounds(sidecar: &[u8]) -> Result<Vec<u64>, String> {

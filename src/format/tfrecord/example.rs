@@ -5,8 +5,8 @@ use std::collections::BTreeMap;
 use bytes::Bytes;
 use prost::{Message, Oneof};
 
-use crate::format::npy::Dtype;
-use crate::format::shared::records::Cells;
+use crate::encoding::npy::Dtype;
+use crate::records::Cells;
 
 #[derive(Message)]
 struct Example {

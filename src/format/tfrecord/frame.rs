@@ -1,7 +1,7 @@
 //! A record's frame: its length and its data, each with a checksum. Does no I/O.
 
-use crate::format::shared::records::{LARGEST_RECORD, Piece};
 use crate::range::ObjectRange;
+use crate::records::{LARGEST_RECORD, Piece};
 use crate::text::{grouped, size};
 
 /// The length and its checksum.

@@ -10,15 +10,15 @@ mod frame;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::shared::codecs::unpacked_unless;
-use super::shared::records::{
-    Framed, Framing, Hinted, Numbered, RECORD, RecordRows, Row, check_sidecar, no_such_record,
-};
-use super::{Dataset, Format, ScanIndex, SidecarFormat};
+use super::Format;
+use crate::codec::{Compression, unpacked_unless};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
-use crate::format::shared::codecs::Compression;
 use crate::range::ObjectRange;
+use crate::records::{
+    Framed, Framing, Hinted, Numbered, RECORD, RecordRows, Row, check_sidecar, no_such_record,
+};
+use crate::shard::{Dataset, ScanIndex, SidecarFormat};
 use crate::store::Object;
 use crate::text::grouped;
 

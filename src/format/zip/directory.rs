@@ -11,11 +11,11 @@ use rawzip::{
 
 use super::member::{self, Member};
 use super::wrapped::{is_wrapped, unwrapped};
+use crate::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Priority, Weigh};
-use crate::format::shared::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
-use crate::format::{Kind, Shard};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
+use crate::shard::{Kind, Shard};
 use crate::store::Composition;
 use crate::text::grouped;
 

@@ -10,17 +10,15 @@ use flate2::CrcReader;
 use rawzip::CompressionMethod;
 
 use super::method::Method;
+use crate::archive::fetched_with;
 use crate::error::{Error, Result};
 use crate::fetch::{
     BlockingReader, Content, Derivation, Extent, Fetcher, Sink, Source, WHOLE_READ_LIMIT,
     fits_in_cache,
 };
-use crate::format::shared::archive::fetched_with;
-use crate::format::shared::shard::run_files::coalesced;
-use crate::format::split_key;
-use crate::format::{Kind, Shard};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
+use crate::shard::{Kind, Shard, coalesced, split_key};
 use crate::store::Object;
 use crate::text::printable;
 

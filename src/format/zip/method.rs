@@ -7,7 +7,7 @@ use flate2::read::DeflateDecoder;
 use lzma_rust2::LzmaReader;
 use rawzip::CompressionMethod;
 
-use crate::format::shared::codecs::{Codec, LARGEST_WINDOW};
+use crate::codec::{Codec, LARGEST_WINDOW};
 use crate::range::MIB;
 
 /// The largest window that 7-Zip's and xz's presets use.

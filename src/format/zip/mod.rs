@@ -11,16 +11,15 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use self::directory::Directory;
-use super::shared::archive::{
-    Archive, Index, Members, Node, NodeNumber, check_member, check_samples,
-};
-use super::{
-    BLOCK_TARGET, BlockGroup, Check, Dataset, Entry, Findings, Format, Listing, Ordinal, Place,
-    ROOT, Shard, Stat, StaticTree,
-};
+use super::Format;
+use crate::archive::{Archive, Index, Members, Node, NodeNumber, check_member, check_samples};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
 use crate::id::ContentId;
+use crate::shard::{
+    BLOCK_TARGET, BlockGroup, Check, Dataset, Entry, Findings, Listing, Ordinal, Place, ROOT,
+    Shard, Stat, StaticTree,
+};
 
 pub(super) static ZIP: Format = format("zip", &[".zip"]);
 pub(super) static NPZ: Format = format("npz", &[".npz"]);

@@ -7,7 +7,8 @@ use tokio::sync::OnceCell;
 
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Listing, Ordinal, ROOT, SeriesColumns, Stat, StaticTree};
+use crate::shard::{Listing, Ordinal, ROOT, Stat, StaticTree};
+use crate::table::SeriesColumns;
 use crate::view::Corpus;
 
 #[derive(Clone)]

@@ -19,7 +19,7 @@ use super::{Found, NodeId};
 use crate::catalog::Catalog;
 use crate::catalog::views::ViewKind;
 use crate::error::Result;
-use crate::format::{Kind, Listing, names};
+use crate::shard::{Kind, Listing, names};
 use crate::view::{Corpus, EpochOrder, KeyIndex, Resharded, SampleList, SeriesSamples, Streamed};
 
 pub(super) static DATASETS: SeriesTree = SeriesTree {

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::error::{Error, Result};
 use crate::fetch::{Content, fits_in_cache};
-use crate::format::{
+use crate::shard::{
     Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree, names,
 };
 use crate::text::grouped;

@@ -5,7 +5,7 @@ use tokio::sync::OnceCell;
 
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
+use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
 use crate::view::{Resharded, ShardKind};
 
 const INFO_NAME: &[u8] = b"info.json";

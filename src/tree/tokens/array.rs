@@ -3,11 +3,11 @@
 use bytes::Bytes;
 
 use super::signed::checked_index;
+use crate::encoding::npy::{self, Dtype};
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
-use crate::format::npy::{self, Dtype};
-use crate::format::{megatron_index, offsets_npy};
 use crate::id::ContentId;
+use crate::tokens::{megatron_index, offsets_npy};
 use crate::view::{SequenceOrder, Sequences, TokenList};
 
 #[derive(Clone, Copy)]

@@ -16,7 +16,7 @@ use super::single_file::{info_file, single_file};
 use crate::catalog::Catalog;
 use crate::catalog::views::ViewKind;
 use crate::error::Result;
-use crate::format::{Kind, Listing, names};
+use crate::shard::{Kind, Listing, names};
 use crate::view::{Corpus, EpochOrder, SequenceOrder, may_hold_tokens};
 
 pub(super) static TOKENS: SeriesTree = SeriesTree {

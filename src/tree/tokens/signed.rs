@@ -6,12 +6,12 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
-use crate::format::Shard;
-use crate::format::npy::Dtype;
 use crate::id::ContentId;
 use crate::range::{FileRange, GIB, MIB};
+use crate::shard::Shard;
 use crate::text::size;
 use crate::view::TokenList;
 

@@ -11,9 +11,10 @@ use tokio::sync::OnceCell;
 use crate::catalog::views::{Definition, ViewKind};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, ErrorKind, Result};
-use crate::format::{SeriesColumns, Shard};
 use crate::id::ContentId;
+use crate::shard::Shard;
 use crate::store::{Object, Version};
+use crate::table::SeriesColumns;
 use crate::view::loose_files::LooseFiles;
 use crate::view::number_table::NumberTable;
 use crate::view::{

@@ -3,8 +3,8 @@
 use super::corpus::{LazySeries, View};
 use crate::catalog::views::{Definition, Input};
 use crate::error::Result;
-use crate::format::{Condition, TableShard};
 use crate::id::ContentId;
+use crate::table::Condition;
 use crate::view::{KeySource, Lineage};
 
 /// Checkpoints store it, so it changes only with the samples. It covers neither the view's name nor its file's layout.
@@ -91,7 +91,9 @@ async fn is_corrected(view: &View, condition: &Condition, own: &LazySeries) -> R
         .snapshot
         .as_ref()
         .is_some_and(|it| it.format == "delta");
-    let first = TableShard::new(series.shard(&view.catalog, 0), series.shards[0].1);
+    let first = series.shards[0]
+        .1
+        .open_table(series.shard(&view.catalog, 0));
     let Some(first) = first.filter(|_| is_delta || condition.may_convert_values()) else {
         return Ok(false);
     };

@@ -13,7 +13,7 @@ use crate::catalog::views::{
     Definition, Definitions, Input, KeyFile, Location, Reference, ViewKind,
 };
 use crate::error::{Error, Result};
-use crate::format::{self, Format};
+use crate::format::Format;
 use crate::spelling::suggestion;
 use crate::view::SeriesSamples;
 use crate::view::loose_files::LooseFiles;
@@ -151,7 +151,7 @@ impl Planner<'_> {
             .keys()
             .filter(|(kind, _)| *kind == self.kind);
         let defined: Vec<_> = defined.map(|(_, name)| name.clone()).collect();
-        let view = format::names::encode(name);
+        let view = crate::shard::names::encode(name);
         if !defined.contains(&view) {
             if let Some(series) = names::series(catalog, name, self.accepts()).await? {
                 return Ok(Corpus::of_series(catalog.clone(), series));

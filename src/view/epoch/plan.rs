@@ -5,8 +5,8 @@ use std::sync::Arc;
 use super::shuffle::{BlockShuffle, EpochOrder};
 use crate::error::Result;
 use crate::fetch::{Persist, Priority};
-use crate::format::{Shard, group_of};
 use crate::id::ContentId;
+use crate::shard::{Shard, group_of};
 use crate::view::BlockList;
 
 pub(super) struct EpochPlan {

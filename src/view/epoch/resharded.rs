@@ -19,10 +19,11 @@ use super::tar_header;
 use super::window::Window;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
-use crate::format::names::{self, ROW_JSON};
-use crate::format::{KEY_FILE, RunFile, RunFiles, key_in_json};
 use crate::id::ContentId;
 use crate::range::FileRange;
+use crate::records::key_in_json;
+use crate::shard::names::{self, ROW_JSON};
+use crate::shard::{KEY_FILE, RunFile, RunFiles};
 use crate::text::grouped;
 use crate::view::{KeySource, SampleList};
 

@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
-use crate::format::Keys;
 use crate::range::FileRange;
+use crate::shard::Keys;
 
 /// Samples are numbered from the file's first.
 #[derive(Default)]

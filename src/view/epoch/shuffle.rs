@@ -6,8 +6,8 @@ use std::fmt;
 use std::ops::Range;
 use std::sync::Arc;
 
-use crate::format::names;
 use crate::range::GIB;
+use crate::shard::names;
 use crate::text::parse_size;
 use crate::view::blocks::{Amount, Block, Blocks, part_at, share};
 use crate::view::permutation::{mix, sample_at};
@@ -205,8 +205,8 @@ impl WindowOrder {
 #[cfg(test)]
 mod tests {
     use super::*;
-    use crate::format::{BLOCK_TARGET, BlockGroup};
     use crate::range::MIB;
+    use crate::shard::{BLOCK_TARGET, BlockGroup};
 
     fn shuffle(groups: Vec<BlockGroup>, seed: u64, window: u64) -> BlockShuffle {
         BlockShuffle::new(Arc::new(Blocks::new(groups)), EpochOrder { seed, window })

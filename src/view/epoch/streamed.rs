@@ -9,7 +9,7 @@ use super::prefetch::{EpochPrefetcher, Readers, Visit};
 use super::shuffle::EpochOrder;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{Entry, FileNumber, Kind, Listing, RunFiles};
+use crate::shard::{Entry, FileNumber, Kind, Listing, RunFiles};
 use crate::view::BlockList;
 
 /// One sample costs its block, and the second starts the fetch of its window.

@@ -13,8 +13,8 @@ use super::shard_layout::ShardLayout;
 use super::shuffle::WindowOrder;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
-use crate::format::{BLOCK_TARGET, RunFiles};
 use crate::range::ObjectRange;
+use crate::shard::{BLOCK_TARGET, RunFiles};
 use crate::view::Loading;
 use crate::view::blocks::Amount;
 

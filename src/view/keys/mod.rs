@@ -17,8 +17,8 @@ use twox_hash::XxHash3_64;
 pub(crate) use self::sorter::{KeyEntry, Sorter};
 use super::{KeySource, SampleList, needs_index};
 use crate::error::{Error, Result};
-use crate::format::{INDEX_REMEDY, StoredIndex, names};
 use crate::range::ObjectRange;
+use crate::shard::{INDEX_REMEDY, StoredIndex, names};
 use crate::store::Object;
 use crate::text::{grouped, printable};
 

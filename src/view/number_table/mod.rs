@@ -18,8 +18,8 @@ use self::layout::{Head, PAGE_ROWS, PAGES_PER_VOLUME};
 pub(super) use self::writer::TableWriter;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
-use crate::format::{INDEX_REMEDY, Shard, StoredIndex};
 use crate::id::ContentId;
+use crate::shard::{INDEX_REMEDY, Shard, StoredIndex};
 
 /// Has the version of the layout, and of the rules by which the rows are chosen.
 const TOPIC: &str = "selection 1";

@@ -8,7 +8,8 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use crate::catalog::views::Located;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
-use crate::format::{Condition, Shard, check_condition};
+use crate::shard::Shard;
+use crate::table::{Condition, check_condition};
 use crate::view::lineage::{Column, Lineage, StoredList, chunks};
 use crate::view::scratch::Scratch;
 

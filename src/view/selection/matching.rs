@@ -6,7 +6,7 @@ use futures_util::stream::select;
 use crate::catalog::views::Join;
 use crate::error::Result;
 use crate::fetch::{Fetcher, may_block};
-use crate::format::Shard;
+use crate::shard::Shard;
 use crate::text::printable;
 use crate::view::keys::{KeyEntry, Sorter};
 use crate::view::lineage::{Lineage, keys_at};

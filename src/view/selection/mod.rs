@@ -19,8 +19,8 @@ use super::scratch::Scratch;
 use crate::catalog::views::{Definition, Join, KeyFile, Located, Location};
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
-use crate::format::Shard;
 use crate::id::ContentId;
+use crate::shard::Shard;
 use crate::text::{grouped, printable};
 
 /// A table of each sample that has a row, and that row. Its note is the number of the others.

@@ -11,7 +11,7 @@ use crate::catalog::file_name;
 use crate::catalog::views::{Located, SplitOn};
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
-use crate::format::Shard;
+use crate::shard::Shard;
 use crate::spelling::suggestion;
 use crate::view::lineage::{
     CHUNKS_AT_ONCE, Column, KeySource, Lineage, ShardPart, by_shard, chunks,

@@ -9,9 +9,9 @@ use serde::{Deserialize, Serialize};
 use super::{COUNTS_TOPIC, SeriesSamples, kind_of};
 use crate::error::{Error, Result};
 use crate::fetch::Weigh;
-use crate::format::{Drift, SchemaConflict, TableShard};
 use crate::id::ContentId;
 use crate::journal::Topic;
+use crate::table::{Drift, SchemaConflict};
 use crate::view::counting::choose_sidecars;
 
 #[derive(Serialize, Deserialize)]
@@ -195,8 +195,7 @@ impl SeriesSamples {
                 [second, first].map(|it| (it, schemas[it].unwrap_or_default())),
             ));
         }
-        let table =
-            |&shard: &usize| TableShard::new(self.shard(shard), self.series.shards[shard].1);
+        let table = |&shard: &usize| self.series.shards[shard].1.open_table(self.shard(shard));
         let tables = Vec::from_iter(examples.iter().filter_map(table));
         let record = Drift::record(&tables, &of_shards).await?;
         match Drift::parse(&record, schemas.len()) {

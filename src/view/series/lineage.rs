@@ -6,7 +6,8 @@ use futures_util::stream::{self, BoxStream};
 
 use super::SeriesSamples;
 use crate::error::{Error, Result};
-use crate::format::{Keys, Shard, TableShard};
+use crate::shard::{Keys, Shard};
+use crate::table::TableShard;
 use crate::view::lineage::{Column, KeySource, Lineage, Origin, StoredList};
 
 #[async_trait]
@@ -112,6 +113,6 @@ impl StoredList for SeriesSamples {
     }
 
     fn table(&self, shard: usize) -> Option<TableShard> {
-        TableShard::new(self.shard(shard), self.series.shards[shard].1)
+        self.series.shards[shard].1.open_table(self.shard(shard))
     }
 }

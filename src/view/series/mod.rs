@@ -21,11 +21,11 @@ use super::{BlockList, Loading, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
 use crate::fetch::{Concurrency, Content};
-use crate::format::{
-    Drift, FileNumber, Format, INDEX_REMEDY, Listing, RunFiles, Samples, SeriesColumns, Shard,
-};
+use crate::format::Format;
 use crate::id::ContentId;
+use crate::shard::{FileNumber, INDEX_REMEDY, Listing, RunFiles, Samples, Shard};
 use crate::store::Object;
+use crate::table::{Drift, SeriesColumns};
 
 pub(crate) const COUNTS_TOPIC: &str = "sample counts";
 
@@ -49,7 +49,7 @@ struct Opened {
     unified: HashMap<usize, Box<dyn Samples>>,
 }
 
-fn kind_of(format: &Format) -> &crate::format::Dataset {
+fn kind_of(format: &Format) -> &crate::shard::Dataset {
     format
         .dataset
         .as_ref()
@@ -86,19 +86,13 @@ impl SeriesSamples {
     }
 
     pub(super) fn is_of_tables(&self) -> bool {
-        (self.series.shards.iter()).all(|(_, format)| SeriesColumns::accepts(format))
+        (self.series.shards.iter()).all(|(_, format)| format.is_table())
     }
 
     /// Only for a series of tables.
     pub(super) async fn open_columns(&self) -> Result<SeriesColumns> {
         let counts = &self.opened().await?.counts.samples;
-        let table = |shard: usize| {
-            (
-                self.shard(shard),
-                self.series.shards[shard].1,
-                counts[shard],
-            )
-        };
+        let table = |shard: usize| (self.table(shard).expect("it is a table"), counts[shard]);
         let shards = (0..counts.len()).map(table).collect();
         let series = self.series.clone();
         SeriesColumns::open(&self.whole, shards, move |its, firsts| {

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use super::row_json::RowJson;
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
-use crate::format::{
+use crate::shard::{
     BlockGroup, Entry, FileName, FileNumber, KEY_FILE, Listing, RunFiles, Shard, file_group,
 };
 use crate::view::blocks::Blocks;

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{FileNumber, Listing, RunFiles, Shard};
+use crate::shard::{FileNumber, Listing, RunFiles, Shard};
 use crate::view::blocks::Blocks;
 use crate::view::lineage::{
     Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,

@@ -5,7 +5,7 @@
 
 use std::ops::Range;
 
-use crate::format::{BLOCK_TARGET, BlockGroup, REQUEST_GAP};
+use crate::shard::{BLOCK_TARGET, BlockGroup, REQUEST_GAP};
 use crate::view::Loading;
 use crate::view::blocks::{Amount, Blocks, share};
 

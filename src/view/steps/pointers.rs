@@ -12,11 +12,11 @@ use crate::catalog::Catalog;
 use crate::catalog::views::Pointer;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Content;
-use crate::format::{
+use crate::range::KIB;
+use crate::shard::{
     BLOCK_TARGET, BlockGroup, Entry, FileName, FileNumber, Kind, Listing, RunFiles, Shard,
     group_for_only, group_of, only_file_of,
 };
-use crate::range::KIB;
 use crate::view::blocks::{Blocks, share};
 use crate::view::lineage::{Column, KeySource, Lineage, Origin};
 use crate::view::rewrite::{files_in, table_of};

@@ -8,7 +8,7 @@ use async_trait::async_trait;
 use super::row_json::RowJson;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::{
+use crate::shard::{
     FileNumber, KEY_FILE, Listing, RunFiles, Shard, file_group, names, only_file_of,
 };
 use crate::view::blocks::Blocks;

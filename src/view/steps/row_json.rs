@@ -7,13 +7,13 @@ use std::ops::Range;
 use bytes::Bytes;
 use serde_json::Value;
 
+use crate::encoding::json_object::{self, Member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent};
-use crate::format::json_object::{self, Member};
-use crate::format::names::ROW_JSON;
-use crate::format::{FileName, RunFiles, Shard};
 use crate::id::ContentId;
 use crate::range::FileRange;
+use crate::shard::names::ROW_JSON;
+use crate::shard::{FileName, RunFiles, Shard};
 use crate::view::SampleList;
 use crate::view::rewrite::Files;
 

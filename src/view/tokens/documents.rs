@@ -9,11 +9,12 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::offsets::{self, Offsets};
 use super::{RowGroup, TokenList, can_be_uint16};
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent, may_block};
-use crate::format::npy::Dtype;
-use crate::format::{Shard, TokenSpan};
 use crate::range::FileRange;
+use crate::shard::Shard;
+use crate::tokens::TokenSpan;
 use crate::view::lineage::{Column, KeySource, Lineage, Origin, chunks};
 use crate::view::number_table::{NumberTable, TableWriter};
 use crate::view::selection::Selection;

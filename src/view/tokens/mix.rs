@@ -10,11 +10,12 @@ use futures_util::future::try_join_all;
 use super::offsets::{self, Offsets};
 use super::runs::{Run, spread};
 use super::{RowGroup, TokenList, can_be_uint16};
+use crate::encoding::npy::Dtype;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::npy::Dtype;
-use crate::format::{BLOCK_TARGET, Shard, TokenSpan};
 use crate::range::FileRange;
+use crate::shard::{BLOCK_TARGET, Shard};
+use crate::tokens::TokenSpan;
 use crate::view::lineage::{
     Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,
     part_and_offset,

@@ -15,11 +15,12 @@ pub(super) use self::documents::SelectedDocuments;
 pub(super) use self::mix::TokenMix;
 pub(crate) use self::series::{TokenSeries, may_hold_tokens};
 use super::lineage::Lineage;
+use crate::encoding::npy::Dtype;
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::format::npy::Dtype;
-use crate::format::{Shard, TokenSpan};
 use crate::id::ContentId;
+use crate::shard::Shard;
+use crate::tokens::TokenSpan;
 
 /// The tokens of a list that are decoded together.
 #[derive(Clone, Copy)]

@@ -9,10 +9,11 @@ use futures_util::future::BoxFuture;
 use super::TokenList;
 use crate::error::Result;
 use crate::fetch::{Content, Derivation, Fetcher, Sink, Source};
-use crate::format::{Documents, Shard, TokenSpan, offsets_npy};
 use crate::id::ContentId;
 use crate::range::FileRange;
+use crate::shard::Shard;
 use crate::store::Object;
+use crate::tokens::{Documents, TokenSpan, offsets_npy};
 use crate::view::lineage::chunks;
 
 const WORD: u64 = 8;

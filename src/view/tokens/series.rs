@@ -10,11 +10,12 @@ use tokio::sync::OnceCell;
 
 use super::{RowGroup, TokenList};
 use crate::catalog::{Catalog, PinnedSidecars, Series};
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent};
-use crate::format::npy::Dtype;
-use crate::format::{Keys, Shard, TableShard, TokenShard, TokenSpan, widened};
 use crate::id::ContentId;
+use crate::shard::{Keys, Shard};
+use crate::tokens::{TokenShard, TokenSpan, widened};
 use crate::view::lineage::{Column, KeySource, Lineage, Origin, StoredList};
 use crate::view::series::SeriesSamples;
 
@@ -348,7 +349,7 @@ async fn require_token_column(
     position: usize,
 ) -> Result<()> {
     let (object, format) = &series.shards[position];
-    let as_stored = TableShard::new(series.shard(catalog, position), format);
+    let as_stored = format.open_table(series.shard(catalog, position));
     if let Some((as_stored, unified)) = as_stored.zip(rows.table(position))
         && let Some(name) = unified.token_column(&catalog.options.tokens).await?
         && (as_stored.columns(&[]).await?.iter()).all(|column| column.name() != name)

@@ -8,7 +8,7 @@ mod schema;
 use bytes::Bytes;
 use serde_json::Value;
 
-use super::shared::snapshot::{Mapping, bitmaps};
+use crate::shard::{Mapping, bitmaps};
 
 /// Takes `bytes` for each kind of metadata file, and for a deletion vector.
 pub fn iceberg(bytes: &[u8]) {

@@ -2,7 +2,7 @@
 mod lines;
 
 use super::records::scan;
-use super::shared::encoding::json_text;
+use crate::encoding::json_text;
 
 pub fn json_lines(bytes: &[u8]) {
     let (spans, is_whole) = scan(lines::split, bytes, usize::MAX);

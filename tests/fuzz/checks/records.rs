@@ -1,5 +1,5 @@
-use super::shared::encoding::{json_text, npy};
-use super::shared::records::{Cells, Piece, Split};
+use crate::encoding::{json_text, npy};
+use crate::records::{Cells, Piece, Split};
 use crate::range::ObjectRange;
 
 /// The records that a scan finds in pieces of `len`, and whether it reaches the end.

@@ -1,0 +1,238 @@
+//! The points at which decoding of a gzip stream can start. Their layout is in docs/storage.md.
+
+use std::io::{self, BufReader};
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use twox_hash::XxHash3_64;
+
+use super::inflate::{Inflater, WINDOW};
+use super::{checked_outcome, plausible_size, require_no_zero_tail};
+use crate::error::{Error, Result};
+use crate::fetch::{BlockingReader, Fetcher, Persist, Priority, Weigh};
+use crate::range::{KIB, MIB, ObjectRange};
+use crate::shard::{Shard, StoredIndex};
+use crate::store::Object;
+
+pub(super) const TOPIC: &str = "gzip seek points 1";
+
+/// The compressed bytes between two points. A point's window is then at most 1.6% of them.
+const SPACING: u64 = 2 * MIB;
+/// A larger shard has its points further apart, so that their windows stay within 128 MiB.
+const MAX_POINTS: u64 = 4096;
+/// Data that compresses better than this has its points closer, since decoding costs too.
+const MAX_GROWTH: u64 = 8;
+/// The number of points, the plain length, and whether the stream is cut short.
+const HEAD: u64 = 24;
+const POINT: u64 = 32;
+const CHECKSUM: u64 = 8;
+const BUFFER: usize = 64 * KIB as usize;
+
+pub(super) struct Point {
+    /// In bits. The first point is the start of the file, at 0.
+    pub(super) position: u64,
+    pub(super) plain: u64,
+    /// Among the compressed windows. It starts where the previous one ends.
+    window_end: u64,
+    window_checksum: u64,
+}
+
+pub(super) struct SeekPoints {
+    pub(super) points: Vec<Point>,
+    pub(super) len: u64,
+    pub(super) is_truncated: bool,
+    body: Body,
+}
+
+enum Body {
+    Held(Bytes),
+    /// Each window is fetched when it is needed.
+    Stored(Arc<dyn StoredIndex>),
+}
+
+impl Weigh for SeekPoints {
+    fn weight(&self) -> u64 {
+        let held = if let Body::Held(body) = &self.body {
+            body.len()
+        } else {
+            0
+        };
+        (size_of_val(&self.points[..]) + held) as u64
+    }
+}
+
+impl Persist for SeekPoints {
+    fn encode(&self) -> Bytes {
+        match &self.body {
+            Body::Held(body) => body.clone(),
+            Body::Stored(_) => unreachable!("stored points are not cached"),
+        }
+    }
+
+    fn decode(body: Bytes) -> Option<Self> {
+        Self::parse(&body.clone(), Body::Held(body))
+    }
+}
+
+fn table_len(points: u64) -> u64 {
+    points.saturating_mul(POINT).saturating_add(HEAD + CHECKSUM)
+}
+
+impl SeekPoints {
+    /// `start` has at least the body's table.
+    fn parse(start: &[u8], body: Body) -> Option<Self> {
+        let count = (&mut &*start).try_get_u64_le().ok()?;
+        let (mut table, checksum) = start.get(..table_len(count) as usize)?.split_last_chunk()?;
+        (XxHash3_64::oneshot(table).to_le_bytes() == *checksum).then_some(())?;
+        let [_, len, is_truncated] = [(); 3].map(|()| table.get_u64_le());
+        let point = |_| Point {
+            position: table.get_u64_le(),
+            plain: table.get_u64_le(),
+            window_end: table.get_u64_le(),
+            window_checksum: table.get_u64_le(),
+        };
+        let points = Vec::from_iter((0..count).map(point));
+        (points.first()?.plain == 0 && points.is_sorted_by_key(|it| it.plain)).then_some(Self {
+            points,
+            len,
+            is_truncated: is_truncated != 0,
+            body,
+        })
+    }
+
+    /// The points that `shardfs index` has stored. Damaged ones give a warning.
+    pub(super) async fn stored(shard: &Shard) -> Result<Option<Self>> {
+        let Some(index) = shard.sidecars.stored_index(&shard.object, TOPIC).await? else {
+            return Ok(None);
+        };
+        let count = index.read(ObjectRange::at(0, HEAD)).await?.try_get_u64_le();
+        let table = index.read(ObjectRange::at(
+            0,
+            table_len(count.unwrap_or(0)).min(64 * MIB),
+        ));
+        let parsed = Self::parse(&table.await?, Body::Stored(index.clone()));
+        if parsed.is_none() {
+            shard.fetcher.stats().warn(&index.unusable("is malformed"));
+        }
+        Ok(parsed)
+    }
+
+    /// The points in the cache, or else those that one pass over the shard finds.
+    pub(super) async fn recorded(shard: &Shard) -> Result<Arc<Self>> {
+        let Shard {
+            fetcher, object, ..
+        } = shard;
+        let record = || async {
+            let input = BlockingReader::open(fetcher, shard.source(), object.whole()).await?;
+            let spacing = SPACING.max(object.size() / MAX_POINTS);
+            let (own, memory) = (
+                object.clone(),
+                2 * object.size() / spacing * WINDOW as u64 + MIB,
+            );
+            let pass = move || {
+                let mut recorder = Recorder::default();
+                let passed = recorder.run(input, spacing, plausible_size(&own));
+                let is_truncated = checked_outcome(&own, passed)?;
+                Self::decode(recorder.finish(is_truncated))
+                    .ok_or_else(|| Error::damaged(&own, "has no seek points"))
+            };
+            let points = fetcher
+                .decode(object, Priority::Foreground, memory, pass)
+                .await?;
+            if points.is_truncated {
+                require_no_zero_tail(fetcher, object).await?;
+            }
+            Ok(points)
+        };
+        fetcher
+            .memoize_on_disk(object.id.child(TOPIC), record)
+            .await
+    }
+
+    pub(super) fn are_recorded(fetcher: &Fetcher, object: &Object) -> bool {
+        fetcher.has_record(object.id.child(TOPIC))
+    }
+
+    /// Puts them back in the cache, from which their own shard's bytes evict them.
+    pub(super) fn keep_recorded(&self, fetcher: &Fetcher, object: &Object) {
+        if let Body::Held(body) = &self.body
+            && !Self::are_recorded(fetcher, object)
+        {
+            fetcher.cache().write_record(object.id.child(TOPIC), body);
+        }
+    }
+
+    /// The output before the point `number`, which is not the first.
+    pub(super) async fn window(&self, number: usize) -> Result<Vec<u8>> {
+        let [start, end] = [number - 1, number].map(|it| {
+            table_len(self.points.len() as u64).saturating_add(self.points[it].window_end)
+        });
+        let unpack = |packed: &[u8]| {
+            (XxHash3_64::oneshot(packed) == self.points[number].window_checksum)
+                .then(|| zstd::bulk::decompress(packed, WINDOW).ok())?
+        };
+        match &self.body {
+            Body::Held(body) => {
+                Ok(unpack(&body[start as usize..end as usize]).expect("it was checked"))
+            }
+            Body::Stored(index) => unpack(&index.read(ObjectRange::new(start, end)).await?)
+                .ok_or_else(|| index.unusable("fails its checksum")),
+        }
+    }
+}
+
+#[derive(Default)]
+struct Recorder {
+    table: Vec<u8>,
+    windows: Vec<u8>,
+    len: u64,
+}
+
+impl Recorder {
+    /// Returns the plain length. Stops once that is over `limit`.
+    fn run(&mut self, input: BlockingReader, spacing: u64, limit: u64) -> io::Result<u64> {
+        let mut inflater = Inflater::new(BufReader::with_capacity(BUFFER, input))?;
+        let (mut out, mut last) = (vec![0; BUFFER], (0, 0));
+        self.add(0, &[])?;
+        while self.len <= limit
+            && let Some(made) = inflater.step(&mut out)?
+        {
+            self.len += made as u64;
+            let input = inflater.input();
+            let consumed = input.get_ref().position() - input.buffer().len() as u64;
+            if let Some(unused) = inflater.unused_bits_at_boundary()
+                && (consumed - last.0).max((self.len - last.1) / MAX_GROWTH) >= spacing
+            {
+                self.add(8 * consumed - unused, &inflater.window())?;
+                last = (consumed, self.len);
+            }
+        }
+        Ok(self.len)
+    }
+
+    fn add(&mut self, position: u64, window: &[u8]) -> io::Result<()> {
+        let packed = zstd::bulk::compress(window, 1)?;
+        self.windows.extend(&packed);
+        for number in [
+            position,
+            self.len,
+            self.windows.len() as u64,
+            XxHash3_64::oneshot(&packed),
+        ] {
+            self.table.put_u64_le(number);
+        }
+        Ok(())
+    }
+
+    fn finish(self, is_truncated: bool) -> Bytes {
+        let head = [
+            self.table.len() as u64 / POINT,
+            self.len,
+            is_truncated.into(),
+        ];
+        let mut body = [&head.encode()[..], &self.table].concat();
+        body.put_u64_le(XxHash3_64::oneshot(&body));
+        body.extend(self.windows);
+        body.into()
+    }
+}

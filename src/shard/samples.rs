@@ -1,0 +1,158 @@
+//! A shard as a numbered list of samples, which is what `datasets/` and `verify` work on.
+
+use std::ops::Range;
+
+use async_trait::async_trait;
+
+use super::Shard;
+use super::blocks::BlockGroup;
+use super::findings::Findings;
+use super::key_rule::KeyEnd;
+use super::names::KEPT_PREFIX;
+use super::run_files::RunFiles;
+use super::scan_index::ScanIndex;
+use super::static_tree::Listing;
+use crate::error::Result;
+use crate::fetch::{Content, Weigh};
+
+/// A small number that identifies a file within one sample.
+pub(crate) type FileNumber = u64;
+
+/// The file that holds the key of an archive's sample.
+pub(crate) const KEY_FILE: &[u8] = b"__key__";
+
+pub(crate) struct Dataset {
+    /// Whether samples have their own keys, as an archive's do. A table's rows do not.
+    pub(crate) is_archive: bool,
+    /// Whether samples have a `row.json`, which is always one line.
+    pub(crate) has_row_json: bool,
+    /// Set for a format with no footer, whose samples must be counted by a scan.
+    pub(crate) scanned: Option<&'static ScanIndex>,
+    /// Opens a shard without I/O.
+    pub(crate) open: fn(Shard) -> Box<dyn Samples>,
+}
+
+#[async_trait]
+pub(crate) trait Samples: Send + Sync {
+    async fn count(&self) -> Result<u64>;
+
+    /// Where keys end in the names of members. Reads the shard only if its format leaves that open.
+    async fn key_end(&self) -> Result<KeyEnd> {
+        Ok(KeyEnd::FirstDot)
+    }
+
+    /// A description of the schema, which is equal for shards that have the same one.
+    async fn schema(&self) -> Result<String>;
+
+    /// How many samples are decoded to read one.
+    async fn samples_per_decode(&self) -> Result<u64>;
+
+    /// Every sample's key. A table takes its keys from `column`; an archive ignores `column`.
+    async fn keys(&self, column: Option<&str>) -> Result<Keys>;
+
+    async fn lookup(&self, sample: u64, name: &[u8]) -> Result<Option<FileNumber>>;
+
+    async fn list(&self, sample: u64) -> Result<Listing<FileNumber>>;
+
+    /// The file's name, and its bytes.
+    async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>>;
+
+    /// The groups of files that can be loaded separately, each named by [`file_group`]. The unnamed
+    /// group has the files that no other has, whatever their names.
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(vec![Vec::new()])
+    }
+
+    /// The files of `samples`, for each of `groups`. `samples` is a block, or a part of a divisible
+    /// one. No byte beyond those samples is read ahead.
+    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>>;
+
+    /// As [`Self::load`] for any one sample, at no more cost than a single read of it.
+    async fn load_one(&self, sample: u64, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        self.load(sample..sample + 1, groups).await
+    }
+
+    /// As [`Self::load`] for a format with one group, if an index gives the files' names and sizes.
+    /// The files hold zeros, apart from [`KEY_FILE`].
+    async fn sizes(&self, _samples: Range<u64>) -> Result<Option<RunFiles>> {
+        Ok(None)
+    }
+
+    /// Verifies the whole shard without trusting any index. Returns an error if damage prevents
+    /// further checking.
+    async fn check(&self, findings: &mut Findings) -> Result<()>;
+}
+
+/// The group of the file called `name`. Names that can collide are in the same group.
+pub(crate) fn file_group(name: &[u8]) -> &[u8] {
+    let stem = name
+        .iter()
+        .take(KEPT_PREFIX)
+        .take_while(|&&byte| byte != b'.');
+    &name[..stem.count()]
+}
+
+/// The position among `groups` of the one that would hold a file called `name`.
+pub(crate) fn group_of(groups: &[Vec<u8>], name: &[u8]) -> Option<usize> {
+    let position = |wanted: &[u8]| groups.iter().position(|group| group == wanted);
+    let own = groups
+        .iter()
+        .position(|group| only_file_of(group) == Some(name));
+    own.or_else(|| position(file_group(name)))
+        .or_else(|| position(b""))
+}
+
+/// A group that holds only the file `name`. No other group's name has a slash.
+pub(crate) fn group_for_only(name: &[u8]) -> Vec<u8> {
+    [b"/", name].concat()
+}
+
+pub(crate) fn only_file_of(group: &[u8]) -> Option<&[u8]> {
+    group.strip_prefix(b"/")
+}
+
+/// The keys of a shard's samples, in order. A sample with no key has an empty key.
+#[derive(Default)]
+pub(crate) struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Weigh for Keys {
+    fn weight(&self) -> u64 {
+        (self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()) as u64
+    }
+}
+
+impl Keys {
+    pub(crate) fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub(crate) fn get(&self, sample: usize) -> &[u8] {
+        let start = sample.checked_sub(1).map_or(0, |last| self.ends[last]);
+        &self.bytes[start..self.ends[sample]]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    fn all(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        (0..self.ends.len()).map(|sample| (sample as u64, self.get(sample)))
+    }
+
+    /// The non-empty keys, each with its sample's number.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.all().filter(|(_, key)| !key.is_empty())
+    }
+
+    /// The numbers of the samples that have no key.
+    pub(crate) fn missing(&self) -> impl Iterator<Item = u64> {
+        self.all()
+            .filter_map(|(sample, key)| key.is_empty().then_some(sample))
+    }
+}

@@ -1,0 +1,145 @@
+//! Where the rows of a token column end, from a stored index or else by decoding the column.
+
+use std::sync::Arc;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use async_trait::async_trait;
+use bytes::{BufMut, Bytes};
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::TableRef;
+use super::schema::{TableSchema, Values};
+use crate::error::Result;
+use crate::fetch::{Derivation, Fetcher, Priority, Sink, Source};
+use crate::id::ContentId;
+use crate::shard::Shard;
+use crate::store::Object;
+use crate::tokens::WORD;
+
+/// A stored index is a `u32` length for each row.
+const LENGTH: usize = 4;
+
+pub(super) struct DocumentEnds {
+    shard: Shard,
+    source: TableRef,
+    id: ContentId,
+    column: usize,
+    rows: u64,
+    pub(super) topic: String,
+}
+
+impl DocumentEnds {
+    pub(super) fn new(
+        shard: &Shard,
+        source: &TableRef,
+        schema: &TableSchema,
+        column: usize,
+    ) -> Self {
+        let own = schema.columns.get(column);
+        let mut topic = format!("lengths of {}", own.map_or("", |own| own.field.name()));
+        if own.is_some_and(|own| schema.is_corrected(own.leaves.start)) {
+            topic.push_str(", corrected");
+        }
+        let id = source.cache_id(schema).child("document ends 1");
+        Self {
+            shard: shard.clone(),
+            source: source.clone(),
+            id: id.nth(column as u64),
+            column,
+            rows: schema.rows(),
+            topic: source.topic(topic),
+        }
+    }
+
+    pub(super) fn into_source(self) -> Source {
+        Source::Derived {
+            id: self.id,
+            len: self.rows.saturating_mul(WORD),
+            derivation: Arc::new(self),
+        }
+    }
+
+    async fn stored_lengths(&self) -> Result<Option<Bytes>> {
+        let is_whole = |body: Bytes| {
+            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
+        };
+        self.shard.load_stored_index(&self.topic, is_whole).await
+    }
+
+    /// The tokens in each row group that has rows, if there is a stored index.
+    pub(super) async fn stored_counts(
+        &self,
+        schema: &TableSchema,
+    ) -> Result<Option<Vec<(usize, u64)>>> {
+        Ok(self.stored_lengths().await?.map(|lengths| {
+            let lengths = lengths.as_chunks::<LENGTH>().0.iter();
+            let mut lengths = lengths.map(|len| u64::from(u32::from_le_bytes(*len)));
+            let count = |group| lengths.by_ref().take(schema.rows_in(group) as usize).sum();
+            schema.groups().zip(schema.groups().map(count)).collect()
+        }))
+    }
+
+    pub(super) async fn index(&self) -> Result<Bytes> {
+        let mut index = Vec::new();
+        self.decode(Priority::Foreground, |lengths| {
+            index.extend_from_slice(lengths)
+        })
+        .await?;
+        Ok(index.into())
+    }
+
+    /// Passes each row group's document lengths to `take`, in order, encoded as in a stored index.
+    async fn decode(&self, priority: Priority, mut take: impl FnMut(&[u8])) -> Result<()> {
+        let fetcher = &self.shard.fetcher;
+        let groups: Vec<_> = self.source.open(fetcher).await?.schema().groups().collect();
+        let decode = |group| {
+            let step = |lengths: &mut Vec<u8>, values| {
+                put_lengths(&values, lengths);
+                Ok(())
+            };
+            self.source
+                .fold_chunk(fetcher, (self.column, group), priority, Vec::new(), step)
+        };
+        let mut decoded = stream::iter(groups)
+            .map(decode)
+            .buffered(fetcher.concurrency().decodes());
+        while let Some(lengths) = decoded.try_next().await? {
+            take(&lengths);
+        }
+        Ok(())
+    }
+}
+
+fn put_lengths(Values { array, .. }: &Values, lengths: &mut Vec<u8>) {
+    for row in 0..array.len() {
+        lengths.put_i32_le(match array.data_type() {
+            _ if array.is_null(row) => 0,
+            DataType::FixedSizeList(_, len) => *len,
+            _ => array.as_list::<i32>().value_length(row),
+        });
+    }
+}
+
+#[async_trait]
+impl Derivation for DocumentEnds {
+    fn object(&self) -> &Object {
+        &self.shard.object
+    }
+
+    async fn make(&self, _: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
+        let (priority, mut end) = (sink.priority(), 0);
+        let mut add = |lengths: &[u8]| {
+            for len in lengths.as_chunks::<LENGTH>().0 {
+                end += u64::from(u32::from_le_bytes(*len));
+                sink.push(&end.to_le_bytes());
+            }
+        };
+        match self.stored_lengths().await? {
+            Some(lengths) => add(&lengths),
+            None => self.decode(priority, add).await?,
+        }
+        Ok(sink)
+    }
+}

@@ -1,0 +1,183 @@
+//! A series whose shards differ in their columns. `unify` finds the columns that hold them all,
+//! and a [`MappedTable`] shows a shard with those.
+
+mod unify;
+
+use std::sync::Arc;
+
+use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
+use arrow_schema::{DataType, FieldRef, Fields, Schema};
+use bytes::Bytes;
+use futures_util::FutureExt;
+use prost::Message;
+use serde_json::{Value, json};
+
+use super::mapped::{LeafMap, MappedTable};
+use super::query::TableShard;
+use super::schema::{decoded, nullable_throughout, retyped};
+use super::schema_file::type_name;
+use super::{Opener, Table};
+use crate::error::Result;
+use crate::id::ContentId;
+use crate::shard::{SeriesFields, Shard};
+
+/// What is stored of a series that drifts. Its layout is in docs/storage.md.
+#[derive(Message)]
+struct Record {
+    /// Each distinct schema, as a flatbuffer.
+    #[prost(bytes = "vec", repeated, tag = "1")]
+    schemas: Vec<Vec<u8>>,
+    /// For each shard, one more than the position of its schema; 0 if it has no rows.
+    #[prost(uint32, repeated, tag = "2")]
+    of_shards: Vec<u32>,
+}
+
+pub(crate) struct Drift {
+    schemas: Vec<Fields>,
+    of_shards: Vec<Option<usize>>,
+    unified: SeriesFields,
+    /// For each schema, whether it has the unified types already.
+    is_unified: Vec<bool>,
+}
+
+/// Two shards, by position, each with what it has that the other's cannot be joined with.
+pub(crate) struct SchemaConflict(pub(crate) [(usize, String); 2]);
+
+impl Drift {
+    /// Encodes the schemas of `examples`. `of_shards` says which of them each shard is like.
+    pub(crate) async fn record(
+        examples: &[TableShard],
+        of_shards: &[Option<usize>],
+    ) -> Result<Bytes> {
+        let mut record = Record {
+            schemas: Vec::new(),
+            of_shards: of_shards
+                .iter()
+                .map(|it| it.map_or(0, |it| it as u32 + 1))
+                .collect(),
+        };
+        for example in examples {
+            let plain = |field: FieldRef| {
+                retyped(&field, &|data_type| match data_type {
+                    DataType::Dictionary(_, values) => *values,
+                    other => other,
+                })
+            };
+            let fields = Fields::from_iter(example.declared_fields().await?.into_iter().map(plain));
+            let schema = IpcSchemaEncoder::new().schema_to_fb(&Schema::new(fields));
+            record.schemas.push(schema.finished_data().to_vec());
+        }
+        Ok(record.encode_to_vec().into())
+    }
+
+    /// `None` unless `record` is one of a series of `shards` shards.
+    pub(crate) fn parse(record: &[u8], shards: usize) -> Option<Result<Self, SchemaConflict>> {
+        let Record { schemas, of_shards } = Record::decode(record).ok()?;
+        let fields = |bytes: &Vec<u8>| {
+            Some(
+                try_fb_to_schema(arrow_ipc::root_as_schema(bytes).ok()?)
+                    .ok()?
+                    .fields,
+            )
+        };
+        let schemas: Vec<_> = schemas.iter().map(fields).collect::<Option<_>>()?;
+        let of_shards = Vec::from_iter(of_shards.iter().map(|&it| (it as usize).checked_sub(1)));
+        let is_whole =
+            of_shards.len() == shards && of_shards.iter().flatten().all(|&it| it < schemas.len());
+        (is_whole && !schemas.is_empty()).then(|| Self::new(schemas, of_shards))
+    }
+
+    fn new(schemas: Vec<Fields>, of_shards: Vec<Option<usize>>) -> Result<Self, SchemaConflict> {
+        let mut all = schemas[0].clone();
+        for (later, own) in schemas.iter().enumerate().skip(1) {
+            all = unify::fields(&all, own).map_err(|conflict| {
+                // The earlier shard to name is one that conflicts by itself, if there is any.
+                let with = |earlier| Some((earlier, unify::fields(&schemas[earlier], own).err()?));
+                let (earlier, conflict) = (0..later).find_map(with).unwrap_or((0, conflict));
+                let [firsts, its] = conflict.types.each_ref().map(type_name);
+                let its = format!("column {} of type {its}", conflict.path.join("."));
+                SchemaConflict(
+                    [(later, its), (earlier, firsts)]
+                        .map(|(it, text)| (first_with(&of_shards, it), text)),
+                )
+            })?;
+        }
+        // Shards that look alike may still differ in where they allow nulls.
+        let fields = Fields::from_iter(all.iter().map(nullable_throughout));
+        let is_unified = |own: &Fields| {
+            fields
+                .iter()
+                .all(|field| type_in(own, field) == Some(type_of(field)))
+        };
+        let schema = IpcSchemaEncoder::new().schema_to_fb(&Schema::new(fields.clone()));
+        Ok(Self {
+            is_unified: schemas.iter().map(is_unified).collect(),
+            unified: SeriesFields {
+                id: ContentId::of("unified 1").child(schema.finished_data()),
+                fields,
+            },
+            schemas,
+            of_shards,
+        })
+    }
+
+    /// The columns to show the shard with, unless it has them.
+    pub(crate) fn fields_for(&self, shard: usize) -> Option<SeriesFields> {
+        (!self.is_unified[self.of_shards[shard]?]).then(|| self.unified.clone())
+    }
+
+    /// For `info.json`: each column that differs, with the types that it has. `name` names a shard.
+    pub(crate) fn describe<'a>(&self, name: impl Fn(usize) -> &'a str) -> Value {
+        let of_column = |field: &FieldRef| {
+            let types = Vec::from_iter(self.schemas.iter().map(|own| type_in(own, field)));
+            let mut found: Vec<(&Option<String>, usize, u64)> = Vec::new();
+            for (shard, own) in self.of_shards.iter().enumerate() {
+                let Some(own) = own.map(|own| &types[own]) else {
+                    continue;
+                };
+                match found.iter_mut().find(|(known, ..)| *known == own) {
+                    Some((.., count)) => *count += 1,
+                    None => found.push((own, shard, 1)),
+                }
+            }
+            let describe = |&(own, first, count): &(_, _, _)| json!({"type": own, "shards": count, "first": name(first)});
+            let found = Vec::from_iter(found.iter().map(describe));
+            (found.len() > 1)
+                .then(|| json!({"column": field.name(), "type": type_of(field), "found": found}))
+        };
+        self.unified.fields.iter().filter_map(of_column).collect()
+    }
+}
+
+/// Opens what `own` opens, with the columns of `series`.
+pub(super) fn opener(own: Opener, series: SeriesFields) -> Opener {
+    Arc::new(move |shard: Shard| {
+        let (opening, series) = (own(shard.clone()), series.clone());
+        let open = async move {
+            let own = opening.await?;
+            let id = shard.object.id.with(series.id).child("leaves");
+            let fields = [&series.fields; 2];
+            let map = || async { Ok(LeafMap::new(own.schema(), fields, Vec::new())) };
+            let map = shard.fetcher.memoize(id, map).await?;
+            let object = shard.object;
+            Ok(Arc::new(MappedTable { object, own, map }) as Arc<dyn Table>)
+        };
+        open.boxed()
+    })
+}
+
+fn first_with(of_shards: &[Option<usize>], schema: usize) -> usize {
+    of_shards
+        .iter()
+        .position(|&own| own == Some(schema))
+        .unwrap_or(0)
+}
+
+fn type_of(field: &FieldRef) -> String {
+    type_name(retyped(field, &decoded).data_type())
+}
+
+/// The type of the column like `field` among `fields`.
+fn type_in(fields: &Fields, field: &FieldRef) -> Option<String> {
+    fields.find(field.name()).map(|(_, own)| type_of(own))
+}

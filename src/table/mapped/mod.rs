@@ -1,0 +1,302 @@
+//! A table with its series' columns, whose values come from a file that has other ones. They may
+//! be missing there, or have other names or narrower types.
+
+mod convert;
+mod leaves;
+
+use std::collections::BTreeSet;
+use std::ops::Range;
+use std::sync::Arc;
+
+use arrow_array::{ArrayRef, RecordBatch, RecordBatchOptions, StructArray};
+use arrow_buffer::BooleanBuffer;
+use arrow_schema::{ArrowError, Schema};
+use async_trait::async_trait;
+
+pub(crate) use self::leaves::{LeafMap, OTHER_CASE_KEY};
+use super::batch_size::{BatchSize, LARGEST_ROW};
+use super::condition::ZoneMap;
+use super::schema::TableSchema;
+use super::stored_cells::StoredCell;
+use super::value_counts::ValueCounts;
+use super::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
+use super::{Batches, Bounds, ChunkStats, Projection, Scan, ScanError, Table};
+use crate::error::{Error, Result};
+use crate::fetch::{Fetcher, Priority};
+use crate::range::ObjectRange;
+use crate::store::Object;
+
+pub(super) struct MappedTable {
+    pub(super) object: Arc<Object>,
+    pub(super) own: Arc<dyn Table>,
+    pub(super) map: Arc<LeafMap>,
+}
+
+impl MappedTable {
+    /// Only for a leaf that the file has.
+    fn own_chunk(&self, (group, leaf): (usize, usize)) -> (usize, usize) {
+        let own = self.map.origins[leaf].values;
+        (group, own.expect("only a stored leaf has pages or cells"))
+    }
+
+    fn own_pages(&self) -> Arc<dyn PagedTable> {
+        (self.own.clone().paged()).expect("only a paged table has chunks that are read by page")
+    }
+
+    /// The least and the greatest value in each row group, if `leaf` is constant.
+    fn constant_bounds(&self, leaf: usize) -> Bounds {
+        let value = self.map.origins[leaf].constant.as_ref()?;
+        let values = convert::repeated(value, self.map.schema.group_count()).ok()?;
+        self.converted(leaf, [values.clone(), values])
+    }
+
+    fn own_leaves(&self, leaves: &[usize]) -> Vec<usize> {
+        let own = leaves
+            .iter()
+            .flat_map(|&leaf| self.map.origins[leaf].decoded.clone());
+        Vec::from_iter(BTreeSet::from_iter(own))
+    }
+
+    /// Statistics of `leaf` in the series' type. `None` if they do not convert.
+    fn converted(&self, leaf: usize, bounds: [ArrayRef; 2]) -> Bounds {
+        let [min, max] =
+            bounds.map(|it| convert::array(&it, self.map.schema.leaves()[leaf].data_type()).ok());
+        Some([min?, max?])
+    }
+
+    fn converted_zones(&self, leaf: usize, zones: ZoneMap) -> Option<ZoneMap> {
+        let [min, max] = self.converted(leaf, [zones.min, zones.max])?;
+        Some(ZoneMap { min, max, ..zones })
+    }
+}
+
+#[async_trait]
+impl Table for MappedTable {
+    fn schema(&self) -> &TableSchema {
+        &self.map.schema
+    }
+
+    fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
+        let (origin, rows) = (&self.map.origins[leaf], self.map.schema.rows_in(group));
+        let Some(own) = origin.values.map(|own| self.own.chunk_stats(group, own)) else {
+            let is_constant = origin.constant.is_some();
+            return ChunkStats {
+                entries: rows,
+                nulls: Some(if is_constant { 0 } else { rows }),
+                value_counts: is_constant.then_some(ValueCounts {
+                    numbers: rows,
+                    ..ValueCounts::default()
+                }),
+                ..ChunkStats::default()
+            };
+        };
+        ChunkStats {
+            plain: own.plain.filter(|_| origin.is_same),
+            value_counts: (own.value_counts)
+                .filter(|counts| origin.is_same || counts.null_lists == 0),
+            is_read_by_page: own.is_read_by_page && origin.is_same,
+            // It was once taken for null, and orders that checkpoints refer to follow from that.
+            is_weightless: origin.is_in_other_case,
+            ..own
+        }
+    }
+
+    fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
+        let own = self.map.origins[leaf].values;
+        own.map_or(Vec::new(), |own| self.own.stored_ranges(group, own))
+    }
+
+    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
+        let own = self
+            .own
+            .bounds(fetcher, 0..self.own.schema().leaves().len())
+            .await?;
+        let of_leaf = |leaf: usize| match self.map.origins[leaf].values {
+            Some(values) => self.converted(leaf, own[values].clone()?),
+            None => self.constant_bounds(leaf),
+        };
+        Ok(leaves.map(of_leaf).collect())
+    }
+
+    async fn features(&self, fetcher: &Arc<Fetcher>) -> Result<Option<String>> {
+        self.own.features(fetcher).await
+    }
+
+    fn has_stored_cells(&self, leaf: usize) -> bool {
+        (self.map.origins[leaf].values).is_some_and(|own| self.own.has_stored_cells(own))
+    }
+
+    async fn stored_cells(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+        rows: Range<u64>,
+    ) -> Result<Vec<Option<StoredCell>>> {
+        (self.own.stored_cells(fetcher, self.own_chunk(chunk), rows)).await
+    }
+
+    fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
+        self.own.clone().paged().map(|_| self as _)
+    }
+
+    async fn group_zones(&self, fetcher: &Arc<Fetcher>, leaf: usize) -> Result<Option<ZoneMap>> {
+        let Some(own) = self.map.origins[leaf].values else {
+            return Ok(self.constant_bounds(leaf).map(|[min, max]| ZoneMap {
+                may_have_nulls: BooleanBuffer::new_unset(min.len()),
+                may_have_values: BooleanBuffer::new_set(min.len()),
+                min,
+                max,
+            }));
+        };
+        let zones = self.own.group_zones(fetcher, own).await?;
+        Ok(zones.and_then(|zones| self.converted_zones(leaf, zones)))
+    }
+
+    async fn page_zones(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        (group, leaf): (usize, usize),
+    ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
+        let Some(own) = self.map.origins[leaf].values else {
+            return Ok(None);
+        };
+        let pages = self.own.page_zones(fetcher, (group, own)).await?;
+        Ok(pages.and_then(|(starts, zones)| Some((starts, self.converted_zones(leaf, zones)?))))
+    }
+
+    async fn run_starts(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        group: usize,
+        leaves: &[usize],
+        from: u64,
+    ) -> Result<Vec<u64>> {
+        match &self.own_leaves(leaves)[..] {
+            [] => Ok(vec![from, self.map.schema.rows_in(group)]),
+            own => self.own.run_starts(fetcher, group, own, from).await,
+        }
+    }
+
+    async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
+        let schema = &self.map.schema;
+        let [fields, stored] = [schema, &self.map.stored].map(|it| it.fields_of(part));
+        let constant = |&leaf: &usize| {
+            let name = self.map.stored.leaves()[leaf].name().clone();
+            Some((name, self.map.origins[leaf].constant.clone()?))
+        };
+        let constants = Vec::from_iter(part.leaves.iter().filter_map(constant));
+        // Nulls of a fixed size take memory too, which the table's own scan knows nothing of.
+        let row_bytes = schema.fixed_row_bytes(&part.leaves).max(1);
+        let slices = BatchSize::for_rows_of(row_bytes);
+        let streamed = part.streamed_leaves.iter();
+        let own = Projection {
+            rows: part.rows.clone(),
+            leaves: self.own_leaves(&part.leaves),
+            streamed_leaves: streamed
+                .filter_map(|&leaf| self.map.origins[leaf].values)
+                .collect(),
+            page_offsets: part.page_offsets.clone(),
+            ..*part
+        };
+        let own = match own.leaves.is_empty() {
+            true => no_columns(
+                own.rows.end - own.rows.start,
+                part.batch_size.unwrap_or(slices),
+            ),
+            false => self.own.clone().scan(fetcher, &own).await?,
+        };
+        let (object, start) = (self.object.clone(), own.start);
+        let convert =
+            move |rows: StructArray| match convert::rows(&rows, &constants, [&stored, &fields]) {
+                Ok(rows) => Ok(RecordBatch::from(rows)),
+                Err(ArrowError::InvalidArgumentError(cause)) => {
+                    Err(Error::damaged(&object, cause).into())
+                }
+                Err(error) => Err(Error::damaged(&object, error).into()),
+            };
+        let start = move || {
+            let cut = move |batch: Result<RecordBatch, ScanError>| match batch {
+                Ok(_) if row_bytes > LARGEST_ROW => vec![Err(ScanError::Overflow(row_bytes))],
+                Ok(batch) => {
+                    let rows = ObjectRange::at(0, batch.num_rows() as u64).pieces(slices.rows);
+                    rows.map(|it| Ok(batch.slice(it.start as usize, it.len() as usize)))
+                        .collect()
+                }
+                Err(error) => vec![Err(error)],
+            };
+            Ok(Box::new(
+                start()?
+                    .flat_map(cut)
+                    .map(move |slice| convert(slice?.into())),
+            ) as Batches)
+        };
+        Ok(Scan {
+            memory: own.memory + slices.memory(),
+            start: Box::new(start),
+            ..own
+        })
+    }
+}
+
+#[async_trait]
+impl PagedTable for MappedTable {
+    fn has_counting_index(&self, chunk: (usize, usize)) -> bool {
+        self.own_pages().has_counting_index(self.own_chunk(chunk))
+    }
+
+    async fn pages_from_index(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<ValuePages> {
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        own.pages_from_index(fetcher, chunk).await
+    }
+
+    async fn pages_from_headers(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<ValuePages> {
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        own.pages_from_headers(fetcher, chunk).await
+    }
+
+    async fn scan_for_pages(
+        self: Arc<Self>,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+    ) -> Result<PageScan<ValuePages>> {
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        own.scan_for_pages(fetcher, chunk).await
+    }
+
+    async fn scan_pages(
+        self: Arc<Self>,
+        fetcher: &Arc<Fetcher>,
+        chunk: (usize, usize),
+        pages: Arc<ValuePages>,
+        numbers: Range<usize>,
+        priority: Priority,
+    ) -> Result<PageScan<DecodedPages>> {
+        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        (own.scan_pages(fetcher, chunk, pages, numbers, priority)).await
+    }
+}
+
+fn no_columns(rows: u64, batch_size: BatchSize) -> Scan {
+    let batch = move |first: u64| {
+        let len = Some(batch_size.rows.min(rows - first) as usize);
+        let options = RecordBatchOptions::new().with_row_count(len);
+        let batch =
+            RecordBatch::try_new_with_options(Arc::new(Schema::empty()), Vec::new(), &options);
+        Ok(batch.expect("it has no column to be wrong"))
+    };
+    let batches = (0..rows).step_by(batch_size.rows as usize).map(batch);
+    Scan {
+        memory: 0,
+        input_bytes: 0,
+        batch_size,
+        start: Box::new(|| Ok(Box::new(batches) as Batches)),
+    }
+}

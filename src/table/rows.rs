@@ -1,0 +1,214 @@
+//! A table as a folder of its rows.
+
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::future::join_all;
+
+use super::decoded_rows::{Cell, FileOwner};
+use super::schema::TableSchema;
+use super::{TableFormat, TableRef, cells};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Fetcher};
+use crate::shard::names::{self, FOLDER_ALIASES, ROW_JSON};
+use crate::shard::{Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree};
+
+pub(super) struct Rows {
+    pub(super) fetcher: Arc<Fetcher>,
+    pub(super) source: TableRef,
+}
+
+/// Gives each row an equal range of ordinals, which covers its folder and its columns' files.
+#[derive(Clone, Copy)]
+pub(super) struct Numbering {
+    per_row: u64,
+    pub(super) owners: u64,
+}
+
+impl Numbering {
+    fn new(schema: &TableSchema) -> Self {
+        Self {
+            per_row: ((1 << ORDINAL_BITS) - 1) / schema.rows().max(1),
+            owners: schema.top_level.len() as u64 + 1,
+        }
+    }
+
+    pub(super) fn folder(self, row: u64, name: &[u8]) -> Ordinal {
+        1 + row * self.per_row + name.len() as u64 % FOLDER_ALIASES
+    }
+
+    pub(super) fn file(self, row: u64, owner: FileOwner, nth: usize) -> Option<Ordinal> {
+        let slot = FOLDER_ALIASES + nth as u64 * self.owners + owner.number();
+        (slot < self.per_row).then(|| 1 + row * self.per_row + slot)
+    }
+
+    /// Decodes `ordinal` into its row and, for a file, its owner and its index among the owner's
+    /// files.
+    pub(super) fn split(self, ordinal: Ordinal) -> (u64, Option<(FileOwner, usize)>) {
+        let (row, slot) = ((ordinal - 1) / self.per_row, (ordinal - 1) % self.per_row);
+        let file = |slot: u64| {
+            (
+                FileOwner::from_number(slot % self.owners),
+                (slot / self.owners) as usize,
+            )
+        };
+        (row, slot.checked_sub(FOLDER_ALIASES).map(file))
+    }
+}
+
+impl Rows {
+    pub(super) fn of<T: TableFormat>(shard: Shard) -> Self {
+        Self {
+            source: TableRef::to::<T>(&shard),
+            fetcher: shard.fetcher,
+        }
+    }
+
+    pub(super) fn numbering(&self, schema: &TableSchema) -> Result<Numbering> {
+        let numbering = Numbering::new(schema);
+        numbering
+            .file(0, FileOwner::RowJson, 1)
+            .map(|_| numbering)
+            .ok_or_else(|| self.too_many_files())
+    }
+
+    fn too_many_files(&self) -> Error {
+        let cause = format!(
+            "its rows times the files in a row are over the limit of 2^{ORDINAL_BITS}; split it"
+        );
+        Error::damaged(&self.source.object, cause)
+    }
+
+    /// The entries of `row` for `row.json` and `columns`, and the first error from any column.
+    async fn files(
+        &self,
+        schema: &TableSchema,
+        row: u64,
+        columns: Vec<usize>,
+    ) -> Result<(Vec<Entry>, Option<Error>)> {
+        let numbering = self.numbering(schema)?;
+        let open = |&column: &usize| {
+            Cell::open(&self.fetcher, &self.source, FileOwner::Column(column), row)
+        };
+        let cells = join_all(columns.iter().map(open)).await;
+        let mut wanted = vec![(ROW_JSON.as_bytes().to_vec(), FileOwner::RowJson, 0)];
+        for (&column, cell) in columns.iter().zip(&cells) {
+            for (nth, suffix) in cell.iter().flat_map(Cell::suffixes).enumerate() {
+                let name = [&schema.columns[column].file_name, suffix.as_bytes()].concat();
+                wanted.push((name, FileOwner::Column(column), nth));
+            }
+        }
+        let granted = names::distinct(&wanted.iter().map(|(name, ..)| name).collect::<Vec<_>>());
+        let entry = |((_, owner, nth), name)| {
+            let node = numbering
+                .file(row, owner, nth)
+                .ok_or_else(|| self.too_many_files())?;
+            let kind = Kind::File;
+            Ok(Entry { name, kind, node })
+        };
+        let entries = wanted
+            .into_iter()
+            .zip(granted)
+            .map(entry)
+            .collect::<Result<_>>()?;
+        Ok((entries, cells.into_iter().find_map(Result::err)))
+    }
+
+    async fn find_file(
+        &self,
+        schema: &TableSchema,
+        row: u64,
+        name: &[u8],
+    ) -> Result<Option<Ordinal>> {
+        // Only a column whose name is a prefix of `name` can own the file or collide with it, so no
+        // other column is read.
+        let may_own = |&column: &usize| {
+            let own = &schema.columns[column].file_name;
+            match name.strip_prefix(&own[..own.len().min(names::KEPT_PREFIX)]) {
+                Some(rest) => {
+                    name != ROW_JSON.as_bytes()
+                        && (own.len() >= names::KEPT_PREFIX || matches!(rest, [] | [b'.', ..]))
+                }
+                None => false,
+            }
+        };
+        let columns: Vec<_> = columns_with_files(schema).filter(may_own).collect();
+        let bare = columns.iter().copied().find(|&column| {
+            schema.columns[column].file_name == name
+                && cells::is_blob(schema.columns[column].field.data_type())
+        });
+        let (entries, fault) = self.files(schema, row, columns).await?;
+        if let Some(error) = fault {
+            return Err(error);
+        }
+        let bare =
+            bare.and_then(|column| Numbering::new(schema).file(row, FileOwner::Column(column), 0));
+        let by_name = entries.iter().find(|entry| entry.name == name);
+        Ok(by_name
+            .or_else(|| entries.iter().find(|entry| Some(entry.node) == bare))
+            .map(|entry| entry.node))
+    }
+
+    async fn file(&self, node: Ordinal) -> Result<Option<Content>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let (row, Some((owner, nth))) = self.numbering(table.schema())?.split(node) else {
+            return Ok(None);
+        };
+        Ok(Some(
+            Cell::open(&self.fetcher, &self.source, owner, row)
+                .await?
+                .content(nth),
+        ))
+    }
+}
+
+pub(super) fn columns_with_files(schema: &TableSchema) -> impl Iterator<Item = usize> {
+    (schema.top_level.clone()).filter(|&column| cells::has_files(&schema.columns[column].field))
+}
+
+#[async_trait]
+impl StaticTree for Rows {
+    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        let table = self.source.open(&self.fetcher).await?;
+        let schema = table.schema();
+        let numbering = self.numbering(schema)?;
+        if folder == ROOT {
+            let row = names::to_number(name).filter(|&row| row < schema.rows());
+            return Ok(row.map(|row| numbering.folder(row, name)));
+        }
+        self.find_file(schema, numbering.split(folder).0, name)
+            .await
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        if node == ROOT {
+            return Ok(Stat::FOLDER);
+        }
+        Ok(self
+            .file(node)
+            .await?
+            .map_or(Stat::FOLDER, |content| Stat::file(content.len())))
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        let table = self.source.open(&self.fetcher).await?;
+        let schema = table.schema();
+        let numbering = self.numbering(schema)?;
+        if folder == ROOT {
+            return Ok(Listing::new(schema.rows(), move |row| {
+                let (name, kind) = (names::of_number(row), Kind::Folder);
+                let node = numbering.folder(row, &name);
+                Entry { name, kind, node }
+            }));
+        }
+        let columns = columns_with_files(schema).collect();
+        let (entries, fault) = self
+            .files(schema, numbering.split(folder).0, columns)
+            .await?;
+        Ok(Listing::of(entries).with_fault(fault))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        Ok(self.file(file).await?.expect("a folder is never read"))
+    }
+}

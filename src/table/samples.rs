@@ -1,0 +1,165 @@
+//! A table's rows as samples.
+
+use std::ops::Range;
+
+use arrow_array::Array;
+use arrow_array::cast::AsArray;
+use arrow_schema::DataType;
+use async_trait::async_trait;
+
+use super::decoded_rows::{Cell, FileOwner};
+use super::rows::{Numbering, Rows, columns_with_files};
+use super::schema::Values;
+use super::{bad_values, check, runs, schema_file};
+use crate::error::{Error, Result};
+use crate::fetch::{Content, Priority};
+use crate::shard::{
+    BlockGroup, FileNumber, Findings, Keys, Listing, Ordinal, RunFiles, Samples, StaticTree,
+};
+
+impl Rows {
+    /// The folder of `row`, as `samples/` numbers it.
+    async fn folder_of(&self, row: u64) -> Result<(Numbering, Ordinal)> {
+        let table = self.source.open(&self.fetcher).await?;
+        if row >= table.schema().rows() {
+            return Err(Error::damaged(
+                &self.source.object,
+                "has fewer rows than its series' index says",
+            ));
+        }
+        let numbering = self.numbering(table.schema())?;
+        Ok((numbering, numbering.folder(row, b"")))
+    }
+}
+
+fn file_number(numbering: Numbering, file: Ordinal) -> FileNumber {
+    let (owner, nth) = numbering.split(file).1.expect("a row holds only files");
+    nth as u64 * numbering.owners + owner.number()
+}
+
+#[async_trait]
+impl Samples for Rows {
+    async fn count(&self) -> Result<u64> {
+        Ok(self.source.open(&self.fetcher).await?.schema().rows())
+    }
+
+    async fn schema(&self) -> Result<String> {
+        let table = self.source.open(&self.fetcher).await?;
+        Ok(format!(
+            "the columns {}",
+            schema_file::signature(table.schema())
+        ))
+    }
+
+    /// Estimated from the first cell of the largest column.
+    async fn samples_per_decode(&self) -> Result<u64> {
+        let table = self.source.open(&self.fetcher).await?;
+        let schema = table.schema();
+        let Some(group) = schema.groups().next() else {
+            return Ok(1);
+        };
+        let size = |&column: &usize| {
+            schema.columns[column]
+                .leaves
+                .clone()
+                .map(|leaf| table.chunk_stats(group, leaf).stored_bytes)
+                .max()
+        };
+        let owner = columns_with_files(schema)
+            .max_by_key(size)
+            .map_or(FileOwner::RowJson, FileOwner::Column);
+        Ok(Cell::open(&self.fetcher, &self.source, owner, 0)
+            .await?
+            .decoded_rows())
+    }
+
+    async fn keys(&self, name: Option<&str>) -> Result<Keys> {
+        let table = self.source.open(&self.fetcher).await?;
+        let (schema, name) = (table.schema(), name.unwrap_or_default());
+        let column = schema
+            .top_level
+            .clone()
+            .find(|&column| schema.columns[column].field.name() == name);
+        let column = column.ok_or_else(|| {
+            Error::damaged(
+                &self.source.object,
+                format!("has no column {name} to take keys from"),
+            )
+        })?;
+        let add = |keys: &mut Keys, Values { array, .. }| {
+            if !array.data_type().is_integer() && *array.data_type() != DataType::Utf8View {
+                return Err(bad_values("cannot be a key, which is text or an integer"));
+            }
+            let texts = arrow_cast::cast(&array, &DataType::Utf8View)?;
+            texts
+                .as_string_view()
+                .iter()
+                .for_each(|key| keys.push(key.unwrap_or_default().as_bytes()));
+            Ok(())
+        };
+        let mut keys = Keys::default();
+        for group in schema.groups() {
+            keys = self
+                .source
+                .fold_chunk(
+                    &self.fetcher,
+                    (column, group),
+                    Priority::Foreground,
+                    keys,
+                    add,
+                )
+                .await?;
+        }
+        Ok(keys)
+    }
+
+    async fn lookup(&self, row: u64, name: &[u8]) -> Result<Option<FileNumber>> {
+        let (numbering, folder) = self.folder_of(row).await?;
+        Ok(StaticTree::lookup(self, folder, name)
+            .await?
+            .map(|file| file_number(numbering, file)))
+    }
+
+    async fn list(&self, row: u64) -> Result<Listing<FileNumber>> {
+        let (numbering, folder) = self.folder_of(row).await?;
+        Ok(StaticTree::list(self, folder)
+            .await?
+            .map_nodes(move |file| file_number(numbering, file)))
+    }
+
+    async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
+        let table = self.source.open(&self.fetcher).await?;
+        let owners = self.numbering(table.schema())?.owners;
+        let (owner, nth) = (
+            FileOwner::from_number(file % owners),
+            (file / owners) as usize,
+        );
+        let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
+        let stem = owner.stem(table.schema());
+        let suffix = cell.suffixes().nth(nth).unwrap_or_default();
+        Ok(([stem, suffix.as_bytes()].concat(), cell.content(nth)))
+    }
+
+    async fn blocks(&self) -> Result<Vec<BlockGroup>> {
+        Ok(runs::blocks(&*self.source.open(&self.fetcher).await?))
+    }
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        Ok(runs::file_groups(
+            self.source.open(&self.fetcher).await?.schema(),
+        ))
+    }
+
+    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        runs::load(self, samples, groups).await
+    }
+
+    async fn load_one(&self, row: u64, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
+        self.folder_of(row).await?;
+        runs::load_one(self, row, groups).await
+    }
+
+    async fn check(&self, findings: &mut Findings) -> Result<()> {
+        check::table(&self.fetcher, &self.source, findings).await
+    }
+}

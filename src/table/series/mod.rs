@@ -1,0 +1,217 @@
+//! A series of tables as one folder of columns, with the layout of a single table's.
+//!
+//! `tables` finds a column in each shard, and `part` encodes one shard's rows of it. `files`
+//! measures those parts and lays them out, and `concatenation` builds the parts that a read touches.
+//! So a file holds a few numbers for each shard, however many row groups they have.
+
+mod concatenation;
+mod files;
+mod part;
+mod tables;
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+
+use self::files::SeriesFiles;
+use self::part::Column;
+use self::tables::{Described, StoredColumn, Tables};
+use super::TableRef;
+use super::columns::{Columns, File, SLOTS, split};
+use super::query::TableShard;
+use super::schema_file::Schema;
+use crate::error::{Error, Result};
+use crate::fetch::Content;
+use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Shard, Stat, StaticTree, names};
+
+/// Columns have the names and ordinals that they have in the first table. The `key=value` folders
+/// are numbered after them.
+pub(crate) struct SeriesColumns {
+    tables: Arc<Tables>,
+    /// How many columns the first table has, counting the fields of structs.
+    stored_columns: usize,
+    partition_keys: Vec<String>,
+    /// The top-level columns, then the partition keys, then `schema.json`.
+    root: Vec<Entry>,
+    /// These are not in the metadata cache, since making one again would open every shard.
+    columns: Mutex<HashMap<usize, Arc<SeriesFiles>>>,
+    schema_json: OnceCell<Content>,
+}
+
+impl SeriesColumns {
+    /// `whole` stands for the series in ids and messages. Each shard comes with its number of rows.
+    /// `mismatch` makes the error for a shard that differs from the first.
+    pub(crate) async fn open(
+        whole: &Shard,
+        shards: Vec<(TableShard, u64)>,
+        mismatch: impl Fn(Described, Described) -> Error + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let shards = shards
+            .into_iter()
+            .map(|(table, rows)| (table.source, rows))
+            .collect();
+        Self::of(Tables::new(whole, shards, Box::new(mismatch))).await
+    }
+
+    pub(super) async fn of_table(whole: &Shard, table: TableRef, rows: u64) -> Result<Self> {
+        let mismatch = |_: Described, _: Described| unreachable!("a table agrees with itself");
+        Self::of(Tables::new(whole, vec![(table, rows)], Box::new(mismatch))).await
+    }
+
+    async fn of(tables: Tables) -> Result<Self> {
+        let tables = Arc::new(tables);
+        let first = tables.open(0).await?;
+        let schema = first.schema();
+        let partition_keys = tables.partition_keys(schema);
+
+        let folder = |column: usize| (Kind::Folder, (column as Ordinal + 1) * SLOTS);
+        let mut wanted = Vec::new();
+        for column in schema.top_level.clone() {
+            wanted.push((schema.columns[column].file_name.clone(), folder(column)));
+        }
+        for (column, key) in (schema.columns.len()..).zip(&partition_keys) {
+            wanted.push((names::encode(key).into(), folder(column)));
+        }
+        let schema_json = (Kind::File, File::Schema as Ordinal);
+        wanted.push((File::Schema.name().into(), schema_json));
+        let (wanted, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
+        let root = (names::distinct(&wanted).into_iter().zip(nodes))
+            .map(|(name, (kind, node))| Entry { name, kind, node });
+        Ok(Self {
+            tables,
+            stored_columns: schema.columns.len(),
+            partition_keys,
+            root: root.collect(),
+            columns: Mutex::default(),
+            schema_json: OnceCell::new(),
+        })
+    }
+
+    fn partition_key(&self, column: usize) -> Option<&String> {
+        (self.partition_keys).get(column.checked_sub(self.stored_columns)?)
+    }
+
+    /// The entries that a folder may have. [`Self::exists`] filters them.
+    async fn candidates(&self, folder: Ordinal) -> Result<Vec<Entry>> {
+        let Some(column) = split(folder).0 else {
+            return Ok(self.root.clone());
+        };
+        if self.partition_key(column).is_some() {
+            let entry = |file: File| Entry {
+                name: file.name().into(),
+                kind: Kind::File,
+                node: folder + file as Ordinal,
+            };
+            return Ok([File::ValuesJsonl, File::ValuesArrow].map(entry).into());
+        }
+        let first = Columns {
+            fetcher: self.tables.fetcher.clone(),
+            source: self.tables.source(0).clone(),
+        };
+        let mut entries = first.candidates(&*self.tables.open(0).await?, folder);
+        entries.retain(|entry| split(entry.node).1 != Some(File::ValuesParquet));
+        Ok(entries)
+    }
+
+    async fn exists(&self, node: Ordinal) -> Result<bool> {
+        match split(node) {
+            (Some(column), Some(file @ (File::ValuesNpy | File::OffsetsNpy | File::TensorNpy))) => {
+                Ok(self.files(column).await?.content(file).await?.is_some())
+            }
+            _ => Ok(true),
+        }
+    }
+
+    async fn files(&self, number: usize) -> Result<Arc<SeriesFiles>> {
+        if let Some(files) = self.columns.lock().get(&number) {
+            return Ok(files.clone());
+        }
+        let column = match self.partition_key(number) {
+            Some(key) => Column::Partition(key.clone()),
+            None => Column::Stored(StoredColumn::of(
+                self.tables.open(0).await?.schema(),
+                number,
+            )),
+        };
+        let id = self.tables.whole.id.child("columns").nth(number as u64);
+        let files = Arc::new(SeriesFiles::new(id, self.tables.clone(), column));
+        Ok(self.columns.lock().entry(number).or_insert(files).clone())
+    }
+
+    /// `schema.json`, which adds up what every footer says.
+    async fn describe(&self) -> Result<Content> {
+        let first = self.tables.open(0).await?;
+        let columns: &Vec<_> = &(first.schema().top_level.clone())
+            .map(|column| StoredColumn::of(first.schema(), column))
+            .collect();
+        let describe = |shard| async move {
+            let table = self.tables.open(shard).await?;
+            let find = |column| self.tables.find(column, shard, table.schema());
+            let numbers: Vec<_> = columns.iter().map(find).collect::<Result<_>>()?;
+            let mut schema = Schema::of(&self.tables.fetcher, &*table, numbers).await?;
+            for (key, entry) in self.partition_keys.iter().zip(&self.root[columns.len()..]) {
+                let value = self.tables.partition_value(shard, key);
+                schema.push_constant(key, &entry.name, value.as_deref());
+            }
+            Ok(schema)
+        };
+        let mut total: Option<Schema> = None;
+        let append = |schema| match &mut total {
+            Some(total) => total.append(schema),
+            None => total = Some(schema),
+        };
+        (self
+            .tables
+            .for_each(self.tables.at_once(), describe, append))
+        .await?;
+        Ok(Content::inline(
+            total.expect("a series has a shard").to_json(),
+        ))
+    }
+}
+
+#[async_trait]
+impl StaticTree for SeriesColumns {
+    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
+        let find = |entries: &[Entry]| Some(entries.iter().find(|entry| entry.name == name)?.node);
+        let found = match folder {
+            ROOT => find(&self.root),
+            _ => find(&self.candidates(folder).await?),
+        };
+        match found {
+            Some(node) if self.exists(node).await? => Ok(Some(node)),
+            _ => Ok(None),
+        }
+    }
+
+    async fn stat(&self, node: Ordinal) -> Result<Stat> {
+        match split(node).1 {
+            None => Ok(Stat::FOLDER),
+            Some(_) => Ok(Stat::file(self.content(node).await?.len())),
+        }
+    }
+
+    async fn list(&self, folder: Ordinal) -> Result<Listing> {
+        let (mut entries, mut fault) = (Vec::new(), None);
+        for entry in self.candidates(folder).await? {
+            match self.exists(entry.node).await {
+                Ok(true) => entries.push(entry),
+                Ok(false) => {}
+                Err(error) => fault = Some(error),
+            }
+        }
+        Ok(Listing::of(entries).with_fault(fault))
+    }
+
+    async fn content(&self, file: Ordinal) -> Result<Content> {
+        let (Some(column), Some(file)) = split(file) else {
+            let describe = || Box::pin(self.describe());
+            return self.schema_json.get_or_try_init(describe).await.cloned();
+        };
+        let content = self.files(column).await?.content(file).await?;
+        Ok(content.expect("only files that exist are looked up"))
+    }
+}

@@ -1,0 +1,113 @@
+//! The stored index of a token column's pages, for a file whose own page index does not count them.
+
+use std::collections::HashMap;
+use std::sync::Arc;
+
+use bytes::{Buf, BufMut, Bytes};
+use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
+
+use super::schema::TableSchema;
+use super::value_pages::{ENCODED_PAGE, ValuePages};
+use super::{Table, TableRef};
+use crate::error::Result;
+use crate::fetch::{Fetcher, Persist, Priority, Weigh};
+use crate::shard::IndexJob;
+
+/// The pages of each row group that the index covers.
+#[derive(Default)]
+struct StoredPages(HashMap<usize, Arc<ValuePages>>);
+
+impl Weigh for StoredPages {
+    fn weight(&self) -> u64 {
+        self.0.values().map(|pages| pages.weight()).sum()
+    }
+}
+
+impl StoredPages {
+    fn parse(mut body: Bytes) -> Option<Self> {
+        let mut groups = HashMap::new();
+        while !body.is_empty() {
+            let group = body.try_get_u32_le().ok()? as usize;
+            let len = body.try_get_u32_le().ok()? as usize * ENCODED_PAGE;
+            let pages = (len <= body.len()).then(|| body.split_to(len))?;
+            groups.insert(group, Arc::new(ValuePages::decode(pages)?));
+        }
+        Some(Self(groups))
+    }
+}
+
+/// The number is the version of the body's layout.
+fn topic(source: &TableRef, schema: &TableSchema, column: usize) -> String {
+    source.topic(format!(
+        "pages 1 of {}",
+        schema.columns[column].field.name()
+    ))
+}
+
+pub(super) async fn load(
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
+    schema: &TableSchema,
+    (column, group): (usize, usize),
+) -> Result<Option<Arc<ValuePages>>> {
+    let load = || async {
+        let (shard, topic) = (source.shard(fetcher), topic(source, schema, column));
+        let stored = shard.load_stored_index(&topic, StoredPages::parse).await?;
+        Ok(stored.unwrap_or_default())
+    };
+    let id = source.id.child("stored pages").nth(column as u64);
+    let stored = fetcher.memoize(id, load).await?;
+    Ok(stored.0.get(&group).cloned())
+}
+
+/// Plans the index. `None` if no row group would gain from it.
+pub(super) fn index(
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
+    table: Arc<dyn Table>,
+    column: usize,
+) -> Option<IndexJob> {
+    let schema = table.schema();
+    let (paged, leaf) = (table.clone().paged()?, schema.columns[column].leaves.start);
+    let needs_index = |&group: &usize| {
+        table.chunk_stats(group, leaf).is_read_by_page && !paged.has_counting_index((group, leaf))
+    };
+    let groups: Vec<_> = schema.groups().filter(needs_index).collect();
+    if groups.is_empty() {
+        return None;
+    }
+    // Every shard's job is planned before the first runs, so a job must not hold its footer.
+    let (cores, topic) = (fetcher.concurrency().cores, topic(source, schema, column));
+    let (fetcher, source) = (fetcher.clone(), source.clone());
+    let what = schema.columns[column].describe();
+    let find = move |group: usize| {
+        let (fetcher, source, what) = (fetcher.clone(), source.clone(), what.clone());
+        async move {
+            let paged = source.open_paged(&fetcher).await?;
+            let scan = paged.scan_for_pages(&fetcher, (group, leaf)).await?;
+            let pages = fetcher
+                .decode(
+                    &source.object,
+                    Priority::Foreground,
+                    scan.memory,
+                    scan.start,
+                )
+                .await
+                .map_err(|error| source.with_place(&what, group, error))?;
+            Ok((group, pages))
+        }
+    };
+    let append = |mut body: Vec<u8>, (group, pages): (usize, ValuePages)| async move {
+        body.put_u32_le(group as u32);
+        body.put_u32_le(pages.len() as u32);
+        body.put(pages.encode());
+        Ok(body)
+    };
+    let found = stream::iter(groups).map(find).buffered(cores);
+    Some(IndexJob {
+        topic,
+        body: (found.try_fold(Vec::new(), append))
+            .map(|body| body.map(Bytes::from))
+            .boxed(),
+    })
+}
