@@ -59,3 +59,10 @@ impl fmt::Debug for ContentId {
         fmt::Display::fmt(self, formatter)
     }
 }
+
+/// SplitMix64's finalizer.
+pub(crate) fn mix(mut value: u64) -> u64 {
+    value = (value ^ value >> 30).wrapping_mul(0xBF58_476D_1CE4_E5B9);
+    value = (value ^ value >> 27).wrapping_mul(0x94D0_49BB_1331_11EB);
+    value ^ value >> 31
+}

@@ -4,6 +4,7 @@ use std::collections::BTreeSet;
 
 use bytes::Bytes;
 
+use crate::dataset::probed_indexes;
 use crate::encoding::json_object;
 use crate::error::{Error, Result};
 use crate::range::FileRange;
@@ -12,7 +13,6 @@ use crate::shard::{KEY_FILE, Kind};
 use crate::spelling::suggestion;
 use crate::text::{grouped, printable};
 use crate::tree::Node;
-use crate::view::probed_indexes;
 
 /// The name as it was asked for, and the bytes if `sample` has any for it. `wanted` may be
 /// `HOLDER/NAME`, where the holder has the bytes if no file does: `row.json`, or a column of blobs.

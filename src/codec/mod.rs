@@ -20,8 +20,6 @@ pub(crate) use self::codec::{Codec, LARGEST_WINDOW};
 pub(crate) use self::frames::{Frame, Frames};
 pub(crate) use self::members::gzip as gunzip;
 use self::seek_points::SeekPoints;
-
-pub(crate) use self::seekable::open as open_seekable;
 use self::spans::Spans;
 use crate::error::{Error, Result};
 use crate::fetch::{
@@ -35,6 +33,8 @@ use crate::shard::{BLOCK_TARGET, BlockGroup, IndexJob, Pending, Shard, names};
 use crate::store::Object;
 use crate::text::size;
 use crate::tokens::TokenOptions;
+
+pub(crate) use self::seekable::open as open_seekable;
 
 /// The bytes read to detect the codec before a scan, which reads this much first anyway.
 const HEAD: u64 = 64 * KIB;

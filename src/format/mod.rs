@@ -31,8 +31,7 @@ use crate::error::Result;
 use crate::fetch::Content;
 use crate::range::ObjectRange;
 use crate::shard::{Dataset, IndexJob, Pending, Shard, StaticTree, names};
-use crate::table::TableShard;
-use crate::table::{self, TableFormat, TableOpener};
+use crate::table::{self, TableFormat, TableOpener, TableShard};
 use crate::tokens::{TokenOptions, TokenShard};
 
 pub(crate) static FORMATS: &[&Format] = &[

@@ -6,12 +6,12 @@ use super::{IndexStore, Observer, Summary, cannot_write};
 use crate::catalog::series::KEY_END_TOPIC;
 use crate::catalog::walk::{all_folders, is_within_table, series_in, tables_in};
 use crate::catalog::{Catalog, IndexFinder};
+use crate::dataset::{
+    BLOCKS_TOPIC, BlockList, COUNTS_TOPIC, KeyIndex, Lineage, SampleList, SeriesSamples,
+};
 use crate::error::{Error, Result};
 use crate::fetch::Persist;
 use crate::part::Part;
-use crate::view::{
-    BLOCKS_TOPIC, BlockList, COUNTS_TOPIC, KeyIndex, Lineage, SampleList, SeriesSamples,
-};
 
 pub(crate) async fn index_series(
     catalog: &Arc<Catalog>,

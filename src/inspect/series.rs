@@ -6,10 +6,10 @@ use futures_util::future::try_join_all;
 
 use super::report::{Column, Count, Dataset};
 use crate::catalog::{Catalog, Series};
+use crate::dataset::SeriesSamples;
 use crate::error::Result;
 use crate::range::KIB;
 use crate::text::size;
-use crate::view::SeriesSamples;
 
 const SHARDS_OPENED: usize = 4;
 /// A shard this small costs little more than a footer, and so is scanned.

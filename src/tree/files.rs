@@ -10,9 +10,9 @@ use crate::catalog::{Catalog, file_name};
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::format::Format;
+use crate::order::prefetch_after;
 use crate::shard::{Listing, Ordinal, Stat, StaticTree};
 use crate::store::Object;
-use crate::view::prefetch_after;
 
 pub(super) static FILES: ObjectTree = ObjectTree {
     name: "files",

@@ -11,13 +11,14 @@ use super::declared::Digest;
 use crate::catalog::Catalog;
 use crate::catalog::croissant::DigestColumn;
 use crate::catalog::views::Pointer;
+use crate::dataset::{RowJson, SampleList, WithPointers};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Weigh};
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::shard::{Check, Findings, Place};
 use crate::store::Object;
 use crate::text::{grouped, hex};
-use crate::view::{RowJson, SampleList, View, WithPointers};
+use crate::view::View;
 
 /// `own` takes what concerns the view, and `all` what concerns single shards.
 pub(super) async fn check(

@@ -28,13 +28,14 @@ use crate::catalog::Catalog;
 use crate::catalog::croissant::Descriptor;
 use crate::catalog::series::orphans;
 use crate::catalog::walk::{all_folders, composed_in, objects_in, series_in};
+use crate::dataset::{SeriesSamples, may_hold_tokens};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::Format;
 use crate::range::MIB;
 use crate::shard::{Check, Findings, Place};
 use crate::store::{Composition, Object};
 use crate::text::hex;
-use crate::view::{SeriesSamples, Views, may_hold_tokens};
+use crate::view::Views;
 
 const CHECKSUMS_NAME: &str = "SHA256SUMS";
 /// The size limit for a checksum list: enough for millions of lines.

@@ -5,6 +5,7 @@ use std::sync::Arc;
 
 use super::object::Parsed;
 use crate::catalog::{Catalog, Series};
+use crate::dataset::{KeyEntry, Sorter, TokenList, TokenSeries};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::Format;
@@ -13,7 +14,6 @@ use crate::shard::{Check, Finding, Findings, Place, Shard};
 use crate::store::Object;
 use crate::text::printable;
 use crate::tokens::offsets_npy;
-use crate::view::{KeyEntry, Sorter, TokenList, TokenSeries};
 
 /// How many duplicate keys are reported by name. Each takes reading a shard's keys again.
 const MAX_KEYS_NAMED: usize = 20;

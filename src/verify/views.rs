@@ -6,10 +6,11 @@ use std::sync::Arc;
 use super::media;
 use crate::catalog::Catalog;
 use crate::catalog::views::{Join, ViewKind};
+use crate::dataset::{KeyMatch, KeySource, Lineage, Origin, join, keys_at};
 use crate::error::{ErrorKind, Result};
 use crate::shard::{Check, Findings, Place};
 use crate::text::printable;
-use crate::view::{KeyMatch, KeySource, Lineage, Origin, View, Views, join, keys_at};
+use crate::view::{View, Views};
 
 /// How many of each kind of mismatch are reported by name. The rest are counted.
 const MAX_NAMED: usize = 100;

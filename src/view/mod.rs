@@ -1,114 +1,161 @@
-//! A dataset as a list of samples, and the features built on any such list.
+//! The views of a source.
 //!
-//! `series` implements [`SampleList`] for a series of shards, and `loose_files` for plain objects.
-//! The global shuffle (`permutation`), the block shuffle (`epoch`), lookup by key (`keys`) and
-//! `prefetch` depend on nothing but that trait. `tokens` has the same for arrays of tokens.
-//!
-//! A view is a list too. `defined` builds it from `steps` that wrap other lists. `selection` computes
-//! which samples it has, into a `number_table`, and `lineage` traces them to where they are stored.
+//! A view is *planned* when its name is looked up: `plan` resolves the names in its definition from
+//! listings, and that gives its fingerprint. It is *opened* at the first look inside: `dataset` or
+//! `tokens` checks the definition against the data, finds the selection and builds the steps. An open
+//! view is pinned until the mount ends, and `saved` keeps it for the mount's later processes.
 
-mod blocks;
-mod columns;
-mod counting;
-mod defined;
-mod epoch;
-mod keys;
-mod lineage;
-mod loose_files;
-mod number_table;
-mod permutation;
-mod prefetch;
-mod probe;
-mod rewrite;
-mod scratch;
-mod selection;
-mod series;
-mod shares;
-mod steps;
+mod corpus;
+mod dataset;
+mod fingerprint;
+mod names;
+mod plan;
+mod saved;
+mod split_basis;
 mod tokens;
 
-use std::ops::Range;
+use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
+use std::sync::atomic::Ordering::Relaxed;
+use std::time::Duration;
 
-use async_trait::async_trait;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
+use tokio::time::Instant;
 
-pub(crate) use self::blocks::BLOCKS_TOPIC;
-use self::blocks::Blocks;
-pub(crate) use self::defined::{Corpus, View, Views};
-pub(crate) use self::epoch::{
-    EpochOrder, Resharded, SequenceOrder, Sequences, ShardKind, Streamed,
-};
-pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
-pub(crate) use self::lineage::{KeySource, Lineage, Origin, StoredList, keys_at};
-pub(crate) use self::permutation::sample_at;
-pub(crate) use self::prefetch::{Access, SamplePrefetcher, prefetch_after};
-pub(crate) use self::probe::probed_indexes;
-pub(crate) use self::selection::{KeyMatch, join};
-pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
-pub(crate) use self::steps::{RowJson, WithPointers};
-pub(crate) use self::tokens::{TokenList, TokenSeries, may_hold_tokens};
+pub(crate) use self::corpus::{Corpus, View};
+use crate::catalog::Catalog;
+use crate::catalog::views::{Definitions, ViewFiles, ViewKind};
+use crate::dataset::SeriesSamples;
 use crate::error::{Error, Result};
-use crate::fetch::Content;
-use crate::shard::{FileNumber, Listing, RunFiles, Shard};
+use crate::id::ContentId;
+use crate::journal::Topic;
 
-/// How samples are loaded for an epoch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Loading {
-    /// They are a block, or a part of a divisible one.
-    ByBlock,
-    /// They are any, and each costs what a single read of it does.
-    Singly,
+/// `None` if it cannot be restored.
+type RestoredView = OnceCell<Option<Arc<View>>>;
+
+pub(crate) struct Views {
+    catalog: Arc<Catalog>,
+    files: Option<ViewFiles>,
+    refresh: Duration,
+    planned: Mutex<HashMap<(ViewKind, String), Planned>>,
+    /// The views that earlier processes of the mount had open.
+    inherited: HashMap<(ViewKind, String), ContentId>,
+    restored: Mutex<HashMap<ContentId, Arc<RestoredView>>>,
 }
 
-/// Samples in blocks, which is all that an epoch needs. The methods are as in
-/// [`crate::shard::Samples`], for the whole list.
-#[async_trait]
-pub(crate) trait BlockList: Send + Sync {
-    /// A synthetic shard that identifies the list in messages, the cache and stored indexes.
-    fn as_shard(&self) -> &Shard;
+/// The time at which a view is planned again, unless it is open by then; and the view.
+type Planned = (Instant, Result<Arc<View>>);
 
-    async fn blocks(&self) -> Result<Arc<Blocks>>;
+impl Views {
+    pub(crate) fn new(catalog: Arc<Catalog>, files: Option<ViewFiles>, refresh: Duration) -> Self {
+        let pinned = catalog.fetcher.journal().all(Topic::PinnedView).into_iter();
+        Self {
+            inherited: pinned
+                .map(|(_, (kind, name, id))| ((kind, name), id))
+                .collect(),
+            planned: Mutex::default(),
+            restored: Mutex::default(),
+            catalog,
+            files,
+            refresh,
+        }
+    }
 
-    async fn file_groups(&self) -> Result<Vec<Vec<u8>>>;
+    pub(crate) fn refresh(&self) -> Duration {
+        self.refresh
+    }
 
-    async fn load(
-        &self,
-        samples: Range<u64>,
-        groups: &[&[u8]],
-        loading: Loading,
-    ) -> Result<Vec<RunFiles>>;
+    async fn in_files(&self) -> Arc<Definitions> {
+        match &self.files {
+            Some(files) => files.current().await,
+            None => Arc::default(),
+        }
+    }
 
-    async fn sizes(&self, _samples: Range<u64>) -> Result<Option<RunFiles>> {
-        Ok(None)
+    /// Whether `--views` has this name. That costs no request.
+    pub(crate) async fn is_in_files(&self, kind: ViewKind, name: &str) -> bool {
+        self.in_files().await.contains_key(&(kind, name.to_owned()))
+    }
+
+    async fn definitions(&self) -> Arc<Definitions> {
+        let (mut all, stats) = (self.in_files().await, self.catalog.fetcher.stats());
+        // A descriptor that cannot be read must not hide the other views.
+        let descriptor = self.catalog.descriptor().await;
+        let descriptor = descriptor.inspect_err(|error| stats.warn(error));
+        for (name, view) in descriptor.ok().flatten().iter().flat_map(|it| it.views()) {
+            let clash = |cause| Error::usage(format!("view {name}"), cause);
+            // Its reader cannot rename it, so it must not take a series' name.
+            if let Ok(Some(_)) = names::series(&self.catalog, &name, SeriesSamples::accepts).await {
+                stats.warn(&clash(
+                    "of the descriptor is left out, since a series has its name",
+                ));
+                continue;
+            }
+            let taken = "has the name of a record set in the descriptor; give it another";
+            (Arc::make_mut(&mut all).entry((ViewKind::Dataset, name.clone())))
+                .and_modify(|own| *own = Err(clash(taken)))
+                .or_insert(view);
+        }
+        all
+    }
+
+    /// The names that are defined, and those of open views that no longer are.
+    pub(crate) async fn names(&self, kind: ViewKind) -> BTreeSet<String> {
+        let (defined, planned) = (self.definitions().await, self.planned.lock());
+        let open = planned
+            .iter()
+            .filter(|(_, (_, view))| is_open(view))
+            .map(|(id, _)| id);
+        let own = (defined.keys().chain(open).chain(self.inherited.keys()))
+            .filter(|(own, _)| *own == kind);
+        own.map(|(_, name)| name.clone()).collect()
+    }
+
+    /// `name` is one of [`Self::names`]. Fails if the view has a mistake that shows without its data.
+    pub(crate) async fn get(&self, kind: ViewKind, name: &str) -> Result<Arc<View>> {
+        let definitions = &*self.definitions().await;
+        plan::Planner {
+            views: self,
+            definitions,
+            kind,
+        }
+        .view(name, &[])
+        .await
+    }
+
+    /// The view as it was last planned, if that still holds.
+    async fn known(&self, id: &(ViewKind, String)) -> Option<Result<Arc<View>>> {
+        if let Some(&saved) = self.inherited.get(id) {
+            return self.restore(saved).await.map(Ok);
+        }
+        let planned = self.planned.lock();
+        let (expires, view) = planned.get(id)?;
+        (is_open(view) || *expires > Instant::now()).then(|| view.clone())
+    }
+
+    /// Returns the view to use. That is the earlier one if it is open, or the same and perhaps opening.
+    fn remember(&self, id: (ViewKind, String), view: Result<Arc<View>>) -> Result<Arc<View>> {
+        let mut planned = self.planned.lock();
+        let is_same = |old: &View| {
+            view.as_ref()
+                .is_ok_and(|new| new.fingerprint == old.fingerprint)
+        };
+        let view = match planned.remove(&id) {
+            Some((_, Ok(old))) if old.is_open() || (is_same(&old) && !old.has_failed()) => Ok(old),
+            Some((_, Ok(old))) => {
+                old.has_name.store(false, Relaxed);
+                view
+            }
+            _ => view,
+        };
+        if view.as_ref().err().is_none_or(View::is_mistake) {
+            planned.insert(id, (Instant::now() + self.refresh, view.clone()));
+        }
+        view
     }
 }
 
-/// Samples numbered from 0, each a few files. Every `index` is below the count.
-#[async_trait]
-pub(crate) trait SampleList: BlockList + Lineage {
-    fn has_row_json(&self) -> bool;
-
-    /// Whether reading the samples in order reads their shards from front to back, with no gaps.
-    fn is_stored_in_order(&self) -> bool {
-        false
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>>;
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>>;
-
-    /// The file's name, and its bytes.
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
-
-    /// Roughly how many samples must be decoded to read a single sample.
-    async fn samples_per_decode(&self) -> Result<u64>;
-}
-
-/// The error for a `list` that is too large to use without a stored index.
-fn needs_index(list: &Shard, why: &str) -> Error {
-    let source = list.fetcher.store().url("");
-    Error::refused(
-        &list.object,
-        format!("{why}; run `shardfs index {source}` once, and mount again"),
-    )
+fn is_open(view: &Result<Arc<View>>) -> bool {
+    view.as_ref().is_ok_and(|view| view.is_open())
 }

@@ -20,8 +20,7 @@ use delta_kernel::{Engine, KernelError, KernelResult, Snapshot};
 use futures_util::FutureExt;
 
 use self::engine::{LOG_FOLDER, LogReader, own_error};
-use super::parquet;
-use super::{LoadedTable, LogFormat, TableFolder};
+use super::{LoadedTable, LogFormat, TableFolder, parquet};
 use crate::error::Result;
 use crate::fetch::{Priority, Source};
 use crate::id::ContentId;

@@ -21,8 +21,7 @@ use serde_json::Value;
 
 use self::manifests::{Content, Entry, Manifest};
 use self::metadata::{Metadata, Snapshot};
-use super::parquet;
-use super::{LoadedTable, LogFormat, TableFolder};
+use super::{LoadedTable, LogFormat, TableFolder, parquet};
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::GIB;

@@ -20,8 +20,7 @@ use async_trait::async_trait;
 use futures_util::FutureExt;
 
 use self::fragment::Fragment;
-use super::Format;
-use super::LogFormat;
+use super::{Format, LogFormat};
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::range::{KIB, ObjectRange};

@@ -18,9 +18,11 @@ use super::single_file::info_file;
 use super::{Found, NodeId};
 use crate::catalog::Catalog;
 use crate::catalog::views::ViewKind;
+use crate::dataset::{KeyIndex, SampleList, SeriesSamples};
 use crate::error::Result;
+use crate::order::{EpochOrder, Resharded, Streamed};
 use crate::shard::{Kind, Listing, names};
-use crate::view::{Corpus, EpochOrder, KeyIndex, Resharded, SampleList, SeriesSamples, Streamed};
+use crate::view::Corpus;
 
 pub(super) static DATASETS: SeriesTree = SeriesTree {
     name: "datasets",

@@ -4,16 +4,14 @@ use std::sync::{Arc, Once};
 
 use async_trait::async_trait;
 
+use crate::dataset::{KeyIndex, MAX_KEYS_LISTED, SampleList};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, fits_in_cache};
+use crate::order::{Access, EpochOrder, SamplePrefetcher, Streamed, sample_at};
 use crate::shard::{
     Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree, names,
 };
 use crate::text::grouped;
-use crate::view::{
-    Access, EpochOrder, KeyIndex, MAX_KEYS_LISTED, SampleList, SamplePrefetcher, Streamed,
-    sample_at,
-};
 
 /// Ordinals reserved per position. The kernel allows a folder only one name, so each zero-padded
 /// spelling of a position (`7`, `007`) needs its own inode.

@@ -5,8 +5,8 @@ use tokio::sync::OnceCell;
 
 use crate::error::Result;
 use crate::fetch::Content;
+use crate::order::{Resharded, ShardKind};
 use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
-use crate::view::{Resharded, ShardKind};
 
 const INFO_NAME: &[u8] = b"info.json";
 const INFO: Ordinal = 1;

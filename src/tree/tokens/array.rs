@@ -3,12 +3,13 @@
 use bytes::Bytes;
 
 use super::signed::checked_index;
+use crate::dataset::TokenList;
 use crate::encoding::npy::{self, Dtype};
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
 use crate::id::ContentId;
+use crate::order::{SequenceOrder, Sequences};
 use crate::tokens::{megatron_index, offsets_npy};
-use crate::view::{SequenceOrder, Sequences, TokenList};
 
 #[derive(Clone, Copy)]
 pub(super) enum File {

@@ -15,9 +15,11 @@ use super::series::SeriesTree;
 use super::single_file::{info_file, single_file};
 use crate::catalog::Catalog;
 use crate::catalog::views::ViewKind;
+use crate::dataset::may_hold_tokens;
 use crate::error::Result;
+use crate::order::{EpochOrder, SequenceOrder};
 use crate::shard::{Kind, Listing, names};
-use crate::view::{Corpus, EpochOrder, SequenceOrder, may_hold_tokens};
+use crate::view::Corpus;
 
 pub(super) static TOKENS: SeriesTree = SeriesTree {
     name: "tokens",

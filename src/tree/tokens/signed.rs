@@ -6,6 +6,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
+use crate::dataset::TokenList;
 use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
@@ -13,7 +14,6 @@ use crate::id::ContentId;
 use crate::range::{FileRange, GIB, MIB};
 use crate::shard::Shard;
 use crate::text::size;
-use crate::view::TokenList;
 
 /// The most tokens, in bytes, that the first read of an index waits for.
 const MAX_CHECKED: u64 = GIB;

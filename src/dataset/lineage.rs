@@ -1,0 +1,288 @@
+//! Where the samples of any list are stored.
+//!
+//! A step of a view says only which of its source's samples each of its own is. Keys, columns,
+//! conditions and splits are written once, on top of that.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
+
+use crate::error::{Error, Result};
+use crate::id::ContentId;
+use crate::shard::{Keys, Shard};
+use crate::table::{TableColumn, TableShard};
+
+/// The samples that are traced at a time, which take about 100 bytes each.
+const CHUNK: u64 = 1 << 18;
+/// Enough that the shards of one chunk are fetched while those of another are decoded.
+pub(super) const CHUNKS_AT_ONCE: usize = 3;
+
+/// Where the keys of a list's samples come from.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum KeySource<'a> {
+    /// The names of an archive's members.
+    Members,
+    Column(&'a str),
+}
+
+impl<'a> KeySource<'a> {
+    pub(crate) fn column(self) -> Option<&'a str> {
+        match self {
+            Self::Members => None,
+            Self::Column(column) => Some(column),
+        }
+    }
+}
+
+#[derive(Clone)]
+pub(crate) struct Column {
+    pub(crate) stored: TableColumn,
+    /// Equal for columns whose values come from the same rows, and so from one side of any join.
+    pub(super) side: ContentId,
+}
+
+impl Column {
+    pub(crate) fn name(&self) -> &str {
+        self.stored.name()
+    }
+}
+
+/// Samples or documents, numbered from 0.
+#[async_trait]
+pub(crate) trait Lineage: Send + Sync {
+    async fn count(&self) -> Result<u64>;
+
+    /// `None` if the samples have no keys.
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>>;
+
+    /// Empty unless the samples are rows of Parquet or Arrow tables, or are joined with some.
+    async fn columns(&self) -> Result<Vec<Column>>;
+
+    /// Where the samples `indexes` are stored, or else their values of `column`.
+    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>>;
+
+    /// All keys in order, or all values of `column`, in runs that each come with the index of their
+    /// first sample.
+    async fn keys<'a>(
+        &'a self,
+        column: Option<&'a str>,
+    ) -> Result<BoxStream<'a, Result<(u64, Keys)>>> {
+        let keys = move |chunk: Range<u64>| async move {
+            let origins = self.origins(chunk.clone().collect(), column).await?;
+            Ok((chunk.start, keys_at(&origins, column).await?))
+        };
+        Ok(stream::iter(chunks(self.count().await?))
+            .map(keys)
+            .buffered(CHUNKS_AT_ONCE)
+            .boxed())
+    }
+}
+
+/// A list that wraps no other: a series, or loose files.
+#[async_trait]
+pub(crate) trait StoredList: Lineage {
+    /// Stands for the list in ids and messages.
+    fn whole(&self) -> &Shard;
+
+    /// The index of each shard's first sample, followed by the number of samples.
+    async fn starts(&self) -> Result<&[u64]>;
+
+    /// Relative to the list's folder.
+    fn shard_name(&self, shard: usize) -> &str;
+
+    /// Whether `--series` gave the list, in which case a shard's name is its path.
+    fn is_named(&self) -> bool {
+        false
+    }
+
+    /// The key of the object that holds a sample, and its number there unless it is all of it.
+    fn object_of(&self, shard: usize, number: u64) -> (String, Option<u64>);
+
+    /// A table takes its keys from `column`. Any other shard ignores it.
+    async fn shard_keys(&self, shard: usize, column: Option<&str>) -> Result<Keys>;
+
+    fn table(&self, _shard: usize) -> Option<TableShard> {
+        None
+    }
+}
+
+#[derive(Clone, Copy)]
+pub(crate) struct Origin<'a> {
+    pub(crate) list: &'a dyn StoredList,
+    pub(crate) index: u64,
+}
+
+impl<'a> Origin<'a> {
+    pub(super) fn all_in(list: &'a dyn StoredList, indexes: Vec<u64>) -> Vec<Self> {
+        indexes
+            .into_iter()
+            .map(|index| Self { list, index })
+            .collect()
+    }
+
+    /// Equal for repeats of one sample.
+    pub(super) fn identity(&self) -> (u64, u64) {
+        (self.list.whole().object.id.short(), self.index)
+    }
+
+    async fn shard_and_number(&self) -> Result<(usize, u64)> {
+        Ok(part_and_offset(self.list.starts().await?, self.index))
+    }
+
+    /// The name of the sample's shard, and its number there.
+    pub(super) async fn place(&self) -> Result<(&'a str, u64)> {
+        let (shard, number) = self.shard_and_number().await?;
+        Ok((self.list.shard_name(shard), number))
+    }
+
+    /// As [`StoredList::object_of`].
+    pub(crate) async fn stored_in(&self) -> Result<(String, Option<u64>)> {
+        let (shard, number) = self.shard_and_number().await?;
+        Ok(self.list.object_of(shard, number))
+    }
+}
+
+/// Those of some samples that lie in one shard.
+pub(super) struct ShardPart<'a> {
+    pub(super) list: &'a dyn StoredList,
+    pub(super) shard: usize,
+    /// Their numbers in the shard, in ascending order.
+    pub(super) rows: Vec<u64>,
+    /// Their positions among all the samples.
+    pub(super) positions: Vec<usize>,
+}
+
+impl ShardPart<'_> {
+    /// The keys of the whole shard, or its values of `column`. `None` if it has no keys.
+    pub(super) async fn all_keys(&self, column: Option<&str>) -> Result<Option<Arc<Keys>>> {
+        let column = match (column, self.list.key_source().await?) {
+            (None, None) => return Ok(None),
+            (column, own) => column.or(own.and_then(KeySource::column)),
+        };
+        let Shard {
+            fetcher, object, ..
+        } = self.list.whole();
+        let id = (object.id.child("shard keys").nth(self.shard as u64))
+            .child(column.unwrap_or_default());
+        fetcher
+            .memoize(id, || self.list.shard_keys(self.shard, column))
+            .await
+            .map(Some)
+    }
+}
+
+/// The part that has item `index`, and the item's number there. `starts` has each part's first index.
+pub(super) fn part_and_offset(starts: &[u64], index: u64) -> (usize, u64) {
+    let part = starts.partition_point(|&start| start <= index) - 1;
+    (part, index - starts[part])
+}
+
+pub(crate) fn chunks(count: u64) -> impl Iterator<Item = Range<u64>> {
+    (0..count.div_ceil(CHUNK)).map(move |chunk| chunk * CHUNK..count.min((chunk + 1) * CHUNK))
+}
+
+pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart<'a>>> {
+    let mut sorted: Vec<_> = origins
+        .iter()
+        .map(Origin::identity)
+        .zip(0_usize..)
+        .collect();
+    sorted.sort_unstable();
+    let (mut parts, mut rest) = (Vec::new(), &sorted[..]);
+    while let Some(&((list_id, first), position)) = rest.first() {
+        let list = origins[position].list;
+        let starts = list.starts().await?;
+        let (shard, _) = part_and_offset(starts, first);
+        let own;
+        (own, rest) = rest
+            .split_at(rest.partition_point(|(sample, _)| *sample < (list_id, starts[shard + 1])));
+        parts.push(ShardPart {
+            list,
+            shard,
+            rows: own
+                .iter()
+                .map(|((_, index), _)| index - starts[shard])
+                .collect(),
+            positions: own.iter().map(|&(_, position)| position).collect(),
+        });
+    }
+    Ok(parts)
+}
+
+/// The keys of the samples at `origins`, or their values of `column`.
+pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Result<Keys> {
+    let parts = &by_shard(origins).await?;
+    let pick = |number: usize| async move {
+        let (part, mut picked) = (&parts[number], Keys::default());
+        let all = part.all_keys(column).await?;
+        for &row in &part.rows {
+            picked.push(all.as_ref().map_or(b"", |all| all.get(row as usize)));
+        }
+        Ok::<_, Error>(picked)
+    };
+    let at_once =
+        (parts.first()).map_or(1, |part| part.list.whole().fetcher.concurrency().decodes());
+    let picked: Vec<_> = stream::iter(0..parts.len())
+        .map(pick)
+        .buffered(at_once)
+        .try_collect()
+        .await?;
+    let mut in_order = vec![&b""[..]; origins.len()];
+    for (part, picked) in parts.iter().zip(&picked) {
+        for (nth, &position) in part.positions.iter().enumerate() {
+            in_order[position] = picked.get(nth);
+        }
+    }
+    let mut keys = Keys::default();
+    in_order.into_iter().for_each(|key| keys.push(key));
+    Ok(keys)
+}
+
+/// The origins of samples that lie in several lists. `places` has each one's list and index there.
+pub(super) async fn origins_among<'a>(
+    lists: &[&'a dyn Lineage],
+    places: &[(usize, u64)],
+    column: Option<&str>,
+) -> Result<Vec<Origin<'a>>> {
+    let mut of_lists = Vec::new();
+    for (number, list) in lists.iter().enumerate() {
+        let own = places.iter().filter(|(list, _)| *list == number);
+        let indexes = own.map(|&(_, index)| index).collect();
+        of_lists.push(list.origins(indexes, column).await?.into_iter());
+    }
+    Ok(places
+        .iter()
+        .filter_map(|&(list, _)| of_lists[list].next())
+        .collect())
+}
+
+/// The columns that all of `lists` have, with one type.
+pub(super) async fn common_columns(lists: &[&dyn Lineage]) -> Result<Vec<Column>> {
+    let mut common = lists[0].columns().await?;
+    for list in &lists[1..] {
+        let own = list.columns().await?;
+        common.retain_mut(|column| {
+            let same = own
+                .iter()
+                .find(|it| it.name() == column.name() && it.stored.has_type_of(&column.stored));
+            same.map(|same| column.side = column.side.with(same.side))
+                .is_some()
+        });
+    }
+    Ok(common)
+}
+
+/// `None` unless all of `lists` have their keys from one source.
+pub(super) async fn common_key_source<'a>(
+    lists: &[&'a dyn Lineage],
+) -> Result<Option<KeySource<'a>>> {
+    let mut common = lists[0].key_source().await?;
+    for list in &lists[1..] {
+        let own = list.key_source().await?;
+        common = common.filter(|_| own == common);
+    }
+    Ok(common)
+}

@@ -1,0 +1,108 @@
+//! A dataset as a list of samples, and the steps that make one list of others.
+//!
+//! `series` implements [`SampleList`] for a series of shards, and `loose_files` for plain objects.
+//! `steps` wrap other lists. `selection` computes which samples a step has, into a `number_table`,
+//! and `lineage` traces them to where they are stored. `tokens` has the same for arrays of tokens.
+
+mod blocks;
+pub(crate) mod columns;
+mod counting;
+
+mod keys;
+mod lineage;
+mod loose_files;
+mod number_table;
+
+mod probe;
+mod rewrite;
+mod scratch;
+pub(crate) mod selection;
+mod series;
+pub(crate) mod shares;
+mod steps;
+mod tokens;
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+pub(crate) use self::blocks::BLOCKS_TOPIC;
+pub(crate) use self::blocks::{Amount, Block, Blocks, part_at, share};
+pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
+pub(crate) use self::lineage::{Column, chunks};
+pub(crate) use self::lineage::{KeySource, Lineage, Origin, StoredList, keys_at};
+pub(crate) use self::loose_files::LooseFiles;
+pub(crate) use self::number_table::{NumberTable, StoredTable, TableWriter};
+pub(crate) use self::probe::probed_indexes;
+pub(crate) use self::selection::{KeyMatch, join};
+pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
+pub(crate) use self::steps::{Indexes, Joined, Mixed, Picked, Projected};
+pub(crate) use self::steps::{RowJson, WithPointers};
+pub(crate) use self::tokens::{RowGroup, SelectedDocuments, TokenMix};
+pub(crate) use self::tokens::{TokenList, TokenSeries, may_hold_tokens};
+use crate::error::{Error, Result};
+use crate::fetch::Content;
+use crate::shard::{FileNumber, Listing, RunFiles, Shard};
+
+/// How samples are loaded for an epoch.
+#[derive(Clone, Copy, PartialEq, Eq)]
+pub(crate) enum Loading {
+    /// They are a block, or a part of a divisible one.
+    ByBlock,
+    /// They are any, and each costs what a single read of it does.
+    Singly,
+}
+
+/// Samples in blocks, which is all that an epoch needs. The methods are as in
+/// [`crate::shard::Samples`], for the whole list.
+#[async_trait]
+pub(crate) trait BlockList: Send + Sync {
+    /// A synthetic shard that identifies the list in messages, the cache and stored indexes.
+    fn as_shard(&self) -> &Shard;
+
+    async fn blocks(&self) -> Result<Arc<Blocks>>;
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>>;
+
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        groups: &[&[u8]],
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>>;
+
+    async fn sizes(&self, _samples: Range<u64>) -> Result<Option<RunFiles>> {
+        Ok(None)
+    }
+}
+
+/// Samples numbered from 0, each a few files. Every `index` is below the count.
+#[async_trait]
+pub(crate) trait SampleList: BlockList + Lineage {
+    fn has_row_json(&self) -> bool;
+
+    /// Whether reading the samples in order reads their shards from front to back, with no gaps.
+    fn is_stored_in_order(&self) -> bool {
+        false
+    }
+
+    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>>;
+
+    async fn list(&self, index: u64) -> Result<Listing<FileNumber>>;
+
+    /// The file's name, and its bytes.
+    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
+
+    /// Roughly how many samples must be decoded to read a single sample.
+    async fn samples_per_decode(&self) -> Result<u64>;
+}
+
+/// The error for a `list` that is too large to use without a stored index.
+fn needs_index(list: &Shard, why: &str) -> Error {
+    let source = list.fetcher.store().url("");
+    Error::refused(
+        &list.object,
+        format!("{why}; run `shardfs index {source}` once, and mount again"),
+    )
+}

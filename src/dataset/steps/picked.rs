@@ -1,0 +1,243 @@
+//! Some of a list's samples, in any order and with any repeats.
+
+use std::collections::HashMap;
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::{StreamExt, TryStreamExt, stream};
+
+use super::picked_blocks::{BlockCutter, runs_to_load};
+use crate::dataset::blocks::{Blocks, share};
+use crate::dataset::lineage::{Column, KeySource, Lineage, Origin, chunks};
+use crate::dataset::number_table::NumberTable;
+use crate::dataset::rewrite::{files_in, table_of};
+use crate::dataset::{BlockList, Loading, SampleList};
+use crate::error::Result;
+use crate::fetch::{Content, Source};
+use crate::range::ObjectRange;
+use crate::shard::{FileNumber, Listing, RunFiles, Shard};
+
+/// The source's index for each position.
+pub(crate) enum Indexes {
+    /// A column of a table.
+    Listed(Arc<NumberTable>, usize),
+    /// `count` of a source with `of` samples: whole passes, and then the rest spread evenly.
+    Spread { count: u64, of: u64 },
+}
+
+impl Indexes {
+    pub(crate) fn len(&self) -> u64 {
+        match self {
+            Self::Listed(table, _) => table.len(),
+            Self::Spread { count, .. } => *count,
+        }
+    }
+
+    /// Whether the source is read from front to back.
+    fn is_in_order(&self) -> bool {
+        match self {
+            Self::Listed(table, column) => *column == 0 && table.is_ascending(),
+            Self::Spread { .. } => true,
+        }
+    }
+
+    async fn at(&self, positions: Vec<u64>) -> Result<Vec<u64>> {
+        let (count, of) = match *self {
+            Self::Listed(ref table, column) => return table.values(column, &positions).await,
+            Self::Spread { count, of } => (count, of),
+        };
+        let index = |position: u64| match position.checked_sub(count - count % of) {
+            Some(nth) => share(of, nth, count % of),
+            None => position % of,
+        };
+        Ok(positions.into_iter().map(index).collect())
+    }
+}
+
+pub(crate) struct Picked {
+    pub(crate) whole: Shard,
+    pub(crate) source: Arc<dyn SampleList>,
+    pub(crate) indexes: Indexes,
+}
+
+impl Picked {
+    async fn index(&self, position: u64) -> Result<u64> {
+        Ok(self.indexes.at(vec![position]).await?[0])
+    }
+
+    /// The samples `indexes` of the source, out of a table for each of `runs`.
+    async fn pick(
+        &self,
+        indexes: &[u64],
+        runs: &[(Range<u64>, Loading)],
+        mut tables: Vec<RunFiles>,
+    ) -> Result<RunFiles> {
+        if let [(only, _)] = runs
+            && only.clone().eq(indexes.iter().copied())
+        {
+            return Ok(tables.remove(0));
+        }
+        let files_of = |nth: usize| {
+            let run = runs.partition_point(|(samples, _)| samples.end <= indexes[nth]);
+            std::future::ready(files_in(
+                &tables[run..=run],
+                (indexes[nth] - runs[run].0.start) as usize,
+            ))
+        };
+        table_of(&self.whole, &tables, indexes.len(), files_of).await
+    }
+
+    /// A block is decoded whole. The samples that were not picked would stay in the cache, and push
+    /// out what has been prefetched.
+    fn release_others(&self, loaded: &[(Source, ObjectRange)], picked: &RunFiles) {
+        let mut kept: HashMap<_, Vec<_>> = HashMap::new();
+        for (source, range) in picked.all_stored() {
+            kept.entry(source.id()).or_default().push(range);
+        }
+        for (source, range) in loaded {
+            let kept = kept.get(&source.id()).map_or(&[][..], |own| own);
+            for unused in range.without_all(kept) {
+                self.whole.fetcher.release_within(source, unused);
+            }
+        }
+    }
+
+    async fn runs(&self, indexes: &[u64], loading: Loading) -> Result<Vec<(Range<u64>, Loading)>> {
+        let blocks = match loading {
+            Loading::ByBlock => Some(self.source.blocks().await?),
+            Loading::Singly => None,
+        };
+        Ok(runs_to_load(
+            indexes,
+            blocks.as_deref(),
+            self.indexes.is_in_order(),
+        ))
+    }
+
+    fn at_once(&self) -> usize {
+        self.whole.fetcher.concurrency().small_requests
+    }
+}
+
+#[async_trait]
+impl Lineage for Picked {
+    async fn count(&self) -> Result<u64> {
+        // Fails if the source has turned out to be numbered wrongly.
+        self.source.count().await.map(|_| self.indexes.len())
+    }
+
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
+        self.source.key_source().await
+    }
+
+    async fn columns(&self) -> Result<Vec<Column>> {
+        self.source.columns().await
+    }
+
+    async fn origins(&self, positions: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
+        self.source
+            .origins(self.indexes.at(positions).await?, column)
+            .await
+    }
+}
+
+#[async_trait]
+impl BlockList for Picked {
+    fn as_shard(&self) -> &Shard {
+        &self.whole
+    }
+
+    async fn blocks(&self) -> Result<Arc<Blocks>> {
+        let cut = async {
+            let of_source = self.source.blocks().await?;
+            let mut cutter = BlockCutter::new(&of_source, self.indexes.is_in_order());
+            for positions in chunks(self.indexes.len()) {
+                self.indexes
+                    .at(positions.collect())
+                    .await?
+                    .into_iter()
+                    .for_each(|it| cutter.push(it));
+                tokio::task::yield_now().await;
+            }
+            Ok(cutter.finish())
+        };
+        Blocks::stored_or(
+            &self.whole,
+            self.whole.object.id.child("blocks 1"),
+            self.indexes.len(),
+            cut,
+        )
+        .await
+    }
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        self.source.file_groups().await
+    }
+
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        groups: &[&[u8]],
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        let indexes = self.indexes.at(samples.collect()).await?;
+        let runs = self.runs(&indexes, loading).await?;
+        let load = |run: usize| self.source.load(runs[run].0.clone(), groups, runs[run].1);
+        let mut loaded = stream::iter(0..runs.len())
+            .map(load)
+            .buffered(self.at_once());
+        let mut by_group: Vec<_> = groups.iter().map(|_| Vec::new()).collect();
+        while let Some(tables) = loaded.try_next().await? {
+            by_group
+                .iter_mut()
+                .zip(tables)
+                .for_each(|(all, table)| all.push(table));
+        }
+        let mut picked = Vec::new();
+        for tables in by_group {
+            let own = tables.iter().filter(|table| !table.stays_cached);
+            let loaded = Vec::from_iter(own.flat_map(RunFiles::all_stored));
+            let table = self.pick(&indexes, &runs, tables).await?;
+            if loading == Loading::ByBlock {
+                self.release_others(&loaded, &table);
+            }
+            picked.push(table);
+        }
+        Ok(picked)
+    }
+
+    async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
+        let indexes = self.indexes.at(samples.collect()).await?;
+        let runs = self.runs(&indexes, Loading::ByBlock).await?;
+        let sizes = stream::iter(0..runs.len()).map(|run| self.source.sizes(runs[run].0.clone()));
+        let tables: Vec<_> = sizes.buffered(self.at_once()).try_collect().await?;
+        match tables.into_iter().collect() {
+            Some(tables) => self.pick(&indexes, &runs, tables).await.map(Some),
+            None => Ok(None),
+        }
+    }
+}
+
+#[async_trait]
+impl SampleList for Picked {
+    fn has_row_json(&self) -> bool {
+        self.source.has_row_json()
+    }
+
+    async fn lookup(&self, position: u64, name: &[u8]) -> Result<Option<FileNumber>> {
+        self.source.lookup(self.index(position).await?, name).await
+    }
+
+    async fn list(&self, position: u64) -> Result<Listing<FileNumber>> {
+        self.source.list(self.index(position).await?).await
+    }
+
+    async fn open(&self, position: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
+        self.source.open(self.index(position).await?, file).await
+    }
+
+    async fn samples_per_decode(&self) -> Result<u64> {
+        self.source.samples_per_decode().await
+    }
+}

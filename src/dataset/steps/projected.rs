@@ -1,0 +1,228 @@
+//! Samples with only some of their columns or members.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+
+use super::row_json::RowJson;
+use crate::dataset::blocks::Blocks;
+use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
+use crate::dataset::rewrite::{files_in, table_of};
+use crate::dataset::{BlockList, Loading, SampleList};
+use crate::error::Result;
+use crate::fetch::Content;
+use crate::shard::{
+    FileNumber, KEY_FILE, Listing, RunFiles, Shard, file_group, names, only_file_of,
+};
+
+pub(crate) struct Projected {
+    whole: Shard,
+    source: Arc<dyn SampleList>,
+    listed: Vec<String>,
+    /// Whether what is `listed` is kept, or else all but that.
+    keeps_listed: bool,
+    /// What the names of files start with, the longest first, and whether such files are kept.
+    stems: Vec<(Vec<u8>, bool)>,
+    keeps_row_json: bool,
+}
+
+impl Projected {
+    /// `kept` has the names of columns and pointers, and the extensions of members. With
+    /// `has_records`, a `row.json` may have members that are no columns.
+    pub(crate) async fn only(
+        whole: Shard,
+        source: Arc<dyn SampleList>,
+        kept: Vec<String>,
+        has_records: bool,
+    ) -> Result<Self> {
+        let mut step = Self::new(whole, source, kept, true).await?;
+        step.keeps_row_json = has_records || !step.columns().await?.is_empty();
+        Ok(step)
+    }
+
+    pub(crate) async fn without(
+        whole: Shard,
+        source: Arc<dyn SampleList>,
+        columns: Vec<String>,
+    ) -> Result<Self> {
+        Self::new(whole, source, columns, false).await
+    }
+
+    async fn new(
+        whole: Shard,
+        source: Arc<dyn SampleList>,
+        listed: Vec<String>,
+        keeps_listed: bool,
+    ) -> Result<Self> {
+        let columns = source.columns().await?;
+        let all = listed
+            .iter()
+            .map(|name| &**name)
+            .chain(columns.iter().map(Column::name));
+        let stem = |name: &str| {
+            (
+                names::encode(name).into_bytes(),
+                listed.iter().any(|it| it == name) == keeps_listed,
+            )
+        };
+        let mut stems: Vec<_> = all.map(stem).collect();
+        stems.sort_by_key(|(stem, _)| std::cmp::Reverse(stem.len()));
+        Ok(Self {
+            whole,
+            source,
+            listed,
+            keeps_listed,
+            stems,
+            keeps_row_json: true,
+        })
+    }
+
+    /// Whether `name` in a definition stands for the file called `file`.
+    pub(crate) fn names(name: &str, file: &[u8]) -> bool {
+        is_member(name, file) || has_stem(file, names::encode(name).as_bytes())
+    }
+
+    fn keeps_column(&self, column: &str) -> bool {
+        self.listed.iter().any(|name| name == column) == self.keeps_listed
+    }
+
+    fn keeps_file(&self, file: &[u8]) -> bool {
+        match file {
+            KEY_FILE => true,
+            RowJson::NAME => self.keeps_row_json,
+            _ if self.listed.iter().any(|name| is_member(name, file)) => true,
+            _ => (self.stems.iter().find(|(stem, _)| has_stem(file, stem)))
+                .map_or(!self.keeps_listed, |(_, is_kept)| *is_kept),
+        }
+    }
+
+    fn needs_group(&self, group: &[u8]) -> bool {
+        let stems = self
+            .stems
+            .iter()
+            .filter(|(_, is_kept)| *is_kept)
+            .map(|(stem, _)| &stem[..]);
+        let mut kept = stems.chain(self.keeps_row_json.then_some(RowJson::NAME));
+        match only_file_of(group) {
+            Some(file) => self.keeps_file(file),
+            None => {
+                group.is_empty() || !self.keeps_listed || kept.any(|it| file_group(it) == group)
+            }
+        }
+    }
+}
+
+fn is_member(extension: &str, file: &[u8]) -> bool {
+    (file.strip_prefix(b"sample."))
+        .is_some_and(|own| own == extension.trim_start_matches('.').to_lowercase().as_bytes())
+}
+
+fn has_stem(file: &[u8], stem: &[u8]) -> bool {
+    matches!(file.strip_prefix(stem), Some([] | [b'.', ..]))
+}
+
+#[async_trait]
+impl Lineage for Projected {
+    async fn count(&self) -> Result<u64> {
+        self.source.count().await
+    }
+
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
+        self.source.key_source().await
+    }
+
+    async fn columns(&self) -> Result<Vec<Column>> {
+        let mut columns = self.source.columns().await?;
+        columns.retain(|column| self.keeps_column(column.name()));
+        Ok(columns)
+    }
+
+    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
+        self.source.origins(indexes, column).await
+    }
+}
+
+#[async_trait]
+impl BlockList for Projected {
+    fn as_shard(&self) -> &Shard {
+        &self.whole
+    }
+
+    async fn blocks(&self) -> Result<Arc<Blocks>> {
+        self.source.blocks().await
+    }
+
+    async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        let mut groups = self.source.file_groups().await?;
+        groups.retain(|group| self.needs_group(group));
+        Ok(groups)
+    }
+
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        groups: &[&[u8]],
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        let (count, mut tables) = ((samples.end - samples.start) as usize, Vec::new());
+        for table in self.source.load(samples.clone(), groups, loading).await? {
+            let table = &[table];
+            if self.keeps_row_json && table[0].has_file(RowJson::NAME) {
+                RowJson::fetch_all(&self.whole, table, count).await?;
+            }
+            let files_of = |nth: usize| async move {
+                let mut files = files_in(table, nth)?;
+                files.retain(|(name, _)| self.keeps_file(&name.listed));
+                if let Some(row) =
+                    RowJson::take(&self.whole, samples.start + nth as u64, &mut files).await?
+                {
+                    files.insert(
+                        0,
+                        RowJson::of_members(&row.kept(|name| self.keeps_column(name))),
+                    );
+                }
+                Ok(files)
+            };
+            tables.push(table_of(&self.whole, table, count, files_of).await?);
+        }
+        Ok(tables)
+    }
+}
+
+#[async_trait]
+impl SampleList for Projected {
+    fn has_row_json(&self) -> bool {
+        self.keeps_row_json && self.source.has_row_json()
+    }
+
+    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
+        match self.keeps_file(name) {
+            true => self.source.lookup(index, name).await,
+            false => Ok(None),
+        }
+    }
+
+    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
+        let files = self.source.list(index).await?;
+        let kept = files
+            .entries_from(0)
+            .filter(|entry| self.keeps_file(&entry.name));
+        Ok(Listing::of(kept.collect()).with_fault(files.fault))
+    }
+
+    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
+        let (name, mut content) = self.source.open(index, file).await?;
+        if name == RowJson::NAME
+            && let Some(row) = RowJson::of_sample(&*self.source, index).await?
+        {
+            let (_, extents) = RowJson::of_members(&row.kept(|name| self.keeps_column(name)));
+            content = Content::joined(self.whole.object.id.nth(index), extents);
+        }
+        Ok((name, content))
+    }
+
+    async fn samples_per_decode(&self) -> Result<u64> {
+        self.source.samples_per_decode().await
+    }
+}

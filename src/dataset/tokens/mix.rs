@@ -1,0 +1,270 @@
+//! Parts of several lists of tokens, one after another. The shuffles then interleave them.
+
+use std::ops::Range;
+use std::sync::Arc;
+
+use async_trait::async_trait;
+use futures_util::FutureExt;
+use futures_util::future::try_join_all;
+
+use super::offsets::{self, Offsets};
+use super::runs::{Run, spread};
+use super::{RowGroup, TokenList, can_be_uint16};
+use crate::dataset::lineage::{
+    Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,
+    part_and_offset,
+};
+use crate::dataset::number_table::{NumberTable, TableWriter};
+use crate::encoding::npy::Dtype;
+use crate::error::Result;
+use crate::fetch::Content;
+use crate::range::FileRange;
+use crate::shard::{BLOCK_TARGET, Shard};
+use crate::tokens::TokenSpan;
+
+/// Beside tables, a raw source is cut into groups of this many tokens.
+const TOKENS_PER_RAW_GROUP: u64 = BLOCK_TARGET / 2;
+
+pub(crate) struct TokenMix {
+    whole: Shard,
+    /// Each has a type.
+    sources: Vec<Arc<dyn TokenList>>,
+    /// Each with its source's number.
+    runs: Vec<(usize, Run)>,
+    /// The number of documents before each run, and then that of all.
+    document_starts: Vec<u64>,
+}
+
+impl TokenMix {
+    /// A row for each run: its source, and the start and end of its documents and of its tokens.
+    pub(crate) async fn write_table(
+        view: &Shard,
+        sources: &[Arc<dyn TokenList>],
+        amounts: &[u64],
+    ) -> Result<TableWriter> {
+        let task = &view
+            .fetcher
+            .stats()
+            .start(&view.object, "mix", sources.len() as u64);
+        let runs_of = |number: usize| async move {
+            let (source, amount) = (&*sources[number], amounts[number]);
+            let documents = if source.has_documents() {
+                source.count().await?
+            } else {
+                0
+            };
+            let whole = Run {
+                documents: 0..documents,
+                tokens: 0..source.len(),
+            };
+            let mut runs = vec![whole; (amount / source.len()) as usize];
+            if let rest @ 1.. = amount % source.len() {
+                runs.extend(spread(source, rest).await?);
+            }
+            task.done.add(1);
+            Ok::<_, crate::Error>(runs)
+        };
+        let mut table = TableWriter::new(&view.fetcher, 5);
+        for (source, runs) in (0..).zip(try_join_all((0..sources.len()).map(runs_of)).await?) {
+            for Run { documents, tokens } in runs {
+                table.push(&[
+                    source,
+                    documents.start,
+                    documents.end,
+                    tokens.start,
+                    tokens.end,
+                ])?;
+            }
+        }
+        Ok(table)
+    }
+
+    pub(crate) async fn new(
+        whole: Shard,
+        sources: Vec<Arc<dyn TokenList>>,
+        table: &NumberTable,
+    ) -> Result<Self> {
+        let rows = Vec::from_iter(0..table.len());
+        let columns = try_join_all((0..5).map(|column| table.values(column, &rows))).await?;
+        let (mut runs, mut document_starts) = (Vec::new(), vec![0]);
+        for row in 0..rows.len() {
+            let [source, first, after, start, end] =
+                std::array::from_fn(|column| columns[column][row]);
+            runs.push((
+                source as usize,
+                Run {
+                    documents: first..after,
+                    tokens: start..end,
+                },
+            ));
+            document_starts.push(document_starts[row] + after - first);
+        }
+        Ok(Self {
+            whole,
+            sources,
+            runs,
+            document_starts,
+        })
+    }
+
+    /// The tokens that are taken of each source.
+    pub(crate) fn amounts(&self) -> Vec<u64> {
+        let mut amounts = vec![0; self.sources.len()];
+        for (source, Run { tokens, .. }) in &self.runs {
+            amounts[*source] += tokens.end - tokens.start;
+        }
+        amounts
+    }
+
+    fn lineages(&self) -> Vec<&dyn Lineage> {
+        self.sources
+            .iter()
+            .map(|source| &**source as &dyn Lineage)
+            .collect()
+    }
+}
+
+/// Each of a source's row groups, with the tokens that it holds.
+fn placed(groups: Vec<RowGroup>) -> Vec<(Range<u64>, RowGroup)> {
+    let mut end = 0;
+    let place = |group: RowGroup| {
+        end += group.tokens;
+        (end - group.tokens..end, group)
+    };
+    groups.into_iter().map(place).collect()
+}
+
+fn part_of(tokens: u64, decoded_tokens: u64) -> RowGroup {
+    RowGroup {
+        documents: None,
+        tokens,
+        decoded_tokens,
+    }
+}
+
+#[async_trait]
+impl Lineage for TokenMix {
+    async fn count(&self) -> Result<u64> {
+        Ok(self.document_starts[self.runs.len()])
+    }
+
+    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
+        common_key_source(&self.lineages()).await
+    }
+
+    async fn columns(&self) -> Result<Vec<Column>> {
+        common_columns(&self.lineages()).await
+    }
+
+    async fn origins(&self, documents: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
+        let place = |document: u64| {
+            let (number, offset) = part_and_offset(&self.document_starts, document);
+            let (source, run) = &self.runs[number];
+            (*source, run.documents.start + offset)
+        };
+        origins_among(
+            &self.lineages(),
+            &Vec::from_iter(documents.into_iter().map(place)),
+            column,
+        )
+        .await
+    }
+}
+
+#[async_trait]
+impl TokenList for TokenMix {
+    fn as_shard(&self) -> &Shard {
+        &self.whole
+    }
+
+    fn dtype(&self) -> Option<Dtype> {
+        self.sources
+            .iter()
+            .filter_map(|source| source.dtype())
+            .reduce(Dtype::widened_for)
+    }
+
+    fn fits_uint16(&self) -> bool {
+        self.sources.iter().all(|source| can_be_uint16(&**source))
+    }
+
+    fn len(&self) -> u64 {
+        self.amounts().iter().sum()
+    }
+
+    fn tokens(&self, dtype: Option<Dtype>) -> Result<Content> {
+        let Dtype { name, width, .. } = dtype.expect("a mix has a type");
+        let all = self.sources.iter().map(|source| source.tokens(dtype));
+        let all = all.collect::<Result<Vec<_>>>()?;
+        let part = |(source, Run { tokens, .. }): &(usize, Run)| {
+            all[*source].part(FileRange::new(tokens.start * width, tokens.end * width))
+        };
+        Ok(Content::concatenation(
+            self.whole.object.id.child(name),
+            self.runs.iter().map(part).collect(),
+        ))
+    }
+
+    fn row_groups(&self) -> Option<Vec<RowGroup>> {
+        let of_sources: Vec<_> = self
+            .sources
+            .iter()
+            .map(|it| it.row_groups().map(placed))
+            .collect();
+        of_sources.iter().any(Option::is_some).then_some(())?;
+        let mut groups = Vec::new();
+        for (source, Run { tokens, .. }) in &self.runs {
+            let Some(own) = &of_sources[*source] else {
+                let starts = tokens.clone().step_by(TOKENS_PER_RAW_GROUP as usize);
+                let lens = starts.map(|start| TOKENS_PER_RAW_GROUP.min(tokens.end - start));
+                groups.extend(lens.map(|len| part_of(len, len)));
+                continue;
+            };
+            let first = own.partition_point(|(place, _)| place.end <= tokens.start);
+            for (place, group) in own[first..]
+                .iter()
+                .take_while(|(place, _)| place.start < tokens.end)
+            {
+                let len = place.end.min(tokens.end) - place.start.max(tokens.start);
+                groups.push(part_of(len, group.decoded_tokens));
+            }
+        }
+        Some(groups)
+    }
+
+    fn has_documents(&self) -> bool {
+        self.sources.iter().all(|source| source.has_documents())
+    }
+
+    async fn spans(&self) -> Result<Vec<TokenSpan>> {
+        let of_source = |number: usize| async move {
+            let source = &*self.sources[number];
+            Ok::<_, crate::Error>((source.spans().await?, Offsets::of(source).await?))
+        };
+        let (of_sources, mut spans) = (
+            try_join_all((0..self.sources.len()).map(of_source)).await?,
+            Vec::new(),
+        );
+        for (number, (source, Run { documents, tokens })) in (0..).zip(&self.runs) {
+            let (all, offsets) = &of_sources[*source];
+            let sizes = [documents.end - documents.start, tokens.end - tokens.start];
+            if sizes[1] == self.sources[*source].len()
+                && !all.iter().any(|it| it.documents.are_grouped())
+            {
+                spans.extend_from_slice(all);
+                continue;
+            }
+            let (offsets, first, start) = (offsets.clone(), documents.start + 1, tokens.start);
+            let find = move |own: Range<u64>| {
+                let offsets = offsets.clone();
+                async move {
+                    let ends = offsets.starts(first + own.start..first + own.end).await?;
+                    Ok(ends.iter().map(|end| end - start).collect())
+                }
+                .boxed()
+            };
+            spans.push(offsets::span((&self.whole, number), sizes, Box::new(find))?);
+        }
+        Ok(spans)
+    }
+}

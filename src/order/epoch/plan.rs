@@ -1,0 +1,51 @@
+//! A list of samples in one order of the block shuffle.
+
+use std::sync::Arc;
+
+use super::shuffle::{BlockShuffle, EpochOrder};
+use crate::dataset::BlockList;
+use crate::error::Result;
+use crate::fetch::{Persist, Priority};
+use crate::id::ContentId;
+use crate::shard::{Shard, group_of};
+
+pub(super) struct EpochPlan {
+    /// Differs wherever the order does.
+    pub(super) id: ContentId,
+    pub(super) list: Arc<dyn BlockList>,
+    pub(super) order: EpochOrder,
+    pub(super) shuffle: BlockShuffle,
+    /// The groups of files that are loaded separately. Elsewhere a group is its position here.
+    pub(super) groups: Vec<Vec<u8>>,
+}
+
+impl EpochPlan {
+    pub(super) async fn new(list: Arc<dyn BlockList>, order: EpochOrder) -> Result<Arc<Self>> {
+        let (blocks, groups) = (list.blocks().await?, list.file_groups().await?);
+        let Shard {
+            fetcher, object, ..
+        } = list.as_shard().clone();
+        let id = object.id.child("epoch 1").nth(order.seed).nth(order.window);
+        let permute = move || {
+            Ok(Arc::new(Self {
+                id: id.child(blocks.encode()),
+                shuffle: BlockShuffle::new(blocks, order),
+                list,
+                order,
+                groups,
+            }))
+        };
+        fetcher
+            .decode(object, Priority::Foreground, 0, permute)
+            .await
+    }
+
+    /// The group that would hold a file called `name`.
+    pub(super) fn group_of(&self, name: &[u8]) -> Option<usize> {
+        group_of(&self.groups, name)
+    }
+
+    pub(super) fn all_groups(&self) -> Vec<usize> {
+        (0..self.groups.len()).collect()
+    }
+}

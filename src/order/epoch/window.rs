@@ -1,0 +1,263 @@
+//! One window of an epoch: loads its file tables, fetches its bytes, and releases them.
+
+use std::ops::Range;
+use std::sync::{Arc, OnceLock};
+
+use futures_util::{StreamExt, stream};
+use parking_lot::Mutex;
+use tokio::sync::{OnceCell, Semaphore};
+
+use super::footprint::{Footprint, Measurements};
+use super::plan::EpochPlan;
+use super::shard_layout::ShardLayout;
+use super::shuffle::WindowOrder;
+use crate::dataset::{Amount, Loading};
+use crate::error::{ErrorKind, Result};
+use crate::fetch::{Fetcher, Source, Weigh};
+use crate::range::ObjectRange;
+use crate::shard::{BLOCK_TARGET, RunFiles};
+
+/// What all windows of one epoch share.
+pub(super) struct Loader {
+    pub(super) plan: Arc<EpochPlan>,
+    pub(super) measurements: Mutex<Measurements>,
+    /// A permit for each [`BLOCK_TARGET`] that is being loaded.
+    slots: Semaphore,
+    slot_count: usize,
+}
+
+impl Loader {
+    pub(super) fn new(plan: Arc<EpochPlan>) -> Self {
+        // A block of the usual size is one request, of half the largest size.
+        let slot_count = plan.list.as_shard().fetcher.concurrency().large_requests() * 4 / 3;
+        Self {
+            measurements: Mutex::new(Measurements::new(plan.groups.len())),
+            slots: Semaphore::new(slot_count),
+            plan,
+            slot_count,
+        }
+    }
+
+    pub(super) fn fetcher(&self) -> &Arc<Fetcher> {
+        &self.plan.list.as_shard().fetcher
+    }
+
+    /// However large the blocks, one for each core is decoded while one more starts to arrive.
+    fn slots_for(&self, bytes: u64) -> u32 {
+        let most = (self.slot_count / (self.fetcher().concurrency().cores + 1)).max(1);
+        (bytes / BLOCK_TARGET).clamp(1, most as u64) as u32
+    }
+}
+
+/// The file tables of samples that are loaded together. A block that cannot be divided has one of
+/// these, which all its windows share.
+struct FileTables {
+    samples: Range<u64>,
+    amount: Amount,
+    loading: tokio::sync::Mutex<()>,
+    groups: Vec<OnceLock<RunFiles>>,
+}
+
+struct LoadedRun {
+    tables: Arc<FileTables>,
+    fetching: tokio::sync::Mutex<()>,
+    /// For each group, set once this window's part of its bytes has reached the cache.
+    fetched: Vec<OnceLock<()>>,
+}
+
+pub(super) struct Window {
+    loader: Arc<Loader>,
+    pub(super) order: WindowOrder,
+    /// One for each of the order's runs.
+    runs: Vec<LoadedRun>,
+    /// Whether the first block's samples before this window have no reader. If so they are released,
+    /// since [`WindowOrder::amount_to_hold`] leaves no room for them.
+    drops_earlier_samples: bool,
+    /// Set for a window that is read as a resharded file.
+    pub(super) layout: OnceCell<ShardLayout>,
+}
+
+/// The members of `groups` whose cell is still empty.
+fn unset<T>(cells: &[OnceLock<T>], groups: &[usize]) -> Vec<usize> {
+    let is_unset = |group: &usize| cells[*group].get().is_none();
+    groups.iter().copied().filter(is_unset).collect()
+}
+
+impl Window {
+    /// Does no I/O. Shares the tables of any block that reaches into one of `others`.
+    pub(super) fn new<'a>(
+        loader: Arc<Loader>,
+        number: u64,
+        others: impl Iterator<Item = &'a Self> + Clone,
+    ) -> Self {
+        let (order, groups) = (loader.plan.shuffle.window(number), loader.plan.groups.len());
+        let edges = others
+            .clone()
+            .flat_map(|other| [other.runs.first(), other.runs.last()]);
+        let shared: Vec<_> = edges.flatten().map(|run| &run.tables).collect();
+        let mut runs = Vec::new();
+        for run in &order.runs {
+            let samples = run.loaded_samples();
+            let tables = match shared.iter().find(|tables| tables.samples == samples) {
+                Some(&tables) => tables.clone(),
+                None => Arc::new(FileTables {
+                    amount: run.block.amount_of(samples.clone()),
+                    samples,
+                    loading: Default::default(),
+                    groups: (0..groups).map(|_| OnceLock::new()).collect(),
+                }),
+            };
+            runs.push(LoadedRun {
+                tables,
+                fetching: Default::default(),
+                fetched: vec![OnceLock::new(); groups],
+            });
+        }
+        let drops_earlier_samples = Arc::strong_count(&runs[0].tables) == 1;
+        Self {
+            loader,
+            order,
+            runs,
+            drops_earlier_samples,
+            layout: OnceCell::new(),
+        }
+    }
+
+    /// A loaded table of `run`, and the position of sample `index` in it.
+    pub(super) fn table(&self, run: usize, group: usize, index: u64) -> (&RunFiles, usize) {
+        let tables = &self.runs[run].tables;
+        let table = tables.groups[group].get().expect("the group was loaded");
+        (table, (index - tables.samples.start) as usize)
+    }
+
+    /// Loads the tables of `groups` for one run. Most formats have to fetch the run for that.
+    pub(super) async fn load(&self, run: usize, groups: &[usize]) -> Result<()> {
+        let (plan, tables) = (&self.loader.plan, &*self.runs[run].tables);
+        if unset(&tables.groups, groups).is_empty() {
+            return Ok(());
+        }
+        let _loading = tables.loading.lock().await;
+        let missing = unset(&tables.groups, groups);
+        if missing.is_empty() {
+            return Ok(());
+        }
+        let names: Vec<_> = missing
+            .iter()
+            .map(|&group| &plan.groups[group][..])
+            .collect();
+        let loaded = plan
+            .list
+            .load(tables.samples.clone(), &names, Loading::ByBlock)
+            .await?;
+        for (group, table) in missing.into_iter().zip(loaded) {
+            let stored = table.stored(0..tables.amount.samples as usize);
+            let took = Footprint {
+                cache: stored.iter().map(|(_, range)| range.len()).sum(),
+                memory: table.weight(),
+            };
+            (self.loader.measurements.lock()).add(group, tables.amount, took);
+            tables.groups[group].get_or_init(|| table);
+        }
+        if run == 0 && self.drops_earlier_samples {
+            self.release_samples(
+                run,
+                tables.samples.start..self.order.runs[run].samples.start,
+            );
+        }
+        Ok(())
+    }
+
+    /// As [`Self::load`], and also brings the run's bytes into the cache.
+    pub(super) async fn fetch(&self, run: usize, groups: &[usize]) -> Result<()> {
+        let LoadedRun {
+            fetching, fetched, ..
+        } = &self.runs[run];
+        if unset(fetched, groups).is_empty() {
+            return Ok(());
+        }
+        self.load(run, groups).await?;
+        let _fetching = fetching.lock().await;
+        let missing = unset(fetched, groups);
+        let ranges = self.stored(
+            run,
+            missing.iter().copied(),
+            self.order.runs[run].samples.clone(),
+        );
+        match self.loader.fetcher().fetch_planned(&ranges).await {
+            // A read of the damaged file reports it. The run's other files are fetched as they are read.
+            Err(error) if error.kind() == ErrorKind::Damaged => {}
+            outcome => outcome?,
+        }
+        for group in missing {
+            fetched[group].get_or_init(|| ());
+        }
+        Ok(())
+    }
+
+    /// Fetches every run, several at a time, and calls `on_progress` after each. Starts no more runs
+    /// once `is_wanted` is false. A run that fails does not stop the others.
+    pub(super) async fn fetch_all(
+        &self,
+        groups: &[usize],
+        is_wanted: impl Fn() -> bool,
+        on_progress: impl Fn(),
+    ) -> Result<()> {
+        let is_wanted = &is_wanted;
+        let fetch = |run: usize| async move {
+            let slots = self.loader.slots_for(self.runs[run].tables.amount.bytes);
+            let _slots = self.loader.slots.acquire_many(slots).await;
+            match is_wanted() {
+                true => self.fetch(run, groups).await,
+                false => Ok(()),
+            }
+        };
+        let at_once = self.loader.slot_count;
+        let mut fetches = stream::iter(0..self.runs.len())
+            .map(fetch)
+            .buffer_unordered(at_once);
+        let mut outcome = Ok(());
+        while let Some(next) = fetches.next().await {
+            outcome = outcome.and(next);
+            on_progress();
+        }
+        outcome
+    }
+
+    /// Lets the cache drop the window's bytes first, apart from the samples at the positions `kept`.
+    pub(super) fn release(&self, kept: impl Iterator<Item = u64>) {
+        for (number, run) in self.order.runs.iter().enumerate() {
+            self.release_samples(number, run.samples.clone());
+        }
+        for (run, index) in kept.map(|position| self.order.sample_at(position)) {
+            for (source, range) in self.stored(run, self.all_groups(), index..index + 1) {
+                self.loader.fetcher().keep(&source, range);
+            }
+        }
+    }
+
+    fn release_samples(&self, run: usize, samples: Range<u64>) {
+        let tables = &self.runs[run].tables.groups;
+        let is_own = |group: &usize| tables[*group].get().is_some_and(|it| !it.stays_cached);
+        for (source, range) in self.stored(run, self.all_groups().filter(is_own), samples) {
+            self.loader.fetcher().release(&source, range);
+        }
+    }
+
+    fn all_groups(&self) -> Range<usize> {
+        0..self.loader.plan.groups.len()
+    }
+
+    /// The ranges that hold `samples` of `run`, for those of `groups` that are loaded.
+    fn stored(
+        &self,
+        run: usize,
+        groups: impl Iterator<Item = usize>,
+        samples: Range<u64>,
+    ) -> Vec<(Source, ObjectRange)> {
+        let tables = &self.runs[run].tables;
+        let [start, end] =
+            [samples.start, samples.end].map(|at| (at - tables.samples.start) as usize);
+        let loaded = groups.filter_map(|group| tables.groups[group].get());
+        loaded.flat_map(|table| table.stored(start..end)).collect()
+    }
+}

@@ -1,0 +1,426 @@
+//! Opens a view of `datasets/`: checks its definition against its sources, and builds its steps.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
+use serde_json::{Value, json};
+
+use super::corpus::{OpenDataset, View};
+use crate::catalog::views::{Input, Join, Located, Location};
+use crate::dataset::selection::{self, Selection};
+use crate::dataset::{
+    Column, Indexes, Joined, KeySource, Lineage, Mixed, NumberTable, Picked, Projected, RowJson,
+    SampleList, SeriesSamples, StoredTable, TableWriter, WithPointers, chunks, probed_indexes,
+    share, shares,
+};
+use crate::error::Result;
+use crate::fetch::may_block;
+use crate::id::ContentId;
+use crate::shard::Shard;
+use crate::spelling::suggestion;
+use crate::text::printable;
+
+type List = Arc<dyn SampleList>;
+
+impl View {
+    pub(crate) fn dataset(&self) -> BoxFuture<'_, Result<&OpenDataset>> {
+        self.opened(&self.dataset, self.open_dataset()).boxed()
+    }
+
+    /// The samples before any step, and the table to join them with.
+    pub(crate) async fn sides_of_join(&self) -> Result<(List, Option<List>)> {
+        let (mut builder, table) = (
+            Builder::new(self, self.numbering().await?),
+            self.joined_table().await?,
+        );
+        let samples = builder.input().await?;
+        if let Some((how, table)) = self.definition.join.as_ref().zip(table.as_ref()) {
+            check_join(&*samples, &**table, how).await?;
+        }
+        Ok((samples, table))
+    }
+
+    async fn joined_table(&self) -> Result<Option<List>> {
+        OptionFuture::from(self.table.as_ref().map(|table| table.samples()))
+            .await
+            .transpose()
+    }
+
+    /// Counts all the series that the view reads.
+    async fn numbering(&self) -> Result<u64> {
+        let series = self.series();
+        let all = try_join_all(series.iter().map(|own| own.samples().numbering())).await?;
+        Ok(all
+            .into_iter()
+            .fold(0, |sum, own: ContentId| sum.wrapping_add(own.short())))
+    }
+
+    async fn open_dataset(&self) -> Result<OpenDataset> {
+        let definition = &*self.definition;
+        let selection =
+            (definition.join.is_some() || definition.selects()).then(|| self.step("selection", 0));
+        let stored = OptionFuture::from(selection.as_ref().map(StoredTable::find));
+        // A node's first sample waits for all of these, so they share their round trips.
+        let sources = try_join_all(
+            self.sources
+                .iter()
+                .chain(&self.table)
+                .map(|it| it.samples()),
+        );
+        let (stored, numbering, sources) = tokio::join!(stored, self.numbering(), sources);
+        let (stored, mut builder, _) = (
+            stored.transpose()?.flatten(),
+            Builder::new(self, numbering?),
+            sources?,
+        );
+
+        let (mut samples, table) = (builder.input().await?, self.joined_table().await?);
+        let write = |whole| builder.select(whole, &samples, table.as_ref());
+        let numbers = (selection.as_ref())
+            .map(|it| NumberTable::open(it, (stored, builder.numbering), write(it)));
+        let numbers = OptionFuture::from(numbers).await.transpose()?;
+        if let Some(numbers) = &numbers {
+            let [selected, picked] = builder
+                .listed("selected", &samples, table.as_ref(), numbers)
+                .await?;
+            builder.steps_with_blocks.push(picked);
+            samples = selected;
+        }
+        if let Some((how, numbers)) = definition.join.as_ref().zip(numbers.as_ref()) {
+            builder.info["join"] =
+                json!({"on": how.value.on, "samples_without_row": numbers.notes().first()});
+        }
+        let pointers = builder.pointers(&samples).await?;
+        samples = pointers.clone().map_or(samples, |pointers| pointers);
+        let with_all_columns = samples.clone();
+        if let Some(columns) = &definition.columns {
+            samples = builder.projected(samples, columns).await?;
+        }
+
+        let mut info = json!({
+            "samples": samples.count().await?,
+            "fingerprint": self.fingerprint,
+            "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
+            "key_column": samples.key_source().await?.and_then(KeySource::column),
+        });
+        for (name, value) in builder.info.as_object().into_iter().flatten() {
+            info[name] = value.clone();
+        }
+        Ok(OpenDataset {
+            samples,
+            with_all_columns,
+            info,
+            pointers,
+            selection: numbers,
+            steps_with_blocks: builder.steps_with_blocks,
+        })
+    }
+}
+
+struct Builder<'a> {
+    view: &'a View,
+    numbering: u64,
+    /// What the steps add to `info.json`.
+    info: Value,
+    steps_with_blocks: Vec<List>,
+}
+
+impl<'a> Builder<'a> {
+    fn new(view: &'a View, numbering: u64) -> Self {
+        Self {
+            view,
+            numbering,
+            info: json!({}),
+            steps_with_blocks: Vec::new(),
+        }
+    }
+
+    fn step(&self, name: &str, size: u64) -> Shard {
+        self.view
+            .step(&format!("{name} {:016x}", self.numbering), size)
+    }
+
+    /// Whether some rows come from a format that declares no columns, such as JSON Lines.
+    fn has_records(&self) -> bool {
+        let is_of_records = |own: &SeriesSamples| own.has_row_json() && !own.is_of_tables();
+        self.view
+            .series()
+            .iter()
+            .any(|own| is_of_records(own.samples()))
+    }
+
+    async fn picked(&self, name: &str, source: &List, indexes: Indexes) -> Result<List> {
+        let size = share(
+            source.as_shard().object.size(),
+            indexes.len(),
+            source.count().await?.max(1),
+        );
+        Ok(Arc::new(Picked {
+            whole: self.step(name, size),
+            source: source.clone(),
+            indexes,
+        }))
+    }
+
+    async fn input(&mut self) -> Result<List> {
+        let mut sources = try_join_all(self.view.sources.iter().map(|it| it.samples())).await?;
+        let Input::Mix { parts, size } = &self.view.definition.input.value else {
+            return Ok(sources.remove(0));
+        };
+        let lens = try_join_all(sources.iter().map(|source| source.count())).await?;
+        let amounts = shares::of_mix(parts, &lens, *size, "samples")?;
+        self.info["sources"] = shares::describe(parts, &amounts, &lens, "samples");
+        for (number, source) in sources.iter_mut().enumerate() {
+            let indexes = Indexes::Spread {
+                count: amounts[number],
+                of: lens[number],
+            };
+            *source = self
+                .picked(&format!("source {number}"), source, indexes)
+                .await?;
+        }
+        self.steps_with_blocks.extend(sources.iter().cloned());
+        let size = sources
+            .iter()
+            .map(|it| it.as_shard().object.size())
+            .fold(0, u64::saturating_add);
+        Ok(Arc::new(Mixed::new(self.step("mix", size), sources).await?))
+    }
+
+    /// The samples in the first column of `numbers`, joined with the rows of `table` in its second.
+    async fn listed(
+        &self,
+        name: &str,
+        samples: &List,
+        table: Option<&List>,
+        numbers: &Arc<NumberTable>,
+    ) -> Result<[List; 2]> {
+        let picked = self
+            .picked(name, samples, Indexes::Listed(numbers.clone(), 0))
+            .await?;
+        let Some(table) = table else {
+            return Ok([picked.clone(), picked]);
+        };
+        let mut rows = self
+            .picked(
+                &format!("{name} rows"),
+                table,
+                Indexes::Listed(numbers.clone(), 1),
+            )
+            .await?;
+        let size = picked
+            .as_shard()
+            .object
+            .size()
+            .saturating_add(rows.as_shard().object.size());
+        // A column that both sides have is the sample's, also where that is null and has no file.
+        let own = names_of(&samples.columns().await?);
+        let mut shared = names_of(&table.columns().await?);
+        shared.retain(|name| own.contains(name));
+        if !shared.is_empty() {
+            let whole = self.step(&format!("{name} new columns"), 0);
+            rows = Arc::new(Projected::without(whole, rows, shared).await?);
+        }
+        let joined = Joined::new(
+            self.step(&format!("{name} join"), size),
+            [picked.clone(), rows, table.clone()],
+        );
+        Ok([Arc::new(joined.await?), picked])
+    }
+
+    /// Runs `join`, `where`, `keys` and `split`.
+    async fn select(
+        &self,
+        whole: &Shard,
+        samples: &List,
+        table: Option<&List>,
+    ) -> Result<TableWriter> {
+        let View {
+            definition,
+            key_file,
+            ..
+        } = self.view;
+        let (mut list, mut pairs) = (samples.clone(), None);
+        require_keys(&**samples, definition.keys.as_ref().map(|it| &it.location)).await?;
+        if let Some((how, rows)) = definition.join.as_ref().zip(table) {
+            check_join(&**samples, &**rows, how).await?;
+            // A mistake in the condition should not wait for the join.
+            if let Some(condition) = &definition.condition {
+                let none = NumberTable::temporary(whole, TableWriter::new(&whole.fetcher, 2))?;
+                selection::check(
+                    &*self.listed("nothing", samples, table, &none).await?[0],
+                    condition,
+                )
+                .await?;
+            }
+            let joined = selection::joined_pairs(whole, [&**samples, &**rows], how).await?;
+            if !definition.selects() {
+                return Ok(joined);
+            }
+            let joined = pairs.insert(NumberTable::temporary(whole, joined)?);
+            [list, _] = self.listed("all", samples, table, joined).await?;
+        }
+        let selection = Selection::of(whole, &*list, (definition, *key_file)).await?;
+        let mut writer = TableWriter::new(&whole.fetcher, if pairs.is_some() { 2 } else { 1 });
+        writer
+            .notes()
+            .extend(pairs.iter().flat_map(|pairs| pairs.notes()));
+        for kept in chunks(selection.candidates()).map(|candidates| selection.among(candidates)) {
+            match &pairs {
+                None => may_block(|| kept.into_iter().try_for_each(|index| writer.push(&[index])))?,
+                Some(pairs) => {
+                    let both = pairs
+                        .values(0, &kept)
+                        .await?
+                        .into_iter()
+                        .zip(pairs.values(1, &kept).await?);
+                    may_block(|| {
+                        both.into_iter()
+                            .try_for_each(|(sample, row)| writer.push(&[sample, row]))
+                    })?;
+                }
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(writer)
+    }
+
+    async fn pointers(&mut self, samples: &List) -> Result<Option<Arc<WithPointers>>> {
+        let pointers = &self.view.definition.pointers;
+        let Some(first) = pointers.first() else {
+            return Ok(None);
+        };
+        if !samples.has_row_json() {
+            return Err(first
+                .location
+                .mistake("pointers need rows; join a table first"));
+        }
+        let known = known_names(&**samples, self.has_records()).await?;
+        for Located { value, location } in pointers {
+            if let Some(name) = value
+                .columns()
+                .find(|name| !known.contains(name) && !known.is_empty())
+            {
+                return Err(no_column(location, name, &known));
+            }
+        }
+        let (whole, pointers) = (
+            self.step("pointers", samples.as_shard().object.size()),
+            pointers.iter().map(|it| it.value.clone()),
+        );
+        let step = Arc::new(WithPointers::new(
+            self.view.catalog.clone(),
+            whole,
+            samples.clone(),
+            pointers.collect(),
+        ));
+        self.steps_with_blocks.push(step.clone());
+        Ok(Some(step))
+    }
+
+    async fn projected(
+        &self,
+        samples: List,
+        Located {
+            value: kept,
+            location,
+        }: &Located<Vec<String>>,
+    ) -> Result<List> {
+        let mut known = known_names(&*samples, self.has_records()).await?;
+        known.extend(
+            self.view
+                .definition
+                .pointers
+                .iter()
+                .map(|pointer| pointer.value.name.clone()),
+        );
+        let mut unknown: Vec<_> = kept.iter().filter(|name| !known.contains(name)).collect();
+        // All rows of tables have the same names, but members and records' fields may be rare.
+        let (count, has_records) = (samples.count().await?, self.has_records());
+        let probes = if self.view.is_of_tables() {
+            1
+        } else {
+            usize::MAX
+        };
+        for index in probed_indexes(count).take(probes) {
+            if unknown.is_empty() {
+                break;
+            }
+            let files =
+                Vec::from_iter(samples.list(index).await?.entries_from(0).map(|it| it.name));
+            let members = files.iter().filter_map(|it| it.strip_prefix(b"sample."));
+            known.extend(members.map(printable));
+            if has_records {
+                let row = RowJson::of_sample(&*samples, index).await?;
+                known.extend(row.iter().flat_map(RowJson::names));
+            }
+            known.sort_unstable();
+            known.dedup();
+            let is_there = |name: &String| {
+                known.contains(name) || files.iter().any(|it| Projected::names(name, it))
+            };
+            unknown.retain(|name| !is_there(name));
+        }
+        if let Some(name) = unknown.first().filter(|_| count > 0) {
+            return Err(no_column(location, name, &known));
+        }
+        let whole = self.step("columns", samples.as_shard().object.size());
+        Ok(Arc::new(
+            Projected::only(whole, samples, kept.clone(), self.has_records()).await?,
+        ))
+    }
+}
+
+fn names_of(columns: &[Column]) -> Vec<String> {
+    columns
+        .iter()
+        .map(|column| column.name().to_owned())
+        .collect()
+}
+
+/// The names of the columns, and with `has_records` also those in the first `row.json`.
+async fn known_names(samples: &dyn SampleList, has_records: bool) -> Result<Vec<String>> {
+    let mut names = names_of(&samples.columns().await?);
+    if has_records && samples.count().await? > 0 {
+        let row = RowJson::of_sample(samples, 0).await?;
+        names.extend(row.iter().flat_map(RowJson::names));
+    }
+    Ok(names)
+}
+
+fn no_column(location: &Location, name: &str, known: &[String]) -> crate::Error {
+    location.mistake(format!(
+        "there is no column {name}{}",
+        suggestion(name, known)
+    ))
+}
+
+/// Fails if the step at `location` has no keys to go by.
+pub(super) async fn require_keys(list: &dyn Lineage, location: Option<&Location>) -> Result<()> {
+    match location {
+        Some(location) if list.key_source().await?.is_none() => {
+            Err(location.mistake("the samples have no keys; name their column with --key-column"))
+        }
+        _ => Ok(()),
+    }
+}
+
+async fn check_join(
+    samples: &dyn SampleList,
+    table: &dyn SampleList,
+    how: &Located<Join>,
+) -> Result<()> {
+    let (on, location, columns) = (&how.value.on, &how.location, table.columns().await?);
+    require_keys(samples, Some(location)).await?;
+    match columns.iter().find(|column| column.name() == on) {
+        _ if !table.has_row_json() => {
+            Err(location.mistake("the table of a join must have rows, not members"))
+        }
+        Some(column) if !column.stored.can_be_key() => Err(location.mistake(format!(
+            "{on} cannot be a key, which is a column of text or integers"
+        ))),
+        None if !columns.is_empty() => Err(no_column(location, on, &names_of(&columns))),
+        _ => Ok(()),
+    }
+}

@@ -1,0 +1,102 @@
+//! A view's fingerprint, which is the same on every machine.
+
+use super::corpus::{LazySeries, View};
+use crate::catalog::views::{Definition, Input};
+use crate::dataset::{KeySource, Lineage};
+use crate::error::Result;
+use crate::id::ContentId;
+use crate::table::Condition;
+
+/// Checkpoints store it, so it changes only with the samples. It covers neither the view's name nor its file's layout.
+pub(super) async fn fingerprint(view: &View) -> Result<String> {
+    let Definition {
+        file: _,
+        input,
+        join,
+        condition,
+        keys,
+        split,
+        split_on: _,
+        pointers,
+        columns,
+        separator,
+    } = &*view.definition;
+    let mut hash = ContentId::of("view 1").child(view.kind.tree());
+    let mut add = |key: &str, value: &str| hash = hash.child(key).child(value);
+    for source in view.sources.iter().chain(&view.table) {
+        add("source", source.fingerprint());
+    }
+    let bits = |number: &f64| number.to_bits().to_string();
+    if let Input::Mix { parts, size } = &input.value {
+        parts
+            .iter()
+            .for_each(|part| add("share", &bits(&part.value.1)));
+        size.iter().for_each(|size| add("size", &size.to_string()));
+    }
+    for join in join.iter().map(|it| &it.value) {
+        add("on", &join.on);
+        add("key pattern", &join.pattern.signature());
+    }
+    if let Some((text, condition)) = condition.as_ref().map(|it| &it.value) {
+        add("where", text);
+        for own in view.series() {
+            if is_corrected(view, condition, &own).await? {
+                add("corrected", "1");
+            }
+        }
+    }
+    view.key_file
+        .iter()
+        .for_each(|id| add("keys", &id.to_string()));
+    split
+        .iter()
+        .flat_map(|it| &it.value)
+        .for_each(|end| add("split", &bits(end)));
+    if let Some(on) = view.split_on_in_fingerprint().await? {
+        add("split on", on.name());
+    }
+    for pointer in pointers.iter().map(|it| &it.value) {
+        add("pointer", &pointer.name);
+        pointer.columns().for_each(|column| add("column", column));
+    }
+    columns
+        .iter()
+        .flat_map(|it| &it.value)
+        .for_each(|name| add("columns", name));
+    separator
+        .iter()
+        .for_each(|it| add("separator", &it.value.to_string()));
+    // Which column has the keys is an option of the mount, and here it decides what is selected.
+    if join.is_some() || keys.is_some() || split.is_some() {
+        let mut key_columns = Vec::new();
+        for own in view.series().iter().filter(|it| it.has_samples()) {
+            let column = own
+                .samples()
+                .key_source()
+                .await?
+                .and_then(KeySource::column);
+            key_columns.extend(column.map(|column| format!("{} {column}", own.series.fingerprint)));
+        }
+        key_columns.sort_unstable();
+        key_columns.iter().for_each(|own| add("key column", own));
+    }
+    Ok(format!("{:016x}", hash.short()))
+}
+
+/// Whether an earlier release may have kept other rows of `own`. Its stored selections and saved states
+/// must not be used then. Only conditions that could be affected cost a footer.
+async fn is_corrected(view: &View, condition: &Condition, own: &LazySeries) -> Result<bool> {
+    let series = &own.series;
+    let is_delta = series
+        .snapshot
+        .as_ref()
+        .is_some_and(|it| it.format == "delta");
+    let first = series.shards[0]
+        .1
+        .open_table(series.shard(&view.catalog, 0));
+    let Some(first) = first.filter(|_| is_delta || condition.may_convert_values()) else {
+        return Ok(false);
+    };
+    let urls = Vec::from_iter(series.shards.iter().map(|(shard, _)| &*shard.url));
+    first.corrects(condition, &urls).await
+}

@@ -1,0 +1,193 @@
+//! Resolves the names in a definition.
+
+use std::sync::Arc;
+
+use futures_util::FutureExt;
+use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
+
+use super::corpus::{Corpus, View};
+use super::fingerprint::fingerprint;
+use super::{Views, names};
+use crate::catalog::series::of_objects;
+use crate::catalog::views::{
+    Definition, Definitions, Input, KeyFile, Location, Reference, ViewKind,
+};
+use crate::dataset::{LooseFiles, SeriesSamples};
+use crate::error::{Error, Result};
+use crate::format::Format;
+use crate::spelling::suggestion;
+
+/// How many views may be built on one another. Every read passes through all of them.
+const MAX_DEPTH: usize = 16;
+
+pub(super) struct Planner<'a> {
+    pub(super) views: &'a Views,
+    pub(super) definitions: &'a Definitions,
+    pub(super) kind: ViewKind,
+}
+
+impl Planner<'_> {
+    /// `users` are the views that are being planned and need this one, the outermost first.
+    pub(super) fn view<'a>(
+        &'a self,
+        name: &'a str,
+        users: &'a [String],
+    ) -> BoxFuture<'a, Result<Arc<View>>> {
+        async move {
+            let id = (self.kind, name.to_owned());
+            if let Some(known) = self.views.known(&id).await {
+                return known;
+            }
+            let gone = || Error::stale(format!("view {name}"), "is no longer defined");
+            let definition = self.definitions.get(&id).ok_or_else(gone)?.clone()?;
+            let planned = self
+                .plan(definition, &[users, &[name.to_owned()]].concat())
+                .await;
+            // A view that is too deep below one of its users may be fine by itself.
+            match planned {
+                Err(error) if !users.is_empty() => Err(error),
+                planned => self.views.remember(id, planned.map(Arc::new)),
+            }
+        }
+        .boxed()
+    }
+
+    /// The view's own name is the last of `path`.
+    async fn plan(&self, definition: Arc<Definition>, path: &[String]) -> Result<View> {
+        let (catalog, name) = (&self.views.catalog, &path[path.len() - 1]);
+        if names::series(catalog, name, self.accepts())
+            .await?
+            .is_some()
+        {
+            let cause =
+                format!("a series or a table is named {name} too; give the view another name");
+            return Err(definition.input.location.mistake(cause));
+        }
+        let table = (definition.join.as_ref())
+            .map(|join| self.corpus(&join.value.table, &join.location, path));
+        let key_file = definition
+            .keys
+            .as_ref()
+            .map(|path| KeyFile::read(&catalog.fetcher, path));
+        let (sources, table, key_file) = tokio::join!(
+            self.sources(&definition, path),
+            OptionFuture::from(table),
+            OptionFuture::from(key_file)
+        );
+        let (sources, table, key_file) = (sources?, table.transpose()?, key_file.transpose()?);
+        let mut view = View {
+            catalog: catalog.clone(),
+            kind: self.kind,
+            name: name.clone(),
+            fingerprint: String::new(),
+            sources,
+            table,
+            key_file: key_file.as_ref().map(KeyFile::id),
+            may_have_lost_key: key_file.as_ref().is_some_and(KeyFile::may_have_lost_key),
+            has_name: true.into(),
+            definition,
+            dataset: Default::default(),
+            tokens: Default::default(),
+        };
+        view.check_split_on().await?;
+        view.fingerprint = fingerprint(&view).await?;
+        Ok(view)
+    }
+
+    async fn sources(&self, definition: &Definition, path: &[String]) -> Result<Vec<Corpus>> {
+        let location = &definition.input.location;
+        match &definition.input.value {
+            Input::From(reference) => Ok(vec![self.corpus(reference, location, path).await?]),
+            Input::Files(objects) => match LooseFiles::find(&self.views.catalog, objects).await? {
+                files if files.is_empty() => Err(location.mistake(format!(
+                    "no object with an extension matches {}",
+                    objects.name
+                ))),
+                files => Ok(vec![Corpus::Files(Arc::new(files))]),
+            },
+            Input::Mix { parts, .. } => {
+                let pending: Vec<_> = parts
+                    .iter()
+                    .map(|it| self.named(&it.value.0, &it.location, path))
+                    .collect();
+                try_join_all(pending).await
+            }
+        }
+    }
+
+    fn accepts(&self) -> fn(&Format) -> bool {
+        match self.kind {
+            ViewKind::Dataset => SeriesSamples::accepts,
+            ViewKind::Tokens => |format| format.tokens.is_some(),
+        }
+    }
+
+    async fn corpus(
+        &self,
+        reference: &Reference,
+        location: &Location,
+        path: &[String],
+    ) -> Result<Corpus> {
+        let catalog = &self.views.catalog;
+        match reference {
+            Reference::Name(name) => self.named(name, location, path).await,
+            Reference::Shards(objects) => match of_objects(catalog, objects, self.accepts()).await?
+            {
+                Some(series) => Ok(Corpus::of_series(catalog.clone(), series)),
+                None => Err(location.mistake(format!("{} has no shards", objects.name))),
+            },
+        }
+    }
+
+    /// The view or else the series that has this name, as in the tree.
+    async fn named(&self, name: &str, location: &Location, path: &[String]) -> Result<Corpus> {
+        let (catalog, name) = (
+            &self.views.catalog,
+            name.trim_start_matches("./").trim_matches('/'),
+        );
+        let defined = self
+            .definitions
+            .keys()
+            .filter(|(kind, _)| *kind == self.kind);
+        let defined: Vec<_> = defined.map(|(_, name)| name.clone()).collect();
+        let view = crate::shard::names::encode(name);
+        if !defined.contains(&view) {
+            if let Some(series) = names::series(catalog, name, self.accepts()).await? {
+                return Ok(Corpus::of_series(catalog.clone(), series));
+            }
+            let series = names::series_near(catalog, name, self.accepts()).await;
+            let others = defined.into_iter().filter(|other| !path.contains(other));
+            let nearest = suggestion(name, series.into_iter().chain(others));
+            return Err(location.mistake(format!(
+                "{}/ has no series or view {name}{nearest}",
+                self.kind.tree()
+            )));
+        }
+        if let Some(first) = path.iter().position(|user| *user == view) {
+            let circle = path[first..].join(" needs ");
+            return Err(location.mistake(format!("the views form a circle: {circle} needs {view}")));
+        }
+        let too_deep =
+            || location.mistake(format!("over {MAX_DEPTH} views are built on one another"));
+        if path.len() >= MAX_DEPTH {
+            return Err(too_deep());
+        }
+        let view = self.view(&view, path).await?;
+        (depth(&view) < MAX_DEPTH)
+            .then_some(Corpus::View(view))
+            .ok_or_else(too_deep)
+    }
+}
+
+fn depth(view: &View) -> usize {
+    let of = |corpus: &Corpus| match corpus {
+        Corpus::View(view) => depth(view),
+        _ => 0,
+    };
+    1 + view
+        .sources
+        .iter()
+        .chain(&view.table)
+        .map(of)
+        .fold(0, usize::max)
+}

@@ -1,0 +1,104 @@
+//! Keeps a mount's options from deciding a split.
+//!
+//! Training and validation are often read by different mounts. If only one of them had a key column or
+//! `--series`, their splits would overlap. So a split that could depend on those has to say what it goes by.
+
+use std::sync::Arc;
+
+use futures_util::future::try_join_all;
+
+use super::corpus::{Corpus, LazySeries, View};
+use crate::catalog::views::SplitOn;
+use crate::dataset::{KeySource, Lineage};
+use crate::error::Result;
+
+impl View {
+    /// Fails if the view has a split that would need `split_on` to be the same on every mount, or one
+    /// whose `split_on` nothing would go by.
+    pub(super) async fn check_split_on(&self) -> Result<()> {
+        let Some(split) = &self.definition.split else {
+            return Ok(());
+        };
+        if let Some(on) = &self.definition.split_on {
+            let cause = "split_on needs rows, and members go by their keys; join a table first";
+            return match self.has_join() || self.implied_bases().await?.iter().any(Option::is_some)
+            {
+                true => Ok(()),
+                false => Err(on.location.mistake(cause)),
+            };
+        }
+        for own in self.sample_series() {
+            let (basis, reason) = match implied_basis(&own).await? {
+                None | Some(SplitOn::Row) => continue,
+                Some(basis @ SplitOn::Path) => (basis, "--series"),
+                Some(basis) => (basis, "the key column"),
+            };
+            return Err(split.location.mistake(format!(
+                "the split of {} would depend on {reason}, which another mount may lack; add \
+                 split_on = {:?} to keep its samples, also to the views of the other splits",
+                own.series.name,
+                basis.name()
+            )));
+        }
+        Ok(())
+    }
+
+    /// `split_on`, unless it only spells out what the sources imply. That keeps the fingerprint that
+    /// the view had without it.
+    pub(super) async fn split_on_in_fingerprint(&self) -> Result<Option<&SplitOn>> {
+        let Some(on) = self.definition.split_on.as_ref().map(|it| &it.value) else {
+            return Ok(None);
+        };
+        let implied = self.implied_bases().await?;
+        // Archives and loose files go by their keys whatever it says, unless it names a joined column.
+        let may_be_joined = matches!(on, SplitOn::Column(_))
+            && self.has_join()
+            && (implied.contains(&None) || self.has_loose_files());
+        let mut implied = implied.iter().flatten().peekable();
+        let is_implied = !may_be_joined && implied.peek().is_some() && implied.all(|it| it == on);
+        Ok((!is_implied).then_some(on))
+    }
+
+    async fn implied_bases(&self) -> Result<Vec<Option<SplitOn>>> {
+        let all = self.sample_series();
+        try_join_all(all.iter().map(|own| implied_basis(own))).await
+    }
+
+    /// As [`Self::series`], without the tables that are joined.
+    fn sample_series(&self) -> Vec<Arc<LazySeries>> {
+        let of = |corpus: &Corpus| match corpus {
+            Corpus::Series(series) => vec![series.clone()],
+            Corpus::Files(_) => Vec::new(),
+            Corpus::View(view) => view.sample_series(),
+        };
+        self.sources.iter().flat_map(of).collect()
+    }
+
+    fn has_join(&self) -> bool {
+        let has_join = |corpus: &Corpus| matches!(corpus, Corpus::View(view) if view.has_join());
+        self.table.is_some() || self.sources.iter().any(has_join)
+    }
+
+    fn has_loose_files(&self) -> bool {
+        self.sources.iter().any(|corpus| match corpus {
+            Corpus::Series(_) => false,
+            Corpus::Files(_) => true,
+            Corpus::View(view) => view.has_loose_files(),
+        })
+    }
+}
+
+/// What a split without `split_on` goes by. `None` for archives, whose samples have their own keys.
+async fn implied_basis(own: &LazySeries) -> Result<Option<SplitOn>> {
+    let keys = match own.has_samples() {
+        true => own.samples().key_source().await?,
+        false => None,
+    };
+    let has_folders = own.series.shards.iter().any(|(it, _)| it.key.contains('/'));
+    Ok(match keys {
+        Some(KeySource::Members) => None,
+        Some(KeySource::Column(column)) => Some(SplitOn::Column(column.to_owned())),
+        None if own.series.is_named && has_folders => Some(SplitOn::Path),
+        None => Some(SplitOn::Row),
+    })
+}
