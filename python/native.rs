@@ -150,7 +150,8 @@ impl Entry {
 #[pyfunction]
 fn open_root(py: Python, source: String, options: Vec<OsString>, pins: &[u8]) -> PyResult<Entry> {
     shardfs::log_to_stderr();
-    let ((sender, receiver), pins) = (mpsc::channel(), pins.to_vec());
+    let (sender, receiver) = mpsc::channel();
+    let pins = pins.to_vec();
     std::thread::spawn(move || drop(sender.send(Reader::open_pinned(&source, options, &pins))));
     py.detach(move || {
         loop {

@@ -26,8 +26,8 @@ pub(crate) fn expand(mut pattern: &str) -> Option<Vec<String>> {
             .filter(|_| !contents.contains(','))
         {
             Some((first, last)) => {
-                let (width, numbers) =
-                    (first.len(), first.parse::<u64>().ok()?..=last.parse().ok()?);
+                let width = first.len();
+                let numbers = first.parse::<u64>().ok()?..=last.parse().ok()?;
                 numbers
                     .take(MAX_NAMES + 1)
                     .map(|number| format!("{number:0width$}"))
@@ -43,7 +43,8 @@ pub(crate) fn expand(mut pattern: &str) -> Option<Vec<String>> {
                 .iter()
                 .map(move |choice| format!("{name}{before}{choice}"))
         };
-        (names, pattern) = (names.iter().flat_map(extend).collect(), after);
+        names = names.iter().flat_map(extend).collect();
+        pattern = after;
     }
     Some(names.into_iter().map(|name| name + pattern).collect())
 }

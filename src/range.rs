@@ -70,7 +70,8 @@ impl<Space: Copy> ByteRange<Space> {
     /// The parts outside `holes`, which are sorted and do not overlap.
     pub(crate) fn without_all(self, holes: &[Self]) -> Vec<Self> {
         let holes = holes[holes.partition_point(|hole| hole.end <= self.start)..].iter();
-        let (mut parts, mut start) = (Vec::new(), self.start);
+        let mut parts = Vec::new();
+        let mut start = self.start;
         for hole in holes.take_while(|hole| hole.start < self.end) {
             parts.push(Self::new(start, hole.start));
             start = hole.end;

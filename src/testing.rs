@@ -33,7 +33,8 @@ impl Fixture {
     }
 
     pub(crate) fn with_cache(disk: u64, memory: u64) -> Self {
-        let (store, stats) = (MemoryStore::default(), Arc::<Stats>::default());
+        let store = MemoryStore::default();
+        let stats = Arc::<Stats>::default();
         let folder = TempDir::new().unwrap();
         let fetcher = Fetcher::new(
             Arc::new(store.store(RETRY_FOR, stats.clone())),

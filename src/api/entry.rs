@@ -99,7 +99,9 @@ impl Entry {
             Error::not_found(path.display(), cause)
         };
         let mut names = VecDeque::from(split(path.as_os_str().as_bytes()));
-        let (mut above, mut current, mut followed) = (Vec::new(), self.clone(), 0);
+        let mut above = Vec::new();
+        let mut current = self.clone();
+        let mut followed = 0;
         while let Some(name) = names.pop_front() {
             match &name[..] {
                 _ if !current.is_folder() => return Err(missing(&name)),

@@ -71,11 +71,9 @@ impl Layers {
             .build()
             .map_err(|error| Error::unavailable("starting threads", error))?;
 
-        let (cloud, tokens, stats) = (
-            options.cloud(),
-            options.tokens(),
-            Arc::new(Stats::default()),
-        );
+        let cloud = options.cloud();
+        let tokens = options.tokens();
+        let stats = Arc::new(Stats::default());
         let is_successor = journal.contains(Topic::Source, ContentId::of(source));
         if !is_successor {
             options.check_repeats()?;
@@ -87,7 +85,8 @@ impl Layers {
         };
         let view_files = options.views.as_deref().map(read_views).transpose()?;
         let connect = async |url: &str| {
-            let (key, retry_for) = (ContentId::of(url), options.retry_for);
+            let key = ContentId::of(url);
+            let retry_for = options.retry_for;
             let cloud = cloud.beside(source, url);
             if let Some(resolved) = journal.get(Topic::Source, key) {
                 return Store::reconnect(resolved, &cloud, retry_for, stats.clone()).await;

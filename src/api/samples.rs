@@ -66,7 +66,8 @@ impl Entry {
 
     /// Returns at once, and fills the cache with what [`Self::read_samples`] will need, in order.
     pub fn prefetch_samples(&self, names: Vec<OsString>, files: Option<Arc<[OsString]>>) {
-        let (folder, slots) = (self.node.clone(), self.source.prefetch_slots.clone());
+        let folder = self.node.clone();
+        let slots = self.source.prefetch_slots.clone();
         let names = if self.is_folder() { names } else { Vec::new() };
         self.source.layers.handle.spawn(async move {
             for name in names {

@@ -18,7 +18,8 @@ use crate::tree::Node;
 /// `HOLDER/NAME`, where the holder has the bytes if no file does: `row.json`, or a column of blobs.
 pub(super) async fn read<'a>(sample: &Node, wanted: &'a [u8]) -> Result<(&'a [u8], Option<Bytes>)> {
     let mut parts = wanted.rsplitn(2, |&byte| byte == b'/');
-    let (name, holder) = (parts.next().unwrap_or(wanted), parts.next());
+    let name = parts.next().unwrap_or(wanted);
+    let holder = parts.next();
     let content = match (read_file(sample, name).await?, holder) {
         (None, Some(row)) if row == ROW_JSON.as_bytes() => value_in_row(sample, name).await?,
         (None, Some(column)) => read_file(sample, column).await?,
@@ -87,7 +88,8 @@ async fn value_in_row(sample: &Node, name: &[u8]) -> Result<Option<Bytes>> {
 
 /// What [`read`] takes for `name`, among the `count` numbered samples of `folder`.
 pub(super) async fn resolve(folder: &Node, count: u64, name: &[u8]) -> Result<Vec<u8>> {
-    let (mut known, mut latest) = (BTreeSet::new(), None);
+    let mut known = BTreeSet::new();
+    let mut latest = None;
     for index in probed_indexes(count) {
         let Some(found) = folder.lookup(&names::of_number(index)).await? else {
             break;
@@ -108,10 +110,8 @@ pub(super) async fn resolve(folder: &Node, count: u64, name: &[u8]) -> Result<Ve
     let files = sample.list().await?;
     known.extend(files.entries_from(0).map(|entry| printable(&entry.name)));
     let name = printable(name);
-    let (probed, nearest) = (
-        probed_indexes(count).count() as u64,
-        suggestion(&name, &known),
-    );
+    let probed = probed_indexes(count).count() as u64;
+    let nearest = suggestion(&name, &known);
     let cause = format!("none of {} samples has {name}{nearest}", grouped(probed));
     Err(Error::usage("files", cause))
 }

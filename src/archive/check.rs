@@ -14,7 +14,9 @@ pub(crate) fn check_samples<'a>(
     is_streamed: bool,
     findings: &mut Findings,
 ) {
-    let (mut keys, mut files, mut current) = (HashSet::new(), HashSet::new(), Vec::new());
+    let mut keys = HashSet::new();
+    let mut files = HashSet::new();
+    let mut current = Vec::new();
     for stored in paths {
         let path = components(stored).collect::<Vec<_>>().join(&b'/');
         let Some((key, extension)) = split_key(&path) else {

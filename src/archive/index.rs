@@ -116,7 +116,8 @@ impl Index {
     /// form a tree that is safe to walk.
     pub(crate) fn checked(bytes: Bytes) -> Option<Self> {
         let index = Self::decode(bytes)?;
-        let (mut heap_end, mut next_child) = (0, 1);
+        let mut heap_end = 0;
+        let mut next_child = 1;
         for number in 0..index.len() {
             let row = index.row(number);
             (row.heap_start >= heap_end && row.kind <= SPARSE && row.parent < number.max(1))

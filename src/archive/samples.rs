@@ -127,7 +127,8 @@ impl SampleTable {
 
     /// What follows the key and its dot in a member's name.
     fn extension<'a>(&self, index: &'a Index, member: NodeNumber) -> &'a [u8] {
-        let (name, is_dot) = (index.name(member), |byte: &u8| *byte == b'.');
+        let name = index.name(member);
+        let is_dot = |byte: &u8| *byte == b'.';
         let extension = match self.key_end {
             KeyEnd::FirstDot => name.splitn(2, is_dot).nth(1),
             KeyEnd::LastDot => name.rsplit(is_dot).next(),
@@ -153,12 +154,10 @@ pub(crate) struct Members<A>(pub(crate) A);
 
 impl<A: Archive> Members<A> {
     async fn sample_table(&self) -> Result<(Arc<Index>, SampleTable)> {
-        let (
-            Shard {
-                fetcher, object, ..
-            },
-            (index, id),
-        ) = (self.0.shard(), self.0.sample_index().await?);
+        let Shard {
+            fetcher, object, ..
+        } = self.0.shard();
+        let (index, id) = self.0.sample_index().await?;
         if index.hides_samples() && !matches!(self.0.shard().key_rule, Some(KeyRule::Stated(_))) {
             let cause = "has several members with one name, which `shardfs verify` lists; give them \
                          keys of their own, or pass --sample-key first-dot to read the last of each";
@@ -166,7 +165,8 @@ impl<A: Archive> Members<A> {
         }
         let key_end = self.key_end().await?;
         let build = || {
-            let (index, memory) = (index.clone(), 4 * index.weight());
+            let memory = 4 * index.weight();
+            let index = index.clone();
             fetcher.decode(object, Priority::Foreground, memory, move || {
                 Ok(SampleTable::words(&index, key_end))
             })
@@ -216,7 +216,8 @@ impl<A: Archive> Samples for Members<A> {
             other => other.map(KeyRule::end),
         };
         let (index, id) = self.0.sample_index().await?;
-        let (fetcher, memory) = (&shard.fetcher, 4 * index.weight());
+        let fetcher = &shard.fetcher;
+        let memory = 4 * index.weight();
         let gather = move || {
             let is_file = |&number: &NodeNumber| index.node(number).stat().kind == Kind::File;
             let paths = (0..index.len()).filter(is_file).map(|it| index.path(it));
@@ -238,7 +239,8 @@ impl<A: Archive> Samples for Members<A> {
     }
 
     async fn keys(&self, _: Option<&str>) -> Result<Keys> {
-        let ((index, table), mut keys) = (self.sample_table().await?, Keys::default());
+        let (index, table) = self.sample_table().await?;
+        let mut keys = Keys::default();
         (0..table.count()).for_each(|sample| keys.push(&table.key(&index, sample)));
         Ok(keys)
     }

@@ -183,10 +183,12 @@ impl Evictor {
         files: impl Iterator<Item = io::Result<SegmentFile>>,
         wanted: u64,
     ) -> io::Result<(usize, u64)> {
-        let (mut count, mut bytes) = (0, 0);
+        let mut count = 0;
+        let mut bytes = 0;
         for file in files {
             let file = file?;
-            (count, bytes) = (count + 1, bytes + file.bytes);
+            count = count + 1;
+            bytes = bytes + file.bytes;
             self.candidates.lock().offer(file, wanted);
         }
         Ok((count, bytes))

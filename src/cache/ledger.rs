@@ -107,7 +107,8 @@ impl Ledger {
         let mut state = self.state.lock();
         let used = state.used().unwrap_or(0);
         let highest = measured + if state.is_shared { tolerance } else { 0 };
-        (state.measured, state.unrecorded) = (Some(used.clamp(measured, highest)), 0);
+        state.measured = Some(used.clamp(measured, highest));
+        state.unrecorded = 0;
         self.record(&mut state).map(drop)
     }
 
@@ -133,9 +134,11 @@ impl Ledger {
                 self.replace_file(state)?
             }
         };
-        (state.locked_since, state.last_written) = (None, used);
+        state.locked_since = None;
+        state.last_written = used;
         if used.is_some() {
-            (state.measured, state.unrecorded) = (None, 0);
+            state.measured = None;
+            state.unrecorded = 0;
         }
         Ok(used)
     }

@@ -34,7 +34,8 @@ impl Cache {
         let mut first = [0; BLOCK as usize];
         self.read(id, 0, &mut first).then_some(())?;
         let (words, _) = first.as_chunks();
-        let (len, hash) = (u64::from_le_bytes(words[0]), u64::from_le_bytes(words[1]));
+        let len = u64::from_le_bytes(words[0]);
+        let hash = u64::from_le_bytes(words[1]);
         let end = HEADER + len as usize;
         let padded = end.next_multiple_of(BLOCK as usize);
         let fill = |out: &mut [u8]| {

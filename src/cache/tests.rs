@@ -37,7 +37,8 @@ fn disk_use(root: &Path) -> u64 {
 
 #[test]
 fn bytes_outlive_the_process_that_wrote_them() {
-    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
+    let root = TempDir::new().unwrap();
+    let id = ContentId::of("a");
     let bytes = noise(1, 5 * MIB as usize + 17);
     open(root.path(), GIB).write(id, 3 * MIB, &bytes);
 
@@ -56,8 +57,10 @@ fn bytes_outlive_the_process_that_wrote_them() {
 
 #[test]
 fn a_flipped_bit_loses_its_block_and_no_other() {
-    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
-    let (cache, bytes) = (open(root.path(), GIB), noise(2, 4 * BLOCK as usize));
+    let root = TempDir::new().unwrap();
+    let id = ContentId::of("a");
+    let cache = open(root.path(), GIB);
+    let bytes = noise(2, 4 * BLOCK as usize);
     cache.write(id, 0, &bytes);
     let file = fs::File::options()
         .write(true)
@@ -75,7 +78,8 @@ fn a_flipped_bit_loses_its_block_and_no_other() {
 #[test]
 fn a_truncated_or_swapped_file_is_a_miss() {
     let root = TempDir::new().unwrap();
-    let (cache, ids) = (open(root.path(), GIB), ["a", "b"].map(ContentId::of));
+    let cache = open(root.path(), GIB);
+    let ids = ["a", "b"].map(ContentId::of);
     for (seed, id) in ids.iter().enumerate() {
         cache.write(*id, 0, &noise(seed as u64, 8192));
     }
@@ -91,7 +95,8 @@ fn a_truncated_or_swapped_file_is_a_miss() {
 
 #[test]
 fn two_caches_in_one_folder_stay_under_the_limit_and_keep_the_newest() {
-    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let root = TempDir::new().unwrap();
+    let limit = 16 * MIB;
     let caches = [open(root.path(), limit), open(root.path(), limit)];
     let bytes = noise(3, MIB as usize);
     let id = |number| ContentId::of("object").nth(number);
@@ -106,8 +111,10 @@ fn two_caches_in_one_folder_stay_under_the_limit_and_keep_the_newest() {
 
 #[test]
 fn eviction_follows_no_symbolic_link() {
-    let (root, elsewhere) = (TempDir::new().unwrap(), TempDir::new().unwrap());
-    let (cache, file) = (open(root.path(), 16 * MIB), elsewhere.path().join("notes"));
+    let root = TempDir::new().unwrap();
+    let elsewhere = TempDir::new().unwrap();
+    let cache = open(root.path(), 16 * MIB);
+    let file = elsewhere.path().join("notes");
     fs::write(&file, "kept").unwrap();
     std::os::unix::fs::symlink(elsewhere.path(), user_folder(root.path()).join("link")).unwrap();
     write_others(&cache, 0..64);
@@ -116,8 +123,10 @@ fn eviction_follows_no_symbolic_link() {
 
 #[test]
 fn deleting_the_folder_under_a_running_cache_loses_only_its_contents() {
-    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
-    let (cache, bytes) = (open(root.path(), GIB), noise(4, 8192));
+    let root = TempDir::new().unwrap();
+    let id = ContentId::of("a");
+    let cache = open(root.path(), GIB);
+    let bytes = noise(4, 8192);
     cache.write(id, 0, &bytes);
     fs::remove_dir_all(user_folder(root.path())).unwrap();
     assert_eq!(read(&cache, id, 0, 8192), None);
@@ -128,8 +137,10 @@ fn deleting_the_folder_under_a_running_cache_loses_only_its_contents() {
 
 #[test]
 fn the_segment_that_stays_open_hides_neither_its_eviction_nor_its_replacement() {
-    let (root, id) = (TempDir::new().unwrap(), ContentId::of("a"));
-    let (cache, bytes) = (open(root.path(), GIB), noise(1, BLOCK as usize));
+    let root = TempDir::new().unwrap();
+    let id = ContentId::of("a");
+    let cache = open(root.path(), GIB);
+    let bytes = noise(1, BLOCK as usize);
     cache.write(id, 0, &bytes);
     assert!(read(&cache, id, 0, bytes.len()).is_some());
     cache.clear().unwrap();
@@ -144,10 +155,12 @@ fn the_segment_that_stays_open_hides_neither_its_eviction_nor_its_replacement() 
 
 #[test]
 fn a_folder_that_cannot_be_made_gives_a_warning_and_a_cache_in_memory() {
-    let (root, stats) = (TempDir::new().unwrap(), Arc::<Stats>::default());
+    let root = TempDir::new().unwrap();
+    let stats = Arc::<Stats>::default();
     fs::write(root.path().join("file"), "").unwrap();
     let cache = Cache::open(&root.path().join("file"), None, MIB, stats.clone());
-    let (id, bytes) = (ContentId::of("a"), noise(5, 10_000));
+    let id = ContentId::of("a");
+    let bytes = noise(5, 10_000);
     cache.write(id, 0, &bytes);
 
     assert_eq!(read(&cache, id, 0, bytes.len()), Some(bytes));
@@ -168,7 +181,8 @@ fn records_of_any_length_come_back_whole() {
     let root = TempDir::new().unwrap();
     let cache = open(root.path(), GIB);
     for len in [0, 1, 4079, 4080, 4081, 8176, 100_000, 5 << 20] {
-        let (id, record) = (ContentId::of("record").nth(len), noise(len, len as usize));
+        let id = ContentId::of("record").nth(len);
+        let record = noise(len, len as usize);
         assert_eq!(cache.read_record(id), None);
         cache.write_record(id, &record);
         assert_eq!(cache.read_record(id), Some(record.into()));
@@ -185,16 +199,16 @@ fn write_others(cache: &Cache, numbers: std::ops::Range<u64>) {
 
 #[test]
 fn released_blocks_stay_until_room_is_needed_and_then_go_before_older_ones() {
-    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
-    let (cache, bytes) = (open(root.path(), limit), noise(1, 9 * MIB as usize));
+    let root = TempDir::new().unwrap();
+    let limit = 16 * MIB;
+    let cache = open(root.path(), limit);
+    let bytes = noise(1, 9 * MIB as usize);
     let [old, window] = ["old", "window"].map(ContentId::of);
     cache.write(old, 0, &bytes[..MIB as usize]);
     cache.write(window, 0, &bytes);
     // The release starts inside one segment, covers the next and ends inside a third.
-    let (whole, released) = (
-        ObjectRange::at(0, 9 * MIB),
-        ObjectRange::new(MIB, 8 * MIB + BLOCK),
-    );
+    let whole = ObjectRange::at(0, 9 * MIB);
+    let released = ObjectRange::new(MIB, 8 * MIB + BLOCK);
     cache.release(window, released);
     write_others(&cache, 0..4);
     assert_eq!(cache.missing(window, whole), []);
@@ -213,7 +227,8 @@ fn released_blocks_stay_until_room_is_needed_and_then_go_before_older_ones() {
 
 #[test]
 fn dropping_released_blocks_leaves_the_rest_of_their_segment_as_old_as_it_was() {
-    let (root, id) = (TempDir::new().unwrap(), ContentId::of("window"));
+    let root = TempDir::new().unwrap();
+    let id = ContentId::of("window");
     let cache = open(root.path(), 16 * MIB);
     cache.write(id, 0, &noise(1, MIB as usize));
     let (_, mut files) = walk::walk(cache.folder()).unwrap();
@@ -227,8 +242,10 @@ fn dropping_released_blocks_leaves_the_rest_of_their_segment_as_old_as_it_was() 
 
 #[test]
 fn keeping_takes_back_part_of_a_release() {
-    let (root, id) = (TempDir::new().unwrap(), ContentId::of("window"));
-    let (cache, bytes) = (open(root.path(), 16 * MIB), noise(1, 4 * MIB as usize));
+    let root = TempDir::new().unwrap();
+    let id = ContentId::of("window");
+    let cache = open(root.path(), 16 * MIB);
+    let bytes = noise(1, 4 * MIB as usize);
     let whole = ObjectRange::at(0, 4 * MIB);
     cache.write(id, 0, &bytes);
     cache.release(id, whole);
@@ -259,7 +276,8 @@ fn wait_for_survey(cache: &Cache) {
 
 #[test]
 fn a_cache_too_large_for_a_writer_to_survey_keeps_its_limit_and_its_newest() {
-    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let root = TempDir::new().unwrap();
+    let limit = 16 * MIB;
     let cache = open(root.path(), limit);
     for first in (0..6000).step_by(20) {
         write_small(&cache, first..first + 20);
@@ -274,7 +292,8 @@ fn a_cache_too_large_for_a_writer_to_survey_keeps_its_limit_and_its_newest() {
 
 #[test]
 fn a_cache_far_over_its_limit_shrinks_a_few_files_with_each_write() {
-    let (root, limit) = (TempDir::new().unwrap(), 8 * MIB);
+    let root = TempDir::new().unwrap();
+    let limit = 8 * MIB;
     write_small(&open(root.path(), GIB), 0..4000);
     let cache = open(root.path(), limit);
     write_small(&cache, 4000..4001);
@@ -290,7 +309,8 @@ fn a_cache_far_over_its_limit_shrinks_a_few_files_with_each_write() {
 #[test]
 fn a_segment_that_is_read_after_the_survey_is_not_evicted() {
     let root = TempDir::new().unwrap();
-    let (cache, id) = (open(root.path(), 64 * MIB), ContentId::of("other"));
+    let cache = open(root.path(), 64 * MIB);
+    let id = ContentId::of("other");
     let is_cached = |&number: &u64| {
         let missing = cache.missing(id.nth(number), ObjectRange::at(0, MIB));
         missing.is_empty()
@@ -304,7 +324,8 @@ fn a_segment_that_is_read_after_the_survey_is_not_evicted() {
 
 #[test]
 fn a_lock_that_is_never_given_back_stops_no_write_and_loses_no_count() {
-    let (root, limit) = (TempDir::new().unwrap(), 16 * MIB);
+    let root = TempDir::new().unwrap();
+    let limit = 16 * MIB;
     let cache = open(root.path(), limit);
     write_others(&cache, 0..1);
     let stopped = fs::File::open(user_folder(root.path()).join("ledger")).unwrap();

@@ -69,7 +69,8 @@ impl Catalog {
                 .fetcher
                 .bytes(&Source::Object(object.clone()), head)
                 .await?;
-            let (folder, card) = (folder.to_owned(), object.clone());
+            let folder = folder.to_owned();
+            let card = object.clone();
             let parse = move || {
                 parse(&String::from_utf8_lossy(&as_utf8(&bytes)), &folder).map_err(|error| {
                     let cause = format!(

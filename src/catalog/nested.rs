@@ -44,7 +44,8 @@ impl Catalog {
                 "is empty, or compressed by the archive around it; read it as a file, without --nested".into(),
             ),
         };
-        let (size, inputs) = (tree.stat(member).await?.size, std::slice::from_ref(outer));
+        let size = tree.stat(member).await?.size;
+        let inputs = std::slice::from_ref(outer);
         Ok((self.listings.store()).composed((key, size), inputs, composition))
     }
 
@@ -57,7 +58,9 @@ impl Catalog {
             let Some(open) = format.samples.filter(|_| format.is_archive()) else {
                 return Ok(InnerArchives(Vec::new()));
             };
-            let (tree, mut found, mut others) = (open(self.shard(outer.clone())), Vec::new(), 0);
+            let tree = open(self.shard(outer.clone()));
+            let mut found = Vec::new();
+            let mut others = 0;
             let mut folders = vec![(ROOT, outer.key.clone())];
             while let Some((folder, path)) = folders.pop() {
                 let listing = tree.list(folder).await?;

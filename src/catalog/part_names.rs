@@ -48,7 +48,8 @@ fn in_order<'a>(
     mut parts: Vec<(&str, &'a str)>,
 ) -> Option<SplitName<'a>> {
     parts.sort_unstable_by_key(|&(counter, _)| (counter.len(), counter));
-    let (first, is_marked) = (parts[0].0, joint.contains("part"));
+    let first = parts[0].0;
+    let is_marked = joint.contains("part");
     let is_number = first.starts_with(|c: char| c.is_ascii_digit());
     // Numbers start at 0 or 1.
     let mut expected = match first.trim_start_matches('0') {
@@ -56,7 +57,8 @@ fn in_order<'a>(
         "" => first.to_owned(),
         _ => format!("{:01$}", 1, first.len()),
     };
-    let (mut found, mut missing) = (Vec::new(), None);
+    let mut found = Vec::new();
+    let mut missing = None;
     for &(counter, name) in &parts {
         let mut coming = std::iter::successors(Some(expected.clone()), |last| Some(next(last)));
         let reach = LONGEST_GAP.max(parts.len());

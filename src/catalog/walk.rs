@@ -142,7 +142,8 @@ pub(crate) async fn all_shards(catalog: &Catalog) -> Result<Vec<(Shard, &'static
 
 /// The first object found that is not empty.
 pub(crate) async fn any_object(catalog: &Catalog) -> Result<Option<Arc<Object>>> {
-    let (listings, mut folders) = (&catalog.listings, vec![String::new()]);
+    let listings = &catalog.listings;
+    let mut folders = vec![String::new()];
     while let Some(folder) = folders.pop() {
         let snapshot = listings.list_all(&folder).await;
         snapshot.require_complete()?;

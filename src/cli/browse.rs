@@ -49,7 +49,9 @@ impl ListCommand {
             let name = self.path.as_os_str().as_bytes();
             return print(&line(name, self.long.then_some(folder.stat), is_terminal)).map(drop);
         }
-        let (listing, mut lines, mut fault) = (folder.listing()?, Vec::new(), None);
+        let listing = folder.listing()?;
+        let mut lines = Vec::new();
+        let mut fault = None;
         for entry in listing.entries_from(0) {
             // An entry that fails is still listed, by its name alone.
             let found = self.long.then(|| folder.child(&entry.name));

@@ -30,7 +30,8 @@ impl IndexCommand {
         // With SHARDFS_INDEX_URL set for a whole cluster, indexes go where its mounts will look.
         self.options.index_url = self.to.or(self.options.index_url);
         let layers = Layers::open_to_index(&self.source, self.options)?;
-        let (catalog, store) = (&layers.catalog, &*layers.index_store);
+        let catalog = &layers.catalog;
+        let store = &*layers.index_store;
         let style = ProgressStyle::with_template("{wide_bar} {pos}/{len} shards, {eta} left");
         let progress = &ProgressBar::no_length().with_style(style.expect("the template is fixed"));
         let on_failure = &|error: &Error| progress.suspend(|| print_error(error));

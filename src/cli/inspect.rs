@@ -52,7 +52,8 @@ fn lines(source: &str, report: &Report) -> Vec<String> {
     if !report.other_objects.is_empty() {
         lines.extend([String::new(), "Only in files/".to_owned()]);
         for group in report.other_objects.iter().take(MAX_EXTENSIONS_SHOWN) {
-            let (objects, bytes) = (counted(group.objects, "object"), size(group.bytes));
+            let objects = counted(group.objects, "object");
+            let bytes = size(group.bytes);
             lines.push(format!("  {objects} like {}, {bytes}", group.example));
         }
         lines

@@ -32,7 +32,8 @@ impl StatsCommand {
     pub(super) fn run(self) -> Result<()> {
         let mut earlier = None;
         loop {
-            let (report, now) = (Report::of_mount(&self.dir)?, Instant::now());
+            let report = Report::of_mount(&self.dir)?;
+            let now = Instant::now();
             let encoded =
                 |json: serde_json::Result<String>| json.expect("a report is plain data") + "\n";
             let text = match (self.json, self.watch) {
@@ -122,7 +123,8 @@ fn for_people(report: &Report) -> String {
         let _ = writeln!(text, "{label:<10}{value}");
     }
     if let Some(LastRestart { time, cause }) = &report.last_restart {
-        let (restarts, crashes) = (report.restarts, report.crashes);
+        let restarts = report.restarts;
+        let crashes = report.crashes;
         let _ = writeln!(
             text,
             "{:<10}{restarts} ({crashes} after a crash)",

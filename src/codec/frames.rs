@@ -67,12 +67,11 @@ impl<Detail: Send + Sync + 'static> Derivation for Frames<Detail> {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let (wanted, priority) = (sink.remaining(), sink.priority());
-        let (object, all, numbers) = (
-            self.object.clone(),
-            self.frames.clone(),
-            self.holding(wanted),
-        );
+        let wanted = sink.remaining();
+        let priority = sink.priority();
+        let object = self.object.clone();
+        let all = self.frames.clone();
+        let numbers = self.holding(wanted);
         let stored = all[numbers.start].stored.hull(all[numbers.end - 1].stored);
         let sizes = all[numbers.clone()]
             .iter()
@@ -80,7 +79,8 @@ impl<Detail: Send + Sync + 'static> Derivation for Frames<Detail> {
         let memory = sizes.max().unwrap_or(0);
         let mut input =
             BlockingReader::open(fetcher, Source::Object(object.clone()), stored).await?;
-        let (noun, unpack_frame) = (self.noun, self.unpack);
+        let noun = self.noun;
+        let unpack_frame = self.unpack;
         let unpack = move || {
             for frame in all[numbers].iter().filter(|frame| !frame.plain.is_empty()) {
                 let stored = input

@@ -102,16 +102,17 @@ impl<Input: BufRead> Inflater<Input> {
             let code = unsafe { zlib::inflateReset2(&mut *self.stream, GZIP) };
             self.check(code)?;
         }
-        let (stream, input) = (&mut *self.stream, self.input.fill_buf()?);
+        let stream = &mut *self.stream;
+        let input = self.input.fill_buf()?;
         let [available, room] = [input.len(), out.len()].map(|len| len.min(u32::MAX as usize));
-        (stream.next_in, stream.avail_in) = (input.as_ptr(), available as _);
-        (stream.next_out, stream.avail_out) = (out.as_mut_ptr(), room as _);
+        stream.next_in = input.as_ptr();
+        stream.avail_in = available as _;
+        stream.next_out = out.as_mut_ptr();
+        stream.avail_out = room as _;
         // SAFETY: the stream is initialised, and both buffers outlive the call.
         let code = unsafe { zlib::inflate(stream, zlib::Z_BLOCK) };
-        let (consumed, made) = (
-            available - stream.avail_in as usize,
-            room - stream.avail_out as usize,
-        );
+        let consumed = available - stream.avail_in as usize;
+        let made = room - stream.avail_out as usize;
         self.input.consume(consumed);
         self.has_ended = code == zlib::Z_STREAM_END;
         match self.check(code) {
@@ -130,7 +131,8 @@ impl<Input: BufRead> Inflater<Input> {
 
     /// The output that later blocks may refer to.
     pub(super) fn window(&self) -> Vec<u8> {
-        let (mut window, mut len) = (vec![0; WINDOW], 0);
+        let mut window = vec![0; WINDOW];
+        let mut len = 0;
         // SAFETY: the stream is initialised, and the buffer has the largest size of a window.
         unsafe { zlib::inflateGetDictionary(&*self.stream, window.as_mut_ptr(), &mut len) };
         window.truncate(len as usize);

@@ -358,7 +358,9 @@ impl Unpacking {
     /// Decompresses the object into `sink`, and also returns whether the stream was truncated. `None`
     /// if it does not fit the cache.
     async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Option<(Sink, bool)>> {
-        let (object, codec, priority) = (self.object.clone(), self.codec, sink.priority());
+        let object = self.object.clone();
+        let codec = self.codec;
+        let priority = sink.priority();
         let room = cache_room(fetcher, &object);
         let overflowed = unpacked_id(&object).child("larger than").nth(room);
         if room == 0 || fetcher.has_record(overflowed) {

@@ -125,10 +125,8 @@ impl SeekPoints {
         let record = || async {
             let input = BlockingReader::open(fetcher, shard.source(), object.whole()).await?;
             let spacing = SPACING.max(object.size() / MAX_POINTS);
-            let (own, memory) = (
-                object.clone(),
-                2 * object.size() / spacing * WINDOW as u64 + MIB,
-            );
+            let own = object.clone();
+            let memory = 2 * object.size() / spacing * WINDOW as u64 + MIB;
             let pass = move || {
                 let mut recorder = Recorder::default();
                 let passed = recorder.run(input, spacing, plausible_size(&own));
@@ -192,7 +190,8 @@ impl Recorder {
     /// Returns the plain length. Stops once that is over `limit`.
     fn run(&mut self, input: BlockingReader, spacing: u64, limit: u64) -> io::Result<u64> {
         let mut inflater = Inflater::new(BufReader::with_capacity(BUFFER, input))?;
-        let (mut out, mut last) = (vec![0; BUFFER], (0, 0));
+        let mut out = vec![0; BUFFER];
+        let mut last = (0, 0);
         self.add(0, &[])?;
         while self.len <= limit
             && let Some(made) = inflater.step(&mut out)?

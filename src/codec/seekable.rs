@@ -32,7 +32,8 @@ type Frame = super::Frame<Option<u32>>;
 
 /// The shard's frames. There are none unless it ends in a seek table that covers all of it.
 pub(super) async fn frames(shard: &Shard) -> Result<Arc<Frames<Option<u32>>>> {
-    let (object, id) = (&shard.object, unpacked_id(&shard.object));
+    let object = &shard.object;
+    let id = unpacked_id(&shard.object);
     let read = || async {
         Ok(Frames {
             object: object.clone(),
@@ -46,7 +47,8 @@ pub(super) async fn frames(shard: &Shard) -> Result<Arc<Frames<Option<u32>>>> {
 
 /// The shard's uncompressed bytes, if it has [`frames`].
 pub(crate) async fn open(shard: &Shard) -> Result<Option<Source>> {
-    let (object, id) = (&shard.object, unpacked_id(&shard.object));
+    let object = &shard.object;
+    let id = unpacked_id(&shard.object);
     let derivation = frames(shard).await?;
     match derivation.frames.last().map(|last| last.plain.end) {
         Some(len) if len > plausible_size(object) => Err(implausible(object)),
@@ -59,14 +61,16 @@ pub(crate) async fn open(shard: &Shard) -> Result<Option<Source>> {
 }
 
 async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
-    let (source, size) = (shard.source(), shard.object.size());
+    let source = shard.source();
+    let size = shard.object.size();
     let last = |len| ObjectRange::new(size.saturating_sub(len), size);
     let tail = shard.fetcher.bytes(&source, last(TAIL_READ)).await?;
     let Some(footer) = tail.last_chunk::<{ FOOTER as usize }>() else {
         return Ok(None);
     };
     let mut footer = &footer[..];
-    let (count, has_checksums) = (footer.get_u32_le(), footer.get_u8() & HAS_CHECKSUMS != 0);
+    let count = footer.get_u32_le();
+    let has_checksums = footer.get_u8() & HAS_CHECKSUMS != 0;
     let len = TABLE_HEADER + u64::from(count) * if has_checksums { 12 } else { 8 } + FOOTER;
     if footer.get_u32_le() != FOOTER_MAGIC || len > size.min(LARGEST_TABLE) {
         return Ok(None);
@@ -75,7 +79,8 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
     if (table.get_u32_le(), u64::from(table.get_u32_le())) != (TABLE_MAGIC, len - TABLE_HEADER) {
         return Ok(None);
     }
-    let (mut stored, mut plain) = (ObjectRange::at(0, 0), ObjectRange::at(0, 0));
+    let mut stored = ObjectRange::at(0, 0);
+    let mut plain = ObjectRange::at(0, 0);
     let frame = |_| {
         stored = ObjectRange::at(stored.end, table.get_u32_le().into());
         plain = ObjectRange::at(plain.end, table.get_u32_le().into());

@@ -64,9 +64,11 @@ impl Derivation for Spans {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let (wanted, priority) = (sink.remaining(), sink.priority());
+        let wanted = sink.remaining();
+        let priority = sink.priority();
         let spans = self.holding(wanted);
-        let (stored, first) = (self.stored(spans.clone()), &self.points.points[spans.start]);
+        let stored = self.stored(spans.clone());
+        let first = &self.points.points[spans.start];
         let window = async {
             match spans.start {
                 0 => Ok(None),
@@ -75,7 +77,9 @@ impl Derivation for Spans {
         };
         let input = BlockingReader::open(fetcher, Source::Object(self.object.clone()), stored);
         let (window, input) = tokio::try_join!(window, input)?;
-        let (object, position, mut plain) = (self.object.clone(), first.position, first.plain);
+        let object = self.object.clone();
+        let position = first.position;
+        let mut plain = first.plain;
         let decode = move || {
             // Empty members or blocks can make the overlap too short.
             let input = Overrunning(input.releasing(true), object.size());

@@ -129,7 +129,8 @@ impl Blocks {
     /// The block that has sample `index`.
     pub(super) fn block_at(&self, index: u64) -> Block {
         let position = self.position_of(index);
-        let (group, (first_block, first_sample)) = (self.groups[position], self.starts[position]);
+        let group = self.groups[position];
+        let (first_block, first_sample) = self.starts[position];
         self.get(first_block + part_at(group.samples, index - first_sample, group.blocks))
     }
 
@@ -157,7 +158,8 @@ impl Blocks {
 
     pub(crate) fn get(&self, number: u64) -> Block {
         let position = self.starts.partition_point(|&(first, _)| first <= number) - 1;
-        let (group, (first_block, first_sample)) = (self.groups[position], self.starts[position]);
+        let group = self.groups[position];
+        let (first_block, first_sample) = self.starts[position];
         let start_of =
             |block| first_sample + share(group.samples, block - first_block, group.blocks);
         let samples = start_of(number)..start_of(number + 1);

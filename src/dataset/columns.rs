@@ -17,7 +17,8 @@ pub(crate) async fn open(samples: Arc<dyn SampleList>) -> Result<SeriesColumns> 
         .into_iter()
         .map(|it| it.stored)
         .collect();
-    let (whole, rows) = (samples.as_shard().clone(), samples.count().await?);
+    let whole = samples.as_shard().clone();
+    let rows = samples.count().await?;
     computed_columns(&whole, columns, rows, Arc::new(Locator(samples))).await
 }
 

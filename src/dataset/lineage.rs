@@ -191,7 +191,8 @@ pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart
         .zip(0_usize..)
         .collect();
     sorted.sort_unstable();
-    let (mut parts, mut rest) = (Vec::new(), &sorted[..]);
+    let mut parts = Vec::new();
+    let mut rest = &sorted[..];
     while let Some(&((list_id, first), position)) = rest.first() {
         let list = origins[position].list;
         let starts = list.starts().await?;
@@ -216,7 +217,8 @@ pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart
 pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Result<Keys> {
     let parts = &by_shard(origins).await?;
     let pick = |number: usize| async move {
-        let (part, mut picked) = (&parts[number], Keys::default());
+        let part = &parts[number];
+        let mut picked = Keys::default();
         let all = part.all_keys(column).await?;
         for &row in &part.rows {
             picked.push(all.as_ref().map_or(b"", |all| all.get(row as usize)));

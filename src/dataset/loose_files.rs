@@ -44,7 +44,8 @@ impl LooseFiles {
 
     /// Lets the mount's later processes find these versions of the objects by the returned id.
     pub(crate) fn save(&self) -> ContentId {
-        let (journal, id) = (self.catalog.fetcher.journal(), self.whole.object.id);
+        let journal = self.catalog.fetcher.journal();
+        let id = self.whole.object.id;
         if !journal.contains(Topic::LooseFiles, id) {
             may_block(|| journal.put(Topic::LooseFiles, id, &(&self.name, self.objects.saved())));
         }
@@ -85,14 +86,16 @@ impl LooseFiles {
         }
         objects.items = keyed.into_iter().map(|(_, number)| number).collect();
 
-        let (mut hash, mut size, mut modified) =
-            (ContentId::of("files 1"), 0, SystemTime::UNIX_EPOCH);
+        let mut hash = ContentId::of("files 1");
+        let mut size = 0;
+        let mut modified = SystemTime::UNIX_EPOCH;
         for object in objects.items.iter().map(|&it| objects.object(&catalog, it)) {
             hash = hash
                 .child(&object.key)
                 .nth(object.size())
                 .child(&*object.version.mark());
-            (size, modified) = (size + object.size(), modified.max(object.version.modified));
+            size = size + object.size();
+            modified = modified.max(object.version.modified);
         }
         if key_end == KeyEnd::LastDot {
             hash = hash.child(key_end.name());

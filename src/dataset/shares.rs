@@ -81,7 +81,8 @@ fn amounts(shares: &[f64], lens: &[u64], size: Option<u64>) -> Vec<u64> {
 pub(crate) fn describe(parts: &[Part], amounts: &[u64], lens: &[u64], unit: &str) -> Value {
     let total = amounts.iter().sum::<u64>().max(1) as f64;
     let describe = |(name, (&amount, &len)): (_, (&u64, &u64))| {
-        let (share, repeats) = (amount as f64 / total, amount as f64 / len as f64);
+        let share = amount as f64 / total;
+        let repeats = amount as f64 / len as f64;
         json!({"name": name, unit: amount, "share": share, "repeats": repeats})
     };
     let names = parts.iter().map(|part| &part.value.0);

@@ -14,7 +14,9 @@ pub(crate) struct Member {
 
 /// `None` unless `text` is an object.
 pub(crate) fn members(text: &[u8]) -> Option<Vec<Member>> {
-    let (mut members, mut depth, mut end) = (Vec::<Member>::new(), 0_usize, 0);
+    let mut members = Vec::<Member>::new();
+    let mut depth = 0_usize;
+    let mut end = 0;
     let mut expects_name = true;
     for part in parts(text) {
         let place = end..end + part.len();
@@ -44,7 +46,8 @@ pub(crate) fn members(text: &[u8]) -> Option<Vec<Member>> {
                 if member.value.is_empty() {
                     member.value.start = place.start;
                 }
-                (member.value.end, member.whole.end) = (end, end);
+                member.value.end = end;
+                member.whole.end = end;
             }
         }
     }

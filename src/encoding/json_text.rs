@@ -25,7 +25,8 @@ pub(crate) fn has_non_finite(text: &[u8]) -> bool {
 
 /// Replaces `NaN`, `Infinity` and `-Infinity` with `null`, so that a strict parser accepts `text`.
 pub(crate) fn strict(text: &[u8]) -> Vec<u8> {
-    let (mut strict, mut rest) = (Vec::with_capacity(text.len()), text);
+    let mut strict = Vec::with_capacity(text.len());
+    let mut rest = text;
     while let Some(part) = parts(rest).next() {
         let word = [&b"NaN"[..], b"Infinity", b"-Infinity"]
             .into_iter()

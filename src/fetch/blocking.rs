@@ -77,7 +77,9 @@ impl BlockingReader {
 
     /// Continues with another span of the same source.
     pub(crate) fn move_to(&mut self, span: ObjectRange) {
-        (self.span, self.read_ahead, self.position) = (span, ScanReadAhead::over(span), span.start);
+        self.span = span;
+        self.read_ahead = ScanReadAhead::over(span);
+        self.position = span.start;
     }
 
     /// Returns `range` plus any buffered bytes after it. `range` may lie outside the span.
@@ -90,7 +92,8 @@ impl BlockingReader {
                     .advance_to(&self.fetcher, &self.source, range.start);
             }
             // Drop the old buffer first, so that two large pages are never held at once.
-            (self.buffer, self.buffered) = (Bytes::new(), ObjectRange::at(0, 0));
+            self.buffer = Bytes::new();
+            self.buffered = ObjectRange::at(0, 0);
             self.buffer = self
                 .runtime
                 .block_on(self.fetcher.bytes(&self.source, wanted))?;

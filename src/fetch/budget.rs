@@ -150,7 +150,8 @@ impl Slots {
             Priority::Foreground => &self.foreground_decoders,
             Priority::Planned | Priority::ReadAhead | Priority::Fill => &self.background_decoders,
         };
-        let (kib, max_kib) = (memory.div_ceil(KIB), self.decoding_limit_kib / 4 * 3);
+        let kib = memory.div_ceil(KIB);
+        let max_kib = self.decoding_limit_kib / 4 * 3;
         let oversized = (
             &self.oversized_decoders,
             u32::from(kib > u64::from(max_kib / 2)),

@@ -33,11 +33,14 @@ impl Fetcher {
         growth: u64,
         parse: impl Fn(Bytes) -> Result<T> + Send + Sync + 'static,
     ) -> Result<T> {
-        let (parse, memory) = (Arc::new(parse), range.len() * growth);
+        let parse = Arc::new(parse);
+        let memory = range.len() * growth;
         // Read only from the cache while holding a decoder slot. Waiting for a fetch could
         // deadlock, because the source may need a decoder slot too.
         let from_cache = {
-            let (fetcher, source, parse) = (self.clone(), source.clone(), parse.clone());
+            let fetcher = self.clone();
+            let source = source.clone();
+            let parse = parse.clone();
             move || fetcher.cached(&source, range).map(&*parse).transpose()
         };
         if let Some(parsed) = self

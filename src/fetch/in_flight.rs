@@ -49,7 +49,8 @@ impl InFlightTable {
         let mut all = self.lock(source.id());
         // A fetch writes the cache before it reports progress, and this reads progress before the
         // cache. So every block that is already claimed is seen as either pending or cached.
-        let (mut gaps, mut remaining) = (vec![expanded.unwrap_or(blocks)], Vec::new());
+        let mut gaps = vec![expanded.unwrap_or(blocks)];
+        let mut remaining = Vec::new();
         for fetch in all.get(&source.id()).into_iter().flatten() {
             let pending = fetch.pending();
             if !pending.intersection(expanded.unwrap_or(blocks)).is_empty() {
@@ -98,7 +99,8 @@ impl InFlightTable {
         id: ContentId,
         blocks: ObjectRange,
     ) -> bool {
-        let (all, mut gaps) = (self.lock(id), vec![blocks]);
+        let all = self.lock(id);
+        let mut gaps = vec![blocks];
         for fetch in all.get(&id).into_iter().flatten() {
             let pending = fetch.pending();
             gaps = gaps.iter().flat_map(|gap| gap.without(pending)).collect();
@@ -132,7 +134,8 @@ impl Fetcher {
         let (new, completions) =
             (self.in_flight).claim(&self.cache, source, range, request_size, usize::MAX);
         for fetch in new {
-            let (fetcher, source) = (self.clone(), source.clone());
+            let fetcher = self.clone();
+            let source = source.clone();
             tokio::spawn(async move {
                 // A derivation takes no transfer slot. It could deadlock by holding a slot while it
                 // waits for downloads that need slots too.
@@ -165,7 +168,9 @@ impl Fetcher {
             .claim(&self.cache, source, range, u64::MAX, 1);
         let fetch = new.pop()?;
         let offset = fetch.range.end;
-        let (fetcher, source, running) = (self.clone(), source.clone(), fetch.clone());
+        let fetcher = self.clone();
+        let source = source.clone();
+        let running = fetch.clone();
         tokio::spawn(async move {
             fetcher.run_fetch(&source, running, priority).await;
             drop(permit);

@@ -143,7 +143,8 @@ impl Fetcher {
     ///
     /// On a cache hit, the future is ready on its first poll.
     pub(crate) async fn read(self: &Arc<Self>, file: &Content, range: FileRange) -> Result<Bytes> {
-        let (layout, range) = (&file.layout, file.place(range));
+        let layout = &file.layout;
+        let range = file.place(range);
         if range.is_empty() {
             return Ok(Bytes::new());
         }

@@ -106,9 +106,10 @@ impl Fetcher {
         let mut sample = stream.clone();
         // The decoder has already requested this whole sample. An empty window limits read-ahead to
         // the samples after it.
-        (sample.window, sample.access_pattern) =
-            (FileRange::at(range.start, 0), AccessPattern::Sample(range));
-        let (started, mut completion) = (Instant::now(), pin!(completion));
+        sample.window = FileRange::at(range.start, 0);
+        sample.access_pattern = AccessPattern::Sample(range);
+        let started = Instant::now();
+        let mut completion = pin!(completion);
         let ready = completion.as_mut().now_or_never();
         let is_streaming = self.read_ahead(&sample, self.observe(&sample, range).decision);
         if let Some(output) = ready {
@@ -187,7 +188,8 @@ impl Fetcher {
 
     /// Records `read` in the history of the file's layout.
     pub(super) fn observe(&self, file: &Content, read: FileRange) -> Observed {
-        let (layout, capacity) = (&file.layout, self.cache.capacity());
+        let layout = &file.layout;
+        let capacity = self.cache.capacity();
         let mut tracked = self.tracker.0.lock();
         let streams = tracked.active_streams();
         let share_of_cache = share_of(capacity, streams).min(layout.max_read_ahead());
@@ -218,7 +220,8 @@ impl Fetcher {
     /// sequential stream.
     pub(super) fn read_ahead(self: &Arc<Self>, file: &Content, decision: Decision) -> bool {
         if let Decision::Fetch { range, request } = decision {
-            let (fetcher, layout) = (self.clone(), file.layout.clone());
+            let fetcher = self.clone();
+            let layout = file.layout.clone();
             // Errors are ignored here. The read that needs these bytes will retry and report them.
             tokio::spawn(async move {
                 fetcher

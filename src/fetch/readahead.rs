@@ -215,7 +215,8 @@ impl Stream {
         if range.is_empty() {
             return Decision::Streaming;
         }
-        (self.requested_to, self.request) = (range.end, request);
+        self.requested_to = range.end;
+        self.request = request;
         Decision::Fetch { range, request }
     }
 
@@ -338,7 +339,8 @@ mod tests {
 
     #[test]
     fn interleaved_and_reordered_streams_are_each_followed_and_fetch_nothing_twice() {
-        let (mut streams, file) = (History::default(), FileRange::at(0, GIB));
+        let mut streams = History::default();
+        let file = FileRange::at(0, GIB);
         let mut reached = [0; 4];
         for step in 0..128 {
             for (reader, reached) in reached.iter_mut().enumerate() {
@@ -361,7 +363,8 @@ mod tests {
     #[test]
     fn hundreds_of_readers_in_turn_get_the_read_ahead_that_each_gets_alone() {
         let reached = |readers: u64| {
-            let (mut streams, file) = (History::default(), FileRange::at(0, GIB));
+            let mut streams = History::default();
+            let file = FileRange::at(0, GIB);
             let mut reached = vec![0; readers as usize];
             for pair in 0..6 {
                 for (reader, reached) in (0..).zip(&mut reached) {
@@ -439,7 +442,8 @@ mod tests {
     fn more_streams_cut_their_windows_into_fewer_requests() {
         // The first mebibyte of a file gives a window of 16.
         for (streams, request, end) in [(1, 1, 17), (4, 4, 20), (16, 8, 24)] {
-            let (range, request) = (FileRange::new(MIB, end * MIB), request * MIB);
+            let range = FileRange::new(MIB, end * MIB);
+            let request = request * MIB;
             let decision = first_decision(&AccessPattern::Stream, FileRange::at(0, MIB), streams);
             assert_eq!(decision, Decision::Fetch { range, request });
         }
@@ -449,7 +453,8 @@ mod tests {
     fn a_stream_begins_past_the_kernels_read_ahead_with_the_smallest_requests() {
         let decision = |len| first_decision(&AccessPattern::Stream, FileRange::at(MIB, len), 1);
         assert_eq!(decision(256 * KIB), Decision::Scattered);
-        let (range, request) = (FileRange::new(1536 * KIB, 2 * MIB), 256 * KIB);
+        let range = FileRange::new(1536 * KIB, 2 * MIB);
+        let request = 256 * KIB;
         assert_eq!(decision(512 * KIB), Decision::Fetch { range, request });
     }
 
@@ -494,7 +499,8 @@ mod tests {
     #[test]
     fn samples_read_from_the_start_of_a_shard_get_a_wider_window() {
         let ahead = |start| {
-            let (mut streams, run) = (History::default(), FileRange::at(start, 3 * READ));
+            let mut streams = History::default();
+            let run = FileRange::at(start, 3 * READ);
             let mut requests = run.pieces(READ).filter_map(|sample| {
                 requested(&mut streams, &AccessPattern::Sample(sample), sample, sample)
             });

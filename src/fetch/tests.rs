@@ -258,7 +258,8 @@ fn derived(fixture: &Fixture, bytes: &[u8], promised: u64) -> (Source, Arc<Copie
 
 #[tokio::test(start_paused = true)]
 async fn a_derivation_runs_once_for_all_its_readers() {
-    let (fixture, bytes) = (Fixture::new(), noise(1, MIB as usize));
+    let fixture = Fixture::new();
+    let bytes = noise(1, MIB as usize);
     let (source, derivation) = derived(&fixture, &bytes, MIB);
     let file = Content::joined(source.id(), [Extent::all_of(source)]);
     let reads = FileRange::at(0, MIB).pieces(READ);
@@ -284,7 +285,8 @@ async fn random_extents_read_like_their_concatenation_whatever_the_cache_holds()
     for (seed, (disk, memory)) in [(GIB, MIB), (0, 256 * KIB), (0, 0)].into_iter().enumerate() {
         let fixture = Fixture::with_cache(disk, memory);
         let mut random = fastrand::Rng::with_seed(seed as u64);
-        let (mut extents, mut expected) = (Vec::new(), Vec::new());
+        let mut extents = Vec::new();
+        let mut expected = Vec::new();
         for index in 0..30 {
             let bytes = noise(index, random.usize(1..200_000));
             let part = ObjectRange::new(random.u64(..bytes.len() as u64), bytes.len() as u64);
@@ -329,7 +331,8 @@ impl ComputedExtents for Repeated {
 
 #[tokio::test(start_paused = true)]
 async fn a_file_of_a_trillion_extents_computes_only_those_that_are_read() {
-    let (fixture, bytes) = (Fixture::new(), noise(1, 1000));
+    let fixture = Fixture::new();
+    let bytes = noise(1, 1000);
     let source = Source::Object(fixture.store.put("object", bytes.clone()));
     let file = Content::computed(source.id(), 1000 << 40, Arc::new(Repeated(source)));
     let last = FileRange::at(file.len() - 2500, READ);
@@ -357,14 +360,16 @@ async fn reads_and_writes_that_wait_for_the_disk_hold_up_no_other_read() {
         Source::Object(object)
     });
     let read = |source: &Source, start| {
-        let (fetcher, source) = (fixture.fetcher.clone(), source.clone());
+        let fetcher = fixture.fetcher.clone();
+        let source = source.clone();
         tokio::spawn(async move { fetcher.bytes(&source, ObjectRange::at(start, 1)).await })
     };
     // The segment that was read last stays open, and an open file cannot be leased.
     for source in [&stalled, &last] {
         read(source, 0).await.unwrap().unwrap();
     }
-    let (id, fetcher) = (stalled.id(), fixture.fetcher.clone());
+    let id = stalled.id();
+    let fetcher = fixture.fetcher.clone();
     let name = format!("{}/{id}.0", &id.to_string()[..1]);
     let lease = lease(&fetcher.cache().folder().path().join(name));
     let waiting = [read(&stalled, 0), read(&stalled, READ)];

@@ -81,7 +81,8 @@ impl TableFolder {
         file: &Arc<Object>,
         parse: impl FnOnce(Bytes) -> Result<T, String> + Send + 'static,
     ) -> Result<T> {
-        let (bytes, own) = (self.read(file).await?, file.clone());
+        let bytes = self.read(file).await?;
+        let own = file.clone();
         let parse = move || parse(bytes).map_err(|cause| Error::damaged(own, cause));
         let memory = file.size() * PARSED_GROWTH;
         (self

@@ -70,7 +70,8 @@ impl Adapter {
         answer: impl FnOnce(Arc<State>) -> F,
         on_giving_up: impl FnOnce(),
     ) {
-        let (state, caller) = (self.state.clone(), request.pid());
+        let state = self.state.clone();
+        let caller = request.pid();
         let resent = Resent::of(request.request_id());
         let is_given_up = state.reporter.history.is_after_crash
             && (resent.as_ref()).is_some_and(|resent| resent.count_crash(state.journal()));

@@ -111,7 +111,8 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn report(&self) -> Report {
-        let (stats, cache) = (self.fetcher.stats(), self.fetcher.cache());
+        let stats = self.fetcher.stats();
+        let cache = self.fetcher.cache();
         let latency = |percent| {
             stats
                 .first_byte
@@ -156,7 +157,8 @@ impl Reporter {
         let mut report = self.report();
         loop {
             let encoded = serde_json::to_vec(&report).expect("a report is plain data");
-            let (errors, warnings) = (&mut report.last_errors, &mut report.last_warnings);
+            let errors = &mut report.last_errors;
+            let warnings = &mut report.last_warnings;
             let longer = if errors.len() > warnings.len() {
                 errors
             } else {

@@ -225,7 +225,8 @@ impl Inodes {
         parent: INodeNo,
         name: &[u8],
     ) -> INodeNo {
-        let (NodeId { subtree, ordinal }, journal) = (node.id(), self.fetcher.journal());
+        let NodeId { subtree, ordinal } = node.id();
+        let journal = self.fetcher.journal();
         let mut table = self.table.write();
         let slot = table.slot_for(subtree);
         if let Some(held) = table.subtrees.get_mut(&slot) {
@@ -270,7 +271,8 @@ impl Inodes {
     }
 
     pub(super) fn forget(&self, inode: INodeNo, lookups: u64) {
-        let (mut table, journal) = (self.table.write(), self.fetcher.journal());
+        let mut table = self.table.write();
+        let journal = self.fetcher.journal();
         if let Some(held) = table.subtrees.get_mut(&slot_of(inode)) {
             held.set_lookups(journal, held.lookups.saturating_sub(lookups));
             table.free_unused(journal, slot_of(inode));

@@ -31,7 +31,8 @@ impl PendingRequests {
         answer: A,
         on_long_wait: L,
     ) -> impl Future<Output = ()> + use<A, L> {
-        let (pending, (mut answer, handle)) = (self.clone(), abortable(answer));
+        let pending = self.clone();
+        let (mut answer, handle) = abortable(answer);
         pending.0.lock().insert(request, (caller, handle));
         async move {
             if tokio::time::timeout(LONG_WAIT, &mut answer).await.is_err() {

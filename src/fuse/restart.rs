@@ -122,7 +122,8 @@ impl Restarts {
     /// Goes on serving, and has the command report `failure`.
     pub(crate) fn cancel(&self, failure: Error) {
         let mut state = self.state.lock();
-        (state.is_requested, state.is_draining) = (false, false);
+        state.is_requested = false;
+        state.is_draining = false;
         state.failure = Some(failure);
         self.drain_ended.notify_all();
     }

@@ -150,7 +150,8 @@ impl State {
         } else if node.is_shard()
             && let Some(process) = self.crawlers.note_shard_listing(caller)
         {
-            let (id, name) = (process.id, process.name());
+            let id = process.id;
+            let name = process.name();
             let cause = format!(
                 "{name} (process {id}) is walking the whole mount and has opened {SHARDS_IN_A_CRAWL} shards, \
                  so it may download them all; stop it, or point it at files/"
@@ -208,8 +209,10 @@ impl State {
             return Ok(cursor);
         }
         let start = |folder: Node| async move {
-            let (listing, count) = (folder.list().await?, offset.saturating_sub(DOT_ENTRIES));
-            let (fault, listing) = (listing.fault.clone(), Arc::new(listing));
+            let listing = folder.list().await?;
+            let count = offset.saturating_sub(DOT_ENTRIES);
+            let fault = listing.fault.clone();
+            let listing = Arc::new(listing);
             let lost = || {
                 let cause = "has changed while it was listed; list it again";
                 Error::stale(self.inodes.path_of_subtree(inode), cause)

@@ -61,7 +61,8 @@ pub(super) async fn index_samples(
     store: &IndexStore,
     summary: &mut Summary,
 ) -> Result<()> {
-    let (object, keys) = (&*samples.as_shard().object, KeyIndex::new(samples.clone()));
+    let object = &*samples.as_shard().object;
+    let keys = KeyIndex::new(samples.clone());
     let is_missing = async |topic: &str| Ok::<_, Error>(store.find(object, topic).await?.is_none());
     let needs_counts = is_missing(COUNTS_TOPIC).await?;
     let needs_keys =
@@ -101,7 +102,8 @@ pub(super) async fn store_blocks(samples: &dyn SampleList, store: &IndexStore) -
 
 /// Returns false if there are none, or if they are stored already.
 pub(super) async fn store_keys(samples: Arc<dyn SampleList>, store: &IndexStore) -> Result<bool> {
-    let (object, keys) = (&*samples.as_shard().object, KeyIndex::new(samples.clone()));
+    let object = &*samples.as_shard().object;
+    let keys = KeyIndex::new(samples.clone());
     let is_missing = samples.key_source().await?.is_some()
         && store.find(object, &keys.topic().await?).await?.is_none();
     if is_missing {

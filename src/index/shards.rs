@@ -46,7 +46,8 @@ pub(crate) async fn index_shards(
         .try_collect()
         .await?;
 
-    let (mut jobs, mut already_done) = (Vec::new(), 0);
+    let mut jobs = Vec::new();
+    let mut already_done = 0;
     for task in tasks {
         match task {
             Task::Needless => {}
@@ -54,16 +55,14 @@ pub(crate) async fn index_shards(
             Task::Due(object, job) => jobs.push((object, job)),
         }
     }
-    let (due, failed) = (
-        jobs.len(),
-        index_all(
-            store,
-            jobs,
-            catalog.fetcher.concurrency().scans() as u64,
-            observer,
-        )
-        .await?,
-    );
+    let due = jobs.len();
+    let failed = index_all(
+        store,
+        jobs,
+        catalog.fetcher.concurrency().scans() as u64,
+        observer,
+    )
+    .await?;
     Ok(Summary {
         indexed: due - failed,
         already_done,

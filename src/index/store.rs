@@ -92,12 +92,14 @@ impl IndexFinder for IndexStore {
         let key = self.key(shard, topic);
         // The same request shows the shard's other indexes.
         let prefix = &key[..key.len() - VERSION_DIGITS];
-        let (mut token, mut other) = (None, None);
+        let mut token = None;
+        let mut other = None;
         let found = loop {
             let page = self.store.list(prefix, token.as_deref()).await?;
             let own = (page.objects.into_iter()).filter(|(own, _)| own.len() == key.len());
             let (mut found, others): (Vec<_>, Vec<_>) = own.partition(|(own, _)| *own == key);
-            (token, other) = (page.next, other.or(others.into_iter().next()));
+            token = page.next;
+            other = other.or(others.into_iter().next());
             if !found.is_empty() || token.is_none() {
                 break found.pop();
             }

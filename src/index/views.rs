@@ -15,7 +15,8 @@ pub(crate) async fn index_views(
     part: Part,
     observer: &Observer<'_>,
 ) -> Summary {
-    let (mut summary, mut positions) = (Summary::default(), 0..);
+    let mut summary = Summary::default();
+    let mut positions = 0..;
     for kind in ViewKind::ALL {
         for (name, position) in views.names(kind).await.into_iter().zip(&mut positions) {
             let is_own = position % part.count == part.index;

@@ -26,10 +26,8 @@ const MAX_SERIES_OPENED: usize = 64;
 
 pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Result<Report> {
     let folders = all_folders(catalog).await?;
-    let (objects, tables) = (
-        objects_in(catalog, &folders),
-        tables_in(catalog, &folders).await,
-    );
+    let objects = objects_in(catalog, &folders);
+    let tables = tables_in(catalog, &folders).await;
     let mut all = all_series(catalog, &folders).await?;
     all.retain(|(_, series)| !is_within_table(catalog, &tables, series));
 

@@ -37,7 +37,8 @@ pub(super) async fn describe(
         false => None,
     };
     let series = settled.as_ref().unwrap_or(series);
-    let (stored, table) = (series.stored_shards(), series.snapshot.as_ref());
+    let stored = series.stored_shards();
+    let table = series.snapshot.as_ref();
     let opened = if opens_shards {
         SHARDS_OPENED.min(stored.len())
     } else {

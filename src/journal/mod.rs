@@ -270,7 +270,8 @@ impl Log {
 
     /// Takes in the record at the end of the log, which replaces any earlier one with its key.
     fn add_to_index(&mut self, header: &[u8]) -> io::Result<()> {
-        let (offset, len) = (self.end, record_len(header));
+        let offset = self.end;
+        let len = record_len(header);
         self.end += len;
         let id = header[2 * WORD as usize..].first_chunk();
         let key = (header[0], ContentId::from_bytes(*id.expect("it is whole")));
@@ -288,7 +289,8 @@ impl Log {
     }
 
     fn compact(&mut self) -> io::Result<()> {
-        (self.end, self.garbage) = (FILE_HEADER, 0);
+        self.end = FILE_HEADER;
+        self.garbage = 0;
         for place in self.index.values_mut() {
             let record = read_at(&self.current, place.offset, place.len)?;
             self.spare.write_all_at(&record, self.end)?;

@@ -32,11 +32,10 @@ fn records(journal: &Journal) -> Vec<(u64, String)> {
 
 #[test]
 fn it_matches_a_map_through_compactions_and_successors_and_stays_small() {
-    let (files, mut chance) = (
-        Journal::create_files().unwrap(),
-        fastrand::Rng::with_seed(1),
-    );
-    let (mut journal, mut model) = (open(&files), BTreeMap::new());
+    let files = Journal::create_files().unwrap();
+    let mut chance = fastrand::Rng::with_seed(1);
+    let mut journal = open(&files);
+    let mut model = BTreeMap::new();
     for step in 0..40_000 {
         let name = chance.u64(..200);
         match chance.u8(..4) {

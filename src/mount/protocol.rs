@@ -73,7 +73,8 @@ impl Channel {
     pub(super) fn send(&self, message: &impl Serialize, descriptors: &[BorrowedFd]) {
         let json = serde_json::to_vec(message).expect("a message is plain data");
         let numbers = Vec::from_iter(descriptors.iter().map(AsRawFd::as_raw_fd));
-        let (data, rights) = ([IoSlice::new(&json)], [ControlMessage::ScmRights(&numbers)]);
+        let data = [IoSlice::new(&json)];
+        let rights = [ControlMessage::ScmRights(&numbers)];
         let _ = sendmsg::<()>(self.0.as_raw_fd(), &data, &rights, MsgFlags::empty(), None);
     }
 
@@ -82,7 +83,8 @@ impl Channel {
         let mut json = vec![0; LARGEST_MESSAGE];
         let mut rights = nix::cmsg_space!([RawFd; MAX_DESCRIPTORS]);
         let (len, descriptors) = loop {
-            let (mut data, flags) = ([IoSliceMut::new(&mut json)], MsgFlags::MSG_CMSG_CLOEXEC);
+            let mut data = [IoSliceMut::new(&mut json)];
+            let flags = MsgFlags::MSG_CMSG_CLOEXEC;
             match recvmsg::<()>(self.0.as_raw_fd(), &mut data, Some(&mut rights), flags) {
                 // A reset only says that a message of ours went unread. Theirs are still there.
                 Err(Errno::EINTR | Errno::ECONNRESET) => {}

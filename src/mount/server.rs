@@ -85,7 +85,8 @@ fn take_over(request: MountRequest, channel: &Arc<Channel>) -> Result<(Layers, M
     let warnings = fetcher.stats().warnings.latest();
     channel.send(&ToSupervisor::Serving { warnings }, &[]);
 
-    let (channel, threads) = (channel.clone(), fetcher.concurrency().threads());
+    let channel = channel.clone();
+    let threads = fetcher.concurrency().threads();
     std::thread::spawn(move || {
         obey(&channel, &restarts, threads);
         tracing::error!("{}", no_supervisor());

@@ -34,7 +34,8 @@ impl Warmer<'_> {
     /// Reads `part` of the files under `paths`, and returns the sizes of the files read.
     pub(crate) fn run(&self, paths: &[PathBuf], part: Part) -> Result<Vec<u64>> {
         let given = self.each(paths, |path| Ok((path.to_owned(), path.metadata()?)));
-        let (mut devices, mut cache_limit) = (HashSet::new(), u64::MAX);
+        let mut devices = HashSet::new();
+        let mut cache_limit = u64::MAX;
         for (path, _) in given
             .iter()
             .filter(|(_, found)| devices.insert(found.dev()))

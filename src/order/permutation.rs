@@ -14,9 +14,11 @@ pub(crate) fn sample_at(position: u64, count: u64, seed: u64) -> u64 {
     let half = (u64::BITS - (count - 1).leading_zeros())
         .div_ceil(2)
         .max(MIN_HALF_BITS);
-    let (mask, mut value) = ((1 << half) - 1, position);
+    let mask = (1 << half) - 1;
+    let mut value = position;
     loop {
-        let (mut left, mut right) = (value >> half, value & mask);
+        let mut left = value >> half;
+        let mut right = value & mask;
         for round in 1..=ROUNDS {
             let key = mix(mix(seed).wrapping_add(round.wrapping_mul(GOLDEN_RATIO)));
             (left, right) = (right, left ^ (mix(key ^ right) & mask));

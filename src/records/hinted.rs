@@ -46,7 +46,8 @@ impl Hinted {
             }
         };
         let open = || async {
-            let (sidecar, shard) = (shard.browsing_sidecar(find).await?, shard.clone());
+            let sidecar = shard.browsing_sidecar(find).await?;
+            let shard = shard.clone();
             Ok::<_, Error>(sidecar.map(|sidecar| RecordRows(self.format.listed(shard, sidecar))))
         };
         Ok(self.listed.get_or_try_init(open).await?.as_ref())
@@ -109,10 +110,8 @@ impl Hinted {
         if node & HINTED == 0 {
             return Ok((&self.scanned, node));
         }
-        let (listed, node) = (
-            self.listed().await?.expect("it gave the ordinal"),
-            node & !HINTED,
-        );
+        let listed = self.listed().await?.expect("it gave the ordinal");
+        let node = node & !HINTED;
         match listed.split(node).await? {
             (row, Some(_))
                 if self.rejection.is_set() && !listed.0.agrees_on(row, &self.scanned.0).await? =>

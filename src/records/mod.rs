@@ -146,7 +146,8 @@ impl<R: Records> StaticTree for RecordRows<R> {
 
     async fn list(&self, folder: Ordinal) -> Result<Listing> {
         if folder == ROOT {
-            let ((count, fault), per_row) = (self.0.count().await?, self.ordinals_per_row().await?);
+            let (count, fault) = self.0.count().await?;
+            let per_row = self.ordinals_per_row().await?;
             let first = self.first_ordinal(0, 1).await?;
             let entry = move |row| {
                 let name = names::of_number(row);

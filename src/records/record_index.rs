@@ -130,7 +130,8 @@ impl Records for RecordIndex {
 
 impl RecordIndex {
     async fn build_once(&self, trusts_index: bool) -> Result<(u64, Option<Error>)> {
-        let (fetcher, id) = (&self.shard.fetcher, self.framing.scanned.id(&self.shard));
+        let fetcher = &self.shard.fetcher;
+        let id = self.framing.scanned.id(&self.shard);
         let run = || async {
             let mut sink = fetcher.sink(id.child("spans"), Priority::Foreground);
             let fault = self
@@ -152,10 +153,8 @@ impl RecordIndex {
     }
 
     async fn list(&self) -> Result<Source> {
-        let (id, len) = (
-            self.framing.scanned.id(&self.shard).child("spans"),
-            self.count().await?.0 * ENTRY_LEN,
-        );
+        let id = self.framing.scanned.id(&self.shard).child("spans");
+        let len = self.count().await?.0 * ENTRY_LEN;
         Ok(Source::Derived {
             id,
             len,
@@ -165,10 +164,8 @@ impl RecordIndex {
 
     /// The shard's uncompressed bytes, and the range of record `number` in them.
     pub(crate) async fn get(&self, number: u64) -> Result<(Source, ObjectRange)> {
-        let (span, source) = (
-            self.spans(number..number + 1).await?[0],
-            self.source().await?,
-        );
+        let span = self.spans(number..number + 1).await?[0];
+        let source = self.source().await?;
         match source.whole().contains(span) {
             true => Ok((source, span)),
             false => Err(self.too_short()),
@@ -205,22 +202,15 @@ impl RecordIndex {
     }
 
     async fn scan(&self, sink: &mut Sink) -> Result<Option<String>> {
-        let (
-            fetcher,
-            Unpacked {
-                source,
-                is_truncated,
-            },
-        ) = (
-            &self.shard.fetcher,
-            (self.framing.plain)(self.shard.clone()).await?,
-        );
-        let (mut read_ahead, mut offset, mut len, end) = (
-            ScanReadAhead::over(source.whole()),
-            0,
-            SHORT_PIECE,
-            source.len(),
-        );
+        let fetcher = &self.shard.fetcher;
+        let Unpacked {
+            source,
+            is_truncated,
+        } = (self.framing.plain)(self.shard.clone()).await?;
+        let mut read_ahead = ScanReadAhead::over(source.whole());
+        let mut offset = 0;
+        let mut len = SHORT_PIECE;
+        let end = source.len();
         while offset < end {
             if len > SHORT_PIECE {
                 read_ahead.advance_to(fetcher, &source, offset);

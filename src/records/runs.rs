@@ -28,7 +28,8 @@ pub(crate) enum RecordForm {
 }
 
 pub(super) async fn load(records: &impl Records, rows: Range<u64>) -> Result<RunFiles> {
-    let (source, form) = (records.source().await?, records.form().await?);
+    let source = records.source().await?;
+    let form = records.form().await?;
     let spans = match (records.spans(rows.clone()).await, &form) {
         (Err(error), RecordForm::Whole(name)) if error.kind() == ErrorKind::Damaged => {
             return load_singly(records, &source, name, rows).await;
@@ -46,7 +47,8 @@ pub(super) async fn load(records: &impl Records, rows: Range<u64>) -> Result<Run
         }
     };
     let id = (source.id().child("generated files 1").nth(rows.start)).nth(rows.end);
-    let (fetcher, first_row) = (&records.shard().fetcher, rows.start);
+    let fetcher = &records.shard().fetcher;
+    let first_row = rows.start;
     let derivation = Arc::new(GeneratedFiles {
         source,
         first_row,
@@ -118,13 +120,17 @@ impl GeneratedFiles {
         };
         let all = (self.source.clone(), hull(&self.spans));
         fetcher.fetch_planned(&[all]).await?;
-        let (mut writer, mut first_row) = (RunWriter::default(), self.first_row);
+        let mut writer = RunWriter::default();
+        let mut first_row = self.first_row;
         let in_one_batch = |first: &ObjectRange, second: &ObjectRange| {
             first.start / BATCH_BYTES == second.start / BATCH_BYTES
         };
         for spans in self.spans.chunk_by(in_one_batch) {
-            let (batch, spans, parse) = (hull(spans), spans.to_vec(), self.parse.clone());
-            let (bytes, priority) = (fetcher.bytes(&self.source, batch).await?, sink.priority());
+            let batch = hull(spans);
+            let spans = spans.to_vec();
+            let parse = self.parse.clone();
+            let bytes = fetcher.bytes(&self.source, batch).await?;
+            let priority = sink.priority();
             let numbers = first_row..;
             first_row += spans.len() as u64;
             let parse_batch = move || {

@@ -80,10 +80,8 @@ impl<R: Records> RecordRows<R> {
             .filter(|(_, file)| !file.is_generated())
         {
             // Reading the file forces a compressed record to be decompressed.
-            let (content, bytes) = (
-                self.file(number, position as FileNumber).await?,
-                self.read(number, position).await?,
-            );
+            let content = self.file(number, position as FileNumber).await?;
+            let bytes = self.read(number, position).await?;
             if let Some(error) = (file.name == ROW_JSON.as_bytes())
                 .then(|| json_text::syntax_error(&bytes))
                 .flatten()
@@ -157,8 +155,10 @@ impl<R: Records> Samples for RecordRows<R> {
     }
 
     async fn keys(&self, column: Option<&str>) -> Result<Keys> {
-        let (column, count) = (column.unwrap_or_default(), self.count().await?);
-        let (mut keys, mut has_column) = (Keys::default(), count == 0);
+        let column = column.unwrap_or_default();
+        let count = self.count().await?;
+        let mut keys = Keys::default();
+        let mut has_column = count == 0;
         for number in 0..count {
             let key = self.key(number, column).await?;
             has_column |= key.is_some();

@@ -56,7 +56,9 @@ impl Framed {
             .with(span_origin.id)
             .nth(wants_json.into());
         let read = || {
-            let (own, span_origin, parse) = (source.clone(), span_origin.clone(), self.parse);
+            let own = source.clone();
+            let span_origin = span_origin.clone();
+            let parse = self.parse;
             let parse = move |frame: Bytes| parse(&own, span, frame, &span_origin, wants_json);
             shard.fetcher.parse_sample(source, span, parse)
         };
@@ -118,12 +120,10 @@ pub(super) struct Listed {
 
 impl Listed {
     async fn bounds(&self) -> Result<Arc<Bounds>> {
-        let (
-            Shard {
-                fetcher, object, ..
-            },
-            sidecar,
-        ) = (&self.shard, &self.sidecar);
+        let Shard {
+            fetcher, object, ..
+        } = &self.shard;
+        let sidecar = &self.sidecar;
         let read = || async {
             if sidecar.size() > LARGEST_SIDECAR {
                 return Err(Error::damaged(
@@ -134,7 +134,8 @@ impl Listed {
             let text = fetcher
                 .bytes(&Source::Object(sidecar.clone()), sidecar.whole())
                 .await?;
-            let (parse, shard_size) = (self.format.bounds, object.size());
+            let parse = self.format.bounds;
+            let shard_size = object.size();
             let parsed = fetcher.decode(
                 sidecar,
                 Priority::Foreground,
@@ -223,7 +224,8 @@ impl Records for Listed {
     }
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {
-        let (count, size) = (self.count().await?.0, self.shard.object.size());
+        let count = self.count().await?.0;
+        let size = self.shard.object.size();
         Ok(vec![BlockGroup::divided(count, size, BLOCK_TARGET)])
     }
 
@@ -236,7 +238,9 @@ impl Records for Listed {
     }
 
     async fn form(&self) -> Result<RecordForm> {
-        let (shard, sidecar, parse) = (self.shard.clone(), self.sidecar.clone(), self.format.parse);
+        let shard = self.shard.clone();
+        let sidecar = self.sidecar.clone();
+        let parse = self.format.parse;
         Ok(RecordForm::Parsed(Arc::new(move |_, span, frame| {
             parse(&shard.source(), span, frame, &sidecar, true)
                 .map_err(|error| shard.note_contradiction(&sidecar, error))

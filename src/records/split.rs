@@ -29,7 +29,8 @@ impl Piece<'_> {
 
 /// Each line of a sidecar with its number, and its fields if they are all whole numbers.
 pub(crate) fn numbers_by_line(sidecar: &[u8]) -> impl Iterator<Item = (u64, Option<Vec<u64>>)> {
-    let (text, mut start) = (String::from_utf8_lossy(&as_utf8(sidecar)).into_owned(), 0);
+    let text = String::from_utf8_lossy(&as_utf8(sidecar)).into_owned();
+    let mut start = 0;
     (1..).zip(std::iter::from_fn(move || {
         let line = text[start..].split_inclusive('\n').next()?;
         start += line.len();

@@ -82,14 +82,16 @@ impl SidecarFormat {
 impl Shard {
     /// Numbers the samples by `sidecar`, or by a scan if it is `None`. Only the first call counts.
     pub(crate) fn number_by(&self, sidecar: Option<Arc<Object>>) {
-        let (journal, id) = (self.fetcher.journal(), self.object.id);
+        let journal = self.fetcher.journal();
+        let id = self.object.id;
         let mut choices = self.sidecars.numbering().sidecars.write();
         (choices.entry(id))
             .or_insert_with(|| journal.get_or_put(Topic::NumberingSidecar, id, sidecar));
     }
 
     fn numbering_choice(&self) -> Option<Option<Arc<Object>>> {
-        let (choices, id) = (&self.sidecars.numbering().sidecars, self.object.id);
+        let choices = &self.sidecars.numbering().sidecars;
+        let id = self.object.id;
         if let Some(choice) = choices.read().get(&id) {
             return Some(choice.clone());
         }
@@ -108,7 +110,8 @@ impl Shard {
         &self,
         find: impl Future<Output = Result<Option<Arc<Object>>>>,
     ) -> Result<Option<Arc<Object>>> {
-        let (journal, id) = (self.fetcher.journal(), self.object.id);
+        let journal = self.fetcher.journal();
+        let id = self.object.id;
         Ok(match journal.get(Topic::BrowsingSidecar, id) {
             None => (find.await?).map(|it| journal.get_or_put(Topic::BrowsingSidecar, id, it)),
             earlier => earlier,
@@ -130,7 +133,8 @@ impl Shard {
             error.cause()
         );
         let mut contradictions = self.sidecars.numbering().contradictions.write();
-        let (id, error) = (self.object.id, Error::damaged(sidecar, cause));
+        let id = self.object.id;
+        let error = Error::damaged(sidecar, cause);
         let first = || (self.fetcher.journal()).get_or_put(Topic::Contradiction, id, (id, error));
         contradictions
             .entry(id)

@@ -39,7 +39,8 @@ impl ScanIndex {
         &self,
         body: impl Future<Output = Result<Bytes>> + Send + 'static,
     ) -> Pending<Result<Option<IndexJob>>> {
-        let (topic, body) = (self.topic.to_owned(), body.boxed());
+        let topic = self.topic.to_owned();
+        let body = body.boxed();
         async { Ok(Some(IndexJob { topic, body })) }.boxed()
     }
 }

@@ -210,7 +210,8 @@ async fn open_bucket(mut cloud: Cloud, source: &str, stats: &Stats) -> Result<Op
         Ok(root) => return Ok((Box::new(cloud), root, ResolvedSource::default())),
         Err(error) => error,
     };
-    let ((folder, names), is_range) = (Named::split(&path), crate::braces::has_group(&path));
+    let (folder, names) = Named::split(&path);
+    let is_range = crate::braces::has_group(&path);
     match unlisted.kind() {
         ErrorKind::NotFound if is_range => {}
         ErrorKind::Denied if !source.ends_with('/') && !path.is_empty() => {}

@@ -74,7 +74,8 @@ impl<S: CredentialSource> Credentials<S> {
 
     pub(super) async fn current(self: &Arc<Self>, subject: &str) -> Result<Arc<S::Credential>> {
         loop {
-            let (asked, now) = (Instant::now(), SystemTime::now());
+            let asked = Instant::now();
+            let now = SystemTime::now();
             let has_passed = |time: Option<SystemTime>| time.is_some_and(|at| at <= now);
             let is_expired = match &mut *self.lease.lock() {
                 Some(lease) if !has_passed(lease.renew_at) => return Ok(lease.credential.clone()),

@@ -74,7 +74,9 @@ impl Backend for LocalFolder {
     }
 
     async fn list(&self, prefix: &str, _page: Option<&str>) -> Result<Page> {
-        let (root, prefix, stats) = (self.root.clone(), prefix.to_owned(), self.stats.clone());
+        let root = self.root.clone();
+        let prefix = prefix.to_owned();
+        let stats = self.stats.clone();
         blocking(move || list(&root, &prefix, &stats)).await
     }
 
@@ -82,7 +84,8 @@ impl Backend for LocalFolder {
         let path = Arc::new(self.root.join(&object.key));
         let object = Arc::new(object.clone());
         let pieces = stream::iter(range.pieces(READ_SIZE)).then(move |piece| {
-            let (path, object) = (path.clone(), object.clone());
+            let path = path.clone();
+            let object = object.clone();
             blocking(move || match read(&path, &object, piece) {
                 Ok(bytes) => bytes.ok_or_else(|| object.replaced()),
                 Err(error) if error.kind() == io::ErrorKind::NotFound => Err(object.replaced()),
@@ -203,7 +206,9 @@ fn read(path: &Path, object: &Object, range: ObjectRange) -> io::Result<Option<B
 }
 
 fn version(metadata: &Metadata) -> Version {
-    let (inode, seconds, nanos) = (metadata.ino(), metadata.mtime(), metadata.mtime_nsec());
+    let inode = metadata.ino();
+    let seconds = metadata.mtime();
+    let nanos = metadata.mtime_nsec();
     Version {
         size: metadata.len(),
         etag: format!("{inode:x}-{seconds:x}-{nanos:x}").into(),

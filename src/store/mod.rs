@@ -226,10 +226,8 @@ impl Store {
     }
 
     pub(crate) async fn bytes(&self, object: &Object, range: ObjectRange) -> Result<Bytes> {
-        let (mut download, mut bytes) = (
-            self.download(object, range),
-            Vec::with_capacity(range.len() as usize),
-        );
+        let mut download = self.download(object, range);
+        let mut bytes = Vec::with_capacity(range.len() as usize);
         while let Some(part) = download.next().await? {
             bytes.extend_from_slice(&part);
         }

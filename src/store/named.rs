@@ -92,7 +92,8 @@ impl Backend for Named {
     /// A page's token is its first key.
     async fn list(&self, prefix: &str, token: Option<&str>) -> Result<Page> {
         let first = (self.keys).partition_point(|key| &**key < token.unwrap_or(prefix));
-        let (mut page, mut keys) = (Page::default(), Vec::new());
+        let mut page = Page::default();
+        let mut keys = Vec::new();
         for key in self.keys[first..]
             .iter()
             .take_while(|key| key.starts_with(prefix))
@@ -114,10 +115,8 @@ impl Backend for Named {
                 None => self.stat(&key).await.map(|version| (key, version)),
             }
         };
-        let (mut outcomes, mut fault) = (
-            stream::iter(keys).map(stat).buffered(REQUESTS_AT_ONCE),
-            None,
-        );
+        let mut outcomes = stream::iter(keys).map(stat).buffered(REQUESTS_AT_ONCE);
+        let mut fault = None;
         while let Some(outcome) = outcomes.next().await {
             match outcome {
                 Ok(object) => page.objects.push(object),

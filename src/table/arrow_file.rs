@@ -49,7 +49,8 @@ pub(super) async fn batches(
     let groups = files
         .per_group(|group| measure(files, schema.clone(), group))
         .await?;
-    let (mut extents, mut all) = (Vec::new(), BatchSizes::default());
+    let mut extents = Vec::new();
+    let mut all = BatchSizes::default();
     for (_, (source, sizes)) in groups {
         extents.push(Extent::all_of(source));
         all.0.extend(&sizes.0);
@@ -72,10 +73,8 @@ pub(super) fn schema(column: &Column) -> SchemaRef {
 
 fn footer(schema: &Schema, blocks: &[Block]) -> Bytes {
     let mut buffer = FlatBufferBuilder::new();
-    let (dictionaries, batches) = (
-        buffer.create_vector::<Block>(&[]),
-        buffer.create_vector(blocks),
-    );
+    let dictionaries = buffer.create_vector::<Block>(&[]);
+    let batches = buffer.create_vector(blocks);
     let footer = finish_footer(buffer, schema, dictionaries, batches);
     let len = (footer.len() as i32).to_le_bytes();
     [&END_OF_STREAM, &footer[..], &len, MAGIC].concat().into()
@@ -225,7 +224,8 @@ struct Batches {
 
 impl Batches {
     async fn write(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<(Sink, BatchSizes)> {
-        let (schema, priority) = (self.schema.clone(), sink.priority());
+        let schema = self.schema.clone();
+        let priority = sink.priority();
         let step = move |(sink, sizes): &mut (Sink, BatchSizes), values| {
             sizes.0.push(write_batch(values, &schema, sink)?);
             Ok(())
@@ -257,12 +257,10 @@ pub(super) fn write_batch(
     if let Some(nulls) = nulls.filter(|nulls| nulls.null_count() > array.logical_null_count()) {
         array = arrow_select::nullif::nullif(&array, &BooleanArray::new(!nulls.inner(), None))?;
     }
-    let (batch, options) = (
-        RecordBatch::try_new(schema.clone(), vec![array])?,
-        IpcWriteOptions::default(),
-    );
-    let (mut dictionaries, mut context) =
-        (DictionaryTracker::new(true), IpcWriteContext::default());
+    let batch = RecordBatch::try_new(schema.clone(), vec![array])?;
+    let options = IpcWriteOptions::default();
+    let mut dictionaries = DictionaryTracker::new(true);
+    let mut context = IpcWriteContext::default();
     let (_, message) =
         IpcDataGenerator::default().encode(&batch, &mut dictionaries, &options, &mut context)?;
     let (metadata, body) = write_message(sink, message, &options)?;

@@ -66,12 +66,14 @@ mod tests {
     /// of `others` bytes, and the restarts that this takes.
     fn settled(large: u64, others: u64) -> (Option<BatchSize>, u32) {
         let first = BatchSize::for_rows_of(8);
-        let (mut size, mut restarts) = (Some(first), 0);
+        let mut size = Some(first);
+        let mut restarts = 0;
         while let Some(current) = size
             && let needed = large + (current.rows - 1) * others
             && needed > current.limit()
         {
-            (size, restarts) = (current.after_overflow(needed, first), restarts + 1);
+            size = current.after_overflow(needed, first);
+            restarts = restarts + 1;
         }
         (size, restarts)
     }

@@ -20,7 +20,8 @@ pub(super) async fn table(
     findings: &mut Findings,
 ) -> Result<()> {
     let table = source.open(fetcher).await?;
-    let (schema, mut first_row) = (table.schema(), 0);
+    let schema = table.schema();
+    let mut first_row = 0;
     for group in schema.groups() {
         for number in schema.top_level.clone() {
             // A blob has no text and no floats, and may be too large to decode.
@@ -29,10 +30,8 @@ pub(super) async fn table(
                 table.stored_cells(fetcher, (group, leaf), rows).await?;
                 continue;
             }
-            let (column, field) = (
-                &schema.columns[number],
-                schema.columns[number].field.clone(),
-            );
+            let column = &schema.columns[number];
+            let field = schema.columns[number].field.clone();
             let step = move |(findings, next_row): &mut (Findings, u64), batch: &RecordBatch| {
                 examine(
                     batch.column(0),
@@ -126,7 +125,8 @@ fn examine(array: &dyn Array, declared: &DataType, column: &str, report: Report<
             }
         }
         float if float.is_floating() => {
-            let (data, width) = (array.to_data(), float.primitive_width().unwrap_or(8));
+            let data = array.to_data();
+            let width = float.primitive_width().unwrap_or(8);
             let numbers = data.buffers()[0]
                 .chunks_exact(width)
                 .skip(data.offset())

@@ -45,9 +45,13 @@ impl Derivation for ChunkHead {
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
         let table = self.source.open(fetcher).await?;
-        let (schema, encode, len) = (table.schema(), self.encode, sink.remaining().len());
-        let (column, all_rows) = (&schema.columns[self.column], schema.rows_in(self.group));
-        let (depth, mut rows) = (column.depth, 1);
+        let schema = table.schema();
+        let encode = self.encode;
+        let len = sink.remaining().len();
+        let column = &schema.columns[self.column];
+        let all_rows = schema.rows_in(self.group);
+        let depth = column.depth;
+        let mut rows = 1;
         loop {
             rows = all_rows.min(rows * ROWS_GROWTH);
             let part = Projection {
@@ -60,7 +64,8 @@ impl Derivation for ChunkHead {
                 head.extend_from_slice(&bytes[..bytes.len().min(len as usize - head.len())]);
                 Ok(())
             };
-            let (what, priority) = (column.describe(), sink.priority());
+            let what = column.describe();
+            let priority = sink.priority();
             let head = (self.source)
                 .fold(fetcher, (&what, part), priority, Vec::new(), step)
                 .await?;

@@ -37,7 +37,8 @@ impl ColumnFiles<'_> {
             .clone()
             .filter(is_binary)
             .any(|leaf| {
-                let (mut bytes, mut cells) = (0_u64, 0_u64);
+                let mut bytes = 0_u64;
+                let mut cells = 0_u64;
                 for chunk_stats in schema
                     .groups()
                     .map(|group| self.table.chunk_stats(group, leaf))

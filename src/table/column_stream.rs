@@ -39,7 +39,8 @@ impl ColumnStream {
                 end = end.saturating_add(chunk.len());
                 (end, chunk.end)
             });
-            let (source, ends) = (source.clone(), ends.collect());
+            let source = source.clone();
+            let ends = ends.collect();
             Ok(Self { id, source, ends })
         };
         fetcher.memoize(id, build).await

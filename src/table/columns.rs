@@ -201,7 +201,8 @@ impl StaticTree for Columns {
 
     async fn list(&self, folder: Ordinal) -> Result<Listing> {
         let table = self.source.open(&self.fetcher).await?;
-        let (mut entries, mut fault) = (Vec::new(), None);
+        let mut entries = Vec::new();
+        let mut fault = None;
         for entry in self.candidates(&*table, folder) {
             match self.exists(entry.node).await {
                 Ok(true) => entries.push(entry),

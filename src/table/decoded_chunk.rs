@@ -140,11 +140,9 @@ impl Derivation for DecodedChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let (chunk, priority, expected_len) = (
-            (self.column, self.group),
-            sink.priority(),
-            sink.remaining().end,
-        );
+        let chunk = (self.column, self.group);
+        let priority = sink.priority();
+        let expected_len = sink.remaining().end;
         let step = |(sink, output): &mut _, values| write(values, output, sink);
         let (sink, output) = self
             .source

@@ -130,7 +130,8 @@ impl Cell {
             let rows = (group, row..row + 1);
             let run = DecodedRows::new((source, table.schema()), owner, rows, None);
             let decoded = DecodedFiles::located(fetcher, &*table, leaf, run).await?;
-            let (row, files) = (0, decoded.files_of(0));
+            let row = 0;
+            let files = decoded.files_of(0);
             return Ok(Self {
                 decoded,
                 row,
@@ -162,7 +163,8 @@ impl Cell {
             match &*layout {
                 RunLayout::Files(table) => {
                     let row = (row - rows.start) as usize;
-                    let (files, table) = (table.files_of(row), Files::Decoded(table.clone()));
+                    let files = table.files_of(row);
+                    let table = Files::Decoded(table.clone());
                     let decoded = DecodedFiles { run, table };
                     return Ok(Self {
                         decoded,
@@ -417,7 +419,9 @@ impl DecodedRows {
         may_stop: bool,
     ) -> Result<RowFileWriter> {
         let table = self.source.open(fetcher).await?;
-        let (schema, owner, priority) = (table.schema(), self.owner, sink.priority());
+        let schema = table.schema();
+        let owner = self.owner;
+        let priority = sink.priority();
         if let Some(plan) = &self.plan {
             // The lock is held meanwhile, so that no other decoder asks for its own part first.
             for range in plan.requests.lock().drain(..) {

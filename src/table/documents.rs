@@ -129,7 +129,8 @@ impl Derivation for DocumentEnds {
     }
 
     async fn make(&self, _: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let (priority, mut end) = (sink.priority(), 0);
+        let priority = sink.priority();
+        let mut end = 0;
         let mut add = |lengths: &[u8]| {
             for len in lengths.as_chunks::<LENGTH>().0 {
                 end += u64::from(u32::from_le_bytes(*len));

@@ -100,7 +100,8 @@ impl Persist for FileTable {
 
     fn decode(mut bytes: Bytes) -> Option<Self> {
         let mut number = || bytes.try_get_u64_le().ok();
-        let (rows, files) = (number()?, number()?);
+        let rows = number()?;
+        let files = number()?;
         let row_starts = (0..rows).map(|_| number()).collect::<Option<_>>()?;
         let file = |_| {
             Some(FileEntry {

@@ -27,10 +27,8 @@ impl TableRef {
         mut step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
     ) -> Result<State> {
         let table = self.open(fetcher).await?;
-        let (mut part, column) = (
-            table.schema().chunk(column, group),
-            &table.schema().columns[column],
-        );
+        let mut part = table.schema().chunk(column, group);
+        let column = &table.schema().columns[column];
         if priority == Priority::Planned {
             part.streamed_leaves = part.leaves.clone();
         }
@@ -64,12 +62,15 @@ impl TableRef {
         mut state: State,
         mut step: impl FnMut(&mut State, &RecordBatch, u64) -> Flow + Send + 'static,
     ) -> Result<State> {
-        let (group, mut first_size) = (part.group, None);
+        let group = part.group;
+        let mut first_size = None;
         let with_place = |error| self.with_place(what, group, error);
         loop {
             let scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
-            let (batch_size, memory) = (scan.batch_size, scan.memory);
-            let (object, mut rows) = (self.object.clone(), part.rows.clone());
+            let batch_size = scan.batch_size;
+            let memory = scan.memory;
+            let object = self.object.clone();
+            let mut rows = part.rows.clone();
             let decode = move || {
                 let take = |batch: &_, input_bytes| step(&mut state, batch, input_bytes);
                 let outcome = run(scan, &object, &mut rows, take);

@@ -89,7 +89,8 @@ impl LiveRows {
 
     /// Where a group's `live`th live row is stored.
     fn stored_at(&self, group: usize, live: u64) -> u64 {
-        let (mut low, mut high) = (live, self.stored_in(group) - 1);
+        let mut low = live;
+        let mut high = self.stored_in(group) - 1;
         while low < high {
             let middle = low.midpoint(high);
             match self.live_before(group, middle + 1) > live {
@@ -108,7 +109,8 @@ impl LiveRows {
             false => self.stored_at(group, live.start)..self.stored_at(group, live.end - 1) + 1,
         };
         let [start, end] = [rows.start, rows.end].map(|row| self.stored[group].start + row);
-        let (mut kept, mut deleted) = (BooleanBufferBuilder::new(0), self.deleted.0.iter());
+        let mut kept = BooleanBufferBuilder::new(0);
+        let mut deleted = self.deleted.0.iter();
         kept.append_n((end - start) as usize, true);
         deleted.advance_to(start);
         for row in deleted.take_while(|&row| row < end) {
@@ -134,7 +136,8 @@ impl Table for LiveTable {
         if self.rows.is_intact(group) {
             return own;
         }
-        let (stored, live) = (self.rows.stored_in(group), self.schema().rows_in(group));
+        let stored = self.rows.stored_in(group);
+        let live = self.schema().rows_in(group);
         // The counts still follow if each row is one value, and none or all are null.
         let is_flat = self.schema().slots(leaf).len() == 1;
         let nulls = (own.nulls.filter(|_| is_flat))
@@ -212,7 +215,8 @@ impl Table for LiveTable {
             return self.own.run_starts(fetcher, group, leaves, from).await;
         }
         // Several stored rows lead to `from`, so the file's own runs are followed from its start.
-        let (mut starts, mut own_from) = (vec![from], 0);
+        let mut starts = vec![from];
+        let mut own_from = 0;
         while starts.len() == 1 {
             let own = self
                 .own
@@ -240,9 +244,11 @@ impl Table for LiveTable {
             ..part.clone()
         };
         let own = self.own.clone().scan(fetcher, &stored).await?;
-        let (start, mut done) = (own.start, 0);
+        let start = own.start;
+        let mut done = 0;
         let keep_live = move |batch: Result<RecordBatch, ScanError>| {
-            let (batch, first) = (batch?, done);
+            let batch = batch?;
+            let first = done;
             done += batch.num_rows();
             // Surplus rows are passed on, for the caller to report.
             if done > kept.len() {

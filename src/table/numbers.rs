@@ -116,7 +116,8 @@ impl Flat {
         loop {
             let elements = match array.data_type() {
                 DataType::List(_) => {
-                    let (lists, rows) = (array.as_list::<i32>(), array.len());
+                    let lists = array.as_list::<i32>();
+                    let rows = array.len();
                     let [start, end] = [0, rows].map(|row| lists.value_offsets()[row] as usize);
                     lists.values().slice(start, end - start)
                 }
@@ -124,7 +125,8 @@ impl Flat {
                 _ => break,
             };
             null_lists += nulls.map_or(0, |nulls| nulls.null_count() as u64);
-            (nulls, array) = (elements.logical_nulls(), elements);
+            nulls = elements.logical_nulls();
+            array = elements;
         }
         Self {
             numbers: array,

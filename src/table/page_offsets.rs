@@ -40,7 +40,8 @@ impl PageOffsets {
     }
 
     pub(super) fn offset_of(&self, cell: &[u8]) -> Option<u64> {
-        let (address, pages) = (cell.as_ptr().addr(), self.0.lock());
+        let address = cell.as_ptr().addr();
+        let pages = self.0.lock();
         let (page_address, page) = pages.range(..=address).next_back()?;
         let range = ObjectRange::at(
             page.start.checked_add((address - page_address) as u64)?,
@@ -56,7 +57,8 @@ mod tests {
 
     #[test]
     fn only_bytes_inside_a_live_page_have_an_offset() {
-        let (page_offsets, buffer) = (PageOffsets::default(), Bytes::from(vec![7; 100]));
+        let page_offsets = PageOffsets::default();
+        let buffer = Bytes::from(vec![7; 100]);
         let page = page_offsets.track(buffer.slice(10..50), 1010);
         assert_eq!(page_offsets.offset_of(&page[5..40]), Some(1015));
         for outside in [&buffer[9..20], &buffer[40..51], &[7; 4]] {

@@ -45,7 +45,8 @@ impl Numbering {
     /// Decodes `ordinal` into its row and, for a file, its owner and its index among the owner's
     /// files.
     pub(super) fn split(self, ordinal: Ordinal) -> (u64, Option<(FileOwner, usize)>) {
-        let (row, slot) = ((ordinal - 1) / self.per_row, (ordinal - 1) % self.per_row);
+        let row = (ordinal - 1) / self.per_row;
+        let slot = (ordinal - 1) % self.per_row;
         let file = |slot: u64| {
             (
                 FileOwner::from_number(slot % self.owners),
@@ -196,7 +197,8 @@ impl StaticTree for Rows {
         let numbering = self.numbering(schema)?;
         if folder == ROOT {
             return Ok(Listing::new(schema.rows(), move |row| {
-                let (name, kind) = (names::of_number(row), Kind::Folder);
+                let name = names::of_number(row);
+                let kind = Kind::Folder;
                 let node = numbering.folder(row, &name);
                 Entry { name, kind, node }
             }));

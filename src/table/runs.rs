@@ -216,9 +216,11 @@ fn write_row<'a>(
     owners: impl Iterator<Item = (&'a DecodedFiles, usize)>,
     writer: &mut RunWriter,
 ) {
-    let (mut wanted, mut files) = (Vec::new(), Vec::new());
+    let mut wanted = Vec::new();
+    let mut files = Vec::new();
     for (decoded, row) in owners {
-        let (owner, numbers) = (decoded.owner(), decoded.files_of(row));
+        let owner = decoded.owner();
+        let numbers = decoded.files_of(row);
         let is_blob = matches!(owner, FileOwner::Column(column)
             if cells::is_blob(schema.columns[column].field.data_type()));
         for number in numbers {

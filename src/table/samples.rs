@@ -75,7 +75,8 @@ impl Samples for Rows {
 
     async fn keys(&self, name: Option<&str>) -> Result<Keys> {
         let table = self.source.open(&self.fetcher).await?;
-        let (schema, name) = (table.schema(), name.unwrap_or_default());
+        let schema = table.schema();
+        let name = name.unwrap_or_default();
         let column = schema
             .top_level
             .clone()
@@ -130,10 +131,8 @@ impl Samples for Rows {
     async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
         let table = self.source.open(&self.fetcher).await?;
         let owners = self.numbering(table.schema())?.owners;
-        let (owner, nth) = (
-            FileOwner::from_number(file % owners),
-            (file / owners) as usize,
-        );
+        let owner = FileOwner::from_number(file % owners);
+        let nth = (file / owners) as usize;
         let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
         let stem = owner.stem(table.schema());
         let suffix = cell.suffixes().nth(nth).unwrap_or_default();

@@ -120,7 +120,8 @@ impl TableSchema {
 
     /// The fields of the batches that a scan of `part` gives.
     pub(crate) fn fields_of(&self, part: &Projection) -> Fields {
-        let (wanted, mut numbers) = (HashSet::<_>::from_iter(&part.leaves), 0..);
+        let wanted = HashSet::<_>::from_iter(&part.leaves);
+        let mut numbers = 0..;
         let mut keeps = || (numbers.next()).is_some_and(|leaf: usize| wanted.contains(&leaf));
         let unchecked = |data_type| match data_type {
             DataType::Utf8View if part.is_text_unchecked => DataType::BinaryView,

@@ -152,7 +152,8 @@ fn columns(
                 .groups()
                 .map(move |group| table.chunk_stats(group, leaf))
         };
-        let (leaf, data_type) = (column.leaves.start, column.field.data_type());
+        let leaf = column.leaves.start;
+        let data_type = column.field.data_type();
         let is_numeric = super::numbers::Shape::of(data_type).is_some();
         let nulls = chunk_stats(leaf).map(|chunk_stats| match parts(data_type) {
             None => chunk_stats.nulls,

@@ -25,12 +25,15 @@ pub(super) fn opener(own: Opener, file: SnapshotFile) -> Opener {
             snapshot_file: Some(file.clone()),
             ..shard
         };
-        let (own, file, id) = (own.clone(), file.clone(), shard.object.id.with(file_id));
+        let own = own.clone();
+        let file = file.clone();
+        let id = shard.object.id.with(file_id);
         let open = async move {
             if file.snapshot.is_empty() {
                 return Ok(Arc::new(NoRows(TableSchema::new(&shown_fields(&file)))) as _);
             }
-            let (fetcher, deletes) = (&shard.fetcher, file.data().deletes.as_ref());
+            let fetcher = &shard.fetcher;
+            let deletes = file.data().deletes.as_ref();
             let read = OptionFuture::from(deletes.map(|deletes| {
                 let read = || async { deletes.read(fetcher).await.map(Deleted) };
                 fetcher.memoize(id.child("deleted rows"), read)
@@ -77,7 +80,8 @@ fn shown_fields(file: &SnapshotFile) -> Fields {
 }
 
 fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
-    let (data, rows) = (file.data(), own.schema().rows());
+    let data = file.data();
+    let rows = own.schema().rows();
     if let Some(listed) = data.stored_rows.filter(|&listed| listed != rows) {
         let [rows, listed] = [rows, listed].map(grouped);
         return Err(format!(
@@ -90,7 +94,8 @@ fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
         ignores_case: file.snapshot.ignores_case(),
     };
     let own_fields = with_ids.unwrap_or_else(|| own.schema().decoded_fields());
-    let (wanted, shown) = (&file.snapshot.schema.fields, shown_fields(file));
+    let wanted = &file.snapshot.schema.fields;
+    let shown = shown_fields(file);
     let mut constants: Vec<(usize, ArrayRef)> = Vec::new();
     for (column, field) in wanted.iter().enumerate() {
         let given = data.constants.iter().find(|(own, _)| *own == column);

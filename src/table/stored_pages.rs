@@ -51,7 +51,8 @@ pub(super) async fn load(
     (column, group): (usize, usize),
 ) -> Result<Option<Arc<ValuePages>>> {
     let load = || async {
-        let (shard, topic) = (source.shard(fetcher), topic(source, schema, column));
+        let shard = source.shard(fetcher);
+        let topic = topic(source, schema, column);
         let stored = shard.load_stored_index(&topic, StoredPages::parse).await?;
         Ok(stored.unwrap_or_default())
     };
@@ -68,7 +69,8 @@ pub(super) fn index(
     column: usize,
 ) -> Option<IndexJob> {
     let schema = table.schema();
-    let (paged, leaf) = (table.clone().paged()?, schema.columns[column].leaves.start);
+    let paged = table.clone().paged()?;
+    let leaf = schema.columns[column].leaves.start;
     let needs_index = |&group: &usize| {
         table.chunk_stats(group, leaf).is_read_by_page && !paged.has_counting_index((group, leaf))
     };
@@ -77,11 +79,15 @@ pub(super) fn index(
         return None;
     }
     // Every shard's job is planned before the first runs, so a job must not hold its footer.
-    let (cores, topic) = (fetcher.concurrency().cores, topic(source, schema, column));
-    let (fetcher, source) = (fetcher.clone(), source.clone());
+    let cores = fetcher.concurrency().cores;
+    let topic = topic(source, schema, column);
+    let fetcher = fetcher.clone();
+    let source = source.clone();
     let what = schema.columns[column].describe();
     let find = move |group: usize| {
-        let (fetcher, source, what) = (fetcher.clone(), source.clone(), what.clone());
+        let fetcher = fetcher.clone();
+        let source = source.clone();
+        let what = what.clone();
         async move {
             let paged = source.open_paged(&fetcher).await?;
             let scan = paged.scan_for_pages(&fetcher, (group, leaf)).await?;

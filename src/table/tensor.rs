@@ -38,7 +38,8 @@ impl FixedShape {
     fn of(field: &FieldRef, len: u64) -> Option<Self> {
         (field.extension_type_name()? == FIXED_SHAPE_TENSOR).then_some(())?;
         let mut own: Self = serde_json::from_str(field.extension_type_metadata()?).ok()?;
-        let (mut order, in_order) = (own.permutation.take(), Vec::from_iter(0..own.shape.len()));
+        let mut order = own.permutation.take();
+        let in_order = Vec::from_iter(0..own.shape.len());
         own.permutation = order.clone().filter(|order| *order != in_order);
         order.iter_mut().for_each(|order| order.sort_unstable());
         let size = own
@@ -53,14 +54,16 @@ impl Tensor {
     /// `None` also where a [`Shape`] has all the dimensions, as for lists of fixed size.
     pub(super) fn of(mut field: &FieldRef) -> Option<Self> {
         let has_shape = Shape::of(field.data_type()).is_some();
-        let (mut levels, mut inner) = (Vec::new(), None);
+        let mut levels = Vec::new();
+        let mut inner = None;
         loop {
             let (element, len) = match field.data_type() {
                 DataType::List(element) => (element, None),
                 DataType::FixedSizeList(element, len) => (element, u64::try_from(*len).ok()),
                 _ => break,
             };
-            (inner, field) = (len.and_then(|len| FixedShape::of(field, len)), element);
+            inner = len.and_then(|len| FixedShape::of(field, len));
+            field = element;
             levels.push(len);
         }
         let number = Shape::of(field.data_type())?;
@@ -86,8 +89,9 @@ impl Tensor {
 
     /// The length of the lists at each level of `rows`. `None` if any is null or of another length.
     pub(super) fn lengths(&self, rows: &Values) -> Option<Vec<u64>> {
-        let (mut array, mut nulls, mut lengths) =
-            (rows.array.clone(), rows.nulls.clone(), Vec::new());
+        let mut array = rows.array.clone();
+        let mut nulls = rows.nulls.clone();
+        let mut lengths = Vec::new();
         for fixed in &self.levels {
             nulls
                 .is_none_or(|nulls| nulls.null_count() == 0)
@@ -103,7 +107,8 @@ impl Tensor {
                     (len as u64, lists.values().slice(start, len * lists.len()))
                 }
             };
-            (nulls, array) = (elements.logical_nulls(), elements);
+            nulls = elements.logical_nulls();
+            array = elements;
             lengths.push(len);
         }
         (self.has_nan || nulls.is_none_or(|nulls| nulls.null_count() == 0)).then_some(lengths)

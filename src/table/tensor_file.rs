@@ -44,7 +44,8 @@ impl TensorColumn {
                     *lengths = tensor.lengths(&Values::of(batch, depth));
                     Ok(ControlFlow::Break(()))
                 };
-                let (what, state) = (column.describe(), (tensor, None));
+                let what = column.describe();
+                let state = (tensor, None);
                 (files.source.fold_while(
                     files.fetcher,
                     (&what, part),
@@ -71,17 +72,16 @@ impl TensorColumn {
         self: &Arc<Self>,
         files: &ColumnFiles<'_>,
     ) -> Result<Option<Vec<Extent>>> {
-        let (schema, dtype) = (files.table.schema(), self.tensor.dtype);
+        let schema = files.table.schema();
+        let dtype = self.tensor.dtype;
         let per_row = self
             .lengths
             .iter()
             .fold(1_u64, |all, &len| all.saturating_mul(len));
         let leaf = schema.columns[files.column].leaves.start;
         let count = |group| async move {
-            let (stats, wanted) = (
-                files.table.chunk_stats(group, leaf),
-                schema.rows_in(group).saturating_mul(per_row),
-            );
+            let stats = files.table.chunk_stats(group, leaf);
+            let wanted = schema.rows_in(group).saturating_mul(per_row);
             let (numbers, nulls) = match stats.nulls {
                 Some(nulls) => (stats.entries, nulls),
                 None => {
@@ -152,7 +152,8 @@ impl Derivation for TensorChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let (column, priority) = (self.column.clone(), sink.priority());
+        let column = self.column.clone();
+        let priority = sink.priority();
         let write = move |sink: &mut Sink, rows: Values| {
             if column.tensor.lengths(&rows).as_ref() != Some(&column.lengths) {
                 return Err(bad_values(

@@ -117,7 +117,8 @@ impl TokenPages {
 
     /// Where a page's tokens lie in the output.
     fn output_of(&self, page: usize) -> ObjectRange {
-        let (tokens, width) = (self.pages.values(page), self.chunk.width);
+        let tokens = self.pages.values(page);
+        let width = self.chunk.width;
         ObjectRange::new(tokens.start * width, tokens.end * width)
     }
 
@@ -168,8 +169,10 @@ impl Derivation for TokenPages {
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
         let TokenChunk { source, group, .. } = &self.chunk;
-        let (wanted, priority) = (sink.remaining(), sink.priority());
-        let (table, numbers) = (source.open(fetcher).await?, self.holding(wanted));
+        let wanted = sink.remaining();
+        let priority = sink.priority();
+        let table = source.open(fetcher).await?;
+        let numbers = self.holding(wanted);
         let column = &table.schema().columns[self.chunk.column];
         let chunk = (*group, column.leaves.start);
         let scan = (source.open_paged(fetcher).await?)
@@ -181,7 +184,8 @@ impl Derivation for TokenPages {
                 priority,
             )
             .await?;
-        let (own, own_fetcher) = (self.clone(), fetcher.clone());
+        let own = self.clone();
+        let own_fetcher = fetcher.clone();
         let decode = move || {
             for (page, tokens) in numbers.zip((scan.start)()?) {
                 own.write(&own_fetcher, page, tokens?, &mut sink)?;

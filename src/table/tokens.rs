@@ -63,7 +63,8 @@ pub(super) async fn open(
     source: &TableRef,
     options: &TokenOptions,
 ) -> Result<Option<TokenShard>> {
-    let (fetcher, table) = (&shard.fetcher, source.open(&shard.fetcher).await?);
+    let fetcher = &shard.fetcher;
+    let table = source.open(&shard.fetcher).await?;
     let schema = table.schema();
     let documents = |column| {
         Some(
@@ -73,7 +74,8 @@ pub(super) async fn open(
     };
     let found = token_column(schema, options);
     if schema.rows() == 0 {
-        let (dtype, narrowed) = (found.map(|(_, dtype)| dtype), Some(Vec::new()));
+        let dtype = found.map(|(_, dtype)| dtype);
+        let narrowed = Some(Vec::new());
         return Ok(Some(TokenShard {
             dtype,
             schema: None,
@@ -95,7 +97,8 @@ pub(super) async fn open(
         column,
     };
     files.refuse_if_miscounted()?;
-    let (leaf, files) = (schema.columns[column].leaves.start, &files);
+    let leaf = schema.columns[column].leaves.start;
+    let files = &files;
     let lengths = files.per_group(|group| async move {
         let chunk_stats = files.table.chunk_stats(group, leaf);
         let value_counts = match (chunk_stats.value_counts, chunk_stats.nulls) {

@@ -60,7 +60,8 @@ enum Column {
 }
 
 fn extents(spans: &[TokenSpan], column: Column) -> impl Iterator<Item = Extent> {
-    let (mut tokens, mut sequences) = (0_u64, 0);
+    let mut tokens = 0_u64;
+    let mut sequences = 0;
     spans.iter().map(move |span| {
         let documents = &span.documents;
         let (label, before, len) = match column {
@@ -176,11 +177,13 @@ impl Derivation for SpanColumn {
             before,
         } = self;
         fetcher.memoize(span.id(), || span.check(fetcher)).await?;
-        let (mut ends, mut grouping) = (span.ends(fetcher), span.grouping(fetcher));
+        let mut ends = span.ends(fetcher);
+        let mut grouping = span.grouping(fetcher);
         if let Column::Lengths | Column::Pointers { .. } = column {
             grouping = None;
         }
-        let (mut sequences, mut end) = (0, 0);
+        let mut sequences = 0;
+        let mut end = 0;
         while !sink.remaining().is_empty() {
             let (start, last) = match &mut grouping {
                 Some(grouping) => (end, grouping.next().await?.unwrap_or(sequences)),

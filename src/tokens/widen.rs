@@ -58,7 +58,8 @@ pub(crate) fn widened(extent: &Extent, from: Dtype, to: Dtype) -> Option<Extent>
     match extent {
         _ if from == to => Some(extent.clone()),
         Extent::Stored(source, range) if range.len().is_multiple_of(from.width) => {
-            let (source, range) = (source.clone(), *range);
+            let source = source.clone();
+            let range = *range;
             Some(Extent::all_of(
                 Widened {
                     source,

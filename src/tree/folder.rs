@@ -59,7 +59,8 @@ impl StoreFolder {
         key: String,
         view: Option<FindView>,
     ) -> Node {
-        let (id, origin) = (Self::id(tree, &key), Origin::Folder(key.clone()));
+        let id = Self::id(tree, &key);
+        let origin = Origin::Folder(key.clone());
         let table = OnceLock::new();
         folder_node(
             catalog,
@@ -254,7 +255,8 @@ impl Tree for ObjectTree {
         };
         let split = self.split_archives(catalog, &snapshot).into_iter();
         let split = Vec::from_iter(split.map(|it| entry(file_name(&it.key).as_bytes(), it)));
-        let (catalog, fault) = (catalog.clone(), snapshot.fault.clone());
+        let catalog = catalog.clone();
+        let fault = snapshot.fault.clone();
         let listing = Listing::new((shown.len() + split.len()) as u64, move |position| {
             let Some(&item) = shown.get(position as usize) else {
                 return split[position as usize - shown.len()].clone();

@@ -178,7 +178,8 @@ impl Node {
 
     /// Lists this node, which must be a folder.
     pub(crate) async fn list(&self) -> Result<Listing<NodeId>> {
-        let (subtree, catalog) = (self.subtree.id, self.subtree.catalog.clone());
+        let subtree = self.subtree.id;
+        let catalog = self.subtree.catalog.clone();
         let static_tree = match &self.subtree.contents {
             Contents::Dynamic(folder) => return folder.list(&catalog).await,
             Contents::Static(static_tree) => static_tree,
@@ -222,7 +223,8 @@ impl Node {
         let Some((outer, folder)) = self.in_archive(tree).await? else {
             return Ok(None);
         };
-        let (catalog, key) = (&self.subtree.catalog, member_key(&folder, name));
+        let catalog = &self.subtree.catalog;
+        let key = member_key(&folder, name);
         if catalog.nested_format(&key).is_none() || tree.stat(member).await?.kind != Kind::File {
             return Ok(None);
         }

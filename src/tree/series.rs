@@ -46,7 +46,8 @@ impl SeriesTree {
     }
 
     fn node(&self, catalog: &Arc<Catalog>, series: Arc<Series>, shown_as: &[u8]) -> Node {
-        let (id, origin) = (self.id(&series, shown_as), Origin::Series(series.id()));
+        let id = self.id(&series, shown_as);
+        let origin = Origin::Series(series.id());
         let parent = Parent::new(
             catalog.clone(),
             id,
@@ -120,7 +121,8 @@ impl Tree for SeriesTree {
             return Ok(None);
         }
         if let table @ Some(_) = tables::named(catalog, folder, text).await? {
-            let (node, valid_for) = (self.node_if_shown(catalog, table, name).await, None);
+            let node = self.node_if_shown(catalog, table, name).await;
+            let valid_for = None;
             return Ok(node.map(|node| Found { node, valid_for }));
         }
         let snapshot = catalog.listings.list_all(folder).await;
@@ -154,7 +156,8 @@ impl Tree for SeriesTree {
             .zip(are_shown)
             .filter(|(_, is_shown)| *is_shown)
         {
-            let (kind, node) = (Kind::Folder, self.id(&series, &name).into());
+            let kind = Kind::Folder;
+            let node = self.id(&series, &name).into();
             entries.push(Entry { name, kind, node });
         }
         if folder.is_empty() {

@@ -17,7 +17,8 @@ pub(crate) async fn all_series(
     catalog: &Catalog,
     folders: &[(String, Arc<Snapshot>)],
 ) -> Result<Vec<(String, Arc<Series>)>> {
-    let (mut all, mut seen) = (Vec::new(), HashSet::new());
+    let mut all = Vec::new();
+    let mut seen = HashSet::new();
     for (folder, snapshot) in folders {
         for tree in TREES {
             for (name, series) in by_shown_name(catalog, folder, snapshot, tree.accepts).await? {

@@ -37,10 +37,8 @@ impl RootWithViews {
     }
 
     fn node(&self, catalog: &Arc<Catalog>, view: Result<Arc<View>>, name: &[u8]) -> Result<Node> {
-        let (id, modified) = (
-            self.id(&view, name),
-            view.as_ref().map_or(catalog.started, |it| it.modified()),
-        );
+        let id = self.id(&view, name);
+        let modified = view.as_ref().map_or(catalog.started, |it| it.modified());
         let parent = Parent::new(catalog.clone(), id, String::new(), modified);
         match view {
             Ok(view) => Ok(parent.node(

@@ -307,10 +307,8 @@ fn checksum_line(line: &str) -> Option<(&str, String)> {
 fn is_size(declared: &str, size: u64) -> Option<bool> {
     let (number, unit) =
         declared.split_at(declared.find(char::is_alphabetic).unwrap_or(declared.len()));
-    let (number, unit) = (
-        number.trim().replace(',', ""),
-        unit.trim().to_ascii_uppercase(),
-    );
+    let number = number.trim().replace(',', "");
+    let unit = unit.trim().to_ascii_uppercase();
     let power = match unit.chars().next() {
         None | Some('B') => {
             return Some(number.trim_end_matches(".0").parse::<u64>().ok()? == size);

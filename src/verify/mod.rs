@@ -114,12 +114,12 @@ pub(crate) async fn verify(
     let most = catalog.fetcher.concurrency().large_requests() as u64;
     let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, most);
     let examine = |object: &Arc<Object>| {
-        let (declared, object, progress) = (
-            digests.get(&object.key).cloned().unwrap_or_default(),
-            object.clone(),
-            progress.clone(),
-        );
-        let (catalog, skipped, shard) = (catalog.clone(), skipped.to_vec(), tables.shard(&object));
+        let declared = digests.get(&object.key).cloned().unwrap_or_default();
+        let object = object.clone();
+        let progress = progress.clone();
+        let catalog = catalog.clone();
+        let skipped = skipped.to_vec();
+        let shard = tables.shard(&object);
         tokio::spawn(async move {
             object::examine(&catalog, (&object, shard), &declared, (&skipped, &progress)).await
         })
@@ -133,7 +133,8 @@ pub(crate) async fn verify(
     };
     // Their members are shards, and not samples.
     let outers: HashSet<_> = composed.iter().filter_map(outer).collect();
-    let (mut leaves, mut shards) = (left_out.is_empty().then(Vec::new), 0);
+    let mut leaves = left_out.is_empty().then(Vec::new);
+    let mut shards = 0;
     let all = || stream::iter(objects.iter().chain(&composed));
     let mut examined = all().map(examine).buffered(at_once as usize).zip(all());
     while let Some((outcome, object)) = examined.next().await {
@@ -235,10 +236,8 @@ async fn check_rate(
     min_rate: f64,
     all: &mut Findings,
 ) -> Option<f64> {
-    let (mut findings, needed) = (
-        Findings::new(&catalog.listings.store().url(""), &[]),
-        RATE_MARGIN * min_rate,
-    );
+    let mut findings = Findings::new(&catalog.listings.store().url(""), &[]);
+    let needed = RATE_MARGIN * min_rate;
     let measured = rate::measure(catalog, objects).await;
     let rate = measured
         .inspect_err(|error| findings.unchecked(Check::Rate, &error.to_string()))

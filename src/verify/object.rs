@@ -91,7 +91,8 @@ async fn hash(
     needs_md5: bool,
     on_bytes: super::Progress,
 ) -> Result<(Hash, [u8; 16])> {
-    let (source, start) = (Source::Object(object.clone()), (Sha256::new(), Md5::new()));
+    let source = Source::Object(object.clone());
+    let start = (Sha256::new(), Md5::new());
     let pass = catalog
         .fetcher
         .fold(source, start, move |(sha256, md5), bytes| {

@@ -41,7 +41,8 @@ pub(super) async fn measure(
             .map(move |range| (object.clone(), range))
     });
     let download = |(object, range): (Arc<Object>, _)| {
-        let (catalog, received) = (catalog.clone(), received.clone());
+        let catalog = catalog.clone();
+        let received = received.clone();
         let task = async move {
             let mut download = catalog.listings.store().download(&object, range);
             while let Some(bytes) = download.next().await? {
@@ -57,7 +58,8 @@ pub(super) async fn measure(
         .buffer_unordered(at_once);
     let clock = async {
         sleep(WARM_UP).await;
-        let (before, started) = (received.load(Ordering::Relaxed), Instant::now());
+        let before = received.load(Ordering::Relaxed);
+        let started = Instant::now();
         sleep(MEASURED).await;
         (received.load(Ordering::Relaxed) - before) as f64 / started.elapsed().as_secs_f64()
     };

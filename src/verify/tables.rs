@@ -20,7 +20,8 @@ pub(super) struct Tables<'a> {
 
 impl<'a> Tables<'a> {
     pub(super) async fn find(catalog: &'a Catalog, folders: &[(String, Arc<Snapshot>)]) -> Self {
-        let (all, mut shards) = (tables_in(catalog, folders).await, HashMap::new());
+        let all = tables_in(catalog, folders).await;
+        let mut shards = HashMap::new();
         for table in all.iter().flat_map(|(_, table)| table) {
             for position in table.stored_shards() {
                 let (object, format) = &table.shards[position];

@@ -158,7 +158,9 @@ async fn check_join(
     };
     join(&view.step("join", 0), [samples, table], how, note).await?;
     own.checked(Check::Joins);
-    let (name, rows, has_repeats) = (&view.name, (table, Some(&*how.on)), repeats.count > 0);
+    let name = &view.name;
+    let rows = (table, Some(&*how.on));
+    let has_repeats = repeats.count > 0;
     let cause = |key| format!("the sample {key} has no row in the table of view {name}");
     without_row
         .report((samples, None), cause, [own, all])

@@ -30,10 +30,8 @@ impl View {
 
     /// The samples before any step, and the table to join them with.
     pub(crate) async fn sides_of_join(&self) -> Result<(List, Option<List>)> {
-        let (mut builder, table) = (
-            Builder::new(self, self.numbering().await?),
-            self.joined_table().await?,
-        );
+        let mut builder = Builder::new(self, self.numbering().await?);
+        let table = self.joined_table().await?;
         let samples = builder.input().await?;
         if let Some((how, table)) = self.definition.join.as_ref().zip(table.as_ref()) {
             check_join(&*samples, &**table, how).await?;
@@ -69,13 +67,12 @@ impl View {
                 .map(|it| it.samples()),
         );
         let (stored, numbering, sources) = tokio::join!(stored, self.numbering(), sources);
-        let (stored, mut builder, _) = (
-            stored.transpose()?.flatten(),
-            Builder::new(self, numbering?),
-            sources?,
-        );
+        let stored = stored.transpose()?.flatten();
+        let mut builder = Builder::new(self, numbering?);
+        let _ = sources?;
 
-        let (mut samples, table) = (builder.input().await?, self.joined_table().await?);
+        let mut samples = builder.input().await?;
+        let table = self.joined_table().await?;
         let write = |whole| builder.select(whole, &samples, table.as_ref());
         let numbers = (selection.as_ref())
             .map(|it| NumberTable::open(it, (stored, builder.numbering), write(it)));
@@ -241,7 +238,8 @@ impl<'a> Builder<'a> {
             key_file,
             ..
         } = self.view;
-        let (mut list, mut pairs) = (samples.clone(), None);
+        let mut list = samples.clone();
+        let mut pairs = None;
         require_keys(&**samples, definition.keys.as_ref().map(|it| &it.location)).await?;
         if let Some((how, rows)) = definition.join.as_ref().zip(table) {
             check_join(&**samples, &**rows, how).await?;
@@ -305,10 +303,8 @@ impl<'a> Builder<'a> {
                 return Err(no_column(location, name, &known));
             }
         }
-        let (whole, pointers) = (
-            self.step("pointers", samples.as_shard().object.size()),
-            pointers.iter().map(|it| it.value.clone()),
-        );
+        let whole = self.step("pointers", samples.as_shard().object.size());
+        let pointers = pointers.iter().map(|it| it.value.clone());
         let step = Arc::new(WithPointers::new(
             self.view.catalog.clone(),
             whole,
@@ -337,7 +333,8 @@ impl<'a> Builder<'a> {
         );
         let mut unknown: Vec<_> = kept.iter().filter(|name| !known.contains(name)).collect();
         // All rows of tables have the same names, but members and records' fields may be rare.
-        let (count, has_records) = (samples.count().await?, self.has_records());
+        let count = samples.count().await?;
+        let has_records = self.has_records();
         let probes = if self.view.is_of_tables() {
             1
         } else {
@@ -411,7 +408,9 @@ async fn check_join(
     table: &dyn SampleList,
     how: &Located<Join>,
 ) -> Result<()> {
-    let (on, location, columns) = (&how.value.on, &how.location, table.columns().await?);
+    let on = &how.value.on;
+    let location = &how.location;
+    let columns = table.columns().await?;
     require_keys(samples, Some(location)).await?;
     match columns.iter().find(|column| column.name() == on) {
         _ if !table.has_row_json() => {

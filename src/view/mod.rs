@@ -79,7 +79,8 @@ impl Views {
     }
 
     async fn definitions(&self) -> Arc<Definitions> {
-        let (mut all, stats) = (self.in_files().await, self.catalog.fetcher.stats());
+        let mut all = self.in_files().await;
+        let stats = self.catalog.fetcher.stats();
         // A descriptor that cannot be read must not hide the other views.
         let descriptor = self.catalog.descriptor().await;
         let descriptor = descriptor.inspect_err(|error| stats.warn(error));
@@ -102,7 +103,8 @@ impl Views {
 
     /// The names that are defined, and those of open views that no longer are.
     pub(crate) async fn names(&self, kind: ViewKind) -> BTreeSet<String> {
-        let (defined, planned) = (self.definitions().await, self.planned.lock());
+        let defined = self.definitions().await;
+        let planned = self.planned.lock();
         let open = planned
             .iter()
             .filter(|(_, (_, view))| is_open(view))

@@ -19,7 +19,8 @@ pub(super) async fn series(
     path: &str,
     accepts: fn(&Format) -> bool,
 ) -> Result<Option<Arc<Series>>> {
-    let (folder, name) = (folder_of(path), file_name(path));
+    let folder = folder_of(path);
+    let name = file_name(path);
     if path.split('/').any(|name| matches!(name, "" | "." | "..")) {
         return Ok(None);
     }
@@ -49,13 +50,15 @@ pub(super) async fn series_near(
             .filter(|it| it.is_folder() && !is_index_folder(folder, it));
         items.map(|item| snapshot.key_of(item)).collect()
     };
-    let (mut folder, mut snapshot) = (String::new(), catalog.listings.list_all("").await);
+    let mut folder = String::new();
+    let mut snapshot = catalog.listings.list_all("").await;
     for name in folder_of(path).split_terminator('/') {
         let Some(next) = nearest(&format!("{folder}{name}/"), subfolders(&folder, &snapshot))
         else {
             break;
         };
-        (snapshot, folder) = (catalog.listings.list_all(&next).await, next);
+        snapshot = catalog.listings.list_all(&next).await;
+        folder = next;
     }
     let paths_in = |folder: String| async move {
         let found = in_folder(

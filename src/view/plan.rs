@@ -54,7 +54,8 @@ impl Planner<'_> {
 
     /// The view's own name is the last of `path`.
     async fn plan(&self, definition: Arc<Definition>, path: &[String]) -> Result<View> {
-        let (catalog, name) = (&self.views.catalog, &path[path.len() - 1]);
+        let catalog = &self.views.catalog;
+        let name = &path[path.len() - 1];
         if names::series(catalog, name, self.accepts())
             .await?
             .is_some()
@@ -74,7 +75,9 @@ impl Planner<'_> {
             OptionFuture::from(table),
             OptionFuture::from(key_file)
         );
-        let (sources, table, key_file) = (sources?, table.transpose()?, key_file.transpose()?);
+        let sources = sources?;
+        let table = table.transpose()?;
+        let key_file = key_file.transpose()?;
         let mut view = View {
             catalog: catalog.clone(),
             kind: self.kind,
@@ -141,10 +144,8 @@ impl Planner<'_> {
 
     /// The view or else the series that has this name, as in the tree.
     async fn named(&self, name: &str, location: &Location, path: &[String]) -> Result<Corpus> {
-        let (catalog, name) = (
-            &self.views.catalog,
-            name.trim_start_matches("./").trim_matches('/'),
-        );
+        let catalog = &self.views.catalog;
+        let name = name.trim_start_matches("./").trim_matches('/');
         let defined = self
             .definitions
             .keys()

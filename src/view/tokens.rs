@@ -140,14 +140,12 @@ impl Builder<'_> {
                 "this needs documents, and the tokens have no boundaries or no known type",
             ));
         }
-        let (
-            View {
-                definition,
-                key_file,
-                ..
-            },
-            whole,
-        ) = (self.view, self.step("documents"));
+        let View {
+            definition,
+            key_file,
+            ..
+        } = self.view;
+        let whole = self.step("documents");
         let separator = definition.separator.as_ref().map(|it| it.value);
         let write = async {
             require_keys(&*source, definition.keys.as_ref().map(|it| &it.location)).await?;

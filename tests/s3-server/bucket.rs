@@ -125,7 +125,8 @@ impl Bucket {
             .map(|token| percent_decode_str(token).decode_utf8_lossy().into_owned())
             .or(input.start_after.clone());
 
-        let (mut contents, mut folders) = (Vec::new(), Vec::new());
+        let mut contents = Vec::new();
+        let mut folders = Vec::new();
         let objects = self.objects.read();
         let is_truncated = loop {
             let start = after

@@ -75,10 +75,8 @@ async fn main() -> Result<(), Box<dyn Error>> {
 }
 
 fn acceptor(pem: &Path) -> Result<TlsAcceptor, Box<dyn Error>> {
-    let (certificate, key) = (
-        CertificateDer::from_pem_file(pem)?,
-        PrivateKeyDer::from_pem_file(pem.with_extension("key"))?,
-    );
+    let certificate = CertificateDer::from_pem_file(pem)?;
+    let key = PrivateKeyDer::from_pem_file(pem.with_extension("key"))?;
     let config = ServerConfig::builder_with_provider(aws_lc_rs::default_provider().into())
         .with_safe_default_protocol_versions()?
         .with_no_client_auth()
@@ -103,7 +101,9 @@ async fn accept(
     loop {
         let (stream, _) = listener.accept().await?;
         stream.set_nodelay(true)?;
-        let (tls, link, service) = (tls.clone(), link.clone(), service.clone());
+        let tls = tls.clone();
+        let link = link.clone();
+        let service = service.clone();
         tokio::spawn(async move {
             match tls {
                 Some(tls) => serve(tls.accept(stream).await?, link, service).await,

@@ -32,7 +32,8 @@ impl Descriptor {
     /// `None` unless the record set joins objects of the source, in formats that shardfs reads.
     fn view(&self, records: &RecordSet) -> Option<Result<Arc<Definition>>> {
         let (rows, media) = self.joined_fields(records)?;
-        let ((table, on), media_id) = (rows.table_column()?, media.file.as_deref()?);
+        let (table, on) = rows.table_column()?;
+        let media_id = media.file.as_deref()?;
         let table = self.shards(&[table], |format| !format.is_archive())?;
         let set = self.set(media_id)?;
         let containers: Vec<_> = set.containers.iter().map(|id| &**id).collect();
@@ -62,7 +63,8 @@ impl Descriptor {
             extensions: extensions(&set.patterns),
             regex,
         };
-        let (table, on) = (Reference::Shards(table), on.to_owned());
+        let table = Reference::Shards(table);
+        let on = on.to_owned();
         Some(Ok(Arc::new(Definition {
             join: Some(location.of(Join { table, on, pattern })),
             ..Definition::of(location.of(input))
@@ -110,7 +112,9 @@ impl Descriptor {
 
     /// Also returns their patterns. `None` for files that are inside another.
     fn objects(&self, ids: &[&str]) -> Option<(ObjectSet, Vec<String>)> {
-        let (mut places, mut sets, mut patterns) = (Vec::new(), Vec::new(), Vec::new());
+        let mut places = Vec::new();
+        let mut sets = Vec::new();
+        let mut patterns = Vec::new();
         for &id in ids {
             if let Some(set) = self.set(id) {
                 let folder = self.folder_of(set.container())?;

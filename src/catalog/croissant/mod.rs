@@ -87,9 +87,11 @@ impl Descriptor {
         {
             return Ok(None);
         }
-        let (mut files, mut sets) = (Vec::new(), Vec::new());
+        let mut files = Vec::new();
+        let mut sets = Vec::new();
         for entry in all(&root, "distribution") {
-            let (id, container) = (id(entry), text(entry, "containedIn"));
+            let id = id(entry);
+            let container = text(entry, "containedIn");
             let own_name = text(entry, "name").unwrap_or(id.clone());
             let globs = |patterns: Vec<String>| {
                 let globs = patterns
@@ -247,7 +249,8 @@ impl Catalog {
     /// The descriptor, loaded on first use and never refreshed. A malformed descriptor gives a
     /// warning and `None`.
     pub(crate) async fn descriptor(&self) -> Result<Option<&Descriptor>> {
-        let (journal, key) = (self.fetcher.journal(), ContentId::of(""));
+        let journal = self.fetcher.journal();
+        let key = ContentId::of("");
         let find = || async {
             if let Some(saved) = journal.get::<Option<[String; 2]>>(Topic::Descriptor, key) {
                 let url = self.listings.store().url("");

@@ -161,7 +161,8 @@ impl Listings {
         depth: usize,
         skips: fn(&str, &Item) -> bool,
     ) -> Result<Vec<(String, Arc<Snapshot>)>> {
-        let (mut level, mut folders) = (vec![start.to_owned()], Vec::new());
+        let mut level = vec![start.to_owned()];
+        let mut folders = Vec::new();
         for _ in 0..=depth {
             if level.is_empty() {
                 break;
@@ -246,7 +247,8 @@ impl Listings {
 
     fn start_loading(self: &Arc<Self>, folder: &str, known: &mut FolderState) -> Loading {
         let start = || {
-            let (listings, folder) = (self.clone(), folder.to_owned());
+            let listings = self.clone();
+            let folder = folder.to_owned();
             let first_page = known
                 .first_page
                 .get()
@@ -262,7 +264,8 @@ impl Listings {
                     known.loading = None;
                     match &snapshot.fault {
                         None => {
-                            (known.snapshot, known.is_expired) = (Some(snapshot.clone()), false);
+                            known.snapshot = Some(snapshot.clone());
+                            known.is_expired = false;
                             (known.probed, known.first_page) = Default::default();
                         }
                         Some(error) if known.snapshot.is_some() || !known.probed.is_empty() => {

@@ -37,7 +37,8 @@ impl Series {
     }
 
     async fn find_key_rule(&self, catalog: &Catalog) -> Result<KeyRule> {
-        let (first, format) = (catalog.shard(self.shards[0].0.clone()), self.shards[0].1);
+        let first = catalog.shard(self.shards[0].0.clone());
+        let format = self.shards[0].1;
         if format.is_webdataset() {
             let stated = first.key_rule.map(|_| KeyRule::Stated(KeyEnd::FirstDot));
             return Ok(stated.unwrap_or(KeyRule::OfSeries(KeyEnd::FirstDot)));

@@ -30,7 +30,8 @@ pub(super) async fn in_folder(
     else {
         return Ok(None);
     };
-    let (mut shards, mut fault) = (Vec::new(), None);
+    let mut shards = Vec::new();
+    let mut fault = None;
     match (manifest.read)(catalog.shard(object.clone())).await {
         Ok(listed) if listed.is_empty() => return Ok(None),
         Ok(listed) => {

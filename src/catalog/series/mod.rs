@@ -105,7 +105,8 @@ impl Series {
             hash = hash.child(series.relative_name(shard)).nth(shard.size());
             hash = (hash.child(&*shard.version.mark())).with(snapshot.file(position).id());
         }
-        (series.shards, series.fingerprint) = (shards, format!("{:016x}", hash.short()));
+        series.shards = shards;
+        series.fingerprint = format!("{:016x}", hash.short());
         series
     }
 
@@ -184,7 +185,8 @@ impl Series {
 
     /// The message for `missing` shards, or `None` if there are none.
     pub(crate) fn gap(missing: &[u64]) -> Option<String> {
-        let (count, first) = (missing.len(), missing.first()?);
+        let count = missing.len();
+        let first = missing.first()?;
         Some(format!(
             "lacks {count} of its shards, the first being number {first}"
         ))
@@ -255,7 +257,8 @@ impl Series {
     /// The numbers that `N-of-M` implies but no shard has. Fails if the numbering is inconsistent.
     fn declared_gaps(&self) -> Result<Vec<u64>> {
         let count = self.declared_count();
-        let (mut present, mut names) = (HashSet::new(), HashSet::new());
+        let mut present = HashSet::new();
+        let mut names = HashSet::new();
         for shard in &self.shards {
             let name = naming::parse(file_name(&shard.0.key), shard.1);
             let (number, its_count) = name.position.unzip();

@@ -20,7 +20,8 @@ pub(super) async fn series(
     name: &str,
     accepts: fn(&Format) -> bool,
 ) -> Result<Option<Series>> {
-    let (mut shards, mut fault) = (Vec::new(), None);
+    let mut shards = Vec::new();
+    let mut fault = None;
     for named in catalog.options.series.iter().filter(|it| it.name == name) {
         let own = matching(catalog, &ObjectSet::of_glob(named.glob.clone())).await?;
         if own.is_empty() {

@@ -91,7 +91,8 @@ fn join_short_numbers(names: &mut [ShardName]) -> Vec<(String, usize)> {
             continue;
         }
         let value = |(_, number): &(usize, String)| number.parse().unwrap_or(usize::MAX);
-        let (least, most) = (all.iter().map(value).min(), all.iter().map(value).max());
+        let least = all.iter().map(value).min();
+        let most = all.iter().map(value).max();
         let series = names[long[0].0].series.clone();
         if most.unwrap_or(0) - least.unwrap_or(0) < 2 * all.len() {
             (short.iter()).for_each(|(position, _)| names[*position].series.clone_from(&series));
@@ -105,7 +106,8 @@ fn join_short_numbers(names: &mut [ShardName]) -> Vec<(String, usize)> {
 /// `shard-0a` joins `shard-09`.
 fn join_hex_numbers(names: &mut [ShardName]) {
     fn last_hex_part(ShardName { bare, series, .. }: &ShardName) -> Option<(String, &str)> {
-        let (mut end, format) = (bare.len(), series.rsplit('.').next()?);
+        let mut end = bare.len();
+        let format = series.rsplit('.').next()?;
         for part in bare.rsplit(SEPARATORS) {
             if !part.is_empty() && is_hex(part) {
                 return Some((

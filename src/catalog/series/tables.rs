@@ -29,7 +29,8 @@ pub(crate) async fn in_folder(
 ) -> Result<Option<Arc<Series>>> {
     let key = ContentId::of(folder);
     let key = version.map_or(key, |version| key.nth(version));
-    let (journal, tables) = (catalog.fetcher.journal(), &catalog.tables.0);
+    let journal = catalog.fetcher.journal();
+    let tables = &catalog.tables.0;
     let cell = tables.lock().entry(key).or_default().clone();
     let find = || async {
         let inherited = journal.get(Topic::PinnedTable, key);
@@ -79,7 +80,8 @@ async fn load(catalog: &Catalog, folder: &str, version: Option<u64>) -> Result<O
 }
 
 async fn log(catalog: &Catalog, folder: &str, format: &LogFormat) -> Result<Option<TableFolder>> {
-    let (listings, key) = (&catalog.listings, format!("{folder}{}/", format.log_folder));
+    let listings = &catalog.listings;
+    let key = format!("{folder}{}/", format.log_folder);
     let name = |item: &Item| String::from_utf8_lossy(item.name()).into_owned();
     let is_log = |items: &[Item]| items.iter().any(|item| (format.is_log_file)(&name(item)));
     // An earlier listing would give an earlier version.

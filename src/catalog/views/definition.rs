@@ -201,10 +201,8 @@ impl KeyPattern {
 
     /// Differs wherever the comparison does.
     pub(crate) fn signature(&self) -> String {
-        let (regex, extensions) = (
-            self.regex.as_ref().map_or("", Regex::as_str),
-            self.extensions.join("/"),
-        );
+        let regex = self.regex.as_ref().map_or("", Regex::as_str);
+        let extensions = self.extensions.join("/");
         format!(
             "{} {} {extensions} {regex}",
             self.is_file_name, self.has_extension

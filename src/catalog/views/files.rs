@@ -93,7 +93,8 @@ impl ViewFiles {
 
 impl State {
     fn new(files: BTreeMap<PathBuf, Definitions>, refresh: Duration) -> Self {
-        let (mut merged, mut owners) = (Definitions::new(), BTreeMap::new());
+        let mut merged = Definitions::new();
+        let mut owners = BTreeMap::new();
         for (path, views) in &files {
             for (id @ (_, name), view) in views {
                 let twice = |other: &PathBuf| {

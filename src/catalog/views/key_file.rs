@@ -147,8 +147,12 @@ fn of_csv(text: &[u8], delimiter: u8, may_have_header: &mut bool) -> Result<Keys
         .has_headers(false)
         .flexible(true)
         .delimiter(delimiter);
-    let (mut reader, mut record) = (reader.from_reader(text), csv::ByteRecord::new());
-    let (mut keys, mut first_column, mut line, mut counted) = (Keys::default(), 0, 0, 0);
+    let mut reader = reader.from_reader(text);
+    let mut record = csv::ByteRecord::new();
+    let mut keys = Keys::default();
+    let mut first_column = 0;
+    let mut line = 0;
+    let mut counted = 0;
     while (reader.read_byte_record(&mut record)).map_err(|error| format!("is not CSV ({error})"))? {
         // The reader passes over blank lines, and a key's number has to be its line.
         let end = text[..reader.position().byte() as usize]
@@ -163,7 +167,8 @@ fn of_csv(text: &[u8], delimiter: u8, may_have_header: &mut bool) -> Result<Keys
             && record[0].is_empty()
             && record.get(1).is_some_and(|it| !it.is_empty())
         {
-            (first_column, *may_have_header) = (1, false);
+            first_column = 1;
+            *may_have_header = false;
             continue;
         }
         let mut fields = record.iter().skip(first_column);

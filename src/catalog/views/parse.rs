@@ -303,7 +303,8 @@ fn pointers(entry: &Entry) -> Result<Vec<Located<Pointer>>> {
                     .mistake("a pointer must have path, and both offset and length or neither"));
             }
         };
-        let (name, path) = (names::encode(&entry.name), path.text()?);
+        let name = names::encode(&entry.name);
+        let path = path.text()?;
         if !(1..=names::KEPT_PREFIX).contains(&name.len())
             || [KEY_FILE, names::ROW_JSON.as_bytes()].contains(&name.as_bytes())
         {

@@ -80,8 +80,9 @@ impl KeyIndex {
 
     /// Each distinct key's name, with the index of the first sample that has it.
     pub(crate) async fn names(&self) -> Result<Vec<(Vec<u8>, u64)>> {
-        let (mut shards, mut seen, mut all) =
-            (self.samples.keys(None).await?, HashSet::new(), Vec::new());
+        let mut shards = self.samples.keys(None).await?;
+        let mut seen = HashSet::new();
+        let mut all = Vec::new();
         while let Some((start, keys)) = shards.try_next().await? {
             let named = keys
                 .iter()
@@ -95,7 +96,9 @@ impl KeyIndex {
     /// missing volume.
     pub(crate) async fn store(&self, put: impl AsyncFn(&str, &[u8]) -> Result<()>) -> Result<()> {
         let topic = &self.topic().await?;
-        let (mut directory, mut pending, mut volumes) = (Vec::new(), Vec::new(), 0..);
+        let mut directory = Vec::new();
+        let mut pending = Vec::new();
+        let mut volumes = 0..;
         let mut parts = self.sorted_keys().await?.peekable();
         while let Some(part) = parts.next() {
             pending.extend(part?.into_iter().flat_map(KeyEntry::to_bytes));
@@ -202,8 +205,8 @@ impl KeyIndex {
                 let first_hash = |page: &[u8; DIRECTORY_ENTRY]| {
                     KeyEntry::all_in(page).next().map_or(0, KeyEntry::hash)
                 };
-                let (starting_with_it, mut found) =
-                    (equal_range(pages, first_hash, hash), Vec::new());
+                let starting_with_it = equal_range(pages, first_hash, hash);
+                let mut found = Vec::new();
                 // Three pages are enough to show that a key is repeated.
                 for number in
                     (starting_with_it.start.saturating_sub(1)..starting_with_it.end).take(3)

@@ -77,7 +77,8 @@ impl NumberTable {
                 Some((head, volumes)) => (head, Volumes::Held(volumes)),
                 None => {
                     let (head, volumes) = Box::pin(write).await?.finish()?;
-                    let (head, cache) = (Head { numbering, ..head }, whole.fetcher.cache());
+                    let head = Head { numbering, ..head };
+                    let cache = whole.fetcher.cache();
                     for (number, volume) in (0..).zip(&volumes) {
                         may_block(|| cache.write_record(id.child("volume").nth(number), volume));
                     }
@@ -108,7 +109,8 @@ impl NumberTable {
     }
 
     fn cached(whole: &Shard, id: ContentId) -> Result<Option<(Head, Vec<Bytes>)>> {
-        let (cache, mut volumes) = (whole.fetcher.cache(), Vec::new());
+        let cache = whole.fetcher.cache();
+        let mut volumes = Vec::new();
         let Some(head) = cache.read_record(id).and_then(Head::parse) else {
             return Ok(None);
         };
@@ -177,7 +179,8 @@ impl NumberTable {
         let mut pages = stream::iter(0..by_page.len())
             .map(|nth| self.page(page_of(by_page[nth][0].0)))
             .buffered(self.whole.fetcher.concurrency().small_requests);
-        let (mut values, mut wanted) = (vec![0; rows.len()], by_page.iter());
+        let mut values = vec![0; rows.len()];
+        let mut wanted = by_page.iter();
         while let Some(page) = pages.try_next().await? {
             for &(row, position) in *wanted.next().expect("there is one for each page") {
                 values[position] = value(&page, row);
@@ -187,8 +190,10 @@ impl NumberTable {
     }
 
     pub(super) async fn page(&self, number: usize) -> Result<Arc<Page>> {
-        let (fetcher, id) = (&self.whole.fetcher, self.id.nth(number as u64));
-        let (volume, range) = (number / PAGES_PER_VOLUME, self.head.range_of(number));
+        let fetcher = &self.whole.fetcher;
+        let id = self.id.nth(number as u64);
+        let volume = number / PAGES_PER_VOLUME;
+        let range = self.head.range_of(number);
         let decode = || async {
             let bytes = match &self.volumes {
                 Volumes::Held(volumes) => {

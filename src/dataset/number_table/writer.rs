@@ -54,7 +54,8 @@ impl TableWriter {
     }
 
     fn end_page(&mut self) -> Result<()> {
-        let (columns, page) = (self.head.columns as usize, std::mem::take(&mut self.page));
+        let columns = self.head.columns as usize;
+        let page = std::mem::take(&mut self.page);
         let Some(&last) = page.last() else {
             return Ok(());
         };

@@ -26,15 +26,14 @@ pub(crate) async fn check(
     list: &dyn Lineage,
     condition: &Located<(String, Condition)>,
 ) -> Result<Parts> {
-    let (columns, location) = (list.columns().await?, &condition.location);
+    let columns = list.columns().await?;
+    let location = &condition.location;
     if columns.is_empty() {
         let cause = "where needs the columns of Parquet or Arrow tables; join a table first";
         return Err(location.mistake(cause));
     }
-    let (stored, mut condition) = (
-        Vec::from_iter(columns.iter().map(|it| it.stored.clone())),
-        condition.value.1.clone(),
-    );
+    let stored = Vec::from_iter(columns.iter().map(|it| it.stored.clone()));
+    let mut condition = condition.value.1.clone();
     let parts = check_condition(&mut condition, &stored).and_then(|()| parts(&condition, &columns));
     parts.map_err(|cause| location.mistake(cause))
 }
@@ -81,10 +80,8 @@ async fn run(view: &Shard, list: &dyn Lineage, parts: &Parts) -> Result<Scratch>
         Parts::All(all) => (all, |first, second| first & second),
         Parts::Any(all) => (all, |first, second| first | second),
     };
-    let (mut passing, words) = (
-        Box::pin(run(view, list, &all[0])).await?,
-        list.count().await?.div_ceil(64),
-    );
+    let mut passing = Box::pin(run(view, list, &all[0])).await?;
+    let words = list.count().await?.div_ceil(64);
     for part in &all[1..] {
         let own = Box::pin(run(view, list, part)).await?;
         may_block(|| {
@@ -101,14 +98,14 @@ async fn run_whole(
     column: Option<&str>,
 ) -> Result<Scratch> {
     // A condition that names no column still needs a table to run on.
-    let (columns, count) = (list.columns().await?, list.count().await?);
+    let columns = list.columns().await?;
+    let count = list.count().await?;
     let column = column.or(columns.first().map(Column::name));
-    let (mut passing, mut of_series) = (Scratch::of_bits(&view.fetcher, count)?, HashMap::new());
+    let mut passing = Scratch::of_bits(&view.fetcher, count)?;
+    let mut of_series = HashMap::new();
     for chunk in chunks(count) {
-        let (origins, mut next) = (
-            list.origins(chunk.clone().collect(), column).await?,
-            chunk.start,
-        );
+        let origins = list.origins(chunk.clone().collect(), column).await?;
+        let mut next = chunk.start;
         for run in origins.chunk_by(|first, second| std::ptr::addr_eq(first.list, second.list)) {
             let rows = match of_series.entry(run[0].list.whole().object.id) {
                 Entry::Occupied(known) => known.into_mut(),
@@ -132,7 +129,8 @@ async fn run_on_series(
     series: &dyn StoredList,
     condition: &Condition,
 ) -> Result<Scratch> {
-    let (starts, count) = (series.starts().await?, series.count().await?);
+    let starts = series.starts().await?;
+    let count = series.count().await?;
     let columns = &Vec::from_iter(series.columns().await?.into_iter().map(|it| it.stored));
     let task = view.fetcher.stats().start(&view.object, "where", count);
     let filter = |shard: usize| async move {

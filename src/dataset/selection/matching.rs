@@ -37,7 +37,8 @@ impl KeyMatcher {
 
     /// Passes each distinct key's indexes to `visit`, which may block.
     pub(super) async fn finish(self, mut visit: impl FnMut(KeyMatch)) -> Result<()> {
-        let (mut parts, mut indexes) = (self.0.into_sorted(), Vec::new());
+        let mut parts = self.0.into_sorted();
+        let mut indexes = Vec::new();
         while let Some(part) = may_block(|| parts.next()).transpose()? {
             may_block(|| {
                 for same in part.chunk_by(|first, second| first.hash() == second.hash()) {
@@ -63,17 +64,16 @@ pub(crate) async fn join(
     mut visit: impl FnMut(KeyMatch),
 ) -> Result<()> {
     let total = samples.count().await? + table.count().await?;
-    let (task, mut matcher) = (
-        view.fetcher.stats().start(&view.object, "join", total),
-        KeyMatcher::new(&view.fetcher),
-    );
+    let task = view.fetcher.stats().start(&view.object, "join", total);
+    let mut matcher = KeyMatcher::new(&view.fetcher);
     let mut runs = select(
         samples.keys(None).await?.map_ok(|run| (true, run)),
         table.keys(Some(on)).await?.map_ok(|run| (false, run)),
     );
     while let Some((is_left, (first, keys))) = runs.try_next().await? {
         let add = |nth: usize| {
-            let (key, index) = (keys.get(nth), first + nth as u64);
+            let key = keys.get(nth);
+            let index = first + nth as u64;
             let pushed = match is_left {
                 _ if key.is_empty() => None,
                 true => pattern.of_sample(key, |key| matcher.push_left(key, index)),

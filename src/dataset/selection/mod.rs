@@ -30,7 +30,8 @@ pub(crate) async fn joined_pairs(
     how: &Located<Join>,
 ) -> Result<TableWriter> {
     let count = samples.count().await?;
-    let (mut rows, mut repeated) = (Scratch::of_numbers(&view.fetcher, count)?, None);
+    let mut rows = Scratch::of_numbers(&view.fetcher, count)?;
+    let mut repeated = None;
     let note = |KeyMatch { left, right }: KeyMatch| match *right {
         [] => {}
         [row] => left.iter().for_each(|&sample| rows.set(sample, row + 1)),
@@ -44,7 +45,8 @@ pub(crate) async fn joined_pairs(
             .location
             .mistake(matching::describe_repeat(table, &how.value.on, both).await?));
     }
-    let (mut pairs, mut unmatched) = (TableWriter::new(&view.fetcher, 2), 0);
+    let mut pairs = TableWriter::new(&view.fetcher, 2);
+    let mut unmatched = 0;
     let mut write = |sample: u64| match rows.get(sample) {
         0 => {
             unmatched += 1;
@@ -136,8 +138,10 @@ impl Selection {
 
     async fn list_keys(&mut self, view: &Shard, list: &dyn Lineage, file: &KeyFile) -> Result<()> {
         let task = view.fetcher.stats().start(&view.object, "keys", self.len);
-        let (mut matcher, mut runs) = (KeyMatcher::new(&view.fetcher), list.keys(None).await?);
-        let (columns, key_column) = (list.columns().await?, list.key_source().await?);
+        let mut matcher = KeyMatcher::new(&view.fetcher);
+        let mut runs = list.keys(None).await?;
+        let columns = list.columns().await?;
+        let key_column = list.key_source().await?;
         let columns =
             (columns.iter().map(Column::name)).chain(key_column.and_then(KeySource::column));
         let mut header = file.possible_header(&Vec::from_iter(columns));

@@ -88,20 +88,23 @@ async fn positions_within(
     located: Option<&Located<SplitOn>>,
     range: Range<f64>,
 ) -> Result<Vec<u64>> {
-    let (list, on) = (part.list, located.map(|on| &on.value));
+    let list = part.list;
+    let on = located.map(|on| &on.value);
     let is_archive = list.key_source().await? == Some(KeySource::Members);
     let keys = match on {
         Some(SplitOn::Column(name)) if !is_archive => part.all_keys(Some(name)).await?,
         Some(_) if !is_archive => None,
         _ => part.all_keys(None).await?,
     };
-    let (name, path) = (list.shard_name(part.shard), list.object_of(part.shard, 0).0);
+    let name = list.shard_name(part.shard);
+    let path = list.object_of(part.shard, 0).0;
     let shard = match on {
         Some(SplitOn::Path) => &path,
         Some(SplitOn::Row) if list.is_named() => file_name(name),
         _ => name,
     };
-    let (of_shard, mut within) = (XxHash3_64::oneshot(shard.as_bytes()), Vec::new());
+    let of_shard = XxHash3_64::oneshot(shard.as_bytes());
+    let mut within = Vec::new();
     for (&row, &position) in part.rows.iter().zip(&part.positions) {
         let key = keys.as_ref().map(|keys| keys.get(row as usize));
         let hash = match (key, located) {

@@ -175,7 +175,8 @@ impl SeriesSamples {
 
     /// Takes each shard's description of its schema. Fails if nothing can hold all their values.
     async fn record_drift(&self, schemas: &[Option<&str>]) -> Result<Vec<u8>> {
-        let (mut numbers, mut examples) = (HashMap::new(), Vec::new());
+        let mut numbers = HashMap::new();
+        let mut examples = Vec::new();
         let number = |(shard, schema): (usize, &Option<&str>)| {
             Some(*numbers.entry((*schema)?.to_owned()).or_insert_with(|| {
                 examples.push(shard);

@@ -168,7 +168,8 @@ impl BlockList for Joined {
             load_part(&*self.samples, samples.clone(), groups, loading),
             load_part(&*self.rows, samples.clone(), groups, Loading::Singly),
         )?;
-        let (count, mut tables) = ((samples.end - samples.start) as usize, Vec::new());
+        let count = (samples.end - samples.start) as usize;
+        let mut tables = Vec::new();
         for (own, of_rows) in own.iter().zip(&of_rows) {
             if self.merges() && !own.is_empty() && !of_rows.is_empty() {
                 RowJson::fetch_all(&self.whole, own, count).await?;

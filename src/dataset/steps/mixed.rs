@@ -107,7 +107,9 @@ impl BlockList for Mixed {
         wanted: &[&[u8]],
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let (groups, mut runs, mut next) = (self.file_groups().await?, Vec::new(), samples.start);
+        let groups = self.file_groups().await?;
+        let mut runs = Vec::new();
+        let mut next = samples.start;
         while next < samples.end {
             let (part, first) = self.place(next);
             let count = samples.end.min(self.starts[part + 1]) - next;

@@ -40,7 +40,8 @@ impl<'a> BlockCutter<'a> {
         if !self.next.contains(&index) {
             self.end_run();
             let (samples, group) = self.source.group_at(index);
-            (self.next, self.group) = (samples, Some(group));
+            self.next = samples;
+            self.group = Some(group);
         }
         self.next.start = index;
         self.run += 1;

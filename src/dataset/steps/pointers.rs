@@ -115,7 +115,8 @@ impl WithPointers {
         pointers: &[&Pointer],
     ) -> Result<RunFiles> {
         let files_of = |nth: usize| async move {
-            let (index, mut files) = (samples.start + nth as u64, files_in(own, nth)?);
+            let index = samples.start + nth as u64;
+            let mut files = files_in(own, nth)?;
             files.retain(|(name, _)| self.number(&name.listed).is_none());
             if pointers.is_empty() {
                 return Ok(files);

@@ -165,7 +165,8 @@ impl BlockList for Projected {
         groups: &[&[u8]],
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let (count, mut tables) = ((samples.end - samples.start) as usize, Vec::new());
+        let count = (samples.end - samples.start) as usize;
+        let mut tables = Vec::new();
         for table in self.source.load(samples.clone(), groups, loading).await? {
             let table = &[table];
             if self.keeps_row_json && table[0].has_file(RowJson::NAME) {

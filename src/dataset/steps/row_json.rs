@@ -31,7 +31,8 @@ impl RowJson {
         let Some(file) = list.lookup(index, Self::NAME).await? else {
             return Ok(None);
         };
-        let (whole, (_, content)) = (list.as_shard(), list.open(index, file).await?);
+        let whole = list.as_shard();
+        let (_, content) = list.open(index, file).await?;
         let text = whole
             .fetcher
             .read(&content, FileRange::at(0, content.len()))

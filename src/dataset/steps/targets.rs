@@ -56,7 +56,8 @@ impl Targets {
     }
 
     fn is_first_version(&self, object: &Object) -> bool {
-        let (key, version) = (ContentId::of(&object.key).short(), object.id.short());
+        let key = ContentId::of(&object.key).short();
+        let version = object.id.short();
         let mut versions = self.versions.lock();
         let first = versions.entry(key);
         *first.or_insert_with(|| self.first_in_journal(key, version)) == version
@@ -64,7 +65,8 @@ impl Targets {
 
     /// The version that an earlier process has seen, or else `version`, which is then recorded.
     fn first_in_journal(&self, key: u64, version: u64) -> u64 {
-        let (journal, group) = (self.catalog.fetcher.journal(), self.id.nth(key % GROUPS));
+        let journal = self.catalog.fetcher.journal();
+        let group = self.id.nth(key % GROUPS);
         let mut seen: Vec<_> = journal
             .get(Topic::PointerTargets, group)
             .unwrap_or_default();
@@ -108,7 +110,8 @@ impl Targets {
             whole_number(&row.value(column))
                 .ok_or_else(|| damaged(format!("has no whole number in {column}")))
         });
-        let (offset, length) = (offset?, length?);
+        let offset = offset?;
+        let length = length?;
         if offset
             .checked_add(length)
             .is_none_or(|end| end > object.size())

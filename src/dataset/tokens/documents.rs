@@ -49,7 +49,8 @@ impl SelectedDocuments {
             .fetcher
             .stats()
             .start(&view.object, "documents", selection.candidates());
-        let (offsets, task) = (&Offsets::of(source).await?, &task);
+        let offsets = &Offsets::of(source).await?;
+        let task = &task;
         let locate = |candidates: Range<u64>| async move {
             let documents = selection.among(candidates.clone());
             let ranges = offsets.ranges(&documents).await?;
@@ -60,11 +61,13 @@ impl SelectedDocuments {
         let mut located = stream::iter(chunks(selection.candidates()))
             .map(locate)
             .buffered(at_once);
-        let (mut table, mut end) = (TableWriter::new(&view.fetcher, 4), 0_u64);
+        let mut table = TableWriter::new(&view.fetcher, 4);
+        let mut end = 0_u64;
         let mut groups = GroupCounter::new(source.row_groups().unwrap_or_default());
         while let Some(mut documents) = located.try_next().await? {
             let write = |(index, tokens): (u64, Range<u64>)| {
-                let (start, len) = (end, tokens.end - tokens.start + u64::from(has_separator));
+                let start = end;
+                let len = tokens.end - tokens.start + u64::from(has_separator);
                 end += len;
                 groups.add(tokens.start, len);
                 table.push(&[index, tokens.start, start, end])
@@ -105,7 +108,8 @@ impl GroupCounter {
         }
         self.kept.extend(entered);
         if let Some([documents, tokens, _]) = self.kept.last_mut() {
-            (*documents, *tokens) = (*documents + 1, *tokens + len);
+            *documents = *documents + 1;
+            *tokens = *tokens + len;
         }
     }
 }
@@ -190,15 +194,15 @@ impl TokenList for SelectedDocuments {
 
     async fn spans(&self) -> Result<Vec<TokenSpan>> {
         let count = self.table.len();
-        let (mut spans, mut start) = (Vec::new(), 0);
+        let mut spans = Vec::new();
+        let mut start = 0;
         for (number, first) in (0..).zip((0..count).step_by(DOCUMENTS_PER_SPAN as usize)) {
             let documents = DOCUMENTS_PER_SPAN.min(count - first);
-            let (table, end) = (
-                self.table.clone(),
-                self.table.last_number_before(first + documents),
-            );
+            let table = self.table.clone();
+            let end = self.table.last_number_before(first + documents);
             let find = move |own: Range<u64>| {
-                let (table, rows) = (table.clone(), Vec::from_iter(own.map(|nth| first + nth)));
+                let table = table.clone();
+                let rows = Vec::from_iter(own.map(|nth| first + nth));
                 async move {
                     Ok(table
                         .values(END, &rows)
@@ -233,7 +237,8 @@ impl DocumentFile {
         let page_ends = self.table.last_numbers();
         let [first, last] =
             [tokens.start, tokens.end - 1].map(|it| page_ends.partition_point(|&end| end <= it));
-        let (mut start, mut ranges) = (None, Vec::new());
+        let mut start = None;
+        let mut ranges = Vec::new();
         for number in first..=last {
             let page = self.table.page(number).await?;
             let [in_source, starts, ends] = [START_IN_SOURCE, START, END].map(|it| page.column(it));

@@ -47,7 +47,8 @@ impl TokenMix {
             .stats()
             .start(&view.object, "mix", sources.len() as u64);
         let runs_of = |number: usize| async move {
-            let (source, amount) = (&*sources[number], amounts[number]);
+            let source = &*sources[number];
+            let amount = amounts[number];
             let documents = if source.has_documents() {
                 source.count().await?
             } else {
@@ -86,7 +87,8 @@ impl TokenMix {
     ) -> Result<Self> {
         let rows = Vec::from_iter(0..table.len());
         let columns = try_join_all((0..5).map(|column| table.values(column, &rows))).await?;
-        let (mut runs, mut document_starts) = (Vec::new(), vec![0]);
+        let mut runs = Vec::new();
+        let mut document_starts = vec![0];
         for row in 0..rows.len() {
             let [source, first, after, start, end] =
                 std::array::from_fn(|column| columns[column][row]);
@@ -241,10 +243,8 @@ impl TokenList for TokenMix {
             let source = &*self.sources[number];
             Ok::<_, crate::Error>((source.spans().await?, Offsets::of(source).await?))
         };
-        let (of_sources, mut spans) = (
-            try_join_all((0..self.sources.len()).map(of_source)).await?,
-            Vec::new(),
-        );
+        let of_sources = try_join_all((0..self.sources.len()).map(of_source)).await?;
+        let mut spans = Vec::new();
         for (number, (source, Run { documents, tokens })) in (0..).zip(&self.runs) {
             let (all, offsets) = &of_sources[*source];
             let sizes = [documents.end - documents.start, tokens.end - tokens.start];
@@ -254,7 +254,9 @@ impl TokenList for TokenMix {
                 spans.extend_from_slice(all);
                 continue;
             }
-            let (offsets, first, start) = (offsets.clone(), documents.start + 1, tokens.start);
+            let offsets = offsets.clone();
+            let first = documents.start + 1;
+            let start = tokens.start;
             let find = move |own: Range<u64>| {
                 let offsets = offsets.clone();
                 async move {

@@ -38,7 +38,8 @@ pub(super) async fn spread(list: &dyn TokenList, amount: u64) -> Result<Vec<Run>
     let fits_row_groups = boundaries
         .largest_row_group()
         .is_some_and(|it| it <= amount / count);
-    let (mut runs, mut taken) = (Vec::new(), 0);
+    let mut runs = Vec::new();
+    let mut taken = 0;
     for number in 0..count {
         // A run makes up for what those before it have rounded off, and the last gets as near as
         // documents allow.

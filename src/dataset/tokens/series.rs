@@ -110,7 +110,8 @@ impl TokenSeries {
         let type_name = |shard: &TokenShard| shard.dtype.map_or("untyped", |dtype| dtype.name);
         for (shard, (object, _)) in self.all.iter().zip(&series.shards) {
             if shard.dtype != first.dtype {
-                let (its, firsts) = (format!("{} tokens", type_name(shard)), type_name(first));
+                let its = format!("{} tokens", type_name(shard));
+                let firsts = type_name(first);
                 return Err(
                     series.mismatch_error((object, &its), (&series.shards[position].0, firsts))
                 );
@@ -327,10 +328,8 @@ impl TokenList for TokenSeries {
 
     async fn spans(&self) -> Result<Vec<TokenSpan>> {
         let span = |pieces: &[TokenShard]| {
-            let (documents, tokens) = (
-                pieces[0].documents.as_ref()?(),
-                total_bytes(pieces) / self.dtype()?.width,
-            );
+            let documents = pieces[0].documents.as_ref()?();
+            let tokens = total_bytes(pieces) / self.dtype()?.width;
             Some(async move { TokenSpan::new(documents.await?, tokens) })
         };
         let pending: Vec<_> = self.arrays().filter_map(span).collect();

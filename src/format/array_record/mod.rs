@@ -84,7 +84,8 @@ struct ArrayRecord(Shard);
 impl ArrayRecord {
     async fn chunks(&self) -> Result<Arc<Frames<ChunkRows>>> {
         let read = || async {
-            let (footer, own) = (self.find_footer().await?, self.0.clone());
+            let footer = self.find_footer().await?;
+            let own = self.0.clone();
             let bytes = self.0.fetcher.bytes(&self.0.source(), footer).await?;
             let parse = move || {
                 let frames = Chunk::unpack(&bytes, footer.start)
@@ -117,7 +118,8 @@ impl ArrayRecord {
     }
 
     async fn find_footer(&self) -> Result<ObjectRange> {
-        let (shard, end) = (&self.0, self.0.object.size());
+        let shard = &self.0;
+        let end = self.0.object.size();
         let [tail, last] =
             [2, 1].map(|blocks| ObjectRange::new(end.saturating_sub(blocks * riegeli::BLOCK), end));
         // Most footers are in the block before the last.
@@ -142,10 +144,8 @@ impl ArrayRecord {
     }
 
     fn plain(&self, chunks: Arc<Frames<ChunkRows>>) -> Source {
-        let (id, len) = (
-            self.0.object.id.child("array record chunks 1"),
-            chunks.frames.last().map_or(0, |last| last.plain.end),
-        );
+        let id = self.0.object.id.child("array record chunks 1");
+        let len = chunks.frames.last().map_or(0, |last| last.plain.end);
         Source::Derived {
             id,
             len,
@@ -174,14 +174,12 @@ fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<ChunkRows>>, String> {
                 crate::text::size(LARGEST_CHUNK)
             ));
         }
-        let (mut detail, mut start) = (
-            ChunkRows {
-                first_row: 0,
-                rows,
-                size,
-            },
-            0,
-        );
+        let mut detail = ChunkRows {
+            first_row: 0,
+            rows,
+            size,
+        };
+        let mut start = 0;
         if let Some(last) = frames.last_mut() {
             // Align to a cache block unless both chunks are tiny. If two chunks share a block,
             // reading either fetches both.
@@ -189,7 +187,8 @@ fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<ChunkRows>>, String> {
                 last.plain.end = last.plain.end.next_multiple_of(BLOCK);
             }
             last.stored.end = offset.min(last.stored.end);
-            (detail.first_row, start) = (last.detail.first_row + last.detail.rows, last.plain.end);
+            detail.first_row = last.detail.first_row + last.detail.rows;
+            start = last.plain.end;
         }
         let stored = ObjectRange::new(offset, end.min(offset + 2 * LARGEST_CHUNK));
         frames.push(Frame {
@@ -235,10 +234,8 @@ impl Records for ArrayRecord {
     }
 
     async fn row(&self, number: u64, _: bool) -> Result<Arc<Row>> {
-        let (source, range) = (
-            self.source().await?,
-            self.spans(number..number + 1).await?[0],
-        );
+        let source = self.source().await?;
+        let range = self.spans(number..number + 1).await?[0];
         Ok(Arc::new(Row::default().with_stored(RECORD, &source, range)))
     }
 
@@ -249,7 +246,8 @@ impl Records for ArrayRecord {
     }
 
     async fn spans(&self, rows: Range<u64>) -> Result<Vec<ObjectRange>> {
-        let (fetcher, all) = (&self.0.fetcher, self.chunks().await?);
+        let fetcher = &self.0.fetcher;
+        let all = self.chunks().await?;
         let chunks_up_to =
             |row| (all.frames).partition_point(|chunk| chunk.detail.first_row <= row);
         let chunks = &all.frames[chunks_up_to(rows.start) - 1..chunks_up_to(rows.end - 1)];

@@ -36,8 +36,11 @@ impl Chunk {
         if header.get_u64_le() != hash(header) {
             return Err("its header fails its checksum".into());
         }
-        let (len, checksum, kind) = (header.get_u64_le(), header.get_u64_le(), header.get_u8());
-        let (count, size) = (header.get_uint_le(7), header.get_u64_le());
+        let len = header.get_u64_le();
+        let checksum = header.get_u64_le();
+        let kind = header.get_u8();
+        let count = header.get_uint_le(7);
+        let size = header.get_u64_le();
         let data = rest.get(..len as usize).ok_or("it is cut short")?;
         match kind {
             _ if hash(data) != checksum => Err("it fails its checksum".into()),
@@ -54,13 +57,13 @@ impl Chunk {
     /// Decodes a simple chunk: a codec byte, then the records' sizes and their bytes, compressed
     /// separately.
     pub(super) fn simple(mut data: &[u8], count: u64, size: u64) -> Option<Self> {
-        let (codec, sizes_len) = (data.try_get_u8().ok()?, varint::take(&mut data)?);
+        let codec = data.try_get_u8().ok()?;
+        let sizes_len = varint::take(&mut data)?;
         let (sizes, values) = data.split_at_checked(sizes_len as usize)?;
-        let (sizes, values) = (
-            decompress(codec, sizes, count * LONGEST_VARINT)?,
-            decompress(codec, values, size)?,
-        );
-        let (mut sizes, mut end) = (&sizes[..], 0_u64);
+        let sizes = decompress(codec, sizes, count * LONGEST_VARINT)?;
+        let values = decompress(codec, values, size)?;
+        let mut sizes = &sizes[..];
+        let mut end = 0_u64;
         let next_end = |_| {
             end = end.checked_add(varint::take(&mut sizes)?)?;
             Some(end)
@@ -101,10 +104,8 @@ fn decompress(codec: u8, mut bytes: &[u8], max_len: u64) -> Option<Vec<u8>> {
     if codec == 0 {
         return Some(bytes.to_vec());
     }
-    let (len, mut plain) = (
-        varint::take(&mut bytes).filter(|&len| len <= max_len)?,
-        Vec::new(),
-    );
+    let len = varint::take(&mut bytes).filter(|&len| len <= max_len)?;
+    let mut plain = Vec::new();
     match codec {
         b'b' => drop(
             brotli::Decompressor::new(bytes, BLOCK as usize)

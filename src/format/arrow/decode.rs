@@ -84,7 +84,8 @@ impl Decoder {
         slice: &Slice<'_>,
         nulls: Option<NullBuffer>,
     ) -> Result<StructArray> {
-        let (mut fields, mut arrays) = (Vec::new(), Vec::new());
+        let mut fields = Vec::new();
+        let mut arrays = Vec::new();
         for &node in nodes {
             let own = &layout.nodes[node].leaves;
             if self
@@ -108,10 +109,8 @@ impl Decoder {
     }
 
     fn field(&mut self, layout: &Layout, slice: Slice<'_>) -> Result<(FieldRef, ArrayRef)> {
-        let (declared, array) = (
-            &layout.nodes[slice.array].field,
-            self.array(layout, &slice)?,
-        );
+        let declared = &layout.nodes[slice.array].field;
+        let array = self.array(layout, &slice)?;
         // Some writers put nulls in fields that are declared non-nullable.
         let is_nullable = declared.is_nullable() || array.logical_null_count() > 0;
         Ok((
@@ -173,10 +172,8 @@ impl Decoder {
                 }
             }
             Dictionary(keys, values) => {
-                let (keys, values) = (
-                    self.leaf(keys, slice)?,
-                    self.dictionary(layout, values, slice)?,
-                );
+                let keys = self.leaf(keys, slice)?;
+                let values = self.dictionary(layout, values, slice)?;
                 take(&values, &keys, Some(TakeOptions { check_bounds: true }))?
             }
             other => self.leaf(other, slice)?,
@@ -197,10 +194,8 @@ impl Decoder {
         };
         let mut spans: Vec<_> = match list {
             DataType::ListView(_) | DataType::LargeListView(_) => {
-                let (starts, lens) = (
-                    self.numbers(slice, 1, width, 0)?,
-                    self.numbers(slice, 2, width, 0)?,
-                );
+                let starts = self.numbers(slice, 1, width, 0)?;
+                let lens = self.numbers(slice, 2, width, 0)?;
                 starts
                     .into_iter()
                     .zip(lens)
@@ -234,16 +229,14 @@ impl Decoder {
             .reduce(|hull, span| hull.start.min(span.start)..hull.end.max(span.end))
             .unwrap_or(0..0);
         let bytes_before = self.meter.bytes();
-        let (first, (field, array)) = (
-            hull.start,
-            self.field(
-                layout,
-                Slice {
-                    rows: hull,
-                    ..elements
-                },
-            )?,
-        );
+        let first = hull.start;
+        let (field, array) = self.field(
+            layout,
+            Slice {
+                rows: hull,
+                ..elements
+            },
+        )?;
         if used()
             .zip(used().skip(1))
             .all(|(span, next)| span.end == next.start)
@@ -370,10 +363,8 @@ impl Decoder {
 
     /// Reads only the range of each data buffer that the views point into.
     fn views(&mut self, slice: &Slice<'_>) -> Result<BinaryViewArray> {
-        let (stored, nulls) = (
-            self.read(slice, 1, slice.rows.start * 16..slice.rows.end * 16)?,
-            self.nulls(slice)?,
-        );
+        let stored = self.read(slice, 1, slice.rows.start * 16..slice.rows.end * 16)?;
+        let nulls = self.nulls(slice)?;
         let mut views: Vec<_> = stored
             .as_chunks()
             .0
@@ -392,10 +383,8 @@ impl Decoder {
             let (start, end) = spans
                 .get_mut(view.buffer_index as usize)
                 .ok_or_else(|| invalid("a view is of no buffer"))?;
-            (*start, *end) = (
-                u64::from(view.offset).min(*start),
-                (u64::from(view.offset) + u64::from(view.length)).max(*end),
-            );
+            *start = u64::from(view.offset).min(*start);
+            *end = (u64::from(view.offset) + u64::from(view.length)).max(*end);
         }
         for view in views.iter_mut().filter(|view| is_long(view)) {
             let long = ByteView::from(*view);

@@ -101,7 +101,8 @@ impl Layout {
         parent: Option<usize>,
     ) -> Result<usize, String> {
         use DataType::*;
-        let (number, first_leaf) = (self.nodes.len(), self.leaves.len());
+        let number = self.nodes.len();
+        let first_leaf = self.leaves.len();
         let dictionary = stated.dictionary().map(|encoding| encoding.id());
         self.nodes.push(Node {
             field: field.clone(),
@@ -237,14 +238,10 @@ impl Batch {
             }
             Err(_) => Err(MALFORMED),
         };
-        let (mut nodes, mut buffers) = (
-            stated.nodes().into_iter().flatten(),
-            stated.buffers().into_iter().flatten(),
-        );
-        let (mut variadic_counts, mut arrays) = (
-            stated.variadicBufferCounts().into_iter().flatten(),
-            Vec::with_capacity(layouts.len()),
-        );
+        let mut nodes = stated.nodes().into_iter().flatten();
+        let mut buffers = stated.buffers().into_iter().flatten();
+        let mut variadic_counts = stated.variadicBufferCounts().into_iter().flatten();
+        let mut arrays = Vec::with_capacity(layouts.len());
         for layout in layouts {
             let node = nodes.next().ok_or(MALFORMED)?;
             let variadic = if layout.variadic {

@@ -87,7 +87,8 @@ pub(super) async fn all(shard: &Shard) -> Result<Bytes> {
 
 /// Builds the message index. Unless `wants_batches` is set, it holds only the schema.
 pub(super) async fn gather(shard: &Shard, wants_batches: bool) -> Result<Bytes> {
-    let (head, mut index) = (shard.head(BLOCK).await?, MessageIndex::default());
+    let head = shard.head(BLOCK).await?;
+    let mut index = MessageIndex::default();
     if head.starts_with(MAGIC) {
         let footer = footer(shard).await?;
         index.push(shard, &footer, ObjectRange::at(0, 0))?;

@@ -32,7 +32,9 @@ impl Meter {
     /// Starts the count for `rows` rows. One row's blobs take no more than is stored, so they may
     /// have any size.
     pub(super) fn start(&mut self, rows: u64) {
-        (self.bytes, self.one_row_blob_bytes, self.is_one_row) = (0, 0, rows == 1);
+        self.bytes = 0;
+        self.one_row_blob_bytes = 0;
+        self.is_one_row = rows == 1;
     }
 
     pub(super) fn bytes(&self) -> u64 {

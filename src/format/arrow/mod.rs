@@ -54,7 +54,8 @@ impl Weigh for Ipc {
 
 impl Ipc {
     async fn parse(shard: &Shard, messages: Bytes) -> Result<Self> {
-        let (own, weight) = (shard.clone(), messages.len() as u64 * PARSED_GROWTH);
+        let own = shard.clone();
+        let weight = messages.len() as u64 * PARSED_GROWTH;
         let parse = move || {
             let layout = messages::parse(&messages).map_err(|cause| own.damaged(cause))?;
             let schema = TableSchema::new(&layout.fields)
@@ -110,11 +111,12 @@ impl Table for Ipc {
     }
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
-        let (layout, node) = (&self.layout, self.layout.leaves[leaf]);
-        let (batch, type_of) = (&layout.batches[group], |node: usize| {
-            layout.nodes[node].field.data_type()
-        });
-        let (array, above) = (&batch.arrays[node], || layout.with_ancestors(node).skip(1));
+        let layout = &self.layout;
+        let node = self.layout.leaves[leaf];
+        let batch = &layout.batches[group];
+        let type_of = |node: usize| layout.nodes[node].field.data_type();
+        let array = &batch.arrays[node];
+        let above = || layout.with_ancestors(node).skip(1);
         let stored_bytes = array
             .needed_buffers()
             .map(ObjectRange::len)
@@ -164,7 +166,8 @@ impl Table for Ipc {
     }
 
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
-        let (layout, batch) = (&self.layout, &self.layout.batches[group]);
+        let layout = &self.layout;
+        let batch = &self.layout.batches[group];
         let nodes = layout.with_ancestors(layout.leaves[leaf]);
         nodes
             .flat_map(|node| batch.arrays[node].needed_buffers())
@@ -180,7 +183,8 @@ impl Table for Ipc {
         leaves: &[usize],
         from: u64,
     ) -> Result<Vec<u64>> {
-        let (layout, batch) = (&self.layout, &self.layout.batches[group]);
+        let layout = &self.layout;
+        let batch = &self.layout.batches[group];
         let dictionaries = leaves
             .iter()
             .flat_map(|&leaf| layout.dictionary_of(batch, layout.leaves[leaf]));

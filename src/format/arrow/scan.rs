@@ -52,10 +52,8 @@ pub(super) async fn start(
     fetcher: &Arc<Fetcher>,
     projection: &Projection,
 ) -> Result<Scan> {
-    let (source, buffer_reads) = (
-        Source::Object(ipc.object.clone()),
-        buffer_reads(&ipc, projection),
-    );
+    let source = Source::Object(ipc.object.clone());
+    let buffer_reads = buffer_reads(&ipc, projection);
     let mut small: Vec<_> = buffer_reads
         .iter()
         .map(BufferRead::span)
@@ -89,15 +87,11 @@ pub(super) async fn start(
         .into_iter()
         .map(|(start, reader, _)| (start, reader))
         .collect();
-    let (group, rows, mut leaves) = (
-        projection.group,
-        projection.rows.clone(),
-        projection.leaves.clone(),
-    );
-    let (page_offsets, is_text_unchecked) = (
-        projection.page_offsets.clone(),
-        projection.is_text_unchecked,
-    );
+    let group = projection.group;
+    let rows = projection.rows.clone();
+    let mut leaves = projection.leaves.clone();
+    let page_offsets = projection.page_offsets.clone();
+    let is_text_unchecked = projection.is_text_unchecked;
     leaves.sort_unstable();
     let start = move || {
         let mut decoder = Decoder {
@@ -135,7 +129,8 @@ pub(super) async fn start(
 }
 
 fn buffer_reads(ipc: &Ipc, projection: &Projection) -> Vec<BufferRead> {
-    let (layout, batch) = (&ipc.layout, &ipc.layout.batches[projection.group]);
+    let layout = &ipc.layout;
+    let batch = &ipc.layout.batches[projection.group];
     let whole = |owner: &Batch, buffer| BufferRead {
         buffer,
         guess: buffer,

@@ -105,10 +105,12 @@ pub(super) async fn list(shard: &Shard, trusts_index: bool) -> Result<(Bytes, Op
 }
 
 async fn scan(shard: &Shard) -> Result<(Bytes, String)> {
-    let (header, whole) = (header(shard).await?, shard.object.whole());
+    let header = header(shard).await?;
+    let whole = shard.object.whole();
     let mut input = BlockingReader::open(&shard.fetcher, shard.source(), whole).await?;
     let scan = move || {
-        let (mut list, mut offset) = (Vec::new(), header.len);
+        let mut list = Vec::new();
+        let mut offset = header.len;
         while offset < whole.end {
             match next_block(
                 &mut input,
@@ -179,14 +181,13 @@ fn next_block(
 impl Blocks {
     pub(super) async fn open(shard: &Shard, trusts_index: bool) -> Result<Arc<Self>> {
         let read = || async {
-            let ((list, fault), codec) =
-                (list(shard, trusts_index).await?, header(shard).await?.codec);
-            let (mut first_row, mut plain_end) = (0, 0);
+            let (list, fault) = list(shard, trusts_index).await?;
+            let codec = header(shard).await?.codec;
+            let mut first_row = 0;
+            let mut plain_end = 0;
             let frame = |mut entry: &[u8]| {
-                let (offset, [len, plain_len, rows]) = (
-                    entry.get_u64_le(),
-                    [(); 3].map(|()| entry.get_u32_le().into()),
-                );
+                let offset = entry.get_u64_le();
+                let [len, plain_len, rows] = [(); 3].map(|()| entry.get_u32_le().into());
                 let plain = ObjectRange::at(
                     if codec == Codec::None {
                         offset
@@ -200,7 +201,8 @@ impl Blocks {
                     rows,
                     codec,
                 };
-                (first_row, plain_end) = (first_row + rows, plain.end);
+                first_row = first_row + rows;
+                plain_end = plain.end;
                 let stored = ObjectRange::at(offset, len);
                 Frame {
                     stored,

@@ -73,7 +73,8 @@ fn blob<'a>(value: &Datum<'a>) -> Option<&'a [u8]> {
 
 /// The items as NumPy stores them, if there are any and all are numbers of one type.
 fn numbers(items: &[Datum]) -> Option<(Dtype, Vec<u8>)> {
-    let (mut dtype, mut bytes) = (None, Vec::new());
+    let mut dtype = None;
+    let mut bytes = Vec::new();
     for item in items {
         let (own, number) = match *item {
             Datum::Boolean(truth) => (Dtype::BOOL, truth.into()),

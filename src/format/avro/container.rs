@@ -39,7 +39,8 @@ impl Header {
         let Some(mut rest) = file.strip_prefix(MAGIC) else {
             return Some(Err("is not an Avro container file".into()));
         };
-        let (mut schema, mut codec) = (&b""[..], &b"null"[..]);
+        let mut schema = &b""[..];
+        let mut codec = &b"null"[..];
         take_items(&mut rest, |rest| {
             match (take_bytes(rest)?, take_bytes(rest)?) {
                 (b"avro.schema", value) => schema = value,

@@ -101,7 +101,9 @@ impl<'a> Decoder<'a> {
     }
 
     fn take(&mut self, number: usize, bytes: &mut &'a [u8], depth: usize) -> Option<Datum<'a>> {
-        let (own, before, keeps) = (&self.schema.types[number], bytes.len(), self.keeps_values);
+        let own = &self.schema.types[number];
+        let before = bytes.len();
+        let keeps = self.keeps_values;
         let mut inner = |number, bytes: &mut &'a [u8]| match depth {
             MAX_DEPTH => None,
             _ => self.take(number, bytes, depth + 1),

@@ -61,7 +61,8 @@ impl Avro {
 
     async fn ends(&self, source: &Source, block: &Frame<blocks::Records>) -> Result<Arc<Ends>> {
         let find = || async {
-            let (header, rows) = (blocks::header(&self.0).await?, block.detail.rows);
+            let header = blocks::header(&self.0).await?;
+            let rows = block.detail.rows;
             let place = grouped(block.stored.start);
             let damaged = (self.0).damaged(format!(
                 "its block at offset {place} is damaged; upload it again"
@@ -114,12 +115,11 @@ impl Records for Avro {
     }
 
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
-        let (source, span) = (
-            self.source().await?,
-            self.spans(number..number + 1).await?[0],
-        );
+        let source = self.source().await?;
+        let span = self.spans(number..number + 1).await?[0];
         let read = || async {
-            let (header, own) = (blocks::header(&self.0).await?, source.clone());
+            let header = blocks::header(&self.0).await?;
+            let own = source.clone();
             let parse = move |record| parse(&header, (&own, span), record, wants_json);
             self.0.fetcher.parse_sample(&source, span, parse).await
         };
@@ -151,7 +151,8 @@ impl Records for Avro {
         }
         let mut spans = Vec::new();
         for block in blocks {
-            let (ends, first_row) = (self.ends(&all.source, block).await?, block.detail.first_row);
+            let ends = self.ends(&all.source, block).await?;
+            let first_row = block.detail.first_row;
             let end_of = |row: u64| block.plain.start + u64::from(ends.0[row as usize]);
             for row in
                 rows.start.saturating_sub(first_row)..(rows.end - first_row).min(block.detail.rows)
@@ -166,7 +167,8 @@ impl Records for Avro {
     }
 
     async fn form(&self) -> Result<RecordForm> {
-        let (header, source) = (blocks::header(&self.0).await?, self.source().await?);
+        let header = blocks::header(&self.0).await?;
+        let source = self.source().await?;
         Ok(RecordForm::Parsed(Arc::new(move |_, span, record| {
             parse(&header, (&source, span), record, true)
         })))

@@ -49,7 +49,8 @@ pub(in crate::format) enum Meaning {
 impl Schema {
     pub(in crate::format) fn parse(text: &[u8]) -> Result<Self, String> {
         let json = serde_json::from_slice(text).map_err(|error| error.to_string())?;
-        let (mut types, mut names) = (Vec::new(), HashMap::new());
+        let mut types = Vec::new();
+        let mut names = HashMap::new();
         let root = add(&json, "", &mut types, &mut names)?;
         Ok(Self { types, root })
     }
@@ -110,7 +111,8 @@ fn add(
         }
         _ => (json.as_str().or(json["type"].as_str())).ok_or_else(malformed)?,
     };
-    let (number, mut namespace) = (types.len(), namespace);
+    let number = types.len();
+    let mut namespace = namespace;
     if json.is_object() && matches!(kind, "record" | "error" | "enum" | "fixed") {
         let name = json["name"].as_str().unwrap_or_default();
         let (own, name) = (name.rsplit_once('.'))

@@ -117,7 +117,8 @@ impl LogReader {
             let parsed = reader
                 .read(&file.location)
                 .and_then(|bytes| parse(bytes, file.location.to_string()));
-            let (folder, name) = (reader.folder.clone(), Self::decoded(file.location.as_str()));
+            let folder = reader.folder.clone();
+            let name = Self::decoded(file.location.as_str());
             let with_name = move |error: KernelError| match own_error(&error) {
                 Some(_) => error,
                 None => KernelError::generic_err(folder.damaged(format!(
@@ -233,10 +234,8 @@ impl ParquetHandler for LogReader {
         _: Option<PredicateRef>,
     ) -> KernelResult<FileDataReadResultIterator> {
         self.batches(files, move |bytes, location| {
-            let (metadata, schema) = (
-                ArrowReaderMetadata::load(&bytes, reader_options())?,
-                schema.clone(),
-            );
+            let metadata = ArrowReaderMetadata::load(&bytes, reader_options())?;
+            let schema = schema.clone();
             let (order, mask) = parquet_read_plan(&schema, &metadata)?;
             let numbers = RowIndexBuilder::new(metadata.metadata().row_groups());
             let mut numbers = ordering_needs_row_indexes(&order)
@@ -246,7 +245,8 @@ impl ParquetHandler for LogReader {
             let reader =
                 reader.with_projection(mask.unwrap_or(parquet::arrow::ProjectionMask::all()));
             Ok(Box::new(reader.build()?.map(move |batch| {
-                let (place, schema) = (Some(&*location), Some(&schema));
+                let place = Some(&*location);
+                let schema = Some(&schema);
                 Ok(Box::new(fixup_parquet_read(
                     batch?,
                     &order,

@@ -70,7 +70,8 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
             bytes = file.size().max(bytes);
         }
     }
-    let (url, fetcher) = (folder.url(), folder.fetcher.clone());
+    let url = folder.url();
+    let fetcher = folder.fetcher.clone();
     let replay = move || {
         let reader = LogReader::new(folder.clone());
         replay(&reader, wanted).map_err(|error| match own_error(&error) {
@@ -93,12 +94,12 @@ fn replay(reader: &LogReader, wanted: Option<u64>) -> KernelResult<LoadedTable> 
         Some(version) => builder.at_version(version).build(reader)?,
         None => builder.build(reader)?,
     };
-    let (configuration, schema) = (snapshot.table_configuration(), snapshot.schema());
-    let (mode, partitions) = (
-        configuration.column_mapping_mode(),
-        configuration.logical_partition_columns(),
-    );
-    let (mut fields, mut constants) = (Vec::new(), Vec::new());
+    let configuration = snapshot.table_configuration();
+    let schema = snapshot.schema();
+    let mode = configuration.column_mapping_mode();
+    let partitions = configuration.logical_partition_columns();
+    let mut fields = Vec::new();
+    let mut constants = Vec::new();
     for (column, field) in schema.fields().enumerate() {
         let mut mapped = mapped_field(reader.folder(), field, mode)?;
         // The log's value holds, even in a file that has the column.
@@ -134,10 +135,8 @@ fn replay(reader: &LogReader, wanted: Option<u64>) -> KernelResult<LoadedTable> 
         }
     }
     files.sort_by(|(a, _), (b, _)| (a.version.modified, &a.key).cmp(&(b.version.modified, &b.key)));
-    let (version, schema) = (
-        ("delta", snapshot.version()),
-        (Schema::new(fields), schema_id),
-    );
+    let version = ("delta", snapshot.version());
+    let schema = (Schema::new(fields), schema_id);
     Ok(LoadedTable::new(
         reader.folder(),
         version,
@@ -181,10 +180,8 @@ fn plain_field(
         }
         DataType::Array(own) => Field::new_list(name, part("element", own.element_type())?, true),
         DataType::Map(own) => {
-            let (key, value) = (
-                part("key", own.key_type())?,
-                part("value", own.value_type())?,
-            );
+            let key = part("key", own.key_type())?;
+            let value = part("value", own.value_type())?;
             Field::new_map(
                 name,
                 "key_value",

@@ -81,10 +81,8 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
                 .await?
         }
     };
-    let (version, schema) = (
-        ("iceberg", id.unwrap_or(0) as u64),
-        (Schema::new(fields), schema_id),
-    );
+    let version = ("iceberg", id.unwrap_or(0) as u64);
+    let schema = (Schema::new(fields), schema_id);
     Ok(Some(LoadedTable::new(
         &folder,
         version,

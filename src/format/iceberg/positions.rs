@@ -28,10 +28,8 @@ fn read(file: Bytes) -> Result<RowsByPath, ParquetError> {
         let column = |name, to| {
             Ok::<_, ParquetError>(cast(batch.column_by_name(name).ok_or_else(malformed)?, to)?)
         };
-        let (paths, rows) = (
-            column("file_path", &DataType::Utf8)?,
-            column("pos", &DataType::UInt64)?,
-        );
+        let paths = column("file_path", &DataType::Utf8)?;
+        let rows = column("pos", &DataType::UInt64)?;
         let pairs = paths
             .as_string::<i32>()
             .iter()

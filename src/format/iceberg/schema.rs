@@ -12,7 +12,8 @@ pub(super) fn fields(schema: &Value, names: &Value) -> Result<Fields, String> {
         .as_array()
         .ok_or("a struct with no fields")?;
     let field = |listed: &Value| {
-        let (name, id) = (listed["name"].as_str().unwrap_or_default(), &listed["id"]);
+        let name = listed["name"].as_str().unwrap_or_default();
+        let id = &listed["id"];
         let own_names = names_of(names, id);
         let field = plain_field(name, &listed["type"], &own_names["fields"])?;
         let spellings = own_names["names"].as_array().into_iter().flatten();

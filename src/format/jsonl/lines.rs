@@ -8,7 +8,9 @@ use crate::text::split_bom;
 /// Emits the range of each non-blank line. Only the first line and an unterminated last line are
 /// parsed, which is enough to detect a wrong format or a truncated file.
 pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
-    let (len, mut start, mut is_first) = (piece.bytes.len(), 0, piece.offset == 0);
+    let len = piece.bytes.len();
+    let mut start = 0;
+    let mut is_first = piece.offset == 0;
     for end in memchr::memchr2_iter(b'\n', b'\r', piece.bytes).chain(piece.is_last().then_some(len))
     {
         let line = &piece.bytes[start..end];

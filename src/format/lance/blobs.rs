@@ -89,15 +89,11 @@ async fn descriptors(
 ) -> Result<(Leaf, Vec<Option<Descriptor>>)> {
     let reader = Reader::new(fetcher, fragment, PageOffsets::default());
     reader.fetch((fragment, column), &rows, false).await?;
-    let (own, has_levels) = (
-        &fragment.columns[column],
-        fragment.file_of(column).has_levels,
-    );
-    let (stored, to, object) = (
-        own.stored.clone(),
-        descriptor_type(own.kind),
-        fragment.object.clone(),
-    );
+    let own = &fragment.columns[column];
+    let has_levels = fragment.file_of(column).has_levels;
+    let stored = own.stored.clone();
+    let to = descriptor_type(own.kind);
+    let object = fragment.object.clone();
     let memory = (rows.end - rows.start) * DESCRIPTOR_MEMORY;
     let decode = move || match reader.decode(LARGEST_ROW, |input| stored.decode(input, rows, &to)) {
         Ok(leaf) => {
@@ -158,7 +154,8 @@ async fn cell(
     column: usize,
     blob: Descriptor,
 ) -> Result<StoredCell> {
-    let (file, Descriptor { kind, id, path, .. }) = (fragment.file_of(column), &blob);
+    let file = fragment.file_of(column);
+    let Descriptor { kind, id, path, .. } = &blob;
     let damaged = |cause: String| Error::damaged(&file.object, cause);
     let in_base = || match fragment.snapshot.schema.metadata.get(&base_key(*id)) {
         Some(base) => Ok(format!("{base}/{path}")),
@@ -166,7 +163,8 @@ async fn cell(
     };
     let path = match *kind {
         _ if blob.range.is_empty() && *kind != EXTERNAL => {
-            let (object, range) = (fragment.object.clone(), ObjectRange::at(0, 0));
+            let object = fragment.object.clone();
+            let range = ObjectRange::at(0, 0);
             return Ok(StoredCell { object, range });
         }
         IN_DATA_FILE if file.object.whole().contains(blob.range) => {

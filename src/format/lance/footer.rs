@@ -37,7 +37,8 @@ impl Weigh for Footer {
 
 impl Footer {
     pub(super) async fn read(fragment: &Shard, object: Arc<Object>, start: u64) -> Result<Self> {
-        let (fetcher, source) = (&fragment.fetcher, fragment.source());
+        let fetcher = &fragment.fetcher;
+        let source = fragment.source();
         let place = ObjectRange::at(start, object.size());
         let from = |offset: u64| ObjectRange::new(start.saturating_add(offset), place.end);
         let tail = from(object.size().saturating_sub(USUAL_TAIL));

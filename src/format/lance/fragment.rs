@@ -147,7 +147,8 @@ impl Fragment {
             .scan(0, |end, it| Some(std::mem::replace(end, *end + it.size())));
         let read = |(part, start): (&Arc<Object>, u64)| Footer::read(shard, part.clone(), start);
         let footers = try_join_all(Vec::from_iter(parts.iter().zip(starts).map(read))).await?;
-        let (mut places, mut rows) = (HashMap::new(), None);
+        let mut places = HashMap::new();
+        let mut rows = None;
         for (nth, (footer, columns)) in footers.iter().zip(&file.data().columns).enumerate() {
             let lacks = |&(_, column): &(i32, u32)| column as usize >= footer.columns.len();
             if columns.iter().any(lacks) {
@@ -237,18 +238,14 @@ impl Fragment {
     /// The pages of a chunk, and its rows as they number them.
     pub(super) fn pages_of(&self, group: usize, leaf: usize) -> (&[Page], Range<u64>) {
         let column = self.column_of[leaf];
-        let (pages, rows) = (
-            &self.columns[column].stored.pages,
-            self.page_rows(column, &self.all_rows_of(group)),
-        );
+        let pages = &self.columns[column].stored.pages;
+        let rows = self.page_rows(column, &self.all_rows_of(group));
         (&pages[pages::holding(pages, &rows)], rows)
     }
 
     pub(super) fn describe_chunk(&self, group: usize, leaf: usize) -> ChunkStats {
-        let (column, (pages, rows)) = (
-            &self.columns[self.column_of[leaf]],
-            self.pages_of(group, leaf),
-        );
+        let column = &self.columns[self.column_of[leaf]];
+        let (pages, rows) = self.pages_of(group, leaf);
         let bytes = self.bytes_of(self.column_of[leaf], &self.all_rows_of(group))
             / column.leaves.len() as u64;
         let is_plain = pages.iter().all(Page::is_plain) && column.kind == Kind::Values;

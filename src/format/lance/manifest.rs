@@ -181,10 +181,8 @@ impl Reader<'_> {
         if !matches!(version, (0, 3) | (2, 0..=2)) {
             return Err((self.folder).unsupported(format!("Lance's file version {major}.{minor}")));
         }
-        let (fetcher, key) = (
-            &self.folder.fetcher,
-            self.key(file.base, "data", &file.path)?,
-        );
+        let fetcher = &self.folder.fetcher;
+        let key = self.key(file.base, "data", &file.path)?;
         let version = Version {
             size: match file.size {
                 0 => committed_file(fetcher, &key).await?.size(),
@@ -206,7 +204,8 @@ impl Reader<'_> {
         let object = match &parts[..] {
             // Its columns have all been dropped, so its rows are null in the others.
             [] => {
-                let (folder, rows) = (&self.folder.key, fragment.physical_rows);
+                let folder = &self.folder.key;
+                let rows = fragment.physical_rows;
                 let whole = (
                     format!("{folder}fragment {} of {rows} rows", fragment.id),
                     0,

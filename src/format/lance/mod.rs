@@ -111,10 +111,8 @@ impl Table for Fragment {
         let bytes = leaves
             .iter()
             .map(|&leaf| self.chunk_stats(group, leaf).stored_bytes);
-        let (rows, runs) = (
-            self.schema.rows_in(group),
-            bytes.fold(0, u64::saturating_add) / SMALLEST_RUN,
-        );
+        let rows = self.schema.rows_in(group);
+        let runs = bytes.fold(0, u64::saturating_add) / SMALLEST_RUN;
         let step = rows.div_ceil(runs.max(1)) as usize;
         Ok((from..rows).step_by(step).chain([rows]).collect())
     }

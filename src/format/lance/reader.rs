@@ -45,11 +45,10 @@ impl Reader {
         rows: &Range<u64>,
         tracks_reads: bool,
     ) -> Result<()> {
-        let (fetcher, source) = (&self.fetcher, &self.source);
-        let (all, rows) = (
-            &fragment.columns[column].stored.pages,
-            &fragment.page_rows(column, rows),
-        );
+        let fetcher = &self.fetcher;
+        let source = &self.source;
+        let all = &fragment.columns[column].stored.pages;
+        let rows = &fragment.page_rows(column, rows);
         let fetch_page = |number: usize| async move {
             let index = all[number].index(rows);
             try_join_all(index.iter().map(|&range| fetcher.ensure(source, range))).await?;

@@ -39,7 +39,8 @@ pub(super) async fn start(
     let sizes = columns
         .iter()
         .map(|&column| fragment.bytes_of(column, &rows));
-    let (input_bytes, len) = (sizes.fold(0, u64::saturating_add), rows.end - rows.start);
+    let input_bytes = sizes.fold(0, u64::saturating_add);
+    let len = rows.end - rows.start;
     let row_bytes = (input_bytes / len)
         .max(fragment.schema.fixed_row_bytes(&part.leaves))
         .max(8);
@@ -82,7 +83,8 @@ pub(super) async fn start(
     let end = rows.end;
     let slices = move |first: u64| match decoder.batch(first..end.min(first + step)) {
         Ok(batch) => {
-            let (len, step) = (batch.num_rows(), batch_size.rows as usize);
+            let len = batch.num_rows();
+            let step = batch_size.rows as usize;
             Vec::from_iter(
                 (0..len)
                     .step_by(step)
@@ -138,7 +140,8 @@ impl Decoder {
             other => other,
         };
         let field = retyped(&column.field, &unchecked);
-        let (to, stored) = (field.data_type(), &column.stored);
+        let to = field.data_type();
+        let stored = &column.stored;
         match column.kind {
             Kind::Values => self
                 .reader

@@ -54,17 +54,16 @@ impl Weigh for Listing {
 impl Listing {
     /// Reads the manifest. The result is empty for another tool's `index.json`, such as litdata's.
     pub(super) async fn read(manifest: &Shard) -> Result<Arc<Self>> {
-        let (
-            Shard {
-                fetcher, object, ..
-            },
-            weight,
-        ) = (manifest, 2 * manifest.object.size());
+        let Shard {
+            fetcher, object, ..
+        } = manifest;
+        let weight = 2 * manifest.object.size();
         let read = || async {
             if object.size() > LARGEST {
                 return Err(manifest.damaged(format!("is over the limit of {}", size(LARGEST))));
             }
-            let (bytes, own) = (manifest.head(LARGEST).await?, manifest.clone());
+            let bytes = manifest.head(LARGEST).await?;
+            let own = manifest.clone();
             let parse = move || {
                 let text = as_utf8(&bytes);
                 if memchr::memmem::find(&text, b"\"mds\"").is_none() {

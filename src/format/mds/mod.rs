@@ -256,8 +256,10 @@ impl Records for Mds {
     }
 
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
-        let (fetcher, header) = (&self.0.fetcher, self.header().await?);
-        let (range, own) = (self.span(&header, number)?, header.clone());
+        let fetcher = &self.0.fetcher;
+        let header = self.header().await?;
+        let range = self.span(&header, number)?;
+        let own = header.clone();
         let parse = move |sample| own.parse(number, range, sample, wants_json);
         let id = Row::id(&header.source, range).nth(wants_json.into());
         fetcher

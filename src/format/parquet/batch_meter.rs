@@ -100,7 +100,8 @@ impl BatchMeter {
         if self.is_row_wanted() {
             self.add(self.inner_page_bytes);
         }
-        (self.inner_page_bytes, self.prefixes) = (page_bytes, prefixes);
+        self.inner_page_bytes = page_bytes;
+        self.prefixes = prefixes;
         self.uncounted_prefix_bytes = prefixes.total;
     }
 
@@ -124,10 +125,12 @@ impl BatchMeter {
             let in_last_batch = (rest - 1) % self.batch_rows + 1;
             // The batches between the first new one and the last are no larger than the first.
             for rows in [rest.min(self.batch_rows), in_last_batch] {
-                (self.batch_bytes, self.uncounted_prefix_bytes) = (0, self.prefixes.total);
+                self.batch_bytes = 0;
+                self.uncounted_prefix_bytes = self.prefixes.total;
                 self.add_to_batch(rows, each);
             }
-            (self.room, self.inner_page_bytes) = (self.batch_rows - in_last_batch, 0);
+            self.room = self.batch_rows - in_last_batch;
+            self.inner_page_bytes = 0;
         }
     }
 

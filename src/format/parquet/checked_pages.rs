@@ -52,7 +52,8 @@ impl CheckedPages {
     fn checked(&mut self, page: Option<Page>) -> Result<Option<Page>, ParquetError> {
         let Some(page) = page else { return Ok(None) };
         let refused = |cause: &str| Err(ParquetError::General(cause.into()));
-        let (sections, count) = (self.sections(&page), u64::from(page.num_values()));
+        let sections = self.sections(&page);
+        let count = u64::from(page.num_values());
         let length_streams = match page.encoding() {
             Encoding::DELTA_LENGTH_BYTE_ARRAY => 1,
             Encoding::DELTA_BYTE_ARRAY => 2,
@@ -75,7 +76,8 @@ impl CheckedPages {
             };
             meter.start_page(page.buffer().len() as u64, prefixes);
             let mut add = |level, count| meter.add_entries(level, count);
-            let (bytes, width) = (&sections.repetition, self.level_widths[0]);
+            let bytes = &sections.repetition;
+            let width = self.level_widths[0];
             match sections.repetition_encoding {
                 _ if width == 0 => add(0, count),
                 Encoding::RLE => levels::hybrid_runs(bytes, width, count, &mut add),

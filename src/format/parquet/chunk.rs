@@ -39,7 +39,8 @@ pub(super) struct Chunk {
 impl Chunk {
     /// The numbers that describe `chunk`. The first two are its offset and its length.
     pub(super) fn pack(chunk: &ColumnChunkMetaData, rows: u64) -> [u64; NUMBERS] {
-        let (stored, stats) = (stored_range(chunk), statistics::of_chunk(chunk, rows));
+        let stored = stored_range(chunk);
+        let stats = statistics::of_chunk(chunk, rows);
         let counts = stats.value_counts.unwrap_or_default();
         let [offset_index, column_index] = [chunk.offset_index_range(), chunk.column_index_range()]
             .map(Option::<Range<u64>>::unwrap_or_default);
@@ -75,11 +76,16 @@ impl Chunk {
     pub(super) fn unpack(numbers: [u64; NUMBERS], rows: u64) -> Self {
         let mut numbers = numbers.into_iter();
         let mut next = || numbers.next().expect("as many are packed");
-        let (stored, flags, uncompressed_bytes) = (ObjectRange::at(next(), next()), next(), next());
-        let (dictionary_bytes, dictionary_encoded_pages) = (next(), next() as usize);
+        let stored = ObjectRange::at(next(), next());
+        let flags = next();
+        let uncompressed_bytes = next();
+        let dictionary_bytes = next();
+        let dictionary_encoded_pages = next() as usize;
         let [offset_index, column_index] = [(); 2].map(|()| ObjectRange::at(next(), next()));
-        let (stored_bytes, decoded_bytes) = (next() ^ stored.len(), next() ^ uncompressed_bytes);
-        let (entries, nulls) = (next() ^ rows, next());
+        let stored_bytes = next() ^ stored.len();
+        let decoded_bytes = next() ^ uncompressed_bytes;
+        let entries = next() ^ rows;
+        let nulls = next();
         let counts = ValueCounts {
             numbers: next() ^ entries,
             null_numbers: next(),

@@ -33,15 +33,14 @@ pub(super) fn of_column(
         .build()?;
     let schema = Arc::new(SchemaDescriptor::new(Arc::new(root)));
 
-    let (mut extents, mut end) = (
-        vec![Extent::Inline(Bytes::from_static(MAGIC))],
-        MAGIC.len() as u64,
-    );
+    let mut extents = vec![Extent::Inline(Bytes::from_static(MAGIC))];
+    let mut end = MAGIC.len() as u64;
     let mut groups = Vec::new();
     for group in (metadata.row_groups().iter()).filter(|group| group.num_rows() > 0) {
         let mut chunks = Vec::new();
         for leaf in leaves.clone() {
-            let (chunk, order) = (group.column(leaf), file.column_order(leaf));
+            let chunk = group.column(leaf);
+            let order = file.column_order(leaf);
             chunks.push(moved(
                 chunk,
                 end,

@@ -22,7 +22,8 @@ fn after_stream(mut bytes: &[u8]) -> Option<&[u8]> {
     let [block, miniblocks, count] = header(&mut bytes)?;
     // The first value is in the header, and each block starts with its minimum delta.
     varint::take(&mut bytes)?;
-    let (miniblock, mut left) = (block.checked_div(miniblocks)?, count.saturating_sub(1));
+    let miniblock = block.checked_div(miniblocks)?;
+    let mut left = count.saturating_sub(1);
     while left > 0 {
         varint::take(&mut bytes)?;
         for &bits in bytes.split_off(..miniblocks as usize)? {

@@ -13,7 +13,8 @@ pub(super) fn hybrid_runs(
     while count > 0
         && let Some(header) = varint::take(&mut bytes)
     {
-        let (is_packed, len) = (header & 1 == 1, header >> 1);
+        let is_packed = header & 1 == 1;
+        let len = header >> 1;
         let stored_len = match is_packed {
             true => len.saturating_mul(width.into()),
             false => width.div_ceil(8).into(),
@@ -35,7 +36,8 @@ pub(super) fn packed_runs(bytes: &[u8], width: u32, count: u64, each: &mut impl 
     let mut left = count.min(8 * bytes.len() as u64 / u64::from(width));
     // Eight levels take `width` bytes.
     for group in bytes.chunks(width as usize) {
-        let (mut bits, len) = (little_endian(group), left.min(8));
+        let mut bits = little_endian(group);
+        let len = left.min(8);
         for _ in 0..len {
             each((bits & ((1 << width) - 1)) as u16, 1);
             bits >>= width;

@@ -129,7 +129,8 @@ pub(super) fn describe(error: impl ToString) -> String {
 }
 
 async fn locate(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<ObjectRange> {
-    let (source, size) = (Source::Object(object.clone()), object.size());
+    let source = Source::Object(object.clone());
+    let size = object.size();
     let tail = fetcher
         .bytes(
             &source,

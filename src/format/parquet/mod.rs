@@ -106,7 +106,8 @@ impl Table for Footer {
     }
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
-        let (chunk_stats, field) = (self.chunk(group, leaf).stats, &self.schema.leaves()[leaf]);
+        let chunk_stats = self.chunk(group, leaf).stats;
+        let field = &self.schema.leaves()[leaf];
         ChunkStats {
             is_read_by_page: chunk_stats.stored_bytes >= SMALLEST_PAGED_CHUNK
                 && chunk_stats.entries / chunk_stats.stored_bytes <= MAX_PAGED_ENTRIES_PER_BYTE

@@ -73,7 +73,8 @@ pub(super) async fn from_headers(
         };
         u32::try_from(values?).ok()
     };
-    let (source, pages_ref) = (&footer.source(), &pages);
+    let source = &footer.source();
+    let pages_ref = &pages;
     let count = |page: usize| async move {
         let range = ObjectRange::at(pages_ref[page].start, HEADER).intersection(pages_ref[page]);
         // A cached block in every page would cut a later read of the chunk into small requests.
@@ -124,10 +125,8 @@ pub(super) async fn column_index(
     else {
         return Ok(None);
     };
-    let (memory, physical_type) = (
-        bytes.len() as u64 * PARSED_GROWTH,
-        footer.column(leaf).physical_type(),
-    );
+    let memory = bytes.len() as u64 * PARSED_GROWTH;
+    let physical_type = footer.column(leaf).physical_type();
     let parse = move || Ok(decode_column_index(&bytes, physical_type).ok());
     let parsed = fetcher.decode(&footer.object, Priority::Foreground, memory, parse);
     match parsed.await {

@@ -43,7 +43,8 @@ impl Pages {
         group: usize,
         leaf: usize,
     ) -> Result<Self> {
-        let (chunk, rows) = (footer.chunk(group, leaf), footer.schema.rows_in(group));
+        let chunk = footer.chunk(group, leaf);
+        let rows = footer.schema.rows_in(group);
         let Some(bytes) = index_bytes(footer, fetcher, chunk.offset_index).await? else {
             return Ok(Self::default());
         };

@@ -75,7 +75,8 @@ pub(super) async fn run_starts(
     };
     let chunk = footer.chunk(group, leaves[largest]);
     let dictionary = pages.dictionary(&chunk);
-    let (mut run_starts, mut run) = (vec![from], 0);
+    let mut run_starts = vec![from];
+    let mut run = 0;
     for number in pages.holding(&(from..pages.rows)) {
         let page = &pages.list[number];
         // Every run that uses the dictionary decodes it again, so such a run must be at least as

@@ -36,7 +36,8 @@ pub(super) async fn values(
     numbers: Range<usize>,
     priority: Priority,
 ) -> Result<PageScan<DecodedPages>> {
-    let (metadata, source) = (footer.chunk(group, leaf), footer.source());
+    let metadata = footer.chunk(group, leaf);
+    let source = footer.source();
     let span = |first, last| pages.stored(first).hull(pages.stored(last));
     if !metadata.stored.contains(span(0, pages.len() - 1)) {
         let cause = format!("its stored index lists pages outside their column; {INDEX_REMEDY}");
@@ -183,7 +184,8 @@ impl OpenChunk {
 
     fn count_pages(&self) -> Result<ValuePages, ParquetError> {
         let column = self.footer.column(self.leaf);
-        let (mut decoder, mut pages) = (PageDecoder::new(column), Vec::new());
+        let mut decoder = PageDecoder::new(column);
+        let mut pages = Vec::new();
         for page in self.reader(None)? {
             let page = page?;
             let is_data = page.is_data_page();

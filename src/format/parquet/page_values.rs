@@ -114,7 +114,8 @@ pub(super) fn prefixes(values: Bytes) -> Result<Prefixes> {
     let ColumnReader::Int32ColumnReader(reader) = &mut decoder.reader else {
         return Err(not_integers());
     };
-    let (mut batch, mut prefixes) = (Vec::new(), Prefixes::default());
+    let mut batch = Vec::new();
+    let mut prefixes = Prefixes::default();
     while count > 0 && decoder.levels.read_batch(reader, &mut batch)? {
         for len in batch.drain(..).map(|len| len.max(0) as u64) {
             prefixes.longest = prefixes.longest.max(len);
@@ -145,7 +146,8 @@ impl Levels {
     ) -> Result<bool> {
         self.definition.clear();
         self.repetition.clear();
-        let (definition, repetition) = (Some(&mut self.definition), Some(&mut self.repetition));
+        let definition = Some(&mut self.definition);
+        let repetition = Some(&mut self.repetition);
         let (_, read, levels) = reader.read_records(BATCH_ROWS, definition, repetition, values)?;
         let is_null = |level| self.null_values.contains(level);
         if read < levels && self.definition.iter().any(is_null) {
@@ -168,7 +170,8 @@ impl Levels {
         &mut self,
         reader: &mut ColumnReaderImpl<T>,
     ) -> Result<usize> {
-        let (mut values, mut count) = (Vec::new(), 0);
+        let mut values = Vec::new();
+        let mut count = 0;
         while self.read_batch(reader, &mut values)? {
             count += values.len();
             values.clear();

@@ -78,8 +78,10 @@ impl Walk<'_> {
     /// later.
     async fn stage(&self, start: u64, first_row: u64) -> Result<Pages> {
         let len = (start - self.chunk.start).clamp(SHORTEST_STAGE, LONGEST_STAGE);
-        let (stage, mut offset) = (ObjectRange::at(start, len).intersection(self.chunk), start);
-        let (mut found, mut is_requested) = (Pages::default(), stage.end == self.chunk.end);
+        let stage = ObjectRange::at(start, len).intersection(self.chunk);
+        let mut offset = start;
+        let mut found = Pages::default();
+        let mut is_requested = stage.end == self.chunk.end;
         if is_requested {
             self.fetcher.request(&self.source, stage);
         }

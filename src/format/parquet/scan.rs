@@ -107,7 +107,8 @@ async fn prepare(
     leaf: usize,
     failure: Failure,
 ) -> Result<Leaf> {
-    let (chunk, source) = (&footer.chunk(projection.group, leaf), footer.source());
+    let chunk = &footer.chunk(projection.group, leaf);
+    let source = footer.source();
     let is_whole = projection.rows == (0..footer.schema.rows_in(projection.group));
     let pages = match is_whole || !projection.reads_ahead {
         true => None,
@@ -185,7 +186,8 @@ struct ChunkRanges {
 
 impl ChunkRanges {
     fn of_chunk(chunk: &Chunk) -> Self {
-        let (data, dictionary) = (chunk.stored, chunk.dictionary_bytes);
+        let data = chunk.stored;
+        let dictionary = chunk.dictionary_bytes;
         // Large values inflate the dictionary and the pages alike, so assume that a page may be as
         // large as the dictionary.
         let resident_bytes = dictionary
@@ -199,7 +201,8 @@ impl ChunkRanges {
     }
 
     fn of_rows(chunk: &Chunk, pages: &Pages, rows: &Range<u64>) -> Self {
-        let (numbers, mut dictionary) = (pages.holding(rows), pages.dictionary(chunk));
+        let numbers = pages.holding(rows);
+        let mut dictionary = pages.dictionary(chunk);
         if numbers.start >= chunk.dictionary_encoded_pages {
             dictionary.end = dictionary.start;
         }
@@ -274,7 +277,8 @@ impl Group {
     }
 
     fn batches(self, failure: Failure) -> Result<Batches> {
-        let (object, usage) = (self.footer.object.clone(), self.usage.clone());
+        let object = self.footer.object.clone();
+        let usage = self.usage.clone();
         let rows = self.rows.start as usize..self.rows.end as usize;
         let explain = move |cause: String| {
             failure

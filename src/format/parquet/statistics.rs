@@ -82,7 +82,8 @@ pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
 }
 
 pub(super) fn bounds(metadata: &ParquetMetaData, leaf: usize, field: &Field) -> Bounds {
-    let (file, groups) = (metadata.file_metadata(), metadata.row_groups());
+    let file = metadata.file_metadata();
+    let groups = metadata.row_groups();
     let converter = StatisticsConverter::from_column_index(leaf, field, file.schema_descr())
         .ok()?
         .with_column_orders(file.column_orders().map(Vec::as_slice));

@@ -75,8 +75,10 @@ fn fetched(fixture: &Fixture) -> u64 {
 #[tokio::test]
 async fn a_planned_part_of_a_row_group_costs_its_pages_and_releases_them() {
     let fixture = Fixture::with_cache(16 * MIB, MIB);
-    let (fetcher, (source, bytes)) = (&fixture.fetcher, tokens(&fixture).await);
-    let (older, newer) = (ContentId::of("older"), ContentId::of("newer"));
+    let fetcher = &fixture.fetcher;
+    let (source, bytes) = tokens(&fixture).await;
+    let older = ContentId::of("older");
+    let newer = ContentId::of("newer");
     fetcher.cache().write(older, 0, &noise(1, 4 << 20));
 
     let part = ObjectRange::at(2 * MIB + 4, 4 * MIB);

@@ -216,7 +216,8 @@ impl Inspection {
 /// number of children.
 fn is_too_deep(reader: &mut Reader<'_>) -> Result<bool, Stop> {
     let (nodes, _) = reader.list()?;
-    let (mut children_left, mut is_too_deep) = (Vec::new(), false);
+    let mut children_left = Vec::new();
+    let mut is_too_deep = false;
     for node in 0..nodes {
         let [children] = reader.counts_in_struct([5])?;
         if children >= nodes - node {

@@ -78,10 +78,8 @@ pub(super) async fn of_pages(
     let read = || {
         let mut indexes = PageIndexBuilder::try_new(1, leaf + 1)?;
         indexes.try_put_column_index(index, 0, leaf)?;
-        let (indexes, converter) = (
-            indexes.try_build()?,
-            converter(footer, &metadata.parsed, leaf)?,
-        );
+        let indexes = indexes.try_build()?;
+        let converter = converter(footer, &metadata.parsed, leaf)?;
         let bounds = [
             converter.data_page_mins(&indexes, &[0])?,
             converter.data_page_maxes(&indexes, &[0])?,
@@ -108,7 +106,8 @@ fn converter<'a>(
     metadata: &'a ParquetMetaData,
     leaf: usize,
 ) -> ParquetResult<StatisticsConverter<'a>> {
-    let (file, field) = (metadata.file_metadata(), &footer.schema.leaves()[leaf]);
+    let file = metadata.file_metadata();
+    let field = &footer.schema.leaves()[leaf];
     Ok(
         StatisticsConverter::from_column_index(leaf, field, file.schema_descr())?
             .with_column_orders(file.column_orders().map(Vec::as_slice))

@@ -24,7 +24,8 @@ pub(super) async fn find_sidecar(shard: &Shard) -> Result<Option<Arc<Object>>> {
 pub(super) fn documents(shard: &Shard, table: Arc<Object>) -> FindDocuments {
     let fetcher = shard.fetcher.clone();
     Box::new(move || {
-        let (fetcher, table) = (fetcher.clone(), table.clone());
+        let fetcher = fetcher.clone();
+        let table = table.clone();
         Box::pin(async move {
             let ends = fetcher
                 .derive_unsized(table.id.child("document ends 1"), Arc::new(Ends(table)))
@@ -43,7 +44,8 @@ impl Derivation for Ends {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let (table, priority) = (self.0.clone(), sink.priority());
+        let table = self.0.clone();
+        let priority = sink.priority();
         let input =
             BlockingReader::open(fetcher, Source::Object(table.clone()), table.whole()).await?;
         let read = move || {

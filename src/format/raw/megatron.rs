@@ -22,7 +22,8 @@ use crate::tokens::{
 
 /// Opens a shard using the `.idx` beside it. `None` if there is no Megatron index.
 pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
-    let (fetcher, key) = (&shard.fetcher, &shard.object.key);
+    let fetcher = &shard.fetcher;
+    let key = &shard.object.key;
     let stem = BIN.stem(key).unwrap_or(key);
     // Pythia has a single index for all the pieces `x-N-of-M.bin`.
     let keys = [stem, without_shard_number(stem)].map(|stem| format!("{stem}.idx"));
@@ -56,10 +57,8 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     };
     let (mut pointer, mut len) =
         try_join(last(index.pointers, WORD), last(index.lengths, LENGTH)).await?;
-    let (pointer, len) = (
-        pointer.try_get_u64_le().unwrap_or(0),
-        len.try_get_u32_le().unwrap_or(0),
-    );
+    let pointer = pointer.try_get_u64_le().unwrap_or(0);
+    let len = len.try_get_u32_le().unwrap_or(0);
     let bytes = pointer.wrapping_add(u64::from(len) * index.dtype.width);
 
     // Skip the first document boundary, which is always 0. Some writers store no others.
@@ -154,9 +153,10 @@ impl Derivation for Index {
         {
             return Err(damaged("has sequences before its first document".into()));
         }
-        let (mut lengths, mut pointers) =
-            (cursor(self.lengths, LENGTH), cursor(self.pointers, WORD));
-        let (mut end, mut has_overflowed) = (0_u64, false);
+        let mut lengths = cursor(self.lengths, LENGTH);
+        let mut pointers = cursor(self.pointers, WORD);
+        let mut end = 0_u64;
+        let mut has_overflowed = false;
         while let (Some(len), Some(pointer)) = (lengths.next().await?, pointers.next().await?) {
             let expected = end.wrapping_mul(self.dtype.width);
             if pointer as u32 != expected as u32 || len > i32::MAX as u64 {

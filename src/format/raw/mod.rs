@@ -57,7 +57,8 @@ async fn open_bin(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<Tok
 
 /// Opens a `.npy`: a real NumPy file, or a headerless array as OLMo and dolma write.
 async fn open_npy(shard: Shard, options: Arc<TokenOptions>) -> Result<Option<TokenShard>> {
-    let (head, object) = (head(&shard).await?, &shard.object);
+    let head = head(&shard).await?;
+    let object = &shard.object;
     if !head.starts_with(npy::MAGIC) {
         let array = typed(&shard, options.declared_dtype(&object.key), 0)?;
         let sidecar = dolma::find_sidecar(&shard).await?;

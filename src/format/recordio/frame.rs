@@ -46,7 +46,8 @@ pub(super) fn fits(header: &[u8], len: u64) -> bool {
 
 /// The record's data, in parts. `None` unless `frames` are those of exactly one record.
 pub(super) fn parts(frames: &Bytes) -> Option<Vec<Bytes>> {
-    let (mut parts, mut rest) = (Vec::new(), frames.clone());
+    let mut parts = Vec::new();
+    let mut rest = frames.clone();
     loop {
         let header = Header::parse(&rest).filter(|it| it.is_first == parts.is_empty())?;
         let frame =
@@ -61,7 +62,8 @@ pub(super) fn parts(frames: &Bytes) -> Option<Vec<Bytes>> {
 }
 
 pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
-    let (mut start, mut offset) = (piece.offset, piece.offset);
+    let mut start = piece.offset;
+    let mut offset = piece.offset;
     let cut_short = |start| {
         Err(format!(
             "at offset {} is cut short; upload it again",

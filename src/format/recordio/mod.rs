@@ -43,7 +43,8 @@ static FRAMING: Framing = Framing {
         }),
     },
     plain: |shard| {
-        let (source, is_truncated) = (shard.source(), false);
+        let source = shard.source();
+        let is_truncated = false;
         async move {
             Ok(Unpacked {
                 source,

@@ -12,7 +12,8 @@ use crate::fetch::Content;
 use crate::shard::{Check, Findings, Place};
 
 pub(super) async fn shard(tar: &Tar, findings: &mut Findings) -> Result<()> {
-    let (fetcher, shard) = (&tar.shard.fetcher, unpacked(&tar.shard).await?);
+    let fetcher = &tar.shard.fetcher;
+    let shard = unpacked(&tar.shard).await?;
     let chain = scan::chain(fetcher, &shard, None).await?;
     let is_file = |member: &&Member| {
         matches!(

@@ -63,7 +63,8 @@ pub(super) struct Blocks<'a> {
 impl<'a> Blocks<'a> {
     /// The next `len` bytes; the rest of their last block is skipped.
     pub(super) fn take(&mut self, len: u64) -> Result<&'a [u8], Stop> {
-        let (start, end) = (self.taken, self.taken + padded(len));
+        let start = self.taken;
+        let end = self.taken + padded(len);
         if end > LARGEST_HEADERS {
             let limit = grouped(LARGEST_HEADERS);
             return Err(Stop::Flaw(format!(

@@ -74,7 +74,8 @@ pub(super) fn is_header(block: &[u8; TAR_BLOCK as usize]) -> bool {
 pub(super) fn parse(bytes: &[u8], start: u64, globals: &Overrides) -> Result<Member, Stop> {
     let mut blocks = Blocks { bytes, taken: 0 };
     let mut overrides = globals.clone();
-    let (mut long_path, mut long_target) = (None, None);
+    let mut long_path = None;
+    let mut long_target = None;
     let (block, flag, stated_size) = loop {
         let block = blocks.take(TAR_BLOCK)?;
         if !block.first_chunk().is_some_and(is_header) {
@@ -85,7 +86,8 @@ pub(super) fn parse(bytes: &[u8], start: u64, globals: &Overrides) -> Result<Mem
                 "a header's checksum is wrong".into()
             });
         }
-        let (flag, size) = (block[156], number(&block[124..136])?);
+        let flag = block[156];
+        let size = number(&block[124..136])?;
         match flag {
             b'L' => long_path = Some(until_nul(blocks.take(size)?).to_vec()),
             b'K' => long_target = Some(until_nul(blocks.take(size)?).to_vec()),
@@ -194,7 +196,8 @@ mod tests {
 
     #[test]
     fn gnu_and_pax_extensions_replace_the_names_in_the_header() {
-        let (path, target) = (extension(b'L', "long\0"), extension(b'K', "far\0"));
+        let path = extension(b'L', "long\0");
+        let target = extension(b'K', "far\0");
         let link = parsed(&[path, target, block(b'2', "a", 0)]).unwrap();
         assert_eq!(link.path, b"long");
         assert_eq!(link.kind, MemberKind::Symlink("far".into()));

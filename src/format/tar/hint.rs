@@ -296,7 +296,8 @@ fn unproven<'a>(files: &'a [ExpectedFile], folders: &[Listed]) -> Vec<&'a Expect
         let long_names: u64 = paths.chain([&file.path[..]]).map(name_header_len).sum();
         (end - start, long_names)
     };
-    let (mut tightest, mut paths) = (HashMap::new(), HashMap::new());
+    let mut tightest = HashMap::new();
+    let mut paths = HashMap::new();
     for file in files {
         let best = tightest.entry(group(file)).or_insert(file);
         if room(file) < room(best) {
@@ -346,10 +347,8 @@ fn unusual(files: &[ExpectedFile]) -> Vec<&ExpectedFile> {
             .map(|slash| expected.path[..slash].to_vec())
     };
     let is_unusual = |&index: &usize| {
-        let (expected, neighbours) = (
-            &files[index],
-            &files[index.saturating_sub(1)..files.len().min(index + 2)],
-        );
+        let expected = &files[index];
+        let neighbours = &files[index.saturating_sub(1)..files.len().min(index + 2)];
         surplus(expected) > plain
             || surplus(expected) > 0
                 && neighbours

@@ -196,7 +196,8 @@ impl Tar {
     }
 
     async fn hinted(&self, hint: &Hint) -> Result<Arc<Index>> {
-        let (fetcher, id) = (&self.shard.fetcher, self.scan_id().with(hint.sidecar.id));
+        let fetcher = &self.shard.fetcher;
+        let id = self.scan_id().with(hint.sidecar.id);
         fetcher
             .memoize_on_disk(id, || hint::index(fetcher, hint, Checks::ForBrowsing))
             .await
@@ -243,7 +244,8 @@ impl Tar {
     /// Maps a node from a rejected sidecar to the scanned index. Fails as stale if the path is
     /// missing there or its attributes differ.
     async fn corrected(&self, hinted: &IndexedNode) -> Result<IndexedNode> {
-        let (index, path) = (self.scanned().await?, hinted.index.path(hinted.number));
+        let index = self.scanned().await?;
+        let path = hinted.index.path(hinted.number);
         match index.find(&path) {
             Some(number) if index.node(number).stat() == hinted.node().stat() => Ok(IndexedNode {
                 index,
@@ -316,10 +318,8 @@ impl StaticTree for Tar {
 
     async fn list(&self, folder: Ordinal) -> Result<Listing> {
         let folder = self.locate(folder).await?;
-        let (children, fault) = (
-            folder.index.children(folder.number),
-            self.fault(&folder.index),
-        );
+        let children = folder.index.children(folder.number);
+        let fault = self.fault(&folder.index);
         let listing = Listing::new(children.len() as u64, move |position| {
             let child = folder.sibling(children.start + position as NodeNumber);
             Entry {
@@ -382,14 +382,16 @@ fn sparse_extents(
     size: u64,
     runs: impl Iterator<Item = sparse::Run>,
 ) -> Vec<Extent> {
-    let (mut extents, mut end) = (Vec::new(), 0);
+    let mut extents = Vec::new();
+    let mut end = 0;
     for [offset, len] in runs {
         extents.push(Extent::Zeros(offset - end));
         extents.push(Extent::Stored(
             source.clone(),
             ObjectRange::at(stored_at, len),
         ));
-        (stored_at, end) = (stored_at + len, offset + len);
+        stored_at = stored_at + len;
+        end = offset + len;
     }
     extents.push(Extent::Zeros(size - end));
     extents

@@ -202,7 +202,9 @@ pub(super) async fn follow_chain(
         )
     };
     let segments: Vec<_> = spans.into_iter().map(start_segment).collect();
-    let (mut members, mut offset, mut has_end_marker) = (Vec::new(), 0, false);
+    let mut members = Vec::new();
+    let mut offset = 0;
+    let mut has_end_marker = false;
     for mut segment in segments {
         reached.store(offset, Ordering::Relaxed);
         if offset >= segment.span.end {
@@ -294,7 +296,8 @@ impl Segment {
     /// task skips everything before it.
     fn start(mut walker: Walker, span: ObjectRange, reached: Arc<AtomicU64>) -> Self {
         let task = tokio::spawn(async move {
-            let (mut guesses, mut offset) = (VecDeque::new(), span.start);
+            let mut guesses = VecDeque::new();
+            let mut offset = span.start;
             let mut is_on_a_chain = walker.is_hopping();
             loop {
                 offset = offset.max(reached.load(Ordering::Relaxed));
@@ -303,12 +306,14 @@ impl Segment {
                 }
                 if !is_on_a_chain {
                     let sought = walker.seek_header(offset).await?;
-                    (is_on_a_chain, offset) = (sought.is_ok(), sought.unwrap_or_else(|end| end));
+                    is_on_a_chain = sought.is_ok();
+                    offset = sought.unwrap_or_else(|end| end);
                 } else if let Ok(member) = walker.member_at(offset).await? {
                     offset = member.end();
                     guesses.push_back(member);
                 } else {
-                    (is_on_a_chain, offset) = (false, offset + TAR_BLOCK);
+                    is_on_a_chain = false;
+                    offset = offset + TAR_BLOCK;
                 }
             }
         });

@@ -110,7 +110,8 @@ fn parse_hfutils(text: &[u8]) -> Option<Vec<Listed>> {
 
 /// Lines of `name offset size`, or of other columns that a header row names.
 fn parse_table(text: &[u8]) -> Result<Vec<Listed>, String> {
-    let (mut listed, mut columns) = (Vec::new(), None::<Columns>);
+    let mut listed = Vec::new();
+    let mut columns = None::<Columns>;
     for (index, line) in text.split(|&byte| byte == b'\n').enumerate() {
         // Spreadsheets pad rows with separators, and save empty ones.
         let is_padding = |byte: &u8| byte.is_ascii_whitespace() || SEPARATORS.contains(byte);

@@ -36,7 +36,8 @@ pub(super) fn from_gnu_header(
     stored: u64,
 ) -> Result<SparseMap, Stop> {
     let mut map = Vec::new();
-    let (mut fields, mut has_more) = (&header[386..482], header[482] != 0);
+    let mut fields = &header[386..482];
+    let mut has_more = header[482] != 0;
     loop {
         for run in fields.chunks(2 * FIELD).take_while(|run| run[FIELD] != 0) {
             map.extend([number(&run[..FIELD])?, number(&run[FIELD..])?]);
@@ -45,7 +46,8 @@ pub(super) fn from_gnu_header(
             return checked(number(&header[483..495])?, &map, stored);
         }
         let block = blocks.take(TAR_BLOCK)?;
-        (fields, has_more) = (&block[..504], block[504] != 0);
+        fields = &block[..504];
+        has_more = block[504] != 0;
     }
 }
 
@@ -60,7 +62,8 @@ pub(super) fn from_pax(
         return checked(size, &sparse.map, *stored);
     }
     // Lines of decimals: the count of runs, and then the map.
-    let (mut numbers, mut line) = (Vec::<u64>::new(), Vec::new());
+    let mut numbers = Vec::<u64>::new();
+    let mut line = Vec::new();
     loop {
         *stored = stored
             .checked_sub(TAR_BLOCK)
@@ -112,7 +115,8 @@ mod tests {
 
     #[test]
     fn a_gnu_map_goes_on_in_the_blocks_after_the_header() {
-        let (mut header, mut more) = (tar::Header::new_gnu(), tar::GnuExtSparseHeader::new());
+        let mut header = tar::Header::new_gnu();
+        let mut more = tar::GnuExtSparseHeader::new();
         let gnu = header.as_gnu_mut().unwrap();
         gnu.set_real_size(1000);
         gnu.set_is_extended(true);
@@ -142,7 +146,8 @@ mod tests {
             ..PaxSparse::default()
         };
         let block = format!("{:\0<512}", "3\n0\n1\n20\n2\n40\n3\n");
-        let (bytes, mut stored) = (block.as_bytes(), 518);
+        let bytes = block.as_bytes();
+        let mut stored = 518;
         let map = from_pax(sparse, &mut Blocks { bytes, taken: 0 }, &mut stored).unwrap();
         assert_eq!(map.runs, [[0, 1], [20, 2], [40, 3]]);
         assert_eq!((map.size, stored), (99, 6));

@@ -86,7 +86,8 @@ async fn damage_ends_the_chain_there_whatever_the_segments_find_beyond_it() {
 
 #[tokio::test(start_paused = true)]
 async fn large_members_are_hopped_over() {
-    let (fixture, mut builder) = (Fixture::new(), Builder::new(Vec::new()));
+    let fixture = Fixture::new();
+    let mut builder = Builder::new(Vec::new());
     for number in 0..4 {
         let mut header = Header::new_gnu();
         header.set_size(20 * MIB);

@@ -105,7 +105,8 @@ impl Walker {
     /// Parses the member at `offset`, and checks that its data ends within the archive. Never
     /// returns `Stop::Needs`.
     pub(super) async fn member_at(&mut self, offset: u64) -> Result<Result<Member, Stop>> {
-        let (size, mut len) = (self.source.len(), TAR_BLOCK);
+        let size = self.source.len();
+        let mut len = TAR_BLOCK;
         let member = loop {
             let bytes = self.bytes_at(offset, len).await?;
             match header::parse(&bytes, offset, &self.globals) {

@@ -33,7 +33,8 @@ pub(super) fn data(frame: &[u8]) -> Option<&[u8]> {
 pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Result<u64, String> {
     let mut offset = piece.offset;
     while let Some(rest @ [_, ..]) = piece.bytes.get((offset - piece.offset) as usize..) {
-        let (place, left) = (|| grouped(offset), piece.end - offset);
+        let place = || grouped(offset);
+        let left = piece.end - offset;
         let len =
             match length(rest) {
                 None if rest.len() < HEADER && !piece.is_last() => break,
@@ -88,7 +89,8 @@ mod tests {
     fn the_length_and_the_data_each_have_a_checksum() {
         assert_eq!((length(FRAME), data(FRAME)), (Some(19), Some(&b"abc"[..])));
         let mut frame = FRAME.to_vec();
-        (frame[0], frame[12]) = (4, b'x');
+        frame[0] = 4;
+        frame[12] = b'x';
         assert_eq!((length(&frame), data(&frame)), (None, None));
     }
 

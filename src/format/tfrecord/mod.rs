@@ -92,10 +92,8 @@ fn parse(
             format!("its record at offset {place} fails its checksum; upload it again"),
         )
     })?;
-    let (data, range) = (
-        frame.slice_ref(data),
-        ObjectRange::at(span.start + frame::HEADER as u64, data.len() as u64),
-    );
+    let range = ObjectRange::at(span.start + frame::HEADER as u64, data.len() as u64);
+    let data = frame.slice_ref(data);
     let row = Row::default().with_stored(RECORD, source, range);
     Ok(match example::cells(data.clone(), wants_json) {
         Some(cells) => row.with_cells(cells, &data, source, range),

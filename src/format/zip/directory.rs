@@ -60,10 +60,8 @@ impl Directory {
 }
 
 async fn item(shard: &Shard, members: &[Member], number: usize) -> Result<(Vec<u8>, Item)> {
-    let (member, data) = (
-        &members[number],
-        ObjectRange::at(number as u64, members[number].size),
-    );
+    let member = &members[number];
+    let data = ObjectRange::at(number as u64, members[number].size);
     let item = match member.kind {
         Kind::Folder => Item::Folder,
         Kind::File => Item::File { region: data, data },
@@ -121,7 +119,8 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
         let end = archive.directory_offset().min(size);
         input.0.lock().move_to(ObjectRange::new(end, size));
         buffer.resize(MAX_CENTRAL_DIRECTORY_RECORD_SIZE, 0);
-        let (mut entries, mut members) = (archive.entries(&mut buffer), Vec::new());
+        let mut entries = archive.entries(&mut buffer);
+        let mut members = Vec::new();
         let mut offsets = Vec::new();
         while let Some(entry) = entries.next_entry().map_err(failed)? {
             if members.len() == MAX_MEMBERS {

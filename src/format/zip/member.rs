@@ -82,7 +82,9 @@ fn id_of(shard: &Shard, number: usize) -> ContentId {
 }
 
 async fn open(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
-    let (fetcher, member, id) = (&shard.fetcher, &members[number], id_of(shard, number));
+    let fetcher = &shard.fetcher;
+    let member = &members[number];
+    let id = id_of(shard, number);
     let unpacking = locate(shard, member).await?;
     if member.method == CompressionMethod::STORE {
         if member.size <= WHOLE_READ_LIMIT {
@@ -97,7 +99,8 @@ async fn open(shard: &Shard, members: &[Member], number: usize) -> Result<Conten
             together,
         ));
     }
-    let (len, derivation) = (member.size, Arc::new(unpacking));
+    let len = member.size;
+    let derivation = Arc::new(unpacking);
     let source = match len {
         ..=Sink::BUFFERED_BYTES => Source::Derived {
             id,
@@ -177,7 +180,8 @@ fn sample_around(members: &[Member], number: usize) -> ObjectRange {
 /// offset.
 async fn locate(shard: &Shard, member: &Member) -> Result<Unpacking> {
     let method = require_readable(shard, member)?;
-    let (fetcher, source) = (&shard.fetcher, shard.source());
+    let fetcher = &shard.fetcher;
+    let source = shard.source();
     let start = ObjectRange::at(member.region.start, LOCAL_HEADER + member.path.len() as u64);
     let header = fetcher
         .bytes(&source, start.intersection(member.region))
@@ -188,7 +192,8 @@ async fn locate(shard: &Shard, member: &Member) -> Result<Unpacking> {
             let mut lengths = &fixed
                 .strip_prefix(LOCAL_MAGIC)
                 .and(fixed.last_chunk::<4>())?[..];
-            let (name_len, extra_len) = (lengths.get_u16_le(), lengths.get_u16_le());
+            let name_len = lengths.get_u16_le();
+            let extra_len = lengths.get_u16_le();
             let is_same =
                 |(local, listed): (&u8, &u8)| local == listed || (*local, *listed) == (b'\\', b'/');
             (usize::from(name_len) == member.path.len()
@@ -246,10 +251,8 @@ impl Derivation for Unpacking {
             crc,
             ..
         } = self.clone();
-        let (input, priority) = (
-            BlockingReader::open(fetcher, Source::Object(object.clone()), data).await?,
-            sink.priority(),
-        );
+        let input = BlockingReader::open(fetcher, Source::Object(object.clone()), data).await?;
+        let priority = sink.priority();
         let unpack = move || {
             let copied = method.decoder(input, size).and_then(|plain| {
                 let mut plain = CrcReader::new(plain.take(size.saturating_add(1)));

@@ -23,7 +23,8 @@ impl Loader {
             memory: (amount.samples).saturating_mul(groups as u64 * MIN_ENTRY_MEMORY),
         };
         let shuffle = &self.plan.shuffle;
-        let (window, block) = (shuffle.mean_window, shuffle.largest_indivisible_block);
+        let window = shuffle.mean_window;
+        let block = shuffle.largest_indivisible_block;
         let needed = least(std::cmp::max_by_key(window, block, |it| it.samples));
         match needed.memory / MAX_EXCESS <= self.room().memory {
             true => Ok(()),
@@ -48,7 +49,8 @@ impl Loader {
 
     /// The processes that divide the cache. They need not, if it holds the whole epoch.
     fn sharers(&self) -> u64 {
-        let (cache, shuffle) = (self.fetcher().cache(), &self.plan.shuffle);
+        let cache = self.fetcher().cache();
+        let shuffle = &self.plan.shuffle;
         let whole = shuffle.mean_window.bytes.saturating_mul(shuffle.windows());
         match fits_in_cache(whole, cache.capacity()) {
             true => 1,
@@ -65,7 +67,8 @@ impl Loader {
 
     /// However small a window is, it may need a whole `block`.
     fn too_large(&self, windows: usize, needed: Footprint, block: Footprint) -> Error {
-        let (plan, room) = (&self.plan, self.room());
+        let plan = &self.plan;
+        let room = self.room();
         let cache = match self.sharers() {
             1 => "the cache".to_owned(),
             workers => format!("the cache's share for each of {workers} workers"),
@@ -93,13 +96,14 @@ impl Loader {
             0 => format!("raise {option}, or write smaller row groups or compressed shards"),
             beside_blocks => {
                 // Half of the room is left for the next windows.
-                let (window, target) =
-                    (plan.shuffle.mean_window.bytes, beside_blocks.min(room / 2));
+                let window = plan.shuffle.mean_window.bytes;
+                let target = beside_blocks.min(room / 2);
                 let order = EpochOrder::shrunk(plan.order.seed, window, needed, target);
                 format!("use the order {order}, or raise {option}")
             }
         };
-        let (needed, room) = (size(needed), size(room));
+        let needed = size(needed);
+        let room = size(room);
         let cause = format!("{subject} {needed} of {what}, which has room for {room}; {remedy}");
         Error::refused(&plan.list.as_shard().object, cause)
     }

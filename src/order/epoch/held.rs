@@ -122,7 +122,8 @@ impl State {
     }
 
     pub(super) fn forget_idle(&mut self) {
-        let (samples_read, windows) = (self.samples_read, self.held.len() as u64);
+        let samples_read = self.samples_read;
+        let windows = self.held.len() as u64;
         let readers = self.held.values().filter(|held| held.is_reading()).count() as u64;
         self.held.retain(|_, held| {
             let quarter = held.window.order.len() / 4;

@@ -21,7 +21,8 @@ pub(super) struct EpochPlan {
 
 impl EpochPlan {
     pub(super) async fn new(list: Arc<dyn BlockList>, order: EpochOrder) -> Result<Arc<Self>> {
-        let (blocks, groups) = (list.blocks().await?, list.file_groups().await?);
+        let blocks = list.blocks().await?;
+        let groups = list.file_groups().await?;
         let Shard {
             fetcher, object, ..
         } = list.as_shard().clone();

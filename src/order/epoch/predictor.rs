@@ -38,9 +38,11 @@ impl WindowPredictor {
     /// The next window for the reader of each of `reading`, which is in ascending order. Then the
     /// window after that for each, and so on, `depth` times.
     pub(super) fn predict(&mut self, reading: &[u64], depth: usize) -> Vec<u64> {
-        let (spacing, mut next) = (self.spacing(), Vec::new());
+        let spacing = self.spacing();
+        let mut next = Vec::new();
         for _ in 0..depth {
-            let (earlier, mut latest) = (next.len(), 0);
+            let earlier = next.len();
+            let mut latest = 0;
             for &window in reading {
                 let is_free = |window: &u64| {
                     !self.started.contains(window) && !next[..earlier].contains(window)

@@ -104,7 +104,8 @@ impl EpochPrefetcher {
         let held = state.held.get_mut(&number).expect("it is held");
         let was_steady = held.progress.is_steady();
         state.samples_read += held.progress.visit(positions);
-        (held.last_used, held.read_at_last_use) = (Instant::now(), state.samples_read);
+        held.last_used = Instant::now();
+        held.read_at_last_use = state.samples_read;
         add_all(&mut held.used, groups);
 
         let phase = held.phase;
@@ -138,7 +139,8 @@ impl EpochPrefetcher {
         if held.phase != Phase::Finished && held.progress.is_complete() {
             held.window.release(held.progress.recent());
             held.progress = Progress::new(held.window.order.positions.clone());
-            (held.phase, held.fetched) = (Phase::Finished, Vec::new());
+            held.phase = Phase::Finished;
+            held.fetched = Vec::new();
             state.predictor.finish();
         }
         if held.phase != phase || held.progress.is_steady() != was_steady {
@@ -197,8 +199,9 @@ impl EpochPrefetcher {
         if !add_all(&mut held.fetched, groups) {
             return;
         }
-        let (prefetcher, window, groups) =
-            (self.clone(), held.window.clone(), held.fetched.clone());
+        let prefetcher = self.clone();
+        let window = held.window.clone();
+        let groups = held.fetched.clone();
         let users = Arc::downgrade(&held.users);
         tokio::spawn(async move {
             let is_wanted = || users.strong_count() > 0;
@@ -217,7 +220,8 @@ impl EpochPrefetcher {
                 .get_mut(number)
                 .filter(|it| it.phase == Phase::Prefetched)
             {
-                (held.last_used, held.read_at_last_use) = (last_used, state.samples_read);
+                held.last_used = last_used;
+                held.read_at_last_use = state.samples_read;
             }
         }
         state.forget_idle();
@@ -269,10 +273,8 @@ impl EpochPrefetcher {
 
     /// How many windows to prefetch for each of `readers`.
     fn windows_ahead(&self, readers: u64) -> u64 {
-        let (window, block) = (
-            self.plan().shuffle.mean_window,
-            self.plan().shuffle.largest_indivisible_block,
-        );
+        let window = self.plan().shuffle.mean_window;
+        let block = self.plan().shuffle.largest_indivisible_block;
         let being_read = window.bytes.saturating_mul(readers).max(1);
         let ahead = block.bytes.saturating_mul(INDIVISIBLE_BLOCKS_AHEAD);
         ahead.div_ceil(being_read).clamp(1, MAX_WINDOWS_AHEAD)
@@ -311,13 +313,15 @@ impl EpochPrefetcher {
             self.insert(state, number, window);
         }
         let held = self.hold(state, number);
-        (held.phase, held.was_prefetched) = (Phase::Prefetched, true);
+        held.phase = Phase::Prefetched;
+        held.was_prefetched = true;
         self.fetch_in_background(held, groups);
         true
     }
 
     fn warn_unless_readers_fit(&self, state: &mut State) {
-        let (mut windows, mut groups) = (Vec::new(), Vec::new());
+        let mut windows = Vec::new();
+        let mut groups = Vec::new();
         for held in state.held.values().filter(|held| held.is_reading()) {
             windows.push(held.window.clone());
             add_all(&mut groups, &held.used);

@@ -42,7 +42,8 @@ impl Progress {
         self.longest_read = self.longest_read.max(positions.end - positions.start);
         for position in positions {
             let nth = position - self.positions.start;
-            let (word, bit) = (&mut self.seen[nth as usize / 64], 1 << (nth % 64));
+            let word = &mut self.seen[nth as usize / 64];
+            let bit = 1 << (nth % 64);
             if *word & bit == 0 {
                 *word |= bit;
                 self.count += 1;

@@ -142,7 +142,8 @@ impl Resharded {
             .get_or_try_init(open)
             .await?
             .clone();
-        let (id, len) = (shards.id.nth(number), shards.len(number).await?);
+        let id = shards.id.nth(number);
+        let len = shards.len(number).await?;
         Ok(Content::computed(
             id,
             len,
@@ -255,7 +256,8 @@ impl Shards {
     }
 
     async fn len(&self, number: u64) -> Result<u64> {
-        let (fetcher, id) = (&self.plan().list.as_shard().fetcher, self.id.nth(number));
+        let fetcher = &self.plan().list.as_shard().fetcher;
+        let id = self.id.nth(number);
         let len = |layout: &ShardLayout| [layout.samples_end() + self.kind.trailer_len()];
         let by_decoding = || async {
             let window = self.prefetcher.fetch_now(number, &self.groups).await?;
@@ -439,7 +441,8 @@ impl ComputedExtents for ShardFile {
             len,
         } = self;
         let visit = shards.prefetcher.visit(*number, 0..0, &shards.groups);
-        let (window, order) = (&*visit.window, &visit.window.order);
+        let window = &*visit.window;
+        let order = &visit.window.order;
         let lay_out = || async {
             match shards.layout_from_sizes(order).await? {
                 Some(layout) => Ok(layout),
@@ -450,7 +453,8 @@ impl ComputedExtents for ShardFile {
             .layout
             .get_or_try_init(|| Box::pin(lay_out()))
             .await?;
-        let (samples, mut extents) = (layout.overlapping(range), Vec::new());
+        let samples = layout.overlapping(range);
+        let mut extents = Vec::new();
         for nth in samples.clone() {
             let (run, index) = order.sample_at(order.positions.start + nth as u64);
             visit.prepare(run, &shards.groups).await?;
@@ -468,10 +472,8 @@ impl ComputedExtents for ShardFile {
             || layout.samples_end() + trailer != *len
         {
             // An object that a view points to may have been replaced since.
-            let (fetcher, id) = (
-                &shards.plan().list.as_shard().fetcher,
-                shards.id.nth(*number),
-            );
+            let fetcher = &shards.plan().list.as_shard().fetcher;
+            let id = shards.id.nth(*number);
             fetcher.replace(
                 id.child(DECODED_LENGTH),
                 &Arc::new([layout.samples_end() + trailer]),

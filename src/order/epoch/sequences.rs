@@ -91,9 +91,13 @@ impl Sequences {
         };
         let target = (window / MIN_TABLE_BLOCKS_PER_WINDOW).max(BLOCK_TARGET) / self.series_width;
         let target = target.min(TOKENS_PER_TABLE_BLOCK);
-        let (mut blocks, mut start, mut end, mut decoded) = (Vec::new(), 0, 0, 0);
+        let mut blocks = Vec::new();
+        let mut start = 0;
+        let mut end = 0;
+        let mut decoded = 0;
         for (number, group) in row_groups.iter().enumerate() {
-            (end, decoded) = (end + group.tokens, decoded + group.decoded_tokens);
+            end = end + group.tokens;
+            decoded = decoded + group.decoded_tokens;
             if decoded >= target || number + 1 == row_groups.len() {
                 // A sequence belongs to the block in which it starts.
                 let [first, after] =
@@ -101,7 +105,8 @@ impl Sequences {
                 // What a view leaves out is decoded into the cache all the same.
                 let bytes = bytes(after - first) + (decoded - (end - start)) * self.series_width;
                 blocks.push(BlockGroup::undivided(after - first, bytes));
-                (start, decoded) = (end, 0);
+                start = end;
+                decoded = 0;
             }
         }
         blocks
@@ -117,7 +122,8 @@ impl Sequences {
         } = &self.series;
         let capacity = fetcher.cache().capacity();
         if self.is_decoded() && !fits_in_cache(self.tokens.len(), capacity) {
-            let (order, length) = (EpochOrder::for_cache(seed, capacity), self.length);
+            let order = EpochOrder::for_cache(seed, capacity);
+            let length = self.length;
             let cause = format!(
                 "does not fit the cache, and reading one sequence decodes at least a page, so a shuffle fetches it many times over; read tokens/{}/streamed/{order}/{length}, or raise --cache-size",
                 object.key
@@ -148,7 +154,8 @@ impl BlockList for SequenceBlocks {
     }
 
     async fn load(&self, samples: Range<u64>, _: &[&[u8]], _: Loading) -> Result<Vec<RunFiles>> {
-        let (mut writer, name) = (RunWriter::default(), FileName::of_row(vec![], vec![]));
+        let mut writer = RunWriter::default();
+        let name = FileName::of_row(vec![], vec![]);
         for index in samples.clone() {
             let mut extents = self.sequences.extents_of(index).await?;
             if index + 1 == samples.end {
@@ -232,8 +239,10 @@ impl SequenceFile {
 #[async_trait]
 impl ComputedExtents for SequenceFile {
     async fn extents(&self, range: FileRange) -> Result<(u64, Vec<Extent>)> {
-        let (sequences, header_len) = (&self.sequences, self.header.len() as u64);
-        let (len, count) = (sequences.sequence_bytes(), sequences.count());
+        let sequences = &self.sequences;
+        let header_len = self.header.len() as u64;
+        let len = sequences.sequence_bytes();
+        let count = sequences.count();
         let [start, end] = [range.start, range.end].map(|offset| offset.saturating_sub(header_len));
         let positions = start / len..end.div_ceil(len).min(count);
         let (offset, mut extents) = match positions.start {

@@ -89,7 +89,8 @@ pub(super) struct BlockShuffle {
 
 impl BlockShuffle {
     pub(super) fn new(blocks: Arc<Blocks>, order: EpochOrder) -> Self {
-        let (samples, bytes) = (blocks.samples(), blocks.bytes());
+        let samples = blocks.samples();
+        let bytes = blocks.bytes();
         let windows = bytes.div_ceil(order.window).min(samples);
         let mut shuffle = Self {
             windows,
@@ -139,7 +140,9 @@ impl BlockShuffle {
         let positions = self.positions(number);
         let checkpoint = (self.checkpoints).partition_point(|&start| start <= positions.start) - 1;
         let mut slots = checkpoint as u64 * BLOCKS_PER_CHECKPOINT..;
-        let (mut start, mut runs, mut run_starts) = (self.checkpoints[checkpoint], vec![], vec![]);
+        let mut start = self.checkpoints[checkpoint];
+        let mut runs = vec![];
+        let mut run_starts = vec![];
         while start < positions.end {
             let block = self.block_at(slots.next().expect("the range has no end"));
             let end = start + (block.samples.end - block.samples.start);
@@ -218,7 +221,8 @@ mod tests {
         let mut random = fastrand::Rng::with_seed(1);
         for _ in 0..200 {
             let group = |_| {
-                let (samples, bytes) = (random.u64(0..90), random.u64(0..200 * MIB));
+                let samples = random.u64(0..90);
+                let bytes = random.u64(0..200 * MIB);
                 match random.bool() {
                     true => BlockGroup::divided(samples, bytes, BLOCK_TARGET),
                     false => BlockGroup::undivided(samples, bytes),

@@ -84,7 +84,8 @@ impl Streamed {
         let prefetcher = self.prefetcher().await?;
         let groups = prefetcher.plan().all_groups();
         let sample = Sample::at(prefetcher, position, &groups).await?;
-        let (mut entries, mut fault) = (Vec::new(), None);
+        let mut entries = Vec::new();
+        let mut fault = None;
         for group in groups {
             let (table, row) = sample.table(group);
             match table.files(row) {
@@ -101,8 +102,10 @@ impl Streamed {
 
     pub(crate) async fn open(&self, position: u64, file: FileNumber) -> Result<Content> {
         let prefetcher = self.prefetcher().await?;
-        let (plan, number) = (prefetcher.plan(), file as usize);
-        let (nth, group) = (number / plan.groups.len(), number % plan.groups.len());
+        let plan = prefetcher.plan();
+        let number = file as usize;
+        let nth = number / plan.groups.len();
+        let group = number % plan.groups.len();
         let sample = Sample::at(prefetcher, position, &[group]).await?;
         let (table, row) = sample.table(group);
         let extents = table

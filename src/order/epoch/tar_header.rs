@@ -16,7 +16,8 @@ fn split(path: &[u8]) -> Option<(&[u8], &[u8])> {
         return Some((b"", path));
     }
     let slash = (path.iter().take(PREFIX_LEN + 1)).rposition(|&byte| byte == b'/')?;
-    let (prefix, name) = (&path[..slash], &path[slash + 1..]);
+    let prefix = &path[..slash];
+    let name = &path[slash + 1..];
     (name.len() <= NAME_LEN).then_some((prefix, name))
 }
 

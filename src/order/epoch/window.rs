@@ -90,7 +90,8 @@ impl Window {
         number: u64,
         others: impl Iterator<Item = &'a Self> + Clone,
     ) -> Self {
-        let (order, groups) = (loader.plan.shuffle.window(number), loader.plan.groups.len());
+        let order = loader.plan.shuffle.window(number);
+        let groups = loader.plan.groups.len();
         let edges = others
             .clone()
             .flat_map(|other| [other.runs.first(), other.runs.last()]);
@@ -132,7 +133,8 @@ impl Window {
 
     /// Loads the tables of `groups` for one run. Most formats have to fetch the run for that.
     pub(super) async fn load(&self, run: usize, groups: &[usize]) -> Result<()> {
-        let (plan, tables) = (&self.loader.plan, &*self.runs[run].tables);
+        let plan = &self.loader.plan;
+        let tables = &*self.runs[run].tables;
         if unset(&tables.groups, groups).is_empty() {
             return Ok(());
         }

@@ -100,8 +100,9 @@ impl SamplePrefetcher {
             let Ok(queued) = self.queued.clone().try_acquire_owned() else {
                 return;
             };
-            let (samples, accesses, running) =
-                (samples.clone(), accesses.clone(), self.running.clone());
+            let samples = samples.clone();
+            let accesses = accesses.clone();
+            let running = self.running.clone();
             tokio::spawn(async move {
                 let _permits = (queued, running.acquire().await);
                 // Ignore errors: the reader that reaches this sample will hit them and report them.

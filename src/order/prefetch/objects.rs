@@ -57,7 +57,8 @@ fn is_small(size: u64) -> bool {
 /// Records a read of `object`, and starts fetching the objects predicted to follow. Waits for no
 /// request, and does nothing until the folder has been listed in full.
 pub(crate) async fn prefetch_after(catalog: &Catalog, object: &Object) -> Result<()> {
-    let (fetcher, folder) = (&catalog.fetcher, folder_of(&object.key));
+    let fetcher = &catalog.fetcher;
+    let folder = folder_of(&object.key);
     let Some(listing) = catalog.listings.cached(folder) else {
         return Ok(());
     };

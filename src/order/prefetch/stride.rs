@@ -69,7 +69,8 @@ impl StridePredictor {
     fn is_beyond_chance(&self, position: u64, stride: u64, count: u64) -> bool {
         let run = std::iter::successors(Some(position), |later| later.checked_sub(stride));
         let steps = run.skip(1).map_while(|earlier| self.opened.get(&earlier));
-        let (mut later, mut widest) = (self.steps, 0);
+        let mut later = self.steps;
+        let mut widest = 0;
         (steps.zip(1..=LONGEST_RUN as i32)).any(|(&step, pairs)| {
             widest = step.abs_diff(later).max(widest);
             later = step;
@@ -182,8 +183,9 @@ mod tests {
 
     /// How many of `positions` were not predicted, and how many predictions were never used.
     fn simulate(positions: &[u64]) -> (usize, usize) {
-        let (mut strides, mut predicted, mut missed) =
-            (StridePredictor::default(), HashSet::new(), 0);
+        let mut strides = StridePredictor::default();
+        let mut predicted = HashSet::new();
+        let mut missed = 0;
         for &position in positions {
             missed += usize::from(!predicted.remove(&position));
             // Once for each of two files.
@@ -261,8 +263,9 @@ mod tests {
 
     /// As [`simulate`], for readers that might be shuffling `count` positions.
     fn simulate_among(count: u64, positions: &[u64]) -> (usize, usize) {
-        let (mut strides, mut predicted, mut missed) =
-            (StridePredictor::default(), HashSet::new(), 0);
+        let mut strides = StridePredictor::default();
+        let mut predicted = HashSet::new();
+        let mut missed = 0;
         for &position in positions {
             missed += usize::from(!predicted.remove(&position));
             predicted.extend(strides.step_unless_shuffled(position, ROOM, count));

@@ -44,7 +44,8 @@ impl Deletes {
         // The id is of the rows, since a library may come to serialise them otherwise.
         let mut hasher = XxHash3_128::new();
         rows.iter().for_each(|row| hasher.write(&row.to_le_bytes()));
-        let (count, id) = (rows.len(), ContentId::of(hasher.finish_128().to_le_bytes()));
+        let count = rows.len();
+        let id = ContentId::of(hasher.finish_128().to_le_bytes());
         Self::Known { bitmap, count, id }
     }
 

@@ -30,7 +30,8 @@ pub(super) struct Settings {
 
 impl Settings {
     pub(super) async fn load(options: &CloudOptions) -> Result<Self> {
-        let (given, name) = (given_region(options).await, options.profile.as_deref());
+        let given = given_region(options).await;
+        let name = options.profile.as_deref();
         let mut region = given.clone().unwrap_or(DEFAULT_REGION);
         let mut config = read_config(region.clone(), name).await;
         let endpoint = (options.endpoint_url.clone().or_else(|| endpoint(&config)))
@@ -42,7 +43,8 @@ impl Settings {
             && endpoint.is_none()
             && let Some(own) = region_of_instance().await
         {
-            (config, region) = (read_config(own.clone(), name).await, own);
+            config = read_config(own.clone(), name).await;
+            region = own;
         }
         if !is_region(region.as_ref()) {
             let cause = format!("{region} is not the name of a region, such as {DEFAULT_REGION}");

@@ -145,10 +145,8 @@ impl Cloud {
         options: &CloudOptions,
     ) -> Result<Self> {
         let scheme = provider.scheme();
-        let (source, (bucket, key)) = (
-            format!("{scheme}://{path}"),
-            path.split_once('/').unwrap_or((path, "")),
-        );
+        let source = format!("{scheme}://{path}");
+        let (bucket, key) = path.split_once('/').unwrap_or((path, ""));
         if let (Provider::S3, Some(cause)) = (provider, s3::S3::refusal_of(bucket)) {
             return Err(Error::usage(source, cause));
         }
@@ -181,7 +179,8 @@ impl Cloud {
 
     /// A future that tells whether anything answers at the store's address, whatever it says.
     pub(super) fn answers(&self) -> impl Future<Output = bool> + use<> {
-        let (client, url) = (self.service.client(), self.service.bucket_url());
+        let client = self.service.client();
+        let url = self.service.bucket_url();
         async move {
             let call = Call {
                 method: http::Method::HEAD,
@@ -210,9 +209,11 @@ impl Cloud {
         // Another request may correct the region meanwhile.
         let region = (self.service.region()).map(|region| (region, region.read().clone()));
         let first = parse_url(call.subject, &(self.service.bucket_url() + target))?;
-        let (mut url, mut has_reloaded) = (first.clone(), false);
+        let mut url = first.clone();
+        let mut has_reloaded = false;
         for _ in 0..MAX_REDIRECTS {
-            let (mut request, signed) = (call.to(&url)?, Instant::now());
+            let mut request = call.to(&url)?;
+            let signed = Instant::now();
             let is_own = url.origin() == first.origin() || self.service.is_alias(&url);
             let is_signed = is_own && self.service.sign(&mut request, call.subject).await?;
             if accepts_gzip {
@@ -262,7 +263,8 @@ impl Cloud {
         key: &str,
         check: impl Fn(HttpResponse) -> Result<T>,
     ) -> Result<T> {
-        let (target, accepts_gzip) = (self.target(key), self.service.never_compresses());
+        let target = self.target(key);
+        let accepts_gzip = self.service.never_compresses();
         let response = self.send(call, &target, accepts_gzip).await?;
         let may_be_inflated = response.status() == StatusCode::OK && !accepts_gzip;
         match check(response) {
@@ -297,7 +299,8 @@ impl Backend for Cloud {
     }
 
     async fn create(&self, key: &str, bytes: Bytes) -> Result<()> {
-        let (subject, target) = (self.url(key), self.target(key));
+        let subject = self.url(key);
+        let target = self.target(key);
         let with = |call, headers: &[_]| {
             (headers.iter()).fold(call, |call, &(name, value)| Call::with(call, name, value))
         };

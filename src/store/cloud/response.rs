@@ -60,7 +60,8 @@ impl ErrorResponse {
         sent: &(Uri, HeaderMap),
         response: HttpResponse,
     ) -> Self {
-        let (status, headers) = (response.status(), response.headers());
+        let status = response.status();
+        let headers = response.headers();
         let region = header(headers, "x-amz-bucket-region").map(str::to_owned);
         let xml = call.read_error(response).await;
         let mut document: ErrorDocument = quick_xml::de::from_reader(&xml[..]).unwrap_or_default();

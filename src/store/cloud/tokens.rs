@@ -50,7 +50,8 @@ impl<Token: Send + Sync + 'static> CredentialSource for Tokens<Token> {
         }
         let provider = self.provider.lock().clone();
         let token = provider.get_credential().await.map_err(|error| {
-            let (why, remedy) = (root_cause(&error), self.remedy);
+            let why = root_cause(&error);
+            let remedy = self.remedy;
             // The token service may be down only briefly, so this is retried.
             let cause =
                 format!("cannot get credentials ({why}); {remedy}, or pass --no-sign-request");

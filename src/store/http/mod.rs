@@ -126,7 +126,8 @@ impl<'a> Call<'a> {
     }
 
     pub(super) fn stream(&self, response: HttpResponse) -> Body {
-        let (subject, limit) = (self.subject.to_owned(), self.timeout);
+        let subject = self.subject.to_owned();
+        let limit = self.timeout;
         let next = move |(mut body, subject): (stream::BoxStream<'static, _>, String)| async move {
             let why = match timeout(limit, body.try_next()).await {
                 Ok(Ok(bytes)) => return Ok(bytes.map(|bytes| (bytes, (body, subject)))),
@@ -146,7 +147,8 @@ impl<'a> Call<'a> {
 
     /// As much of an error's body as arrives.
     pub(super) async fn read_error(&self, response: HttpResponse) -> Vec<u8> {
-        let (mut body, mut start) = (self.stream(response), Vec::new());
+        let mut body = self.stream(response);
+        let mut start = Vec::new();
         while start.len() < ERROR_BODY_LIMIT
             && let Some(Ok(bytes)) = body.next().await
         {

@@ -65,7 +65,8 @@ pub(in crate::store) fn version_of_first_byte(
     };
     // A weak ETag allows other bytes, so ranges cannot be joined under it.
     let etag = header(headers, ETAG).filter(|etag| !etag.starts_with("W/"));
-    let (etag, modified) = (etag.map_or("", bare_etag), last_modified(headers));
+    let etag = etag.map_or("", bare_etag);
+    let modified = last_modified(headers);
     if etag.is_empty() && modified.is_none() && size > 0 {
         let cause = "its server gives neither a strong ETag nor Last-Modified, so its versions \
                      cannot be told apart; download it, or copy it to a bucket";

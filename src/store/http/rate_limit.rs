@@ -30,7 +30,8 @@ impl RateLimit {
         let Some(seconds) = seconds_to_wait(headers) else {
             return;
         };
-        let (now, seconds) = (Instant::now(), seconds.min(LONGEST_WAIT));
+        let now = Instant::now();
+        let seconds = seconds.min(LONGEST_WAIT);
         // The server may have rounded down.
         let until = now + Duration::from_secs(seconds + 1);
         let earlier = self.0.lock().replace(until);

@@ -73,7 +73,8 @@ impl HubClient {
         let mut has_reloaded = false;
         for _ in 0..MAX_REDIRECTS {
             limit.wait().await;
-            let (mut call, signed) = (call.clone(), Instant::now());
+            let mut call = call.clone();
+            let signed = Instant::now();
             let token = match &self.token {
                 Some(token) => token.current(call.subject).await?,
                 None => Arc::default(),
@@ -82,7 +83,8 @@ impl HubClient {
                 call = call.with("authorization", format!("Bearer {token}"));
             }
             let response = self.http.send(&call, &url, call.to(&url)?).await?;
-            let (status, headers) = (response.status(), response.headers());
+            let status = response.status();
+            let headers = response.headers();
             let link = call.redirect(&url, &response)?;
             if let Some(next) = link.as_ref().filter(|next| next.origin() == url.origin()) {
                 url = next.clone();

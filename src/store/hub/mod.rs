@@ -64,11 +64,10 @@ impl Hub {
         sends_token: bool,
         stats: &Arc<Stats>,
     ) -> Result<Self> {
-        let (url, source) = (HubUrl::parse(rest)?, format!("hf://{rest}"));
-        let (client, root) = (
-            HubClient::new(sends_token, stats)?,
-            as_folder(&source, url.path)?,
-        );
+        let url = HubUrl::parse(rest)?;
+        let source = format!("hf://{rest}");
+        let client = HubClient::new(sends_token, stats)?;
+        let root = as_folder(&source, url.path)?;
         let commit = match known {
             Some(commit) => commit,
             None => {
@@ -133,7 +132,8 @@ impl Hub {
         let answer = (self.client)
             .resolve(&call, self.client.url(&object.url, &path)?)
             .await?;
-        let (listed, headers) = (&*object.version.etag, answer.response.headers());
+        let listed = &*object.version.etag;
+        let headers = answer.response.headers();
         let linked = header(headers, "x-linked-etag").filter(|_| answer.link.is_some());
         if linked.is_some_and(|hash| is_hash(listed) && bare_etag(hash) != listed) {
             let cause = "has another hash than its commit lists; check HF_ENDPOINT";
@@ -223,7 +223,8 @@ impl Backend for Hub {
 
     async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
         let call = Call::get(&object.url).with("range", range_header(range));
-        let (call, mut refused) = (call.with("accept-encoding", "identity"), None);
+        let call = call.with("accept-encoding", "identity");
+        let mut refused = None;
         loop {
             let link = (self.links)
                 .get(object.id, refused.as_ref(), self.resolve(object))

@@ -52,7 +52,8 @@ struct Rows {
 
 impl Rows {
     fn passing(&mut self, node: &Node) -> Result<BooleanBuffer, ArrowError> {
-        let (all, none) = (BooleanBuffer::new_set, BooleanBuffer::new_unset);
+        let all = BooleanBuffer::new_set;
+        let none = BooleanBuffer::new_unset;
         Ok(match node {
             Node::Constant(true) => all(self.len),
             Node::Constant(false) => none(self.len),

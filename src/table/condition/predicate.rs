@@ -182,7 +182,8 @@ impl Binder<'_> {
 
     fn test(&mut self, test: &Test) -> Result<Node, String> {
         let operands = test.operands.iter().map(|operand| self.known(operand));
-        let (operands, is_negated) = (operands.collect::<Result<Vec<_>, _>>()?, test.is_negated);
+        let operands = operands.collect::<Result<Vec<_>, _>>()?;
+        let is_negated = test.is_negated;
         // Each comparison of the subject, with the number of its other operand.
         let (needs_all, comparisons): (_, Vec<_>) = match &test.kind {
             TestKind::IsNull => {
@@ -294,7 +295,8 @@ impl Binder<'_> {
             Operand::Column(path) => {
                 let data_type = self.data_type(path)?;
                 Domain::of(&data_type).ok_or_else(|| {
-                    let (name, own) = (describe(operand), type_name(&data_type));
+                    let name = describe(operand);
+                    let own = type_name(&data_type);
                     format!("{name} is of type {own}, which can only be tested with is null")
                 })?
             }

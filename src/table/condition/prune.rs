@@ -49,7 +49,8 @@ type Bounds = [Box<dyn Datum>; 2];
 
 impl Zones<'_> {
     fn may_pass(&self, node: &Node) -> BooleanBuffer {
-        let (all, none) = (BooleanBuffer::new_set, BooleanBuffer::new_unset);
+        let all = BooleanBuffer::new_set;
+        let none = BooleanBuffer::new_unset;
         match node {
             Node::Constant(false) => none(self.len),
             Node::All(parts) => {

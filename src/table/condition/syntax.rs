@@ -349,12 +349,14 @@ fn escaped_by_backslash(pattern: &Expr, escape: Option<&Expr>) -> Result<String,
             "like takes text in single quotes, not {expression}"
         )),
     };
-    let (pattern, escape) = (text(pattern)?, escape.map(text).transpose()?);
+    let pattern = text(pattern)?;
+    let escape = escape.map(text).transpose()?;
     let escape = match escape.as_deref() {
         None | Some("") => None,
         Some(one) => Some(one.parse().map_err(|_| "escape takes one character")?),
     };
-    let (mut characters, mut escaped) = (pattern.chars(), String::new());
+    let mut characters = pattern.chars();
+    let mut escaped = String::new();
     while let Some(mut character) = characters.next() {
         let is_escaped = Some(character) == escape;
         if is_escaped {

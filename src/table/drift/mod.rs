@@ -152,7 +152,8 @@ impl Drift {
 /// Opens what `own` opens, with the columns of `series`.
 pub(super) fn opener(own: Opener, series: SeriesFields) -> Opener {
     Arc::new(move |shard: Shard| {
-        let (opening, series) = (own(shard.clone()), series.clone());
+        let opening = own(shard.clone());
+        let series = series.clone();
         let open = async move {
             let own = opening.await?;
             let id = shard.object.id.with(series.id).child("leaves");

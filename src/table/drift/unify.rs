@@ -29,7 +29,8 @@ pub(super) fn fields(first: &Fields, second: &Fields) -> Result<Fields, Conflict
 }
 
 fn field(first: &FieldRef, second: &FieldRef) -> Result<FieldRef, Conflict> {
-    let (own, other) = (first.data_type(), second.data_type());
+    let own = first.data_type();
+    let other = second.data_type();
     let extension = |field: &FieldRef| {
         (
             field.extension_type_name().map(str::to_owned),

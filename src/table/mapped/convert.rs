@@ -67,7 +67,8 @@ fn fields(
             (None, None) => Ok(new_null_array(field.data_type(), values.len())),
         }
     });
-    let (columns, nulls) = (columns.collect::<Converted<_>>()?, values.nulls().cloned());
+    let columns = columns.collect::<Converted<_>>()?;
+    let nulls = values.nulls().cloned();
     StructArray::try_new_with_length(fields.clone(), columns, nulls, values.len())
 }
 
@@ -149,9 +150,8 @@ fn scalars(values: &ArrayRef, to: &DataType) -> Converted {
         safe: false,
         ..CastOptions::default()
     };
-    let (own, cast) = (values.data_type(), |values: &ArrayRef, to: &DataType| {
-        cast_with_options(values, to, &strict)
-    });
+    let own = values.data_type();
+    let cast = |values: &ArrayRef, to: &DataType| cast_with_options(values, to, &strict);
     let is_exact = |converted: &ArrayRef| match own {
         _ if !to.is_floating() || own.is_floating() => Ok(true),
         _ if own.is_integer() => {

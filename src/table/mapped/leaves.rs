@@ -50,7 +50,8 @@ impl LeafMap {
         constants: Vec<(usize, ArrayRef)>,
     ) -> Self {
         let groups = (0..own.group_count()).map(|it| own.rows_in(it));
-        let (schema, mut origins) = (TableSchema::new(series).with_groups(groups), Vec::new());
+        let schema = TableSchema::new(series).with_groups(groups);
+        let mut origins = Vec::new();
         let stored = match series == stored {
             true => schema.clone(),
             false => TableSchema::new(stored),
@@ -108,7 +109,9 @@ fn add_field(
     is_same: bool,
     origins: &mut Vec<Origin>,
 ) {
-    let (to, from, start) = (wanted.data_type(), own.data_type(), origins.len());
+    let to = wanted.data_type();
+    let from = own.data_type();
+    let start = origins.len();
     let is_same = is_same && std::mem::discriminant(to) == std::mem::discriminant(from);
     match (parts(to), parts(from)) {
         (Some(wanted), Some(own)) if matches!(to, DataType::Struct(_)) => {

@@ -77,7 +77,8 @@ impl Table for MappedTable {
     }
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
-        let (origin, rows) = (&self.map.origins[leaf], self.map.schema.rows_in(group));
+        let origin = &self.map.origins[leaf];
+        let rows = self.map.schema.rows_in(group);
         let Some(own) = origin.values.map(|own| self.own.chunk_stats(group, own)) else {
             let is_constant = origin.constant.is_some();
             return ChunkStats {
@@ -205,7 +206,8 @@ impl Table for MappedTable {
             ),
             false => self.own.clone().scan(fetcher, &own).await?,
         };
-        let (object, start) = (self.object.clone(), own.start);
+        let object = self.object.clone();
+        let start = own.start;
         let convert =
             move |rows: StructArray| match convert::rows(&rows, &constants, [&stored, &fields]) {
                 Ok(rows) => Ok(RecordBatch::from(rows)),
@@ -249,7 +251,8 @@ impl PagedTable for MappedTable {
         fetcher: &Arc<Fetcher>,
         chunk: (usize, usize),
     ) -> Result<ValuePages> {
-        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        let own = self.own_pages();
+        let chunk = self.own_chunk(chunk);
         own.pages_from_index(fetcher, chunk).await
     }
 
@@ -258,7 +261,8 @@ impl PagedTable for MappedTable {
         fetcher: &Arc<Fetcher>,
         chunk: (usize, usize),
     ) -> Result<ValuePages> {
-        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        let own = self.own_pages();
+        let chunk = self.own_chunk(chunk);
         own.pages_from_headers(fetcher, chunk).await
     }
 
@@ -267,7 +271,8 @@ impl PagedTable for MappedTable {
         fetcher: &Arc<Fetcher>,
         chunk: (usize, usize),
     ) -> Result<PageScan<ValuePages>> {
-        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        let own = self.own_pages();
+        let chunk = self.own_chunk(chunk);
         own.scan_for_pages(fetcher, chunk).await
     }
 
@@ -279,7 +284,8 @@ impl PagedTable for MappedTable {
         numbers: Range<usize>,
         priority: Priority,
     ) -> Result<PageScan<DecodedPages>> {
-        let (own, chunk) = (self.own_pages(), self.own_chunk(chunk));
+        let own = self.own_pages();
+        let chunk = self.own_chunk(chunk);
         (own.scan_pages(fetcher, chunk, pages, numbers, priority)).await
     }
 }

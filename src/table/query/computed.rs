@@ -138,7 +138,8 @@ impl Table for ComputedTable {
         let leaves = first_leaf..first_leaf + part.leaves.len();
         let [start, end] =
             [part.rows.start, part.rows.end].map(|row| part.group as u64 * self.group_rows + row);
-        let (name, taken) = (column.field.name().clone(), Arc::default());
+        let name = column.field.name().clone();
+        let taken = Arc::default();
         let chosen = self.locator.locate(&name, start..end).await?;
         let gather = |number: usize| {
             let ChosenRows {
@@ -157,7 +158,8 @@ impl Table for ComputedTable {
 
         let row_bytes = part.leaves.iter().map(|&leaf| self.leaf_bytes[leaf][1]);
         let batch_size = BatchSize::for_rows_of(row_bytes.fold(1, u64::saturating_add));
-        let (step, object) = (batch_size.rows as usize, self.object.clone());
+        let step = batch_size.rows as usize;
+        let object = self.object.clone();
         let start = move || {
             let damaged = move |error: ArrowError| Error::damaged(&object, error);
             let pieces = of_one_type(&pieces).map_err(&damaged)?;

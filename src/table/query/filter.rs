@@ -74,7 +74,9 @@ impl<'a> Filter<'a> {
         predicate: Predicate,
     ) -> Result<Self> {
         let schema = table.schema();
-        let (mut leaves, mut plain_leaves, mut group_maps) = (Vec::new(), Vec::new(), Vec::new());
+        let mut leaves = Vec::new();
+        let mut plain_leaves = Vec::new();
+        let mut group_maps = Vec::new();
         for path in &predicate.columns {
             let mut column = &schema.columns[shard.find(schema, path)?];
             let plain = (parts(column.field.data_type()).is_none()).then_some(column.leaves.start);
@@ -106,10 +108,8 @@ impl<'a> Filter<'a> {
     }
 
     async fn group(&self, group: usize, may_pass: bool) -> Result<BooleanBuffer> {
-        let (mut passing, len) = (
-            BooleanBufferBuilder::new(0),
-            self.table.schema().rows_in(group),
-        );
+        let mut passing = BooleanBufferBuilder::new(0);
+        let len = self.table.schema().rows_in(group);
         let runs = match may_pass {
             true => self.runs_that_may_pass(group).await?,
             false => Vec::new(),
@@ -175,16 +175,15 @@ impl<'a> Filter<'a> {
             leaves: self.leaves.clone(),
             ..self.table.schema().chunk(0, group)
         };
-        let (TableShard { fetcher, source }, predicate) = (self.shard, self.predicate.clone());
+        let TableShard { fetcher, source } = self.shard;
+        let predicate = self.predicate.clone();
         let step = move |passing: &mut BooleanBufferBuilder, batch: &_| {
             predicate
                 .evaluate(batch)
                 .map(|own| passing.append_buffer(&own))
         };
-        let (part, passing) = (
-            ("a column of the condition", part),
-            BooleanBufferBuilder::new(0),
-        );
+        let part = ("a column of the condition", part);
+        let passing = BooleanBufferBuilder::new(0);
         let passing = source.fold(fetcher, part, Priority::Foreground, passing, step);
         Ok(passing.await?.finish())
     }

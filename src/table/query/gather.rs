@@ -36,10 +36,8 @@ impl TableShard {
             return Err(self.damaged("has fewer rows than its series' index says"));
         }
         let number = self.find(schema, &[column.name().to_owned()])?;
-        let (first_leaf, what) = (
-            schema.columns[number].leaves.start,
-            schema.columns[number].describe(),
-        );
+        let first_leaf = schema.columns[number].leaves.start;
+        let what = schema.columns[number].describe();
         let in_group = |rows: &[u64]| {
             let (group, first) = schema.place_of(rows[0]);
             let wanted: Vec<_> = rows.iter().map(|row| row - rows[0] + first).collect();

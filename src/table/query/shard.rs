@@ -85,7 +85,8 @@ pub(super) fn partition_values(url: &str, columns: &[TableColumn]) -> HashMap<St
     let own = partitions::fields(url, |_| false);
     let entry = |column: &TableColumn| {
         let value = own.get(column.name()).and_then(|it| it.as_str());
-        let (value, domain) = (value.map(str::to_owned), column.partition_domain);
+        let value = value.map(str::to_owned);
+        let domain = column.partition_domain;
         (column.name().to_owned(), Partition { value, domain })
     };
     columns
@@ -177,7 +178,8 @@ impl TableShard {
     /// this table starts. Tests of other tables' columns do not count.
     pub(crate) async fn corrects(&self, condition: &Condition, urls: &[&str]) -> Result<bool> {
         let columns = self.columns(urls).await?;
-        let (fields, mut one_per_folder) = (decoded_fields(&columns), urls.to_vec());
+        let fields = decoded_fields(&columns);
+        let mut one_per_folder = urls.to_vec();
         one_per_folder.dedup_by_key(|url| url.rsplit_once('/').map(|(folder, _)| folder));
         let is_corrected = |test: &Condition| {
             let binds_otherwise = |url: &&str| {
@@ -193,7 +195,8 @@ impl TableShard {
 
     /// The number of the column or struct field at `path`.
     pub(super) fn find(&self, schema: &TableSchema, path: &[String]) -> Result<usize> {
-        let (mut siblings, mut found) = (schema.top_level.clone(), 0);
+        let mut siblings = schema.top_level.clone();
+        let mut found = 0;
         for name in path {
             let is_named = |&number: &usize| schema.columns[number].field.name() == name;
             found = (siblings.find(is_named))

@@ -195,7 +195,8 @@ impl StaticTree for SeriesColumns {
     }
 
     async fn list(&self, folder: Ordinal) -> Result<Listing> {
-        let (mut entries, mut fault) = (Vec::new(), None);
+        let mut entries = Vec::new();
+        let mut fault = None;
         for entry in self.candidates(folder).await? {
             match self.exists(entry.node).await {
                 Ok(true) => entries.push(entry),

@@ -100,7 +100,9 @@ impl Column {
 
 /// `rows` times `value`, as Arrow batches or else as JSON lines.
 fn repeated(value: Option<&str>, rows: u64, encoding: &Encoding) -> Result<Part, ArrowError> {
-    let (mut extents, mut batches, mut inline_bytes) = (Vec::new(), BatchSizes::default(), 0);
+    let mut extents = Vec::new();
+    let mut batches = BatchSizes::default();
+    let mut inline_bytes = 0;
     let runs = [
         (REPEATED_ROWS, rows / REPEATED_ROWS),
         (rows % REPEATED_ROWS, 1),

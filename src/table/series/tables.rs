@@ -40,7 +40,8 @@ pub(super) struct StoredColumn {
 
 impl StoredColumn {
     pub(super) fn of(schema: &TableSchema, number: usize) -> Self {
-        let (mut path, mut next) = (Vec::new(), Some(number));
+        let mut path = Vec::new();
+        let mut next = Some(number);
         while let Some(child) = next {
             let column = &schema.columns[child];
             next = (column.depth > 0)
@@ -65,12 +66,14 @@ impl StoredColumn {
     }
 
     fn number_in(&self, schema: &TableSchema) -> Option<usize> {
-        let (mut siblings, mut found) = (schema.top_level.clone(), None);
+        let mut siblings = schema.top_level.clone();
+        let mut found = None;
         for (position, name) in &self.path {
             // Nearly always the position is the same, which saves a search of a wide table.
             let mut candidates = siblings.clone().nth(*position).into_iter().chain(siblings);
             let number = candidates.find(|&number| schema.columns[number].file_name == *name)?;
-            (siblings, found) = (schema.columns[number].fields.clone(), Some(number));
+            siblings = schema.columns[number].fields.clone();
+            found = Some(number);
         }
         found
     }

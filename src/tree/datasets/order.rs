@@ -109,8 +109,10 @@ impl SampleFolders {
     }
 
     async fn open(&self, file: Ordinal, is_read: bool) -> Result<Content> {
-        let (count, file) = (self.count().await?, file & !FILE);
-        let (position, file) = (file % count, file / count);
+        let count = self.count().await?;
+        let file = file & !FILE;
+        let position = file % count;
+        let file = file / count;
         if let Order::Streamed(epoch) = &self.order {
             return epoch.open(position, file).await;
         }
@@ -207,7 +209,8 @@ impl StaticTree for SampleFolders {
                 .await?
                 .map(|position| folder(position, name)));
         }
-        let (count, position) = (self.count().await?, position_of(parent));
+        let count = self.count().await?;
+        let position = position_of(parent);
         self.lookup_file(position, count, name)
             .await?
             .map(|file| self.file(position, file, count))
@@ -237,7 +240,8 @@ impl StaticTree for SampleFolders {
         if folder == ROOT {
             return self.list_samples().await;
         }
-        let (count, position) = (self.count().await?, position_of(folder));
+        let count = self.count().await?;
+        let position = position_of(folder);
         let files = self.list_files(position, count).await?;
         let entry = |Entry { name, kind, node }| {
             Ok(Entry {

@@ -19,7 +19,8 @@ pub(super) struct ReshardedFolder {
 }
 
 fn shard_at(node: Ordinal, kinds: &[ShardKind]) -> (ShardKind, u64) {
-    let (nth, count) = (node - FIRST_SHARD, kinds.len() as u64);
+    let nth = node - FIRST_SHARD;
+    let count = kinds.len() as u64;
     (kinds[(nth % count) as usize], nth / count)
 }
 

@@ -70,11 +70,9 @@ impl TokenFolder {
     }
 
     fn file(&self, file: File) -> Contents {
-        let (corpus, sequences, id) = (
-            self.corpus.clone(),
-            self.sequences,
-            self.parent.id().child(file.name()),
-        );
+        let corpus = self.corpus.clone();
+        let sequences = self.sequences;
+        let id = self.parent.id().child(file.name());
         if let File::Info = file {
             return info_file(corpus, ViewKind::Tokens);
         }
@@ -94,7 +92,8 @@ impl TokenFolder {
     fn order_folder(&self, name: &[u8], parse: ParseOrder) -> Contents {
         let corpus = self.corpus.clone();
         self.parent.parameters(name, move |parent, order_name| {
-            let (corpus, order) = (corpus.clone(), parse(order_name)?);
+            let corpus = corpus.clone();
+            let order = parse(order_name)?;
             Some(parent.parameters(order_name, move |parent, length_name| {
                 let length = names::to_number(length_name).filter(|&length| length > 0)?;
                 Some(Contents::Dynamic(Box::new(Self {

@@ -26,16 +26,14 @@ pub(super) fn checked_index(
     id: ContentId,
     index: Content,
 ) -> Result<Content> {
-    let (len, checked) = (
-        index.len(),
-        CheckedIndex {
-            whole: list.as_shard().clone(),
-            tokens: list.tokens(Some(signed))?,
-            signed,
-            index,
-            is_checked: OnceCell::new(),
-        },
-    );
+    let len = index.len();
+    let checked = CheckedIndex {
+        whole: list.as_shard().clone(),
+        tokens: list.tokens(Some(signed))?,
+        signed,
+        index,
+        is_checked: OnceCell::new(),
+    };
     Ok(Content::computed(
         id.child("checked"),
         len,
@@ -55,7 +53,8 @@ struct CheckedIndex {
 impl CheckedIndex {
     async fn check(&self) -> Result<()> {
         if self.tokens.len() > MAX_CHECKED {
-            let (name, limit) = (self.signed.name, size(MAX_CHECKED));
+            let name = self.signed.name;
+            let limit = size(MAX_CHECKED);
             let cause = format!(
                 "has over {limit} of tokens, too many to check at once that they fit {name}; give \
                  Megatron the prefix tokens.{name}, which is checked as it is read"

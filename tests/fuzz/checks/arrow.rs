@@ -30,10 +30,8 @@ pub fn arrow_stream(bytes: &[u8]) {
     if layout.add(messages).is_err() {
         return;
     }
-    let (stored, all) = (
-        Bytes::copy_from_slice(bytes),
-        Vec::from_iter(0..layout.leaves.len()),
-    );
+let stored = Bytes::copy_from_slice(bytes);
+let all = Vec::from_iter(0..layout.leaves.len());
     for batch in &layout.batches {
         for leaves in all.chunks(1).chain([&all[..]]) {
             let stored = stored.clone();

@@ -107,7 +107,8 @@ fn assemble_at(field: &Field, depth: usize, leaves: &mut &[Leaf]) -> Decoded<Arr
         }
         DataType::Map(entries, _) => {
             let pairs = part(entries)?;
-            let (offsets, pairs) = (offsets(&pairs)?, pairs.as_struct().clone());
+            let offsets = offsets(&pairs)?;
+            let pairs = pairs.as_struct().clone();
             Arc::new(MapArray::try_new(
                 entries.clone(),
                 offsets,

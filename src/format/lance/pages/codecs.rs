@@ -42,9 +42,11 @@ pub(super) fn decompress(input: &mut Input, scheme: i32, mut bytes: Bytes) -> De
 /// to lanes in a fixed order, and packs each lane into every nth word.
 fn unpack_lanes<const WIDTH: usize>(packed: &[u8], bits: usize, out: &mut Vec<u8>) {
     const ORDER: [usize; 8] = [0, 4, 2, 6, 1, 5, 3, 7];
-    let (word_bits, start) = (8 * WIDTH, out.len());
+    let word_bits = 8 * WIDTH;
+    let start = out.len();
     out.resize(start + PACKED_BLOCK * WIDTH, 0);
-    let (lanes, words) = (PACKED_BLOCK / word_bits, packed.as_chunks::<WIDTH>().0);
+    let lanes = PACKED_BLOCK / word_bits;
+    let words = packed.as_chunks::<WIDTH>().0;
     let out = out[start..].as_chunks_mut::<WIDTH>().0;
     let widened = |word: &[u8; WIDTH]| {
         let mut wide = [0; 8];
@@ -52,7 +54,8 @@ fn unpack_lanes<const WIDTH: usize>(packed: &[u8], bits: usize, out: &mut Vec<u8
         u64::from_le_bytes(wide)
     };
     for row in (0..word_bits).filter(|_| bits > 0) {
-        let (word, shift) = (row * bits / word_bits, row * bits % word_bits);
+        let word = row * bits / word_bits;
+        let shift = row * bits % word_bits;
         let last_word = word + usize::from(shift + bits > word_bits);
         let [lows, highs] = [word, last_word].map(|word| &words[word * lanes..][..lanes]);
         let values = &mut out[ORDER[row / 8] * 16 + row % 8 * 128..][..lanes];
@@ -91,7 +94,9 @@ pub(super) fn expand_symbols(input: &mut Input, table: &[u8], values: &mut [Byte
         return Ok(());
     }
     let (symbols, lengths) = table.split_at_checked(8 * usize::from(count)).or_short()?;
-    let (symbols, mut plain, mut ends) = (symbols.as_chunks::<8>().0, Vec::new(), vec![0]);
+    let symbols = symbols.as_chunks::<8>().0;
+    let mut plain = Vec::new();
+    let mut ends = vec![0];
     for value in values.iter() {
         // A symbol is rarely longer than this, and never over twice as long.
         input.reserve(value.len() as u64, 4)?;

@@ -14,10 +14,8 @@ fn container(stored: &[u8], depth: usize) -> Option<Value> {
     const OBJECT: u32 = 2;
     const ARRAY: u32 = 4;
     let (header, rest) = stored.split_first_chunk().filter(|_| depth < MAX_DEPTH)?;
-    let (kind, len) = (
-        u32::from_be_bytes(*header) >> 29,
-        u32::from_be_bytes(*header) << 3 >> 3,
-    );
+    let kind = u32::from_be_bytes(*header) >> 29;
+    let len = u32::from_be_bytes(*header) << 3 >> 3;
     let count = match kind {
         SCALAR => 1,
         OBJECT => 2 * len as usize,

@@ -96,7 +96,8 @@ impl PageLayout {
                 let mut inner = Shredded::new([false].into_iter());
                 own.descriptors.decode(input, page, to, &mut inner)?;
                 let descriptors = arrays::joined(to, &inner.values)?;
-                let (meanings, len) = (Meanings::new(&own.layers)?, descriptors.len());
+                let meanings = Meanings::new(&own.layers)?;
+                let len = descriptors.len();
                 if meanings.has_lists() {
                     return unknown_encoding();
                 }
@@ -172,8 +173,13 @@ impl MiniBlock {
             1 => Some(input.read(page.buffer(page.buffers.len() - 1)?)?),
             _ => return unknown_encoding(),
         };
-        let (count, mut sizes, mut first) = (words.len(), Vec::new(), (0, 0));
-        let (mut offset, mut slots_before, mut ended, mut started) = (0, 0, 0_u64, 0);
+        let count = words.len();
+        let mut sizes = Vec::new();
+        let mut first = (0, 0);
+        let mut offset = 0;
+        let mut slots_before = 0;
+        let mut ended = 0_u64;
+        let mut started = 0;
         for (nth, word) in words.enumerate() {
             let slots = match nth + 1 == count {
                 true => self.slots.checked_sub(slots_before).or_short()?,
@@ -192,7 +198,8 @@ impl MiniBlock {
             }
             let bytes = ((word >> 4) + 1) * 8;
             sizes.push((bytes, slots));
-            (offset, slots_before) = (offset + bytes, slots_before.saturating_add(slots));
+            offset = offset + bytes;
+            slots_before = slots_before.saturating_add(slots);
             ended = ended.saturating_add(rows);
             started = ended.saturating_add(goes_on.into());
             if ended >= page.rows.end {
@@ -214,8 +221,9 @@ impl MiniBlock {
         out: &mut Shredded,
     ) -> Decoded<ArrayRef> {
         let chunks = self.chunks(input, page)?;
-        let (mut bytes, mut levels, mut values) =
-            (input.read(chunks.stored)?, Levels::default(), Vec::new());
+        let mut bytes = input.read(chunks.stored)?;
+        let mut levels = Levels::default();
+        let mut values = Vec::new();
         let stored_type = match self.dictionary {
             Some(_) => arrays::unsigned(self.values.bits()?)?,
             None => to.clone(),
@@ -237,10 +245,8 @@ impl MiniBlock {
         let Some(encoding) = &self.dictionary else {
             return Ok(values);
         };
-        let (stored, len) = (
-            input.read(page.buffer(2)?)?,
-            input.reserve(self.dictionary_len, 0)?,
-        );
+        let stored = input.read(page.buffer(2)?)?;
+        let len = input.reserve(self.dictionary_len, 0)?;
         let dictionary = encoding.decode(input, (&mut [stored], Form::Block), len, to)?;
         // A null's key may be anything.
         let validity = &out.layers[0].validity;
@@ -261,7 +267,8 @@ impl MiniBlock {
         to: &DataType,
         levels: &mut Levels,
     ) -> Decoded<ArrayRef> {
-        let (whole, entries) = (chunk.len(), take_number(&mut chunk, 2)? as usize);
+        let whole = chunk.len();
+        let entries = take_number(&mut chunk, 2)? as usize;
         let both = [
             (&self.repetition, &mut levels.repetition),
             (&self.definition, &mut levels.definition),
@@ -328,9 +335,11 @@ impl FullZip {
         to: &DataType,
         out: &mut Shredded,
     ) -> Decoded<ArrayRef> {
-        let (stored, meanings) = (self.locate(input, page)?, Meanings::new(&self.layers)?);
-        let (mut bytes, mut levels, mut values) =
-            (input.read(stored)?, Levels::default(), Vec::new());
+        let stored = self.locate(input, page)?;
+        let meanings = Meanings::new(&self.layers)?;
+        let mut bytes = input.read(stored)?;
+        let mut levels = Levels::default();
+        let mut values = Vec::new();
         while !bytes.is_empty() {
             input.reserve(1, size_of::<Bytes>() as u64)?;
             let control = take_number(&mut bytes, self.control_bytes())?;

@@ -61,7 +61,9 @@ struct Meaning {
 
 impl Meanings {
     pub(super) fn new(kinds: &[i32]) -> Decoded<Self> {
-        let (mut layers, mut taken, mut lists) = (Vec::<Meaning>::new(), 0, 0);
+        let mut layers = Vec::<Meaning>::new();
+        let mut taken = 0;
+        let mut lists = 0;
         for &kind in kinds.iter().take(u8::MAX.into()) {
             let (is_list, has_nulls, has_empties) = match kind {
                 1 | 3 => (false, kind == 3, false),
@@ -120,7 +122,8 @@ impl Levels {
         if !shapes.eq(meanings.layers.iter().map(|layer| layer.is_list)) {
             return malformed("another nesting than its column");
         }
-        let (repetition, definition) = (&self.repetition[..], &self.definition[..]);
+        let repetition = &self.repetition[..];
+        let definition = &self.definition[..];
         let entries = match repetition.len().max(definition.len()) {
             0 if !meanings.has_lists() && rows.end <= slots as u64 => {
                 let len = input.reserve(rows.end - rows.start, 0)?;
@@ -130,9 +133,13 @@ impl Levels {
             entries => entries,
         };
         let level = |levels: &[u16], entry: usize| levels.get(entry).copied().unwrap_or(0);
-        let (mut started, mut skipped, mut kept, mut entry) = (0, 0, 0, 0);
+        let mut started = 0;
+        let mut skipped = 0;
+        let mut kept = 0;
+        let mut entry = 0;
         while entry < entries {
-            let (repeats, defined) = (level(repetition, entry), level(definition, entry));
+            let repeats = level(repetition, entry);
+            let defined = level(definition, entry);
             started += u64::from(repeats >= meanings.lists);
             if started > rows.end {
                 break;

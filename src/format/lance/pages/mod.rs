@@ -48,9 +48,11 @@ pub(in crate::format) fn parse_columns(
     has_levels: bool,
 ) -> Option<Vec<Arc<[Page]>>> {
     let from = |offset: u64| metadata.get(usize::try_from(offset.checked_sub(first)?).ok()?..);
-    let (mut table, mut unread) = (from(table)?, metadata.len());
+    let mut table = from(table)?;
+    let mut unread = metadata.len();
     let column = |_| {
-        let (offset, len) = (table.try_get_u64_le().ok()?, table.try_get_u64_le().ok()?);
+        let offset = table.try_get_u64_le().ok()?;
+        let len = table.try_get_u64_le().ok()?;
         // Columns that shared their bytes could take any amount of memory.
         unread = unread.checked_sub(len as usize)?;
         Some(parse_column(from(offset)?.get(..len as usize)?, place, has_levels)?.into())
@@ -60,7 +62,9 @@ pub(in crate::format) fn parse_columns(
 
 /// The pages that have rows. `file` is where the page's offsets count from.
 fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<Vec<Page>> {
-    let (mut pages, mut rows, mut items) = (Vec::new(), 0_u64, 0_u64);
+    let mut pages = Vec::new();
+    let mut rows = 0_u64;
+    let mut items = 0_u64;
     for page in ColumnMetadata::decode(metadata)
         .ok()?
         .pages
@@ -71,7 +75,8 @@ fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<
         let layout = match has_levels {
             true => Layout::Levels(Message::decode(encoding).ok()?),
             false => {
-                let (encoding, first) = (<ArrayEncoding as Message>::decode(encoding).ok()?, items);
+                let encoding = <ArrayEncoding as Message>::decode(encoding).ok()?;
+                let first = items;
                 items = items.checked_add(encoding.list_items())?;
                 Layout::Array(encoding, first)
             }

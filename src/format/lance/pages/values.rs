@@ -87,7 +87,8 @@ impl Encoding {
             }
             (Some(Compression::PackedStruct(_)), _) => packed(first, len, to),
             _ => {
-                let (bits, bytes) = (self.bits()?, self.fixed_bytes(input, (buffers, form), len)?);
+                let bits = self.bits()?;
+                let bytes = self.fixed_bytes(input, (buffers, form), len)?;
                 arrays::fixed(to, bytes, bits, len)
             }
         }
@@ -100,7 +101,8 @@ impl Encoding {
         (buffers, form): (&[Bytes], Form),
         len: usize,
     ) -> Decoded<Bytes> {
-        let (mut bytes, bits) = (buffers[0].clone(), self.bits()?);
+        let mut bytes = buffers[0].clone();
+        let bits = self.bits()?;
         if let Some(Compression::Flat(_)) = self.kind {
             return Ok(bytes);
         }
@@ -237,7 +239,8 @@ impl Encoding {
         let len = input.reserve((values.len() as u64).saturating_mul(per_value), 0)?;
         match (self.kind.as_ref(), to) {
             (Some(Compression::FixedSizeList(own)), &DataType::FixedSizeList(ref item, size)) => {
-                let (per_value, mut validity) = (per_value.saturating_mul(size as u64), None);
+                let per_value = per_value.saturating_mul(size as u64);
+                let mut validity = None;
                 if own.has_validity {
                     let all = validity.insert(BooleanBufferBuilder::new(0));
                     for value in &mut values {

@@ -140,7 +140,8 @@ impl ArrayEncoding {
             }
             Some(ArrayKind::Binary(own)) if let Some(ArrayKind::Flat(flat)) = &own.bytes.kind => {
                 let offsets = own.ends.offsets(input, page, own.null_mark)?;
-                let (first, bytes) = (offsets.bounds[0], flat.bytes(input, page, offsets.span())?);
+                let first = offsets.bounds[0];
+                let bytes = flat.bytes(input, page, offsets.span())?;
                 input.reserve(offsets.bounds.len() as u64, size_of::<Bytes>() as u64)?;
                 let value = |(pair, is_valid): (&[u64], bool)| match is_valid {
                     true => bytes.slice((pair[0] - first) as usize..(pair[1] - first) as usize),
@@ -211,7 +212,8 @@ impl ArrayEncoding {
                 arrays::looked_up(input, &values, &keys)
             }
             (Some(ArrayKind::PackedStruct(own)), _) if let Some(width) = arrays::width(to) => {
-                let (buffer, part) = (page.buffer(own.buffer.number as usize)?, scaled(width));
+                let buffer = page.buffer(own.buffer.number as usize)?;
+                let part = scaled(width);
                 let bytes = input.read(within(buffer, part.start, part.end - part.start)?)?;
                 arrays::fixed(to, bytes, width.saturating_mul(8), len)
             }
