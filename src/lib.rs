@@ -42,6 +42,7 @@ mod order;
 mod part;
 mod range;
 mod records;
+mod scheduler;
 mod shard;
 mod spelling;
 mod stats;

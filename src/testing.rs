@@ -6,9 +6,10 @@ use std::time::Duration;
 use tempfile::TempDir;
 
 use crate::cache::Cache;
-use crate::fetch::{Budget, Fetcher};
-use crate::journal::Journal;
+use crate::fetch::Fetcher;
 use crate::range::{GIB, MIB};
+use crate::scheduler::Budget;
+use crate::scheduler::Scheduler;
 use crate::stats::Stats;
 use crate::store::memory::MemoryStore;
 
@@ -24,6 +25,7 @@ pub(crate) fn noise(seed: u64, len: usize) -> Vec<u8> {
 pub(crate) struct Fixture {
     pub(crate) store: MemoryStore,
     pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) stats: Arc<Stats>,
     _cache_folder: TempDir,
 }
 
@@ -36,17 +38,23 @@ impl Fixture {
         let store = MemoryStore::default();
         let stats = Arc::<Stats>::default();
         let folder = TempDir::new().unwrap();
+        let cache = Arc::new(Cache::open(
+            folder.path(),
+            Some(disk),
+            memory,
+            stats.clone(),
+        ));
         let fetcher = Fetcher::new(
             Arc::new(store.store(RETRY_FOR, stats.clone())),
-            Cache::open(folder.path(), Some(disk), memory, stats.clone()),
-            Journal::default(),
-            &Budget::new(GIB, None),
+            cache.clone(),
+            Arc::new(Scheduler::new(Budget::new(GIB, None), cache)),
             true,
-            stats,
+            stats.clone(),
         );
         Self {
             store,
             fetcher,
+            stats,
             _cache_folder: folder,
         }
     }

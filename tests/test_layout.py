@@ -29,8 +29,9 @@ ARROWS = {
     "table": ["tokens"],
     "codec": ["tokens"],
     "tokens": ["shard"],
-    "shard": ["fetch", "encoding"],
-    "fetch": ["store", "cache", "journal"],
+    "shard": ["fetch", "encoding", "journal"],
+    "fetch": ["store", "scheduler"],
+    "scheduler": ["cache"],
 }
 SRC = PROJECT / "src"
 COMMENT_OR_LITERAL = re.compile(r"""//[^\n]*|\bb?r(#*)".*?"\1|"(?:\\.|[^"\\])*"|'\\?.'""", re.S)

@@ -39,7 +39,7 @@ pub(super) struct OpenSource {
 
 impl Entry {
     pub(crate) fn root(layers: Layers) -> Self {
-        let at_once = layers.catalog.fetcher.concurrency().small_requests;
+        let at_once = layers.catalog.concurrency().small_requests;
         let prefetch_slots = Arc::new(Semaphore::new(at_once));
         Self {
             node: layers.root.clone(),
@@ -84,7 +84,7 @@ impl Entry {
 
     /// The versions that the source has pinned so far, for [`Reader::open_pinned`](super::Reader::open_pinned).
     pub fn pins(&self) -> Vec<u8> {
-        self.source.layers.catalog.fetcher.journal().copy()
+        self.source.layers.catalog.journal().copy()
     }
 
     /// The file or folder at `path` below this folder, following symlinks.

@@ -11,10 +11,12 @@ use crate::cache::Cache;
 use crate::catalog::views::ViewFiles;
 use crate::catalog::{Catalog, CatalogOptions, IndexLocation, Listings};
 use crate::error::{Error, Result};
-use crate::fetch::{Budget, Fetcher};
+use crate::fetch::Fetcher;
 use crate::id::ContentId;
 use crate::index::IndexStore;
 use crate::journal::{Journal, Topic};
+use crate::scheduler::Budget;
+use crate::scheduler::Scheduler;
 use crate::stats::Stats;
 use crate::store::Store;
 use crate::text::size;
@@ -134,14 +136,10 @@ impl Layers {
             budget.memory_fallback,
             stats.clone(),
         );
-        let fetcher = Fetcher::new(
-            store.clone(),
-            cache,
-            journal,
-            &budget,
-            options.fill == Fill::Auto,
-            stats,
-        );
+        let cache = Arc::new(cache);
+        let scheduler = Arc::new(Scheduler::new(budget, cache.clone()));
+        let may_fill = options.fill == Fill::Auto;
+        let fetcher = Fetcher::new(store.clone(), cache, scheduler, may_fill, stats.clone());
         let listings = Listings::new(store.clone(), root, options.refresh, &budget);
         // While indexing, other tasks may create the index folder after the source was listed.
         let is_always_asked = index_store.is_some() || writes_indexes;
@@ -159,7 +157,7 @@ impl Layers {
             limits_scans: !options.reads_everything,
             tokens,
         };
-        let catalog = Catalog::new(listings, fetcher, indexes, catalog_options);
+        let catalog = Catalog::new(listings, fetcher, journal, stats, indexes, catalog_options);
         let views = Arc::new(Views::new(catalog.clone(), view_files, options.refresh));
         Ok(Self {
             root: tree::root(catalog.clone(), views.clone(), options.tree.as_deref()),

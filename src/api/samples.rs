@@ -31,7 +31,7 @@ impl Entry {
         names: Vec<OsString>,
         files: Option<Arc<[OsString]>>,
     ) -> Result<Vec<Option<Sample>>> {
-        let concurrency = self.source.layers.catalog.fetcher.concurrency();
+        let concurrency = self.source.layers.catalog.concurrency();
         let at_once = concurrency.small_requests;
         self.wait_in_folder(|folder| {
             let read = move |name| read_sample(folder.clone(), name, files.clone());

@@ -18,9 +18,10 @@ pub(crate) use self::path::components;
 pub(crate) use self::samples::Members;
 pub(crate) use self::samples::sample_file_names;
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Fetcher, Priority, Source, WHOLE_READ_LIMIT};
+use crate::fetch::{Content, Fetcher, Source, WHOLE_READ_LIMIT};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{BlockGroup, Findings, Shard};
 use crate::text::grouped;
 
@@ -88,10 +89,11 @@ pub(crate) async fn extracted(
         Ok(extraction.into_index(fault))
     };
     let (index, warnings) = fetcher
+        .scheduler
         .decode(source, Priority::Foreground, 0, extract)
         .await?;
     for cause in warnings {
-        fetcher.stats().warn(&Error::damaged(source, cause));
+        fetcher.warn(&Error::damaged(source, cause));
     }
     Ok(index)
 }

@@ -11,7 +11,8 @@ use futures_util::future::try_join_all;
 use super::Archive;
 use super::index::{Index, Node, NodeNumber};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Extent, Priority, Weigh};
+use crate::fetch::{Content, Extent, Weigh};
+use crate::scheduler::Priority;
 use crate::shard::{
     BlockGroup, Entry, Evidence, FileName, FileNumber, Findings, KEY_FILE, KeyEnd, KeyRule, Keys,
     Kind, Listing, RunFiles, RunWriter, Samples, Shard, names,
@@ -167,9 +168,11 @@ impl<A: Archive> Members<A> {
         let build = || {
             let memory = 4 * index.weight();
             let index = index.clone();
-            fetcher.decode(object, Priority::Foreground, memory, move || {
-                Ok(SampleTable::words(&index, key_end))
-            })
+            fetcher
+                .scheduler
+                .decode(object, Priority::Foreground, memory, move || {
+                    Ok(SampleTable::words(&index, key_end))
+                })
         };
         let label = match key_end {
             KeyEnd::FirstDot => "samples 1",
@@ -223,7 +226,11 @@ impl<A: Archive> Samples for Members<A> {
             let paths = (0..index.len()).filter(is_file).map(|it| index.path(it));
             Ok(Evidence::of(paths))
         };
-        let gather = || fetcher.decode(&shard.object, Priority::Foreground, memory, gather);
+        let gather = || {
+            fetcher
+                .scheduler
+                .decode(&shard.object, Priority::Foreground, memory, gather)
+        };
         let evidence = fetcher
             .memoize_on_disk(id.child("key evidence 1"), gather)
             .await?;

@@ -8,8 +8,9 @@ use serde::Deserialize;
 
 use super::{Catalog, parse_glob};
 use crate::error::{Error, Result};
-use crate::fetch::{Priority, Source, Weigh};
+use crate::fetch::{Source, Weigh};
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::text::as_utf8;
 
 /// The split of files that are given to a config and to no split.
@@ -80,7 +81,7 @@ impl Catalog {
                     Error::damaged(card, cause)
                 })
             };
-            self.fetcher
+            self.scheduler()
                 .decode(&object, Priority::Foreground, 0, parse)
                 .await
         };

@@ -29,7 +29,10 @@ pub(crate) use self::sidecars::{IndexFinder, IndexLocation, PinnedSidecars};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::format::Format;
+use crate::journal::Journal;
+use crate::scheduler::{Concurrency, Scheduler};
 use crate::shard::{KeyEnd, KeyRule, Numbering, Shard, Sidecars, names};
+use crate::stats::Stats;
 use crate::store::Object;
 use crate::text::size;
 use crate::tokens::TokenOptions;
@@ -54,6 +57,8 @@ pub(crate) struct CatalogOptions {
 /// One source, shared by all the trees and commands that read it.
 pub(crate) struct Catalog {
     pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) stats: Arc<Stats>,
     pub(crate) listings: Arc<Listings>,
     pub(crate) options: CatalogOptions,
     /// Shown as the modification time of folders, since object stores keep none for them.
@@ -68,6 +73,8 @@ impl Catalog {
     pub(crate) fn new(
         listings: Arc<Listings>,
         fetcher: Arc<Fetcher>,
+        journal: Journal,
+        stats: Arc<Stats>,
         indexes: IndexLocation,
         options: CatalogOptions,
     ) -> Arc<Self> {
@@ -75,8 +82,10 @@ impl Catalog {
             sidecars: Arc::new(SidecarResolver {
                 listings: listings.clone(),
                 indexes,
-                numbering: Numbering::new(fetcher.journal()),
+                numbering: Numbering::new(&journal),
             }),
+            journal: Arc::new(journal),
+            stats,
             listings,
             fetcher,
             options,
@@ -87,11 +96,29 @@ impl Catalog {
         })
     }
 
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.fetcher.scheduler
+    }
+
+    pub(crate) fn concurrency(&self) -> &Concurrency {
+        self.scheduler().concurrency()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
     pub(crate) fn shard(&self, object: Arc<Object>) -> Shard {
         Shard {
             key_rule: self.stated_key_end(&object.key).map(KeyRule::Stated),
             object,
             fetcher: self.fetcher.clone(),
+            journal: self.journal.clone(),
+            stats: self.stats.clone(),
             sidecars: self.sidecars.clone(),
             series_fields: None,
             snapshot_file: None,

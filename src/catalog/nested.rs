@@ -84,7 +84,7 @@ impl Catalog {
             if others > 0 && !found.is_empty() {
                 let cause =
                     format!("has {others} files besides its archives, which only samples/ shows");
-                self.fetcher.stats().warn(&Error::usage(outer, cause));
+                self.stats().warn(&Error::usage(outer, cause));
             }
             Ok(InnerArchives(found))
         };

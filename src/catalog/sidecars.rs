@@ -72,7 +72,7 @@ pub(crate) struct PinnedSidecars {
 
 impl PinnedSidecars {
     pub(crate) fn of(catalog: &Catalog, series: ContentId) -> Arc<Self> {
-        let found = catalog.fetcher.journal().get(Topic::TokenSidecars, series);
+        let found = catalog.journal().get(Topic::TokenSidecars, series);
         Arc::new(Self {
             series,
             current: catalog.sidecars.clone(),

@@ -97,6 +97,9 @@ impl<Detail: Send + Sync + 'static> Derivation for Frames<Detail> {
             }
             Ok(sink)
         };
-        fetcher.decode(&self.object, priority, memory, unpack).await
+        fetcher
+            .scheduler
+            .decode(&self.object, priority, memory, unpack)
+            .await
     }
 }

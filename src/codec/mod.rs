@@ -23,12 +23,12 @@ use self::seek_points::SeekPoints;
 use self::spans::Spans;
 use crate::error::{Error, Result};
 use crate::fetch::{
-    BLOCK, BlockingReader, Derivation, Fetcher, Persist, Priority, Sink, Source, Weigh,
-    usable_capacity,
+    BLOCK, BlockingReader, Derivation, Fetcher, Persist, Sink, Source, Weigh, usable_capacity,
 };
 use crate::format::without_shard_number;
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{BLOCK_TARGET, BlockGroup, IndexJob, Pending, Shard, names};
 use crate::store::Object;
 use crate::text::size;
@@ -379,6 +379,7 @@ impl Unpacking {
             Ok((sink.position() <= room).then_some((sink, is_truncated)))
         };
         let unpacked = fetcher
+            .scheduler
             .decode(&self.object, priority, memory, unpack)
             .await?;
         match unpacked {

@@ -9,8 +9,9 @@ use twox_hash::XxHash3_64;
 use super::inflate::{Inflater, WINDOW};
 use super::{checked_outcome, plausible_size, require_no_zero_tail};
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Fetcher, Persist, Priority, Weigh};
+use crate::fetch::{BlockingReader, Fetcher, Persist, Weigh};
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{Shard, StoredIndex};
 use crate::store::Object;
 
@@ -112,7 +113,7 @@ impl SeekPoints {
         ));
         let parsed = Self::parse(&table.await?, Body::Stored(index.clone()));
         if parsed.is_none() {
-            shard.fetcher.stats().warn(&index.unusable("is malformed"));
+            shard.stats().warn(&index.unusable("is malformed"));
         }
         Ok(parsed)
     }
@@ -135,6 +136,7 @@ impl SeekPoints {
                     .ok_or_else(|| Error::damaged(&own, "has no seek points"))
             };
             let points = fetcher
+                .scheduler
                 .decode(object, Priority::Foreground, memory, pass)
                 .await?;
             if points.is_truncated {

@@ -105,7 +105,10 @@ impl Derivation for Spans {
             };
             checked_outcome(&object, run()).map(|_| sink)
         };
-        let sink = fetcher.decode(&self.object, priority, MIB, decode).await?;
+        let sink = fetcher
+            .scheduler
+            .decode(&self.object, priority, MIB, decode)
+            .await?;
         self.points.keep_recorded(fetcher, &self.object);
         Ok(sink)
     }

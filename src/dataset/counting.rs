@@ -78,7 +78,7 @@ pub(super) async fn choose_sidecars(
     };
     let plans: Vec<_> = stream::iter(0..shards.len())
         .map(|position| Plan::new(&shards[position]))
-        .buffered(series.fetcher.concurrency().small_requests)
+        .buffered(series.concurrency().small_requests)
         .try_collect()
         .await?;
     let bare = plans.iter().filter(|plan| plan.sidecar.is_none());
@@ -87,8 +87,8 @@ pub(super) async fn choose_sidecars(
     within_limit(sizes.iter().sum(), "sidecars")?;
 
     let largest = sizes.into_iter().fold(1, u64::max);
-    let at_once = ((SIDECAR_BYTES_AT_ONCE / largest) as usize)
-        .clamp(1, series.fetcher.concurrency().small_requests);
+    let at_once =
+        ((SIDECAR_BYTES_AT_ONCE / largest) as usize).clamp(1, series.concurrency().small_requests);
     let to_scan = stream::iter(0..plans.len())
         .map(|position| plans[position].choose())
         .buffer_unordered(at_once)

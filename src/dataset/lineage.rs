@@ -225,8 +225,7 @@ pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Res
         }
         Ok::<_, Error>(picked)
     };
-    let at_once =
-        (parts.first()).map_or(1, |part| part.list.whole().fetcher.concurrency().decodes());
+    let at_once = (parts.first()).map_or(1, |part| part.list.whole().concurrency().decodes());
     let picked: Vec<_> = stream::iter(0..parts.len())
         .map(pick)
         .buffered(at_once)

@@ -44,7 +44,7 @@ impl LooseFiles {
 
     /// Lets the mount's later processes find these versions of the objects by the returned id.
     pub(crate) fn save(&self) -> ContentId {
-        let journal = self.catalog.fetcher.journal();
+        let journal = self.catalog.journal();
         let id = self.whole.object.id;
         if !journal.contains(Topic::LooseFiles, id) {
             may_block(|| journal.put(Topic::LooseFiles, id, &(&self.name, self.objects.saved())));
@@ -54,7 +54,7 @@ impl LooseFiles {
 
     pub(crate) fn restore(catalog: &Arc<Catalog>, id: ContentId) -> Option<Self> {
         may_block(|| {
-            let (name, objects) = catalog.fetcher.journal().get(Topic::LooseFiles, id)?;
+            let (name, objects) = catalog.journal().get(Topic::LooseFiles, id)?;
             let files = Self::new(catalog.clone(), name, FoundObjects::restore(objects));
             files.ok().filter(|files| files.whole.object.id == id)
         })

@@ -41,7 +41,7 @@ pub(super) async fn table_of<'a, F: Future<Output = Result<Files>>>(
     if inputs.into_iter().any(|table| table.stays_cached) {
         writer.keep_cached();
     }
-    let at_once = whole.fetcher.concurrency().small_requests;
+    let at_once = whole.concurrency().small_requests;
     let mut samples = stream::iter(0..count).map(files_of).buffered(at_once);
     while let Some(files) = samples.next().await {
         let write = |files: Files| {

@@ -28,7 +28,7 @@ impl Scratch {
     /// The most that is held in memory. No epoch of the view has started yet, so this is part of the
     /// windows' share.
     pub(super) fn memory(fetcher: &Fetcher) -> u64 {
-        fetcher.window_memory() / 2
+        fetcher.scheduler.budget.windows / 2
     }
 
     /// A copy of `bytes` that takes no memory.
@@ -39,7 +39,7 @@ impl Scratch {
     }
 
     fn new(fetcher: &Fetcher, len: u64, is_in_memory: bool) -> Result<Self> {
-        let folder = fetcher.cache().folder();
+        let folder = fetcher.scheduler.scratch_folder();
         let map = || -> io::Result<_> {
             if is_in_memory {
                 return MmapMut::map_anon(len as usize);

@@ -6,9 +6,10 @@ use std::sync::Arc;
 use bytes::{Buf, Bytes};
 use tokio::runtime::Handle;
 
-use super::{BLOCK, Fetcher, Priority, ScanReadAhead, Source};
+use super::{BLOCK, Fetcher, ScanReadAhead, Source};
 use crate::error::Result;
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 
 /// The buffer size, so that one cache read serves several small reads.
 const BUFFER: u64 = 64 * KIB;
@@ -137,7 +138,9 @@ impl Fetcher {
             }
             Ok(state)
         };
-        self.decode(source, Priority::Foreground, MIB, work).await
+        self.scheduler
+            .decode(source, Priority::Foreground, MIB, work)
+            .await
     }
 }
 

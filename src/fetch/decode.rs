@@ -1,13 +1,13 @@
 //! Runs parsers and decoders on blocking threads, within the memory budget.
 
-use std::fmt::Display;
 use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::{Fetcher, Priority, Source};
-use crate::error::{Error, Result};
+use super::{Fetcher, Source};
+use crate::error::Result;
 use crate::range::ObjectRange;
+use crate::scheduler::Priority;
 
 /// A parsed sample takes up to about this many times its stored size in memory.
 pub(crate) const PARSED_GROWTH: u64 = 4;
@@ -44,42 +44,15 @@ impl Fetcher {
             move || fetcher.cached(&source, range).map(&*parse).transpose()
         };
         if let Some(parsed) = self
+            .scheduler
             .decode(source, Priority::Foreground, memory, from_cache)
             .await?
         {
             return Ok(parsed);
         }
         let bytes = self.bytes(source, range).await?;
-        self.decode(source, Priority::Foreground, memory, move || parse(bytes))
+        self.scheduler
+            .decode(source, Priority::Foreground, memory, move || parse(bytes))
             .await
-    }
-
-    /// Runs `work`, which may block and may hold about `memory` bytes at once.
-    ///
-    /// Libraries can panic on malformed input, so a panic counts as damage to `subject`.
-    pub(crate) async fn decode<T: Send + 'static>(
-        &self,
-        subject: impl Display,
-        priority: Priority,
-        memory: u64,
-        work: impl FnOnce() -> Result<T> + Send + 'static,
-    ) -> Result<T> {
-        let permit = self.slots.decoder(priority, memory).await;
-        let outcome = tokio::task::spawn_blocking(move || {
-            let _permit = permit;
-            work()
-        });
-        outcome.await.unwrap_or_else(|failure| {
-            let panic = failure.try_into_panic().ok();
-            let message = panic.as_ref().and_then(|panic| {
-                let formatted = panic.downcast_ref::<String>().map(String::as_str);
-                formatted.or(panic.downcast_ref::<&str>().copied())
-            });
-            let cause = format!(
-                "cannot be decoded ({})",
-                message.unwrap_or("the decoder stopped")
-            );
-            Err(Error::damaged(subject, cause))
-        })
     }
 }

@@ -10,13 +10,14 @@ use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
 use tokio::sync::watch;
 
-use super::budget::Permit;
 use super::progress::{Completion, InFlight};
-use super::{Fetcher, Priority, Sink, Source};
+use super::{Fetcher, Sink, Source};
 use crate::cache::{BLOCK, Cache, lock_around_disk};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
+use crate::scheduler::Permit;
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 /// The number of lock stripes. `claim` reads the cache's checksum tables from disk under the lock,
@@ -140,7 +141,9 @@ impl Fetcher {
                 // A derivation takes no transfer slot. It could deadlock by holding a slot while it
                 // waits for downloads that need slots too.
                 let _permit = match source {
-                    Source::Object(_) => Some(fetcher.slots.transfer(Priority::Foreground).await),
+                    Source::Object(_) => {
+                        Some(fetcher.scheduler.slots.transfer(Priority::Foreground).await)
+                    }
                     Source::Derived { .. } => None,
                 };
                 fetcher
@@ -207,7 +210,10 @@ impl Fetcher {
     ) -> Result<Bytes> {
         let source = &self.seekable(source, range).await?;
         let (produced, _permit) = match source {
-            Source::Object(_) => (range, Some(self.slots.transfer(Priority::Foreground).await)),
+            Source::Object(_) => (
+                range,
+                Some(self.scheduler.slots.transfer(Priority::Foreground).await),
+            ),
             Source::Derived { derivation, .. } if derivation.expand_range(range).is_some() => {
                 (range, None)
             }
@@ -236,7 +242,7 @@ impl Fetcher {
             );
             return Err(Error::damaged(source, cause));
         }
-        Ok(self.slots.write(|| sink.finish()).await)
+        Ok(self.scheduler.slots.write(|| sink.finish()).await)
     }
 
     async fn download(&self, object: &Object, range: ObjectRange, mut sink: Sink) -> Result<Sink> {
@@ -250,7 +256,7 @@ impl Fetcher {
         };
         // The quicker answers show the store's latency. The slower ones also show our own load.
         if let Some(latency) = self.stats.first_byte.percentile(10) {
-            self.slots.note_latency(latency);
+            self.scheduler.slots.note_latency(latency);
         }
         while let Some(bytes) = next {
             let writes = sink.is_filled_by(bytes.len());
@@ -259,7 +265,7 @@ impl Fetcher {
                 sink
             };
             sink = match writes {
-                true => self.slots.write(push).await,
+                true => self.scheduler.slots.write(push).await,
                 false => push(),
             };
             next = download.next().await?;

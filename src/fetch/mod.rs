@@ -7,13 +7,13 @@
 //! share one request, and a waiting reader holds no buffer.
 //!
 //! `readahead` and `fill` are the policies that decide what to fetch early, and `prefetch` carries
-//! out their decisions. `planned` fetches for a caller that knows what will be read. `budget`
-//! divides the memory limit, and `concurrency` says how much runs at once.
+//! out their decisions. `planned` fetches for a caller that knows what will be read. The
+//! scheduler says how much of it may happen at once.
 
 mod blocking;
-mod budget;
+
 mod concatenation;
-mod concurrency;
+
 mod decode;
 mod extent;
 mod fill;
@@ -38,9 +38,8 @@ use futures_util::future::try_join_all;
 use tokio::time::Instant;
 
 pub(crate) use self::blocking::BlockingReader;
-use self::budget::Slots;
-pub(crate) use self::budget::{Budget, Priority};
-pub(crate) use self::concurrency::Concurrency;
+use crate::scheduler::Scheduler;
+
 pub(crate) use self::decode::PARSED_GROWTH;
 pub(crate) use self::extent::{
     ComputedExtents, Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT,
@@ -59,7 +58,7 @@ use crate::cache::Cache;
 pub(crate) use crate::cache::{BLOCK, may_block};
 use crate::error::{Error, ErrorKind, Result};
 use crate::id::ContentId;
-use crate::journal::Journal;
+
 use crate::range::{FileRange, MIB, ObjectRange};
 use crate::stats::Stats;
 use crate::store::Store;
@@ -72,66 +71,50 @@ const SAMPLE_REQUEST: u64 = 2 * MIB;
 const TRIES_THROUGH_CACHE: usize = 2;
 
 pub(crate) struct Fetcher {
+    /// Derivations decode through it.
+    pub(crate) scheduler: Arc<Scheduler>,
     store: Arc<Store>,
-    cache: Cache,
-    journal: Journal,
+    cache: Arc<Cache>,
     in_flight: InFlightTable,
     tracker: ReadTracker,
-    slots: Slots,
+
     hedge: Hedge,
     metadata: MetadataCache,
     may_fill: bool,
-    budget: Budget,
+
     stats: Arc<Stats>,
 }
 
 impl Fetcher {
     pub(crate) fn new(
         store: Arc<Store>,
-        cache: Cache,
-        journal: Journal,
-        budget: &Budget,
+        cache: Arc<Cache>,
+        scheduler: Arc<Scheduler>,
         may_fill: bool,
         stats: Arc<Stats>,
     ) -> Arc<Self> {
         Arc::new(Self {
             store,
             cache,
-            journal,
             in_flight: InFlightTable::default(),
             tracker: ReadTracker::default(),
-            slots: Slots::new(budget),
+
             hedge: Hedge::default(),
-            metadata: MetadataCache::new(budget.metadata),
+            metadata: MetadataCache::new(scheduler.budget.metadata),
+            scheduler,
             may_fill,
-            budget: *budget,
+
             stats,
         })
     }
 
-    pub(crate) fn stats(&self) -> &Stats {
-        &self.stats
-    }
-
-    pub(crate) fn journal(&self) -> &Journal {
-        &self.journal
+    /// For a scan or a derivation that has worked around something.
+    pub(crate) fn warn(&self, warning: &Error) {
+        self.stats.warn(warning);
     }
 
     pub(crate) fn store(&self) -> &Store {
         &self.store
-    }
-
-    /// The memory that one epoch's windows may take.
-    pub(crate) fn window_memory(&self) -> u64 {
-        self.budget.windows
-    }
-
-    pub(crate) fn budget(&self) -> &Budget {
-        &self.budget
-    }
-
-    pub(crate) fn concurrency(&self) -> &Concurrency {
-        &self.budget.concurrency
     }
 
     pub(crate) fn cache(&self) -> &Cache {

@@ -2,10 +2,11 @@
 
 use std::sync::Arc;
 
-use super::readahead::LARGEST_REQUEST;
-use super::{BLOCK, Fetcher, Priority, Source};
+use super::{BLOCK, Fetcher, Source};
 use crate::error::Result;
 use crate::range::ObjectRange;
+use crate::scheduler::LARGEST_REQUEST;
+use crate::scheduler::Priority;
 
 impl Fetcher {
     /// Returns once all of `ranges` has reached the cache. The stored bytes that they were decoded

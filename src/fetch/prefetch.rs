@@ -14,11 +14,13 @@ use tokio::time::Instant;
 
 use super::extent::Layout;
 use super::fill::{self, Misses};
-use super::readahead::{AccessPattern, Decision, Displaced, LARGEST_REQUEST, ReadContext, Streams};
-use super::{Content, Extent, Fetcher, Priority, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
+use super::readahead::{AccessPattern, Decision, Displaced, ReadContext, Streams};
+use super::{Content, Extent, Fetcher, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{FileRange, ObjectRange};
+use crate::scheduler::LARGEST_REQUEST;
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 /// Layouts whose read history is kept: more than the shards that a node reads at once.
@@ -198,7 +200,7 @@ impl Fetcher {
             access_pattern: &file.access_pattern,
             file: file.window,
             layout_end: layout.whole().end,
-            max_window: share_of_cache.min(self.slots.large_requests() * LARGEST_REQUEST),
+            max_window: share_of_cache.min(self.scheduler.slots.large_requests() * LARGEST_REQUEST),
             streams,
         };
         let Tracked {
@@ -249,7 +251,10 @@ impl Fetcher {
             return;
         }
         history.misses.note(waited);
-        if !history.misses.justify_filling(size, self.budget.bandwidth) {
+        if !history
+            .misses
+            .justify_filling(size, self.scheduler.budget.bandwidth)
+        {
             return;
         }
         history.misses = Misses::default();
@@ -310,11 +315,11 @@ impl Fetcher {
         };
         let mut sought = stream::iter(0..ranges.len())
             .map(seek)
-            .buffered(self.concurrency().small_requests);
+            .buffered(self.scheduler.concurrency().small_requests);
         while let Some((source, stored, part)) = sought.try_next().await? {
             for mut rest in stored.split_at_multiples(part) {
                 while !rest.is_empty() {
-                    let permit = self.slots.transfer(priority).await;
+                    let permit = self.scheduler.slots.transfer(priority).await;
                     let Some((end, completion)) =
                         self.start_background_fetch(&source, rest, priority, permit)
                     else {

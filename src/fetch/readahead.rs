@@ -12,6 +12,7 @@ use lru::LruCache;
 
 use crate::id::ContentId;
 use crate::range::{FileRange, KIB, MIB};
+use crate::scheduler::LARGEST_REQUEST;
 
 /// The streams of one layout that every read is compared with. Any others are [`Displaced`].
 const MAX_STREAMS: usize = 64;
@@ -30,9 +31,7 @@ const SAMPLES_IN_A_STREAM: u32 = 3;
 /// usually continues to the end.
 const GROWTH_FROM_START: u64 = 16;
 const SMALLEST_REQUEST: u64 = 256 * KIB;
-/// The largest read-ahead request, within the range that AWS advises. At this size, three quarters
-/// of a request's time is transfer.
-pub(super) const LARGEST_REQUEST: u64 = 8 * MIB;
+
 /// The target number of requests across all streams' windows, so that even a single small window
 /// uses many connections. Many streams use many connections anyway, so each makes fewer, larger
 /// requests, which costs less CPU.

@@ -5,11 +5,12 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::Fetcher;
 use super::progress::InFlight;
-use super::{Fetcher, Priority};
 use crate::cache::BLOCK;
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};
+use crate::scheduler::Priority;
 
 /// Bytes buffered per cache write: enough to make the system calls negligible, yet only 3 ms of one
 /// connection's transfer.

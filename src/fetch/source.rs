@@ -5,10 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::{BLOCK, Fetcher, Priority, Sink};
+use super::{BLOCK, Fetcher, Sink};
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::ObjectRange;
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 /// Bytes that can be cached.

@@ -12,6 +12,7 @@ use super::{Source, *};
 use crate::ErrorKind;
 use crate::id::ContentId;
 use crate::range::{GIB, KIB};
+use crate::scheduler::Priority;
 use crate::store::Object;
 use crate::store::memory::Fault;
 use crate::testing::{Fixture, RETRY_FOR, noise};
@@ -62,7 +63,7 @@ async fn a_sequential_read_fetches_each_byte_once_in_few_requests() {
     for range in FileRange::at(0, 41 * MIB).pieces(READ).take(321) {
         assert_reads(&fixture, &file, &bytes, range).await;
     }
-    assert!(fixture.fetcher.stats().get_requests.get() < 80);
+    assert!(fixture.stats.get_requests.get() < 80);
     assert_eq!(fetched(&fixture).await, 40 * MIB + 1);
 }
 
@@ -175,7 +176,7 @@ async fn stalled_requests_are_hedged_within_a_budget() {
     for index in 51..400 {
         read(index).await;
     }
-    assert!(fixture.fetcher.stats().hedged_requests.get() <= 400 / 20);
+    assert!(fixture.stats.hedged_requests.get() <= 400 / 20);
 }
 
 #[tokio::test(start_paused = true)]
@@ -209,7 +210,7 @@ async fn a_foreground_read_does_not_queue_behind_read_ahead() {
 async fn a_reader_that_overtakes_its_queued_read_ahead_still_makes_large_requests() {
     let fixture = Fixture::new();
     let (file, bytes) = object(&fixture, 20 * MIB);
-    let slots = &fixture.fetcher.slots;
+    let slots = &fixture.fetcher.scheduler.slots;
     let take_slot = || slots.transfer(Priority::ReadAhead).now_or_never();
     let _all_slots: Vec<_> = std::iter::from_fn(take_slot).collect();
     for range in FileRange::at(0, 20 * MIB).pieces(READ) {
@@ -387,7 +388,7 @@ async fn reads_and_writes_that_wait_for_the_disk_hold_up_no_other_read() {
 async fn a_slower_store_gets_a_wider_window() {
     let fixture = Fixture::new();
     let (file, bytes) = object(&fixture, MIB);
-    let usual = fixture.fetcher.slots.large_requests();
+    let usual = fixture.fetcher.scheduler.slots.large_requests();
     (0..100).for_each(|_| {
         fixture
             .fetcher
@@ -396,6 +397,9 @@ async fn a_slower_store_gets_a_wider_window() {
             .note(Duration::from_millis(300))
     });
     assert_reads(&fixture, &file, &bytes, FileRange::at(0, 1)).await;
-    let most = fixture.fetcher.concurrency().background_requests as u64;
-    assert_eq!(fixture.fetcher.slots.large_requests(), most.min(3 * usual));
+    let most = fixture.fetcher.scheduler.concurrency().background_requests as u64;
+    assert_eq!(
+        fixture.fetcher.scheduler.slots.large_requests(),
+        most.min(3 * usual)
+    );
 }

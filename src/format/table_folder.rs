@@ -7,8 +7,9 @@ use std::time::SystemTime;
 use bytes::Bytes;
 
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority, Source};
+use crate::fetch::{Fetcher, Source};
 use crate::range::GIB;
+use crate::scheduler::Priority;
 use crate::store::{Object, is_absolute};
 use crate::text::size;
 
@@ -87,6 +88,7 @@ impl TableFolder {
         let memory = file.size() * PARSED_GROWTH;
         (self
             .fetcher
+            .scheduler
             .decode(file, Priority::Foreground, memory, parse))
         .await
     }

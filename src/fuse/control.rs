@@ -13,8 +13,8 @@ use serde::de::DeserializeOwned;
 use serde::{Deserialize, Serialize};
 
 use super::mount_point;
+use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::fetch::Fetcher;
 use crate::stats::{Problem, Progress};
 
 /// The largest buffer size that an ioctl request code can encode on every architecture.
@@ -103,7 +103,7 @@ pub(super) fn ask<T: DeserializeOwned>(
 #[derive(Clone)]
 pub(crate) struct Reporter {
     pub(crate) source: String,
-    pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) catalog: Arc<Catalog>,
     pub(crate) memory_limit: u64,
     pub(crate) started: Instant,
     pub(crate) history: History,
@@ -111,8 +111,8 @@ pub(crate) struct Reporter {
 
 impl Reporter {
     pub(crate) fn report(&self) -> Report {
-        let stats = self.fetcher.stats();
-        let cache = self.fetcher.cache();
+        let stats = self.catalog.stats();
+        let cache = self.catalog.fetcher.cache();
         let latency = |percent| {
             stats
                 .first_byte

@@ -15,8 +15,8 @@ use parking_lot::RwLock;
 use serde::{Deserialize, Serialize};
 
 use super::invalidation::Dentry;
+use crate::catalog::Catalog;
 use crate::error::{Error, Result};
-use crate::fetch::Fetcher;
 use crate::id::ContentId;
 use crate::journal::{Journal, Topic};
 use crate::shard::{Kind, ORDINAL_BITS, ROOT};
@@ -31,7 +31,7 @@ const OBJECT_WEIGHT: u64 = 1024;
 pub(super) struct Inodes {
     root: Node,
     max_objects: usize,
-    fetcher: Arc<Fetcher>,
+    catalog: Arc<Catalog>,
     table: RwLock<Table>,
 }
 
@@ -156,12 +156,12 @@ impl Table {
 }
 
 impl Inodes {
-    pub(super) fn new(root: Node, fetcher: Arc<Fetcher>) -> Self {
+    pub(super) fn new(root: Node, catalog: Arc<Catalog>) -> Self {
         Self {
             root,
-            max_objects: (fetcher.budget().inodes / OBJECT_WEIGHT) as usize,
-            table: RwLock::new(Table::inherited(fetcher.journal())),
-            fetcher,
+            max_objects: (catalog.scheduler().budget.inodes / OBJECT_WEIGHT) as usize,
+            table: RwLock::new(Table::inherited(catalog.journal())),
+            catalog,
         }
     }
 
@@ -226,7 +226,7 @@ impl Inodes {
         name: &[u8],
     ) -> INodeNo {
         let NodeId { subtree, ordinal } = node.id();
-        let journal = self.fetcher.journal();
+        let journal = self.catalog.journal();
         let mut table = self.table.write();
         let slot = table.slot_for(subtree);
         if let Some(held) = table.subtrees.get_mut(&slot) {
@@ -272,7 +272,7 @@ impl Inodes {
 
     pub(super) fn forget(&self, inode: INodeNo, lookups: u64) {
         let mut table = self.table.write();
-        let journal = self.fetcher.journal();
+        let journal = self.catalog.journal();
         if let Some(held) = table.subtrees.get_mut(&slot_of(inode)) {
             held.set_lookups(journal, held.lookups.saturating_sub(lookups));
             table.free_unused(journal, slot_of(inode));
@@ -288,7 +288,7 @@ impl Inodes {
         let held = subtrees.get_mut(&slot_of(inode))?;
         if !std::mem::replace(&mut held.record.is_retired, true) {
             slots.remove(&held.record.subtree);
-            held.save(self.fetcher.journal());
+            held.save(self.catalog.journal());
         }
         Some(held.dentry())
     }

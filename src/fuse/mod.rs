@@ -62,7 +62,7 @@ impl Mount {
     ) -> Result<Self> {
         let mut config = Config::default();
         config.acl = device::acl(permissions.allow_other);
-        config.n_threads = Some(reporter.fetcher.concurrency().threads());
+        config.n_threads = Some(reporter.catalog.concurrency().threads());
         let invalidator = Invalidator::new(connection.invalidations);
         let state = State::new(root, reporter, permissions, invalidator);
         let busy_poll = BusyPoll::new(connection.device.try_clone().map_err(failed)?);

@@ -54,7 +54,7 @@ impl State {
         invalidator: Invalidator,
     ) -> Self {
         Self {
-            inodes: Inodes::new(root, reporter.fetcher.clone()),
+            inodes: Inodes::new(root, reporter.catalog.clone()),
             open_folders: OpenFolders::new(reporter.history.restarts),
             crawlers: Crawlers::default(),
             invalidator: Arc::new(invalidator),
@@ -64,7 +64,7 @@ impl State {
     }
 
     pub(super) fn journal(&self) -> &Journal {
-        self.reporter.fetcher.journal()
+        self.reporter.catalog.journal()
     }
 
     /// Runs `operation` on `inode`'s node. This is the only place that maps errors to errno.
@@ -84,7 +84,7 @@ impl State {
             },
             Err(error) => error,
         };
-        self.reporter.fetcher.stats().error(&error);
+        self.reporter.catalog.stats().error(&error);
         Err(match error.kind() {
             ErrorKind::Denied => Errno::EACCES,
             ErrorKind::Stale => {
@@ -124,7 +124,7 @@ impl State {
             LONG_WAIT.as_secs()
         );
         let warning = Error::unavailable(self.inodes.path_of_subtree(inode), cause);
-        self.reporter.fetcher.stats().warn(&warning);
+        self.reporter.catalog.stats().warn(&warning);
     }
 
     pub(super) fn note_given_up(&self, inode: INodeNo, caller: u32) {
@@ -132,7 +132,7 @@ impl State {
             "a request of process {caller} was in flight at {MAX_CRASHES} crashes in a row, and may have caused them"
         );
         let error = Error::unavailable(self.inodes.path_of_subtree(inode), cause);
-        self.reporter.fetcher.stats().error(&error);
+        self.reporter.catalog.stats().error(&error);
     }
 
     /// Refuses the root to indexers, and warns of any other program that walks the whole mount.
@@ -157,7 +157,7 @@ impl State {
                  so it may download them all; stop it, or point it at files/"
             );
             let warning = Error::usage(&self.reporter.source, cause);
-            self.reporter.fetcher.stats().warn(&warning);
+            self.reporter.catalog.stats().warn(&warning);
         }
         Ok(())
     }

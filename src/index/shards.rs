@@ -42,7 +42,7 @@ pub(crate) async fn index_shards(
     };
     let tasks: Vec<_> = stream::iter(plans)
         .map(plan)
-        .buffered(catalog.fetcher.concurrency().small_requests)
+        .buffered(catalog.concurrency().small_requests)
         .try_collect()
         .await?;
 
@@ -56,13 +56,7 @@ pub(crate) async fn index_shards(
         }
     }
     let due = jobs.len();
-    let failed = index_all(
-        store,
-        jobs,
-        catalog.fetcher.concurrency().scans() as u64,
-        observer,
-    )
-    .await?;
+    let failed = index_all(store, jobs, catalog.concurrency().scans() as u64, observer).await?;
     Ok(Summary {
         indexed: due - failed,
         already_done,

@@ -51,7 +51,7 @@ pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Resul
     let described = stream::iter(all.iter().enumerate()).map(|(rank, (name, series))| {
         series::describe(catalog, name, series, rank < MAX_SERIES_OPENED)
     });
-    let described = described.buffered(catalog.fetcher.concurrency().small_requests);
+    let described = described.buffered(catalog.concurrency().small_requests);
     let mut hidden = HashSet::new();
     for (found, (_, series)) in described.collect::<Vec<_>>().await.into_iter().zip(&all) {
         match found {

@@ -53,10 +53,10 @@ fn take_over(request: MountRequest, channel: &Arc<Channel>) -> Result<(Layers, M
     };
     let device = connection.device.try_clone();
     let device = device.map_err(|error| Error::unavailable("/dev/fuse", error))?;
-    let fetcher = &layers.catalog.fetcher;
+    let catalog = &layers.catalog;
     let reporter = Reporter {
         source: request.source,
-        fetcher: fetcher.clone(),
+        catalog: catalog.clone(),
         memory_limit: request.options.memory_limit,
         started: Instant::now(),
         history: handover.history,
@@ -82,11 +82,11 @@ fn take_over(request: MountRequest, channel: &Arc<Channel>) -> Result<(Layers, M
     if background::is_background() {
         background::leave_terminal();
     }
-    let warnings = fetcher.stats().warnings.latest();
+    let warnings = catalog.stats().warnings.latest();
     channel.send(&ToSupervisor::Serving { warnings }, &[]);
 
     let channel = channel.clone();
-    let threads = fetcher.concurrency().threads();
+    let threads = catalog.concurrency().threads();
     std::thread::spawn(move || {
         obey(&channel, &restarts, threads);
         tracing::error!("{}", no_supervisor());

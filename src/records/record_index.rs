@@ -15,8 +15,9 @@ use super::runs::RecordForm;
 use super::split::{LARGEST_RECORD, Piece, Split};
 use crate::codec::{Compression, Unpacked};
 use crate::error::{Error, Result};
-use crate::fetch::{Derivation, Fetcher, Priority, ScanReadAhead, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, ScanReadAhead, Sink, Source};
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::names::ROW_JSON;
 use crate::shard::{BlockGroup, Findings, Pending, ScanIndex, Shard, wrong_file_cause};
 use crate::store::Object;
@@ -245,6 +246,7 @@ impl RecordIndex {
                 ..=PIECE => parse()?,
                 _ => {
                     fetcher
+                        .scheduler
                         .decode(&self.shard.object, Priority::Foreground, len, parse)
                         .await?
                 }

@@ -9,8 +9,9 @@ use bytes::Bytes;
 use super::Records;
 use super::row::Row;
 use crate::error::{ErrorKind, Result};
-use crate::fetch::{Derivation, Extent, Fetcher, PARSED_GROWTH, Priority, Sink, Source};
+use crate::fetch::{Derivation, Extent, Fetcher, PARSED_GROWTH, Sink, Source};
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{FileName, RunFiles, RunWriter};
 use crate::store::Object;
 
@@ -143,7 +144,11 @@ impl GeneratedFiles {
                 Ok((writer, sink))
             };
             let memory = batch.len() * PARSED_GROWTH;
-            (writer, sink) = (fetcher.decode(&self.source, priority, memory, parse_batch)).await?;
+            (writer, sink) =
+                (fetcher
+                    .scheduler
+                    .decode(&self.source, priority, memory, parse_batch))
+                .await?;
         }
         Ok((writer, sink))
     }

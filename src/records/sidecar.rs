@@ -12,8 +12,9 @@ use super::record_index::{Framing, RecordIndex};
 use super::row::Row;
 use super::runs::RecordForm;
 use crate::error::{Error, Result};
-use crate::fetch::{Priority, Source, Weigh};
+use crate::fetch::{Source, Weigh};
 use crate::range::{GIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{BLOCK_TARGET, BlockGroup, Check, Findings, Place, Shard, is_caused_by};
 use crate::store::Object;
 use crate::text::{grouped, size};
@@ -136,7 +137,7 @@ impl Listed {
                 .await?;
             let parse = self.format.bounds;
             let shard_size = object.size();
-            let parsed = fetcher.decode(
+            let parsed = fetcher.scheduler.decode(
                 sidecar,
                 Priority::Foreground,
                 2 * sidecar.size(),

@@ -40,7 +40,10 @@ pub(crate) use self::static_tree::{
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::id::ContentId;
+use crate::journal::Journal;
 use crate::range::{KIB, ObjectRange};
+use crate::scheduler::{Concurrency, Scheduler};
+use crate::stats::Stats;
 use crate::store::Object;
 
 /// A shard's object, with the handles needed to read it and its sidecars.
@@ -48,6 +51,8 @@ use crate::store::Object;
 pub(crate) struct Shard {
     pub(crate) object: Arc<Object>,
     pub(crate) fetcher: Arc<Fetcher>,
+    pub(crate) journal: Arc<Journal>,
+    pub(crate) stats: Arc<Stats>,
     pub(crate) sidecars: Arc<dyn Sidecars>,
     /// Set for a table that is to be shown with other columns than its own.
     pub(crate) series_fields: Option<SeriesFields>,
@@ -103,6 +108,22 @@ impl dyn StoredIndex {
 }
 
 impl Shard {
+    pub(crate) fn scheduler(&self) -> &Arc<Scheduler> {
+        &self.fetcher.scheduler
+    }
+
+    pub(crate) fn concurrency(&self) -> &Concurrency {
+        self.scheduler().concurrency()
+    }
+
+    pub(crate) fn journal(&self) -> &Journal {
+        &self.journal
+    }
+
+    pub(crate) fn stats(&self) -> &Stats {
+        &self.stats
+    }
+
     pub(crate) fn source(&self) -> Source {
         Source::Object(self.object.clone())
     }
@@ -137,9 +158,7 @@ impl Shard {
             return Ok(None);
         };
         let loaded = index.parse(parse).await;
-        Ok(loaded
-            .inspect_err(|error| self.fetcher.stats().warn(error))
-            .ok())
+        Ok(loaded.inspect_err(|error| self.stats().warn(error)).ok())
     }
 }
 

@@ -82,7 +82,7 @@ impl SidecarFormat {
 impl Shard {
     /// Numbers the samples by `sidecar`, or by a scan if it is `None`. Only the first call counts.
     pub(crate) fn number_by(&self, sidecar: Option<Arc<Object>>) {
-        let journal = self.fetcher.journal();
+        let journal = self.journal();
         let id = self.object.id;
         let mut choices = self.sidecars.numbering().sidecars.write();
         (choices.entry(id))
@@ -95,7 +95,7 @@ impl Shard {
         if let Some(choice) = choices.read().get(&id) {
             return Some(choice.clone());
         }
-        let inherited = self.fetcher.journal().get(Topic::NumberingSidecar, id)?;
+        let inherited = self.journal().get(Topic::NumberingSidecar, id)?;
         Some(choices.write().entry(id).or_insert(inherited).clone())
     }
 
@@ -110,7 +110,7 @@ impl Shard {
         &self,
         find: impl Future<Output = Result<Option<Arc<Object>>>>,
     ) -> Result<Option<Arc<Object>>> {
-        let journal = self.fetcher.journal();
+        let journal = self.journal();
         let id = self.object.id;
         Ok(match journal.get(Topic::BrowsingSidecar, id) {
             None => (find.await?).map(|it| journal.get_or_put(Topic::BrowsingSidecar, id, it)),
@@ -135,7 +135,7 @@ impl Shard {
         let mut contradictions = self.sidecars.numbering().contradictions.write();
         let id = self.object.id;
         let error = Error::damaged(sidecar, cause);
-        let first = || (self.fetcher.journal()).get_or_put(Topic::Contradiction, id, (id, error));
+        let first = || (self.journal()).get_or_put(Topic::Contradiction, id, (id, error));
         contradictions
             .entry(id)
             .or_insert_with(|| first().1)
@@ -148,7 +148,7 @@ pub(crate) struct Rejection(AtomicBool);
 
 impl Rejection {
     pub(crate) fn of(shard: &Shard) -> Self {
-        let journal = shard.fetcher.journal();
+        let journal = shard.journal();
         Self((journal.contains(Topic::RejectedSidecar, shard.object.id)).into())
     }
 
@@ -158,7 +158,7 @@ impl Rejection {
 
     /// Returns whether this is the first time.
     pub(crate) fn set(&self, shard: &Shard) -> bool {
-        (shard.fetcher.journal()).set_number(Topic::RejectedSidecar, shard.object.id, 0);
+        (shard.journal()).set_number(Topic::RejectedSidecar, shard.object.id, 0);
         !self.0.swap(true, Ordering::Relaxed)
     }
 }
@@ -175,5 +175,5 @@ pub(crate) fn is_caused_by(sidecar: &Object, error: &Error) -> bool {
 
 pub(crate) fn warn_of_scan(shard: &Shard, sidecar: &Object, error: &Error) {
     let cause = format!("{}; scanning the shard instead", error.cause());
-    shard.fetcher.stats().warn(&Error::damaged(sidecar, cause));
+    shard.stats().warn(&Error::damaged(sidecar, cause));
 }

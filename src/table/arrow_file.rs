@@ -19,7 +19,8 @@ use super::TableRef;
 use super::column_files::ColumnFiles;
 use super::schema::{Column, Values, retyped};
 use crate::error::{Error, Result};
-use crate::fetch::{Derivation, Extent, Fetcher, Persist, Priority, Sink, Source, Weigh};
+use crate::fetch::{Derivation, Extent, Fetcher, Persist, Sink, Source, Weigh};
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 const MAGIC: &[u8] = b"ARROW1";
@@ -122,8 +123,8 @@ async fn measure(
         column,
         ..
     } = *files;
-    if fetcher.journal().is_of_earlier_revision() && has_split_batch(files, group).await? {
-        source.require_own_inodes(fetcher)?;
+    if source.journal.is_of_earlier_revision() && has_split_batch(files, group).await? {
+        source.require_own_inodes()?;
     }
     // Another release of the library may lay out the same batches differently.
     let id = source

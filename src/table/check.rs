@@ -11,7 +11,8 @@ use super::schema::parts;
 use super::{Projection, TableRef};
 use crate::encoding::npy::Floats;
 use crate::error::Result;
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
+use crate::scheduler::Priority;
 use crate::shard::{Check, Findings, NOT_FINITE, Place, text_fault};
 
 pub(super) async fn table(

@@ -62,7 +62,7 @@ impl ColumnFiles<'_> {
         let groups: Vec<_> = self.table.schema().groups().collect();
         let pending: Vec<_> = groups.iter().map(|&group| each(group)).collect();
         let outcomes: Vec<_> = stream::iter(pending)
-            .buffered(self.fetcher.concurrency().decodes())
+            .buffered(self.fetcher.scheduler.concurrency().decodes())
             .try_collect()
             .await?;
         Ok(groups.into_iter().zip(outcomes).collect())

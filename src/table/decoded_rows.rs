@@ -23,9 +23,10 @@ use super::tensor::Tensor;
 use super::{Projection, Table, TableRef, cells};
 use crate::encoding::partitions;
 use crate::error::Result;
-use crate::fetch::{Content, Derivation, Extent, Fetcher, Persist, Priority, Sink, Source, Weigh};
+use crate::fetch::{Content, Derivation, Extent, Fetcher, Persist, Sink, Source, Weigh};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::names::ROW_JSON;
 use crate::store::Object;
 

@@ -12,8 +12,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::TableRef;
 use super::schema::{TableSchema, Values};
 use crate::error::Result;
-use crate::fetch::{Derivation, Fetcher, Priority, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, Sink, Source};
 use crate::id::ContentId;
+use crate::scheduler::Priority;
 use crate::shard::Shard;
 use crate::store::Object;
 use crate::tokens::WORD;
@@ -104,7 +105,7 @@ impl DocumentEnds {
         };
         let mut decoded = stream::iter(groups)
             .map(decode)
-            .buffered(fetcher.concurrency().decodes());
+            .buffered(fetcher.scheduler.concurrency().decodes());
         while let Some(lengths) = decoded.try_next().await? {
             take(&lengths);
         }

@@ -12,7 +12,8 @@ use super::batch_size::LARGEST_ROW;
 use super::schema::Values;
 use super::{Projection, Scan, ScanError, TableRef};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
+use crate::scheduler::Priority;
 use crate::store::Object;
 use crate::text::size;
 
@@ -78,6 +79,7 @@ impl TableRef {
             };
             let outcome;
             (outcome, part.rows, state, step) = fetcher
+                .scheduler
                 .decode(&self.object, priority, memory, decode)
                 .await?;
             let needed = match outcome {

@@ -70,8 +70,10 @@ pub(crate) use self::value_pages::{DecodedPages, PageScan, PagedTable, ValuePage
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher};
 use crate::id::ContentId;
+use crate::journal::Journal;
 use crate::range::ObjectRange;
 use crate::shard::{IndexJob, Pending, Samples, ScanIndex, Shard, Sidecars, StaticTree};
+use crate::stats::Stats;
 use crate::store::Object;
 use crate::tokens::{TokenOptions, TokenShard};
 
@@ -306,6 +308,8 @@ struct TableRef {
     /// Tells the table from any other, with other columns or rows too.
     id: ContentId,
     object: Arc<Object>,
+    journal: Arc<Journal>,
+    stats: Arc<Stats>,
     sidecars: Arc<dyn Sidecars>,
     opener: Opener,
     /// Set for a file of a table's snapshot, to a hash of what the snapshot does to its rows.
@@ -325,6 +329,8 @@ impl TableRef {
         Self {
             id: change.map_or(shard.object.id, |change| shard.object.id.with(change)),
             object: shard.object.clone(),
+            journal: shard.journal.clone(),
+            stats: shard.stats.clone(),
             sidecars: shard.sidecars.clone(),
             opener,
             snapshot_id,
@@ -352,6 +358,8 @@ impl TableRef {
         Shard {
             object: self.object.clone(),
             fetcher: fetcher.clone(),
+            journal: self.journal.clone(),
+            stats: self.stats.clone(),
             sidecars: self.sidecars.clone(),
             series_fields: None,
             snapshot_file: None,
@@ -362,16 +370,16 @@ impl TableRef {
     async fn open(&self, fetcher: &Arc<Fetcher>) -> Result<Arc<dyn Table>> {
         let table = (self.opener)(self.shard(fetcher)).await?;
         if table.schema().has_changed() {
-            self.require_own_inodes(fetcher)?;
+            self.require_own_inodes()?;
         }
         Ok(table)
     }
 
     /// For files whose bytes an earlier release showed otherwise. Fails in a mount that it began, since
     /// the kernel may still hold their inodes.
-    fn require_own_inodes(&self, fetcher: &Fetcher) -> Result<()> {
+    fn require_own_inodes(&self) -> Result<()> {
         let cause = "is shown otherwise since the upgrade of this mount; mount it again";
-        match fetcher.journal().is_of_earlier_revision() {
+        match self.journal.is_of_earlier_revision() {
             true => Err(Error::stale(&self.object, cause)),
             false => Ok(()),
         }

@@ -14,8 +14,9 @@ use super::rows::{Rows, columns_with_files};
 use super::schema::TableSchema;
 use super::{Table, cells};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{BLOCK, Priority};
+use crate::fetch::BLOCK;
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{BlockGroup, FileName, RunFiles, RunWriter, file_group, names};
 
 /// Where a block is too large to fetch at once, column chunks up to this size still are. A larger
@@ -154,7 +155,7 @@ async fn load_file_group(
     };
     let decoding = stream::iter(0..row_groups.len()).map(decode);
     // A block has several row groups only if they are small, and then their bytes arrive together.
-    let at_once = 2 * fetcher.concurrency().cores;
+    let at_once = 2 * fetcher.scheduler.concurrency().cores;
     let decoded: Vec<_> = decoding.buffered(at_once).try_collect().await?;
     let table = table.clone();
     let list_files = move || {
@@ -176,7 +177,10 @@ async fn load_file_group(
         Ok(writer.finish())
     };
     // A decoder that is busy with a row group must not hold this up.
-    (fetcher.decode(&source.object, Priority::Foreground, 0, list_files)).await
+    (fetcher
+        .scheduler
+        .decode(&source.object, Priority::Foreground, 0, list_files))
+    .await
 }
 
 /// One row, decoded as for a single read: with the rows that share its pages.

@@ -12,7 +12,8 @@ use super::rows::{Numbering, Rows, columns_with_files};
 use super::schema::Values;
 use super::{bad_values, check, runs, schema_file};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Priority};
+use crate::fetch::Content;
+use crate::scheduler::Priority;
 use crate::shard::{
     BlockGroup, FileNumber, Findings, Keys, Listing, Ordinal, RunFiles, Samples, StaticTree,
 };

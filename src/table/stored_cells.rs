@@ -68,7 +68,7 @@ impl StoredFiles {
             Ok((format!(".{extension}"), cell))
         };
         let files = stream::iter(Vec::from_iter(cells.into_iter().flatten())).map(name);
-        let files = files.buffered(fetcher.concurrency().small_requests);
+        let files = files.buffered(fetcher.scheduler.concurrency().small_requests);
         let files: Result<_> = files.try_collect().await;
         Ok(Self {
             row_starts,

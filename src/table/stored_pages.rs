@@ -10,7 +10,8 @@ use super::schema::TableSchema;
 use super::value_pages::{ENCODED_PAGE, ValuePages};
 use super::{Table, TableRef};
 use crate::error::Result;
-use crate::fetch::{Fetcher, Persist, Priority, Weigh};
+use crate::fetch::{Fetcher, Persist, Weigh};
+use crate::scheduler::Priority;
 use crate::shard::IndexJob;
 
 /// The pages of each row group that the index covers.
@@ -79,7 +80,7 @@ pub(super) fn index(
         return None;
     }
     // Every shard's job is planned before the first runs, so a job must not hold its footer.
-    let cores = fetcher.concurrency().cores;
+    let cores = fetcher.scheduler.concurrency().cores;
     let topic = topic(source, schema, column);
     let fetcher = fetcher.clone();
     let source = source.clone();
@@ -92,6 +93,7 @@ pub(super) fn index(
             let paged = source.open_paged(&fetcher).await?;
             let scan = paged.scan_for_pages(&fetcher, (group, leaf)).await?;
             let pages = fetcher
+                .scheduler
                 .decode(
                     &source.object,
                     Priority::Foreground,

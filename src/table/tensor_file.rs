@@ -15,7 +15,8 @@ use super::tensor::Tensor;
 use super::{Projection, TableRef, bad_values};
 use crate::encoding::npy;
 use crate::error::Result;
-use crate::fetch::{Derivation, Extent, Fetcher, Priority, Sink, Source};
+use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 /// A column's tensors, and the lengths of their lists.

@@ -14,9 +14,10 @@ use super::schema::Values;
 use super::value_pages::ValuePages;
 use super::{TableRef, stored_pages};
 use crate::error::{Error, Result};
-use crate::fetch::{Derivation, Fetcher, Priority, Sink, Source};
+use crate::fetch::{Derivation, Fetcher, Sink, Source};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 /// A page is decoded into memory whole, so a chunk with a larger one is streamed from its start
@@ -193,6 +194,7 @@ impl Derivation for TokenPages {
             Ok(sink)
         };
         let sink = fetcher
+            .scheduler
             .decode(&source.object, priority, scan.memory, decode)
             .await
             .map_err(|error| source.with_place(&column.describe(), *group, error))?;

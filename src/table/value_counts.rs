@@ -8,7 +8,8 @@ use arrow_array::Array;
 use super::numbers::Flat;
 use super::{Table, TableRef};
 use crate::error::Result;
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
+use crate::scheduler::Priority;
 
 #[derive(Clone, Copy, Default)]
 pub(crate) struct ValueCounts {

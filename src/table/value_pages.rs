@@ -9,8 +9,9 @@ use async_trait::async_trait;
 use bytes::{BufMut, Bytes};
 
 use crate::error::Result;
-use crate::fetch::{Fetcher, Persist, Priority, Weigh};
+use crate::fetch::{Fetcher, Persist, Weigh};
 use crate::range::ObjectRange;
+use crate::scheduler::Priority;
 
 /// A table whose column chunks consist of pages that can be decoded alone. A chunk is named by its
 /// row group and its leaf, which must be a list of integers.

@@ -6,8 +6,9 @@ use async_trait::async_trait;
 
 use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
-use crate::fetch::{Derivation, Extent, Fetcher, Priority, Sink, Source};
+use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::range::{KIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 /// The bytes converted in one step, which takes well under a millisecond.

@@ -129,7 +129,7 @@ pub(super) fn without_table(
     if error.kind() == ErrorKind::Unavailable {
         return own.with_fault(Some(error));
     }
-    catalog.fetcher.stats().warn(&error);
+    catalog.stats().warn(&error);
     own
 }
 

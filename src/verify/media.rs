@@ -44,7 +44,7 @@ pub(super) async fn check(
     }
     let mut results = stream::iter(0..checker.samples.count().await?)
         .map(|index| checker.sample(index))
-        .buffered(catalog.fetcher.concurrency().decodes());
+        .buffered(catalog.concurrency().decodes());
     while let Some(findings) = results.try_next().await? {
         findings.into_iter().for_each(|more| all.merge(more));
     }

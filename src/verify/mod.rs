@@ -111,7 +111,7 @@ pub(crate) async fn verify(
     // An object is parsed from the cache after hashing, so all objects in flight must fit in it.
     let sizes = objects.iter().chain(&composed).map(|object| object.size());
     let largest = sizes.fold(1, u64::max);
-    let most = catalog.fetcher.concurrency().large_requests() as u64;
+    let most = catalog.concurrency().large_requests() as u64;
     let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, most);
     let examine = |object: &Arc<Object>| {
         let declared = digests.get(&object.key).cloned().unwrap_or_default();

@@ -52,7 +52,7 @@ pub(super) async fn measure(
         };
         async { tokio::spawn(task).await.unwrap_or(Ok(())) }
     };
-    let at_once = catalog.fetcher.concurrency().large_requests();
+    let at_once = catalog.concurrency().large_requests();
     let downloads = stream::iter(requests.cycle())
         .map(download)
         .buffer_unordered(at_once);

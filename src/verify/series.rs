@@ -51,7 +51,7 @@ impl<'a> SeriesChecks<'a> {
             });
         }
         Self {
-            sorter: Sorter::new(catalog.fetcher.cache().folder().clone()),
+            sorter: Sorter::new(catalog.scheduler().scratch_folder().clone()),
             catalog,
             skipped,
             series,

@@ -49,7 +49,7 @@ type Planned = (Instant, Result<Arc<View>>);
 
 impl Views {
     pub(crate) fn new(catalog: Arc<Catalog>, files: Option<ViewFiles>, refresh: Duration) -> Self {
-        let pinned = catalog.fetcher.journal().all(Topic::PinnedView).into_iter();
+        let pinned = catalog.journal().all(Topic::PinnedView).into_iter();
         Self {
             inherited: pinned
                 .map(|(_, (kind, name, id))| ((kind, name), id))
@@ -80,7 +80,7 @@ impl Views {
 
     async fn definitions(&self) -> Arc<Definitions> {
         let mut all = self.in_files().await;
-        let stats = self.catalog.fetcher.stats();
+        let stats = self.catalog.stats();
         // A descriptor that cannot be read must not hide the other views.
         let descriptor = self.catalog.descriptor().await;
         let descriptor = descriptor.inspect_err(|error| stats.warn(error));

@@ -52,7 +52,7 @@ impl Views {
     }
 
     async fn read_saved(&self, id: ContentId) -> Option<Arc<View>> {
-        let saved: SavedView = self.catalog.fetcher.journal().get(Topic::View, id)?;
+        let saved: SavedView = self.catalog.journal().get(Topic::View, id)?;
         let mut sources = Vec::new();
         for &source in &saved.sources {
             sources.push(self.restore_corpus(source).await?);
@@ -73,7 +73,7 @@ impl Views {
             tokens: Default::default(),
         };
         // The view of an earlier release is gone if this one selects other samples.
-        let is_gone = self.catalog.fetcher.journal().is_of_earlier_revision()
+        let is_gone = self.catalog.journal().is_of_earlier_revision()
             && fingerprint(&view)
                 .await
                 .is_ok_and(|own| own != view.fingerprint);
@@ -82,7 +82,7 @@ impl Views {
 
     async fn saved_definition(&self, saved: &SavedView) -> Option<Arc<Definition>> {
         if let Some(id) = saved.file {
-            let file = self.catalog.fetcher.journal().get(Topic::ViewFile, id)?;
+            let file = self.catalog.journal().get(Topic::ViewFile, id)?;
             let mut all = parse_views(&file, |_| {}).ok()?;
             return all.remove(&(saved.kind, saved.name.clone()))?.ok();
         }
@@ -117,7 +117,7 @@ impl View {
     pub(super) fn pin(&self) {
         let pinned = (self.kind, &self.name, self.save());
         if self.has_name.load(Relaxed) {
-            (self.catalog.fetcher.journal()).put(Topic::PinnedView, self.name_id(), &pinned);
+            (self.catalog.journal()).put(Topic::PinnedView, self.name_id(), &pinned);
         }
     }
 
@@ -130,7 +130,7 @@ impl View {
             Corpus::Files(files) => SavedCorpus::Files(files.save()),
             Corpus::View(view) => SavedCorpus::View(view.save()),
         };
-        let journal = self.catalog.fetcher.journal();
+        let journal = self.catalog.journal();
         let save_file = |file: &TomlFile| {
             journal.put_if_absent(Topic::ViewFile, file.id(), file);
             file.id()

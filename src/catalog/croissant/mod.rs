@@ -249,7 +249,7 @@ impl Catalog {
     /// The descriptor, loaded on first use and never refreshed. A malformed descriptor gives a
     /// warning and `None`.
     pub(crate) async fn descriptor(&self) -> Result<Option<&Descriptor>> {
-        let journal = self.fetcher.journal();
+        let journal = self.journal();
         let key = ContentId::of("");
         let find = || async {
             if let Some(saved) = journal.get::<Option<[String; 2]>>(Topic::Descriptor, key) {
@@ -260,7 +260,7 @@ impl Catalog {
             }
             let found = match self.read_descriptor().await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
-                    self.fetcher.stats().warn(&error);
+                    self.stats().warn(&error);
                     None
                 }
                 outcome => outcome?,

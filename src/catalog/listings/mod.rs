@@ -16,7 +16,7 @@ use tokio::time::Instant;
 pub(crate) use self::snapshot::{Item, Snapshot};
 use self::snapshot::{SnapshotBuilder, shared_prefix};
 use crate::error::{Error, Result};
-use crate::fetch::Budget;
+use crate::scheduler::Budget;
 use crate::store::{Object, Page, Root, Store};
 
 /// How long to wait for a refresh before serving the stale listing. Short, because an expired entry

@@ -55,7 +55,7 @@ pub(crate) async fn in_folder(
     snapshot: &Snapshot,
     accepts: fn(&Format) -> bool,
 ) -> Result<BTreeMap<String, Arc<Series>>> {
-    let pinned = catalog.pinned.in_folder(catalog.fetcher.journal(), folder);
+    let pinned = catalog.pinned.in_folder(catalog.journal(), folder);
     let mut found: BTreeMap<_, _> = (pinned.into_iter())
         .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
         .map(|series| (series.name.clone(), series))

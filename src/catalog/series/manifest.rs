@@ -37,7 +37,7 @@ pub(super) async fn in_folder(
         Ok(listed) => {
             let mut found = stream::iter(listed)
                 .map(|paths| find(catalog, folder, paths, &object))
-                .buffered(catalog.fetcher.concurrency().small_requests);
+                .buffered(catalog.concurrency().small_requests);
             while let Some(shard) = found.try_next().await? {
                 match shard {
                     Ok(shard) => shards.push(shard),

@@ -170,17 +170,17 @@ impl Series {
     pub(crate) fn pin(self: &Arc<Self>, catalog: &Catalog) {
         self.save(catalog);
         if self.is_listed {
-            catalog.pinned.pin(catalog.fetcher.journal(), self);
+            catalog.pinned.pin(catalog.journal(), self);
         }
     }
 
     /// Lets the mount's later processes find this version of the series by its id.
     pub(crate) fn save(&self, catalog: &Catalog) {
-        (catalog.fetcher.journal()).put_if_absent(Topic::Series, self.id(), self);
+        (catalog.journal()).put_if_absent(Topic::Series, self.id(), self);
     }
 
     pub(crate) fn restore(catalog: &Catalog, id: ContentId) -> Option<Arc<Self>> {
-        catalog.pinned.restore(catalog.fetcher.journal(), id)
+        catalog.pinned.restore(catalog.journal(), id)
     }
 
     /// The message for `missing` shards, or `None` if there are none.

@@ -27,7 +27,7 @@ pub(super) async fn series(
         if own.is_empty() {
             let cause = format!("no shard matches {}", named.glob.glob());
             let error = Error::usage(format!("--series {name}"), cause);
-            catalog.fetcher.stats().warn(&error);
+            catalog.stats().warn(&error);
             fault = Some(error);
         }
         shards.extend(own);

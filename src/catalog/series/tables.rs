@@ -29,7 +29,7 @@ pub(crate) async fn in_folder(
 ) -> Result<Option<Arc<Series>>> {
     let key = ContentId::of(folder);
     let key = version.map_or(key, |version| key.nth(version));
-    let journal = catalog.fetcher.journal();
+    let journal = catalog.journal();
     let tables = &catalog.tables.0;
     let cell = tables.lock().entry(key).or_default().clone();
     let find = || async {

@@ -15,10 +15,11 @@ use parquet::arrow::arrow_reader::{
 use super::definition::Located;
 use super::files::read_up_to;
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
 use crate::format::Format;
 use crate::id::ContentId;
 use crate::range::GIB;
+use crate::scheduler::Priority;
 use crate::shard::Keys;
 use crate::text::{as_utf8, size};
 
@@ -89,6 +90,7 @@ impl KeyFile {
             })
         };
         fetcher
+            .scheduler
             .decode(named.value.display(), Priority::Foreground, 0, read)
             .await
     }

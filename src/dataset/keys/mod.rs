@@ -68,7 +68,7 @@ impl KeyIndex {
     }
 
     async fn sorted_keys(&self) -> Result<impl Iterator<Item = Result<Vec<KeyEntry>>> + use<>> {
-        let mut sorter = Sorter::new(self.samples.as_shard().fetcher.cache().folder().clone());
+        let mut sorter = Sorter::new(self.samples.as_shard().scheduler().scratch_folder().clone());
         let mut shards = self.samples.keys(None).await?;
         while let Some((start, keys)) = shards.try_next().await? {
             for (sample, key) in keys.iter() {

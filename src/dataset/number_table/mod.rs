@@ -178,7 +178,7 @@ impl NumberTable {
             .collect();
         let mut pages = stream::iter(0..by_page.len())
             .map(|nth| self.page(page_of(by_page[nth][0].0)))
-            .buffered(self.whole.fetcher.concurrency().small_requests);
+            .buffered(self.whole.concurrency().small_requests);
         let mut values = vec![0; rows.len()];
         let mut wanted = by_page.iter();
         while let Some(page) = pages.try_next().await? {

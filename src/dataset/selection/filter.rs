@@ -132,7 +132,7 @@ async fn run_on_series(
     let starts = series.starts().await?;
     let count = series.count().await?;
     let columns = &Vec::from_iter(series.columns().await?.into_iter().map(|it| it.stored));
-    let task = view.fetcher.stats().start(&view.object, "where", count);
+    let task = view.stats().start(&view.object, "where", count);
     let filter = |shard: usize| async move {
         let table = series
             .table(shard)
@@ -147,7 +147,7 @@ async fn run_on_series(
         Vec::from_iter((0..starts.len() - 1).filter(|&shard| starts[shard] < starts[shard + 1]));
     let mut filtered = stream::iter(shards)
         .map(filter)
-        .buffer_unordered(view.fetcher.concurrency().decodes());
+        .buffer_unordered(view.concurrency().decodes());
     let mut passing = Scratch::of_bits(&view.fetcher, count)?;
     while let Some((first, rows)) = filtered.try_next().await? {
         may_block(|| {

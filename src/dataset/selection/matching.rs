@@ -24,7 +24,7 @@ pub(super) struct KeyMatcher(Sorter);
 
 impl KeyMatcher {
     pub(super) fn new(fetcher: &Fetcher) -> Self {
-        Self(Sorter::new(fetcher.cache().folder().clone()))
+        Self(Sorter::new(fetcher.scheduler.scratch_folder().clone()))
     }
 
     pub(super) fn push_left(&mut self, key: &[u8], index: u64) -> Result<()> {
@@ -64,7 +64,7 @@ pub(crate) async fn join(
     mut visit: impl FnMut(KeyMatch),
 ) -> Result<()> {
     let total = samples.count().await? + table.count().await?;
-    let task = view.fetcher.stats().start(&view.object, "join", total);
+    let task = view.stats().start(&view.object, "join", total);
     let mut matcher = KeyMatcher::new(&view.fetcher);
     let mut runs = select(
         samples.keys(None).await?.map_ok(|run| (true, run)),

@@ -137,7 +137,7 @@ impl Selection {
     }
 
     async fn list_keys(&mut self, view: &Shard, list: &dyn Lineage, file: &KeyFile) -> Result<()> {
-        let task = view.fetcher.stats().start(&view.object, "keys", self.len);
+        let task = view.stats().start(&view.object, "keys", self.len);
         let mut matcher = KeyMatcher::new(&view.fetcher);
         let mut runs = list.keys(None).await?;
         let columns = list.columns().await?;

@@ -27,14 +27,14 @@ pub(super) async fn within(
     on: Option<&Located<SplitOn>>,
 ) -> Result<Scratch> {
     let count = list.count().await?;
-    let task = view.fetcher.stats().start(&view.object, "split", count);
+    let task = view.stats().start(&view.object, "split", count);
     let column = column_to_trace(list, on).await?;
     let of_chunk = |chunk: Range<u64>| async move {
         let parts = by_shard(&list.origins(chunk.clone().collect(), column).await?).await?;
         let positions =
             stream::iter(0..parts.len()).map(|nth| positions_within(&parts[nth], on, start..end));
         let positions = positions
-            .buffered(view.fetcher.concurrency().decodes())
+            .buffered(view.concurrency().decodes())
             .try_concat()
             .await?;
         Ok::<_, Error>((chunk, positions))

@@ -95,7 +95,7 @@ impl SeriesSamples {
             return Ok(Counts { samples, drift });
         }
         // The journal spares a later process the counting, whatever the cache has dropped by then.
-        let journal = self.catalog.fetcher.journal();
+        let journal = self.catalog.journal();
         if let Some(counts) = journal.get(Topic::SampleCounts, id) {
             return Ok(counts);
         }

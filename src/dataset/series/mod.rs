@@ -20,9 +20,10 @@ use super::rewrite::appended;
 use super::{BlockList, Loading, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
-use crate::fetch::{Concurrency, Content};
+use crate::fetch::Content;
 use crate::format::Format;
 use crate::id::ContentId;
+use crate::scheduler::Concurrency;
 use crate::shard::{FileNumber, INDEX_REMEDY, Listing, RunFiles, Samples, Shard};
 use crate::store::Object;
 use crate::table::{Drift, SeriesColumns};
@@ -78,7 +79,7 @@ impl SeriesSamples {
     }
 
     fn concurrency(&self) -> &Concurrency {
-        self.catalog.fetcher.concurrency()
+        self.catalog.concurrency()
     }
 
     fn is_of_archives(&self) -> bool {

@@ -116,7 +116,7 @@ impl Picked {
     }
 
     fn at_once(&self) -> usize {
-        self.whole.fetcher.concurrency().small_requests
+        self.whole.concurrency().small_requests
     }
 }
 

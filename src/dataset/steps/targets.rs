@@ -65,7 +65,7 @@ impl Targets {
 
     /// The version that an earlier process has seen, or else `version`, which is then recorded.
     fn first_in_journal(&self, key: u64, version: u64) -> u64 {
-        let journal = self.catalog.fetcher.journal();
+        let journal = self.catalog.journal();
         let group = self.id.nth(key % GROUPS);
         let mut seen: Vec<_> = journal
             .get(Topic::PointerTargets, group)

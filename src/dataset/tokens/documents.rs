@@ -46,7 +46,6 @@ impl SelectedDocuments {
         has_separator: bool,
     ) -> Result<TableWriter> {
         let task = view
-            .fetcher
             .stats()
             .start(&view.object, "documents", selection.candidates());
         let offsets = &Offsets::of(source).await?;
@@ -57,7 +56,7 @@ impl SelectedDocuments {
             task.done.add(candidates.end - candidates.start);
             Ok::<_, Error>(documents.into_iter().zip(ranges))
         };
-        let at_once = view.fetcher.concurrency().scans();
+        let at_once = view.concurrency().scans();
         let mut located = stream::iter(chunks(selection.candidates()))
             .map(locate)
             .buffered(at_once);

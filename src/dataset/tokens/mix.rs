@@ -43,7 +43,6 @@ impl TokenMix {
         amounts: &[u64],
     ) -> Result<TableWriter> {
         let task = &view
-            .fetcher
             .stats()
             .start(&view.object, "mix", sources.len() as u64);
         let runs_of = |number: usize| async move {

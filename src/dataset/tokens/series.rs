@@ -50,7 +50,7 @@ impl TokenSeries {
                 catalog.options.tokens.clone(),
             )
         };
-        let at_once = catalog.fetcher.concurrency().small_requests;
+        let at_once = catalog.concurrency().small_requests;
         let as_stored = stream::iter(0..series.shards.len())
             .map(|position| open(position, series.shard(catalog, position)))
             .buffered(at_once);
@@ -95,7 +95,7 @@ impl TokenSeries {
                 whole.check(total_bytes(pieces))?;
             }
         }
-        sidecars.pin(catalog.fetcher.journal())?;
+        sidecars.pin(catalog.journal())?;
         series.pin(catalog);
         Ok(shards)
     }
@@ -334,7 +334,7 @@ impl TokenList for TokenSeries {
         };
         let pending: Vec<_> = self.arrays().filter_map(span).collect();
         stream::iter(pending)
-            .buffered(self.whole.fetcher.concurrency().small_requests)
+            .buffered(self.whole.concurrency().small_requests)
             .try_collect()
             .await
     }
@@ -411,10 +411,7 @@ pub(crate) async fn may_hold_tokens(catalog: &Catalog, series: &Series) -> bool 
                     let cause = format!(
                         "is not in tokens/, since it has no list of integers named {column}"
                     );
-                    catalog
-                        .fetcher
-                        .stats()
-                        .warn(&Error::not_found(object, cause));
+                    catalog.stats().warn(&Error::not_found(object, cause));
                 }
                 false
             }

@@ -16,9 +16,10 @@ use self::riegeli::{Chunk, LARGEST_CHUNK};
 use super::Format;
 use crate::codec::{Frame, Frames};
 use crate::error::{Error, Result};
-use crate::fetch::{BLOCK, Priority, Source};
+use crate::fetch::{BLOCK, Source};
 use crate::range::{MIB, ObjectRange};
 use crate::records::{RECORD, RecordForm, RecordRows, Records, Row};
+use crate::scheduler::Priority;
 use crate::shard::{BlockGroup, Dataset, Shard};
 use crate::text::size;
 
@@ -97,6 +98,7 @@ impl ArrayRecord {
             let frames = self
                 .0
                 .fetcher
+                .scheduler
                 .decode(
                     &self.0.object,
                     Priority::Foreground,

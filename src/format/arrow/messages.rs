@@ -165,7 +165,7 @@ async fn follow_footer(shard: &Shard, footer: &[u8], index: &mut MessageIndex) -
     };
     let mut messages = stream::iter(blocks)
         .map(find)
-        .buffered(shard.fetcher.concurrency().small_requests);
+        .buffered(shard.concurrency().small_requests);
     while let Some((metadata, body)) = messages.try_next().await? {
         index.push(shard, &metadata, body)?;
     }

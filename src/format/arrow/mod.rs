@@ -18,8 +18,9 @@ use self::layout::Layout;
 use self::messages::SCAN_INDEX;
 use super::Format;
 use crate::error::Result;
-use crate::fetch::{Fetcher, Priority, Weigh};
+use crate::fetch::{Fetcher, Weigh};
 use crate::range::{KIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{ScanIndex, Shard};
 use crate::store::Object;
 use crate::table::{
@@ -69,6 +70,7 @@ impl Ipc {
         };
         shard
             .fetcher
+            .scheduler
             .decode(&shard.object, Priority::Foreground, weight, parse)
             .await
     }

@@ -8,9 +8,10 @@ use bytes::{Buf, BufMut, Bytes};
 use super::container::{Codec, Header, LONGEST_BLOCK_HEADER, MAGIC, MARKER, take_block_header};
 use crate::codec::{Frame, Frames};
 use crate::error::{Error, Result};
-use crate::fetch::{BlockingReader, Priority, Source, Weigh};
+use crate::fetch::{BlockingReader, Source, Weigh};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::records::LARGEST_RECORD;
+use crate::scheduler::Priority;
 use crate::shard::{ScanIndex, Shard};
 use crate::text::{grouped, size};
 
@@ -131,6 +132,7 @@ async fn scan(shard: &Shard) -> Result<(Bytes, String)> {
     };
     (shard
         .fetcher
+        .scheduler
         .decode(&shard.object, Priority::Foreground, SCAN_MEMORY, scan))
     .await
 }

@@ -22,8 +22,9 @@ use futures_util::FutureExt;
 use self::engine::{LOG_FOLDER, LogReader, own_error};
 use super::{LoadedTable, LogFormat, TableFolder, parquet};
 use crate::error::Result;
-use crate::fetch::{Priority, Source};
+use crate::fetch::Source;
 use crate::id::ContentId;
+use crate::scheduler::Priority;
 use crate::shard::{Constant, DataFile, Deletes, Mapping};
 use crate::store::{Object, Version};
 
@@ -83,6 +84,7 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
         })
     };
     (fetcher
+        .scheduler
         .decode(url, Priority::Foreground, bytes * PARSED_GROWTH, replay)
         .await)
         .map(Some)

@@ -180,7 +180,7 @@ impl Reader<'_> {
         };
         let entries = stream::iter(manifests).map(read);
         let entries: Vec<_> = entries
-            .buffered(self.folder.fetcher.concurrency().small_requests)
+            .buffered(self.folder.fetcher.scheduler.concurrency().small_requests)
             .try_concat()
             .await?;
         for entry in &entries {
@@ -224,7 +224,7 @@ impl Reader<'_> {
         };
         let mut found = stream::iter(0..deletes.len())
             .map(read)
-            .buffered(self.folder.fetcher.concurrency().decodes());
+            .buffered(self.folder.fetcher.scheduler.concurrency().decodes());
         let mut deleted: HashMap<_, RoaringTreemap> = HashMap::new();
         while let Some((sequence, rows)) = found.try_next().await? {
             for (path, rows) in rows {

@@ -15,8 +15,9 @@ use super::manifest::base_key;
 use super::pages::Leaf;
 use super::reader::Reader;
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
 use crate::range::ObjectRange;
+use crate::scheduler::Priority;
 use crate::shard::committed_file;
 use crate::table::{LARGEST_ROW, PageOffsets, ScanError, StoredCell};
 use crate::text::grouped;
@@ -108,7 +109,10 @@ async fn descriptors(
             Err(Error::damaged(object, "has too many blobs in a row group"))
         }
     };
-    (fetcher.decode(&fragment.object, Priority::Foreground, memory, decode)).await
+    (fetcher
+        .scheduler
+        .decode(&fragment.object, Priority::Foreground, memory, decode))
+    .await
 }
 
 /// Makes each column of blobs count their bytes too.
@@ -144,7 +148,7 @@ pub(super) async fn locate(
     };
     let cells = stream::iter(found)
         .map(locate)
-        .buffered(fetcher.concurrency().small_requests);
+        .buffered(fetcher.scheduler.concurrency().small_requests);
     Ok((leaf, cells.try_collect().await?))
 }
 

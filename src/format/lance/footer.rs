@@ -6,8 +6,9 @@ use bytes::Buf;
 
 use super::pages::{Page, parse_columns};
 use crate::error::{Error, Result};
-use crate::fetch::{Priority, Weigh};
+use crate::fetch::Weigh;
 use crate::range::{KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::Shard;
 use crate::store::Object;
 use crate::text::size;
@@ -78,7 +79,10 @@ impl Footer {
             ))
         };
         let memory = metadata.len() * PARSED_GROWTH;
-        let columns = (fetcher.decode(&object, Priority::Foreground, memory, parse)).await?;
+        let columns = (fetcher
+            .scheduler
+            .decode(&object, Priority::Foreground, memory, parse))
+        .await?;
         let malformed = || Error::damaged(&object, "its metadata is malformed; upload it again");
         Ok(Self {
             columns: columns.ok_or_else(malformed)?,

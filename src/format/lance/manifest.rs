@@ -131,7 +131,7 @@ pub(super) async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Opt
     };
     let fragments = stream::iter(0..manifest.fragments.len())
         .map(|nth| reader.fragment(&manifest.fragments[nth]))
-        .buffered(folder.fetcher.concurrency().small_requests);
+        .buffered(folder.fetcher.scheduler.concurrency().small_requests);
     let files = fragments.try_collect().await?;
     let schema = (schema, schema_id);
     Ok(Some(LoadedTable::new(

@@ -7,9 +7,10 @@ use serde::Deserialize;
 
 use super::sample::Columns;
 use crate::error::Result;
-use crate::fetch::{Priority, Weigh};
+use crate::fetch::Weigh;
 use crate::format::ShardPaths;
 use crate::range::MIB;
+use crate::scheduler::Priority;
 use crate::shard::Shard;
 use crate::text::{as_utf8, size};
 
@@ -86,6 +87,7 @@ impl Listing {
                 })
             };
             fetcher
+                .scheduler
                 .decode(object, Priority::Foreground, weight, parse)
                 .await
         };

@@ -15,8 +15,9 @@ use prost::Message;
 
 use super::metadata::{Metadata, unusable};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority, Weigh};
+use crate::fetch::{Fetcher, Weigh};
 use crate::id::ContentId;
+use crate::scheduler::Priority;
 use crate::store::Object;
 use crate::table::{TableSchema, parts, retyped};
 
@@ -72,7 +73,11 @@ impl FileSchema {
         let memory = stored.len() as u64 * PARSED_GROWTH;
         let parse =
             move || Self::parse(stored).map_err(|error| Error::damaged("", unusable(error)));
-        let parse = || fetcher.decode("", Priority::Foreground, memory, parse);
+        let parse = || {
+            fetcher
+                .scheduler
+                .decode("", Priority::Foreground, memory, parse)
+        };
         // An error is shared too, so it gets its object's name only here.
         let parsed = fetcher.memoize(id, parse).await;
         parsed.map_err(|error| Error::damaged(object, error.cause()))

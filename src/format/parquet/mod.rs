@@ -36,8 +36,9 @@ use self::footer::Footer;
 use self::metadata::{Metadata, describe};
 use super::Format;
 use crate::error::{Error, Result};
-use crate::fetch::{Content, Extent, Fetcher, Priority};
+use crate::fetch::{Content, Extent, Fetcher};
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::Shard;
 use crate::table::{
     self, Bounds, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan,

@@ -10,8 +10,9 @@ use super::footer::Footer;
 use super::page_index::{Pages, index_bytes, range_of};
 use super::thrift::{PageContent, PageHeader};
 use crate::error::{ErrorKind, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
 use crate::range::{KIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::table::ValuePages;
 
 /// A page header of an integer column, with its statistics and checksum, takes under 150 bytes.
@@ -90,7 +91,7 @@ pub(super) async fn from_headers(
     };
     let others = stream::iter(1..pages.len())
         .map(count)
-        .buffered(fetcher.concurrency().small_requests);
+        .buffered(fetcher.scheduler.concurrency().small_requests);
     let others: Result<Vec<_>> = others.try_collect().await;
     let counts = [Some(first)].into_iter().chain(others?).collect();
     Ok(with_counts(pages, counts))
@@ -128,7 +129,9 @@ pub(super) async fn column_index(
     let memory = bytes.len() as u64 * PARSED_GROWTH;
     let physical_type = footer.column(leaf).physical_type();
     let parse = move || Ok(decode_column_index(&bytes, physical_type).ok());
-    let parsed = fetcher.decode(&footer.object, Priority::Foreground, memory, parse);
+    let parsed = fetcher
+        .scheduler
+        .decode(&footer.object, Priority::Foreground, memory, parse);
     match parsed.await {
         Err(error) if error.kind() == ErrorKind::Damaged => Ok(None),
         other => other,

@@ -15,8 +15,9 @@ use super::page_values::PageDecoder;
 use super::pages::{Failure, PageOptions, PageSource};
 use super::scan::USUAL_PAGE;
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::INDEX_REMEDY;
 use crate::table::{DecodedPages, PageScan, ValuePages};
 

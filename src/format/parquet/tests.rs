@@ -57,6 +57,8 @@ async fn tokens(fixture: &Fixture) -> (Source, Vec<u8>) {
         key_rule: None,
         object: fixture.store.put("t.parquet", writer.into_inner().unwrap()),
         fetcher: fixture.fetcher.clone(),
+        journal: Arc::default(),
+        stats: fixture.stats.clone(),
         sidecars: Arc::new(NoSidecars::default()),
     };
     let opened = (FORMAT.tokens.as_ref().unwrap().open)(shard, Arc::default()).await;

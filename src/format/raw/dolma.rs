@@ -59,7 +59,7 @@ impl Derivation for Ends {
                 )),
             }
         };
-        fetcher.decode(&self.0, priority, MIB, read).await
+        fetcher.scheduler.decode(&self.0, priority, MIB, read).await
     }
 }
 

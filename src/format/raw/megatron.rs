@@ -44,7 +44,7 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
             "is left out: it {}",
             wrong_file_cause(&head).unwrap_or("is not a Megatron index")
         );
-        fetcher.stats().warn(&Error::damaged(object, cause));
+        fetcher.warn(&Error::damaged(object, cause));
         return Ok(None);
     }
     let index = Index::parse(source, &head).map_err(|cause| Error::damaged(&object, cause))?;
@@ -171,7 +171,7 @@ impl Derivation for Index {
         }
         if has_overflowed {
             let cause = "has pointers that overflowed 32 bits; going by its lengths";
-            fetcher.stats().warn(&Error::damaged(&self.source, cause));
+            fetcher.warn(&Error::damaged(&self.source, cause));
         }
         Ok(sink)
     }

@@ -23,9 +23,10 @@ use super::walker::{MIN_SEEK_DISTANCE, Walker};
 use crate::archive::{self, Index, Item, MAX_MEMBERS, components};
 use crate::codec::open_seekable;
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority, Source};
+use crate::fetch::{Fetcher, Source};
 use crate::format::without_shard_number;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::names::shorten;
 use crate::shard::{Shard, split_key};
 use crate::store::Object;
@@ -156,6 +157,7 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint, checks: Checks) -
         Err(cause) => Err(Error::damaged(subject, cause)),
     };
     let (listed, folders) = fetcher
+        .scheduler
         .decode(sidecar, Priority::Foreground, 0, parse)
         .await?;
     if listed.len() > MAX_MEMBERS {

@@ -140,7 +140,7 @@ impl Tar {
                 request_first_block(&self.shard);
                 match stored.parse(Index::checked).await {
                     Ok(index) => return Ok(index),
-                    Err(error) => fetcher.stats().warn(&error),
+                    Err(error) => self.shard.stats().warn(&error),
                 }
             }
             let (unpacked, hint) = try_join(unpacked(&self.shard), self.hint()).await?;

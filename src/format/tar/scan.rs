@@ -126,7 +126,7 @@ pub(super) async fn chain(
             "has a sample at offset {}, where the shard has none",
             grouped(offset)
         );
-        fetcher.stats().warn(&Error::damaged(&hint.sidecar, cause));
+        fetcher.warn(&Error::damaged(&hint.sidecar, cause));
     }
     let fault = fault.or(is_truncated.then(|| Unpacked::TRUNCATED.into()));
     Ok(Chain {
@@ -276,7 +276,7 @@ pub(super) async fn follow_chain(
         Some(Composition::Parts(_))
     );
     if !has_end_marker && !is_split {
-        fetcher.stats().warn(&Error::damaged(source, NO_END_MARKER));
+        fetcher.warn(&Error::damaged(source, NO_END_MARKER));
     }
     let lacks_part = "has no end-of-archive marker, so a part is missing; upload it";
     Ok(Chain {

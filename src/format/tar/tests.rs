@@ -102,6 +102,6 @@ async fn large_members_are_hopped_over() {
     // members are large, so the scan skips all four. After each it reads one buffer, rounded to
     // cache blocks.
     let bound = SEEK_REQUEST + 4 * (SCAN_BUFFER + BLOCK);
-    let fetched = fixture.fetcher.stats().bytes_fetched.get();
+    let fetched = fixture.stats.bytes_fetched.get();
     assert!(fetched <= bound, "{fetched} bytes, over {bound}");
 }

@@ -13,8 +13,9 @@ use super::member::{self, Member};
 use super::wrapped::{is_wrapped, unwrapped};
 use crate::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::{BlockingReader, Priority, Weigh};
+use crate::fetch::{BlockingReader, Weigh};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::shard::{Kind, Shard};
 use crate::store::Composition;
 use crate::text::grouped;
@@ -41,7 +42,7 @@ impl Directory {
             let members = list(shard).await?;
             let items = stream::iter(0..members.len()).map(|number| item(shard, &members, number));
             let items: Vec<_> = items
-                .buffered(shard.fetcher.concurrency().small_requests)
+                .buffered(shard.concurrency().small_requests)
                 .try_collect()
                 .await?;
             let index =
@@ -162,6 +163,7 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
     };
     match shard
         .fetcher
+        .scheduler
         .decode(&shard.object, Priority::Foreground, MIB, read)
         .await?
     {

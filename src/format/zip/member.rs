@@ -270,6 +270,7 @@ impl Derivation for Unpacking {
             ))
         };
         fetcher
+            .scheduler
             .decode(&self.object, priority, method.memory(size), unpack)
             .await
     }

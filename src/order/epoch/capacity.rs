@@ -61,7 +61,7 @@ impl Loader {
     fn room(&self) -> Footprint {
         Footprint {
             cache: usable_capacity(self.fetcher().cache().capacity()) / self.sharers(),
-            memory: self.fetcher().window_memory(),
+            memory: self.fetcher().scheduler.budget.windows,
         }
     }
 

@@ -5,8 +5,9 @@ use std::sync::Arc;
 use super::shuffle::{BlockShuffle, EpochOrder};
 use crate::dataset::BlockList;
 use crate::error::Result;
-use crate::fetch::{Persist, Priority};
+use crate::fetch::Persist;
 use crate::id::ContentId;
+use crate::scheduler::Priority;
 use crate::shard::{Shard, group_of};
 
 pub(super) struct EpochPlan {
@@ -37,6 +38,7 @@ impl EpochPlan {
             }))
         };
         fetcher
+            .scheduler
             .decode(object, Priority::Foreground, 0, permute)
             .await
     }

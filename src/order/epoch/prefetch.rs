@@ -334,7 +334,7 @@ impl EpochPrefetcher {
         let amount = WindowOrder::amount_to_hold(windows);
         if !state.has_warned && !self.loader.fits(amount, groups) {
             state.has_warned = true;
-            (self.loader.fetcher().stats()).warn(&self.loader.warning(
+            (self.plan().list.as_shard().stats()).warn(&self.loader.warning(
                 windows.len(),
                 amount,
                 groups,

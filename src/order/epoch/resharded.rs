@@ -291,14 +291,9 @@ impl Shards {
         let Some(first) = sizes(0).await? else {
             return Ok(None);
         };
-        let rest = stream::iter(1..order.runs.len()).map(sizes).buffered(
-            self.plan()
-                .list
-                .as_shard()
-                .fetcher
-                .concurrency()
-                .small_requests,
-        );
+        let rest = stream::iter(1..order.runs.len())
+            .map(sizes)
+            .buffered(self.plan().list.as_shard().concurrency().small_requests);
         let rest: Vec<_> = rest.try_collect().await?;
         let Some(tables) = [Some(first)]
             .into_iter()

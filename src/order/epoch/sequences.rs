@@ -128,7 +128,7 @@ impl Sequences {
                 "does not fit the cache, and reading one sequence decodes at least a page, so a shuffle fetches it many times over; read tokens/{}/streamed/{order}/{length}, or raise --cache-size",
                 object.key
             );
-            fetcher.stats().warn(&Error::refused(object, cause));
+            self.series.stats().warn(&Error::refused(object, cause));
         }
     }
 }
@@ -254,7 +254,7 @@ impl ComputedExtents for SequenceFile {
                 (self.first_read).call_once(|| sequences.warn_if_a_shuffle_thrashes(seed));
                 let of_sequences = stream::iter(positions)
                     .map(|position| sequences.extents_of(sample_at(position, count, seed)))
-                    .buffered(sequences.series.fetcher.concurrency().small_requests);
+                    .buffered(sequences.series.concurrency().small_requests);
                 extents.extend(of_sequences.try_concat().await?);
             }
             SequenceOrder::Streamed(order) => {

@@ -29,7 +29,7 @@ pub(super) struct Loader {
 impl Loader {
     pub(super) fn new(plan: Arc<EpochPlan>) -> Self {
         // A block of the usual size is one request, of half the largest size.
-        let slot_count = plan.list.as_shard().fetcher.concurrency().large_requests() * 4 / 3;
+        let slot_count = plan.list.as_shard().concurrency().large_requests() * 4 / 3;
         Self {
             measurements: Mutex::new(Measurements::new(plan.groups.len())),
             slots: Semaphore::new(slot_count),
@@ -44,7 +44,7 @@ impl Loader {
 
     /// However large the blocks, one for each core is decoded while one more starts to arrive.
     fn slots_for(&self, bytes: u64) -> u32 {
-        let most = (self.slot_count / (self.fetcher().concurrency().cores + 1)).max(1);
+        let most = (self.slot_count / (self.fetcher().scheduler.concurrency().cores + 1)).max(1);
         (bytes / BLOCK_TARGET).clamp(1, most as u64) as u32
     }
 }

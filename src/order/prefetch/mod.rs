@@ -17,7 +17,7 @@ pub(crate) use self::objects::prefetch_after;
 use self::stride::StridePredictor;
 use crate::dataset::SampleList;
 use crate::error::Result;
-use crate::fetch::Concurrency;
+use crate::scheduler::Concurrency;
 
 const MAX_AHEAD: u64 = 1024;
 /// Bounds the queue, since a reader that only looks up names can outrun the store.

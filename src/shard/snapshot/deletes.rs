@@ -10,9 +10,10 @@ use twox_hash::XxHash3_128;
 use super::bitmaps::{parse_arrow, parse_bitmap, parse_vector};
 use super::committed::committed_file;
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority, Source};
+use crate::fetch::{Fetcher, Source};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::text::{grouped, size};
 
 /// Enough for a bitmap of two billion rows.
@@ -90,7 +91,9 @@ impl Deletes {
         }
         let bytes = fetcher.bytes(&Source::Object(file.clone()), range).await?;
         let parse = move || Ok(parse(bytes));
-        let parsed = fetcher.decode(&file, Priority::Foreground, 4 * range.len(), parse);
+        let parsed = fetcher
+            .scheduler
+            .decode(&file, Priority::Foreground, 4 * range.len(), parse);
         let rows = parsed.await?.map_err(damaged)?;
         match self.count().filter(|&count| count != rows.len()) {
             Some(count) => {

@@ -22,8 +22,9 @@ use super::value_counts::ValueCounts;
 use super::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
 use super::{Batches, Bounds, ChunkStats, Projection, Scan, ScanError, Table};
 use crate::error::{Error, Result};
-use crate::fetch::{Fetcher, Priority};
+use crate::fetch::Fetcher;
 use crate::range::ObjectRange;
+use crate::scheduler::Priority;
 use crate::store::Object;
 
 pub(super) struct MappedTable {

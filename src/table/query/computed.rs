@@ -71,7 +71,7 @@ pub(crate) async fn computed_columns(
         object: whole.object.clone(),
         schema: schema.clone().with_corrected(corrected),
         leaf_bytes: columns.iter().flat_map(|it| it.row_bytes.clone()).collect(),
-        gathering: Arc::new(Semaphore::new(whole.fetcher.concurrency().cores)),
+        gathering: Arc::new(Semaphore::new(whole.fetcher.scheduler.concurrency().cores)),
         group_rows,
         locator,
     });
@@ -152,7 +152,7 @@ impl Table for ComputedTable {
         };
         let pieces = stream::iter(0..chosen.len()).map(gather);
         let pieces: Vec<_> = pieces
-            .buffered(fetcher.concurrency().decodes())
+            .buffered(fetcher.scheduler.concurrency().decodes())
             .try_concat()
             .await?;
 

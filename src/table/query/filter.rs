@@ -10,8 +10,9 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::shard::{TableColumn, TableShard, decoded_fields, partition_values};
 use crate::error::Result;
-use crate::fetch::{BLOCK, Priority, Source};
+use crate::fetch::{BLOCK, Source};
 use crate::range::{MIB, ObjectRange};
+use crate::scheduler::Priority;
 use crate::table::condition::{Condition, Predicate, ZoneMap};
 use crate::table::schema::parts;
 use crate::table::{Projection, Table};
@@ -47,7 +48,7 @@ impl TableShard {
         let groups: Vec<_> = schema.groups().collect();
         let mut results = stream::iter(groups)
             .map(|group| filter.group(group, may_pass.value(group)))
-            .buffered(self.fetcher.concurrency().decodes());
+            .buffered(self.fetcher.scheduler.concurrency().decodes());
         let mut passing = BooleanBufferBuilder::new(0);
         while let Some(rows) = results.try_next().await? {
             passing.append_buffer(&rows);
@@ -119,7 +120,7 @@ impl<'a> Filter<'a> {
         }
         let mut results = stream::iter(runs)
             .map(|rows| async move { self.scan(group, rows.clone()).await.map(|own| (rows, own)) })
-            .buffered(self.shard.fetcher.concurrency().decodes());
+            .buffered(self.shard.fetcher.scheduler.concurrency().decodes());
         while let Some((rows, own)) = results.try_next().await? {
             passing.resize(rows.start as usize);
             passing.append_buffer(&own);

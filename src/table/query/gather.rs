@@ -10,7 +10,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::shard::{TableColumn, TableShard, partition_values};
 use crate::error::Result;
-use crate::fetch::Priority;
+use crate::scheduler::Priority;
 use crate::table::batch_size::LARGEST_ROW;
 use crate::table::schema::{nullable_throughout, retyped};
 use crate::table::{Projection, bad_values};
@@ -68,7 +68,8 @@ impl TableShard {
         };
         let groups = rows.chunk_by(|&a, &b| schema.place_of(a).0 == schema.place_of(b).0);
         let pending: Vec<_> = groups.map(in_group).collect();
-        let pickers = stream::iter(pending).buffered(self.fetcher.concurrency().decodes());
+        let pickers =
+            stream::iter(pending).buffered(self.fetcher.scheduler.concurrency().decodes());
         pickers.map_ok(|picker| picker.pieces).try_concat().await
     }
 }

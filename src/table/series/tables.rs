@@ -135,7 +135,7 @@ impl Tables {
 
     /// How many footers to read at a time.
     pub(super) fn at_once(&self) -> usize {
-        self.fetcher.concurrency().small_requests
+        self.fetcher.scheduler.concurrency().small_requests
     }
 
     /// Runs `visit` on `at_once` shards at a time, and passes the results to `take` in order.

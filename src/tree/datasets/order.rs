@@ -45,7 +45,7 @@ fn position_of(folder: Ordinal) -> u64 {
 impl SampleFolders {
     pub(super) fn new(samples: Arc<dyn SampleList>, order: Order) -> Self {
         Self {
-            prefetcher: SamplePrefetcher::new(samples.as_shard().fetcher.concurrency()),
+            prefetcher: SamplePrefetcher::new(samples.as_shard().concurrency()),
             samples,
             order,
             first_read: Once::new(),
@@ -195,7 +195,10 @@ async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList, seed: u64) -> Resu
             "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; read datasets/{}/streamed/{order}, or raise --cache-size",
             object.key
         );
-        fetcher.stats().warn(&Error::refused(object, cause));
+        samples
+            .as_shard()
+            .stats()
+            .warn(&Error::refused(object, cause));
     }
     Ok(())
 }

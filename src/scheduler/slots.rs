@@ -1,9 +1,5 @@
-//! The memory limit, divided among the things that grow with the load.
-//!
-//! Each has a fixed share. With a single pool, decoders could take all the memory and then deadlock
-//! waiting for transfers that cannot get any.
+//! Admission of transfers and decoders.
 
-use std::num::NonZeroUsize;
 use std::sync::Arc;
 use std::sync::atomic::{AtomicUsize, Ordering};
 use std::time::Duration;
@@ -11,7 +7,7 @@ use std::time::Duration;
 use tokio::sync::{OwnedSemaphorePermit, Semaphore};
 use tokio::task::JoinError;
 
-use super::Concurrency;
+use super::{Budget, Concurrency};
 use crate::range::KIB;
 
 /// Foreground decoder slots beyond one per core, for decoders that are blocked on the store.
@@ -27,52 +23,15 @@ pub(crate) enum Priority {
     Fill,
 }
 
-#[derive(Clone, Copy)]
-pub(crate) struct Budget {
-    /// Footers, indexes and the tables of decoded cells.
-    pub(super) metadata: u64,
-    /// Blocks that the disk cache cannot take.
-    pub(crate) memory_fallback: u64,
-    /// Listings of the store's folders.
-    pub(crate) listings: u64,
-    /// The objects for which the kernel holds an inode.
-    pub(crate) inodes: u64,
-    /// The file tables of an epoch's windows.
-    pub(super) windows: u64,
-    decoding: u64,
-    pub(crate) concurrency: Concurrency,
-    /// The link's bytes a second, if the user has given them.
-    pub(super) bandwidth: Option<f64>,
-}
-
-impl Budget {
-    pub(crate) fn new(memory_limit: u64, bandwidth: Option<f64>) -> Self {
-        let cores = std::thread::available_parallelism().map_or(1, NonZeroUsize::get);
-        let sixteenth = memory_limit / 16;
-        // The remaining sixteenth covers allocator overhead.
-        Self {
-            metadata: 2 * sixteenth,
-            memory_fallback: 2 * sixteenth,
-            listings: sixteenth,
-            inodes: sixteenth,
-            // The memory fallback is empty while the disk works, so this share overlaps it.
-            windows: 3 * sixteenth,
-            decoding: 6 * sixteenth,
-            concurrency: Concurrency::new(cores, bandwidth, 3 * sixteenth),
-            bandwidth,
-        }
-    }
-}
-
 /// A reservation of slots and memory, held until the work is done.
-pub(super) struct Permit {
+pub(crate) struct Permit {
     _held: Vec<OwnedSemaphorePermit>,
 }
 
 /// Admission control for transfers and decoders. Foreground work has its own slots, so it never
 /// queues behind read-ahead. Fill may use only part of the background slots, so it cannot starve
 /// read-ahead.
-pub(super) struct Slots {
+pub(crate) struct Slots {
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
     fill: Arc<Semaphore>,
@@ -87,7 +46,7 @@ pub(super) struct Slots {
 }
 
 impl Slots {
-    pub(super) fn new(budget: &Budget) -> Self {
+    pub(crate) fn new(budget: &Budget) -> Self {
         let concurrency = budget.concurrency;
         let large_requests = concurrency.large_requests();
         let decoding_limit_kib = (budget.decoding / KIB).clamp(1, u32::MAX.into()) as u32;
@@ -110,17 +69,17 @@ impl Slots {
     }
 
     /// How many requests of the largest size are worth having in flight.
-    pub(super) fn large_requests(&self) -> u64 {
+    pub(crate) fn large_requests(&self) -> u64 {
         self.large_requests.load(Ordering::Relaxed) as u64
     }
 
     /// Adjusts [`Self::large_requests`] to the store's time to the first byte.
-    pub(super) fn note_latency(&self, latency: Duration) {
+    pub(crate) fn note_latency(&self, latency: Duration) {
         let requests = self.concurrency.large_requests_at(latency);
         self.large_requests.store(requests, Ordering::Relaxed);
     }
 
-    pub(super) async fn transfer(&self, priority: Priority) -> Permit {
+    pub(crate) async fn transfer(&self, priority: Priority) -> Permit {
         match priority {
             Priority::Foreground => acquire(&[(&self.foreground, 1)]).await,
             Priority::Planned | Priority::ReadAhead => acquire(&[(&self.background, 1)]).await,
@@ -129,7 +88,7 @@ impl Slots {
     }
 
     /// Runs `write`, which writes to the cache, on one of a few blocking threads.
-    pub(super) async fn write<T: Send + 'static>(
+    pub(crate) async fn write<T: Send + 'static>(
         &self,
         write: impl FnOnce() -> T + Send + 'static,
     ) -> T {
@@ -145,7 +104,7 @@ impl Slots {
 
     /// Reserves a decoder thread and `memory` bytes. Large jobs run one at a time and reserve at
     /// most three quarters of the decoding budget, so that small jobs can still run.
-    pub(super) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {
+    pub(crate) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {
         let threads = match priority {
             Priority::Foreground => &self.foreground_decoders,
             Priority::Planned | Priority::ReadAhead | Priority::Fill => &self.background_decoders,

@@ -5,9 +5,11 @@
 
 use std::time::Duration;
 
-use super::readahead::LARGEST_REQUEST;
 use crate::range::MIB;
 
+/// The largest read-ahead request, within the range that AWS advises. At this size, three quarters
+/// of a request's time is transfer.
+pub(crate) const LARGEST_REQUEST: u64 = 8 * MIB;
 /// The bytes a second that one core can receive, checksum and cache.
 const BANDWIDTH_PER_CORE: f64 = 0.8e9;
 /// 100 Gb/s. A faster link has to be named.
@@ -35,7 +37,7 @@ pub(crate) struct Concurrency {
     /// Requests that readers wait for, and so also the footers, indexes or samples to ask for at
     /// once.
     pub(crate) small_requests: usize,
-    pub(super) background_requests: usize,
+    pub(crate) background_requests: usize,
 }
 
 impl Concurrency {
