@@ -39,6 +39,8 @@ class MockServer:
     url: str
     server_port: int
     calls: list[Call]
+    # Of each answer.
+    body_sizes: list[int]
 
 
 def ranged(call: Call, content: bytes, **headers: str) -> Answer:
@@ -66,6 +68,7 @@ def serving(
             mock.calls.append(call)
             status, content, *extra = answer(call)
             content = content.encode() if isinstance(content, str) else content
+            mock.body_sizes.append(0 if self.command == "HEAD" else len(content))
             self.send_response(status)
             for name, value in ({"content-length": len(content)} | dict(*extra)).items():
                 self.send_header(name, str(value))
@@ -91,7 +94,7 @@ def serving(
             context.load_cert_chain(certificate, certificate.with_suffix(".key"))
             server.socket = context.wrap_socket(server.socket, True, do_handshake_on_connect=False)
         scheme, port = "https" if certificate else "http", server.server_port
-        mock = MockServer(f"{scheme}://127.0.0.1:{port}", port, [])
+        mock = MockServer(f"{scheme}://127.0.0.1:{port}", port, [], [])
         threading.Thread(target=server.serve_forever, args=[0.01]).start()
         try:
             yield mock

@@ -89,11 +89,18 @@ class CountingServer(Server):
 
     def take_requests(self) -> list[Request]:
         """The requests since the last call."""
-        with _DIRECT.open(f"{self.url}/_requests", timeout=10) as response:
-            return [Request(**logged) for logged in json.load(response)]
+        return self._logged("_requests")
 
     def take_gets(self) -> list[Request]:
         return [request for request in self.take_requests() if request.operation == "get"]
+
+    def peek_gets(self) -> list[Request]:
+        """What `take_gets` would return. They stay in the log, where their bytes go on counting."""
+        return [request for request in self._logged("_requests/peek") if request.operation == "get"]
+
+    def _logged(self, path: str) -> list[Request]:
+        with _DIRECT.open(f"{self.url}/{path}", timeout=10) as response:
+            return [Request(**logged) for logged in json.load(response)]
 
 
 def write_certificate(path: Path) -> Path:

@@ -1,6 +1,7 @@
 //! Everything between the client and the bucket: delay, a rate limit, faults and a log of requests.
 //!
 //! `PUT /_settings` takes [`Settings`] as JSON, and `GET /_requests` returns the log and clears it.
+//! `GET /_requests/peek` leaves it as it is.
 
 use std::io;
 use std::sync::Arc;
@@ -17,6 +18,7 @@ use s3s::Body;
 use s3s::dto::StreamingBlob;
 use s3s::service::S3Service;
 use serde::{Deserialize, Serialize};
+use tokio::sync::Notify;
 use tokio::time::{Instant, sleep, sleep_until};
 
 /// Few enough writes to cost little, and at 90 MB/s still one every 6 ms.
@@ -54,6 +56,8 @@ struct Rule {
 enum Fault {
     Status(u16),
     StallMs(u64),
+    /// Answers once the settings are next replaced.
+    Hold,
     Reset,
     CutBody,
     IgnoreRange,
@@ -84,6 +88,7 @@ struct Logged {
 #[derive(Default)]
 pub(crate) struct Link {
     settings: Mutex<Settings>,
+    settings_replaced: Notify,
     log: Mutex<Vec<Arc<Mutex<Logged>>>>,
 }
 
@@ -121,20 +126,17 @@ impl Link {
                     .await
                     .map_err(io::Error::other)?;
                 *self.settings.lock() = serde_json::from_slice(&parts.concat())?;
+                self.settings_replaced.notify_waiters();
                 return Ok(Response::default());
             }
-            "/_requests" => {
-                let log = std::mem::take(&mut *self.log.lock());
-                let entries = log.iter().map(|entry| serde_json::to_value(&*entry.lock()));
-                return Ok(Response::new(
-                    serde_json::to_vec(&entries.collect::<Result<Vec<_>, _>>()?)?.into(),
-                ));
-            }
+            "/_requests" => return as_json(&std::mem::take(&mut *self.log.lock())),
+            "/_requests/peek" => return as_json(&self.log.lock()),
             _ => {}
         }
 
         let logged = self.record(&request);
         let operation = logged.lock().operation;
+        let settings_replaced = self.settings_replaced.notified();
         let (delay, rate, fault) = {
             let mut settings = self.settings.lock();
             let fault = settings
@@ -157,6 +159,7 @@ impl Link {
                 return Ok(response);
             }
             Some(Fault::StallMs(stall)) => sleep(Duration::from_millis(stall)).await,
+            Some(Fault::Hold) => settings_replaced.await,
             Some(Fault::Reset) => return Err(io::ErrorKind::ConnectionReset.into()),
             // The headers are signed, so they stay and the bucket is told to misread them.
             Some(Fault::IgnoreRange) => _ = request.extensions_mut().insert(Misreading::NoRange),
@@ -208,6 +211,12 @@ impl Link {
         self.log.lock().push(logged.clone());
         logged
     }
+}
+
+fn as_json(log: &[Arc<Mutex<Logged>>]) -> io::Result<Response<Body>> {
+    let entries = log.iter().map(|entry| serde_json::to_value(&*entry.lock()));
+    let entries: Vec<_> = entries.collect::<Result<_, _>>()?;
+    Ok(Response::new(serde_json::to_vec(&entries)?.into()))
 }
 
 /// How the bucket is to get a request wrong.
