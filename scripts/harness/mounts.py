@@ -64,12 +64,14 @@ def children(pid: int) -> list[int]:
     return list(map(int, Path(f"/proc/{pid}/task/{pid}/children").read_text().split()))
 
 
-def wait_until(condition: Callable[[], object], seconds: float = 20) -> None:
+def wait_until(
+    condition: Callable[[], object], seconds: float = 20, interval: float = 0.01
+) -> None:
     deadline = time.monotonic() + seconds
     while not condition():
         if time.monotonic() > deadline:
             raise TimeoutError(f"still waiting after {seconds} seconds")
-        time.sleep(0.01)
+        time.sleep(interval)
 
 
 @dataclass

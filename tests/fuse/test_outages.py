@@ -1,7 +1,6 @@
 """Readers that wait: through an outage, under signals, and until they are killed."""
 
 import errno
-import os
 import signal
 import subprocess
 import sys
@@ -16,6 +15,7 @@ from harness.mounts import wait_until
 from harness.writers import image_samples, write_file, write_shard
 from support import OUTAGE, fails_with, members, noise
 from support.mocks import bucket, refusal
+from support.survival import held, read_afresh
 
 CONTENT = noise(3_000_000)
 READER = """
@@ -49,7 +49,7 @@ def has_read_content(reader):
     return int(reader.communicate(timeout=30)[0]) == zlib.crc32(CONTENT)
 
 
-def test_a_minute_without_the_store_is_waited_out_and_the_cache_serves_meanwhile(dataset, server):
+def test_a_long_outage_is_waited_out_and_the_cache_serves_meanwhile(dataset, server):
     for name in ["read", "mapped", "cached", "unlisted/read"]:
         write_file(dataset / name, CONTENT)
     shard = write_shard(dataset / "shards/a.tar", image_samples(1, 10, 10_000))
@@ -61,22 +61,27 @@ def test_a_minute_without_the_store_is_waited_out_and_the_cache_serves_meanwhile
     for path in cached:
         (mount / path).read_bytes()
     server.configure(**OUTAGE)
-    ends = time.monotonic() + 60
     with (
         reading("read", mount / "files/read") as plain,
         reading("faults", mount / "files/mapped") as mapped,
         reading("read", mount / "files/unlisted/read") as looking_up,
     ):
-        while time.monotonic() < ends:
+        readers = [plain, mapped, looking_up]
+        # This comes after every timeout of a request, and after the longest pause between two.
+        report = f"/files/mapped: process {mapped.pid} has waited 15 seconds"
+
+        def cache_serves_until_the_report():
+            is_reported = report in mount.log()
             for path, content in cached.items():
-                with (mount / path).open("rb") as file:
-                    os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
-                    assert file.read() == content
-            time.sleep(1)
+                with held([mount / path]) as [file]:
+                    assert read_afresh(file) == content
+            return is_reported
+
+        wait_until(cache_serves_until_the_report, seconds=60, interval=0.5)
+        assert [reader.poll() for reader in readers] == [None] * 3
         server.configure()
-        assert all(map(has_read_content, [plain, mapped, looking_up]))
+        assert all(map(has_read_content, readers))
     assert mount.stats()["errors"] == 0
-    assert f"/files/mapped: process {mapped.pid} has waited 15 seconds" in mount.log()
 
 
 def test_a_connection_that_goes_silent_is_replaced(dataset, server):
