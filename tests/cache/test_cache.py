@@ -13,6 +13,7 @@ from harness import servers
 from harness.mounts import contents, mounted, shardfs, wait_until
 from harness.writers import write_file
 from support import noise, run
+from support.traffic import sent_so_far, total
 
 CONTENT = noise(40_000_000)
 
@@ -25,17 +26,19 @@ def test_a_mount_killed_while_it_writes_leaves_a_cache_that_serves_right(dataset
     write_file(dataset / "a", CONTENT)
     server.configure(bytes_per_second=5e6)
     for _ in range(6):
+        server.take_requests()
         mount = dataset.mount()
         with ThreadPoolExecutor(1) as pool:
             read = pool.submit((mount / "files/a").read_bytes)
-            wait_until(lambda m=mount, r=read: r.done() or m.stats()["bytes_fetched"] > 2_000_000)
+            wait_until(lambda read=read: read.done() or sent_so_far(server) > 2_000_000)
             mount.kill()
             with suppress(OSError):
                 assert read.result() == CONTENT
     server.configure()
+    server.take_requests()
     mount = dataset.mount()
     assert (mount / "files/a").read_bytes() == CONTENT
-    assert mount.stats()["bytes_fetched"] < len(CONTENT) - 2_000_000
+    assert total(server.take_gets()) < len(CONTENT) - 2_000_000
 
 
 def test_mount_replaces_a_mount_whose_process_has_died(dataset):
@@ -75,7 +78,7 @@ def test_a_stopped_process_that_holds_the_lock_holds_up_no_mount(dataset):
     assert 16 << 20 < disk_use(folder) <= 32 << 20
 
 
-def test_usage_and_clear_work_under_a_running_mount(dataset):
+def test_usage_and_clear_work_under_a_running_mount(dataset, server):
     write_file(dataset / "a", CONTENT)
     mount, bystander = dataset.mount(), write_file(dataset.home / "cache/shardfs/notes/mine", b"x")
     with (mount / "files/a").open("rb") as file:
@@ -86,7 +89,7 @@ def test_usage_and_clear_work_under_a_running_mount(dataset):
         assert (disk_use(usage["folder"]) < 100_000, bystander.exists()) == (True, True)
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_DONTNEED)
         assert os.pread(file.fileno(), len(CONTENT), 0) == CONTENT
-    assert mount.stats()["bytes_fetched"] >= 2 * len(CONTENT)
+    assert total(server.take_gets()) >= 2 * len(CONTENT)
 
 
 def test_mounting_does_not_look_through_the_cache(dataset):

@@ -24,7 +24,7 @@ from support.large_series import (
     fetched,
     in_threads,
 )
-from support.traffic import total
+from support.traffic import sent_so_far, total
 
 FETCHED_BY_BLOCK = ["tar", "zip deflated", "mds", "tfrecord", "jsonl", "raw tokens"]
 SAMPLE_SERIES = [name for name in WRITERS if "token" not in name]
@@ -137,7 +137,7 @@ def test_resuming_costs_the_window_that_holds_the_position(large_series, dataset
     mount = series.mount(dataset)
     series.read_positions(mount, range(series.count // 2, series.count // 2 + 3))
     if "token" not in name:
-        wait_until(lambda: mount.stats()["bytes_fetched"] > 0.9 * WINDOW)
+        wait_until(lambda: sent_so_far(server) > 0.9 * WINDOW)
     assert total(fetched(server, mount)) <= ONCE * WINDOW + at_the_ends(name, series)
 
 
@@ -173,7 +173,7 @@ def test_the_next_window_arrives_while_this_one_is_read(large_series, dataset, s
     else:
         read, windows = series.read_shards, [[path] for path in series.shards(mount)]
     read(windows[0])
-    wait_until(lambda: mount.stats()["bytes_fetched"] > 1.9 * series.size / len(windows))
+    wait_until(lambda: sent_so_far(server) > 1.9 * series.size / len(windows))
     server.configure(faults=[{"on": "get", "fault": {"status": 403}}])
     assert set(read(windows[1])) < set(series.checksums)
 
@@ -257,11 +257,15 @@ def test_a_glance_does_not_fetch_the_whole_window(dataset, server):
     path = mount / "datasets/shard.tar/resharded/7/shard-000000.tar"
     with path.open("rb", 0) as file:
         server.take_requests()
-        # The fetch pauses two seconds after the read, which is during the second round of requests.
-        server.configure(first_byte_ms=3000)
+        # The reader's request and the first round pass. The second round waits at the server.
+        second_round = {"on": "get", "fault": "hold", "skip": at_once + 1}
+        server.configure(first_byte_ms=500, faults=[second_round])
         os.posix_fadvise(file.fileno(), 0, 0, os.POSIX_FADV_RANDOM)
         file.read(512)
-    time.sleep(7)
-    assert at_once <= len({get.key for get in server.take_gets()}) <= 2 * at_once + 1
+    # The fetch pauses two seconds after the read, unseen. Either wait may overrun without harm.
+    time.sleep(3.5)
     server.configure()
+    # A fetch that had not paused would now go on to its third round.
+    time.sleep(2)
+    assert at_once <= len({get.key for get in server.take_gets()}) <= 2 * at_once + 1
     assert sorted(files["jpg"] for _, files in tar_samples(path)) == sorted(images)

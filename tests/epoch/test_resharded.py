@@ -217,14 +217,15 @@ def test_sizes_come_from_the_indexes(dataset, server, name):
     assert sizes == {path: len(path.read_bytes()) for path in sizes}
 
 
-def test_a_size_that_cost_decoding_is_kept_for_the_next_mount(dataset):
+def test_a_size_that_cost_decoding_is_kept_for_the_next_mount(dataset, server):
     series = series_of(dataset, "parquet", [60, 60], size=50_000)
     sizes = []
     for _ in range(2):
+        server.take_requests()
         mount = dataset.mount()
         paths = shard_paths(mount / series / "resharded/7-1M")
         sizes.append([path.stat().st_size for path in paths])
-    assert mount.stats()["get_requests"] == 0
+    assert server.take_gets() == []
     assert sizes[0] == sizes[1] == [len(path.read_bytes()) for path in paths]
     assert sum(len(tar_samples(path)) for path in paths) == 120
 

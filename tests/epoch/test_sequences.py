@@ -154,6 +154,6 @@ def test_the_global_shuffle_fetches_the_coming_sequences_and_no_others(dataset, 
         for row in expected[:300]:
             assert file.read(size) == row.tobytes()
         by_kernel = 2 * KERNEL_WINDOW // size
-        wait_until(lambda: mount.stats()["get_requests"] > 300 + 2 * by_kernel)
+        wait_until(lambda: len(server.peek_gets()) > 300 + 2 * by_kernel)
     mount.unmount()
     assert total(server.take_gets()) <= (300 + by_kernel + 512) * in_blocks(size)

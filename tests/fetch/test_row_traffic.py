@@ -9,7 +9,7 @@ import pytest
 from harness import writers
 from harness.mounts import wait_until
 from support import noise, run
-from support.traffic import in_blocks, without_hedges
+from support.traffic import in_blocks, sent_so_far, without_hedges
 
 CELL = 150_000
 INDEXED = writers.as_hugging_face_stores_media(1) | {"data_page_size": 1}
@@ -48,7 +48,7 @@ def test_rows_in_order_are_read_ahead_within_their_column(dataset, server, optio
     clips = write_clips(dataset, 120, **options)
     mount = dataset.mount("--fill", "never")
     assert [read(mount, row) for row in range(30)] == clips[:30]
-    wait_until(lambda: mount.stats()["bytes_fetched"] > 90 * CELL)
+    wait_until(lambda: sent_so_far(server) > 90 * CELL)
     assert [read(mount, row) for row in range(30, 120)] == clips[30:]
     assert fetched(server) < 1.1 * 120 * CELL
 
@@ -59,7 +59,7 @@ def test_scattered_rows_fill_their_column_alone(dataset, server):
     mount = dataset.mount()
     for row in np.random.default_rng(0).permutation(range(0, 120, 4)):
         assert read(mount, row) == clips[row]
-    wait_until(lambda: mount.stats()["bytes_fetched"] >= 120 * CELL)
+    wait_until(lambda: sent_so_far(server) >= 120 * CELL)
     assert fetched(server) < 1.1 * 120 * CELL
 
 

@@ -14,7 +14,15 @@ from harness import servers, writers
 from harness.mounts import wait_until
 from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
 from support import members, names, noise, run
-from support.traffic import BLOCK, KERNEL_WINDOW, assert_no_byte_twice, total, without_hedges
+from support.traffic import (
+    BLOCK,
+    KERNEL_WINDOW,
+    assert_no_byte_twice,
+    sent_so_far,
+    take_bytes,
+    total,
+    without_hedges,
+)
 
 FOOTER_GUESS = 68 * 1024
 
@@ -127,7 +135,7 @@ def test_scattered_reads_fill_the_cache_unless_told_not_to(dataset, server, fill
         for offset in np.random.default_rng(0).permutation(range(BLOCK, 20_000_000, 500_000)):
             assert os.pread(file.fileno(), 100, offset) == content[offset : offset + 100]
     if fill == "auto":
-        wait_until(lambda: mount.stats()["bytes_fetched"] >= len(content))
+        wait_until(lambda: sent_so_far(server) >= len(content))
         assert_no_byte_twice(server.take_gets(), mount)
     else:
         assert total(server.take_gets()) < 1_000_000
@@ -204,7 +212,7 @@ def test_two_hundred_slow_readers_of_one_file_each_get_read_ahead(dataset):
 
 
 @pytest.mark.parametrize(("gigabits", "requests"), [("0.5", 2), ("3", 6)])
-def test_read_ahead_keeps_what_the_bandwidth_needs_in_flight(dataset, gigabits, requests):
+def test_read_ahead_keeps_what_the_bandwidth_needs_in_flight(dataset, server, gigabits, requests):
     """A request is 8 MiB, and brings 68 MB/s on a link like S3's."""
     mebibyte, content = 1 << 20, noise(90 << 20)
     write_file(dataset / "large", content)
@@ -212,9 +220,9 @@ def test_read_ahead_keeps_what_the_bandwidth_needs_in_flight(dataset, gigabits, 
     with (mount / "files/large").open("rb") as file:
         assert file.read(16 * mebibyte) == content[: 16 * mebibyte]
     window_end = (16 + 8 * requests) * mebibyte
-    wait_until(lambda: mount.stats()["bytes_fetched"] >= window_end)
+    wait_until(lambda: sent_so_far(server) >= window_end)
     # The kernel reads a little further, and the window ends on a whole request.
-    assert mount.stats()["bytes_fetched"] <= window_end + 8 * mebibyte
+    assert take_bytes(server, mount) <= window_end + 8 * mebibyte
 
 
 def test_a_bandwidth_that_is_no_number_or_needs_more_memory_is_reported(dataset):

@@ -12,6 +12,7 @@ from harness.mounts import contents
 from harness.writers import image_samples, write_file, write_shard
 from support import assert_damage, fails_with, members, names, run, write_tar
 from support.survival import clear_cache, held, read_afresh
+from support.traffic import take_bytes
 
 
 def write_zip(path, files):
@@ -56,12 +57,15 @@ def test_parts_are_one_archive(dataset, plain, name, joint, options):
     assert (report["objects"], report["samples"]) == (len(names(dataset.folder)), 40)
 
 
-def test_after_an_index_a_member_costs_its_range_and_a_replaced_part_is_stale(dataset, plain):
+def test_after_an_index_a_member_costs_its_range_and_a_replaced_part_is_stale(
+    dataset, server, plain
+):
     run("split", "-n3", plain, dataset / "x.tar.")
     assert dataset.run("index", "--cache-dir", dataset.home / "other").returncode == 0
+    server.take_requests()
     mount = dataset.mount()
     assert (mount / "samples/x.tar/000020.jpg").read_bytes() == members(plain)["000020.jpg"]
-    assert mount.stats()["bytes_fetched"] < 50_000
+    assert take_bytes(server, mount) < 50_000
     dataset.put("x.tar.ac", bytes((dataset / "x.tar.ac").stat().st_size))
     with fails_with(errno.ESTALE):
         (mount / "samples/x.tar/000035.jpg").read_bytes()
@@ -118,14 +122,15 @@ def test_an_archive_within_another_is_a_file_unless_asked_for(dataset, inner):
         assert read_afresh(file) == inner["more/z.zip"]["000070.jpg"]
 
 
-def test_the_inner_archives_are_one_dataset_read_by_ranges(dataset, inner):
+def test_the_inner_archives_are_one_dataset_read_by_ranges(dataset, server, inner):
     assert dataset.run("index", "--nested", "--cache-dir", dataset.home / "other").returncode == 0
+    server.take_requests()
     mount = dataset.mount("--nested")
     series = mount / "datasets/train.tar"
     shards = json.loads((series / "info.json").read_bytes())["shards"]
     assert [shard["name"] for shard in shards] == [f"train.tar/{name}" for name in reversed(inner)]
     assert (series / "by-index/65/sample.jpg").read_bytes() == inner["n10.tar"]["000005.jpg"]
-    assert mount.stats()["bytes_fetched"] < 100_000
+    assert take_bytes(server, mount) < 100_000
     keys = [(series / f"streamed/1/{position}/__key__").read_text() for position in range(90)]
     assert sorted(keys) == [f"{number:06}" for number in range(90)]
     assert "has 1 files besides its archives" in mount.log()

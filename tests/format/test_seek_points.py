@@ -9,6 +9,8 @@ import pytest
 
 from harness.writers import write_file
 from support import assert_damage, noise, write_tar
+from support.large_series import fetched
+from support.traffic import total
 
 CACHE = ["--cache-size", "24M"]
 COUNT, SIZE = 600, 100_000
@@ -42,27 +44,31 @@ def in_stored_blocks(tar):
 
 
 @pytest.mark.parametrize("compress", [by_gzip, in_members, in_stored_blocks])
-def test_after_an_index_a_member_costs_its_spans_and_a_pass_its_bytes(dataset, tar, compress):
+def test_after_an_index_a_member_costs_its_spans_and_a_pass_its_bytes(
+    dataset, server, tar, compress
+):
     stored = len(write_file(dataset / "a.tar.gz", compress(tar)).read_bytes())
     assert dataset.run("index", "--cache-dir", dataset.home / "other", *CACHE).returncode == 0
     mount = dataset.mount(*CACHE, "--fill", "never")
     for number in random.Random(0).sample(range(COUNT), 3):
-        before = mount.stats()["bytes_fetched"]
+        server.take_requests()
         assert (mount / f"samples/a.tar.gz/{number:04}.bin").read_bytes() == member(number)
         # Two spans of 2 MiB, their windows, and at first the indexes.
-        assert mount.stats()["bytes_fetched"] - before < 4_600_000
+        assert total(fetched(server, mount)) < 4_600_000
+    server.take_requests()
     mount = dataset.mount(*CACHE, "--cache-dir", dataset.home / "third")
     for number in range(COUNT):
         assert (mount / f"samples/a.tar.gz/{number:04}.bin").read_bytes() == member(number)
-    assert mount.stats()["bytes_fetched"] < 1.15 * stored
+    assert total(fetched(server, mount)) < 1.15 * stored
 
 
-def test_with_no_index_the_cache_keeps_the_points(dataset, tar):
+def test_with_no_index_the_cache_keeps_the_points(dataset, server, tar):
     write_file(dataset / "a.tar.gz", by_gzip(tar))
     assert dataset.run("cat", "samples/a.tar.gz/0599.bin", *CACHE).stdout == member(599)
+    server.take_requests()
     mount = dataset.mount(*CACHE)
     assert (mount / "samples/a.tar.gz/0007.bin").read_bytes() == member(7)
-    assert mount.stats()["bytes_fetched"] < 4_600_000
+    assert total(fetched(server, mount)) < 4_600_000
 
 
 def test_lines_that_compress_well_are_read_in_any_order(dataset):

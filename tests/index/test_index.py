@@ -5,10 +5,10 @@ import pytest
 
 from harness import SHARDFS
 from harness.mounts import contents, wait_until
-from harness.servers import BUCKET, environment
+from harness.servers import BUCKET, CountingServer, environment
 from harness.writers import image_samples, write_file, write_shard
 from support import members, names
-from support.traffic import BLOCK, in_blocks
+from support.traffic import BLOCK, in_blocks, total, without_hedges
 
 
 @pytest.fixture
@@ -36,7 +36,7 @@ def stored_keys(dataset):
 
 @pytest.mark.core
 @pytest.mark.parametrize("place", ["beside", "prefix", "folder", "beside a local source"])
-def test_an_indexed_shard_is_not_scanned_again(corpus, place):
+def test_an_indexed_shard_is_not_scanned_again(corpus, place, server):
     url = {"prefix": f"{corpus.url}-indexes", "folder": corpus.home / "new/indexes"}.get(place)
     source = corpus.folder if "local" in place else None
     to, index_url = (["--to", url], ["--index-url", url]) if url else ([], [])
@@ -44,6 +44,10 @@ def test_an_indexed_shard_is_not_scanned_again(corpus, place):
     assert index(corpus, *to, source=source) == "0 indexed, 5 already done, 0 failed"
     assert len(stored_keys(corpus)) == (5 if place == "beside" else 0)
 
+    # MinIO and a local folder keep no count, so there only shardfs's own can be checked.
+    is_counted = isinstance(server, CountingServer) and place in ["beside", "prefix"]
+    if is_counted:
+        server.take_requests()
     mount = corpus.mount(*index_url, source=source)
     expected = members(corpus / "shards/3.tar")
     assert (mount / "samples/shards/3.tar/000042.jpg").read_bytes() == expected["000042.jpg"]
@@ -51,6 +55,9 @@ def test_an_indexed_shard_is_not_scanned_again(corpus, place):
     # The index with 50 bytes a member, the block that tells the codec, and the sample.
     needed = 200 * 50 + BLOCK + in_blocks(20_000 + 2 * 2048)
     assert (stats["get_requests"], stats["bytes_fetched"] <= needed) == (3, True)
+    if is_counted:
+        gets = without_hedges(server.take_gets(), mount)
+        assert (len(gets), total(gets) <= needed) == (3, True)
     assert contents(mount / "samples/shards/3.tar") == expected
     assert names(mount / "samples") == names(mount / "tokens") == ["shards"]
 

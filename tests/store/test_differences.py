@@ -69,9 +69,10 @@ def test_empty_pages_are_followed_for_an_object_and_for_its_index(dataset):
 
     where = at(dataset, answer, "s3://bucket/a.tar")
     assert dataset.run("index", "--cache-dir", dataset.home / "other", **where).returncode == 0
+    dataset.store.body_sizes.clear()
     mount = dataset.mount(**where)
     assert names(mount / "samples/a.tar") == sorted(members(shard(dataset)))
-    assert mount.stats()["bytes_fetched"] < 20_000
+    assert sum(dataset.store.body_sizes) < 20_000
 
 
 def test_a_listing_that_is_cut_or_malformed_is_asked_for_again(dataset):
@@ -90,6 +91,7 @@ def test_a_first_listing_and_an_upload_may_take_their_time(dataset):
 
     def delay(call):
         if len(call.body) > 500_000 or len(dataset.store.calls) == 1:
+            # Other requests are given up after ten seconds of silence.
             time.sleep(11)
         return call.method == "HEAD" and (400, "")
 
@@ -175,6 +177,7 @@ def test_a_renewal_holds_up_no_request_while_the_old_credentials_are_valid(datas
     dataset.cleanup.callback(has_read.set)
     env = {"AWS_ACCESS_KEY_ID": "", "AWS_CONTAINER_CREDENTIALS_FULL_URI": issuer.url}
     mount = dataset.mount("--refresh", "1ms", **at(dataset, bucket(OBJECTS), **env))
+    # Credentials are renewed at most every ten seconds, by the first request after that.
     time.sleep(10)
     assert (mount / "files/a").read_bytes() == b"content"
     wait_until(lambda: len(issuer.calls) == 2)

@@ -17,11 +17,27 @@ def total(gets):
     return sum(get.bytes for get in gets)
 
 
+def distinct(gets):
+    """Of those with the same range, the one that got furthest."""
+    by_range = {(get.key, get.range): get for get in sorted(gets, key=lambda get: get.bytes)}
+    return list(by_range.values())
+
+
 def without_hedges(gets, mount):
     """A hedge repeats a slow request exactly, so a busy machine adds some to any count."""
-    unique = {(get.key, get.range): get for get in sorted(gets, key=lambda get: get.bytes)}
+    unique = distinct(gets)
     assert len(gets) - len(unique) <= mount.stats()["hedged_requests"]
-    return list(unique.values())
+    return unique
+
+
+def take_bytes(server, mount):
+    """What the server has sent since its log was last taken, with no hedges."""
+    return total(without_hedges(server.take_gets(), mount))
+
+
+def sent_so_far(server):
+    """The same for a condition to wait on, since it leaves the log as it is."""
+    return total(distinct(server.peek_gets()))
 
 
 def assert_no_byte_twice(gets, mount):

@@ -12,6 +12,7 @@ import webdataset
 
 from harness import PROJECT, SHARDFS
 from harness.mounts import contents
+from harness.servers import CountingServer
 from harness.writers import image_samples, write_file, write_shard, write_sidecar, write_table
 from support import assert_damage, fails_with, names, noise, run, write_tar
 from support.descriptors import descriptor, file_set, keyed_records
@@ -166,7 +167,7 @@ def test_a_series_too_large_to_scan_names_the_command_to_run(dataset):
 
 
 @pytest.mark.core
-def test_with_stored_indexes_a_key_costs_a_few_requests_whatever_the_shards(dataset):
+def test_with_stored_indexes_a_key_costs_a_few_requests_whatever_the_shards(dataset, server):
     write_series(dataset, [40] * 30)
     printed = [
         dataset.run("index", "--part", f"{part}/2", "--cache-dir", dataset.home / f"{part}").stdout
@@ -177,11 +178,18 @@ def test_with_stored_indexes_a_key_costs_a_few_requests_whatever_the_shards(data
         b"1 indexed, 0 already done, 0 waiting",
         b"0 indexed, 1 already done, 0 waiting",
     ]
+    # MinIO keeps no count, so there only shardfs's own can be checked.
+    is_counted = isinstance(server, CountingServer)
+    if is_counted:
+        server.take_requests()
     mount = dataset.mount()
     folder = mount / "datasets/shard.tar/by-key"
     assert (folder / "000777/sample.json").read_bytes() == b'{"label": 777}'
     stats = mount.stats()
     assert (stats["get_requests"] <= 6, stats["list_requests"] <= 6) == (True, True)
+    if is_counted:
+        operations = [request.operation for request in server.take_requests()]
+        assert (operations.count("get") <= 6, operations.count("list") <= 6) == (True, True)
     assert all((folder / f"{number:06}").is_dir() for number in range(1200))
     assert not (folder / "001200").exists()
 

@@ -11,6 +11,7 @@ import pytest
 
 from harness.mounts import contents
 from support import assert_damage, names, views
+from support.traffic import without_hedges
 
 NOON = datetime.datetime(2024, 1, 2, 12)
 # A column in one shard and in the other. None where a shard lacks it.
@@ -83,16 +84,17 @@ def test_a_series_reads_as_if_pyarrow_had_unified_it(dataset, kind, order, suffi
     )
 
 
-def test_drift_is_reported_is_stored_with_the_counts_and_fails_verify(dataset):
+def test_drift_is_reported_is_stored_with_the_counts_and_fails_verify(dataset, server):
     write_shards(dataset, [pa.array([1, 2]), None, pa.array([0.5, 1]), pa.array([3, 4])])
     assert dataset.run("index", "--cache-dir", dataset.home / "other").returncode == 0
+    server.take_requests()
     mount = dataset.mount()
     series = mount / "datasets/part.parquet"
     found = [("int64", 2, 0), (None, 1, 1), ("float64", 1, 2)]
     found = [{"type": own, "shards": n, "first": f"part-{at}.parquet"} for own, n, at in found]
     drift = json.loads((series / "info.json").read_bytes())["drift"]
     assert drift == [{"column": "v", "type": "float64", "found": found}]
-    assert mount.stats()["get_requests"] == 1
+    assert len(without_hedges(server.take_gets(), mount)) == 1
     mount.crash()
     assert (series / "by-index/2/row.json").read_bytes() == b'{"id":2,"v":null}\n'
     assert (mount / "samples/part-0.parquet/0/row.json").read_bytes() == b'{"id":0,"v":1}\n'

@@ -9,7 +9,7 @@ import pytest
 
 from harness.mounts import wait_until
 from support import noise
-from support.traffic import BLOCK, total, without_hedges
+from support.traffic import BLOCK, distinct, sent_so_far, total, without_hedges
 
 FILES, SIZE, AHEAD = 400, 20_000, 128
 LARGEST_PREFETCHED = 1 << 20
@@ -38,8 +38,8 @@ def fetched(server, mount):
     return sorted(counts)
 
 
-def wait_for_bytes(mount, count):
-    wait_until(lambda: mount.stats()["bytes_fetched"] >= count)
+def wait_for_bytes(server, count):
+    wait_until(lambda: sent_so_far(server) >= count)
 
 
 def cached_objects(mount):
@@ -52,8 +52,8 @@ def test_the_next_objects_arrive_unasked_and_no_more_once_the_reader_stops(loose
     mount, names = loose.mount(), NAMES[::step]
     assert os.listdir(mount / "files") == NAMES
     read(loose, mount, names[:20])
-    wait_for_bytes(mount, (20 + AHEAD) * SIZE)
-    # Bytes count as fetched just before they are cached, and unmounting waits for no write.
+    wait_for_bytes(server, (20 + AHEAD) * SIZE)
+    # Bytes are sent before they are cached, and unmounting waits for no write.
     wait_until(lambda: cached_objects(mount) >= 20 + AHEAD)
     assert fetched(server, mount) == names[: 20 + AHEAD]
 
@@ -64,14 +64,13 @@ def test_the_next_objects_arrive_unasked_and_no_more_once_the_reader_stops(loose
 def test_enough_requests_are_in_flight_for_800_files_a_second_at_30_ms(loose, server):
     mount, needed = loose.mount(), 800 * 30 // 1000
     read(loose, mount, NAMES[:20])
-    wait_for_bytes(mount, (20 + AHEAD) * SIZE)
-    before = mount.stats()
+    wait_until(lambda: cached_objects(mount) >= 20 + AHEAD)
+    server.take_requests()
     # No request is answered from here on, so all that are sent are in flight together.
-    server.configure(first_byte_ms=100_000)
+    server.configure(faults=[{"on": "get", "fault": "hold"}])
     read(loose, mount, NAMES[20 : 20 + 2 * needed])
-    wait_until(lambda: mount.stats()["get_requests"] - before["get_requests"] >= 1.5 * needed)
-    after = mount.stats()
-    assert (after["bytes_fetched"], after["retried_requests"]) == (before["bytes_fetched"], 0)
+    wait_until(lambda: len(distinct(server.peek_gets())) >= 1.5 * needed)
+    assert (total(server.take_gets()), mount.stats()["retried_requests"]) == (0, 0)
 
 
 @pytest.mark.parametrize("workers", [1, 4])
@@ -104,7 +103,7 @@ def test_large_objects_and_subfolders_are_passed_over(dataset, server):
     dataset.put("0024/inner.jpg", b"inner")
     mount = dataset.mount()
     read(dataset, mount, NAMES[:20])
-    wait_for_bytes(mount, 28 * SIZE + LARGEST_PREFETCHED)
+    wait_for_bytes(server, 28 * SIZE + LARGEST_PREFETCHED)
     assert fetched(server, mount) == NAMES[:22] + NAMES[23:30]
 
 
@@ -116,14 +115,14 @@ def test_prefetching_keeps_to_a_quarter_of_a_small_cache(dataset, server):
     ahead = cache // 4 // (size + 3 * BLOCK)
     mount = dataset.mount("--cache-size", cache)
     read(dataset, mount, NAMES[:80])
-    wait_for_bytes(mount, (80 + ahead) * size)
+    wait_for_bytes(server, (80 + ahead) * size)
     assert fetched(server, mount) == NAMES[: 80 + ahead]
 
 
 def test_a_prefetch_that_fails_is_not_the_readers_error(loose, server):
     mount = loose.mount()
     read(loose, mount, NAMES[:20])
-    wait_for_bytes(mount, (20 + AHEAD) * SIZE)
+    wait_for_bytes(server, (20 + AHEAD) * SIZE)
     server.take_requests()
     server.configure(faults=REFUSAL)
     read(loose, mount, NAMES[20:30])

@@ -7,7 +7,7 @@ import pytest
 from harness import writers
 from harness.mounts import wait_until
 from support import noise
-from support.traffic import in_blocks, total, without_hedges
+from support.traffic import in_blocks, sent_so_far, total, without_hedges
 
 SAMPLES, SIZE, AHEAD = 2000, 20_000, 128
 # What the first look inside a tar reads of its start.
@@ -84,7 +84,7 @@ def test_a_table_is_fetched_ahead_in_the_column_being_read(dataset, server):
     mount = dataset.mount("--fill", "never")
     folder = mount / "datasets/t.parquet/shuffled/1"
     assert all((folder / f"{position}/clip").read_bytes() in clips for position in range(8))
-    wait_until(lambda: mount.stats()["bytes_fetched"] > 50 * 150_000)
+    wait_until(lambda: sent_so_far(server) > 50 * 150_000)
     assert {(folder / f"{position}/clip").read_bytes() for position in range(300)} == set(clips)
     assert sum(get.bytes for get in server.take_gets()) < 1.1 * 300 * 150_000
 

@@ -9,6 +9,7 @@ from harness import writers
 from harness.mounts import contents
 from harness.writers import image_samples, write_file, write_shard, write_sidecar
 from support import assert_damage, decoded_audio, ffmpeg, members, names, noise, run, write_tar
+from support.traffic import take_bytes
 
 
 def extracted(shard, folder):
@@ -168,7 +169,7 @@ def test_v7_headers_and_global_pax_records(dataset):
     )
 
 
-def test_a_shard_past_a_limit_is_refused_by_that_limit(dataset):
+def test_a_shard_past_a_limit_is_refused_by_that_limit(dataset, server):
     write_tar(dataset / "name.tar", [("first", b"1"), ("n/" * 9000 + "n", b"2")])
     with tarfile.open(dataset / "pax.tar", "w") as archive:
         member = tarfile.TarInfo("a")
@@ -180,4 +181,4 @@ def test_a_shard_past_a_limit_is_refused_by_that_limit(dataset):
         "pax.tar": "headers are over the limit of 16,777,216 bytes",
     }.items():
         assert_damage(mount, lambda name=name: os.listdir(mount / "samples" / name), name, cause)
-    assert mount.stats()["bytes_fetched"] < 1_000_000
+    assert take_bytes(server, mount) < 1_000_000
