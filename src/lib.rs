@@ -55,6 +55,7 @@ mod tokens;
 mod tree;
 mod verify;
 mod view;
+mod weighted_lru;
 
 pub use crate::api::{Entry, File, Reader, Sample, name_of_key};
 pub use crate::cli::{log_to_stderr, run};

@@ -4,13 +4,13 @@ use std::any::Any;
 use std::sync::Arc;
 
 use bytes::Bytes;
-use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use super::Fetcher;
 use crate::error::{ErrorKind, Result};
 use crate::id::ContentId;
+use crate::weighted_lru::WeightedLru;
 
 /// The bookkeeping for one entry, and room for an error message.
 const ENTRY_WEIGHT: u64 = 384;
@@ -59,48 +59,32 @@ impl Persist for Bytes {
     }
 }
 
-type Cell = Arc<OnceCell<Result<Arc<dyn Any + Send + Sync>>>>;
+type SharedOutcome = Arc<OnceCell<Result<Arc<dyn Any + Send + Sync>>>>;
 
-pub(super) struct MetadataCache {
-    limit: u64,
-    state: Mutex<State>,
-}
-
-struct State {
-    entries: LruCache<ContentId, (Cell, u64)>,
-    weight: u64,
-}
+pub(super) struct MetadataCache(Mutex<WeightedLru<ContentId, SharedOutcome>>);
 
 impl MetadataCache {
     pub(super) fn new(limit: u64) -> Self {
-        let state = State {
-            entries: LruCache::unbounded(),
-            weight: 0,
-        };
-        Self {
-            limit,
-            state: Mutex::new(state),
-        }
+        Self(Mutex::new(WeightedLru::new(limit)))
     }
 
-    fn cell(&self, id: ContentId) -> Cell {
-        let mut state = self.state.lock();
-        state.entries.get_or_insert(id, Default::default).0.clone()
+    /// A new cell weighs nothing until it is stored.
+    fn cell(&self, id: ContentId) -> SharedOutcome {
+        let mut entries = self.0.lock();
+        entries.get(&id).cloned().unwrap_or_else(|| {
+            let cell = SharedOutcome::default();
+            entries.put(id, cell.clone(), 0);
+            cell
+        })
     }
 
-    /// Inserts `cell` with `weight`, or removes the entry if `weight` is `None`. The newest entry
-    /// is kept even if it alone exceeds the limit.
-    fn store(&self, id: ContentId, cell: &Cell, weight: Option<u64>) {
-        let mut state = self.state.lock();
-        state.weight -= state.entries.pop(&id).map_or(0, |(_, weight)| weight);
-        let Some(weight) = weight else { return };
-        while state.weight + weight > self.limit
-            && let Some((_, (_, evicted))) = state.entries.pop_lru()
-        {
-            state.weight -= evicted;
+    /// Inserts `cell` with `weight`, or removes the entry if `weight` is `None`.
+    fn store(&self, id: ContentId, cell: &SharedOutcome, weight: Option<u64>) {
+        let mut entries = self.0.lock();
+        match weight {
+            Some(weight) => entries.put(id, cell.clone(), weight),
+            None => drop(entries.remove(&id)),
         }
-        state.entries.put(id, (cell.clone(), weight));
-        state.weight += weight;
     }
 }
 

@@ -8,7 +8,6 @@ use std::time::Duration;
 
 use futures_util::future::{BoxFuture, Shared};
 use futures_util::{FutureExt, StreamExt, stream};
-use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 use tokio::time::Instant;
@@ -18,6 +17,7 @@ use self::snapshot::{SnapshotBuilder, shared_prefix};
 use crate::error::{Error, Result};
 use crate::scheduler::Budget;
 use crate::store::{Object, Page, Root, Store};
+use crate::weighted_lru::WeightedLru;
 
 /// How long to wait for a refresh before serving the stale listing. Short, because an expired entry
 /// blocks `open` even for a cached file.
@@ -35,12 +35,7 @@ pub(crate) struct Listings {
     refresh: Duration,
     memory: u64,
     folders_at_once: usize,
-    folders: Mutex<Folders>,
-}
-
-struct Folders {
-    known: LruCache<String, FolderState>,
-    weight: u64,
+    folders: Mutex<WeightedLru<String, FolderState>>,
 }
 
 /// A listing under way, and when it began.
@@ -56,7 +51,14 @@ struct FolderState {
     probes: u32,
     /// Partial listings by name prefix, used until a large folder has been listed in full.
     probed: HashMap<String, Arc<Snapshot>>,
-    weight: u64,
+}
+
+impl FolderState {
+    fn weight(&self) -> u64 {
+        let snapshots = self.snapshot.iter().chain(self.probed.values());
+        let first_page = self.first_page.get().map_or(0, |(_, page)| page.weight());
+        FOLDER_WEIGHT + first_page + snapshots.map(|snapshot| snapshot.weight).sum::<u64>()
+    }
 }
 
 impl Listings {
@@ -66,19 +68,17 @@ impl Listings {
         refresh: Duration,
         budget: &Budget,
     ) -> Arc<Self> {
-        let mut known = LruCache::unbounded();
+        let mut folders = WeightedLru::new(budget.listings);
         let only = match root {
             Root::Object(name) => Some(name),
             Root::Folder(None) => None,
             Root::Folder(Some(page)) => {
                 let first_page = Arc::new(OnceCell::from((Instant::now(), page)));
-                known.put(
-                    String::new(),
-                    FolderState {
-                        first_page,
-                        ..FolderState::default()
-                    },
-                );
+                let state = FolderState {
+                    first_page,
+                    ..FolderState::default()
+                };
+                folders.put(String::new(), state, 0);
                 None
             }
         };
@@ -88,7 +88,7 @@ impl Listings {
             refresh,
             memory: budget.listings,
             folders_at_once: budget.concurrency.small_requests,
-            folders: Mutex::new(Folders { known, weight: 0 }),
+            folders: Mutex::new(folders),
         })
     }
 
@@ -119,22 +119,12 @@ impl Listings {
 
     fn with_known<T>(&self, folder: &str, act: impl FnOnce(&mut FolderState) -> T) -> T {
         let mut folders = self.folders.lock();
-        let known = folders
-            .known
-            .get_or_insert_mut_ref(folder, FolderState::default);
-        let outcome = act(known);
-        let snapshots = known.snapshot.iter().chain(known.probed.values());
-        let first_page = known.first_page.get().map_or(0, |(_, page)| page.weight());
-        let weight =
-            FOLDER_WEIGHT + first_page + snapshots.map(|snapshot| snapshot.weight).sum::<u64>();
+        let mut known = folders.remove(folder).unwrap_or_default();
+        let outcome = act(&mut known);
         // Cap the weight, or a listing larger than the budget would be evicted and fetched again
         // whenever another folder is used.
-        let weight = weight.min(self.memory / 4 * 3);
-        let old_weight = std::mem::replace(&mut known.weight, weight);
-        folders.weight = folders.weight - old_weight + weight;
-        while folders.weight > self.memory {
-            folders.weight -= folders.known.pop_lru().map_or(0, |(_, known)| known.weight);
-        }
+        let weight = known.weight().min(self.memory / 4 * 3);
+        folders.put(folder.to_owned(), known, weight);
         outcome
     }
 
@@ -186,7 +176,7 @@ impl Listings {
 
     /// The latest full listing of `folder` that is in memory, however old.
     pub(crate) fn cached(&self, folder: &str) -> Option<Arc<Snapshot>> {
-        self.folders.lock().known.get(folder)?.snapshot.clone()
+        self.folders.lock().get(folder)?.snapshot.clone()
     }
 
     /// A listing of `folder`, possibly partial, that is enough to look up `name`.

@@ -4,7 +4,6 @@ use std::sync::Arc;
 
 use http::HeaderMap;
 use http::header::LINK;
-use lru::LruCache;
 use parking_lot::Mutex;
 use serde::Deserialize;
 
@@ -12,6 +11,7 @@ use super::Commit;
 use crate::range::MIB;
 use crate::store::http::header;
 use crate::store::{Page, Version};
+use crate::weighted_lru::WeightedLru;
 
 /// About 200,000 files, which is twice what the Hub advises for a repository.
 const MEMORY: u64 = 32 * MIB;
@@ -85,28 +85,22 @@ pub(super) fn parse(json: &[u8], root: &str, commit: &Commit) -> Result<Page, St
 /// A page's folder, and its token.
 pub(super) type PageName = (String, Option<String>);
 
-/// The pages, and their total weight.
-pub(super) struct Pages(Mutex<(LruCache<PageName, Arc<Page>>, u64)>);
+pub(super) struct Pages(Mutex<WeightedLru<PageName, Arc<Page>>>);
 
 impl Default for Pages {
     fn default() -> Self {
-        Self(Mutex::new((LruCache::unbounded(), 0)))
+        Self(Mutex::new(WeightedLru::new(MEMORY)))
     }
 }
 
 impl Pages {
     pub(super) fn get(&self, name: &PageName) -> Option<Arc<Page>> {
-        self.0.lock().0.get(name).cloned()
+        self.0.lock().get(name).cloned()
     }
 
     pub(super) fn put(&self, name: PageName, page: Arc<Page>) {
-        let (pages, total) = &mut *self.0.lock();
-        let weigh = |page: Arc<Page>| PAGE_WEIGHT + page.weight();
-        *total += weigh(page.clone());
-        *total -= pages.put(name, page).map_or(0, weigh);
-        while *total > MEMORY {
-            *total -= pages.pop_lru().map_or(0, |(_, page)| weigh(page));
-        }
+        let weight = PAGE_WEIGHT + page.weight();
+        self.0.lock().put(name, page, weight);
     }
 }
 
