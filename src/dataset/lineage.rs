@@ -55,6 +55,16 @@ impl Column {
 pub(crate) trait Lineage: Send + Sync {
     async fn count(&self) -> Result<u64>;
 
+    /// Fails once the stored samples have turned out to be numbered wrongly, as [`Self::count`] then does.
+    fn check_counts(&self) -> Result<()> {
+        Ok(())
+    }
+
+    /// The lists that a step is made from in the end, each once. Empty for a list that is no step.
+    fn stored_lists(&self) -> Vec<Arc<dyn Lineage>> {
+        Vec::new()
+    }
+
     /// `None` if the samples have no keys.
     async fn key_source(&self) -> Result<Option<KeySource<'_>>>;
 
@@ -240,50 +250,4 @@ pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Res
     let mut keys = Keys::default();
     in_order.into_iter().for_each(|key| keys.push(key));
     Ok(keys)
-}
-
-/// The origins of samples that lie in several lists. `places` has each one's list and index there.
-pub(super) async fn origins_among<'a>(
-    lists: &[&'a dyn Lineage],
-    places: &[(usize, u64)],
-    column: Option<&str>,
-) -> Result<Vec<Origin<'a>>> {
-    let mut of_lists = Vec::new();
-    for (number, list) in lists.iter().enumerate() {
-        let own = places.iter().filter(|(list, _)| *list == number);
-        let indexes = own.map(|&(_, index)| index).collect();
-        of_lists.push(list.origins(indexes, column).await?.into_iter());
-    }
-    Ok(places
-        .iter()
-        .filter_map(|&(list, _)| of_lists[list].next())
-        .collect())
-}
-
-/// The columns that all of `lists` have, with one type.
-pub(super) async fn common_columns(lists: &[&dyn Lineage]) -> Result<Vec<Column>> {
-    let mut common = lists[0].columns().await?;
-    for list in &lists[1..] {
-        let own = list.columns().await?;
-        common.retain_mut(|column| {
-            let same = own
-                .iter()
-                .find(|it| it.name() == column.name() && it.stored.has_type_of(&column.stored));
-            same.map(|same| column.side = column.side.with(same.side))
-                .is_some()
-        });
-    }
-    Ok(common)
-}
-
-/// `None` unless all of `lists` have their keys from one source.
-pub(super) async fn common_key_source<'a>(
-    lists: &[&'a dyn Lineage],
-) -> Result<Option<KeySource<'a>>> {
-    let mut common = lists[0].key_source().await?;
-    for list in &lists[1..] {
-        let own = list.key_source().await?;
-        common = common.filter(|_| own == common);
-    }
-    Ok(common)
 }

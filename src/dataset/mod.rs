@@ -19,6 +19,7 @@ mod scratch;
 pub(crate) mod selection;
 mod series;
 pub(crate) mod shares;
+mod source_map;
 mod steps;
 mod tokens;
 
@@ -37,7 +38,8 @@ pub(crate) use self::number_table::{NumberTable, StoredTable, TableWriter};
 pub(crate) use self::probe::probed_indexes;
 pub(crate) use self::selection::{KeyMatch, join};
 pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
-pub(crate) use self::steps::{Indexes, Joined, Mixed, Picked, Projected};
+pub(crate) use self::source_map::Indexes;
+pub(crate) use self::steps::{Joined, Mixed, Picked, Projected};
 pub(crate) use self::steps::{RowJson, WithPointers};
 pub(crate) use self::tokens::{RowGroup, SelectedDocuments, TokenMix};
 pub(crate) use self::tokens::{TokenList, TokenSeries, may_hold_tokens};

@@ -87,11 +87,26 @@ impl Corpus {
         }
     }
 
-    pub(crate) fn modified(&self) -> SystemTime {
+    /// When it was last written. `None` for a view.
+    pub(super) fn stored_at(&self) -> Option<SystemTime> {
         match self {
-            Self::Series(own) => own.series.modified(),
-            Self::Files(files) => files.whole().object.version.modified,
-            Self::View(view) => view.modified(),
+            Self::Series(lazy) => Some(lazy.series.modified()),
+            Self::Files(files) => Some(files.whole().object.version.modified),
+            Self::View(_) => None,
+        }
+    }
+
+    pub(super) fn as_series(&self) -> Option<&Arc<LazySeries>> {
+        match self {
+            Self::Series(series) => Some(series),
+            _ => None,
+        }
+    }
+
+    pub(super) fn as_view(&self) -> Option<&Arc<View>> {
+        match self {
+            Self::View(view) => Some(view),
+            _ => None,
         }
     }
 
@@ -205,42 +220,6 @@ impl View {
 
     pub(super) fn has_failed(&self) -> bool {
         matches!(self.dataset.get(), Some(Err(_))) || matches!(self.tokens.get(), Some(Err(_)))
-    }
-
-    pub(crate) fn modified(&self) -> SystemTime {
-        let times = self.sources.iter().chain(&self.table).map(Corpus::modified);
-        times.fold(SystemTime::UNIX_EPOCH, SystemTime::max)
-    }
-
-    /// Whether it reads nothing but Parquet and Arrow tables.
-    pub(super) fn is_of_tables(&self) -> bool {
-        self.sources
-            .iter()
-            .chain(&self.table)
-            .all(|corpus| match corpus {
-                Corpus::Series(series) => series.samples().is_of_tables(),
-                Corpus::Files(_) => false,
-                // Its pointers are files too.
-                Corpus::View(view) => view.definition.pointers.is_empty() && view.is_of_tables(),
-            })
-    }
-
-    /// Every series that the view reads, also through other views.
-    pub(crate) fn series(&self) -> Vec<Arc<LazySeries>> {
-        let of = |corpus: &Corpus| match corpus {
-            Corpus::Series(series) => vec![series.clone()],
-            Corpus::Files(_) => Vec::new(),
-            Corpus::View(view) => view.series(),
-        };
-        let mut all: Vec<_> = self
-            .sources
-            .iter()
-            .chain(&self.table)
-            .flat_map(of)
-            .collect();
-        all.sort_by_key(|own| own.series.id().short());
-        all.dedup_by_key(|own| own.series.id());
-        all
     }
 
     /// A synthetic shard that stands for one `step` in messages, in ids and in stored indexes' names.

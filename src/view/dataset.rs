@@ -153,11 +153,11 @@ impl<'a> Builder<'a> {
             indexes.len(),
             source.count().await?.max(1),
         );
-        Ok(Arc::new(Picked {
-            whole: self.step(name, size),
-            source: source.clone(),
+        Ok(Arc::new(Picked::new(
+            self.step(name, size),
+            source.clone(),
             indexes,
-        }))
+        )))
     }
 
     async fn input(&mut self) -> Result<List> {
@@ -305,12 +305,15 @@ impl<'a> Builder<'a> {
         }
         let whole = self.step("pointers", samples.as_shard().object.size());
         let pointers = pointers.iter().map(|it| it.value.clone());
-        let step = Arc::new(WithPointers::new(
-            self.view.catalog.clone(),
-            whole,
-            samples.clone(),
-            pointers.collect(),
-        ));
+        let step = Arc::new(
+            WithPointers::new(
+                self.view.catalog.clone(),
+                whole,
+                samples.clone(),
+                pointers.collect(),
+            )
+            .await?,
+        );
         self.steps_with_blocks.push(step.clone());
         Ok(Some(step))
     }

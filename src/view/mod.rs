@@ -8,6 +8,7 @@
 mod corpus;
 mod dataset;
 mod fingerprint;
+mod graph;
 mod names;
 mod plan;
 mod saved;
@@ -117,13 +118,9 @@ impl Views {
     /// `name` is one of [`Self::names`]. Fails if the view has a mistake that shows without its data.
     pub(crate) async fn get(&self, kind: ViewKind, name: &str) -> Result<Arc<View>> {
         let definitions = &*self.definitions().await;
-        plan::Planner {
-            views: self,
-            definitions,
-            kind,
-        }
-        .view(name, &[])
-        .await
+        plan::Planner::new(self, definitions, kind)
+            .view(name, &[])
+            .await
     }
 
     /// The view as it was last planned, if that still holds.

@@ -1,9 +1,12 @@
 //! Resolves the names in a definition.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::corpus::{Corpus, View};
 use super::fingerprint::fingerprint;
@@ -20,36 +23,59 @@ use crate::spelling::suggestion;
 /// How many views may be built on one another. Every read passes through all of them.
 const MAX_DEPTH: usize = 16;
 
+/// A view's name, and how many of the views that are being planned lie above it.
+type PlanKey = (String, usize);
+
+type SharedPlan = Arc<OnceCell<Result<Arc<View>>>>;
+
 pub(super) struct Planner<'a> {
-    pub(super) views: &'a Views,
-    pub(super) definitions: &'a Definitions,
-    pub(super) kind: ViewKind,
+    views: &'a Views,
+    definitions: &'a Definitions,
+    kind: ViewKind,
+    /// Views that need the same one share its plan. A plan waits only for those that lie deeper, so
+    /// views that form a circle cannot wait for each other.
+    plans: Mutex<HashMap<PlanKey, SharedPlan>>,
 }
 
-impl Planner<'_> {
+impl<'a> Planner<'a> {
+    pub(super) fn new(views: &'a Views, definitions: &'a Definitions, kind: ViewKind) -> Self {
+        Self {
+            views,
+            definitions,
+            kind,
+            plans: Mutex::default(),
+        }
+    }
+
     /// `users` are the views that are being planned and need this one, the outermost first.
-    pub(super) fn view<'a>(
-        &'a self,
-        name: &'a str,
-        users: &'a [String],
-    ) -> BoxFuture<'a, Result<Arc<View>>> {
+    pub(super) fn view<'b>(
+        &'b self,
+        name: &'b str,
+        users: &'b [String],
+    ) -> BoxFuture<'b, Result<Arc<View>>> {
+        let key = (name.to_owned(), users.len());
+        let plan = self.plans.lock().entry(key).or_default().clone();
         async move {
-            let id = (self.kind, name.to_owned());
-            if let Some(known) = self.views.known(&id).await {
-                return known;
-            }
-            let gone = || Error::stale(format!("view {name}"), "is no longer defined");
-            let definition = self.definitions.get(&id).ok_or_else(gone)?.clone()?;
-            let planned = self
-                .plan(definition, &[users, &[name.to_owned()]].concat())
-                .await;
-            // A view that is too deep below one of its users may be fine by itself.
-            match planned {
-                Err(error) if !users.is_empty() => Err(error),
-                planned => self.views.remember(id, planned.map(Arc::new)),
-            }
+            plan.get_or_init(|| self.known_or_planned(name, users))
+                .await
+                .clone()
         }
         .boxed()
+    }
+
+    async fn known_or_planned(&self, name: &str, users: &[String]) -> Result<Arc<View>> {
+        let id = (self.kind, name.to_owned());
+        if let Some(known) = self.views.known(&id).await {
+            return known;
+        }
+        let gone = || Error::stale(format!("view {name}"), "is no longer defined");
+        let definition = self.definitions.get(&id).ok_or_else(gone)?.clone()?;
+        let path = [users, &[name.to_owned()]].concat();
+        match self.plan(definition, &path).await {
+            // A view that is too deep below one of its users may be fine by itself.
+            Err(error) if !users.is_empty() => Err(error),
+            planned => self.views.remember(id, planned.map(Arc::new)),
+        }
     }
 
     /// The view's own name is the last of `path`.
@@ -174,21 +200,8 @@ impl Planner<'_> {
             return Err(too_deep());
         }
         let view = self.view(&view, path).await?;
-        (depth(&view) < MAX_DEPTH)
+        (view.depth() < MAX_DEPTH)
             .then_some(Corpus::View(view))
             .ok_or_else(too_deep)
     }
-}
-
-fn depth(view: &View) -> usize {
-    let of = |corpus: &Corpus| match corpus {
-        Corpus::View(view) => depth(view),
-        _ => 0,
-    };
-    1 + view
-        .sources
-        .iter()
-        .chain(&view.table)
-        .map(of)
-        .fold(0, usize::max)
 }

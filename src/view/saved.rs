@@ -135,7 +135,7 @@ impl View {
             journal.put_if_absent(Topic::ViewFile, file.id(), file);
             file.id()
         };
-        if !journal.contains(Topic::View, self.id()) {
+        if journal.is_kept() && !journal.contains(Topic::View, self.id()) {
             let saved = SavedView {
                 kind: self.kind,
                 name: self.name.clone(),

@@ -64,27 +64,19 @@ impl View {
         try_join_all(all.iter().map(|own| implied_basis(own))).await
     }
 
-    /// As [`Self::series`], without the tables that are joined.
+    /// As [`Self::series`], without the tables that are joined, and in the order of the definitions.
     fn sample_series(&self) -> Vec<Arc<LazySeries>> {
-        let of = |corpus: &Corpus| match corpus {
-            Corpus::Series(series) => vec![series.clone()],
-            Corpus::Files(_) => Vec::new(),
-            Corpus::View(view) => view.sample_series(),
-        };
-        self.sources.iter().flat_map(of).collect()
+        let sources = self.all_sources().into_iter();
+        sources.filter_map(Corpus::as_series).cloned().collect()
     }
 
     fn has_join(&self) -> bool {
-        let has_join = |corpus: &Corpus| matches!(corpus, Corpus::View(view) if view.has_join());
-        self.table.is_some() || self.sources.iter().any(has_join)
+        let mut views = self.all_sources().into_iter().filter_map(Corpus::as_view);
+        self.table.is_some() || views.any(|view| view.table.is_some())
     }
 
     fn has_loose_files(&self) -> bool {
-        self.sources.iter().any(|corpus| match corpus {
-            Corpus::Series(_) => false,
-            Corpus::Files(_) => true,
-            Corpus::View(view) => view.has_loose_files(),
-        })
+        (self.all_sources().iter()).any(|corpus| matches!(corpus, Corpus::Files(_)))
     }
 }
 

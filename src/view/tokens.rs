@@ -153,11 +153,8 @@ impl Builder<'_> {
             SelectedDocuments::write_table(&whole, &*source, &selection, separator.is_some()).await
         };
         let table = self.table(&whole, write).await?;
-        Ok(Arc::new(SelectedDocuments {
-            whole,
-            source,
-            table,
-            separator,
-        }))
+        Ok(Arc::new(SelectedDocuments::new(
+            whole, source, table, separator,
+        )))
     }
 }

@@ -16,6 +16,10 @@ impl Lineage for SeriesSamples {
         Ok(self.starts().await?[self.shards.len()])
     }
 
+    fn check_counts(&self) -> Result<()> {
+        self.check_numbering()
+    }
+
     async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
         Ok(match self.is_of_archives() {
             true => Some(KeySource::Members),

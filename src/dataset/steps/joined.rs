@@ -12,6 +12,7 @@ use super::row_json::RowJson;
 use crate::dataset::blocks::Blocks;
 use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
 use crate::dataset::rewrite::{Files, files_in, load_part, one_group, table_of};
+use crate::dataset::source_map::distinct_stored_lists;
 use crate::dataset::{BlockList, Loading, SampleList};
 use crate::error::Result;
 use crate::fetch::{Content, Extent};
@@ -90,6 +91,10 @@ fn merged(first: Option<RowJson>, second: Option<RowJson>) -> (FileName, Vec<Ext
 impl Lineage for Joined {
     async fn count(&self) -> Result<u64> {
         self.rows.count().await.and(self.samples.count().await)
+    }
+
+    fn stored_lists(&self) -> Vec<Arc<dyn Lineage>> {
+        distinct_stored_lists(&[self.samples.clone(), self.rows.clone()])
     }
 
     async fn key_source(&self) -> Result<Option<KeySource<'_>>> {

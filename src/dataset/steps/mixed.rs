@@ -5,13 +5,11 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
+use tokio::sync::OnceCell;
 
 use crate::dataset::blocks::Blocks;
-use crate::dataset::lineage::{
-    Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,
-    part_and_offset,
-};
 use crate::dataset::rewrite::{appended, load_part, one_group};
+use crate::dataset::source_map::{MapsSources, SourceMap};
 use crate::dataset::{BlockList, Loading, SampleList};
 use crate::error::Result;
 use crate::fetch::Content;
@@ -20,56 +18,46 @@ use crate::shard::{FileNumber, Listing, RunFiles, Shard};
 pub(crate) struct Mixed {
     whole: Shard,
     parts: Vec<Arc<dyn SampleList>>,
-    /// The index of each part's first sample, followed by the number of samples.
-    starts: Vec<u64>,
+    source_map: SourceMap,
+    /// This and the next two are remembered, since parts that are mixes themselves may share sources.
+    has_row_json: bool,
+    file_groups: OnceCell<Vec<Vec<u8>>>,
+    samples_per_decode: OnceCell<u64>,
 }
 
 impl Mixed {
     pub(crate) async fn new(whole: Shard, parts: Vec<Arc<dyn SampleList>>) -> Result<Self> {
-        let mut starts = vec![0];
-        for part in &parts {
-            starts.push(starts[starts.len() - 1] + part.count().await?);
-        }
+        let sources = parts.iter().map(|part| part.clone() as _).collect();
         Ok(Self {
+            source_map: SourceMap::of_all(sources).await?,
+            has_row_json: parts.iter().all(|part| part.has_row_json()),
+            file_groups: OnceCell::new(),
+            samples_per_decode: OnceCell::new(),
             whole,
             parts,
-            starts,
         })
     }
 
     fn place(&self, index: u64) -> (usize, u64) {
-        part_and_offset(&self.starts, index)
+        self.source_map.place(index)
     }
 
-    fn lineages(&self) -> Vec<&dyn Lineage> {
-        self.parts
-            .iter()
-            .map(|part| &**part as &dyn Lineage)
-            .collect()
+    async fn common_file_groups(&self) -> Result<Vec<Vec<u8>>> {
+        let mut of_parts = try_join_all(self.parts.iter().map(|part| part.file_groups())).await?;
+        of_parts.dedup();
+        Ok(<[_; 1]>::try_from(of_parts).map_or_else(|_| one_group(), |[same]| same))
+    }
+
+    async fn most_samples_per_decode(&self) -> Result<u64> {
+        let of_parts =
+            try_join_all(self.parts.iter().map(|part| part.samples_per_decode())).await?;
+        Ok(of_parts.into_iter().fold(1, u64::max))
     }
 }
 
-#[async_trait]
-impl Lineage for Mixed {
-    async fn count(&self) -> Result<u64> {
-        let mut total = 0;
-        for part in &self.parts {
-            total += part.count().await?;
-        }
-        Ok(total)
-    }
-
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
-        common_key_source(&self.lineages()).await
-    }
-
-    async fn columns(&self) -> Result<Vec<Column>> {
-        common_columns(&self.lineages()).await
-    }
-
-    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        let places: Vec<_> = indexes.into_iter().map(|index| self.place(index)).collect();
-        origins_among(&self.lineages(), &places, column).await
+impl MapsSources for Mixed {
+    fn source_map(&self) -> &SourceMap {
+        &self.source_map
     }
 }
 
@@ -96,9 +84,8 @@ impl BlockList for Mixed {
     }
 
     async fn file_groups(&self) -> Result<Vec<Vec<u8>>> {
-        let mut of_parts = try_join_all(self.parts.iter().map(|part| part.file_groups())).await?;
-        of_parts.dedup();
-        Ok(<[_; 1]>::try_from(of_parts).map_or_else(|_| one_group(), |[same]| same))
+        let find = || self.common_file_groups();
+        self.file_groups.get_or_try_init(find).await.cloned()
     }
 
     async fn load(
@@ -112,7 +99,7 @@ impl BlockList for Mixed {
         let mut next = samples.start;
         while next < samples.end {
             let (part, first) = self.place(next);
-            let count = samples.end.min(self.starts[part + 1]) - next;
+            let count = samples.end.min(self.source_map.start_of(part + 1)) - next;
             let tables = load_part(
                 &*self.parts[part],
                 first..first + count,
@@ -136,7 +123,7 @@ impl BlockList for Mixed {
 #[async_trait]
 impl SampleList for Mixed {
     fn has_row_json(&self) -> bool {
-        self.parts.iter().all(|part| part.has_row_json())
+        self.has_row_json
     }
 
     async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
@@ -155,8 +142,7 @@ impl SampleList for Mixed {
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {
-        let of_parts =
-            try_join_all(self.parts.iter().map(|part| part.samples_per_decode())).await?;
-        Ok(of_parts.into_iter().fold(1, u64::max))
+        let find = || self.most_samples_per_decode();
+        self.samples_per_decode.get_or_try_init(find).await.copied()
     }
 }

@@ -19,7 +19,7 @@ mod targets;
 
 pub(crate) use self::joined::Joined;
 pub(crate) use self::mixed::Mixed;
-pub(crate) use self::picked::{Indexes, Picked};
+pub(crate) use self::picked::Picked;
 pub(crate) use self::pointers::WithPointers;
 pub(crate) use self::projected::Projected;
 pub(crate) use self::row_json::RowJson;

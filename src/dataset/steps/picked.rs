@@ -8,9 +8,10 @@ use async_trait::async_trait;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::picked_blocks::{BlockCutter, runs_to_load};
-use crate::dataset::blocks::{Blocks, share};
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin, chunks};
-use crate::dataset::number_table::NumberTable;
+use crate::dataset::blocks::Blocks;
+use crate::dataset::lineage::chunks;
+use crate::dataset::source_map::{Indexes, MapsSources, SourceMap};
+
 use crate::dataset::rewrite::{files_in, table_of};
 use crate::dataset::{BlockList, Loading, SampleList};
 use crate::error::Result;
@@ -18,52 +19,27 @@ use crate::fetch::{Content, Source};
 use crate::range::ObjectRange;
 use crate::shard::{FileNumber, Listing, RunFiles, Shard};
 
-/// The source's index for each position.
-pub(crate) enum Indexes {
-    /// A column of a table.
-    Listed(Arc<NumberTable>, usize),
-    /// `count` of a source with `of` samples: whole passes, and then the rest spread evenly.
-    Spread { count: u64, of: u64 },
-}
-
-impl Indexes {
-    pub(crate) fn len(&self) -> u64 {
-        match self {
-            Self::Listed(table, _) => table.len(),
-            Self::Spread { count, .. } => *count,
-        }
-    }
-
-    /// Whether the source is read from front to back.
-    fn is_in_order(&self) -> bool {
-        match self {
-            Self::Listed(table, column) => *column == 0 && table.is_ascending(),
-            Self::Spread { .. } => true,
-        }
-    }
-
-    async fn at(&self, positions: Vec<u64>) -> Result<Vec<u64>> {
-        let (count, of) = match *self {
-            Self::Listed(ref table, column) => return table.values(column, &positions).await,
-            Self::Spread { count, of } => (count, of),
-        };
-        let index = |position: u64| match position.checked_sub(count - count % of) {
-            Some(nth) => share(of, nth, count % of),
-            None => position % of,
-        };
-        Ok(positions.into_iter().map(index).collect())
-    }
-}
-
 pub(crate) struct Picked {
-    pub(crate) whole: Shard,
-    pub(crate) source: Arc<dyn SampleList>,
-    pub(crate) indexes: Indexes,
+    whole: Shard,
+    source: Arc<dyn SampleList>,
+    source_map: SourceMap,
 }
 
 impl Picked {
+    pub(crate) fn new(whole: Shard, source: Arc<dyn SampleList>, indexes: Indexes) -> Self {
+        Self {
+            source_map: SourceMap::of_one(source.clone(), indexes),
+            whole,
+            source,
+        }
+    }
+
+    fn indexes(&self) -> &Indexes {
+        self.source_map.indexes_of(0)
+    }
+
     async fn index(&self, position: u64) -> Result<u64> {
-        Ok(self.indexes.at(vec![position]).await?[0])
+        Ok(self.indexes().at(vec![position]).await?[0])
     }
 
     /// The samples `indexes` of the source, out of a table for each of `runs`.
@@ -111,7 +87,7 @@ impl Picked {
         Ok(runs_to_load(
             indexes,
             blocks.as_deref(),
-            self.indexes.is_in_order(),
+            self.indexes().is_in_order(),
         ))
     }
 
@@ -120,25 +96,9 @@ impl Picked {
     }
 }
 
-#[async_trait]
-impl Lineage for Picked {
-    async fn count(&self) -> Result<u64> {
-        // Fails if the source has turned out to be numbered wrongly.
-        self.source.count().await.map(|_| self.indexes.len())
-    }
-
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
-        self.source.key_source().await
-    }
-
-    async fn columns(&self) -> Result<Vec<Column>> {
-        self.source.columns().await
-    }
-
-    async fn origins(&self, positions: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        self.source
-            .origins(self.indexes.at(positions).await?, column)
-            .await
+impl MapsSources for Picked {
+    fn source_map(&self) -> &SourceMap {
+        &self.source_map
     }
 }
 
@@ -151,9 +111,9 @@ impl BlockList for Picked {
     async fn blocks(&self) -> Result<Arc<Blocks>> {
         let cut = async {
             let of_source = self.source.blocks().await?;
-            let mut cutter = BlockCutter::new(&of_source, self.indexes.is_in_order());
-            for positions in chunks(self.indexes.len()) {
-                self.indexes
+            let mut cutter = BlockCutter::new(&of_source, self.indexes().is_in_order());
+            for positions in chunks(self.indexes().len()) {
+                self.indexes()
                     .at(positions.collect())
                     .await?
                     .into_iter()
@@ -165,7 +125,7 @@ impl BlockList for Picked {
         Blocks::stored_or(
             &self.whole,
             self.whole.object.id.child("blocks 1"),
-            self.indexes.len(),
+            self.indexes().len(),
             cut,
         )
         .await
@@ -181,7 +141,7 @@ impl BlockList for Picked {
         groups: &[&[u8]],
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let indexes = self.indexes.at(samples.collect()).await?;
+        let indexes = self.indexes().at(samples.collect()).await?;
         let runs = self.runs(&indexes, loading).await?;
         let load = |run: usize| self.source.load(runs[run].0.clone(), groups, runs[run].1);
         let mut loaded = stream::iter(0..runs.len())
@@ -208,7 +168,7 @@ impl BlockList for Picked {
     }
 
     async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
-        let indexes = self.indexes.at(samples.collect()).await?;
+        let indexes = self.indexes().at(samples.collect()).await?;
         let runs = self.runs(&indexes, Loading::ByBlock).await?;
         let sizes = stream::iter(0..runs.len()).map(|run| self.source.sizes(runs[run].0.clone()));
         let tables: Vec<_> = sizes.buffered(self.at_once()).try_collect().await?;

@@ -11,8 +11,9 @@ use super::targets::{Target, Targets, whole_number};
 use crate::catalog::Catalog;
 use crate::catalog::views::Pointer;
 use crate::dataset::blocks::{Blocks, share};
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
+use crate::dataset::lineage::Lineage;
 use crate::dataset::rewrite::{files_in, table_of};
+use crate::dataset::source_map::{MapsSources, SourceMap};
 use crate::dataset::{BlockList, Loading, SampleList};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::Content;
@@ -32,22 +33,24 @@ pub(crate) struct WithPointers {
     source: Arc<dyn SampleList>,
     pub(crate) pointers: Vec<Pointer>,
     targets: Targets,
+    source_map: SourceMap,
 }
 
 impl WithPointers {
-    pub(crate) fn new(
+    pub(crate) async fn new(
         catalog: Arc<Catalog>,
         whole: Shard,
         source: Arc<dyn SampleList>,
         pointers: Vec<Pointer>,
-    ) -> Self {
+    ) -> Result<Self> {
         let targets = Targets::new(catalog, whole.object.id);
-        Self {
+        Ok(Self {
+            source_map: SourceMap::of_all(vec![source.clone()]).await?,
             whole,
             source,
             pointers,
             targets,
-        }
+        })
     }
 
     /// The pointers have the first file numbers, and the source's files follow.
@@ -145,22 +148,9 @@ fn points(row: &RowJson, pointer: &Pointer) -> bool {
     !row.has(&pointer.path) || !row.value(&pointer.path).is_null()
 }
 
-#[async_trait]
-impl Lineage for WithPointers {
-    async fn count(&self) -> Result<u64> {
-        self.source.count().await
-    }
-
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
-        self.source.key_source().await
-    }
-
-    async fn columns(&self) -> Result<Vec<Column>> {
-        self.source.columns().await
-    }
-
-    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        self.source.origins(indexes, column).await
+impl MapsSources for WithPointers {
+    fn source_map(&self) -> &SourceMap {
+        &self.source_map
     }
 }
 

@@ -9,6 +9,7 @@ use super::row_json::RowJson;
 use crate::dataset::blocks::Blocks;
 use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
 use crate::dataset::rewrite::{files_in, table_of};
+use crate::dataset::source_map::distinct_stored_lists;
 use crate::dataset::{BlockList, Loading, SampleList};
 use crate::error::Result;
 use crate::fetch::Content;
@@ -126,6 +127,10 @@ fn has_stem(file: &[u8], stem: &[u8]) -> bool {
 impl Lineage for Projected {
     async fn count(&self) -> Result<u64> {
         self.source.count().await
+    }
+
+    fn stored_lists(&self) -> Vec<Arc<dyn Lineage>> {
+        distinct_stored_lists(&[self.source.clone()])
     }
 
     async fn key_source(&self) -> Result<Option<KeySource<'_>>> {

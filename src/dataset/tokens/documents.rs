@@ -9,9 +9,10 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
 use super::offsets::{self, Offsets};
 use super::{RowGroup, TokenList, can_be_uint16};
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin, chunks};
+use crate::dataset::lineage::chunks;
 use crate::dataset::number_table::{NumberTable, TableWriter};
 use crate::dataset::selection::Selection;
+use crate::dataset::source_map::{Indexes, MapsSources, SourceMap};
 use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent, may_block};
@@ -31,14 +32,31 @@ const END: usize = 3;
 const DOCUMENTS_PER_SPAN: u64 = 1 << 20;
 
 pub(crate) struct SelectedDocuments {
-    pub(crate) whole: Shard,
+    whole: Shard,
     /// Has documents, and so a type.
-    pub(crate) source: Arc<dyn TokenList>,
-    pub(crate) table: Arc<NumberTable>,
-    pub(crate) separator: Option<u32>,
+    source: Arc<dyn TokenList>,
+    source_map: SourceMap,
+    table: Arc<NumberTable>,
+    separator: Option<u32>,
 }
 
 impl SelectedDocuments {
+    /// `table` is what [`Self::write_table`] has written.
+    pub(crate) fn new(
+        whole: Shard,
+        source: Arc<dyn TokenList>,
+        table: Arc<NumberTable>,
+        separator: Option<u32>,
+    ) -> Self {
+        Self {
+            source_map: SourceMap::of_one(source.clone(), Indexes::Listed(table.clone(), INDEX)),
+            whole,
+            source,
+            table,
+            separator,
+        }
+    }
+
     pub(crate) async fn write_table(
         view: &Shard,
         source: &dyn TokenList,
@@ -113,24 +131,9 @@ impl GroupCounter {
     }
 }
 
-#[async_trait]
-impl Lineage for SelectedDocuments {
-    async fn count(&self) -> Result<u64> {
-        Ok(self.table.len())
-    }
-
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
-        self.source.key_source().await
-    }
-
-    async fn columns(&self) -> Result<Vec<Column>> {
-        self.source.columns().await
-    }
-
-    async fn origins(&self, documents: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        self.source
-            .origins(self.table.values(INDEX, &documents).await?, column)
-            .await
+impl MapsSources for SelectedDocuments {
+    fn source_map(&self) -> &SourceMap {
+        &self.source_map
     }
 }
 

@@ -1,20 +1,20 @@
 //! Parts of several lists of tokens, one after another. The shuffles then interleave them.
 
+use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
+use std::sync::{Arc, OnceLock};
 
 use async_trait::async_trait;
 use futures_util::FutureExt;
 use futures_util::future::try_join_all;
+use parking_lot::Mutex;
+use tokio::sync::OnceCell;
 
 use super::offsets::{self, Offsets};
 use super::runs::{Run, spread};
 use super::{RowGroup, TokenList, can_be_uint16};
-use crate::dataset::lineage::{
-    Column, KeySource, Lineage, Origin, common_columns, common_key_source, origins_among,
-    part_and_offset,
-};
 use crate::dataset::number_table::{NumberTable, TableWriter};
+use crate::dataset::source_map::{Indexes, MapsSources, Pick, SourceMap};
 use crate::encoding::npy::Dtype;
 use crate::error::Result;
 use crate::fetch::Content;
@@ -31,8 +31,16 @@ pub(crate) struct TokenMix {
     sources: Vec<Arc<dyn TokenList>>,
     /// Each with its source's number.
     runs: Vec<(usize, Run)>,
-    /// The number of documents before each run, and then that of all.
-    document_starts: Vec<u64>,
+    /// Has a pick for each run.
+    source_map: SourceMap,
+    /// This and what follows are remembered, since sources that are mixes themselves may share theirs.
+    dtype: Option<Dtype>,
+    fits_uint16: bool,
+    has_documents: bool,
+    /// By the name of their type.
+    contents: Mutex<HashMap<&'static str, Content>>,
+    row_groups: OnceLock<Option<Vec<RowGroup>>>,
+    spans: OnceCell<Vec<TokenSpan>>,
 }
 
 impl TokenMix {
@@ -84,27 +92,23 @@ impl TokenMix {
         sources: Vec<Arc<dyn TokenList>>,
         table: &NumberTable,
     ) -> Result<Self> {
-        let rows = Vec::from_iter(0..table.len());
-        let columns = try_join_all((0..5).map(|column| table.values(column, &rows))).await?;
-        let mut runs = Vec::new();
-        let mut document_starts = vec![0];
-        for row in 0..rows.len() {
-            let [source, first, after, start, end] =
-                std::array::from_fn(|column| columns[column][row]);
-            runs.push((
-                source as usize,
-                Run {
-                    documents: first..after,
-                    tokens: start..end,
-                },
-            ));
-            document_starts.push(document_starts[row] + after - first);
-        }
+        let runs = read_runs(table).await?;
+        let pick = |(source, run): &(usize, Run)| Pick {
+            source: *source,
+            indexes: Indexes::Range(run.documents.clone()),
+        };
+        let lineages = sources.iter().map(|source| source.clone() as _).collect();
         Ok(Self {
+            source_map: SourceMap::new(lineages, runs.iter().map(pick).collect()),
+            dtype: (sources.iter().filter_map(|source| source.dtype())).reduce(Dtype::widened_for),
+            fits_uint16: sources.iter().all(|source| can_be_uint16(&**source)),
+            has_documents: sources.iter().all(|source| source.has_documents()),
+            contents: Mutex::default(),
+            row_groups: OnceLock::new(),
+            spans: OnceCell::new(),
             whole,
             sources,
             runs,
-            document_starts,
         })
     }
 
@@ -117,12 +121,94 @@ impl TokenMix {
         amounts
     }
 
-    fn lineages(&self) -> Vec<&dyn Lineage> {
-        self.sources
-            .iter()
-            .map(|source| &**source as &dyn Lineage)
-            .collect()
+    fn concatenate(&self, dtype: Dtype) -> Result<Content> {
+        let Dtype { name, width, .. } = dtype;
+        let all = self.sources.iter().map(|source| source.tokens(Some(dtype)));
+        let all = all.collect::<Result<Vec<_>>>()?;
+        let part = |(source, Run { tokens, .. }): &(usize, Run)| {
+            all[*source].part(FileRange::new(tokens.start * width, tokens.end * width))
+        };
+        Ok(Content::concatenation(
+            self.whole.object.id.child(name),
+            self.runs.iter().map(part).collect(),
+        ))
     }
+
+    fn cut_row_groups(&self) -> Option<Vec<RowGroup>> {
+        let of_sources: Vec<_> = self
+            .sources
+            .iter()
+            .map(|source| source.row_groups().map(placed))
+            .collect();
+        of_sources.iter().any(Option::is_some).then_some(())?;
+        let mut groups = Vec::new();
+        for (source, Run { tokens, .. }) in &self.runs {
+            let Some(of_source) = &of_sources[*source] else {
+                let starts = tokens.clone().step_by(TOKENS_PER_RAW_GROUP as usize);
+                let lens = starts.map(|start| TOKENS_PER_RAW_GROUP.min(tokens.end - start));
+                groups.extend(lens.map(|len| part_of(len, len)));
+                continue;
+            };
+            let first = of_source.partition_point(|(place, _)| place.end <= tokens.start);
+            for (place, group) in of_source[first..]
+                .iter()
+                .take_while(|(place, _)| place.start < tokens.end)
+            {
+                let len = place.end.min(tokens.end) - place.start.max(tokens.start);
+                groups.push(part_of(len, group.decoded_tokens));
+            }
+        }
+        Some(groups)
+    }
+
+    async fn find_spans(&self) -> Result<Vec<TokenSpan>> {
+        let of_source = |number: usize| async move {
+            let source = &*self.sources[number];
+            Ok::<_, crate::Error>((source.spans().await?, Offsets::of(source).await?))
+        };
+        let of_sources = try_join_all((0..self.sources.len()).map(of_source)).await?;
+        let mut spans = Vec::new();
+        for (number, (source, Run { documents, tokens })) in (0..).zip(&self.runs) {
+            let (all, offsets) = &of_sources[*source];
+            let sizes = [documents.end - documents.start, tokens.end - tokens.start];
+            if sizes[1] == self.sources[*source].len()
+                && !all.iter().any(|span| span.documents.are_grouped())
+            {
+                spans.extend_from_slice(all);
+                continue;
+            }
+            let offsets = offsets.clone();
+            let first = documents.start + 1;
+            let start = tokens.start;
+            let find = move |wanted: Range<u64>| {
+                let offsets = offsets.clone();
+                async move {
+                    let ends = offsets
+                        .starts(first + wanted.start..first + wanted.end)
+                        .await?;
+                    Ok(ends.iter().map(|end| end - start).collect())
+                }
+                .boxed()
+            };
+            spans.push(offsets::span((&self.whole, number), sizes, Box::new(find))?);
+        }
+        Ok(spans)
+    }
+}
+
+/// The rows of [`TokenMix::write_table`].
+async fn read_runs(table: &NumberTable) -> Result<Vec<(usize, Run)>> {
+    let rows = Vec::from_iter(0..table.len());
+    let columns = try_join_all((0..5).map(|column| table.values(column, &rows))).await?;
+    let run = |row: usize| {
+        let [source, first, after, start, end] = std::array::from_fn(|column| columns[column][row]);
+        let run = Run {
+            documents: first..after,
+            tokens: start..end,
+        };
+        (source as usize, run)
+    };
+    Ok((0..rows.len()).map(run).collect())
 }
 
 /// Each of a source's row groups, with the tokens that it holds.
@@ -143,32 +229,9 @@ fn part_of(tokens: u64, decoded_tokens: u64) -> RowGroup {
     }
 }
 
-#[async_trait]
-impl Lineage for TokenMix {
-    async fn count(&self) -> Result<u64> {
-        Ok(self.document_starts[self.runs.len()])
-    }
-
-    async fn key_source(&self) -> Result<Option<KeySource<'_>>> {
-        common_key_source(&self.lineages()).await
-    }
-
-    async fn columns(&self) -> Result<Vec<Column>> {
-        common_columns(&self.lineages()).await
-    }
-
-    async fn origins(&self, documents: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        let place = |document: u64| {
-            let (number, offset) = part_and_offset(&self.document_starts, document);
-            let (source, run) = &self.runs[number];
-            (*source, run.documents.start + offset)
-        };
-        origins_among(
-            &self.lineages(),
-            &Vec::from_iter(documents.into_iter().map(place)),
-            column,
-        )
-        .await
+impl MapsSources for TokenMix {
+    fn source_map(&self) -> &SourceMap {
+        &self.source_map
     }
 }
 
@@ -179,14 +242,11 @@ impl TokenList for TokenMix {
     }
 
     fn dtype(&self) -> Option<Dtype> {
-        self.sources
-            .iter()
-            .filter_map(|source| source.dtype())
-            .reduce(Dtype::widened_for)
+        self.dtype
     }
 
     fn fits_uint16(&self) -> bool {
-        self.sources.iter().all(|source| can_be_uint16(&**source))
+        self.fits_uint16
     }
 
     fn len(&self) -> u64 {
@@ -194,78 +254,28 @@ impl TokenList for TokenMix {
     }
 
     fn tokens(&self, dtype: Option<Dtype>) -> Result<Content> {
-        let Dtype { name, width, .. } = dtype.expect("a mix has a type");
-        let all = self.sources.iter().map(|source| source.tokens(dtype));
-        let all = all.collect::<Result<Vec<_>>>()?;
-        let part = |(source, Run { tokens, .. }): &(usize, Run)| {
-            all[*source].part(FileRange::new(tokens.start * width, tokens.end * width))
-        };
-        Ok(Content::concatenation(
-            self.whole.object.id.child(name),
-            self.runs.iter().map(part).collect(),
-        ))
+        let dtype = dtype.expect("a mix has a type");
+        let mut contents = self.contents.lock();
+        if !contents.contains_key(dtype.name) {
+            contents.insert(dtype.name, self.concatenate(dtype)?);
+        }
+        Ok(contents[dtype.name].clone())
     }
 
     fn row_groups(&self) -> Option<Vec<RowGroup>> {
-        let of_sources: Vec<_> = self
-            .sources
-            .iter()
-            .map(|it| it.row_groups().map(placed))
-            .collect();
-        of_sources.iter().any(Option::is_some).then_some(())?;
-        let mut groups = Vec::new();
-        for (source, Run { tokens, .. }) in &self.runs {
-            let Some(own) = &of_sources[*source] else {
-                let starts = tokens.clone().step_by(TOKENS_PER_RAW_GROUP as usize);
-                let lens = starts.map(|start| TOKENS_PER_RAW_GROUP.min(tokens.end - start));
-                groups.extend(lens.map(|len| part_of(len, len)));
-                continue;
-            };
-            let first = own.partition_point(|(place, _)| place.end <= tokens.start);
-            for (place, group) in own[first..]
-                .iter()
-                .take_while(|(place, _)| place.start < tokens.end)
-            {
-                let len = place.end.min(tokens.end) - place.start.max(tokens.start);
-                groups.push(part_of(len, group.decoded_tokens));
-            }
-        }
-        Some(groups)
+        self.row_groups
+            .get_or_init(|| self.cut_row_groups())
+            .clone()
     }
 
     fn has_documents(&self) -> bool {
-        self.sources.iter().all(|source| source.has_documents())
+        self.has_documents
     }
 
     async fn spans(&self) -> Result<Vec<TokenSpan>> {
-        let of_source = |number: usize| async move {
-            let source = &*self.sources[number];
-            Ok::<_, crate::Error>((source.spans().await?, Offsets::of(source).await?))
-        };
-        let of_sources = try_join_all((0..self.sources.len()).map(of_source)).await?;
-        let mut spans = Vec::new();
-        for (number, (source, Run { documents, tokens })) in (0..).zip(&self.runs) {
-            let (all, offsets) = &of_sources[*source];
-            let sizes = [documents.end - documents.start, tokens.end - tokens.start];
-            if sizes[1] == self.sources[*source].len()
-                && !all.iter().any(|it| it.documents.are_grouped())
-            {
-                spans.extend_from_slice(all);
-                continue;
-            }
-            let offsets = offsets.clone();
-            let first = documents.start + 1;
-            let start = tokens.start;
-            let find = move |own: Range<u64>| {
-                let offsets = offsets.clone();
-                async move {
-                    let ends = offsets.starts(first + own.start..first + own.end).await?;
-                    Ok(ends.iter().map(|end| end - start).collect())
-                }
-                .boxed()
-            };
-            spans.push(offsets::span((&self.whole, number), sizes, Box::new(find))?);
-        }
-        Ok(spans)
+        self.spans
+            .get_or_try_init(|| self.find_spans())
+            .await
+            .cloned()
     }
 }
