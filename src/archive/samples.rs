@@ -13,9 +13,13 @@ use super::index::{Index, Node, NodeNumber};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Weigh};
 use crate::scheduler::Priority;
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
+use crate::shard::Wanted;
 use crate::shard::{
-    BlockGroup, Entry, Evidence, FileName, FileNumber, Findings, KEY_FILE, KeyEnd, KeyRule, Keys,
-    Kind, Listing, RunFiles, RunWriter, Samples, Shard, names,
+    BlockGroup, Evidence, FileName, Findings, KEY_FILE, KeyEnd, KeyRule, Keys, Kind, RunFiles,
+    RunWriter, Samples, Shard, names,
 };
 
 /// Maps samples to their members.
@@ -80,12 +84,29 @@ impl SampleTable {
         (start..end).map(|position| self.word(position))
     }
 
-    /// The names of a sample's files, in the order of their numbers: its key, then its members.
-    fn file_names(&self, index: &Index, sample: u64) -> Vec<Vec<u8>> {
-        sample_file_names(
-            self.members(sample)
-                .map(|member| self.extension(index, member)),
-        )
+    /// A sample's files in the order of their numbers: its key, then its members.
+    fn file_names(&self, index: &Index, sample: u64) -> Vec<(FileName, Option<NodeNumber>)> {
+        let extensions = self
+            .members(sample)
+            .map(|member| self.extension(index, member));
+        let members = [None].into_iter().chain(self.members(sample).map(Some));
+        let name = |(listed, member): (_, Option<NodeNumber>)| {
+            let extension = member.map(|number| self.extension(index, number).to_vec());
+            (
+                FileName {
+                    listed,
+                    aliases: Vec::new(),
+                    extension,
+                    is_bare_record: false,
+                },
+                member,
+            )
+        };
+        sample_file_names(extensions)
+            .into_iter()
+            .zip(members)
+            .map(name)
+            .collect()
     }
 
     /// The files of `samples`. `extents` has those of each member, in order.
@@ -98,14 +119,7 @@ impl SampleTable {
         let mut writer = RunWriter::default();
         for sample in samples {
             let mut outcome = Ok(());
-            let members = [None].into_iter().chain(self.members(sample).map(Some));
-            for (listed, member) in self.file_names(index, sample).into_iter().zip(members) {
-                let name = FileName {
-                    listed,
-                    aliases: Vec::new(),
-                    extension: member.map(|number| self.extension(index, number).to_vec()),
-                    is_bare_record: false,
-                };
+            for (name, member) in self.file_names(index, sample) {
                 let extents = match member {
                     Some(_) => extents.next().expect("every member has extents"),
                     None => Ok(vec![Extent::Inline(self.key(index, sample).into())]),
@@ -194,9 +208,29 @@ impl<A: Archive> Members<A> {
         }
     }
 
-    async fn file_names(&self, sample: u64) -> Result<(Vec<Vec<u8>>, Arc<Index>, SampleTable)> {
+    /// The files of a sample that is read alone. Only the headers of those that are wanted are read.
+    async fn files_of(&self, sample: u64, wanted: Wanted<'_>) -> Result<SampleFiles> {
         let (index, table) = self.table_of(sample + 1).await?;
-        Ok((table.file_names(&index, sample), index, table))
+        let names = table.file_names(&index, sample);
+        let find = |name: &[u8]| names.iter().position(|(known, _)| known.listed == name);
+        let positions = wanted.among(names.len(), find);
+        // A member's name is otherwise confirmed when its bytes are located.
+        if positions.is_empty() || !wanted.has_bytes() {
+            self.confirm_names(table.members(sample)).await?;
+        }
+        let mut files = Vec::new();
+        for (number, (name, member)) in (0..).zip(names).take(positions.end).skip(positions.start) {
+            let content = match member {
+                _ if !wanted.has_bytes() => None,
+                Some(member) => Some(self.0.member(member).await?),
+                None => {
+                    self.confirm_names(table.members(sample).take(1)).await?;
+                    Some(Content::inline(table.key(&index, sample)))
+                }
+            };
+            files.push(SampleFile::new(name, number, content));
+        }
+        Ok(files.into())
     }
 
     async fn confirm_names(&self, members: impl Iterator<Item = NodeNumber>) -> Result<()> {
@@ -252,42 +286,6 @@ impl<A: Archive> Samples for Members<A> {
         Ok(keys)
     }
 
-    async fn lookup(&self, sample: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        let (names, _, table) = self.file_names(sample).await?;
-        let position = names.iter().position(|own| own == name);
-        // A file that is found is confirmed when it is opened.
-        if position.is_none() {
-            self.confirm_names(table.members(sample)).await?;
-        }
-        Ok(position.map(|position| position as FileNumber))
-    }
-
-    async fn list(&self, sample: u64) -> Result<Listing<FileNumber>> {
-        let entry = |(name, node)| Entry {
-            name,
-            kind: Kind::File,
-            node,
-        };
-        let (names, _, table) = self.file_names(sample).await?;
-        self.confirm_names(table.members(sample)).await?;
-        Ok(Listing::of(names.into_iter().zip(0..).map(entry).collect()))
-    }
-
-    async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let (mut names, index, table) = self.file_names(sample).await?;
-        let member = file
-            .checked_sub(1)
-            .and_then(|nth| table.members(sample).nth(nth as usize));
-        let content = match member {
-            Some(member) => self.0.member(member).await?,
-            None => {
-                self.confirm_names(table.members(sample).take(1)).await?;
-                Content::inline(table.key(&index, sample))
-            }
-        };
-        Ok((names.swap_remove(file as usize), content))
-    }
-
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {
         let (index, table) = self.sample_table().await?;
         let stats = (0..index.len()).map(|number| index.node(number).stat());
@@ -296,7 +294,17 @@ impl<A: Archive> Samples for Members<A> {
         self.0.blocks(table.count(), bytes).await
     }
 
-    async fn load(&self, samples: Range<u64>, _: &[&[u8]]) -> Result<Vec<RunFiles>> {
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        wanted: Wanted<'_>,
+        _: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        if !matches!(wanted, Wanted::Groups(_)) {
+            return Ok(vec![RunFiles::Single(
+                self.files_of(samples.start, wanted).await?,
+            )]);
+        }
         let (index, table) = self.table_of(samples.end).await?;
         let members: Vec<_> = samples
             .clone()

@@ -8,16 +8,18 @@ use async_trait::async_trait;
 
 use super::blocks::Blocks;
 use super::lineage::{Column, KeySource, Lineage, Origin, StoredList};
-use super::{BlockList, Loading, SampleList};
+use super::{BlockList, SampleList};
 use crate::archive::sample_file_names;
 use crate::catalog::{Catalog, FoundObjects, ObjectSet, is_index_folder};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, may_block};
 use crate::id::ContentId;
 use crate::journal::Topic;
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::Wanted;
 use crate::shard::{
-    BLOCK_TARGET, BlockGroup, Entry, Evidence, FileName, FileNumber, KeyEnd, Keys, Kind, Listing,
-    RunFiles, RunWriter, Shard, names,
+    BLOCK_TARGET, BlockGroup, Evidence, FileName, KeyEnd, Keys, RunFiles, RunWriter, Shard, names,
 };
 use crate::store::{Object, Version};
 
@@ -248,10 +250,25 @@ impl BlockList for LooseFiles {
         Ok(vec![Vec::new()])
     }
 
-    async fn load(&self, samples: Range<u64>, _: &[&[u8]], _: Loading) -> Result<Vec<RunFiles>> {
-        Ok(vec![
-            self.run_files(samples, |_, content| content.all_extents()),
-        ])
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        wanted: Wanted<'_>,
+        _: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        if let Wanted::Groups(_) = wanted {
+            return Ok(vec![
+                self.run_files(samples, |_, content| content.all_extents()),
+            ]);
+        }
+        let files = self.files(samples.start);
+        let positions = wanted.among(files.len(), |name| {
+            files.iter().position(|(known, _)| known.listed == name)
+        });
+        let files = (0..).zip(files).take(positions.end).skip(positions.start);
+        let files =
+            files.map(|(number, (name, content))| SampleFile::new(name, number, Some(content)));
+        Ok(vec![RunFiles::Single(Vec::from_iter(files).into())])
     }
 
     async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
@@ -269,30 +286,6 @@ impl BlockList for LooseFiles {
 impl SampleList for LooseFiles {
     fn has_row_json(&self) -> bool {
         false
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        let position = self
-            .files(index)
-            .iter()
-            .position(|(own, _)| own.listed == name);
-        Ok(position.map(|position| position as FileNumber))
-    }
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
-        let entry = |((name, _), node): ((FileName, _), _)| Entry {
-            name: name.listed,
-            kind: Kind::File,
-            node,
-        };
-        Ok(Listing::of(
-            self.files(index).into_iter().zip(0..).map(entry).collect(),
-        ))
-    }
-
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let (name, content) = self.files(index).swap_remove(file as usize);
-        Ok((name.listed, content))
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

@@ -45,16 +45,11 @@ pub(crate) use self::tokens::{RowGroup, SelectedDocuments, TokenMix};
 pub(crate) use self::tokens::{TokenList, TokenSeries, may_hold_tokens};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::shard::{FileNumber, Listing, RunFiles, Shard};
-
-/// How samples are loaded for an epoch.
-#[derive(Clone, Copy, PartialEq, Eq)]
-pub(crate) enum Loading {
-    /// They are a block, or a part of a divisible one.
-    ByBlock,
-    /// They are any, and each costs what a single read of it does.
-    Singly,
-}
+use crate::shard::Loading;
+use crate::shard::SampleFiles;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
+use crate::shard::{RunFiles, Shard};
 
 /// Samples in blocks, which is all that an epoch needs. The methods are as in
 /// [`crate::shard::Samples`], for the whole list.
@@ -67,10 +62,14 @@ pub(crate) trait BlockList: Send + Sync {
 
     async fn file_groups(&self) -> Result<Vec<Vec<u8>>>;
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        Ok(Vec::new())
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        groups: &[&[u8]],
+        wanted: Wanted<'_>,
         loading: Loading,
     ) -> Result<Vec<RunFiles>>;
 
@@ -89,15 +88,22 @@ pub(crate) trait SampleList: BlockList + Lineage {
         false
     }
 
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>>;
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>>;
-
-    /// The file's name, and its bytes.
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
-
     /// Roughly how many samples must be decoded to read a single sample.
     async fn samples_per_decode(&self) -> Result<u64>;
+}
+
+impl dyn SampleList + '_ {
+    /// The files of one sample. Not for groups.
+    pub(crate) async fn files(&self, index: u64, wanted: Wanted<'_>) -> Result<SampleFiles> {
+        let mut tables = self.load(index..index + 1, wanted, Loading::Singly).await?;
+        Ok(tables.pop().map(RunFiles::into_files).unwrap_or_default())
+    }
+
+    /// The bytes of the file that `name` opens in one sample.
+    pub(crate) async fn open(&self, index: u64, name: &[u8]) -> Result<Option<Content>> {
+        let file = self.files(index, Wanted::Named(name)).await?.only()?;
+        Ok(file.map(|file| file.into_content(self.as_shard().object.id.nth(index))))
+    }
 }
 
 /// The error for a `list` that is too large to use without a stored index.

@@ -10,15 +10,19 @@ use serde_json::Value;
 use serde_json::value::RawValue;
 
 use super::row::Row;
-use super::{RecordRows, Records, entries, runs};
+use super::{RecordRows, Records, runs};
 use crate::codec::samples_per_frame;
 use crate::encoding::json_text;
 use crate::error::{ErrorKind, Result};
-use crate::fetch::Content;
 use crate::range::FileRange;
+use crate::shard::FileName;
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
+use crate::shard::Wanted;
 use crate::shard::names::ROW_JSON;
 use crate::shard::{
-    BlockGroup, Check, FileNumber, Findings, Keys, Listing, NOT_FINITE, Place, RunFiles, Samples,
+    BlockGroup, Check, FileNumber, Findings, Keys, NOT_FINITE, Place, RunFiles, Samples,
     member_check,
 };
 
@@ -36,6 +40,26 @@ impl<R: Records> RecordRows<R> {
     async fn sample(&self, number: u64) -> Result<Arc<Row>> {
         self.require_rows(number + 1).await?;
         self.0.row(number, false).await
+    }
+
+    /// The files of a row that is read alone. Its `row.json` is generated only if it is wanted.
+    async fn files_of(&self, number: u64, wanted: Wanted<'_>) -> Result<SampleFiles> {
+        let row = self.0.row(number, false).await?;
+        let mut files = Vec::new();
+        for position in wanted.among(row.files.len(), |name| row.find(name)) {
+            let file = &row.files[position];
+            let content = match &file.content {
+                _ if !wanted.has_bytes() => None,
+                None => Some(self.file(number, position as FileNumber).await?),
+                parsed => parsed.clone(),
+            };
+            files.push(SampleFile::new(
+                FileName::of_row(file.name.clone(), Vec::new()),
+                position as FileNumber,
+                content,
+            ));
+        }
+        Ok(files.into())
     }
 
     async fn read(&self, row: u64, file: usize) -> Result<Bytes> {
@@ -172,30 +196,21 @@ impl<R: Records> Samples for RecordRows<R> {
         })
     }
 
-    async fn lookup(&self, row: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        Ok(self
-            .sample(row)
-            .await?
-            .find(name)
-            .map(|file| file as FileNumber))
-    }
-
-    async fn list(&self, row: u64) -> Result<Listing<FileNumber>> {
-        Ok(entries(&*self.sample(row).await?, 0))
-    }
-
-    async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let name = self.sample(row).await?.files[file as usize].name.clone();
-        Ok((name, self.file(row, file).await?))
-    }
-
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {
         self.0.blocks().await
     }
 
-    async fn load(&self, rows: Range<u64>, _: &[&[u8]]) -> Result<Vec<RunFiles>> {
-        self.require_rows(rows.end).await?;
-        Ok(vec![runs::load(&self.0, rows).await?])
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        wanted: Wanted<'_>,
+        _: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        self.require_rows(samples.end).await?;
+        Ok(vec![match wanted {
+            Wanted::Groups(_) => runs::load(&self.0, samples).await?,
+            _ => RunFiles::Single(self.files_of(samples.start, wanted).await?),
+        }])
     }
 
     async fn sizes(&self, rows: Range<u64>) -> Result<Option<RunFiles>> {

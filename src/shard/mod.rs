@@ -1,12 +1,14 @@
 //! One shard as every format sees it: the object, its sidecars and indexes, and its samples.
 
 mod blocks;
+mod files;
 mod findings;
 mod key_rule;
 pub(crate) mod magic;
 pub(crate) mod member_check;
 pub(crate) mod names;
 mod numbering;
+mod packed_numbers;
 mod run_files;
 mod samples;
 mod scan_index;
@@ -22,13 +24,17 @@ use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
 pub(crate) use self::blocks::{BLOCK_TARGET, BlockGroup};
+pub(crate) use self::files::{
+    FileBytes, FileName, FileNumber, Loading, SampleFile, SampleFiles, Wanted,
+};
 pub(crate) use self::findings::{Check, Finding, Findings, NOT_FINITE, Place, Tally, text_fault};
 pub(crate) use self::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
 pub(crate) use self::numbering::{Numbering, Rejection, SidecarFormat, is_caused_by, warn_of_scan};
-pub(crate) use self::run_files::{FileName, REQUEST_GAP, RunFile, RunFiles, RunWriter, coalesced};
+pub(crate) use self::packed_numbers::PackedNumbers;
+pub(crate) use self::run_files::{REQUEST_GAP, RunFiles, RunWriter, coalesced};
+pub(crate) use self::samples::TextColumn;
 pub(crate) use self::samples::{
-    Dataset, FileNumber, KEY_FILE, Keys, Samples, file_group, group_for_only, group_of,
-    only_file_of,
+    Dataset, KEY_FILE, Keys, Samples, file_group, group_for_only, group_of, only_file_of,
 };
 pub(crate) use self::scan_index::ScanIndex;
 pub(crate) use self::snapshot::{

@@ -1,12 +1,15 @@
 //! The names and extents of all files in a run of consecutive samples.
 //!
-//! An epoch keeps these in memory for every sample of a window, so a file takes only a few words.
+//! An epoch keeps these in memory for every sample of a window, so a file takes only a few bytes.
 
 use std::collections::HashMap;
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 
+use super::files::{FileName, SampleFile, SampleFiles};
+use super::packed_numbers::PackedNumbers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Extent, Source, Weigh};
 use crate::id::ContentId;
@@ -16,188 +19,169 @@ use crate::range::{KIB, ObjectRange};
 pub(crate) const REQUEST_GAP: u64 = 16 * KIB;
 /// An estimate of the memory that a name, a derived source or an error holds.
 const ENTRY_WEIGHT: usize = 256;
+/// An extent's origin is one of these, or else [`FIRST_SOURCE`] plus its source's number.
+const INLINE: u64 = 0;
+const ZEROS: u64 = 1;
+const FIRST_SOURCE: u64 = 2;
 
-#[derive(Clone, PartialEq, Eq, Hash)]
-pub(crate) struct FileName {
-    /// The name in a sample's folder.
-    pub(crate) listed: Vec<u8>,
-    /// Other names that open the file.
-    pub(crate) aliases: Vec<Vec<u8>>,
-    /// What follows the sample's key and a dot in a WebDataset shard. `None` for a file that is left
-    /// out of one.
-    pub(crate) extension: Option<Vec<u8>>,
-    /// Whether the file is a record as it is stored, without its line ending.
-    pub(crate) is_bare_record: bool,
-}
-
-impl FileName {
-    /// The name of a row's file.
-    pub(crate) fn of_row(listed: Vec<u8>, aliases: Vec<Vec<u8>>) -> Self {
-        Self {
-            extension: Some(listed.clone()),
-            listed,
-            aliases,
-            is_bare_record: false,
-        }
-    }
-
-    /// The name of a record as it is stored.
-    pub(crate) fn of_record(name: &str) -> Self {
-        Self {
-            is_bare_record: true,
-            ..Self::of_row(name.into(), Vec::new())
-        }
-    }
-}
-
-#[derive(Clone, Copy)]
-enum Origin {
-    Inline,
-    Zeros,
-    Source(u32),
-}
-
-struct PackedExtent {
-    origin: Origin,
-    range: ObjectRange,
-}
-
-struct PackedFile {
-    name: u32,
-    /// Where the file's extents end. They start where the previous file's end.
-    extents_end: u32,
+pub(crate) enum RunFiles {
+    /// A sample that was loaded alone, perhaps from bytes that other samples share.
+    Single(SampleFiles),
+    Packed(Box<PackedFiles>),
 }
 
 #[derive(Default)]
-pub(crate) struct RunFiles {
-    names: Vec<FileName>,
+pub(crate) struct PackedFiles {
+    names: Vec<Arc<FileName>>,
     sources: Vec<Source>,
     inline: Bytes,
     /// The source to which the inline bytes were moved, if any.
     inline_source: Option<Source>,
-    extents: Vec<PackedExtent>,
-    files: Vec<PackedFile>,
-    /// Where each sample's files end.
-    files_ends: Vec<u32>,
+    /// For each sample, where its files end.
+    files_ends: PackedNumbers,
+    /// For each file.
+    name_numbers: PackedNumbers,
+    extents_ends: PackedNumbers,
+    /// For each extent.
+    origins: PackedNumbers,
+    starts: PackedNumbers,
+    lens: PackedNumbers,
     /// In ascending order. Damage is kept so that it is not decoded again for each sample.
     damaged_samples: Vec<(Range<usize>, Error)>,
-    /// Whether the files were decoded with those of samples that other windows may need.
-    pub(crate) stays_cached: bool,
-}
-
-#[derive(Clone, Copy)]
-pub(crate) struct RunFile<'a> {
-    run: &'a RunFiles,
-    number: usize,
-}
-
-impl<'a> RunFile<'a> {
-    pub(crate) fn name(self) -> &'a FileName {
-        &self.run.names[self.run.files[self.number].name as usize]
-    }
-
-    fn packed(self) -> &'a [PackedExtent] {
-        self.run.extents_of(self.number..self.number + 1)
-    }
-
-    pub(crate) fn len(self) -> u64 {
-        self.packed().iter().map(|extent| extent.range.len()).sum()
-    }
-
-    /// What must follow a `row.json` to end its line.
-    pub(crate) fn line_end(self) -> &'static [u8] {
-        if self.name().is_bare_record {
-            b"\n"
-        } else {
-            b""
-        }
-    }
-
-    pub(crate) fn extents(self) -> impl Iterator<Item = Extent> + use<'a> {
-        let unpack = |extent: &PackedExtent| match (self.run.source_of(extent), extent.origin) {
-            (Some(source), _) => Extent::Stored(source.clone(), extent.range),
-            (None, Origin::Zeros) => Extent::Zeros(extent.range.len()),
-            (None, _) => Extent::Inline(self.run.inline_bytes(extent.range)),
-        };
-        self.packed().iter().map(unpack)
-    }
+    stays_cached: bool,
 }
 
 impl RunFiles {
     /// The files of the run's `sample`th sample.
-    pub(crate) fn files(&self, sample: usize) -> Result<impl Iterator<Item = RunFile<'_>> + Clone> {
-        let next = (self.damaged_samples).partition_point(|(samples, _)| samples.end <= sample);
-        if let Some((samples, error)) = self.damaged_samples.get(next)
-            && samples.contains(&sample)
-        {
-            return Err(error.clone());
+    pub(crate) fn files(&self, sample: usize) -> SampleFiles {
+        match self {
+            Self::Single(files) => files.clone(),
+            Self::Packed(table) => table.files(sample),
         }
-        let numbers = self.files_of(sample..sample + 1);
-        Ok(numbers.map(|number| RunFile { run: self, number }))
+    }
+
+    /// The files of the first sample.
+    pub(crate) fn into_files(self) -> SampleFiles {
+        match self {
+            Self::Single(files) => files,
+            Self::Packed(table) => table.files(0),
+        }
+    }
+
+    /// Whether the files were decoded with those of samples that other windows may need.
+    pub(crate) fn stays_cached(&self) -> bool {
+        match self {
+            Self::Single(_) => true,
+            Self::Packed(table) => table.stays_cached,
+        }
     }
 
     /// Whether any sample has a file called `name`.
     pub(crate) fn has_file(&self, name: &[u8]) -> bool {
-        self.names.iter().any(|own| own.listed == name)
-    }
-
-    /// The file of a sample that `name` opens, and its position among the sample's files.
-    pub(crate) fn find(&self, sample: usize, name: &[u8]) -> Result<Option<(usize, RunFile<'_>)>> {
-        let files = self.files(sample)?.enumerate();
-        let is_alias = |file: RunFile| file.name().aliases.iter().any(|alias| alias == name);
-        let listed = files.clone().find(|(_, file)| file.name().listed == name);
-        Ok(listed.or_else(|| files.clone().find(|(_, file)| is_alias(*file))))
+        match self {
+            Self::Single(files) => files.position(name).is_some(),
+            Self::Packed(table) => table.names.iter().any(|known| known.listed == name),
+        }
     }
 
     /// The ranges to fetch for all files of `samples`.
     pub(crate) fn stored(&self, samples: Range<usize>) -> Vec<(Source, ObjectRange)> {
-        let extents = self.extents_of(self.files_of(samples));
-        coalesced(
-            (extents.iter()).filter_map(|extent| Some((self.source_of(extent)?, extent.range))),
-        )
-    }
-
-    pub(crate) fn all_stored(&self) -> Vec<(Source, ObjectRange)> {
-        self.stored(0..self.files_ends.len())
-    }
-
-    fn files_of(&self, samples: Range<usize>) -> Range<usize> {
-        let start_of = |sample: usize| {
-            sample
-                .checked_sub(1)
-                .map_or(0, |last| self.files_ends[last])
-        };
-        start_of(samples.start) as usize..start_of(samples.end) as usize
-    }
-
-    fn extents_of(&self, files: Range<usize>) -> &[PackedExtent] {
-        let start_of = |file: usize| {
-            file.checked_sub(1)
-                .map_or(0, |last| self.files[last].extents_end)
-        };
-        &self.extents[start_of(files.start) as usize..start_of(files.end) as usize]
-    }
-
-    fn source_of(&self, extent: &PackedExtent) -> Option<&Source> {
-        match extent.origin {
-            Origin::Source(number) => Some(&self.sources[number as usize]),
-            Origin::Inline => self.inline_source.as_ref(),
-            Origin::Zeros => None,
+        match self {
+            Self::Single(_) if samples.is_empty() => Vec::new(),
+            Self::Single(files) => {
+                let extents = Vec::from_iter(
+                    files
+                        .found
+                        .iter()
+                        .cloned()
+                        .flat_map(SampleFile::into_extents),
+                );
+                coalesced(extents.iter().filter_map(|extent| match extent {
+                    Extent::Stored(source, range) => Some((source, *range)),
+                    _ => None,
+                }))
+            }
+            Self::Packed(table) => {
+                let extents = parts_of(&table.extents_ends, parts_of(&table.files_ends, samples));
+                coalesced(
+                    extents.filter_map(|extent| {
+                        Some((table.source_of(extent)?, table.range_of(extent)))
+                    }),
+                )
+            }
         }
     }
 
-    fn inline_bytes(&self, range: ObjectRange) -> Bytes {
-        self.inline.slice(range.start as usize..range.end as usize)
+    pub(crate) fn all_stored(&self) -> Vec<(Source, ObjectRange)> {
+        self.stored(
+            0..match self {
+                Self::Single(_) => 1,
+                Self::Packed(table) => table.files_ends.len(),
+            },
+        )
+    }
+}
+
+/// The parts of `items`, given where each item's parts end.
+fn parts_of(ends: &PackedNumbers, items: Range<usize>) -> Range<usize> {
+    ends.before(items.start) as usize..ends.before(items.end) as usize
+}
+
+impl PackedFiles {
+    fn files(&self, sample: usize) -> SampleFiles {
+        let next = (self.damaged_samples).partition_point(|(samples, _)| samples.end <= sample);
+        if let Some((samples, error)) = self.damaged_samples.get(next)
+            && samples.contains(&sample)
+        {
+            return SampleFiles::failed(error.clone());
+        }
+        let unpack = |file: usize| {
+            let name = self.names[self.name_numbers.get(file) as usize].clone();
+            let extents = parts_of(&self.extents_ends, file..file + 1);
+            SampleFile::of_extents(name, extents.map(|extent| self.extent(extent)))
+        };
+        Vec::from_iter(parts_of(&self.files_ends, sample..sample + 1).map(unpack)).into()
+    }
+
+    fn extent(&self, number: usize) -> Extent {
+        let range = self.range_of(number);
+        match self.source_of(number) {
+            Some(source) => Extent::Stored(source.clone(), range),
+            None if self.origins.get(number) == ZEROS => Extent::Zeros(range.len()),
+            None => Extent::Inline(self.inline.slice(range.start as usize..range.end as usize)),
+        }
+    }
+
+    fn range_of(&self, extent: usize) -> ObjectRange {
+        ObjectRange::at(self.starts.get(extent), self.lens.get(extent))
+    }
+
+    fn source_of(&self, extent: usize) -> Option<&Source> {
+        match self.origins.get(extent) {
+            INLINE => self.inline_source.as_ref(),
+            ZEROS => None,
+            origin => Some(&self.sources[(origin - FIRST_SOURCE) as usize]),
+        }
     }
 }
 
 impl Weigh for RunFiles {
     fn weight(&self) -> u64 {
-        let entries = self.names.len() + self.sources.len() + self.damaged_samples.len();
-        let tables = size_of_val(&self.extents[..])
-            + size_of_val(&self.files[..])
-            + size_of_val(&self.files_ends[..]);
-        (entries * ENTRY_WEIGHT + tables + self.inline.len()) as u64
+        let table = match self {
+            Self::Single(files) => return (files.found.len() * ENTRY_WEIGHT) as u64,
+            Self::Packed(table) => table,
+        };
+        let entries = table.names.len() + table.sources.len() + table.damaged_samples.len();
+        let columns = [
+            &table.files_ends,
+            &table.name_numbers,
+            &table.extents_ends,
+            &table.origins,
+            &table.starts,
+            &table.lens,
+        ];
+        let others = size_of::<PackedFiles>() + entries * ENTRY_WEIGHT + table.inline.len();
+        columns.map(PackedNumbers::weight).iter().sum::<u64>() + others as u64
     }
 }
 
@@ -212,7 +196,17 @@ pub(crate) fn coalesced<'a>(
             by_source.push((source, Vec::new()));
             by_source.len() - 1
         });
-        by_source[number].1.push(range);
+        let ranges = &mut by_source[number].1;
+        match ranges.last_mut() {
+            Some(last)
+                if (last.start..=last.end + REQUEST_GAP).contains(&range.start)
+                    && !last.is_empty()
+                    && !range.is_empty() =>
+            {
+                *last = last.hull(range)
+            }
+            _ => ranges.push(range),
+        }
     }
     let merged = by_source.into_iter().flat_map(|(source, ranges)| {
         let merged = ObjectRange::merged(ranges, REQUEST_GAP);
@@ -224,9 +218,9 @@ pub(crate) fn coalesced<'a>(
 /// Builds a [`RunFiles`], one sample after another.
 #[derive(Default)]
 pub(crate) struct RunWriter {
-    run: RunFiles,
-    name_numbers: HashMap<FileName, u32>,
-    source_numbers: HashMap<ContentId, u32>,
+    table: Box<PackedFiles>,
+    name_numbers: HashMap<Arc<FileName>, u64>,
+    source_numbers: HashMap<ContentId, u64>,
     /// The inline bytes that have not been taken, which end at `inline_len`.
     inline: Vec<u8>,
     inline_len: u64,
@@ -235,42 +229,50 @@ pub(crate) struct RunWriter {
 impl RunWriter {
     /// Sets [`RunFiles::stays_cached`].
     pub(crate) fn keep_cached(&mut self) {
-        self.run.stays_cached = true;
+        self.table.stays_cached = true;
     }
 
     pub(crate) fn file(&mut self, name: &FileName, extents: impl IntoIterator<Item = Extent>) {
         for extent in extents {
-            let (origin, range) = match extent {
-                Extent::Zeros(len) => (Origin::Zeros, ObjectRange::at(0, len)),
-                Extent::Stored(source, range) => (Origin::Source(self.number_of(source)), range),
+            self.table.lens.push(extent.len());
+            let (origin, start) = match extent {
+                Extent::Zeros(_) => (ZEROS, 0),
+                Extent::Stored(source, range) => {
+                    (FIRST_SOURCE + self.number_of(source), range.start)
+                }
                 Extent::Inline(bytes) => {
-                    let range = ObjectRange::at(self.inline_len, bytes.len() as u64);
                     self.inline.extend_from_slice(&bytes);
-                    self.inline_len = range.end;
-                    (Origin::Inline, range)
+                    self.inline_len += bytes.len() as u64;
+                    (INLINE, self.inline_len - bytes.len() as u64)
                 }
             };
-            self.run.extents.push(PackedExtent { origin, range });
+            self.table.origins.push(origin);
+            self.table.starts.push(start);
         }
         let name = self.name_numbers.get(name).copied().unwrap_or_else(|| {
-            let number = self.run.names.len() as u32;
-            self.run.names.push(name.clone());
-            self.name_numbers.insert(name.clone(), number);
+            let number = self.table.names.len() as u64;
+            let name = Arc::new(name.clone());
+            self.table.names.push(name.clone());
+            self.name_numbers.insert(name, number);
             number
         });
-        let extents_end = self.run.extents.len() as u32;
-        self.run.files.push(PackedFile { name, extents_end });
+        self.table.name_numbers.push(name);
+        self.table
+            .extents_ends
+            .push(self.table.origins.len() as u64);
     }
 
-    fn number_of(&mut self, source: Source) -> u32 {
+    fn number_of(&mut self, source: Source) -> u64 {
         *self.source_numbers.entry(source.id()).or_insert_with(|| {
-            self.run.sources.push(source);
-            self.run.sources.len() as u32 - 1
+            self.table.sources.push(source);
+            self.table.sources.len() as u64 - 1
         })
     }
 
     pub(crate) fn end_sample(&mut self) {
-        self.run.files_ends.push(self.run.files.len() as u32);
+        self.table
+            .files_ends
+            .push(self.table.name_numbers.len() as u64);
     }
 
     /// Ends a sample that was written with `outcome`. Damage fails only that sample, and any other
@@ -283,14 +285,26 @@ impl RunWriter {
         Ok(())
     }
 
+    /// Writes a whole sample.
+    pub(crate) fn sample(&mut self, files: SampleFiles) -> Result<()> {
+        let outcome = files.complete().map(|files| {
+            for file in files {
+                self.file(&file.name.clone(), file.into_extents());
+            }
+        });
+        self.end_sample_with(outcome)
+    }
+
     /// Ends `count` samples that `error` keeps from being read. Any error but damage may pass, and is
     /// returned.
     pub(crate) fn fail_samples(&mut self, count: usize, error: Error) -> Result<()> {
         if error.kind() != ErrorKind::Damaged {
             return Err(error);
         }
-        let first = self.run.files_ends.len();
-        self.run.damaged_samples.push((first..first + count, error));
+        let first = self.table.files_ends.len();
+        self.table
+            .damaged_samples
+            .push((first..first + count, error));
         (0..count).for_each(|_| self.end_sample());
         Ok(())
     }
@@ -301,18 +315,23 @@ impl RunWriter {
     }
 
     /// Finishes a run whose inline bytes have all been taken, and are now those of `source`.
-    pub(crate) fn finish_with_inline_in(self, source: Source) -> RunFiles {
-        RunFiles {
-            inline_source: Some(source),
-            ..self.finish()
-        }
+    pub(crate) fn finish_with_inline_in(mut self, source: Source) -> RunFiles {
+        self.table.inline_source = Some(source);
+        self.finish()
     }
 
     pub(crate) fn finish(mut self) -> RunFiles {
-        self.run.extents.shrink_to_fit();
-        self.run.files.shrink_to_fit();
-        self.run.files_ends.shrink_to_fit();
-        self.run.inline = self.inline.into_boxed_slice().into();
-        self.run
+        let table = &mut *self.table;
+        let columns = [
+            &mut table.files_ends,
+            &mut table.name_numbers,
+            &mut table.extents_ends,
+            &mut table.origins,
+            &mut table.starts,
+            &mut table.lens,
+        ];
+        columns.into_iter().for_each(PackedNumbers::finish);
+        table.inline = self.inline.into_boxed_slice().into();
+        RunFiles::Packed(self.table)
     }
 }

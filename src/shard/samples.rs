@@ -6,17 +6,14 @@ use async_trait::async_trait;
 
 use super::Shard;
 use super::blocks::BlockGroup;
+use super::files::{Loading, Wanted};
 use super::findings::Findings;
 use super::key_rule::KeyEnd;
 use super::names::KEPT_PREFIX;
 use super::run_files::RunFiles;
 use super::scan_index::ScanIndex;
-use super::static_tree::Listing;
 use crate::error::Result;
-use crate::fetch::{Content, Weigh};
-
-/// A small number that identifies a file within one sample.
-pub(crate) type FileNumber = u64;
+use crate::fetch::Weigh;
 
 /// The file that holds the key of an archive's sample.
 pub(crate) const KEY_FILE: &[u8] = b"__key__";
@@ -50,13 +47,6 @@ pub(crate) trait Samples: Send + Sync {
     /// Every sample's key. A table takes its keys from `column`; an archive ignores `column`.
     async fn keys(&self, column: Option<&str>) -> Result<Keys>;
 
-    async fn lookup(&self, sample: u64, name: &[u8]) -> Result<Option<FileNumber>>;
-
-    async fn list(&self, sample: u64) -> Result<Listing<FileNumber>>;
-
-    /// The file's name, and its bytes.
-    async fn open(&self, sample: u64, file: FileNumber) -> Result<(Vec<u8>, Content)>;
-
     async fn blocks(&self) -> Result<Vec<BlockGroup>>;
 
     /// The groups of files that can be loaded separately, each named by [`file_group`]. The unnamed
@@ -65,14 +55,18 @@ pub(crate) trait Samples: Send + Sync {
         Ok(vec![Vec::new()])
     }
 
-    /// The files of `samples`, for each of `groups`. `samples` is a block, or a part of a divisible
-    /// one. No byte beyond those samples is read ahead.
-    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>>;
-
-    /// As [`Self::load`] for any one sample, at no more cost than a single read of it.
-    async fn load_one(&self, sample: u64, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
-        self.load(sample..sample + 1, groups).await
+    /// The columns whose file says what a string in `row.json` says, and is alone in its group.
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        Ok(Vec::new())
     }
+
+    /// The files of `samples`, which is a single sample if they are loaded singly.
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        wanted: Wanted<'_>,
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>>;
 
     /// As [`Self::load`] for a format with one group, if an index gives the files' names and sizes.
     /// The files hold zeros, apart from [`KEY_FILE`].
@@ -83,6 +77,13 @@ pub(crate) trait Samples: Send + Sync {
     /// Verifies the whole shard without trusting any index. Returns an error if damage prevents
     /// further checking.
     async fn check(&self, findings: &mut Findings) -> Result<()>;
+}
+
+#[derive(Clone, PartialEq, Eq, Hash)]
+pub(crate) struct TextColumn {
+    /// Its name in `row.json`.
+    pub(crate) column: String,
+    pub(crate) file: Vec<u8>,
 }
 
 /// The group of the file called `name`. Names that can collide are in the same group.

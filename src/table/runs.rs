@@ -2,9 +2,12 @@
 //!
 //! Each stored byte is fetched once, whichever files need it, and is released once it is decoded.
 
+use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_schema::DataType;
 use futures_util::future::try_join_all;
 use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
@@ -17,6 +20,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::BLOCK;
 use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
+use crate::shard::TextColumn;
 use crate::shard::{BlockGroup, FileName, RunFiles, RunWriter, file_group, names};
 
 /// Where a block is too large to fetch at once, column chunks up to this size still are. A larger
@@ -40,20 +44,48 @@ fn owners(schema: &TableSchema) -> impl Iterator<Item = (FileOwner, &[u8])> {
 }
 
 pub(super) fn file_groups(schema: &TableSchema) -> Vec<Vec<u8>> {
-    let mut groups: Vec<Vec<u8>> = Vec::new();
-    for (_, group) in owners(schema) {
-        if !groups.iter().any(|known| known == group) {
-            groups.push(group.to_vec());
-        }
-    }
+    let mut seen = HashSet::new();
+    let groups = owners(schema).map(|(_, group)| group);
     groups
+        .filter(|&group| seen.insert(group))
+        .map(Vec::from)
+        .collect()
+}
+
+fn owners_by_group(schema: &TableSchema) -> HashMap<&[u8], Vec<FileOwner>> {
+    let mut by_group: HashMap<_, Vec<_>> = HashMap::new();
+    for (owner, group) in owners(schema) {
+        by_group.entry(group).or_default().push(owner);
+    }
+    by_group
+}
+
+pub(super) fn text_columns(schema: &TableSchema) -> Vec<TextColumn> {
+    let by_group = owners_by_group(schema);
+    let mut name_counts: HashMap<&str, usize> = HashMap::new();
+    for column in &schema.columns[schema.top_level.clone()] {
+        *name_counts.entry(column.field.name()).or_default() += 1;
+    }
+    let text_column = |number: usize| {
+        let column = &schema.columns[number];
+        let name = column.field.name();
+        let is_text = *column.field.data_type() == DataType::Utf8View;
+        let is_alone =
+            by_group[file_group(&column.file_name)].len() == 1 && name_counts[&**name] == 1;
+        let file = names::shorten(&[&column.file_name[..], b".txt"].concat()).into_owned();
+        (is_text && is_alone).then(|| TextColumn {
+            column: name.clone(),
+            file,
+        })
+    };
+    columns_with_files(schema).filter_map(text_column).collect()
 }
 
 /// Which stored bytes the owners of one load read, and when they are done with them.
 struct LoadPlan<'a> {
     table: &'a dyn Table,
-    /// Each owner, and its leaves.
-    owners: Vec<(FileOwner, Vec<usize>)>,
+    /// The owners that read each leaf.
+    readers: HashMap<usize, Vec<FileOwner>>,
     /// As in [`DecodePlan`].
     requests: Arc<Mutex<Vec<ObjectRange>>>,
 }
@@ -65,9 +97,13 @@ impl<'a> LoadPlan<'a> {
         row_groups: &[usize],
         cache_capacity: u64,
     ) -> Self {
-        let with_leaves = |&owner: &FileOwner| (owner, owner.leaves(table.schema()));
-        let owners: Vec<_> = owners.iter().map(with_leaves).collect();
-        let leaves = owners.iter().flat_map(|(_, leaves)| leaves);
+        let mut readers: HashMap<_, Vec<_>> = HashMap::new();
+        for &owner in owners {
+            for leaf in owner.leaves(table.schema()) {
+                readers.entry(leaf).or_default().push(owner);
+            }
+        }
+        let leaves = readers.keys();
         let chunks = leaves.flat_map(|&leaf| {
             (row_groups.iter()).flat_map(move |&group| table.stored_ranges(group, leaf))
         });
@@ -80,7 +116,7 @@ impl<'a> LoadPlan<'a> {
         Self {
             requests: Arc::new(Mutex::new(ObjectRange::merged(chunks, BLOCK))),
             table,
-            owners,
+            readers,
         }
     }
 
@@ -92,10 +128,13 @@ impl<'a> LoadPlan<'a> {
             input: Vec::new(),
         };
         for leaf in owner.leaves(table.schema()) {
-            let mut readers = self.owners.iter().filter(|(_, own)| own.contains(&leaf));
-            let is_shared = readers.clone().count() > 1;
+            let readers = &self.readers[&leaf];
+            let is_shared = readers.len() > 1;
             // Cells that are stored plain are served from the stored bytes.
-            if readers.any(|(reader, _)| reader.may_be_stored_plain(table, group)) {
+            if readers
+                .iter()
+                .any(|reader| reader.may_be_stored_plain(table, group))
+            {
                 continue;
             }
             if !is_shared {
@@ -119,10 +158,8 @@ pub(super) async fn load(
         let cause = "has other row groups than its series' index says";
         return Err(Error::damaged(&rows.source.object, cause));
     };
-    let owners_in = |wanted: &&[u8]| -> Vec<_> {
-        let own = owners(schema).filter(|(_, group)| group == wanted);
-        own.map(|(owner, _)| owner).collect()
-    };
+    let by_group = owners_by_group(schema);
+    let owners_in = |group: &&[u8]| by_group.get(group).cloned().unwrap_or_default();
     let owners: Vec<_> = file_groups.iter().map(owners_in).collect();
     let capacity = rows.fetcher.cache().capacity();
     let plan = LoadPlan::new(&*table, &owners.concat(), &row_groups, capacity);
@@ -130,7 +167,9 @@ pub(super) async fn load(
     for owners in &owners {
         loads.push(load_file_group(rows, &table, &plan, owners, &row_groups));
     }
-    try_join_all(loads).await
+    // Each holds its decoders' output until its table is written.
+    let at_once = rows.fetcher.scheduler.concurrency().decodes();
+    stream::iter(loads).buffered(at_once).try_collect().await
 }
 
 async fn load_file_group(
@@ -166,7 +205,7 @@ async fn load_file_group(
                     for row in 0..rows {
                         write_row(
                             table.schema(),
-                            owners.iter().map(|own| (own, row)),
+                            owners.iter().map(|decoded| (decoded, row)),
                             &mut writer,
                         );
                     }
@@ -191,11 +230,10 @@ pub(super) async fn load_one(
 ) -> Result<Vec<RunFiles>> {
     let table = source.open(fetcher).await?;
     let schema = table.schema();
+    let by_group = &owners_by_group(schema);
     let load = |nth: usize| async move {
-        let own = owners(schema).filter(|(_, group)| *group == file_groups[nth]);
-        let pending: Vec<_> = own
-            .map(|(owner, _)| Cell::open(fetcher, source, owner, row))
-            .collect();
+        let owners = by_group.get(file_groups[nth]).into_iter().flatten();
+        let pending = Vec::from_iter(owners.map(|&owner| Cell::open(fetcher, source, owner, row)));
         let mut writer = RunWriter::default();
         writer.keep_cached();
         match try_join_all(pending).await {
@@ -203,7 +241,7 @@ pub(super) async fn load_one(
                 let cells: Vec<_> = cells.into_iter().map(Cell::into_run).collect();
                 write_row(
                     schema,
-                    cells.iter().map(|(own, row)| (own, *row)),
+                    cells.iter().map(|(decoded, row)| (decoded, *row)),
                     &mut writer,
                 );
             }

@@ -6,16 +6,22 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 use async_trait::async_trait;
+use futures_util::future::try_join_all;
 
 use super::decoded_rows::{Cell, FileOwner};
 use super::rows::{Numbering, Rows, columns_with_files};
 use super::schema::Values;
 use super::{bad_values, check, runs, schema_file};
 use crate::error::{Error, Result};
-use crate::fetch::Content;
 use crate::scheduler::Priority;
+use crate::shard::FileName;
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
 use crate::shard::{
-    BlockGroup, FileNumber, Findings, Keys, Listing, Ordinal, RunFiles, Samples, StaticTree,
+    BlockGroup, FileNumber, Findings, Keys, Ordinal, RunFiles, Samples, StaticTree,
 };
 
 impl Rows {
@@ -30,6 +36,62 @@ impl Rows {
         }
         let numbering = self.numbering(table.schema())?;
         Ok((numbering, numbering.folder(row, b"")))
+    }
+
+    /// The files of a row that is read alone, as `samples/` has them.
+    async fn files_of(&self, row: u64, wanted: Wanted<'_>) -> Result<SampleFiles> {
+        let (numbering, folder) = self.folder_of(row).await?;
+        let (entries, fault) = match wanted {
+            Wanted::Numbered(number) => {
+                let owner = FileOwner::from_number(number % numbering.owners);
+                let nth = (number / numbering.owners) as usize;
+                let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
+                let table = self.source.open(&self.fetcher).await?;
+                let file = cell.suffixes().nth(nth).map(|suffix| {
+                    let name = [owner.stem(table.schema()), suffix.as_bytes()].concat();
+                    SampleFile::new(
+                        FileName::of_row(name, Vec::new()),
+                        number,
+                        Some(cell.content(nth)),
+                    )
+                });
+                return Ok(Vec::from_iter(file).into());
+            }
+            Wanted::Named(name) => {
+                let found = self.lookup(folder, name).await?;
+                (
+                    Vec::from_iter(found.map(|node| (name.to_vec(), node))),
+                    None,
+                )
+            }
+            _ => {
+                let listing = self.list(folder).await?;
+                (
+                    Vec::from_iter(
+                        listing
+                            .entries_from(0)
+                            .map(|entry| (entry.name, entry.node)),
+                    ),
+                    listing.fault,
+                )
+            }
+        };
+        let load = |(name, node): (Vec<u8>, Ordinal)| async move {
+            let content = match wanted.has_bytes() {
+                true => Some(self.content(node).await?),
+                false => None,
+            };
+            Ok::<_, Error>(SampleFile::new(
+                FileName::of_row(name, Vec::new()),
+                file_number(numbering, node),
+                content,
+            ))
+        };
+        let loads = Vec::from_iter(entries.into_iter().map(load));
+        Ok(SampleFiles {
+            found: try_join_all(loads).await?,
+            fault,
+        })
     }
 }
 
@@ -115,31 +177,6 @@ impl Samples for Rows {
         Ok(keys)
     }
 
-    async fn lookup(&self, row: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        let (numbering, folder) = self.folder_of(row).await?;
-        Ok(StaticTree::lookup(self, folder, name)
-            .await?
-            .map(|file| file_number(numbering, file)))
-    }
-
-    async fn list(&self, row: u64) -> Result<Listing<FileNumber>> {
-        let (numbering, folder) = self.folder_of(row).await?;
-        Ok(StaticTree::list(self, folder)
-            .await?
-            .map_nodes(move |file| file_number(numbering, file)))
-    }
-
-    async fn open(&self, row: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let table = self.source.open(&self.fetcher).await?;
-        let owners = self.numbering(table.schema())?.owners;
-        let owner = FileOwner::from_number(file % owners);
-        let nth = (file / owners) as usize;
-        let cell = Cell::open(&self.fetcher, &self.source, owner, row).await?;
-        let stem = owner.stem(table.schema());
-        let suffix = cell.suffixes().nth(nth).unwrap_or_default();
-        Ok(([stem, suffix.as_bytes()].concat(), cell.content(nth)))
-    }
-
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {
         Ok(runs::blocks(&*self.source.open(&self.fetcher).await?))
     }
@@ -150,13 +187,28 @@ impl Samples for Rows {
         ))
     }
 
-    async fn load(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
-        runs::load(self, samples, groups).await
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        Ok(runs::text_columns(
+            self.source.open(&self.fetcher).await?.schema(),
+        ))
     }
 
-    async fn load_one(&self, row: u64, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
-        self.folder_of(row).await?;
-        runs::load_one(self, row, groups).await
+    async fn load(
+        &self,
+        samples: Range<u64>,
+        wanted: Wanted<'_>,
+        loading: Loading,
+    ) -> Result<Vec<RunFiles>> {
+        match (wanted, loading) {
+            (Wanted::Groups(groups), Loading::ByBlock) => runs::load(self, samples, groups).await,
+            (Wanted::Groups(groups), Loading::Singly) => {
+                self.folder_of(samples.start).await?;
+                runs::load_one(self, samples.start, groups).await
+            }
+            _ => Ok(vec![RunFiles::Single(
+                self.files_of(samples.start, wanted).await?,
+            )]),
+        }
     }
 
     async fn check(&self, findings: &mut Findings) -> Result<()> {

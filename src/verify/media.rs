@@ -15,6 +15,7 @@ use crate::dataset::{RowJson, SampleList, WithPointers};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Weigh};
 use crate::range::{FileRange, MIB, ObjectRange};
+use crate::shard::Wanted;
 use crate::shard::{Check, Findings, Place};
 use crate::store::Object;
 use crate::text::{grouped, hex};
@@ -212,16 +213,16 @@ impl Checker<'_> {
                 && (column.extension.iter())
                     .all(|own| name.ends_with(format!(".{}", own.to_lowercase()).as_bytes()))
         };
-        let files: Vec<_> = self
-            .samples
-            .list(index)
-            .await?
-            .entries_from(0)
-            .filter(|it| is_meant(&it.name))
-            .collect();
+        let files = self.samples.files(index, Wanted::Names).await?.found;
         let mut found = Vec::new();
-        for file in files {
-            let (_, content) = self.samples.open(index, file.node).await?;
+        for file in files
+            .iter()
+            .map(|file| &file.name)
+            .filter(|name| is_meant(&name.listed))
+        {
+            let Some(content) = self.samples.open(index, &file.listed).await? else {
+                continue;
+            };
             let (own, declared) = match &wanted {
                 Digest::Sha256(bytes) => (self.hash(Sha256::new(), &content).await?, &bytes[..]),
                 Digest::Md5(bytes) => (self.hash(Md5::new(), &content).await?, &bytes[..]),
@@ -231,7 +232,7 @@ impl Checker<'_> {
             }
             found.push(format!(
                 "{} has {}",
-                String::from_utf8_lossy(&file.name),
+                String::from_utf8_lossy(&file.listed),
                 hex(&own)
             ));
         }

@@ -18,6 +18,7 @@ use crate::error::Result;
 use crate::fetch::may_block;
 use crate::id::ContentId;
 use crate::shard::Shard;
+use crate::shard::Wanted;
 use crate::spelling::suggestion;
 use crate::text::printable;
 
@@ -347,8 +348,8 @@ impl<'a> Builder<'a> {
             if unknown.is_empty() {
                 break;
             }
-            let files =
-                Vec::from_iter(samples.list(index).await?.entries_from(0).map(|it| it.name));
+            let files = samples.files(index, Wanted::Names).await?.found;
+            let files = Vec::from_iter(files.iter().map(|file| &file.name.listed));
             let members = files.iter().filter_map(|it| it.strip_prefix(b"sample."));
             known.extend(members.map(printable));
             if has_records {

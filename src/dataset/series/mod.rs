@@ -17,14 +17,16 @@ use super::blocks::Blocks;
 use super::counting::ScannedShard;
 use super::lineage::{Column, Lineage, StoredList, part_and_offset};
 use super::rewrite::appended;
-use super::{BlockList, Loading, SampleList};
+use super::{BlockList, SampleList};
 use crate::catalog::{Catalog, Series};
 use crate::error::{Error, Result};
-use crate::fetch::Content;
 use crate::format::Format;
 use crate::id::ContentId;
 use crate::scheduler::Concurrency;
-use crate::shard::{FileNumber, INDEX_REMEDY, Listing, RunFiles, Samples, Shard};
+use crate::shard::Loading;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
+use crate::shard::{INDEX_REMEDY, RunFiles, Samples, Shard};
 use crate::store::Object;
 use crate::table::{Drift, SeriesColumns};
 
@@ -286,21 +288,6 @@ impl SeriesSamples {
         .await
     }
 
-    async fn load_singly(&self, samples: Range<u64>, groups: &[&[u8]]) -> Result<Vec<RunFiles>> {
-        let load = |index| async move {
-            let (shard, sample) = self.locate(index).await?;
-            shard.load_one(sample, groups).await
-        };
-        if samples.end - samples.start == 1 {
-            return load(samples.start).await;
-        }
-        let loaded = stream::iter(samples)
-            .map(load)
-            .buffered(self.concurrency().small_requests);
-        let runs = loaded.map_ok(|tables| (1, tables.into_iter().map(|it| vec![it]).collect()));
-        appended(&self.whole, groups.len(), runs.try_collect().await?).await
-    }
-
     async fn key_column(&self) -> Result<Option<&str>> {
         match self.is_of_archives() {
             true => Ok(None),
@@ -328,19 +315,38 @@ impl BlockList for SeriesSamples {
         }
     }
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        match self.count().await? {
+            0 => Ok(Vec::new()),
+            _ => self.locate(0).await?.0.text_columns().await,
+        }
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        groups: &[&[u8]],
+        wanted: Wanted<'_>,
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
-        if loading == Loading::Singly {
-            return self.load_singly(samples, groups).await;
+        let load = |samples: Range<u64>| async move {
+            let (shard, first) = self.locate(samples.start).await?;
+            shard
+                .load(
+                    first..first + (samples.end - samples.start),
+                    wanted,
+                    loading,
+                )
+                .await
+        };
+        if loading == Loading::ByBlock || samples.end - samples.start == 1 {
+            return load(samples).await;
         }
-        let (shard, first) = self.locate(samples.start).await?;
-        shard
-            .load(first..first + (samples.end - samples.start), groups)
-            .await
+        let loaded = stream::iter(samples)
+            .map(|index| load(index..index + 1))
+            .buffered(self.concurrency().small_requests);
+        let runs =
+            loaded.map_ok(|tables| (1, tables.into_iter().map(|table| vec![table]).collect()));
+        appended(&self.whole, wanted, runs.try_collect().await?).await
     }
 
     async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
@@ -359,21 +365,6 @@ impl SampleList for SeriesSamples {
 
     fn is_stored_in_order(&self) -> bool {
         true
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        let (shard, sample) = self.locate(index).await?;
-        shard.lookup(sample, name).await
-    }
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
-        let (shard, sample) = self.locate(index).await?;
-        shard.list(sample).await
-    }
-
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let (shard, sample) = self.locate(index).await?;
-        shard.open(sample, file).await
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

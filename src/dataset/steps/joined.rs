@@ -3,6 +3,7 @@
 //! Where both sides have a `row.json`, the two become one. Of any other name that both have, the
 //! sample's own is kept.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -11,14 +12,17 @@ use async_trait::async_trait;
 use super::row_json::RowJson;
 use crate::dataset::blocks::Blocks;
 use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
-use crate::dataset::rewrite::{Files, files_in, load_part, one_group, table_of};
+use crate::dataset::rewrite::{files_in, load_part, one_group, table_of};
 use crate::dataset::source_map::distinct_stored_lists;
-use crate::dataset::{BlockList, Loading, SampleList};
+use crate::dataset::{BlockList, SampleList};
 use crate::error::Result;
-use crate::fetch::{Content, Extent};
-use crate::shard::{
-    BlockGroup, Entry, FileName, FileNumber, KEY_FILE, Listing, RunFiles, Shard, file_group,
-};
+use crate::shard::FileBytes;
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
+use crate::shard::{BlockGroup, FileNumber, KEY_FILE, RunFiles, Shard, file_group};
 
 /// A file's number is its number on its own side, times this, plus one of the next three.
 const SIDES: FileNumber = 3;
@@ -61,17 +65,84 @@ impl Joined {
         self.samples.has_row_json() && self.rows.has_row_json()
     }
 
-    async fn files(&self, index: u64, mut own: Files, mut of_row: Files) -> Result<Files> {
-        if self.merges() {
-            let first = RowJson::take(&self.whole, index, &mut own).await?;
-            let second = RowJson::take(&self.whole, index, &mut of_row).await?;
-            if first.is_some() || second.is_some() {
-                own.insert(0, merged(first, second));
+    /// The tables of the samples and of the rows, for each table that is wanted.
+    async fn load_sides(
+        &self,
+        samples: Range<u64>,
+        wanted: Wanted<'_>,
+        loading: Loading,
+    ) -> Result<[Vec<Vec<RunFiles>>; 2]> {
+        let of_samples = |wanted| load_part(self, &*self.samples, samples.clone(), wanted, loading);
+        // Neighbouring samples may have rows anywhere in the table.
+        let of_rows =
+            |wanted| load_part(self, &*self.rows, samples.clone(), wanted, Loading::Singly);
+        let nothing = || vec![Vec::new()];
+        let of_both = match wanted {
+            Wanted::Numbered(number) => match number % SIDES {
+                SAMPLE => {
+                    return Ok([
+                        of_samples(Wanted::Numbered(number / SIDES)).await?,
+                        nothing(),
+                    ]);
+                }
+                ROW => return Ok([nothing(), of_rows(Wanted::Numbered(number / SIDES)).await?]),
+                _ => Wanted::Named(RowJson::NAME),
+            },
+            Wanted::Named(name) if !(self.merges() && name == RowJson::NAME) => {
+                // Looking for a member may cost its shard's index.
+                if !self.are_members || is_member_group(file_group(name)) {
+                    let tables = of_samples(wanted).await?;
+                    if !files_in(&tables[0], 0).complete()?.is_empty() {
+                        return Ok([tables, nothing()]);
+                    }
+                }
+                return Ok([nothing(), of_rows(wanted).await?]);
             }
+            _ => wanted,
+        };
+        Ok(tokio::try_join!(of_samples(of_both), of_rows(of_both))?.into())
+    }
+
+    /// One sample's files, from those of its two sides.
+    async fn join(
+        &self,
+        index: u64,
+        mut of_sample: SampleFiles,
+        mut of_row: SampleFiles,
+    ) -> Result<SampleFiles> {
+        for (side, files) in [(SAMPLE, &mut of_sample), (ROW, &mut of_row)] {
+            files
+                .found
+                .iter_mut()
+                .for_each(|file| file.number = file.number * SIDES + side);
         }
-        of_row.retain(|(name, _)| own.iter().all(|(taken, _)| taken.listed != name.listed));
-        own.append(&mut of_row);
-        Ok(own)
+        let is_row_json = |file: &&SampleFile| file.name.listed == RowJson::NAME;
+        let row_json = of_sample
+            .found
+            .iter()
+            .chain(&of_row.found)
+            .find(is_row_json)
+            .cloned();
+        if let Some(mut file) = row_json.filter(|_| self.merges()) {
+            if !matches!(file.bytes, FileBytes::NotLoaded) {
+                let first = RowJson::among(&self.whole, index, &of_sample).await?;
+                file = merged(first, RowJson::among(&self.whole, index, &of_row).await?);
+            }
+            of_sample.found.retain(|file| !is_row_json(&file));
+            of_sample.found.insert(
+                0,
+                SampleFile {
+                    number: MERGED_ROW_JSON,
+                    ..file
+                },
+            );
+        }
+        let taken = HashSet::<_>::from_iter(of_sample.found.iter().map(|file| &file.name.listed));
+        of_row
+            .found
+            .retain(|file| !taken.contains(&file.name.listed));
+        of_sample.append(of_row);
+        Ok(of_sample)
     }
 }
 
@@ -79,11 +150,11 @@ fn is_member_group(group: &[u8]) -> bool {
     [KEY_FILE, b"sample"].contains(&group)
 }
 
-fn merged(first: Option<RowJson>, second: Option<RowJson>) -> (FileName, Vec<Extent>) {
+fn merged(first: Option<RowJson>, second: Option<RowJson>) -> SampleFile {
     let is_new = |name: &str| first.as_ref().is_none_or(|first| !first.has(name));
-    let own = first.iter().flat_map(|row| row.kept(|_| true));
+    let of_first = first.iter().flat_map(|row| row.kept(|_| true));
     RowJson::of_members(&Vec::from_iter(
-        own.chain(second.iter().flat_map(|row| row.kept(is_new))),
+        of_first.chain(second.iter().flat_map(|row| row.kept(is_new))),
     ))
 }
 
@@ -161,33 +232,43 @@ impl BlockList for Joined {
         Ok(groups)
     }
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        match self.are_members {
+            true => self.rows.text_columns().await,
+            false => Ok(Vec::new()),
+        }
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        wanted: &[&[u8]],
+        wanted: Wanted<'_>,
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let groups = (wanted, &self.file_groups().await?[..]);
-        // Neighbouring samples may have rows anywhere in the table.
-        let (own, of_rows) = tokio::try_join!(
-            load_part(&*self.samples, samples.clone(), groups, loading),
-            load_part(&*self.rows, samples.clone(), groups, Loading::Singly),
-        )?;
+        let [of_samples, of_rows] = self.load_sides(samples.clone(), wanted, loading).await?;
         let count = (samples.end - samples.start) as usize;
         let mut tables = Vec::new();
-        for (own, of_rows) in own.iter().zip(&of_rows) {
-            if self.merges() && !own.is_empty() && !of_rows.is_empty() {
-                RowJson::fetch_all(&self.whole, own, count).await?;
+        for (of_samples, of_rows) in of_samples.iter().zip(&of_rows) {
+            if self.merges() && !of_samples.is_empty() && !of_rows.is_empty() {
+                RowJson::fetch_all(&self.whole, of_samples, count).await?;
             }
-            let files_of = |nth: usize| async move {
-                (self.files(
+            let files_of = |nth: usize| {
+                self.join(
                     samples.start + nth as u64,
-                    files_in(own, nth)?,
-                    files_in(of_rows, nth)?,
-                ))
-                .await
+                    files_in(of_samples, nth),
+                    files_in(of_rows, nth),
+                )
             };
-            tables.push(table_of(&self.whole, own.iter().chain(of_rows), count, files_of).await?);
+            tables.push(
+                table_of(
+                    &self.whole,
+                    wanted,
+                    of_samples.iter().chain(of_rows),
+                    count,
+                    files_of,
+                )
+                .await?,
+            );
         }
         Ok(tables)
     }
@@ -197,58 +278,6 @@ impl BlockList for Joined {
 impl SampleList for Joined {
     fn has_row_json(&self) -> bool {
         self.samples.has_row_json() || self.rows.has_row_json()
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        if self.merges() && name == RowJson::NAME {
-            return Ok(Some(MERGED_ROW_JSON));
-        }
-        // Looking for a member may cost its shard's index.
-        if (!self.are_members || is_member_group(file_group(name)))
-            && let Some(file) = self.samples.lookup(index, name).await?
-        {
-            return Ok(Some(file * SIDES + SAMPLE));
-        }
-        Ok(self
-            .rows
-            .lookup(index, name)
-            .await?
-            .map(|file| file * SIDES + ROW))
-    }
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
-        let (own, of_row) = tokio::try_join!(self.samples.list(index), self.rows.list(index))?;
-        let mut entries: Vec<Entry> = Vec::new();
-        for (side, files) in [(SAMPLE, &own), (ROW, &of_row)] {
-            for mut entry in files.entries_from(0) {
-                entry.node = match self.merges() && entry.name == RowJson::NAME {
-                    true => MERGED_ROW_JSON,
-                    false => entry.node * SIDES + side,
-                };
-                if entries.iter().all(|taken| taken.name != entry.name) {
-                    entries.push(entry);
-                }
-            }
-        }
-        Ok(Listing::of(entries).with_fault(own.fault.or(of_row.fault)))
-    }
-
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        match file % SIDES {
-            SAMPLE => self.samples.open(index, file / SIDES).await,
-            ROW => self.rows.open(index, file / SIDES).await,
-            _ => {
-                let (first, second) = tokio::try_join!(
-                    RowJson::of_sample(&*self.samples, index),
-                    RowJson::of_sample(&*self.rows, index),
-                )?;
-                let (name, extents) = merged(first, second);
-                Ok((
-                    name.listed,
-                    Content::joined(self.whole.object.id.nth(index), extents),
-                ))
-            }
-        }
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

@@ -1,5 +1,6 @@
 //! Several lists, one after another. The shuffles then interleave them.
 
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -10,13 +11,16 @@ use tokio::sync::OnceCell;
 use crate::dataset::blocks::Blocks;
 use crate::dataset::rewrite::{appended, load_part, one_group};
 use crate::dataset::source_map::{MapsSources, SourceMap};
-use crate::dataset::{BlockList, Loading, SampleList};
+use crate::dataset::{BlockList, SampleList};
 use crate::error::Result;
-use crate::fetch::Content;
-use crate::shard::{FileNumber, Listing, RunFiles, Shard};
+use crate::shard::Loading;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
+use crate::shard::{RunFiles, Shard};
 
 pub(crate) struct Mixed {
     whole: Shard,
+    text_columns: OnceCell<Vec<TextColumn>>,
     parts: Vec<Arc<dyn SampleList>>,
     source_map: SourceMap,
     /// This and the next two are remembered, since parts that are mixes themselves may share sources.
@@ -34,6 +38,7 @@ impl Mixed {
             file_groups: OnceCell::new(),
             samples_per_decode: OnceCell::new(),
             whole,
+            text_columns: OnceCell::new(),
             parts,
         })
     }
@@ -88,28 +93,46 @@ impl BlockList for Mixed {
         self.file_groups.get_or_try_init(find).await.cloned()
     }
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        let in_all_parts = || async {
+            let mut common = self.parts[0].text_columns().await?;
+            for part in &self.parts[1..] {
+                let of_part = HashSet::<_>::from_iter(part.text_columns().await?);
+                common.retain(|column| of_part.contains(column));
+            }
+            Ok(common)
+        };
+        self.text_columns
+            .get_or_try_init(in_all_parts)
+            .await
+            .cloned()
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        wanted: &[&[u8]],
+        wanted: Wanted<'_>,
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let groups = self.file_groups().await?;
         let mut runs = Vec::new();
         let mut next = samples.start;
         while next < samples.end {
             let (part, first) = self.place(next);
             let count = samples.end.min(self.source_map.start_of(part + 1)) - next;
-            let tables = load_part(
-                &*self.parts[part],
-                first..first + count,
-                (wanted, &groups),
-                loading,
-            );
-            runs.push((count, tables.await?));
+            runs.push((
+                count,
+                load_part(
+                    self,
+                    &*self.parts[part],
+                    first..first + count,
+                    wanted,
+                    loading,
+                )
+                .await?,
+            ));
             next += count;
         }
-        appended(&self.whole, wanted.len(), runs).await
+        appended(&self.whole, wanted, runs).await
     }
 
     async fn sizes(&self, samples: Range<u64>) -> Result<Option<RunFiles>> {
@@ -124,21 +147,6 @@ impl BlockList for Mixed {
 impl SampleList for Mixed {
     fn has_row_json(&self) -> bool {
         self.has_row_json
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        let (part, index) = self.place(index);
-        self.parts[part].lookup(index, name).await
-    }
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
-        let (part, index) = self.place(index);
-        self.parts[part].list(index).await
-    }
-
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let (part, index) = self.place(index);
-        self.parts[part].open(index, file).await
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

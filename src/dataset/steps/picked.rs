@@ -12,12 +12,15 @@ use crate::dataset::blocks::Blocks;
 use crate::dataset::lineage::chunks;
 use crate::dataset::source_map::{Indexes, MapsSources, SourceMap};
 
-use crate::dataset::rewrite::{files_in, table_of};
-use crate::dataset::{BlockList, Loading, SampleList};
+use crate::dataset::rewrite::table_of;
+use crate::dataset::{BlockList, SampleList};
 use crate::error::Result;
-use crate::fetch::{Content, Source};
+use crate::fetch::Source;
 use crate::range::ObjectRange;
-use crate::shard::{FileNumber, Listing, RunFiles, Shard};
+use crate::shard::Loading;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
+use crate::shard::{RunFiles, Shard};
 
 pub(crate) struct Picked {
     whole: Shard,
@@ -38,10 +41,6 @@ impl Picked {
         self.source_map.indexes_of(0)
     }
 
-    async fn index(&self, position: u64) -> Result<u64> {
-        Ok(self.indexes().at(vec![position]).await?[0])
-    }
-
     /// The samples `indexes` of the source, out of a table for each of `runs`.
     async fn pick(
         &self,
@@ -56,12 +55,18 @@ impl Picked {
         }
         let files_of = |nth: usize| {
             let run = runs.partition_point(|(samples, _)| samples.end <= indexes[nth]);
-            std::future::ready(files_in(
-                &tables[run..=run],
-                (indexes[nth] - runs[run].0.start) as usize,
+            std::future::ready(Ok(
+                tables[run].files((indexes[nth] - runs[run].0.start) as usize)
             ))
         };
-        table_of(&self.whole, &tables, indexes.len(), files_of).await
+        table_of(
+            &self.whole,
+            Wanted::Groups(&[]),
+            &tables,
+            indexes.len(),
+            files_of,
+        )
+        .await
     }
 
     /// A block is decoded whole. The samples that were not picked would stay in the cache, and push
@@ -72,7 +77,7 @@ impl Picked {
             kept.entry(source.id()).or_default().push(range);
         }
         for (source, range) in loaded {
-            let kept = kept.get(&source.id()).map_or(&[][..], |own| own);
+            let kept = kept.get(&source.id()).map_or(&[][..], Vec::as_slice);
             for unused in range.without_all(kept) {
                 self.whole.fetcher.release_within(source, unused);
             }
@@ -135,15 +140,25 @@ impl BlockList for Picked {
         self.source.file_groups().await
     }
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        self.source.text_columns().await
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        groups: &[&[u8]],
+        wanted: Wanted<'_>,
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
         let indexes = self.indexes().at(samples.collect()).await?;
+        let Wanted::Groups(groups) = wanted else {
+            return self
+                .source
+                .load(indexes[0]..indexes[0] + 1, wanted, loading)
+                .await;
+        };
         let runs = self.runs(&indexes, loading).await?;
-        let load = |run: usize| self.source.load(runs[run].0.clone(), groups, runs[run].1);
+        let load = |run: usize| self.source.load(runs[run].0.clone(), wanted, runs[run].1);
         let mut loaded = stream::iter(0..runs.len())
             .map(load)
             .buffered(self.at_once());
@@ -156,8 +171,8 @@ impl BlockList for Picked {
         }
         let mut picked = Vec::new();
         for tables in by_group {
-            let own = tables.iter().filter(|table| !table.stays_cached);
-            let loaded = Vec::from_iter(own.flat_map(RunFiles::all_stored));
+            let releasable = tables.iter().filter(|table| !table.stays_cached());
+            let loaded = Vec::from_iter(releasable.flat_map(RunFiles::all_stored));
             let table = self.pick(&indexes, &runs, tables).await?;
             if loading == Loading::ByBlock {
                 self.release_others(&loaded, &table);
@@ -183,18 +198,6 @@ impl BlockList for Picked {
 impl SampleList for Picked {
     fn has_row_json(&self) -> bool {
         self.source.has_row_json()
-    }
-
-    async fn lookup(&self, position: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        self.source.lookup(self.index(position).await?, name).await
-    }
-
-    async fn list(&self, position: u64) -> Result<Listing<FileNumber>> {
-        self.source.list(self.index(position).await?).await
-    }
-
-    async fn open(&self, position: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        self.source.open(self.index(position).await?, file).await
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

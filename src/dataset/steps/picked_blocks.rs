@@ -5,8 +5,8 @@
 
 use std::ops::Range;
 
-use crate::dataset::Loading;
 use crate::dataset::blocks::{Amount, Blocks, share};
+use crate::shard::Loading;
 use crate::shard::{BLOCK_TARGET, BlockGroup, REQUEST_GAP};
 
 pub(super) struct BlockCutter<'a> {

@@ -1,5 +1,6 @@
 //! Samples with more files, which lie in the objects that their rows name.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -14,13 +15,17 @@ use crate::dataset::blocks::{Blocks, share};
 use crate::dataset::lineage::Lineage;
 use crate::dataset::rewrite::{files_in, table_of};
 use crate::dataset::source_map::{MapsSources, SourceMap};
-use crate::dataset::{BlockList, Loading, SampleList};
+use crate::dataset::{BlockList, SampleList};
 use crate::error::{Error, ErrorKind, Result};
-use crate::fetch::Content;
 use crate::range::KIB;
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
 use crate::shard::{
-    BLOCK_TARGET, BlockGroup, Entry, FileName, FileNumber, Kind, Listing, RunFiles, Shard,
-    group_for_only, group_of, only_file_of,
+    BLOCK_TARGET, BlockGroup, FileName, FileNumber, RunFiles, Shard, group_for_only, group_of,
+    only_file_of,
 };
 
 /// The mean size of the files is taken from this many samples. An epoch's order depends on it.
@@ -54,12 +59,10 @@ impl WithPointers {
     }
 
     /// The pointers have the first file numbers, and the source's files follow.
-    fn number(&self, name: &[u8]) -> Option<FileNumber> {
-        let position = self
-            .pointers
+    fn position(&self, name: &[u8]) -> Option<usize> {
+        self.pointers
             .iter()
-            .position(|it| it.name.as_bytes() == name);
-        position.map(|position| position as FileNumber)
+            .position(|pointer| pointer.name.as_bytes() == name)
     }
 
     fn first_of_source(&self) -> FileNumber {
@@ -110,36 +113,95 @@ impl WithPointers {
         Ok(pointers.map(size).fold(0, u64::saturating_add))
     }
 
-    /// `own` has the source's files of one group, and `rows` those among which `row.json` is.
-    async fn table(
+    /// The numbers of the pointers whose files are in each of the wanted tables.
+    fn pointers_in(&self, wanted: Wanted<'_>) -> Vec<Range<usize>> {
+        let among = |wanted: Wanted| wanted.among(self.pointers.len(), |name| self.position(name));
+        let of_group =
+            |group: &&[u8]| only_file_of(group).map_or(0..0, |name| among(Wanted::Named(name)));
+        match wanted {
+            Wanted::Groups(groups) => groups.iter().map(of_group).collect(),
+            _ => vec![among(wanted)],
+        }
+    }
+
+    /// The source's part of each wanted table. With `needs_rows`, a table with `row.json` follows.
+    async fn load_source(
         &self,
         samples: Range<u64>,
-        [own, rows]: [&[RunFiles]; 2],
-        pointers: &[&Pointer],
-    ) -> Result<RunFiles> {
-        let files_of = |nth: usize| async move {
-            let index = samples.start + nth as u64;
-            let mut files = files_in(own, nth)?;
-            files.retain(|(name, _)| self.number(&name.listed).is_none());
-            if pointers.is_empty() {
-                return Ok(files);
+        wanted: Wanted<'_>,
+        needs_rows: bool,
+    ) -> Result<Vec<Option<Arc<RunFiles>>>> {
+        let load = |wanted| self.source.load(samples.clone(), wanted, Loading::Singly);
+        let Wanted::Groups(groups) = wanted else {
+            let of_source = match wanted {
+                Wanted::Named(_) | Wanted::Numbered(_) if needs_rows => None,
+                Wanted::Numbered(number) => Some(Wanted::Numbered(number - self.first_of_source())),
+                _ => Some(wanted),
+            };
+            let mut tables = Vec::new();
+            for wanted in [
+                of_source,
+                needs_rows.then_some(Wanted::Named(RowJson::NAME)),
+            ] {
+                tables.push(match wanted {
+                    Some(wanted) => load(wanted).await?.pop().map(Arc::new),
+                    None => None,
+                });
             }
-            let row = RowJson::take(&self.whole, index, &mut files_in(rows, nth)?).await?;
-            let row = self.require(index, row)?;
-            for pointer in pointers {
-                let name = FileName::of_row(pointer.name.clone().into(), Vec::new());
-                let target = self.target(index, &row, pointer).await?;
-                files.extend(target.map(|target| (name, target.content().all_extents())));
-            }
-            Ok(files)
+            return Ok(tables);
         };
-        table_of(
-            &self.whole,
-            own,
-            (samples.end - samples.start) as usize,
-            files_of,
-        )
-        .await
+        let of_source = self.source.file_groups().await?;
+        let of_rows = group_of(&of_source, RowJson::NAME)
+            .filter(|_| needs_rows)
+            .map(|group| &of_source[group][..]);
+        let is_needed = |group: &&[u8]| groups.contains(group) || of_rows == Some(group);
+        let needed = Vec::from_iter(of_source.iter().map(|group| &group[..]).filter(is_needed));
+        let loaded = self
+            .source
+            .load(samples.clone(), Wanted::Groups(&needed), Loading::Singly)
+            .await?;
+        let loaded = HashMap::<_, _>::from_iter(
+            needed.iter().copied().zip(loaded.into_iter().map(Arc::new)),
+        );
+        let groups = groups.iter().copied().map(Some).chain([of_rows]);
+        Ok(groups.map(|group| loaded.get(group?).cloned()).collect())
+    }
+
+    /// The source's `files` of sample `index`, and those that `pointers` name in its row.
+    async fn with_targets(
+        &self,
+        index: u64,
+        mut files: SampleFiles,
+        row: SampleFiles,
+        pointers: Range<usize>,
+        wanted: Wanted<'_>,
+    ) -> Result<SampleFiles> {
+        files
+            .found
+            .retain(|file| self.position(&file.name.listed).is_none());
+        files
+            .found
+            .iter_mut()
+            .for_each(|file| file.number += self.first_of_source());
+        if pointers.is_empty() {
+            return Ok(files);
+        }
+        let row = SampleFiles::from(row.complete()?);
+        let row = self.require(index, RowJson::among(&self.whole, index, &row).await?)?;
+        for number in pointers.filter(|&number| points(&row, &self.pointers[number])) {
+            let pointer = &self.pointers[number];
+            let target = match wanted.has_bytes() {
+                true => self.target(index, &row, pointer).await?,
+                false => None,
+            };
+            let name = FileName::of_row(pointer.name.clone().into(), Vec::new());
+            files.found.push(SampleFile::new(
+                name,
+                number as FileNumber,
+                target.as_ref().map(Target::content),
+            ));
+        }
+        Ok(files)
     }
 }
 
@@ -198,47 +260,38 @@ impl BlockList for WithPointers {
         Ok(groups)
     }
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        self.source.text_columns().await
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        wanted: &[&[u8]],
+        wanted: Wanted<'_>,
         _: Loading,
     ) -> Result<Vec<RunFiles>> {
-        let of_source = self.source.file_groups().await?;
-        let pointers_in = |group: &[u8]| {
-            let is_own = |it: &&Pointer| only_file_of(group) == Some(it.name.as_bytes());
-            Vec::from_iter(self.pointers.iter().filter(is_own))
-        };
-        let of_rows = group_of(&of_source, RowJson::NAME)
-            .map(|group| &of_source[group][..])
-            .filter(|_| wanted.iter().any(|it| !pointers_in(it).is_empty()));
-        let is_needed = |group: &&[u8]| wanted.contains(group) || of_rows == Some(group);
-        let needed: Vec<_> = of_source
-            .iter()
-            .map(|group| &group[..])
-            .filter(is_needed)
-            .collect();
-        let loaded = self
-            .source
-            .load(samples.clone(), &needed, Loading::Singly)
+        let pointers = self.pointers_in(wanted);
+        let needs_rows = pointers.iter().any(|numbers| !numbers.is_empty());
+        let mut of_source = self
+            .load_source(samples.clone(), wanted, needs_rows)
             .await?;
-        let tables_of = |group: Option<&[u8]>| {
-            (needed.iter().position(|&own| Some(own) == group))
-                .map_or(&[][..], |it| &loaded[it..=it])
-        };
-        RowJson::fetch_all(
-            &self.whole,
-            tables_of(of_rows),
-            (samples.end - samples.start) as usize,
-        )
-        .await?;
+        let rows = of_source.pop().flatten();
+        let rows = rows.as_deref().map_or(&[][..], std::slice::from_ref);
+        let count = (samples.end - samples.start) as usize;
+        RowJson::fetch_all(&self.whole, rows, count).await?;
         let mut tables = Vec::new();
-        for &group in wanted {
-            let inputs = [tables_of(Some(group)), tables_of(of_rows)];
-            tables.push(
-                self.table(samples.clone(), inputs, &pointers_in(group))
-                    .await?,
-            );
+        for (input, pointers) in of_source.iter().zip(&pointers) {
+            let input = input.as_deref().map_or(&[][..], std::slice::from_ref);
+            let files_of = |nth: usize| {
+                self.with_targets(
+                    samples.start + nth as u64,
+                    files_in(input, nth),
+                    files_in(rows, nth),
+                    pointers.clone(),
+                    wanted,
+                )
+            };
+            tables.push(table_of(&self.whole, wanted, input, count, files_of).await?);
         }
         Ok(tables)
     }
@@ -248,46 +301,6 @@ impl BlockList for WithPointers {
 impl SampleList for WithPointers {
     fn has_row_json(&self) -> bool {
         true
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        Ok(match self.number(name) {
-            Some(file) => {
-                points(&self.row(index).await?, &self.pointers[file as usize]).then_some(file)
-            }
-            None => {
-                (self.source.lookup(index, name).await?).map(|file| self.first_of_source() + file)
-            }
-        })
-    }
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
-        let (files, row) = tokio::try_join!(self.source.list(index), self.row(index))?;
-        let own = files
-            .entries_from(0)
-            .filter(|entry| self.number(&entry.name).is_none());
-        let own = own.map(|entry| Entry {
-            node: self.first_of_source() + entry.node,
-            ..entry
-        });
-        let pointed = (self.pointers.iter().zip(0..)).filter(|(pointer, _)| points(&row, pointer));
-        let pointed = pointed.map(|(pointer, node)| Entry {
-            name: pointer.name.clone().into(),
-            kind: Kind::File,
-            node,
-        });
-        Ok(Listing::of(own.chain(pointed).collect()).with_fault(files.fault))
-    }
-
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let Some(pointer) = self.pointers.get(file as usize) else {
-            return self.source.open(index, file - self.first_of_source()).await;
-        };
-        let target = self.target(index, &self.row(index).await?, pointer).await?;
-        Ok((
-            pointer.name.clone().into(),
-            target.expect("it was looked up").content(),
-        ))
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

@@ -8,14 +8,16 @@ use async_trait::async_trait;
 use super::row_json::RowJson;
 use crate::dataset::blocks::Blocks;
 use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
-use crate::dataset::rewrite::{files_in, table_of};
+use crate::dataset::rewrite::table_of;
 use crate::dataset::source_map::distinct_stored_lists;
-use crate::dataset::{BlockList, Loading, SampleList};
+use crate::dataset::{BlockList, SampleList};
 use crate::error::Result;
-use crate::fetch::Content;
-use crate::shard::{
-    FileNumber, KEY_FILE, Listing, RunFiles, Shard, file_group, names, only_file_of,
-};
+use crate::shard::Loading;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
+use crate::shard::TextColumn;
+use crate::shard::Wanted;
+use crate::shard::{KEY_FILE, RunFiles, Shard, file_group, names, only_file_of};
 
 pub(crate) struct Projected {
     whole: Shard,
@@ -98,6 +100,29 @@ impl Projected {
         }
     }
 
+    /// What is kept of the `files` of sample `index`.
+    async fn project(
+        &self,
+        index: u64,
+        mut files: SampleFiles,
+        wanted: Wanted<'_>,
+    ) -> Result<SampleFiles> {
+        // A single file was kept or refused by the name under which it was looked up.
+        if !matches!(wanted, Wanted::Named(_) | Wanted::Numbered(_)) {
+            files
+                .found
+                .retain(|file| self.keeps_file(&file.name.listed));
+        }
+        if let Some(position) = files.position(RowJson::NAME).filter(|_| wanted.has_bytes())
+            && let Some(row) = RowJson::among(&self.whole, index, &files).await?
+        {
+            let number = files.found.remove(position).number;
+            let kept = RowJson::of_members(&row.kept(|name| self.keeps_column(name)));
+            files.found.insert(0, SampleFile { number, ..kept });
+        }
+        Ok(files)
+    }
+
     fn needs_group(&self, group: &[u8]) -> bool {
         let stems = self
             .stems
@@ -164,33 +189,31 @@ impl BlockList for Projected {
         Ok(groups)
     }
 
+    async fn text_columns(&self) -> Result<Vec<TextColumn>> {
+        let mut columns = self.source.text_columns().await?;
+        columns.retain(|text| self.keeps_column(&text.column) && self.keeps_file(&text.file));
+        Ok(columns)
+    }
+
     async fn load(
         &self,
         samples: Range<u64>,
-        groups: &[&[u8]],
+        wanted: Wanted<'_>,
         loading: Loading,
     ) -> Result<Vec<RunFiles>> {
+        if matches!(wanted, Wanted::Named(name) if !self.keeps_file(name)) {
+            return Ok(vec![RunFiles::Single(SampleFiles::default())]);
+        }
         let count = (samples.end - samples.start) as usize;
         let mut tables = Vec::new();
-        for table in self.source.load(samples.clone(), groups, loading).await? {
+        for table in self.source.load(samples.clone(), wanted, loading).await? {
             let table = &[table];
             if self.keeps_row_json && table[0].has_file(RowJson::NAME) {
                 RowJson::fetch_all(&self.whole, table, count).await?;
             }
-            let files_of = |nth: usize| async move {
-                let mut files = files_in(table, nth)?;
-                files.retain(|(name, _)| self.keeps_file(&name.listed));
-                if let Some(row) =
-                    RowJson::take(&self.whole, samples.start + nth as u64, &mut files).await?
-                {
-                    files.insert(
-                        0,
-                        RowJson::of_members(&row.kept(|name| self.keeps_column(name))),
-                    );
-                }
-                Ok(files)
-            };
-            tables.push(table_of(&self.whole, table, count, files_of).await?);
+            let files_of =
+                |nth: usize| self.project(samples.start + nth as u64, table[0].files(nth), wanted);
+            tables.push(table_of(&self.whole, wanted, table, count, files_of).await?);
         }
         Ok(tables)
     }
@@ -200,32 +223,6 @@ impl BlockList for Projected {
 impl SampleList for Projected {
     fn has_row_json(&self) -> bool {
         self.keeps_row_json && self.source.has_row_json()
-    }
-
-    async fn lookup(&self, index: u64, name: &[u8]) -> Result<Option<FileNumber>> {
-        match self.keeps_file(name) {
-            true => self.source.lookup(index, name).await,
-            false => Ok(None),
-        }
-    }
-
-    async fn list(&self, index: u64) -> Result<Listing<FileNumber>> {
-        let files = self.source.list(index).await?;
-        let kept = files
-            .entries_from(0)
-            .filter(|entry| self.keeps_file(&entry.name));
-        Ok(Listing::of(kept.collect()).with_fault(files.fault))
-    }
-
-    async fn open(&self, index: u64, file: FileNumber) -> Result<(Vec<u8>, Content)> {
-        let (name, mut content) = self.source.open(index, file).await?;
-        if name == RowJson::NAME
-            && let Some(row) = RowJson::of_sample(&*self.source, index).await?
-        {
-            let (_, extents) = RowJson::of_members(&row.kept(|name| self.keeps_column(name)));
-            content = Content::joined(self.whole.object.id.nth(index), extents);
-        }
-        Ok((name, content))
     }
 
     async fn samples_per_decode(&self) -> Result<u64> {

@@ -3,17 +3,20 @@
 //! The new file's extents point into the old ones, so it takes no room in the cache or in memory.
 
 use std::ops::Range;
+use std::sync::Arc;
 
 use bytes::Bytes;
 use serde_json::Value;
 
 use crate::dataset::SampleList;
-use crate::dataset::rewrite::Files;
 use crate::encoding::json_object::{self, Member};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent};
 use crate::id::ContentId;
 use crate::range::FileRange;
+use crate::shard::FileBytes;
+use crate::shard::SampleFile;
+use crate::shard::SampleFiles;
 use crate::shard::names::ROW_JSON;
 use crate::shard::{FileName, RunFiles, Shard};
 
@@ -28,11 +31,10 @@ impl RowJson {
 
     /// `None` if the sample has no such file.
     pub(crate) async fn of_sample(list: &dyn SampleList, index: u64) -> Result<Option<Self>> {
-        let Some(file) = list.lookup(index, Self::NAME).await? else {
+        let Some(content) = list.open(index, Self::NAME).await? else {
             return Ok(None);
         };
         let whole = list.as_shard();
-        let (_, content) = list.open(index, file).await?;
         let text = whole
             .fetcher
             .read(&content, FileRange::at(0, content.len()))
@@ -40,15 +42,33 @@ impl RowJson {
         Self::parse(whole, index, content, text).map(Some)
     }
 
-    /// Takes the file out of `files`, which are those of sample `index`.
-    pub(super) async fn take(whole: &Shard, index: u64, files: &mut Files) -> Result<Option<Self>> {
-        let Some(position) = files.iter().position(|(name, _)| name.listed == Self::NAME) else {
+    /// The one among `files`, which are those of sample `index`.
+    pub(super) async fn among(
+        whole: &Shard,
+        index: u64,
+        files: &SampleFiles,
+    ) -> Result<Option<Self>> {
+        let Some(position) = files.position(Self::NAME) else {
             return Ok(None);
         };
-        let (_, extents) = files.remove(position);
-        let text = whole.fetcher.concatenated(extents.clone()).await?;
-        let content = Content::joined(ContentId::of("untracked"), extents);
-        Self::parse(whole, index, content, text).map(Some)
+        let file = &files.found[position];
+        let extents = file.clone().into_extents();
+        let text = match &file.bytes {
+            FileBytes::Content(content) => {
+                whole
+                    .fetcher
+                    .read(content, FileRange::at(0, content.len()))
+                    .await?
+            }
+            _ => whole.fetcher.concatenated(extents.clone()).await?,
+        };
+        Self::parse(
+            whole,
+            index,
+            Content::joined(ContentId::of("untracked"), extents),
+            text,
+        )
+        .map(Some)
     }
 
     fn parse(whole: &Shard, index: u64, content: Content, text: Bytes) -> Result<Self> {
@@ -62,10 +82,11 @@ impl RowJson {
         })
     }
 
-    /// Fetches what [`Self::take`] will read of `count` samples, in a few requests.
+    /// Fetches what [`Self::among`] will read of `count` samples, in a few requests.
     pub(super) async fn fetch_all(whole: &Shard, tables: &[RunFiles], count: usize) -> Result<()> {
         let ranges: Vec<_> = tables
             .iter()
+            .filter(|table| matches!(table, RunFiles::Packed(_)))
             .flat_map(|table| table.stored(0..count))
             .collect();
         match whole.fetcher.fetch_planned(&ranges).await {
@@ -106,9 +127,12 @@ impl RowJson {
     }
 
     /// A file of one line that has `runs` of members.
-    pub(super) fn of_members(runs: &[Vec<Extent>]) -> (FileName, Vec<Extent>) {
+    pub(super) fn of_members(runs: &[Vec<Extent>]) -> SampleFile {
         let text = |text: &'static str| Extent::Inline(Bytes::from_static(text.as_bytes()));
         let extents = [vec![text("{")], runs.join(&text(",")), vec![text("}\n")]].concat();
-        (FileName::of_row(Self::NAME.to_vec(), Vec::new()), extents)
+        SampleFile::of_extents(
+            Arc::new(FileName::of_row(Self::NAME.to_vec(), Vec::new())),
+            extents,
+        )
     }
 }

@@ -22,14 +22,17 @@ mod predictor;
 mod prefetch;
 mod progress;
 mod resharded;
+mod sample_keys;
 mod sequences;
+mod shard_files;
 mod shard_layout;
 mod shuffle;
 mod streamed;
 mod tar_header;
 mod window;
 
-pub(crate) use self::resharded::{Resharded, ShardKind};
+pub(crate) use self::resharded::Resharded;
 pub(crate) use self::sequences::{SequenceOrder, Sequences};
+pub(crate) use self::shard_files::ShardKind;
 pub(crate) use self::shuffle::EpochOrder;
 pub(crate) use self::streamed::Streamed;

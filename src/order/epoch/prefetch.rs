@@ -23,6 +23,7 @@ use super::progress::Progress;
 use super::shuffle::WindowOrder;
 use super::window::{Loader, Window};
 use crate::error::Result;
+use crate::shard::SampleFiles;
 
 /// The windows are reviewed this often, and also whenever one starts or ends.
 const REVIEW_INTERVAL: Duration = Duration::from_millis(250);
@@ -59,13 +60,23 @@ pub(super) struct Visit {
 }
 
 impl Visit {
-    /// Makes the files of `groups` in `run` ready to be read.
-    pub(super) async fn prepare(&self, run: usize, groups: &[usize]) -> Result<()> {
+    /// Brings the whole window into the cache.
+    pub(super) async fn fetch_all(&self, groups: &[usize]) -> Result<()> {
+        self.window.fetch_all(groups, || true, || ()).await
+    }
+
+    /// For each of `groups`, the files of the sample at `position`.
+    pub(super) async fn files(&self, position: u64, groups: &[usize]) -> Result<Vec<SampleFiles>> {
+        let (run, index) = self.window.order.sample_at(position);
         match &self.fetched[..] {
-            [] => self.window.load(run, groups).await,
+            [] => self.window.load(run, groups).await?,
             // Groups that are loaded together share the stored bytes that both need.
-            fetched => self.window.fetch(run, fetched).await,
+            fetched => self.window.fetch(run, fetched).await?,
         }
+        Ok(groups
+            .iter()
+            .map(|&group| self.window.files(run, group, index))
+            .collect())
     }
 }
 
@@ -157,7 +168,7 @@ impl EpochPrefetcher {
         self: &Arc<Self>,
         number: u64,
         groups: &[usize],
-    ) -> Result<Arc<Window>> {
+    ) -> Result<Visit> {
         let (window, _user) = {
             let state = &mut *self.state.lock();
             let held = self.hold(state, number);
@@ -166,7 +177,11 @@ impl EpochPrefetcher {
         let check = || self.warn_unless_all_fit(&mut self.state.lock(), &[&window.order], groups);
         window.fetch_all(groups, || true, check).await?;
         self.hold(&mut self.state.lock(), number).last_used = Instant::now();
-        Ok(window)
+        Ok(Visit {
+            window,
+            fetched: groups.to_vec(),
+            _user,
+        })
     }
 
     fn hold<'a>(self: &Arc<Self>, state: &'a mut State, number: u64) -> &'a mut HeldWindow {

@@ -11,13 +11,15 @@ use tokio::sync::OnceCell;
 use super::plan::EpochPlan;
 use super::prefetch::{EpochPrefetcher, Readers};
 use super::shuffle::EpochOrder;
-use crate::dataset::{BlockList, Blocks, Loading, RowGroup};
+use crate::dataset::{BlockList, Blocks, RowGroup};
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent, fits_in_cache};
 use crate::id::ContentId;
 use crate::order::permutation::sample_at;
 use crate::range::{FileRange, KIB};
+use crate::shard::Loading;
 use crate::shard::{BLOCK_TARGET, BlockGroup, FileName, RunFiles, RunWriter, Shard};
+use crate::shard::{SampleFile, Wanted};
 
 /// A block's last sequence reaches into the next row group, and costs its dictionary and first page.
 /// A block of this many tokens is about sixteen times that.
@@ -153,7 +155,7 @@ impl BlockList for SequenceBlocks {
         Ok(vec![Vec::new()])
     }
 
-    async fn load(&self, samples: Range<u64>, _: &[&[u8]], _: Loading) -> Result<Vec<RunFiles>> {
+    async fn load(&self, samples: Range<u64>, _: Wanted<'_>, _: Loading) -> Result<Vec<RunFiles>> {
         let mut writer = RunWriter::default();
         let name = FileName::of_row(vec![], vec![]);
         for index in samples.clone() {
@@ -225,10 +227,14 @@ impl SequenceFile {
             let end = positions.end.min(shuffle.positions(number).end);
             let visit = prefetcher.visit(number, positions.start..end.min(read_up_to), &[0]);
             for position in positions.start..end {
-                let (run, index) = visit.window.order.sample_at(position);
-                visit.prepare(run, &[0]).await?;
-                let (table, row) = visit.window.table(run, 0, index);
-                out.extend(table.files(row)?.flat_map(|file| file.extents()));
+                for files in visit.files(position, &[0]).await? {
+                    out.extend(
+                        files
+                            .complete()?
+                            .into_iter()
+                            .flat_map(SampleFile::into_extents),
+                    );
+                }
             }
             positions.start = end;
         }

@@ -1,48 +1,44 @@
-//! Where each sample lies in a resharded file, and under which key. Does no I/O.
+//! Where each sample lies in a resharded file, and which keys had to be changed. Does no I/O.
 
 use std::ops::Range;
 
 use crate::range::FileRange;
-use crate::shard::Keys;
+use crate::shard::PackedNumbers;
 
 /// Samples are numbered from the file's first.
 #[derive(Default)]
 pub(super) struct ShardLayout {
-    ends: Vec<u64>,
-    keys: Keys,
-    /// The latest key as it was asked for, and how often it has been repeated.
-    latest_key: (Vec<u8>, u64),
+    ends: PackedNumbers,
+    /// For each sample, the number that is added to its key, or else 0.
+    repeats: PackedNumbers,
+    /// The latest key as it was asked for, and as it was given.
+    latest_keys: Option<[Vec<u8>; 2]>,
 }
 
 impl ShardLayout {
     /// Gives the next sample `key`, with `~1`, `~2` and so on if it would repeat its neighbour's. A
     /// WebDataset reader merges neighbours that have the same key.
     pub(super) fn add_key(&mut self, key: Vec<u8>) -> &[u8] {
-        let previous = self
-            .ends
-            .len()
-            .checked_sub(1)
-            .map(|last| self.keys.get(last));
-        let repeats = match &self.latest_key {
-            (latest, repeats) if *latest == key => repeats + 1,
-            _ => u64::from(previous == Some(&key)),
-        };
-        match repeats {
-            0 => self.keys.push(&key),
-            _ => self
-                .keys
-                .push(&[&key, format!("~{repeats}").as_bytes()].concat()),
-        }
-        self.latest_key = (key, repeats);
-        self.key(self.ends.len())
+        let sample = self.repeats.len();
+        self.repeats.push(match &self.latest_keys {
+            Some([asked, _]) if *asked == key => self.repeats.before(sample) + 1,
+            Some([_, given]) => u64::from(*given == key),
+            None => 0,
+        });
+        let given = self.key(sample, key.clone());
+        &self.latest_keys.insert([key, given])[1]
     }
 
     pub(super) fn add_sample(&mut self, len: u64) {
         self.ends.push(self.samples_end() + len);
     }
 
-    pub(super) fn key(&self, sample: usize) -> &[u8] {
-        self.keys.get(sample)
+    /// What [`Self::add_key`] gave for the `key` of `sample`.
+    pub(super) fn key(&self, sample: usize, mut key: Vec<u8>) -> Vec<u8> {
+        if let repeats @ 1.. = self.repeats.get(sample) {
+            key.extend(format!("~{repeats}").as_bytes());
+        }
+        key
     }
 
     pub(super) fn samples_end(&self) -> u64 {
@@ -50,12 +46,12 @@ impl ShardLayout {
     }
 
     pub(super) fn start_of(&self, sample: usize) -> u64 {
-        sample.checked_sub(1).map_or(0, |last| self.ends[last])
+        self.ends.before(sample)
     }
 
     /// How many samples end at or before `offset`.
     pub(super) fn ended_by(&self, offset: u64) -> usize {
-        self.ends.partition_point(|&end| end <= offset)
+        self.ends.count_up_to(offset)
     }
 
     /// The samples that overlap `range`, which must not be empty.

@@ -11,11 +11,13 @@ use super::footprint::{Footprint, Measurements};
 use super::plan::EpochPlan;
 use super::shard_layout::ShardLayout;
 use super::shuffle::WindowOrder;
-use crate::dataset::{Amount, Loading};
+use crate::dataset::Amount;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
 use crate::range::ObjectRange;
+use crate::shard::Loading;
 use crate::shard::{BLOCK_TARGET, RunFiles};
+use crate::shard::{SampleFiles, Wanted};
 
 /// What all windows of one epoch share.
 pub(super) struct Loader {
@@ -124,11 +126,11 @@ impl Window {
         }
     }
 
-    /// A loaded table of `run`, and the position of sample `index` in it.
-    pub(super) fn table(&self, run: usize, group: usize, index: u64) -> (&RunFiles, usize) {
+    /// The files of sample `index`, in a group that is loaded for its `run`.
+    pub(super) fn files(&self, run: usize, group: usize, index: u64) -> SampleFiles {
         let tables = &self.runs[run].tables;
         let table = tables.groups[group].get().expect("the group was loaded");
-        (table, (index - tables.samples.start) as usize)
+        table.files((index - tables.samples.start) as usize)
     }
 
     /// Loads the tables of `groups` for one run. Most formats have to fetch the run for that.
@@ -149,7 +151,11 @@ impl Window {
             .collect();
         let loaded = plan
             .list
-            .load(tables.samples.clone(), &names, Loading::ByBlock)
+            .load(
+                tables.samples.clone(),
+                Wanted::Groups(&names),
+                Loading::ByBlock,
+            )
             .await?;
         for (group, table) in missing.into_iter().zip(loaded) {
             let stored = table.stored(0..tables.amount.samples as usize);
@@ -239,8 +245,12 @@ impl Window {
 
     fn release_samples(&self, run: usize, samples: Range<u64>) {
         let tables = &self.runs[run].tables.groups;
-        let is_own = |group: &usize| tables[*group].get().is_some_and(|it| !it.stays_cached);
-        for (source, range) in self.stored(run, self.all_groups().filter(is_own), samples) {
+        let is_releasable = |group: &usize| {
+            tables[*group]
+                .get()
+                .is_some_and(|table| !table.stays_cached())
+        };
+        for (source, range) in self.stored(run, self.all_groups().filter(is_releasable), samples) {
             self.loader.fetcher().release(&source, range);
         }
     }

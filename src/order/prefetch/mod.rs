@@ -15,9 +15,10 @@ use tokio::sync::Semaphore;
 
 pub(crate) use self::objects::prefetch_after;
 use self::stride::StridePredictor;
-use crate::dataset::SampleList;
+use super::OrderedSamples;
 use crate::error::Result;
 use crate::scheduler::Concurrency;
+use crate::shard::Wanted;
 
 const MAX_AHEAD: u64 = 1024;
 /// Bounds the queue, since a reader that only looks up names can outrun the store.
@@ -67,19 +68,11 @@ impl SamplePrefetcher {
     }
 
     /// Records that `position` is being opened, and prefetches the positions predicted to follow.
-    /// `index_of(position, stride)` gives a position's sample index, or `None` to skip it.
-    pub(crate) fn step(
-        &self,
-        samples: &Arc<dyn SampleList>,
-        position: u64,
-        count: u64,
-        index_of: impl Fn(u64, u64) -> Option<u64>,
-    ) {
+    pub(crate) fn step(&self, samples: &Arc<OrderedSamples>, position: u64, count: u64) {
+        let whole = samples.list.as_shard();
         // Samples prefetched for all the ranks on this machine must stay cached until they are
         // read.
-        let room = samples.as_shard().fetcher.cache().capacity()
-            / 8
-            / (samples.as_shard().object.size() / count + 1);
+        let room = whole.fetcher.cache().capacity() / 8 / (whole.object.size() / count + 1);
         let mut state = self.state.lock();
         let (stride, due) = state.strides.step(position, room.min(MAX_AHEAD));
         let is_alive =
@@ -92,11 +85,10 @@ impl SamplePrefetcher {
             .collect();
         state.prefetch_steps += u64::from(!due.is_empty());
         drop(state);
-        let indexes = due
-            .into_iter()
-            .filter(|&next| next < count && !accesses.is_empty())
-            .filter_map(|next| index_of(next, stride));
-        for index in indexes {
+        if accesses.is_empty() || samples.is_fetched_ahead(stride) {
+            return;
+        }
+        for position in due.into_iter().filter(|&next| next < count) {
             let Ok(queued) = self.queued.clone().try_acquire_owned() else {
                 return;
             };
@@ -106,24 +98,26 @@ impl SamplePrefetcher {
             tokio::spawn(async move {
                 let _permits = (queued, running.acquire().await);
                 // Ignore errors: the reader that reaches this sample will hit them and report them.
-                let _ = visit(&*samples, index, &accesses).await;
+                let _ = visit(&samples, position, &accesses).await;
             });
         }
     }
 }
 
-async fn visit(samples: &dyn SampleList, index: u64, accesses: &[Access]) -> Result<()> {
-    let act = |access: Access| async move {
-        match &access {
-            Access::List => samples.list(index).await.ok().and(None),
-            Access::Lookup(name) => samples.lookup(index, name).await.ok().and(None),
-            Access::Read(name) => {
-                let file = samples.lookup(index, name).await.ok()??;
-                Some(samples.open(index, file).await.ok()?.1)
-            }
-        }
+async fn visit(samples: &OrderedSamples, position: u64, accesses: &[Access]) -> Result<()> {
+    let repeat = |nth: usize| async move {
+        let wanted = match &accesses[nth] {
+            Access::List => Wanted::Names,
+            Access::Lookup(name) | Access::Read(name) => Wanted::Named(name),
+        };
+        let file = samples.files(position, wanted).await.ok()?.found.pop()?;
+        matches!(accesses[nth], Access::Read(_)).then(|| samples.content(position, file))
     };
-    let pending: Vec<_> = accesses.iter().cloned().map(act).collect();
-    let files: Vec<_> = join_all(pending).await.into_iter().flatten().collect();
-    samples.as_shard().fetcher.fetch_ahead(&files).await
+    let files = Vec::from_iter(
+        join_all((0..accesses.len()).map(repeat))
+            .await
+            .into_iter()
+            .flatten(),
+    );
+    samples.list.as_shard().fetcher.fetch_ahead(&files).await
 }

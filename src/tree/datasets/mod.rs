@@ -9,7 +9,7 @@ use std::sync::{Arc, OnceLock};
 use async_trait::async_trait;
 
 use self::columns::ColumnsFolder;
-use self::order::{Order, SampleFolders};
+use self::order::SampleFolders;
 use self::resharded::ReshardedFolder;
 use super::node::{Contents, Folder};
 use super::parent::Parent;
@@ -20,7 +20,8 @@ use crate::catalog::Catalog;
 use crate::catalog::views::ViewKind;
 use crate::dataset::{KeyIndex, SampleList, SeriesSamples};
 use crate::error::Result;
-use crate::order::{EpochOrder, Resharded, Streamed};
+use crate::order::Order;
+use crate::order::{EpochOrder, Resharded};
 use crate::shard::{Kind, Listing, names};
 use crate::view::Corpus;
 
@@ -61,7 +62,7 @@ impl Folder for DatasetFolder {
                 let keys = self
                     .keys
                     .get_or_init(|| Arc::new(KeyIndex::new(samples.clone())));
-                in_order(samples, Order::ByKey(keys.clone()))
+                Contents::Static(Box::new(SampleFolders::by_key(samples, keys.clone())))
             }
             b"shuffled" => self.parent.parameters(name, move |_, seed| {
                 Some(in_order(
@@ -73,8 +74,10 @@ impl Folder for DatasetFolder {
                 Contents::Static(Box::new(self.columns.clone()))
             }
             b"streamed" => self.parent.parameters(name, move |_, order| {
-                let epoch = Streamed::new(samples.clone(), EpochOrder::parse(order)?);
-                Some(in_order(samples.clone(), Order::Streamed(epoch)))
+                Some(in_order(
+                    samples.clone(),
+                    Order::Streamed(EpochOrder::parse(order)?),
+                ))
             }),
             b"resharded" => self.parent.parameters(name, move |_, order| {
                 let files = Resharded::new(samples.clone(), EpochOrder::parse(order)?);

@@ -7,7 +7,10 @@ use async_trait::async_trait;
 use crate::dataset::{KeyIndex, MAX_KEYS_LISTED, SampleList};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, fits_in_cache};
-use crate::order::{Access, EpochOrder, SamplePrefetcher, Streamed, sample_at};
+use crate::order::{Access, EpochOrder, SamplePrefetcher};
+use crate::order::{Order, OrderedSamples};
+use crate::shard::SampleFile;
+use crate::shard::Wanted;
 use crate::shard::{
     Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree, names,
 };
@@ -19,17 +22,10 @@ const FOLDER_ALIASES: u64 = 24;
 /// Set in the ordinals of files.
 const FILE: Ordinal = 1 << (ORDINAL_BITS - 1);
 
-pub(super) enum Order {
-    ByIndex,
-    /// Here a sample's position is its index.
-    ByKey(Arc<KeyIndex>),
-    Shuffled(u64),
-    Streamed(Streamed),
-}
-
 pub(super) struct SampleFolders {
-    samples: Arc<dyn SampleList>,
-    order: Order,
+    samples: Arc<OrderedSamples>,
+    /// Set if samples are named by their keys. A sample's position is then its index.
+    keys: Option<Arc<KeyIndex>>,
     prefetcher: SamplePrefetcher,
     first_read: Once,
 }
@@ -43,17 +39,35 @@ fn position_of(folder: Ordinal) -> u64 {
 }
 
 impl SampleFolders {
-    pub(super) fn new(samples: Arc<dyn SampleList>, order: Order) -> Self {
+    pub(super) fn new(list: Arc<dyn SampleList>, order: Order) -> Self {
         Self {
-            prefetcher: SamplePrefetcher::new(samples.as_shard().concurrency()),
-            samples,
-            order,
+            prefetcher: SamplePrefetcher::new(list.as_shard().concurrency()),
+            samples: Arc::new(OrderedSamples::new(list, order)),
+            keys: None,
             first_read: Once::new(),
         }
     }
 
+    pub(super) fn by_key(list: Arc<dyn SampleList>, keys: Arc<KeyIndex>) -> Self {
+        Self {
+            keys: Some(keys),
+            ..Self::new(list, Order::ByIndex)
+        }
+    }
+
+    /// Whether the next samples have to be guessed from those that are opened.
+    fn is_guessed(&self) -> bool {
+        self.keys.is_none() && !matches!(self.samples.order, Order::Streamed(_))
+    }
+
+    fn note(&self, access: impl FnOnce() -> Access) {
+        if self.is_guessed() {
+            self.prefetcher.note(access());
+        }
+    }
+
     async fn count(&self) -> Result<u64> {
-        let count = self.samples.count().await?;
+        let count = self.samples.list.count().await?;
         (count < FILE / FOLDER_ALIASES)
             .then_some(count)
             .ok_or_else(|| self.too_many_files())
@@ -64,38 +78,7 @@ impl SampleFolders {
             "its samples times the files in one are over the limit of 2^{}; split it with --series",
             ORDINAL_BITS - 1
         );
-        Error::damaged(&self.samples.as_shard().object, cause)
-    }
-
-    /// Not for [`Order::Streamed`], which goes by position.
-    fn index_at(&self, position: u64, count: u64) -> u64 {
-        match self.order {
-            Order::Shuffled(seed) => sample_at(position, count, seed),
-            _ => position,
-        }
-    }
-
-    async fn lookup_file(
-        &self,
-        position: u64,
-        count: u64,
-        name: &[u8],
-    ) -> Result<Option<FileNumber>> {
-        if let Order::Streamed(epoch) = &self.order {
-            return epoch.lookup(position, name).await;
-        }
-        self.prefetcher.note(Access::Lookup(name.to_vec()));
-        self.samples
-            .lookup(self.index_at(position, count), name)
-            .await
-    }
-
-    async fn list_files(&self, position: u64, count: u64) -> Result<Listing<FileNumber>> {
-        if let Order::Streamed(epoch) = &self.order {
-            return epoch.list(position).await;
-        }
-        self.prefetcher.note(Access::List);
-        self.samples.list(self.index_at(position, count)).await
+        Error::damaged(&self.samples.list.as_shard().object, cause)
     }
 
     fn file(&self, position: u64, file: FileNumber, count: u64) -> Result<Ordinal> {
@@ -110,24 +93,20 @@ impl SampleFolders {
 
     async fn open(&self, file: Ordinal, is_read: bool) -> Result<Content> {
         let count = self.count().await?;
-        let file = file & !FILE;
-        let position = file % count;
-        let file = file / count;
-        if let Order::Streamed(epoch) = &self.order {
-            return epoch.open(position, file).await;
-        }
-        let (name, content) = self
+        let position = (file & !FILE) % count;
+        let files = self
             .samples
-            .open(self.index_at(position, count), file)
+            .files(position, Wanted::Numbered((file & !FILE) / count))
             .await?;
+        let file = files.only()?.expect("it was looked up");
         if is_read {
-            self.prefetcher.note(Access::Read(name));
+            self.note(|| Access::Read(file.name.listed.clone()));
         }
-        Ok(content)
+        Ok(self.samples.content(position, file))
     }
 
     async fn find_sample(&self, name: &[u8]) -> Result<Option<u64>> {
-        if let Order::ByKey(keys) = &self.order {
+        if let Some(keys) = &self.keys {
             self.count().await?;
             return keys.find(name).await;
         }
@@ -138,15 +117,9 @@ impl SampleFolders {
         if position >= count {
             return Ok(None);
         }
-        if let Order::Streamed(_) = self.order {
-            return Ok(Some(position));
+        if self.is_guessed() {
+            self.prefetcher.step(&self.samples, position, count);
         }
-        // Leave sequential reads to the shard's read-ahead, which makes larger requests.
-        let is_in_order = matches!(self.order, Order::ByIndex) && self.samples.is_stored_in_order();
-        let index_of =
-            |next, stride| (!is_in_order || stride > 1).then(|| self.index_at(next, count));
-        self.prefetcher
-            .step(&self.samples, position, count, index_of);
         Ok(Some(position))
     }
 
@@ -157,7 +130,7 @@ impl SampleFolders {
             kind: Kind::Folder,
         };
         let count = self.count().await?;
-        let Order::ByKey(keys) = &self.order else {
+        let Some(keys) = &self.keys else {
             return Ok(Listing::new(count, move |position| {
                 entry((names::of_number(position), position))
             }));
@@ -171,7 +144,7 @@ impl SampleFolders {
                     "has over {} keys, too many to list; open them by name",
                     grouped(MAX_KEYS_LISTED)
                 );
-                Err(Error::refused(&self.samples.as_shard().object, cause))
+                Err(Error::refused(&self.samples.list.as_shard().object, cause))
             }
         }
     }
@@ -214,15 +187,19 @@ impl StaticTree for SampleFolders {
         }
         let count = self.count().await?;
         let position = position_of(parent);
-        self.lookup_file(position, count, name)
+        self.note(|| Access::Lookup(name.to_vec()));
+        let file = self
+            .samples
+            .files(position, Wanted::Named(name))
             .await?
-            .map(|file| self.file(position, file, count))
+            .only()?;
+        file.map(|file| self.file(position, file.number, count))
             .transpose()
     }
 
     /// The prefetcher must see every lookup of a sample's folder, so the kernel must not cache it.
     fn needs_every_lookup(&self, node: Ordinal) -> bool {
-        node & FILE == 0 && matches!(self.order, Order::ByIndex | Order::Shuffled(_))
+        node & FILE == 0 && self.is_guessed()
     }
 
     async fn stat(&self, node: Ordinal) -> Result<Stat> {
@@ -245,26 +222,26 @@ impl StaticTree for SampleFolders {
         }
         let count = self.count().await?;
         let position = position_of(folder);
-        let files = self.list_files(position, count).await?;
-        let entry = |Entry { name, kind, node }| {
+        self.note(|| Access::List);
+        let files = self.samples.files(position, Wanted::Names).await?;
+        let entry = |file: &SampleFile| {
             Ok(Entry {
-                name,
-                kind,
-                node: self.file(position, node, count)?,
+                name: file.name.listed.clone(),
+                kind: Kind::File,
+                node: self.file(position, file.number, count)?,
             })
         };
-        let entries = files.entries_from(0).map(entry).collect::<Result<_>>()?;
+        let entries = files.found.iter().map(entry).collect::<Result<_>>()?;
         Ok(Listing::of(entries).with_fault(files.fault))
     }
 
     async fn content(&self, file: Ordinal) -> Result<Content> {
         let content = self.open(file, true).await?;
-        if let Order::Shuffled(seed) = self.order {
+        if let Order::Shuffled(seed) = self.samples.order {
             self.first_read.call_once(|| {
-                let samples = self.samples.clone();
+                let samples = self.samples.list.clone();
                 tokio::spawn(async move { warn_if_a_shuffle_thrashes(&*samples, seed).await });
             });
-            return Ok(content.out_of_order());
         }
         Ok(content)
     }
