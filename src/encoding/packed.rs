@@ -1,7 +1,9 @@
 //! Rows of unsigned integers, with each column as narrow as its largest value allows. A row is read
 //! in place, so opening a table costs nothing however long it is.
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
+
+use super::words::{Words, width_of};
 
 pub(crate) struct PackedRows<const COLUMNS: usize> {
     /// The bytes that each column takes.
@@ -16,10 +18,10 @@ impl<const COLUMNS: usize> PackedRows<COLUMNS> {
         let bits = rows.iter().fold([0; COLUMNS], |bits, row| {
             std::array::from_fn(|column| bits[column] | row[column])
         });
-        let widths = bits.map(|bits| (u64::BITS - bits.leading_zeros()).div_ceil(8) as u8);
+        let widths = bits.map(width_of);
         let mut bytes = widths.to_vec();
-        for (value, width) in rows.iter().flat_map(|row| row.iter().zip(widths)) {
-            bytes.put_uint_le(*value, width.into());
+        for &row in rows {
+            Words(widths).put(&mut bytes, row);
         }
         bytes.into()
     }
@@ -27,7 +29,7 @@ impl<const COLUMNS: usize> PackedRows<COLUMNS> {
     /// `None` unless `bytes` holds exactly `count` rows.
     pub(crate) fn decode(bytes: Bytes, count: usize) -> Option<Self> {
         let widths: [u8; COLUMNS] = *bytes.first_chunk()?;
-        let row_width = widths.iter().map(|&width| usize::from(width)).sum();
+        let row_width = Words(widths).entry_len();
         let rows = bytes.slice(COLUMNS..);
         let is_valid = widths.iter().all(|&width| width <= 8)
             && count.checked_mul(row_width) == Some(rows.len());

@@ -18,6 +18,7 @@ use flatbuffers::{FlatBufferBuilder, Vector, WIPOffset};
 use super::TableRef;
 use super::column_files::ColumnFiles;
 use super::schema::{Column, Values, retyped};
+use crate::encoding::Words;
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Extent, Fetcher, Persist, Sink, Source, Weigh};
 use crate::scheduler::Priority;
@@ -25,6 +26,7 @@ use crate::store::Object;
 
 const MAGIC: &[u8] = b"ARROW1";
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
+const STORED_SIZES: Words<2> = Words([8, 8]);
 /// What a footer takes for each batch.
 pub(super) const BLOCK_LEN: u64 = size_of::<Block>() as u64;
 
@@ -205,14 +207,11 @@ impl Weigh for BatchSizes {
 
 impl Persist for BatchSizes {
     fn encode(&self) -> Bytes {
-        self.0.iter().flat_map(Persist::encode).collect()
+        STORED_SIZES.encode(self.0.iter().copied())
     }
 
     fn decode(bytes: Bytes) -> Option<Self> {
-        let pairs = bytes
-            .chunks(size_of::<[u64; 2]>())
-            .map(|pair| Persist::decode(bytes.slice_ref(pair)));
-        pairs.collect::<Option<_>>().map(Self)
+        Some(Self(STORED_SIZES.decode(&bytes)?.collect()))
     }
 }
 

@@ -30,7 +30,7 @@ use crate::scheduler::Priority;
 use crate::shard::names::ROW_JSON;
 use crate::store::Object;
 
-/// The most rows decoded together. Bounds the size of a [`FileTable`], at 32 bytes a file.
+/// The most rows decoded together. Bounds the size of a [`FileTable`].
 const MAX_ROWS: u64 = 1 << 18;
 /// A run is split once its output passes this, plus [`MAX_GROWTH`] times its input.
 const OUTPUT_ALLOWANCE: u64 = 16 * MIB;

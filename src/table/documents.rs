@@ -6,11 +6,12 @@ use arrow_array::Array;
 use arrow_array::cast::AsArray;
 use arrow_schema::DataType;
 use async_trait::async_trait;
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::TableRef;
 use super::schema::{TableSchema, Values};
+use crate::encoding::words::{U32, Words};
 use crate::error::Result;
 use crate::fetch::{Derivation, Fetcher, Sink, Source};
 use crate::id::ContentId;
@@ -19,8 +20,8 @@ use crate::shard::Shard;
 use crate::store::Object;
 use crate::tokens::WORD;
 
-/// A stored index is a `u32` length for each row.
-const LENGTH: usize = 4;
+/// A stored index has this for each row.
+const LENGTH: Words<1> = U32;
 
 pub(super) struct DocumentEnds {
     shard: Shard,
@@ -64,7 +65,8 @@ impl DocumentEnds {
 
     async fn stored_lengths(&self) -> Result<Option<Bytes>> {
         let is_whole = |body: Bytes| {
-            (body.len() as u64 == self.rows.saturating_mul(LENGTH as u64)).then_some(body)
+            (body.len() as u64 == self.rows.saturating_mul(LENGTH.entry_len() as u64))
+                .then_some(body)
         };
         self.shard.load_stored_index(&self.topic, is_whole).await
     }
@@ -75,8 +77,7 @@ impl DocumentEnds {
         schema: &TableSchema,
     ) -> Result<Option<Vec<(usize, u64)>>> {
         Ok(self.stored_lengths().await?.map(|lengths| {
-            let lengths = lengths.as_chunks::<LENGTH>().0.iter();
-            let mut lengths = lengths.map(|len| u64::from(u32::from_le_bytes(*len)));
+            let mut lengths = LENGTH.entries(&lengths).map(|[len]| len);
             let count = |group| lengths.by_ref().take(schema.rows_in(group) as usize).sum();
             schema.groups().zip(schema.groups().map(count)).collect()
         }))
@@ -115,11 +116,12 @@ impl DocumentEnds {
 
 fn put_lengths(Values { array, .. }: &Values, lengths: &mut Vec<u8>) {
     for row in 0..array.len() {
-        lengths.put_i32_le(match array.data_type() {
+        let len = match array.data_type() {
             _ if array.is_null(row) => 0,
             DataType::FixedSizeList(_, len) => *len,
             _ => array.as_list::<i32>().value_length(row),
-        });
+        };
+        LENGTH.put(lengths, [len as u64]);
     }
 }
 
@@ -133,8 +135,8 @@ impl Derivation for DocumentEnds {
         let priority = sink.priority();
         let mut end = 0;
         let mut add = |lengths: &[u8]| {
-            for len in lengths.as_chunks::<LENGTH>().0 {
-                end += u64::from(u32::from_le_bytes(*len));
+            for [len] in LENGTH.entries(lengths) {
+                end += len;
                 sink.push(&end.to_le_bytes());
             }
         };

@@ -5,11 +5,13 @@ use std::ops::Range;
 
 use arrow_array::{RecordBatch, StructArray};
 use arrow_schema::ArrowError;
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 
 use super::page_offsets::PageOffsets;
 use super::tensor::Tensor;
 use super::{bad_values, cells, json};
+use crate::encoding::words::U64;
+use crate::encoding::{PackedList, Words};
 use crate::fetch::{Persist, Sink, Weigh};
 use crate::range::ObjectRange;
 use crate::text::grouped;
@@ -17,21 +19,26 @@ use crate::text::grouped;
 /// Each file of a cell has a name of its own, and takes about 150 bytes while they are listed.
 const MAX_CELL_FILES: u64 = 1_000_000;
 
+/// The numbers of rows and of files.
+const STORED_COUNTS: Words<2> = Words([8, 8]);
+/// A file's end, its offset in the object, and its suffix.
+const STORED_FILE: Words<3> = Words([8, 8, 4]);
+/// What a row and a file add to a run's output, for deciding whether to split it.
+const ROW_COST: u64 = 8;
+const FILE_COST: u64 = 24;
+
+/// A row group may have millions of tiny rows, so a file takes only a few bytes here.
 #[derive(Default)]
 pub(super) struct FileTable {
     suffixes: Vec<String>,
     /// Each row's first file, and then the number of files.
-    row_starts: Vec<u64>,
-    files: Vec<FileEntry>,
-}
-
-struct FileEntry {
-    /// The file's end offset in the decoded bytes. Each file starts where the previous file ends.
-    end: u64,
+    row_starts: PackedList,
+    /// Each file's end offset in the decoded bytes. It starts where the previous file ends.
+    ends: PackedList,
     /// The offset of the same bytes in the object, or 0 if there is none. No format stores a cell
     /// at offset 0.
-    object_offset: u64,
-    suffix: u32,
+    object_offsets: PackedList,
+    suffix_numbers: PackedList,
 }
 
 impl FileTable {
@@ -39,86 +46,99 @@ impl FileTable {
         self.row_starts.len() as u64 - 1
     }
 
-    /// The memory that the entries of the rows and files take.
+    fn file_count(&self) -> usize {
+        self.ends.len()
+    }
+
+    /// What listing the rows and files costs, as a number of bytes of output.
     pub(super) fn entry_bytes(&self) -> u64 {
-        (size_of_val(&self.row_starts[..]) + size_of_val(&self.files[..])) as u64
+        self.row_starts.len() as u64 * ROW_COST + self.file_count() as u64 * FILE_COST
     }
 
     pub(super) fn decoded_len(&self) -> u64 {
-        self.files.last().map_or(0, |file| file.end)
+        self.start_of(self.file_count())
+    }
+
+    fn start_of(&self, file: usize) -> u64 {
+        file.checked_sub(1)
+            .map_or(0, |before| self.ends.get(before))
     }
 
     pub(super) fn files_of(&self, row: usize) -> Range<usize> {
-        self.row_starts[row] as usize..self.row_starts[row + 1] as usize
+        self.row_starts.get(row) as usize..self.row_starts.get(row + 1) as usize
     }
 
     /// What follows the owner's name in a file's name.
     pub(super) fn suffix(&self, file: usize) -> &str {
-        &self.suffixes[self.files[file].suffix as usize]
+        &self.suffixes[self.suffix_numbers.get(file) as usize]
     }
 
     pub(super) fn in_decoded(&self, file: usize) -> ObjectRange {
-        let start = file
-            .checked_sub(1)
-            .map_or(0, |before| self.files[before].end);
-        ObjectRange::new(start, self.files[file].end)
+        ObjectRange::new(self.start_of(file), self.ends.get(file))
     }
 
     pub(super) fn in_object(&self, file: usize) -> Option<ObjectRange> {
-        let object_offset = self.files[file].object_offset;
+        let object_offset = self.object_offsets.get(file);
         (object_offset > 0).then(|| ObjectRange::at(object_offset, self.in_decoded(file).len()))
+    }
+
+    fn push_file(&mut self, end: u64, object_offset: u64, suffix_number: u64) {
+        self.ends.push(end);
+        self.object_offsets.push(object_offset);
+        self.suffix_numbers.push(suffix_number);
+    }
+
+    fn file_lists(&self) -> [&PackedList; 3] {
+        [&self.ends, &self.object_offsets, &self.suffix_numbers]
     }
 }
 
 impl Weigh for FileTable {
     fn weight(&self) -> u64 {
-        let suffixes: usize = self
-            .suffixes
-            .iter()
-            .map(|suffix| suffix.len() + size_of::<String>())
-            .sum();
-        suffixes as u64 + self.entry_bytes()
+        let suffixes = (self.suffixes.iter()).map(|suffix| suffix.len() + size_of::<String>());
+        let files = self.file_lists().map(PackedList::heap_bytes);
+        (suffixes.chain(files).sum::<usize>() + self.row_starts.heap_bytes()) as u64
     }
 }
 
 impl Persist for FileTable {
     fn encode(&self) -> Bytes {
-        let mut bytes = Vec::new();
-        let counts = [self.row_starts.len() as u64, self.files.len() as u64];
-        for number in counts.iter().chain(&self.row_starts) {
-            bytes.put_u64_le(*number);
-        }
-        for file in &self.files {
-            bytes.put_u64_le(file.end);
-            bytes.put_u64_le(file.object_offset);
-            bytes.put_u32_le(file.suffix);
-        }
+        let rows = self.row_starts.len();
+        let files = self.file_count();
         // A slash is a safe separator, since no file name contains one.
-        bytes.put_slice(self.suffixes.join("/").as_bytes());
+        let suffixes = self.suffixes.join("/");
+        let mut bytes = Vec::with_capacity(
+            STORED_COUNTS.entry_len()
+                + rows * U64.entry_len()
+                + files * STORED_FILE.entry_len()
+                + suffixes.len(),
+        );
+        STORED_COUNTS.put(&mut bytes, [rows as u64, files as u64]);
+        for row in 0..rows {
+            U64.put(&mut bytes, [self.row_starts.get(row)]);
+        }
+        for file in 0..files {
+            STORED_FILE.put(&mut bytes, self.file_lists().map(|list| list.get(file)));
+        }
+        bytes.extend_from_slice(suffixes.as_bytes());
         bytes.into()
     }
 
-    fn decode(mut bytes: Bytes) -> Option<Self> {
-        let mut number = || bytes.try_get_u64_le().ok();
-        let rows = number()?;
-        let files = number()?;
-        let row_starts = (0..rows).map(|_| number()).collect::<Option<_>>()?;
-        let file = |_| {
-            Some(FileEntry {
-                end: bytes.try_get_u64_le().ok()?,
-                object_offset: bytes.try_get_u64_le().ok()?,
-                suffix: bytes.try_get_u32_le().ok()?,
-            })
-        };
-        Some(Self {
-            row_starts,
-            files: (0..files).map(file).collect::<Option<_>>()?,
-            suffixes: str::from_utf8(&bytes)
-                .ok()?
-                .split('/')
-                .map(str::to_owned)
-                .collect(),
-        })
+    fn decode(bytes: Bytes) -> Option<Self> {
+        let mut rest = &bytes[..];
+        let mut table = Self::default();
+        let [rows, files] = STORED_COUNTS.take(&mut rest)?;
+        for _ in 0..rows {
+            let [first_file] = U64.take(&mut rest)?;
+            table.row_starts.push(first_file);
+        }
+        for _ in 0..files {
+            let [end, object_offset, suffix_number] = STORED_FILE.take(&mut rest)?;
+            table.push_file(end, object_offset, suffix_number);
+        }
+        let suffixes = str::from_utf8(rest).ok()?.split('/');
+        table.suffixes = suffixes.map(str::to_owned).collect();
+        Some(table)
     }
 }
 
@@ -126,15 +146,13 @@ pub(super) struct RowFileWriter {
     pub(super) sink: Sink,
     pub(super) table: FileTable,
     page_offsets: PageOffsets,
-    suffix_numbers: HashMap<String, u32>,
+    suffix_numbers: HashMap<String, u64>,
 }
 
 impl RowFileWriter {
     pub(super) fn new(sink: Sink, page_offsets: PageOffsets) -> Self {
-        let table = FileTable {
-            row_starts: vec![0],
-            ..FileTable::default()
-        };
+        let mut table = FileTable::default();
+        table.row_starts.push(0);
         Self {
             sink,
             table,
@@ -145,7 +163,7 @@ impl RowFileWriter {
 
     fn file(&mut self, suffix: &str, parts: &[&[u8]]) {
         let suffix = self.suffix_numbers.get(suffix).copied().unwrap_or_else(|| {
-            let number = self.table.suffixes.len() as u32;
+            let number = self.table.suffixes.len() as u64;
             self.table.suffixes.push(suffix.to_owned());
             self.suffix_numbers.insert(suffix.to_owned(), number);
             number
@@ -156,15 +174,11 @@ impl RowFileWriter {
             _ => 0,
         };
         let end = self.sink.position();
-        self.table.files.push(FileEntry {
-            end,
-            object_offset,
-            suffix,
-        });
+        self.table.push_file(end, object_offset, suffix);
     }
 
     fn end_row(&mut self) {
-        self.table.row_starts.push(self.table.files.len() as u64);
+        self.table.row_starts.push(self.table.file_count() as u64);
     }
 
     pub(super) fn cells(
@@ -211,5 +225,38 @@ impl RowFileWriter {
             self.file("", &[members, comma, partitions, b"}\n"]);
             self.end_row();
         })
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_table_is_stored_as_released() {
+        let mut writer = RowFileWriter::new(Sink::counting(), PageOffsets::default());
+        writer.file(".txt", &[b"abc"]);
+        writer.file(".npy", &[b"d", b"e"]);
+        writer.end_row();
+        writer.end_row();
+        let counts_and_rows = [3_u64, 2, 0, 2, 2].map(u64::to_le_bytes).concat();
+        let file = |end: u64, suffix: u32| {
+            [&end.to_le_bytes()[..], &[0; 8], &suffix.to_le_bytes()].concat()
+        };
+        let stored = [
+            counts_and_rows,
+            file(3, 0),
+            file(5, 1),
+            b".txt/.npy".to_vec(),
+        ]
+        .concat();
+        assert_eq!(writer.table.encode(), stored);
+
+        let table = FileTable::decode(stored.into()).unwrap();
+        assert_eq!([table.files_of(0), table.files_of(1)], [0..2, 2..2]);
+        assert_eq!(
+            (table.suffix(1), table.in_decoded(1)),
+            (".npy", ObjectRange::new(3, 5))
+        );
     }
 }
