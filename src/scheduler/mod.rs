@@ -38,6 +38,11 @@ impl Scheduler {
         self.cache.folder()
     }
 
+    /// The most memory that a decoder can take and still run beside others.
+    pub(crate) fn shared_decoder_memory(&self) -> u64 {
+        self.slots.shared_decoder_memory()
+    }
+
     /// Runs `work`, which may block and may hold about `memory` bytes at once.
     ///
     /// Libraries can panic on malformed input, so a panic counts as damage to `subject`.

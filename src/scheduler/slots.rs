@@ -102,6 +102,10 @@ impl Slots {
         }
     }
 
+    pub(super) fn shared_decoder_memory(&self) -> u64 {
+        u64::from(self.decoding_limit_kib / 8 * 3) * KIB
+    }
+
     /// Reserves a decoder thread and `memory` bytes. Large jobs run one at a time and reserve at
     /// most three quarters of the decoding budget, so that small jobs can still run.
     pub(crate) async fn decoder(&self, priority: Priority, memory: u64) -> Permit {

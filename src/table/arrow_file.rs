@@ -172,10 +172,11 @@ async fn has_split_batch(files: &ColumnFiles<'_>, group: usize) -> Result<bool> 
         rows.push(values.array.len() as u64);
         Ok(())
     };
-    let chunk = (files.column, group);
+
     let rows = (files.source).fold_chunk(
         files.fetcher,
-        chunk,
+        files.column,
+        group,
         Priority::Foreground,
         Vec::new(),
         count,
@@ -232,7 +233,7 @@ impl Batches {
         };
         let state = (sink, BatchSizes(Vec::new()));
         self.source
-            .fold_chunk(fetcher, (self.column, self.group), priority, state, step)
+            .fold_chunk(fetcher, self.column, self.group, priority, state, step)
             .await
     }
 }

@@ -28,7 +28,7 @@ pub(super) async fn table(
             // A blob has no text and no floats, and may be too large to decode.
             if let Some(leaf) = FileOwner::Column(number).stored_leaf(&*table) {
                 let rows = 0..schema.rows_in(group);
-                table.stored_cells(fetcher, (group, leaf), rows).await?;
+                table.stored_cells(fetcher, group, leaf, rows).await?;
                 continue;
             }
             let column = &schema.columns[number];
@@ -58,7 +58,8 @@ pub(super) async fn table(
             let (more, _) = source
                 .fold(
                     fetcher,
-                    (&column.describe(), part),
+                    &column.describe(),
+                    part,
                     Priority::Foreground,
                     state,
                     step,

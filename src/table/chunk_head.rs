@@ -67,7 +67,7 @@ impl Derivation for ChunkHead {
             let what = column.describe();
             let priority = sink.priority();
             let head = (self.source)
-                .fold(fetcher, (&what, part), priority, Vec::new(), step)
+                .fold(fetcher, &what, part, priority, Vec::new(), step)
                 .await?;
             if head.len() as u64 == len || rows == all_rows {
                 sink.push(&head);

@@ -175,10 +175,7 @@ impl StaticTree for Columns {
         // Fast path: a column keeps its name in any collision, so it can be found without computing
         // the names of thousands of others.
         if folder == ROOT
-            && let Some(column) = schema
-                .top_level
-                .clone()
-                .find(|&column| schema.columns[column].file_name == name)
+            && let Some(column) = schema.find_column(name)
         {
             return Ok(Some((column as Ordinal + 1) * SLOTS));
         }

@@ -140,13 +140,19 @@ impl Derivation for DecodedChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let chunk = (self.column, self.group);
         let priority = sink.priority();
         let expected_len = sink.remaining().end;
         let step = |(sink, output): &mut _, values| write(values, output, sink);
         let (sink, output) = self
             .source
-            .fold_chunk(fetcher, chunk, priority, (sink, self.output), step)
+            .fold_chunk(
+                fetcher,
+                self.column,
+                self.group,
+                priority,
+                (sink, self.output),
+                step,
+            )
             .await?;
         let is_miscounted = match output {
             Output::ListEnds { start, end } => start != end,

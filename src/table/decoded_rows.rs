@@ -16,9 +16,12 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::file_table::{FileTable, RowFileWriter};
+use super::fold::StartedScan;
+use super::json;
 use super::page_offsets::PageOffsets;
 use super::schema::TableSchema;
 use super::stored_cells::StoredFiles;
+use super::stripes::{self, StripedRows};
 use super::tensor::Tensor;
 use super::{Projection, Table, TableRef, cells};
 use crate::encoding::partitions;
@@ -62,6 +65,14 @@ impl FileOwner {
         match self {
             Self::RowJson => None,
             Self::Column(column) => Tensor::of(&schema.columns[column].field),
+        }
+    }
+
+    /// For error messages.
+    fn describe(self, schema: &TableSchema) -> String {
+        match self {
+            Self::RowJson => "a column".to_owned(),
+            Self::Column(column) => schema.columns[column].describe(),
         }
     }
 
@@ -246,7 +257,7 @@ impl DecodedFiles {
         leaf: usize,
         run: Arc<DecodedRows>,
     ) -> Result<Self> {
-        let locate = || StoredFiles::open(fetcher, table, (run.group, leaf), run.rows.clone());
+        let locate = || StoredFiles::open(fetcher, table, run.group, leaf, run.rows.clone());
         let table = Files::Stored(fetcher.memoize(run.id.child("stored"), locate).await?);
         Ok(Self { run, table })
     }
@@ -421,60 +432,85 @@ impl DecodedRows {
     ) -> Result<RowFileWriter> {
         let table = self.source.open(fetcher).await?;
         let schema = table.schema();
-        let owner = self.owner;
+        self.request_planned(fetcher);
+        let part = self.projection(schema);
+        let scan = table.clone().scan(fetcher, &part).await?;
         let priority = sink.priority();
-        if let Some(plan) = &self.plan {
-            // The lock is held meanwhile, so that no other decoder asks for its own part first.
-            for range in plan.requests.lock().drain(..) {
-                fetcher.request_planned(&Source::Object(self.source.object.clone()), range);
-            }
+        let writer = RowFileWriter::new(sink, part.page_offsets.clone(), self.partitions(schema));
+        let should_stop = move |output: u64, input: u64| {
+            may_stop && output.saturating_sub(OUTPUT_ALLOWANCE) / MAX_GROWTH > input
+        };
+        if let Some(stripes) = stripes::plan(
+            schema,
+            &part.leaves,
+            &scan,
+            fetcher.scheduler.shared_decoder_memory(),
+        ) {
+            drop(scan);
+            let rows = StripedRows {
+                fetcher,
+                source: &self.source,
+                part,
+                stripes,
+            };
+            return Box::pin(rows.write(writer, should_stop)).await;
         }
-        let part = Projection {
-            group: self.group,
-            rows: self.rows.clone(),
-            leaves: owner.leaves(schema),
-            tracks_reads: self.plan.is_none(),
-            reads_ahead: true,
-            streamed_leaves: self
-                .plan
-                .iter()
-                .flat_map(|plan| plan.streamed_leaves.clone())
-                .collect(),
-            is_text_unchecked: false,
-            page_offsets: PageOffsets::default(),
-            batch_size: None,
-        };
-        let what = match owner {
-            FileOwner::RowJson => "a column".to_owned(),
-            FileOwner::Column(column) => schema.columns[column].describe(),
-        };
-        let is_column = |name: &str| {
-            schema
-                .top_level
-                .clone()
-                .any(|column| schema.columns[column].field.name() == name)
-        };
-        let partitions = partitions::json_members(self.source.partition_url(), is_column);
-        let writer = RowFileWriter::new(sink, part.page_offsets.clone());
+        let owner = self.owner;
         let tensor = owner.tensor(schema);
         let fixed_row_bytes = schema.fixed_row_bytes(&part.leaves);
         let step = move |writer: &mut RowFileWriter, batch: &_, input_bytes: u64| {
             match owner {
-                FileOwner::RowJson => writer.rows_as_json(batch, &partitions)?,
+                FileOwner::RowJson => {
+                    json::for_each_row(batch, |members| writer.row_json(members))?
+                }
                 FileOwner::Column(_) => writer.cells(batch, tensor.as_ref())?,
             }
             // A null of a fixed size makes no file, but takes as long to decode.
             let output = (writer.sink.position() + writer.table.entry_bytes())
                 .max(writer.table.rows().saturating_mul(fixed_row_bytes));
-            let excess = output.saturating_sub(OUTPUT_ALLOWANCE);
-            Ok(match may_stop && excess / MAX_GROWTH > input_bytes {
+            Ok(match should_stop(output, input_bytes) {
                 true => ControlFlow::Break(()),
                 false => ControlFlow::Continue(()),
             })
         };
+        let what = &owner.describe(schema);
+        let started = StartedScan { what, part, scan };
         self.source
-            .fold_while(fetcher, (&what, part), priority, writer, step)
+            .fold_started(fetcher, started, priority, writer, step)
             .await
+    }
+
+    fn request_planned(&self, fetcher: &Arc<Fetcher>) {
+        let Some(plan) = &self.plan else { return };
+        // The lock is held meanwhile, so that no other decoder asks for its own part first.
+        for range in plan.requests.lock().drain(..) {
+            fetcher.request_planned(&Source::Object(self.source.object.clone()), range);
+        }
+    }
+
+    fn projection(&self, schema: &TableSchema) -> Projection {
+        let streamed = self.plan.iter().flat_map(|plan| &plan.streamed_leaves);
+        Projection {
+            group: self.group,
+            rows: self.rows.clone(),
+            leaves: self.owner.leaves(schema),
+            tracks_reads: self.plan.is_none(),
+            reads_ahead: true,
+            streamed_leaves: streamed.copied().collect(),
+            is_text_unchecked: false,
+            page_offsets: PageOffsets::default(),
+            batch_size: None,
+        }
+    }
+
+    /// The JSON members that the table's folders add to the owner's files.
+    fn partitions(&self, schema: &TableSchema) -> Vec<u8> {
+        let columns = &schema.columns[schema.top_level.clone()];
+        let is_column = |name: &str| columns.iter().any(|column| column.field.name() == name);
+        match self.owner {
+            FileOwner::RowJson => partitions::json_members(self.source.partition_url(), is_column),
+            FileOwner::Column(_) => Vec::new(),
+        }
     }
 }
 

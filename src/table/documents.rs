@@ -102,7 +102,7 @@ impl DocumentEnds {
                 Ok(())
             };
             self.source
-                .fold_chunk(fetcher, (self.column, group), priority, Vec::new(), step)
+                .fold_chunk(fetcher, self.column, group, priority, Vec::new(), step)
         };
         let mut decoded = stream::iter(groups)
             .map(decode)

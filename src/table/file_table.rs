@@ -3,13 +3,13 @@
 use std::collections::HashMap;
 use std::ops::Range;
 
-use arrow_array::{RecordBatch, StructArray};
+use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 use bytes::Bytes;
 
 use super::page_offsets::PageOffsets;
 use super::tensor::Tensor;
-use super::{bad_values, cells, json};
+use super::{bad_values, cells};
 use crate::encoding::words::U64;
 use crate::encoding::{PackedList, Words};
 use crate::fetch::{Persist, Sink, Weigh};
@@ -146,17 +146,20 @@ pub(super) struct RowFileWriter {
     pub(super) sink: Sink,
     pub(super) table: FileTable,
     page_offsets: PageOffsets,
+    /// The JSON members that the table's folders add to every `row.json`.
+    partitions: Vec<u8>,
     suffix_numbers: HashMap<String, u64>,
 }
 
 impl RowFileWriter {
-    pub(super) fn new(sink: Sink, page_offsets: PageOffsets) -> Self {
+    pub(super) fn new(sink: Sink, page_offsets: PageOffsets, partitions: Vec<u8>) -> Self {
         let mut table = FileTable::default();
         table.row_starts.push(0);
         Self {
             sink,
             table,
             page_offsets,
+            partitions,
             suffix_numbers: HashMap::new(),
         }
     }
@@ -209,22 +212,14 @@ impl RowFileWriter {
         Ok(())
     }
 
-    /// Writes each row's `row.json`. `partitions` holds extra JSON members to add to every row.
-    pub(super) fn rows_as_json(
-        &mut self,
-        batch: &RecordBatch,
-        partitions: &[u8],
-    ) -> Result<(), ArrowError> {
-        json::for_each(&StructArray::from(batch.clone()), None, |object| {
-            let members = &object[..object.len() - 1];
-            let comma: &[u8] = if members.len() > 1 && !partitions.is_empty() {
-                b","
-            } else {
-                b""
-            };
-            self.file("", &[members, comma, partitions, b"}\n"]);
-            self.end_row();
-        })
+    /// Writes a row's `row.json`, from the JSON members of its columns.
+    pub(super) fn row_json(&mut self, members: &[u8]) {
+        let has_both = !members.is_empty() && !self.partitions.is_empty();
+        let comma: &[u8] = if has_both { b"," } else { b"" };
+        let partitions = std::mem::take(&mut self.partitions);
+        self.file("", &[b"{", members, comma, &partitions, b"}\n"]);
+        self.partitions = partitions;
+        self.end_row();
     }
 }
 
@@ -234,7 +229,7 @@ mod tests {
 
     #[test]
     fn a_table_is_stored_as_released() {
-        let mut writer = RowFileWriter::new(Sink::counting(), PageOffsets::default());
+        let mut writer = RowFileWriter::new(Sink::counting(), PageOffsets::default(), Vec::new());
         writer.file(".txt", &[b"abc"]);
         writer.file(".npy", &[b"d", b"e"]);
         writer.end_row();

@@ -17,12 +17,21 @@ use crate::scheduler::Priority;
 use crate::store::Object;
 use crate::text::size;
 
+/// The scan of `part`, whose bytes are being fetched.
+pub(super) struct StartedScan<'a> {
+    /// For error messages.
+    pub(super) what: &'a str,
+    pub(super) part: Projection,
+    pub(super) scan: Scan,
+}
+
 impl TableRef {
     /// As [`Self::fold`], for all of one column in one row group.
     pub(super) async fn fold_chunk<State: Send + 'static>(
         &self,
         fetcher: &Arc<Fetcher>,
-        (column, group): (usize, usize),
+        column: usize,
+        group: usize,
         priority: Priority,
         state: State,
         mut step: impl FnMut(&mut State, Values) -> Result<(), ArrowError> + Send + 'static,
@@ -31,11 +40,11 @@ impl TableRef {
         let mut part = table.schema().chunk(column, group);
         let column = &table.schema().columns[column];
         if priority == Priority::Planned {
-            part.streamed_leaves = part.leaves.clone();
+            part.streamed_leaves = part.leaves.iter().copied().collect();
         }
         let depth = column.depth;
         let step = move |state: &mut State, batch: &_| step(state, Values::of(batch, depth));
-        self.fold(fetcher, (&column.describe(), part), priority, state, step)
+        self.fold(fetcher, &column.describe(), part, priority, state, step)
             .await
     }
 
@@ -43,14 +52,15 @@ impl TableRef {
     pub(super) async fn fold<State: Send + 'static>(
         &self,
         fetcher: &Arc<Fetcher>,
-        described_part: (&str, Projection),
+        what: &str,
+        part: Projection,
         priority: Priority,
         state: State,
         mut step: impl FnMut(&mut State, &RecordBatch) -> Result<(), ArrowError> + Send + 'static,
     ) -> Result<State> {
         let step =
             move |state: &mut State, batch: &_, _| step(state, batch).map(ControlFlow::Continue);
-        self.fold_while(fetcher, described_part, priority, state, step)
+        self.fold_while(fetcher, what, part, priority, state, step)
             .await
     }
 
@@ -58,16 +68,36 @@ impl TableRef {
     pub(super) async fn fold_while<State: Send + 'static>(
         &self,
         fetcher: &Arc<Fetcher>,
-        (what, mut part): (&str, Projection),
+        what: &str,
+        part: Projection,
+        priority: Priority,
+        state: State,
+        step: impl FnMut(&mut State, &RecordBatch, u64) -> Flow + Send + 'static,
+    ) -> Result<State> {
+        let scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
+        let started = StartedScan { what, part, scan };
+        self.fold_started(fetcher, started, priority, state, step)
+            .await
+    }
+
+    /// As [`Self::fold_while`], for a caller that has had to look at the scan first.
+    pub(super) async fn fold_started<State: Send + 'static>(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        started: StartedScan<'_>,
         priority: Priority,
         mut state: State,
         mut step: impl FnMut(&mut State, &RecordBatch, u64) -> Flow + Send + 'static,
     ) -> Result<State> {
+        let StartedScan {
+            what,
+            mut part,
+            mut scan,
+        } = started;
         let group = part.group;
-        let mut first_size = None;
         let with_place = |error| self.with_place(what, group, error);
+        let first_size = scan.batch_size;
         loop {
-            let scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
             let batch_size = scan.batch_size;
             let memory = scan.memory;
             let object = self.object.clone();
@@ -87,14 +117,14 @@ impl TableRef {
                 Err(ScanError::Failed(error)) => return Err(with_place(error)),
                 Err(ScanError::Overflow(needed)) => needed,
             };
-            let first = *first_size.get_or_insert(batch_size);
-            part.batch_size = batch_size.after_overflow(needed, first);
+            part.batch_size = batch_size.after_overflow(needed, first_size);
             if part.batch_size.is_none() || part.rows.is_empty() {
                 let cause = format!("a row decodes to over the limit of {}", size(LARGEST_ROW));
                 return Err(with_place(Error::damaged(&self.object, cause)));
             }
             // Read-ahead has seen this read already.
             part.tracks_reads = false;
+            scan = self.open(fetcher).await?.scan(fetcher, &part).await?;
         }
     }
 }

@@ -5,6 +5,7 @@ use std::sync::{Arc, LazyLock};
 use arrow_array::cast::AsArray;
 use arrow_array::types::{Float64Type, Int64Type};
 use arrow_array::{Array, ArrayRef};
+use arrow_array::{RecordBatch, StructArray};
 use arrow_buffer::NullBuffer;
 use arrow_cast::display::{ArrayFormatter, FormatOptions};
 use arrow_json::writer::{Encoder, EncoderFactory, EncoderOptions, NullableEncoder, make_encoder};
@@ -39,6 +40,16 @@ pub(super) fn for_each(
         }
     }
     Ok(())
+}
+
+/// Calls `each` with every row as the members of a JSON object, without the braces.
+pub(super) fn for_each_row(
+    batch: &RecordBatch,
+    mut each: impl FnMut(&[u8]),
+) -> Result<(), ArrowError> {
+    for_each(&StructArray::from(batch.clone()), None, |object| {
+        each(&object[1..object.len() - 1])
+    })
 }
 
 fn encode(encoder: &mut NullableEncoder<'_>, index: usize, out: &mut Vec<u8>) {

@@ -11,10 +11,10 @@ use async_trait::async_trait;
 use roaring::RoaringTreemap;
 
 use super::condition::ZoneMap;
+use super::page_map::PagedTable;
 use super::schema::TableSchema;
 use super::stored_cells::StoredCell;
 use super::value_counts::ValueCounts;
-use super::value_pages::PagedTable;
 use super::{Batches, Bounds, ChunkStats, Projection, Scan, ScanError, Table};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Weigh};
@@ -180,11 +180,12 @@ impl Table for LiveTable {
     async fn stored_cells(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
+        group: usize,
+        leaf: usize,
         rows: Range<u64>,
     ) -> Result<Vec<Option<StoredCell>>> {
-        let (rows, kept) = self.rows.locate(chunk.0, &rows);
-        let cells = self.own.stored_cells(fetcher, chunk, rows).await?;
+        let (rows, kept) = self.rows.locate(group, &rows);
+        let cells = self.own.stored_cells(fetcher, group, leaf, rows).await?;
         let live = cells.into_iter().zip(&kept).filter(|(_, is_kept)| *is_kept);
         Ok(live.map(|(cell, _)| cell).collect())
     }
@@ -196,10 +197,11 @@ impl Table for LiveTable {
     async fn page_zones(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
+        group: usize,
+        leaf: usize,
     ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
-        match self.rows.is_intact(chunk.0) {
-            true => self.own.page_zones(fetcher, chunk).await,
+        match self.rows.is_intact(group) {
+            true => self.own.page_zones(fetcher, group, leaf).await,
             false => Ok(None),
         }
     }

@@ -17,11 +17,11 @@ mod json;
 mod live_rows;
 mod mapped;
 mod numbers;
+mod page_map;
 mod page_offsets;
 mod query;
 mod schema;
 mod value_counts;
-mod value_pages;
 
 mod column_stream;
 mod decoded_rows;
@@ -35,11 +35,14 @@ mod series;
 mod snapshot_file;
 mod stored_cells;
 mod stored_pages;
+mod stripes;
 mod tensor;
 mod tensor_file;
 mod token_pages;
 mod tokens;
 
+use std::collections::HashMap;
+use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -56,17 +59,17 @@ pub(crate) use self::condition::Condition;
 pub(crate) use self::condition::ZoneMap;
 pub(crate) use self::drift::{Drift, SchemaConflict};
 pub(crate) use self::numbers::NULL_TOKEN;
+pub(crate) use self::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
 pub(crate) use self::page_offsets::PageOffsets;
 pub(crate) use self::query::{
     ChosenRows, RowLocator, TableColumn, TableShard, check_condition, computed_columns,
 };
 use self::rows::Rows;
-pub(crate) use self::schema::{TableSchema, parts, retyped, with_parts};
+pub(crate) use self::schema::{TableSchema, parts, retyped, text_as_binary, with_parts};
 pub(crate) use self::series::SeriesColumns;
 pub(crate) use self::snapshot_file::shown_field;
 pub(crate) use self::stored_cells::StoredCell;
 pub(crate) use self::value_counts::ValueCounts;
-pub(crate) use self::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher};
 use crate::id::ContentId;
@@ -182,7 +185,8 @@ pub(crate) trait Table: Send + Sync {
     async fn stored_cells(
         &self,
         _: &Arc<Fetcher>,
-        _chunk: (usize, usize),
+        _group: usize,
+        _leaf: usize,
         _rows: Range<u64>,
     ) -> Result<Vec<Option<StoredCell>>> {
         unreachable!("it has no such column")
@@ -197,7 +201,8 @@ pub(crate) trait Table: Send + Sync {
     async fn page_zones(
         &self,
         _: &Arc<Fetcher>,
-        _chunk: (usize, usize),
+        _group: usize,
+        _leaf: usize,
     ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
         Ok(None)
     }
@@ -269,7 +274,7 @@ pub(crate) struct Projection {
     /// Unset for the first few rows, whose pages are then fetched only as the decoder asks for them.
     pub(crate) reads_ahead: bool,
     /// The leaves whose stored bytes are released as they are decoded.
-    pub(crate) streamed_leaves: Vec<usize>,
+    pub(crate) streamed_leaves: HashSet<usize>,
     /// Whether to decode text as binary, without UTF-8 validation.
     pub(crate) is_text_unchecked: bool,
     /// The scan records here where each page in memory lies in the object.
@@ -295,6 +300,8 @@ impl From<Error> for ScanError {
 pub(crate) struct Scan {
     /// The estimated peak memory of decoding.
     pub(crate) memory: u64,
+    /// What each leaf adds to that, however few rows a batch has.
+    pub(crate) leaf_memory: HashMap<usize, u64>,
     /// The estimated size of the pages or buffers that the scan reads, decompressed.
     pub(crate) input_bytes: u64,
     pub(crate) batch_size: BatchSize,

@@ -121,19 +121,7 @@ impl Rows {
         row: u64,
         name: &[u8],
     ) -> Result<Option<Ordinal>> {
-        // Only a column whose name is a prefix of `name` can own the file or collide with it, so no
-        // other column is read.
-        let may_own = |&column: &usize| {
-            let own = &schema.columns[column].file_name;
-            match name.strip_prefix(&own[..own.len().min(names::KEPT_PREFIX)]) {
-                Some(rest) => {
-                    name != ROW_JSON.as_bytes()
-                        && (own.len() >= names::KEPT_PREFIX || matches!(rest, [] | [b'.', ..]))
-                }
-                None => false,
-            }
-        };
-        let columns: Vec<_> = columns_with_files(schema).filter(may_own).collect();
+        let columns = possible_owners(schema, name);
         let bare = columns.iter().copied().find(|&column| {
             schema.columns[column].file_name == name
                 && cells::is_blob(schema.columns[column].field.data_type())
@@ -161,6 +149,23 @@ impl Rows {
                 .content(nth),
         ))
     }
+}
+
+/// The columns that may own the file `name` or collide with it, in order. Their names are prefixes of
+/// it, as far as shortening keeps them. No other column has to be read to find the file.
+fn possible_owners(schema: &TableSchema, name: &[u8]) -> Vec<usize> {
+    if name == ROW_JSON.as_bytes() {
+        return Vec::new();
+    }
+    let stem_ends = (0..=name.len()).filter(|&end| matches!(name.get(end), None | Some(b'.')));
+    let short_ends = stem_ends.take_while(|&end| end < names::KEPT_PREFIX);
+    let mut columns = Vec::from_iter(short_ends.filter_map(|end| schema.find_column(&name[..end])));
+    if let Some(kept) = name.get(..names::KEPT_PREFIX) {
+        columns.extend(schema.columns_starting_with(kept));
+    }
+    columns.retain(|&column| cells::has_files(&schema.columns[column].field));
+    columns.sort_unstable();
+    columns
 }
 
 pub(super) fn columns_with_files(schema: &TableSchema) -> impl Iterator<Item = usize> {

@@ -167,7 +167,8 @@ impl Samples for Rows {
                 .source
                 .fold_chunk(
                     &self.fetcher,
-                    (column, group),
+                    column,
+                    group,
                     Priority::Foreground,
                     keys,
                     add,

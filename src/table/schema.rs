@@ -1,5 +1,6 @@
 //! A table's columns and row groups, worked out once from its schema.
 
+use std::collections::BTreeSet;
 use std::collections::HashSet;
 use std::ops::Range;
 use std::sync::Arc;
@@ -21,6 +22,8 @@ pub(crate) struct TableSchema {
     /// The top-level columns, and after them the fields of structs.
     pub(super) columns: Arc<[Column]>,
     pub(super) top_level: Range<usize>,
+    /// The top-level columns in the order of their file names.
+    by_file_name: Arc<[usize]>,
     leaves: Arc<[FieldRef]>,
     slots: Arc<[Box<[u64]>]>,
     /// Each row group's first row, and then the number of rows.
@@ -32,16 +35,16 @@ pub(crate) struct TableSchema {
 }
 
 /// A top-level column, or a nested field whose ancestors are all structs.
-pub(super) struct Column {
+pub(crate) struct Column {
     /// The field as the file declares it.
     pub(super) declared: FieldRef,
     /// The field with the type that decoding produces.
-    pub(super) field: FieldRef,
+    pub(crate) field: FieldRef,
     /// The column's name in paths, unique among its siblings.
     pub(super) file_name: Vec<u8>,
     /// The number of structs that enclose the column.
     pub(super) depth: usize,
-    pub(super) leaves: Range<usize>,
+    pub(crate) leaves: Range<usize>,
     pub(super) fields: Range<usize>,
 }
 
@@ -66,7 +69,10 @@ impl TableSchema {
             }
             next += 1;
         }
+        let mut by_file_name = Vec::from_iter(top_level.clone());
+        by_file_name.sort_unstable_by_key(|&column| &columns[column].file_name);
         Self {
+            by_file_name: by_file_name.into(),
             slots: fields.iter().flat_map(slots).map(Box::from).collect(),
             leaves: columns[top_level.clone()]
                 .iter()
@@ -118,17 +124,45 @@ impl TableSchema {
             .collect()
     }
 
+    /// The top-level column that has this name in paths.
+    pub(super) fn find_column(&self, file_name: &[u8]) -> Option<usize> {
+        let first = self.columns_starting_with(file_name).next()?;
+        (self.columns[first].file_name == file_name).then_some(first)
+    }
+
+    /// The top-level columns whose names in paths start with `prefix`, in the order of those names.
+    pub(super) fn columns_starting_with(&self, prefix: &[u8]) -> impl Iterator<Item = usize> {
+        let name = |column: usize| &self.columns[column].file_name[..];
+        let first = (self.by_file_name).partition_point(|&column| name(column) < prefix);
+        let from_first = self.by_file_name[first..].iter().copied();
+        from_first.take_while(move |&column| name(column).starts_with(prefix))
+    }
+
+    /// The top-level columns that have any of `leaves`, in order.
+    pub(crate) fn columns_of(&self, leaves: &[usize]) -> Vec<&Column> {
+        let top_level = &self.columns[self.top_level.clone()];
+        let number_of =
+            |&leaf: &usize| top_level.partition_point(|column| column.leaves.end <= leaf);
+        let numbers = BTreeSet::from_iter(leaves.iter().map(number_of));
+        Vec::from_iter(numbers.into_iter().map(|number| &top_level[number]))
+    }
+
     /// The fields of the batches that a scan of `part` gives.
     pub(crate) fn fields_of(&self, part: &Projection) -> Fields {
         let wanted = HashSet::<_>::from_iter(&part.leaves);
-        let mut numbers = 0..;
-        let mut keeps = || (numbers.next()).is_some_and(|leaf: usize| wanted.contains(&leaf));
-        let unchecked = |data_type| match data_type {
-            DataType::Utf8View if part.is_text_unchecked => DataType::BinaryView,
-            other => other,
+        let wanted_part = |column: &Column| {
+            let mut leaves = column.leaves.clone();
+            let mut keeps = || leaves.next().is_some_and(|leaf| wanted.contains(&leaf));
+            projected(std::slice::from_ref(&column.field), &mut keeps)
         };
-        let fields = projected(&self.decoded_fields(), &mut keeps);
-        (fields.iter().map(|field| retyped(field, &unchecked))).collect()
+        let fields = self
+            .columns_of(&part.leaves)
+            .into_iter()
+            .flat_map(wanted_part);
+        match part.is_text_unchecked {
+            true => fields.map(|field| text_as_binary(&field)).collect(),
+            false => fields.collect(),
+        }
     }
 
     pub(crate) fn leaves(&self) -> &[FieldRef] {
@@ -195,7 +229,7 @@ impl TableSchema {
             leaves: self.columns[column].leaves.clone().collect(),
             tracks_reads: false,
             reads_ahead: true,
-            streamed_leaves: Vec::new(),
+            streamed_leaves: HashSet::new(),
             is_text_unchecked: false,
             page_offsets: PageOffsets::default(),
             batch_size: None,
@@ -324,6 +358,14 @@ pub(crate) fn retyped(field: &FieldRef, change: &impl Fn(DataType) -> DataType) 
     let field = with_parts(field, parts.map(|part| retyped(part, change)).collect());
     let data_type = change(field.data_type().clone());
     Arc::new(field.with_data_type(data_type))
+}
+
+/// A decoded field as it is when its text is not validated.
+pub(crate) fn text_as_binary(field: &FieldRef) -> FieldRef {
+    retyped(field, &|data_type| match data_type {
+        DataType::Utf8View => DataType::BinaryView,
+        other => other,
+    })
 }
 
 /// `field` with nulls allowed wherever Arrow allows them, which is everywhere but in a map's keys.

@@ -1,5 +1,6 @@
 //! Opens a file as a table's snapshot has it: with the table's columns, and without deleted rows.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::ArrayRef;
@@ -94,6 +95,7 @@ fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
         ignores_case: file.snapshot.ignores_case(),
     };
     let own_fields = with_ids.unwrap_or_else(|| own.schema().decoded_fields());
+    let own_fields = StoredFields::new(&own_fields);
     let wanted = &file.snapshot.schema.fields;
     let shown = shown_fields(file);
     let mut constants: Vec<(usize, ArrayRef)> = Vec::new();
@@ -110,12 +112,47 @@ fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
             constants.push((column, value));
         }
     }
-    let stored = matcher.fields([wanted, &shown, &own_fields])?.into();
+    let stored = matcher.fields(wanted, &shown, &own_fields)?.into();
     Ok(LeafMap::new(own.schema(), [&shown, &stored], constants))
 }
 
 fn id_of(field: &Field) -> Option<i32> {
     field.metadata().get(FIELD_ID_KEY)?.parse().ok()
+}
+
+/// A file's top-level fields, or those of one of its structs, for finding each in constant time.
+struct StoredFields<'a> {
+    fields: &'a [FieldRef],
+    /// The position of the first field that has each id.
+    by_id: HashMap<i32, usize>,
+    by_name: HashMap<&'a str, usize>,
+}
+
+impl<'a> StoredFields<'a> {
+    fn new(fields: &'a [FieldRef]) -> Self {
+        let mut by_id = HashMap::new();
+        let mut by_name = HashMap::new();
+        for (position, field) in fields.iter().enumerate().rev() {
+            by_id.extend(id_of(field).map(|id| (id, position)));
+            by_name.insert(field.name().as_str(), position);
+        }
+        Self {
+            fields,
+            by_id,
+            by_name,
+        }
+    }
+
+    fn with_id(&self, id: i32) -> Option<&'a FieldRef> {
+        Some(&self.fields[*self.by_id.get(&id)?])
+    }
+
+    fn with_any_name(&self, names: &[String]) -> Option<&'a FieldRef> {
+        let positions = names
+            .iter()
+            .filter_map(|name| self.by_name.get(name.as_str()));
+        Some(&self.fields[*positions.min()?])
+    }
 }
 
 /// Finds a table's fields among a file's.
@@ -128,11 +165,11 @@ impl Matcher {
     fn find<'a>(
         &self,
         wanted: &Field,
-        own: &'a [FieldRef],
+        own: &StoredFields<'a>,
     ) -> Result<Option<&'a FieldRef>, String> {
         let Mapping { id, names, .. } = Mapping::of(wanted);
         match (id.filter(|_| self.has_ids), names) {
-            (Some(id), _) => Ok(own.iter().find(|field| id_of(field) == Some(id))),
+            (Some(id), _) => Ok(own.with_id(id)),
             (None, Some(names)) => self.find_by_name(&names, own),
             (None, None) => Err("has no field ids, by which its table finds its columns".into()),
         }
@@ -141,14 +178,15 @@ impl Matcher {
     fn find_by_name<'a>(
         &self,
         names: &[String],
-        own: &'a [FieldRef],
+        own: &StoredFields<'a>,
     ) -> Result<Option<&'a FieldRef>, String> {
-        let exact = own.iter().find(|field| names.contains(field.name()));
+        let exact = own.with_any_name(names);
         if exact.is_some() || !self.ignores_case {
             return Ok(exact);
         }
         let names = Vec::from_iter(names.iter().map(|name| name.to_lowercase()));
-        let mut alike = (own.iter()).filter(|field| names.contains(&field.name().to_lowercase()));
+        let mut alike =
+            (own.fields.iter()).filter(|field| names.contains(&field.name().to_lowercase()));
         match (alike.next(), alike.next()) {
             (Some(first), Some(second)) => Err(format!(
                 "has both {} and {}, which its table cannot tell apart",
@@ -166,11 +204,18 @@ impl Matcher {
     }
 
     /// `shown` with the names that `own` has. `wanted` is `shown` with its mappings.
-    fn fields(&self, [wanted, shown, own]: [&[FieldRef]; 3]) -> Result<Vec<FieldRef>, String> {
+    fn fields(
+        &self,
+        wanted: &[FieldRef],
+        shown: &[FieldRef],
+        own: &StoredFields<'_>,
+    ) -> Result<Vec<FieldRef>, String> {
         let of_field = |(number, (wanted, shown)): (usize, (&FieldRef, &FieldRef))| {
             Ok(Arc::new(match self.find(wanted, own)? {
                 Some(own) => {
-                    let mut field = self.parts([wanted, shown, own])?.with_name(own.name());
+                    let mut field = self
+                        .renamed_within(wanted, shown, own)?
+                        .with_name(own.name());
                     if self.is_in_other_case(wanted, own) {
                         (field.metadata_mut()).insert(OTHER_CASE_KEY.to_owned(), String::new());
                     }
@@ -183,31 +228,56 @@ impl Matcher {
         (wanted.iter().zip(shown).enumerate().map(of_field)).collect()
     }
 
-    fn parts(&self, all: [&FieldRef; 3]) -> Result<Field, String> {
-        let [Some(wanted), Some(shown), Some(own)] = all.map(|it| parts(it.data_type())) else {
-            return Ok(Field::clone(all[1]));
+    /// `shown` with the names that `stored` has for its parts.
+    fn renamed_within(
+        &self,
+        wanted: &Field,
+        shown: &Field,
+        stored: &Field,
+    ) -> Result<Field, String> {
+        let all_parts = [wanted, shown, stored].map(|field| parts(field.data_type()));
+        let [Some(wanted_parts), Some(shown_parts), Some(stored_parts)] = all_parts else {
+            return Ok(shown.clone());
         };
         // A map's key and value go by position, as a list's element does.
-        let is_by_position = !matches!(all[0].data_type(), DataType::Struct(_))
-            || wanted.iter().all(|it| !Mapping::is_attached_to(it));
+        let is_by_position = !matches!(wanted.data_type(), DataType::Struct(_))
+            || !wanted_parts
+                .iter()
+                .any(|part| Mapping::is_attached_to(part));
         if !is_by_position {
-            let has_default = |field: &&FieldRef| Mapping::of(field).default.is_some();
-            for field in wanted.iter().filter(has_default) {
-                self.find(field, own)?.ok_or_else(|| {
-                    let name = field.name();
-                    format!(
-                        "needs the default of the nested field {name}, which shardfs does not read"
-                    )
-                })?;
-            }
-            return Ok(with_parts(all[1], self.fields([wanted, shown, own])?));
+            let stored_parts = StoredFields::new(stored_parts);
+            self.refuse_defaults(wanted_parts, &stored_parts)?;
+            return Ok(with_parts(
+                shown,
+                self.fields(wanted_parts, shown_parts, &stored_parts)?,
+            ));
         }
-        let part = |nth: usize| match own.get(nth) {
-            Some(own) => self.parts([&wanted[nth], &shown[nth], own]).map(Arc::new),
-            None => Ok(shown[nth].clone()),
+        let part = |nth: usize| match stored_parts.get(nth) {
+            Some(stored) => self
+                .renamed_within(&wanted_parts[nth], &shown_parts[nth], stored)
+                .map(Arc::new),
+            None => Ok(shown_parts[nth].clone()),
         };
-        let parts = (0..wanted.len()).map(part).collect::<Result<_, _>>()?;
-        Ok(with_parts(all[1], parts))
+        let parts = (0..wanted_parts.len())
+            .map(part)
+            .collect::<Result<_, _>>()?;
+        Ok(with_parts(shown, parts))
+    }
+
+    fn refuse_defaults(
+        &self,
+        nested: &[FieldRef],
+        stored: &StoredFields<'_>,
+    ) -> Result<(), String> {
+        for field in nested {
+            if Mapping::of(field).default.is_some() && self.find(field, stored)?.is_none() {
+                let name = field.name();
+                return Err(format!(
+                    "needs the default of the nested field {name}, which shardfs does not read"
+                ));
+            }
+        }
+        Ok(())
     }
 }
 

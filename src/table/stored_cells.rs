@@ -45,10 +45,11 @@ impl StoredFiles {
     pub(super) async fn open(
         fetcher: &Arc<Fetcher>,
         table: &dyn Table,
-        chunk: (usize, usize),
+        group: usize,
+        leaf: usize,
         rows: Range<u64>,
     ) -> Result<Self> {
-        let cells = table.stored_cells(fetcher, chunk, rows).await?;
+        let cells = table.stored_cells(fetcher, group, leaf, rows).await?;
         let mut row_starts = vec![0];
         for cell in &cells {
             row_starts.push(row_starts[row_starts.len() - 1] + usize::from(cell.is_some()));

@@ -3,20 +3,24 @@
 use std::collections::HashMap;
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
+use super::page_map::{PageMap, STORED_PAGE};
 use super::schema::TableSchema;
-use super::value_pages::{ENCODED_PAGE, ValuePages};
 use super::{Table, TableRef};
+use crate::encoding::Words;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Persist, Weigh};
 use crate::scheduler::Priority;
 use crate::shard::IndexJob;
 
+/// A row group's number and its number of pages, which follow.
+const GROUP_HEAD: Words<2> = Words([4, 4]);
+
 /// The pages of each row group that the index covers.
 #[derive(Default)]
-struct StoredPages(HashMap<usize, Arc<ValuePages>>);
+struct StoredPages(HashMap<usize, Arc<PageMap>>);
 
 impl Weigh for StoredPages {
     fn weight(&self) -> u64 {
@@ -28,10 +32,10 @@ impl StoredPages {
     fn parse(mut body: Bytes) -> Option<Self> {
         let mut groups = HashMap::new();
         while !body.is_empty() {
-            let group = body.try_get_u32_le().ok()? as usize;
-            let len = body.try_get_u32_le().ok()? as usize * ENCODED_PAGE;
+            let [group, page_count] = GROUP_HEAD.take(&mut body)?;
+            let len = page_count as usize * STORED_PAGE.entry_len();
             let pages = (len <= body.len()).then(|| body.split_to(len))?;
-            groups.insert(group, Arc::new(ValuePages::decode(pages)?));
+            groups.insert(group as usize, Arc::new(PageMap::decode(pages)?));
         }
         Some(Self(groups))
     }
@@ -49,8 +53,9 @@ pub(super) async fn load(
     fetcher: &Arc<Fetcher>,
     source: &TableRef,
     schema: &TableSchema,
-    (column, group): (usize, usize),
-) -> Result<Option<Arc<ValuePages>>> {
+    column: usize,
+    group: usize,
+) -> Result<Option<Arc<PageMap>>> {
     let load = || async {
         let shard = source.shard(fetcher);
         let topic = topic(source, schema, column);
@@ -73,7 +78,7 @@ pub(super) fn index(
     let paged = table.clone().paged()?;
     let leaf = schema.columns[column].leaves.start;
     let needs_index = |&group: &usize| {
-        table.chunk_stats(group, leaf).is_read_by_page && !paged.has_counting_index((group, leaf))
+        table.chunk_stats(group, leaf).is_read_by_page && !paged.has_counting_index(group, leaf)
     };
     let groups: Vec<_> = schema.groups().filter(needs_index).collect();
     if groups.is_empty() {
@@ -91,7 +96,7 @@ pub(super) fn index(
         let what = what.clone();
         async move {
             let paged = source.open_paged(&fetcher).await?;
-            let scan = paged.scan_for_pages(&fetcher, (group, leaf)).await?;
+            let scan = paged.scan_for_pages(&fetcher, group, leaf).await?;
             let pages = fetcher
                 .scheduler
                 .decode(
@@ -105,10 +110,9 @@ pub(super) fn index(
             Ok((group, pages))
         }
     };
-    let append = |mut body: Vec<u8>, (group, pages): (usize, ValuePages)| async move {
-        body.put_u32_le(group as u32);
-        body.put_u32_le(pages.len() as u32);
-        body.put(pages.encode());
+    let append = |mut body: Vec<u8>, (group, pages): (usize, PageMap)| async move {
+        GROUP_HEAD.put(&mut body, [group as u64, pages.len() as u64]);
+        body.extend(pages.encode());
         Ok(body)
     };
     let found = stream::iter(groups).map(find).buffered(cores);

@@ -49,7 +49,8 @@ impl TensorColumn {
                 let state = (tensor, None);
                 (files.source.fold_while(
                     files.fetcher,
-                    (&what, part),
+                    &what,
+                    part,
                     Priority::Foreground,
                     state,
                     measure,
@@ -121,8 +122,9 @@ impl TensorColumn {
                 len: numbers.saturating_mul(dtype.width),
                 derivation: Arc::new(TensorChunk {
                     source: files.source.clone(),
-                    chunk: (files.column, group),
-                    column: self.clone(),
+                    column: files.column,
+                    group,
+                    tensors: self.clone(),
                 }),
             })
         };
@@ -141,9 +143,9 @@ pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Option<Vec<Extent
 
 struct TensorChunk {
     source: TableRef,
-    /// The column's number, and the row group.
-    chunk: (usize, usize),
-    column: Arc<TensorColumn>,
+    column: usize,
+    group: usize,
+    tensors: Arc<TensorColumn>,
 }
 
 #[async_trait]
@@ -153,7 +155,7 @@ impl Derivation for TensorChunk {
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<Sink> {
-        let column = self.column.clone();
+        let column = self.tensors.clone();
         let priority = sink.priority();
         let write = move |sink: &mut Sink, rows: Values| {
             if column.tensor.lengths(&rows).as_ref() != Some(&column.lengths) {
@@ -164,7 +166,7 @@ impl Derivation for TensorChunk {
             column.tensor.to_bytes(rows).map(|bytes| sink.push(&bytes))
         };
         self.source
-            .fold_chunk(fetcher, self.chunk, priority, sink, write)
+            .fold_chunk(fetcher, self.column, self.group, priority, sink, write)
             .await
     }
 }

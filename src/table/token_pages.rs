@@ -10,8 +10,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::numbers::{Flat, narrowed};
+use super::page_map::PageMap;
 use super::schema::Values;
-use super::value_pages::ValuePages;
 use super::{TableRef, stored_pages};
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, Sink, Source};
@@ -57,25 +57,25 @@ impl TokenChunk {
         &self,
         fetcher: &Arc<Fetcher>,
         range: ObjectRange,
-    ) -> Result<Option<Arc<ValuePages>>> {
+    ) -> Result<Option<Arc<PageMap>>> {
         let table = self.source.open(fetcher).await?;
         let Some(paged) = table.clone().paged() else {
             return Ok(None);
         };
         let schema = table.schema();
-        let chunk = (self.group, schema.columns[self.column].leaves.start);
+        let leaf = schema.columns[self.column].leaves.start;
         let id = |label| {
             let id = self.source.id.child(label);
             id.nth(self.column as u64).nth(self.group as u64)
         };
 
-        let from_index = || paged.pages_from_index(fetcher, chunk);
+        let from_index = || paged.pages_from_index(fetcher, self.group, leaf);
         let indexed = fetcher.memoize(id("value pages"), from_index).await?;
         if self.is_usable(&indexed) {
             return Ok(Some(indexed));
         }
         let stored =
-            stored_pages::load(fetcher, &self.source, schema, (self.column, self.group)).await?;
+            stored_pages::load(fetcher, &self.source, schema, self.column, self.group).await?;
         if let Some(stored) = stored.filter(|stored| self.is_usable(stored)) {
             return Ok(Some(stored));
         }
@@ -83,16 +83,16 @@ impl TokenChunk {
         if range.len() > LONGEST_READ_BY_HEADERS && !fetcher.has_record(id) {
             return Ok(None);
         }
-        let from_headers = || paged.pages_from_headers(fetcher, chunk);
+        let from_headers = || paged.pages_from_headers(fetcher, self.group, leaf);
         let counted = fetcher.memoize_on_disk(id, from_headers).await?;
         Ok(self.is_usable(&counted).then_some(counted))
     }
 
     /// Writers disagree on whether an empty list counts as a null, so the pages' counts are trusted
     /// only if they add up to the chunk's.
-    fn is_usable(&self, pages: &ValuePages) -> bool {
-        pages.total_values() == self.tokens
-            && (0..pages.len()).all(|page| pages.value_count(page) <= MAX_PAGE_TOKENS)
+    fn is_usable(&self, pages: &PageMap) -> bool {
+        pages.total_items() == self.tokens
+            && (0..pages.len()).all(|page| pages.item_count(page) <= MAX_PAGE_TOKENS)
     }
 
     fn encode(&self, array: ArrayRef) -> Result<Bytes, ArrowError> {
@@ -107,7 +107,7 @@ impl TokenChunk {
 #[derive(Clone)]
 pub(super) struct TokenPages {
     chunk: TokenChunk,
-    pages: Arc<ValuePages>,
+    pages: Arc<PageMap>,
 }
 
 impl TokenPages {
@@ -118,7 +118,7 @@ impl TokenPages {
 
     /// Where a page's tokens lie in the output.
     fn output_of(&self, page: usize) -> ObjectRange {
-        let tokens = self.pages.values(page);
+        let tokens = self.pages.items(page);
         let width = self.chunk.width;
         ObjectRange::new(tokens.start * width, tokens.end * width)
     }
@@ -133,7 +133,7 @@ impl TokenPages {
         sink: &mut Sink,
     ) -> Result<()> {
         let object = &self.chunk.source.object;
-        if tokens.len() as u64 != self.pages.value_count(page) {
+        if tokens.len() as u64 != self.pages.item_count(page) {
             fetcher.mark(self.chunk.miscount_id);
             let cause = format!("page {page} is not as long as its index says; write it again");
             return Err(Error::damaged(object, cause));
@@ -175,11 +175,12 @@ impl Derivation for TokenPages {
         let table = source.open(fetcher).await?;
         let numbers = self.holding(wanted);
         let column = &table.schema().columns[self.chunk.column];
-        let chunk = (*group, column.leaves.start);
+        let leaf = column.leaves.start;
         let scan = (source.open_paged(fetcher).await?)
             .scan_pages(
                 fetcher,
-                chunk,
+                *group,
+                leaf,
                 self.pages.clone(),
                 numbers.clone(),
                 priority,

@@ -43,15 +43,7 @@ pub(super) async fn of_chunk(
         .child("census 1")
         .nth(column as u64)
         .nth(group as u64);
-    let read = || {
-        source.fold_chunk(
-            fetcher,
-            (column, group),
-            Priority::Foreground,
-            [0; 3],
-            count,
-        )
-    };
+    let read = || source.fold_chunk(fetcher, column, group, Priority::Foreground, [0; 3], count);
     let [numbers, null_numbers, null_lists] = *fetcher.memoize_on_disk(id, read).await?;
     Ok(ValueCounts {
         numbers,

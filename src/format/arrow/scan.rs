@@ -122,6 +122,7 @@ pub(super) async fn start(
     };
     Ok(Scan {
         memory: unpacked.saturating_add(batch_size.memory()),
+        leaf_memory: HashMap::new(),
         input_bytes,
         batch_size,
         start: Box::new(start),

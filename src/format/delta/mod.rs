@@ -242,7 +242,7 @@ fn data_file(
             .then(|| deletes(reader, vectors, row))
             .transpose()?,
         constants: partitions.iter().map(constant).collect(),
-        columns: Vec::new(),
+        ..DataFile::default()
     };
     Ok((
         reader.folder().fetcher.store().committed(key, version),

@@ -292,7 +292,7 @@ impl Reader<'_> {
                 stored_rows: Some(file.rows),
                 deletes,
                 constants: constants.collect(),
-                columns: Vec::new(),
+                ..DataFile::default()
             };
             Ok((self.object(&file.path, file.size, file.snapshot)?, data))
         };

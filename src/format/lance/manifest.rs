@@ -241,8 +241,8 @@ impl Reader<'_> {
         let file = DataFile {
             stored_rows: Some(fragment.physical_rows).filter(|&rows| rows > 0),
             deletes: fragment.deletions.as_ref().map(deletes).transpose()?,
-            constants: Vec::new(),
             columns: fragment.files.iter().map(columns).collect(),
+            ..DataFile::default()
         };
         Ok((object, file))
     }

@@ -92,7 +92,8 @@ impl Table for Fragment {
     async fn stored_cells(
         &self,
         fetcher: &Arc<Fetcher>,
-        (group, leaf): (usize, usize),
+        group: usize,
+        leaf: usize,
         rows: Range<u64>,
     ) -> Result<Vec<Option<StoredCell>>> {
         let rows = self.rows_of(group, &rows);

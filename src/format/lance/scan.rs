@@ -1,5 +1,6 @@
 //! Decodes a projection (chosen leaf columns and rows of one row group) into Arrow batches.
 
+use std::collections::HashMap;
 use std::collections::VecDeque;
 use std::ops::Range;
 use std::sync::Arc;
@@ -10,13 +11,14 @@ use futures_util::future::try_join_all;
 
 use super::blobs;
 use super::fragment::{Fragment, Kind};
+use super::pages;
 use super::pages::{Decoded, Leaf, assemble};
 use super::reader::Reader;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::MIB;
 use crate::table::{
-    BatchSize, Batches, LARGEST_ROW, Projection, Scan, ScanError, StoredCell, retyped,
+    BatchSize, Batches, LARGEST_ROW, Projection, Scan, ScanError, StoredCell, text_as_binary,
 };
 use crate::text::size;
 
@@ -71,6 +73,7 @@ pub(super) async fn start(
     for cell in blobs.iter().flat_map(|(_, cells)| cells).flatten() {
         fetcher.request(&cell.source(), cell.range);
     }
+    let leaf_memory = index_memory(&fragment, &columns, &rows);
     let mut decoder = Decoder {
         fields: fragment.schema.fields_of(part),
         is_text_unchecked: part.is_text_unchecked,
@@ -94,13 +97,33 @@ pub(super) async fn start(
         Err(error) => vec![Err(error)],
     };
     Ok(Scan {
-        memory,
+        memory: leaf_memory
+            .values()
+            .copied()
+            .fold(memory, u64::saturating_add),
+        leaf_memory,
         input_bytes,
         batch_size,
         start: Box::new(move || {
             Ok(Box::new(rows.step_by(step as usize).flat_map(slices)) as Batches)
         }),
     })
+}
+
+/// For each column's first leaf, the memory of its pages' indexes and dictionaries. They are decoded whole
+/// for any of `rows`.
+fn index_memory(fragment: &Fragment, columns: &[usize], rows: &Range<u64>) -> HashMap<usize, u64> {
+    let of_column = |&number: &usize| {
+        let column = &fragment.columns[number];
+        let rows = fragment.page_rows(number, rows);
+        let pages = &column.stored.pages[pages::holding(&column.stored.pages, &rows)];
+        let indexes = pages.iter().flat_map(|page| page.index(&rows));
+        let stored = indexes
+            .map(|range| range.len())
+            .fold(0, u64::saturating_add);
+        (column.leaves.start, stored.saturating_mul(USUAL_GROWTH))
+    };
+    columns.iter().map(of_column).collect()
 }
 
 struct Decoder {
@@ -135,11 +158,10 @@ impl Decoder {
 
     fn leaf(&mut self, number: usize, rows: Range<u64>) -> Result<Leaf, ScanError> {
         let column = &self.fragment.columns[number];
-        let unchecked = |data_type| match data_type {
-            DataType::Utf8View if self.is_text_unchecked => DataType::BinaryView,
-            other => other,
+        let field = match self.is_text_unchecked {
+            true => text_as_binary(&column.field),
+            false => column.field.clone(),
         };
-        let field = retyped(&column.field, &unchecked);
         let to = field.data_type();
         let stored = &column.stored;
         match column.kind {

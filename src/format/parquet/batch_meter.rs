@@ -63,7 +63,8 @@ impl BatchMeter {
     /// `slots` is as [`TableSchema::slots`](crate::table::TableSchema::slots) gives it.
     pub(super) fn new(
         usage: BatchUsage,
-        (column, slots): (&ColumnDescriptor, &[u64]),
+        column: &ColumnDescriptor,
+        slots: &[u64],
         wanted: Range<u64>,
         batch_rows: u64,
     ) -> Self {
@@ -176,7 +177,7 @@ mod tests {
     fn meter(slots: &[u64], wanted: Range<u64>, batch_rows: u64) -> BatchMeter {
         let message = parse_message_type("message m { repeated int32 n; }").unwrap();
         let column = SchemaDescriptor::new(message.into()).column(0);
-        BatchMeter::new(BatchUsage::new(0), (&column, slots), wanted, batch_rows)
+        BatchMeter::new(BatchUsage::new(0), &column, slots, wanted, batch_rows)
     }
 
     fn peak(mut meter: BatchMeter) -> u64 {

@@ -9,7 +9,9 @@ use parquet::schema::types::ColumnDescPtr;
 
 use super::metadata::stored_range;
 use super::statistics;
+use crate::range::KIB;
 use crate::range::ObjectRange;
+use crate::table::PageMap;
 use crate::table::{ChunkStats, ValueCounts};
 
 pub(super) const NUMBERS: usize = 17;
@@ -20,6 +22,12 @@ const HAS_DICTIONARY_OFFSET: u64 = 1 << 4;
 const HAS_HISTOGRAM: u64 = 1 << 5;
 const HAS_NULL_COUNT: u64 = 1 << 6;
 const HAS_VALUE_COUNTS: u64 = 1 << 7;
+
+/// The decoders of a leaf's levels, dictionary indices and values.
+const DECODER_STATE: u64 = 16 * KIB;
+/// Of the codecs, only zstd keeps a context between pages.
+const ZSTD_CONTEXT: u64 = 96 * KIB;
+const READ_BUFFER: u64 = 64 * KIB;
 
 pub(super) struct Chunk {
     pub(super) stored: ObjectRange,
@@ -124,9 +132,34 @@ impl Chunk {
         (self.uncompressed_bytes / self.stored.len().max(1)).saturating_add(1)
     }
 
-    /// The dictionary page's range, if the first data page starts at `first_page`.
-    pub(super) fn dictionary_before(&self, first_page: u64) -> ObjectRange {
-        ObjectRange::new(self.stored.start, first_page)
+    /// The dictionary page's range, which is what precedes the data pages.
+    pub(super) fn dictionary_before(&self, pages: &PageMap) -> ObjectRange {
+        ObjectRange::new(self.stored.start, pages.stored(0).start)
+    }
+
+    /// The same, but empty if the pages from number `first` on do not use the dictionary.
+    pub(super) fn dictionary_for(&self, pages: &PageMap, first: usize) -> ObjectRange {
+        match first < self.dictionary_encoded_pages {
+            true => self.dictionary_before(pages),
+            false => ObjectRange::at(self.stored.start, 0),
+        }
+    }
+
+    /// The memory that `stored` bytes of pages take, along with their decompressed form.
+    pub(super) fn memory_of(&self, stored: u64) -> u64 {
+        // The cap keeps sums from overflowing, and is far above any memory limit.
+        stored
+            .saturating_mul(self.growth().saturating_add(1))
+            .min(1 << 48)
+    }
+
+    /// The memory that reading the chunk takes besides its pages. In a wide table this is most of it.
+    pub(super) fn reader_memory(&self) -> u64 {
+        let decompressor = match self.flags & CODEC == CompressionCodec::ZSTD as u64 {
+            true => ZSTD_CONTEXT,
+            false => 0,
+        };
+        DECODER_STATE + decompressor + self.stored.len().min(READ_BUFFER)
     }
 
     /// As much of the chunk's metadata as a page reader uses.

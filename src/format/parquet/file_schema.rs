@@ -53,12 +53,12 @@ pub(super) struct FileSchema {
     pub(super) metadata: ParquetMetaData,
     /// With no row groups.
     pub(super) table: TableSchema,
-    pub(super) decoded_fields: Fields,
+    weight: u64,
 }
 
 impl Weigh for FileSchema {
     fn weight(&self) -> u64 {
-        (self.metadata.memory_size() + 3 * self.decoded_fields.size()) as u64
+        self.weight
     }
 }
 
@@ -111,9 +111,10 @@ impl FileSchema {
             ));
         }
         let file = FileMetaData::new(1, 0, None, None, descriptor, None);
+        let metadata = ParquetMetaData::new(file, Vec::new());
         Ok(Self {
-            metadata: ParquetMetaData::new(file, Vec::new()),
-            decoded_fields: table.decoded_fields(),
+            weight: (metadata.memory_size() + 3 * table.decoded_fields().size()) as u64,
+            metadata,
             table,
         })
     }

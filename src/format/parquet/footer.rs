@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 use parquet::errors::ParquetError;
-use parquet::file::metadata::{ColumnChunkMetaData, FileMetaData};
+use parquet::file::metadata::FileMetaData;
 use parquet::schema::types::ColumnDescPtr;
 use prost::Message;
 
@@ -131,14 +131,6 @@ impl Footer {
     pub(super) fn stored_range(&self, group: usize, leaf: usize) -> ObjectRange {
         let [start, len] = self.chunks.start_of_row(self.chunk_number(group, leaf));
         ObjectRange::at(start, len)
-    }
-
-    pub(super) fn chunk_for_page_reader(
-        &self,
-        group: usize,
-        leaf: usize,
-    ) -> Result<ColumnChunkMetaData, ParquetError> {
-        self.chunk(group, leaf).for_page_reader(self.column(leaf))
     }
 
     fn chunk_number(&self, group: usize, leaf: usize) -> usize {

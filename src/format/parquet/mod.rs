@@ -10,6 +10,7 @@ mod file_schema;
 mod footer;
 mod levels;
 mod metadata;
+mod open_chunk;
 mod page_counts;
 mod page_index;
 mod page_lookup;
@@ -18,6 +19,7 @@ mod page_values;
 mod page_walk;
 mod pages;
 mod scan;
+mod scan_schema;
 mod statistics;
 #[cfg(test)]
 mod tests;
@@ -41,8 +43,8 @@ use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
 use crate::shard::Shard;
 use crate::table::{
-    self, Bounds, ChunkStats, DecodedPages, OpenTable, PageScan, PagedTable, Projection, Scan,
-    Table, TableFormat, TableSchema, ValuePages, ZoneMap,
+    self, Bounds, ChunkStats, DecodedPages, OpenTable, PageMap, PageScan, PagedTable, Projection,
+    Scan, Table, TableFormat, TableSchema, ZoneMap,
 };
 
 /// A smaller chunk arrives whole in about the time that locating its pages would add.
@@ -154,9 +156,10 @@ impl Table for Footer {
     async fn page_zones(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
+        group: usize,
+        leaf: usize,
     ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
-        zone_maps::of_pages(self, fetcher, chunk).await
+        zone_maps::of_pages(self, fetcher, group, leaf).await
     }
 
     async fn run_starts(
@@ -166,7 +169,7 @@ impl Table for Footer {
         leaves: &[usize],
         from: u64,
     ) -> Result<Vec<u64>> {
-        page_lookup::run_starts(self, fetcher, (group, leaves), from).await
+        page_lookup::run_starts(self, fetcher, group, leaves, from).await
     }
 
     async fn as_parquet(
@@ -197,42 +200,46 @@ impl Table for Footer {
 
 #[async_trait]
 impl PagedTable for Footer {
-    fn has_counting_index(&self, (group, leaf): (usize, usize)) -> bool {
+    fn has_counting_index(&self, group: usize, leaf: usize) -> bool {
         self.chunk(group, leaf).has_counting_index()
     }
 
     async fn pages_from_index(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-    ) -> Result<ValuePages> {
-        page_counts::from_index(self, fetcher, chunk).await
+        group: usize,
+        leaf: usize,
+    ) -> Result<PageMap> {
+        page_counts::from_index(self, fetcher, group, leaf).await
     }
 
     async fn pages_from_headers(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-    ) -> Result<ValuePages> {
-        page_counts::from_headers(self, fetcher, chunk).await
+        group: usize,
+        leaf: usize,
+    ) -> Result<PageMap> {
+        page_counts::from_headers(self, fetcher, group, leaf).await
     }
 
     async fn scan_for_pages(
         self: Arc<Self>,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-    ) -> Result<PageScan<ValuePages>> {
-        page_scan::counts(self, fetcher, chunk).await
+        group: usize,
+        leaf: usize,
+    ) -> Result<PageScan<PageMap>> {
+        page_scan::counts(self, fetcher, group, leaf).await
     }
 
     async fn scan_pages(
         self: Arc<Self>,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-        pages: Arc<ValuePages>,
+        group: usize,
+        leaf: usize,
+        pages: Arc<PageMap>,
         numbers: Range<usize>,
         priority: Priority,
     ) -> Result<PageScan<DecodedPages>> {
-        page_scan::values(self, fetcher, chunk, pages, numbers, priority).await
+        page_scan::values(self, fetcher, group, leaf, pages, numbers, priority).await
     }
 }

@@ -7,13 +7,13 @@ use parquet::file::page_index::column_index::ColumnIndexMetaData;
 use parquet::file::page_index::index_reader::decode_column_index;
 
 use super::footer::Footer;
-use super::page_index::{Pages, index_bytes, range_of};
+use super::page_index::{index_bytes, indexed_pages};
 use super::thrift::{PageContent, PageHeader};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Fetcher;
 use crate::range::{KIB, ObjectRange};
 use crate::scheduler::Priority;
-use crate::table::ValuePages;
+use crate::table::PageMap;
 
 /// A page header of an integer column, with its statistics and checksum, takes under 150 bytes.
 const HEADER: u64 = 256;
@@ -26,13 +26,14 @@ const PARSED_GROWTH: u64 = 8;
 pub(super) async fn from_index(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
-) -> Result<ValuePages> {
+    group: usize,
+    leaf: usize,
+) -> Result<PageMap> {
     if !footer.chunk(group, leaf).has_counting_index() {
-        return Ok(ValuePages::default());
+        return Ok(PageMap::default());
     }
-    let (pages, Some(index)) = page_index(footer, fetcher, (group, leaf)).await? else {
-        return Ok(ValuePages::default());
+    let (pages, Some(index)) = page_index(footer, fetcher, group, leaf).await? else {
+        return Ok(PageMap::default());
     };
     let count = |page| {
         // The last definition level counts the values. Writers may omit a histogram of two levels.
@@ -52,12 +53,13 @@ pub(super) async fn from_index(
 pub(super) async fn from_headers(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
-) -> Result<ValuePages> {
+    group: usize,
+    leaf: usize,
+) -> Result<PageMap> {
     let chunk = footer.chunk(group, leaf);
-    let (pages, index) = page_index(footer, fetcher, (group, leaf)).await?;
+    let (pages, index) = page_index(footer, fetcher, group, leaf).await?;
     if pages.is_empty() || pages.len() as u64 > chunk.stored.len() / SMALLEST_PAGE_BY_HEADER {
-        return Ok(ValuePages::default());
+        return Ok(PageMap::default());
     }
     let has_no_nulls = chunk.stats.nulls == Some(0);
     let indexed_nulls = |page: usize| match has_no_nulls {
@@ -87,7 +89,7 @@ pub(super) async fn from_headers(
     };
     // The first header shows whether the others are worth reading.
     let Some(first) = count(0).await? else {
-        return Ok(ValuePages::default());
+        return Ok(PageMap::default());
     };
     let others = stream::iter(1..pages.len())
         .map(count)
@@ -97,30 +99,36 @@ pub(super) async fn from_headers(
     Ok(with_counts(pages, counts))
 }
 
-fn with_counts(pages: Vec<ObjectRange>, counts: Option<Vec<u32>>) -> ValuePages {
-    ValuePages::new(pages.into_iter().zip(counts.unwrap_or_default()))
+fn with_counts(pages: Vec<ObjectRange>, counts: Option<Vec<u32>>) -> PageMap {
+    let counts = counts.into_iter().flatten().map(u64::from);
+    PageMap::new(pages.into_iter().zip(counts))
 }
 
 /// The pages that the offset index lists, and the column index if it describes as many.
 async fn page_index(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
+    group: usize,
+    leaf: usize,
 ) -> Result<(Vec<ObjectRange>, Option<ColumnIndexMetaData>)> {
     let (pages, index) = future::try_join(
-        Pages::from_offset_index(footer, fetcher, group, leaf),
-        column_index(footer, fetcher, (group, leaf)),
+        indexed_pages(footer, fetcher, group, leaf),
+        column_index(footer, fetcher, group, leaf),
     )
     .await?;
-    let index = index.filter(|index| index.num_pages() == pages.list.len() as u64);
-    Ok((pages.list.iter().map(range_of).collect(), index))
+    let index = index.filter(|index| index.num_pages() == pages.len() as u64);
+    Ok((
+        (0..pages.len()).map(|page| pages.stored(page)).collect(),
+        index,
+    ))
 }
 
 /// `None` if the index is missing or invalid.
 pub(super) async fn column_index(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
+    group: usize,
+    leaf: usize,
 ) -> Result<Option<ColumnIndexMetaData>> {
     let Some(bytes) = index_bytes(footer, fetcher, footer.chunk(group, leaf).column_index).await?
     else {

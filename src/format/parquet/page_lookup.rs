@@ -6,11 +6,12 @@ use std::sync::Arc;
 use futures_util::future::try_join_all;
 
 use super::footer::Footer;
-use super::page_index::{Pages, range_of};
+use super::page_index::indexed_pages;
 use super::page_walk;
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::range::KIB;
+use crate::table::PageMap;
 
 /// A smaller run of pages is no faster to fetch, and more runs mean more cache records.
 pub(super) const SMALLEST_RUN: u64 = 128 * KIB;
@@ -22,9 +23,10 @@ pub(super) const SMALL_CHUNK: u64 = 16 * KIB;
 pub(super) async fn pages_through(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
+    group: usize,
+    leaf: usize,
     row: u64,
-) -> Result<Option<Arc<Pages>>> {
+) -> Result<Option<Arc<PageMap>>> {
     if footer.stored_range(group, leaf).len() <= SMALL_CHUNK {
         return Ok(None);
     }
@@ -35,14 +37,12 @@ pub(super) async fn pages_through(
         .nth(group as u64)
         .nth(leaf as u64);
     let indexed = fetcher
-        .memoize(id, || {
-            Pages::from_offset_index(footer, fetcher, group, leaf)
-        })
+        .memoize(id, || indexed_pages(footer, fetcher, group, leaf))
         .await?;
-    if !indexed.list.is_empty() {
+    if !indexed.is_empty() {
         return Ok(Some(indexed));
     }
-    Ok(page_walk::through(footer, fetcher, (group, leaf), row)
+    Ok(page_walk::through(footer, fetcher, group, leaf, row)
         .await?
         .map(Arc::new))
 }
@@ -52,7 +52,8 @@ pub(super) async fn pages_through(
 pub(super) async fn run_starts(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaves): (usize, &[usize]),
+    group: usize,
+    leaves: &[usize],
     from: u64,
 ) -> Result<Vec<u64>> {
     let size = |position: &usize| footer.stored_range(group, leaves[*position]).len();
@@ -64,7 +65,7 @@ pub(super) async fn run_starts(
         return Ok(single_run);
     };
     // The scan needs every leaf's pages, and finding them together costs one round trip.
-    let find = |&leaf: &usize| pages_through(footer, fetcher, (group, leaf), from);
+    let find = |&leaf: &usize| pages_through(footer, fetcher, group, leaf, from);
     let all = try_join_all(leaves.iter().map(find)).await?;
     // Do not split if a large leaf's pages are unknown: every run would decode it from its start.
     let Some(pages) = all[largest]
@@ -74,11 +75,10 @@ pub(super) async fn run_starts(
         return Ok(single_run);
     };
     let chunk = footer.chunk(group, leaves[largest]);
-    let dictionary = pages.dictionary(&chunk);
+    let dictionary = chunk.dictionary_before(pages);
     let mut run_starts = vec![from];
     let mut run = 0;
-    for number in pages.holding(&(from..pages.rows)) {
-        let page = &pages.list[number];
+    for number in pages.holding(from..pages.total_items()) {
         // Every run that uses the dictionary decodes it again, so such a run must be at least as
         // large as the dictionary.
         let is_long_enough = match number.cmp(&chunk.dictionary_encoded_pages) {
@@ -87,11 +87,11 @@ pub(super) async fn run_starts(
             Ordering::Greater => run >= SMALLEST_RUN,
         };
         if is_long_enough {
-            run_starts.push(page.first_row_index as u64);
+            run_starts.push(pages.items(number).start);
             run = 0;
         }
-        run += range_of(page).len();
+        run += pages.stored(number).len();
     }
-    run_starts.push(pages.rows);
+    run_starts.push(pages.total_items());
     Ok(run_starts)
 }

@@ -3,23 +3,23 @@
 use std::ops::Range;
 use std::sync::Arc;
 
+use arrow_array::ArrayRef;
+use arrow_schema::DataType;
 use parquet::basic::Encoding;
 use parquet::column::page::PageReader;
 use parquet::errors::ParquetError;
-use parquet::file::page_index::offset_index::PageLocation;
 
 use super::checked_pages::CheckedPages;
 use super::footer::Footer;
-use super::metadata::describe;
+use super::open_chunk::{OpenChunk, USUAL_PAGE};
 use super::page_values::PageDecoder;
-use super::pages::{Failure, PageOptions, PageSource};
-use super::scan::USUAL_PAGE;
+use super::pages::{PageOptions, ReadFailure};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
 use crate::shard::INDEX_REMEDY;
-use crate::table::{DecodedPages, PageScan, ValuePages};
+use crate::table::{DecodedPages, PageMap, PageScan};
 
 /// A value is held as it is stored and in the output's type, each in at most 8 bytes.
 const VALUE_MEMORY: u64 = 16;
@@ -32,57 +32,47 @@ const BACKGROUND_REQUEST: u64 = 2 * MIB;
 pub(super) async fn values(
     footer: Arc<Footer>,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
-    pages: Arc<ValuePages>,
+    group: usize,
+    leaf: usize,
+    pages: Arc<PageMap>,
     numbers: Range<usize>,
     priority: Priority,
 ) -> Result<PageScan<DecodedPages>> {
-    let metadata = footer.chunk(group, leaf);
-    let source = footer.source();
-    let span = |first, last| pages.stored(first).hull(pages.stored(last));
-    if !metadata.stored.contains(span(0, pages.len() - 1)) {
+    let stored = footer.chunk(group, leaf);
+    if !stored.stored.contains(pages.span(&(0..pages.len()))) {
         let cause = format!("its stored index lists pages outside their column; {INDEX_REMEDY}");
         return Err(Error::damaged(&footer.object, cause));
     }
-    let dictionary = metadata.dictionary_before(pages.stored(0).start);
-    let needed = match numbers.start < metadata.dictionary_encoded_pages {
-        true => dictionary,
-        false => ObjectRange::at(0, 0),
-    };
-    fetcher.request(&source, needed);
-    let data = span(numbers.start, numbers.end - 1);
+    let source = footer.source();
+    let dictionary = stored.dictionary_for(&pages, numbers.start);
+    fetcher.request(&source, dictionary);
+    let data = pages.span(&numbers);
     if priority != Priority::Foreground && data.len() < SHORT_SPAN {
         for piece in data.pieces(BACKGROUND_REQUEST) {
             fetcher.request_whole(&source, piece);
         }
     }
-    let chunk = OpenChunk::open(footer.clone(), fetcher, (group, leaf), data, true).await?;
-    fetcher.ensure(&source, needed).await?;
+    let failure = ReadFailure::default();
+    let chunk =
+        OpenChunk::open(&footer, fetcher, group, leaf, data, options(true, &failure)).await?;
+    fetcher.ensure(&source, dictionary).await?;
 
     let page_memory =
-        |page| chunk.memory(pages.stored(page).len()) + pages.value_count(page) * VALUE_MEMORY;
-    let memory = chunk.memory(needed.len()) + numbers.clone().map(page_memory).max().unwrap_or(0);
+        |page| stored.memory_of(pages.stored(page).len()) + pages.item_count(page) * VALUE_MEMORY;
+    let largest_page = numbers.clone().map(page_memory).max().unwrap_or(0);
+    let memory = stored.reader_memory() + stored.memory_of(dictionary.len()) + largest_page;
     let start = move || {
-        let locations = numbers.clone().map(|page| pages.stored(page));
-        let mut reader = chunk.explain(chunk.reader_at(locations))?;
-        let mut dictionary = Some(dictionary).filter(|range| !range.is_empty());
-        let mut decoder = PageDecoder::new(chunk.footer.column(leaf));
-        let decode = move |number| {
-            let mut next = || {
-                let page = reader.get_next_page()?.ok_or_else(missing_page)?;
-                if let Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY = page.encoding()
-                    && let Some(range) = dictionary.take()
-                {
-                    let dictionary = chunk.reader_at([range])?.get_next_page()?;
-                    let dictionary = dictionary.filter(|page| page.is_dictionary_page());
-                    decoder.push(dictionary.ok_or_else(missing_page)?);
-                }
-                decoder.push(page);
-                let data_type = chunk.footer.schema.leaves()[leaf].data_type();
-                decoder.values(pages.value_count(number) as usize, data_type)
-            };
-            let values = next();
-            chunk.explain(values)
+        let reader = chunk.pages_at(numbers.clone().map(|page| pages.stored(page)));
+        let mut values = PageValues {
+            reader: reader.map_err(|error| failure.explain(&footer.object, error))?,
+            dictionary: Some(stored.dictionary_before(&pages)).filter(|range| !range.is_empty()),
+            decoder: PageDecoder::new(footer.column(leaf)),
+            data_type: footer.schema.leaves()[leaf].data_type().clone(),
+            chunk,
+        };
+        let decode = move |page| {
+            let decoded = values.next_page(pages.item_count(page));
+            decoded.map_err(|error| failure.explain(&footer.object, error))
         };
         Ok(Box::new(numbers.map(decode)) as DecodedPages)
     };
@@ -96,105 +86,69 @@ pub(super) async fn values(
 pub(super) async fn counts(
     footer: Arc<Footer>,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
-) -> Result<PageScan<ValuePages>> {
-    let stored = footer.stored_range(group, leaf);
-    let chunk = OpenChunk::open(footer, fetcher, (group, leaf), stored, false).await?;
+    group: usize,
+    leaf: usize,
+) -> Result<PageScan<PageMap>> {
+    let stored = footer.chunk(group, leaf);
+    let failure = ReadFailure::default();
+    let options = options(false, &failure);
+    let chunk = OpenChunk::open(&footer, fetcher, group, leaf, stored.stored, options).await?;
+    let start = move || {
+        let counted = count_pages(&chunk, PageDecoder::new(footer.column(leaf)));
+        counted.map_err(|error| failure.explain(&footer.object, error))
+    };
     Ok(PageScan {
         // The dictionary and one page.
-        memory: chunk.memory(2 * USUAL_PAGE),
-        start: Box::new(move || chunk.explain(chunk.count_pages())),
+        memory: stored.reader_memory() + stored.memory_of(2 * USUAL_PAGE),
+        start: Box::new(start),
     })
 }
 
-fn missing_page() -> ParquetError {
-    ParquetError::General("a page is not where its index says".into())
+fn options(is_indexed: bool, failure: &ReadFailure) -> PageOptions {
+    PageOptions {
+        is_indexed,
+        page_offsets: None,
+        reads_ahead: true,
+        is_streamed: false,
+        failure: failure.clone(),
+    }
 }
 
-struct OpenChunk {
-    footer: Arc<Footer>,
-    group: usize,
-    leaf: usize,
-    source: PageSource,
-    failure: Failure,
+fn count_pages(chunk: &OpenChunk, mut decoder: PageDecoder) -> Result<PageMap, ParquetError> {
+    let mut pages = PageMap::default();
+    for page in chunk.all_pages()? {
+        let page = page?;
+        let is_data = page.is_data_page();
+        decoder.push(page);
+        if is_data {
+            pages.push(chunk.last_page(), u32::try_from(decoder.count()?)?.into());
+        }
+    }
+    Ok(pages)
 }
 
-impl OpenChunk {
-    async fn open(
-        footer: Arc<Footer>,
-        fetcher: &Arc<Fetcher>,
-        (group, leaf): (usize, usize),
-        needed: ObjectRange,
-        is_indexed: bool,
-    ) -> Result<Self> {
-        let failure = Failure::default();
-        let options = PageOptions {
-            is_indexed,
-            page_offsets: None,
-            reads_ahead: true,
-            is_streamed: false,
-            failure: failure.clone(),
-        };
-        Ok(Self {
-            source: PageSource::open(fetcher, footer.source(), needed, options).await?,
-            footer,
-            group,
-            leaf,
-            failure,
-        })
-    }
+struct PageValues {
+    chunk: OpenChunk,
+    reader: CheckedPages,
+    /// Until a page has needed it.
+    dictionary: Option<ObjectRange>,
+    decoder: PageDecoder,
+    data_type: DataType,
+}
 
-    /// The memory that `stored` bytes take, along with their decompressed form.
-    fn memory(&self, stored: u64) -> u64 {
-        let growth = self.footer.chunk(self.group, self.leaf).growth();
-        // The cap keeps sums from overflowing, and is far above any memory limit.
-        stored
-            .saturating_mul(growth.saturating_add(1))
-            .min(u64::MAX / 4)
-    }
-
-    fn explain<T>(&self, outcome: Result<T, ParquetError>) -> Result<T> {
-        outcome.map_err(|error| {
-            let failure = self.failure.lock().take();
-            failure.unwrap_or_else(|| Error::damaged(&self.footer.object, describe(error)))
-        })
-    }
-
-    fn reader(&self, locations: Option<Vec<PageLocation>>) -> Result<CheckedPages, ParquetError> {
-        let chunk = self.footer.chunk_for_page_reader(self.group, self.leaf)?;
-        CheckedPages::new(self.source.clone(), &chunk, 0, locations)
-    }
-
-    /// A reader of exactly the pages at `ranges`.
-    fn reader_at(
-        &self,
-        ranges: impl IntoIterator<Item = ObjectRange>,
-    ) -> Result<CheckedPages, ParquetError> {
-        let location = |range: ObjectRange| PageLocation {
-            offset: range.start as i64,
-            compressed_page_size: range.len() as i32,
-            first_row_index: 0,
-        };
-        let mut reader = self.reader(Some(ranges.into_iter().map(location).collect()))?;
-        // The reader takes whatever precedes the first location for a dictionary.
-        if reader.peek_next_page()?.is_some_and(|page| page.is_dict) {
-            reader.skip_next_page()?;
+impl PageValues {
+    fn next_page(&mut self, expected_values: u64) -> Result<ArrayRef, ParquetError> {
+        let missing_page = || ParquetError::General("a page is not where its index says".into());
+        let page = self.reader.get_next_page()?.ok_or_else(missing_page)?;
+        if let Encoding::PLAIN_DICTIONARY | Encoding::RLE_DICTIONARY = page.encoding()
+            && let Some(range) = self.dictionary.take()
+        {
+            let dictionary = self.chunk.pages_at([range])?.get_next_page()?;
+            let dictionary = dictionary.filter(|page| page.is_dictionary_page());
+            self.decoder.push(dictionary.ok_or_else(missing_page)?);
         }
-        Ok(reader)
-    }
-
-    fn count_pages(&self) -> Result<ValuePages, ParquetError> {
-        let column = self.footer.column(self.leaf);
-        let mut decoder = PageDecoder::new(column);
-        let mut pages = Vec::new();
-        for page in self.reader(None)? {
-            let page = page?;
-            let is_data = page.is_data_page();
-            decoder.push(page);
-            if is_data {
-                pages.push((self.source.last_page(), u32::try_from(decoder.count()?)?));
-            }
-        }
-        Ok(ValuePages::new(pages))
+        self.decoder.push(page);
+        self.decoder
+            .values(expected_values as usize, &self.data_type)
     }
 }

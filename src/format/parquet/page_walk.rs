@@ -5,11 +5,13 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, Bytes};
-use parquet::file::page_index::offset_index::PageLocation;
+use bytes::Bytes;
 
 use super::footer::Footer;
-use super::page_index::{Pages, range_of};
+use crate::encoding::words::{U64, Words};
+use crate::fetch::Weigh;
+use crate::table::PageMap;
+
 use super::thrift::{PageContent, PageHeader, Stop};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Persist, ScanReadAhead, Source};
@@ -18,6 +20,8 @@ use crate::range::{KIB, MIB, ObjectRange};
 /// Each stage is as long as all earlier stages together, clamped to this and `LONGEST_STAGE`.
 const SHORTEST_STAGE: u64 = 4 * MIB;
 const LONGEST_STAGE: u64 = 64 * MIB;
+/// A page's offset, its size and its first row.
+const STORED_PAGE: Words<3> = Words([8, 8, 8]);
 const USUAL_HEADER: u64 = KIB;
 /// The limit on a page header. It is large because min and max statistics can hold whole values.
 const LARGEST_HEADER: u64 = 256 * MIB;
@@ -27,9 +31,10 @@ const LARGEST_HEADER: u64 = 256 * MIB;
 pub(super) async fn through(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
+    group: usize,
+    leaf: usize,
     row: u64,
-) -> Result<Option<Pages>> {
+) -> Result<Option<PageMap>> {
     let id = footer
         .object
         .id
@@ -47,22 +52,32 @@ pub(super) async fn through(
         rows: footer.schema.rows_in(group),
         has_lists,
     };
-    let mut known = Pages::default();
-    while known.rows <= row {
-        let start = known
-            .list
-            .last()
-            .map_or(walk.chunk.start, |last| range_of(last).end);
-        let stage = fetcher
-            .memoize_on_disk(id.nth(start), || walk.stage(start, known.rows))
-            .await?;
-        if stage.list.is_empty() {
+    let mut known = PageMap::default();
+    let mut start = walk.chunk.start;
+    while known.total_items() <= row {
+        let walk_stage = || walk.stage(start, known.total_items());
+        let stage = fetcher.memoize_on_disk(id.nth(start), walk_stage).await?;
+        if stage.pages.is_empty() {
             return Ok(None);
         }
-        known.list.extend_from_slice(&stage.list);
-        known.rows = stage.rows;
+        for page in 0..stage.pages.len() {
+            known.push(stage.pages.stored(page), stage.pages.item_count(page));
+        }
+        start = known.stored(known.len() - 1).end;
     }
     Ok(Some(known))
+}
+
+/// The pages that one stage has found.
+struct Stage {
+    first_row: u64,
+    pages: PageMap,
+}
+
+impl Stage {
+    fn end_row(&self) -> u64 {
+        self.first_row + self.pages.total_items()
+    }
 }
 
 struct Walk<'a> {
@@ -76,41 +91,39 @@ struct Walk<'a> {
 impl Walk<'_> {
     /// Walks one stage from `start`. Stops early at anything invalid, which the decoder reports
     /// later.
-    async fn stage(&self, start: u64, first_row: u64) -> Result<Pages> {
+    async fn stage(&self, start: u64, first_row: u64) -> Result<Stage> {
         let len = (start - self.chunk.start).clamp(SHORTEST_STAGE, LONGEST_STAGE);
-        let stage = ObjectRange::at(start, len).intersection(self.chunk);
-        let mut offset = start;
-        let mut found = Pages::default();
-        let mut is_requested = stage.end == self.chunk.end;
+        let range = ObjectRange::at(start, len).intersection(self.chunk);
+        let mut is_requested = range.end == self.chunk.end;
         if is_requested {
-            self.fetcher.request(&self.source, stage);
+            self.fetcher.request(&self.source, range);
         }
-        found.rows = first_row;
-        while (offset < stage.end || found.list.is_empty())
+        let mut found = Stage {
+            first_row,
+            pages: PageMap::default(),
+        };
+        let mut offset = start;
+        while (offset < range.end || found.pages.is_empty())
             && let Some(header) = self.header_at(offset).await?
         {
             let page = ObjectRange::at(offset, header.stored_size);
-            let rows = match header.content {
-                PageContent::Other => None,
+            if i32::try_from(page.len()).is_err() || !self.chunk.contains(page) {
+                break;
+            }
+            match header.content {
+                PageContent::Other if offset == self.chunk.start => {}
+                PageContent::Other => break,
                 PageContent::Values(_) if self.has_lists => break,
-                PageContent::Values(rows) | PageContent::Rows(rows) => Some(rows),
-            };
-            let size = i32::try_from(page.len())
-                .ok()
-                .filter(|_| self.chunk.contains(page));
-            match (rows, size) {
-                (None, Some(_)) if offset == self.chunk.start => {}
-                (Some(0), Some(_)) if found.rows > 0 => {}
-                (Some(rows @ 1..), Some(size)) if found.rows + rows <= self.rows => {
-                    found.list.push(location(offset, size, found.rows));
-                    found.rows += rows;
-                }
-                _ => break,
+                PageContent::Values(rows) | PageContent::Rows(rows) => match rows {
+                    0 if found.end_row() > 0 => {}
+                    1.. if found.end_row() + rows <= self.rows => found.pages.push(page, rows),
+                    _ => break,
+                },
             }
             offset = page.end;
             if !is_requested && page.len() < ScanReadAhead::MIN_SEEK_DISTANCE {
                 self.fetcher
-                    .request(&self.source, ObjectRange::new(page.start, stage.end));
+                    .request(&self.source, ObjectRange::new(page.start, range.end));
                 is_requested = true;
             }
         }
@@ -131,34 +144,57 @@ impl Walk<'_> {
     }
 }
 
-fn location(offset: u64, compressed_page_size: i32, first_row: u64) -> PageLocation {
-    PageLocation {
-        offset: offset as i64,
-        compressed_page_size,
-        first_row_index: first_row as i64,
+impl Weigh for Stage {
+    fn weight(&self) -> u64 {
+        self.pages.weight()
     }
 }
 
-impl Persist for Pages {
+/// The row at which the stage ends, and then its pages.
+impl Persist for Stage {
     fn encode(&self) -> Bytes {
-        let words = |page: &PageLocation| {
-            [
-                page.offset,
-                page.compressed_page_size.into(),
-                page.first_row_index,
-            ]
-        };
-        let words = [self.rows as i64]
-            .into_iter()
-            .chain(self.list.iter().flat_map(words));
-        words.flat_map(i64::to_le_bytes).collect()
+        let mut bytes = Vec::new();
+        U64.put(&mut bytes, [self.end_row()]);
+        for page in 0..self.pages.len() {
+            let stored = self.pages.stored(page);
+            let first_row = self.first_row + self.pages.items(page).start;
+            STORED_PAGE.put(&mut bytes, [stored.start, stored.len(), first_row]);
+        }
+        bytes.into()
     }
 
     fn decode(mut bytes: Bytes) -> Option<Self> {
-        let mut word = || bytes.try_get_u64_le().ok();
-        let rows = word()?;
-        let list =
-            std::iter::from_fn(|| Some(location(word()?, word()? as i32, word()?))).collect();
-        Some(Self { list, rows })
+        let [end_row] = U64.take(&mut bytes)?;
+        let entries = Vec::from_iter(STORED_PAGE.decode(&bytes)?);
+        let mut bounds = entries
+            .iter()
+            .map(|&[.., first_row]| first_row)
+            .chain([end_row]);
+        let mut stage = Self {
+            first_row: bounds.next()?,
+            pages: PageMap::default(),
+        };
+        for (&[start, len, first_row], end) in entries.iter().zip(bounds) {
+            stage
+                .pages
+                .push(ObjectRange::at(start, len), end.checked_sub(first_row)?);
+        }
+        Some(stage)
+    }
+}
+
+#[cfg(test)]
+mod tests {
+    use super::*;
+
+    #[test]
+    fn a_stage_is_stored_as_released() {
+        let stored = [30_u64, 100, 50, 10, 150, 70, 18]
+            .map(u64::to_le_bytes)
+            .concat();
+        let stage = Stage::decode(stored.clone().into()).unwrap();
+        assert_eq!((stage.first_row, stage.pages.items(1)), (10, 8..20));
+        assert_eq!(stage.pages.stored(1), ObjectRange::at(150, 70));
+        assert_eq!(stage.encode(), stored);
     }
 }

@@ -8,10 +8,12 @@ use parking_lot::Mutex;
 use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
+use super::metadata::describe;
 use super::thrift::{PageHeader, Stop};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
 use crate::range::{GIB, ObjectRange};
+use crate::store::Object;
 use crate::table::PageOffsets;
 use crate::text::grouped;
 
@@ -24,7 +26,16 @@ const HEADER_SIZES: u64 = 16;
 
 /// The error that stopped the decoder. Kept here because the decoder reduces errors to text, which
 /// loses their kind.
-pub(super) type Failure = Arc<Mutex<Option<Error>>>;
+#[derive(Clone, Default)]
+pub(super) struct ReadFailure(Arc<Mutex<Option<Error>>>);
+
+impl ReadFailure {
+    /// The error to report when the decoder of `object` gives `error`.
+    pub(super) fn explain(&self, object: &Object, error: impl ToString) -> Error {
+        let failure = self.0.lock().take();
+        failure.unwrap_or_else(|| Error::damaged(object, describe(error)))
+    }
+}
 
 /// The needed part of one column chunk. Its methods block.
 #[derive(Clone)]
@@ -47,7 +58,7 @@ pub(super) struct PageOptions {
     pub(super) reads_ahead: bool,
     /// Whether the pages are released from the cache as they are read.
     pub(super) is_streamed: bool,
-    pub(super) failure: Failure,
+    pub(super) failure: ReadFailure,
 }
 
 impl PageSource {
@@ -100,7 +111,7 @@ impl PageSource {
     }
 
     fn fail(&self, error: Error) -> io::Error {
-        io::Error::other(self.0.options.failure.lock().insert(error).clone())
+        io::Error::other(self.0.options.failure.0.lock().insert(error).clone())
     }
 }
 

@@ -16,7 +16,7 @@ use parquet::file::metadata::page_index::PageIndexBuilder;
 use super::footer::Footer;
 use super::metadata::Metadata;
 use super::page_counts::column_index;
-use super::page_index::Pages;
+use super::page_index::indexed_pages;
 use super::page_lookup::SMALLEST_RUN;
 use crate::error::Result;
 use crate::fetch::Fetcher;
@@ -59,21 +59,22 @@ pub(super) async fn of_groups(
 pub(super) async fn of_pages(
     footer: &Footer,
     fetcher: &Arc<Fetcher>,
-    (group, leaf): (usize, usize),
+    group: usize,
+    leaf: usize,
 ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
     if footer.stored_range(group, leaf).len() < SMALLEST_RUN {
         return Ok(None);
     }
     let (pages, index) = tokio::try_join!(
-        Pages::from_offset_index(footer, fetcher, group, leaf),
-        column_index(footer, fetcher, (group, leaf)),
+        indexed_pages(footer, fetcher, group, leaf),
+        column_index(footer, fetcher, group, leaf),
     )?;
-    let Some(index) = index.filter(|index| index.num_pages() == pages.list.len() as u64) else {
+    let Some(index) = index.filter(|index| index.num_pages() == pages.len() as u64) else {
         return Ok(None);
     };
     let metadata = Metadata::open(fetcher, &footer.object).await?;
-    let starts: Vec<_> = (pages.list.iter())
-        .map(|page| page.first_row_index as u64)
+    let starts: Vec<_> = (0..pages.len())
+        .map(|page| pages.items(page).start)
         .collect();
     let read = || {
         let mut indexes = PageIndexBuilder::try_new(1, leaf + 1)?;
@@ -88,11 +89,11 @@ pub(super) async fn of_pages(
             converter.data_page_null_counts(&indexes, &[0])?,
             converter.data_page_nan_counts(&indexes, &[0])?,
         ];
-        let ends = starts.iter().skip(1).chain([&pages.rows]);
+
         zone_map(
             bounds,
             counts,
-            starts.iter().zip(ends).map(|(start, end)| end - start),
+            (0..pages.len()).map(|page| pages.item_count(page)),
         )
     };
     let map = read()

@@ -8,6 +8,7 @@ mod deletes;
 mod mapping;
 
 use std::sync::Arc;
+use std::sync::OnceLock;
 
 use arrow_ipc::convert::{IpcSchemaEncoder, try_fb_to_schema};
 use arrow_schema::Schema;
@@ -45,6 +46,9 @@ pub(crate) struct DataFile {
     /// For each object that the file consists of: a field's id and its column's number there. Only
     /// for a format whose log says this.
     pub(crate) columns: Vec<Vec<(i32, u32)>>,
+    /// [`SnapshotFile::id`], which every read asks for and which takes a hash for each column.
+    #[serde(skip)]
+    pub(crate) id: OnceLock<ContentId>,
 }
 
 impl DataFile {
@@ -92,6 +96,10 @@ impl SnapshotFile {
     /// A hash of all that the snapshot does to the file's rows. Fingerprints cover it, so it never
     /// changes.
     pub(crate) fn id(&self) -> ContentId {
+        *self.data().id.get_or_init(|| self.hash())
+    }
+
+    fn hash(&self) -> ContentId {
         let file = self.data();
         let mut id = self.snapshot.schema_id.child("snapshot file 1");
         if let Some(deletes) = &file.deletes {

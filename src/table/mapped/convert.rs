@@ -1,5 +1,6 @@
 //! Converts a shard's decoded values to its series' types. Fails where a value would change.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use arrow_array::cast::AsArray;
@@ -59,9 +60,12 @@ fn fields(
     constants: &[(String, ArrayRef)],
     fields: &Fields,
 ) -> Converted<StructArray> {
+    // If names repeat, the first column has the name.
+    let names = values.column_names().into_iter();
+    let by_name: HashMap<_, _> = names.zip(values.columns()).rev().collect();
     let columns = fields.iter().map(|field| {
         let constant = constants.iter().find(|(name, _)| name == field.name());
-        match (values.column_by_name(field.name()), constant) {
+        match (by_name.get(field.name().as_str()), constant) {
             (Some(column), _) => array(column, field.data_type()),
             (_, Some((_, value))) => repeated(&array(value, field.data_type())?, values.len()),
             (None, None) => Ok(new_null_array(field.data_type(), values.len())),

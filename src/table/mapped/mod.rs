@@ -5,6 +5,7 @@ mod convert;
 mod leaves;
 
 use std::collections::BTreeSet;
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -16,10 +17,10 @@ use async_trait::async_trait;
 pub(crate) use self::leaves::{LeafMap, OTHER_CASE_KEY};
 use super::batch_size::{BatchSize, LARGEST_ROW};
 use super::condition::ZoneMap;
+use super::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
 use super::schema::TableSchema;
 use super::stored_cells::StoredCell;
 use super::value_counts::ValueCounts;
-use super::value_pages::{DecodedPages, PageScan, PagedTable, ValuePages};
 use super::{Batches, Bounds, ChunkStats, Projection, Scan, ScanError, Table};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
@@ -35,9 +36,8 @@ pub(super) struct MappedTable {
 
 impl MappedTable {
     /// Only for a leaf that the file has.
-    fn own_chunk(&self, (group, leaf): (usize, usize)) -> (usize, usize) {
-        let own = self.map.origins[leaf].values;
-        (group, own.expect("only a stored leaf has pages or cells"))
+    fn stored_leaf(&self, leaf: usize) -> usize {
+        (self.map.origins[leaf].values).expect("only a stored leaf has pages or cells")
     }
 
     fn own_pages(&self) -> Arc<dyn PagedTable> {
@@ -56,6 +56,12 @@ impl MappedTable {
             .iter()
             .flat_map(|&leaf| self.map.origins[leaf].decoded.clone());
         Vec::from_iter(BTreeSet::from_iter(own))
+    }
+
+    /// [`Scan::leaf_memory`] of `leaves`, from that of the file's leaves.
+    fn leaf_memory(&self, leaves: &[usize], of_file: &HashMap<usize, u64>) -> HashMap<usize, u64> {
+        let of_leaf = |&leaf: &usize| Some((leaf, *of_file.get(&self.map.origins[leaf].values?)?));
+        leaves.iter().filter_map(of_leaf).collect()
     }
 
     /// Statistics of `leaf` in the series' type. `None` if they do not convert.
@@ -109,12 +115,14 @@ impl Table for MappedTable {
     }
 
     async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
-        let own = self
-            .own
-            .bounds(fetcher, 0..self.own.schema().leaves().len())
-            .await?;
+        let stored_leaves = leaves
+            .clone()
+            .filter_map(|leaf| self.map.origins[leaf].values);
+        let first = stored_leaves.clone().min().unwrap_or(0);
+        let end = stored_leaves.max().map_or(0, |last| last + 1);
+        let stored = self.own.bounds(fetcher, first..end).await?;
         let of_leaf = |leaf: usize| match self.map.origins[leaf].values {
-            Some(values) => self.converted(leaf, own[values].clone()?),
+            Some(values) => self.converted(leaf, stored[values - first].clone()?),
             None => self.constant_bounds(leaf),
         };
         Ok(leaves.map(of_leaf).collect())
@@ -131,10 +139,14 @@ impl Table for MappedTable {
     async fn stored_cells(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
+        group: usize,
+        leaf: usize,
         rows: Range<u64>,
     ) -> Result<Vec<Option<StoredCell>>> {
-        (self.own.stored_cells(fetcher, self.own_chunk(chunk), rows)).await
+        (self
+            .own
+            .stored_cells(fetcher, group, self.stored_leaf(leaf), rows))
+        .await
     }
 
     fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
@@ -157,12 +169,13 @@ impl Table for MappedTable {
     async fn page_zones(
         &self,
         fetcher: &Arc<Fetcher>,
-        (group, leaf): (usize, usize),
+        group: usize,
+        leaf: usize,
     ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
         let Some(own) = self.map.origins[leaf].values else {
             return Ok(None);
         };
-        let pages = self.own.page_zones(fetcher, (group, own)).await?;
+        let pages = self.own.page_zones(fetcher, group, own).await?;
         Ok(pages.and_then(|(starts, zones)| Some((starts, self.converted_zones(leaf, zones)?))))
     }
 
@@ -235,6 +248,7 @@ impl Table for MappedTable {
         };
         Ok(Scan {
             memory: own.memory + slices.memory(),
+            leaf_memory: self.leaf_memory(&part.leaves, &own.leaf_memory),
             start: Box::new(start),
             ..own
         })
@@ -243,51 +257,59 @@ impl Table for MappedTable {
 
 #[async_trait]
 impl PagedTable for MappedTable {
-    fn has_counting_index(&self, chunk: (usize, usize)) -> bool {
-        self.own_pages().has_counting_index(self.own_chunk(chunk))
+    fn has_counting_index(&self, group: usize, leaf: usize) -> bool {
+        self.own_pages()
+            .has_counting_index(group, self.stored_leaf(leaf))
     }
 
     async fn pages_from_index(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-    ) -> Result<ValuePages> {
-        let own = self.own_pages();
-        let chunk = self.own_chunk(chunk);
-        own.pages_from_index(fetcher, chunk).await
+        group: usize,
+        leaf: usize,
+    ) -> Result<PageMap> {
+        let leaf = self.stored_leaf(leaf);
+        self.own_pages()
+            .pages_from_index(fetcher, group, leaf)
+            .await
     }
 
     async fn pages_from_headers(
         &self,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-    ) -> Result<ValuePages> {
-        let own = self.own_pages();
-        let chunk = self.own_chunk(chunk);
-        own.pages_from_headers(fetcher, chunk).await
+        group: usize,
+        leaf: usize,
+    ) -> Result<PageMap> {
+        let leaf = self.stored_leaf(leaf);
+        self.own_pages()
+            .pages_from_headers(fetcher, group, leaf)
+            .await
     }
 
     async fn scan_for_pages(
         self: Arc<Self>,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-    ) -> Result<PageScan<ValuePages>> {
-        let own = self.own_pages();
-        let chunk = self.own_chunk(chunk);
-        own.scan_for_pages(fetcher, chunk).await
+        group: usize,
+        leaf: usize,
+    ) -> Result<PageScan<PageMap>> {
+        let leaf = self.stored_leaf(leaf);
+        self.own_pages().scan_for_pages(fetcher, group, leaf).await
     }
 
     async fn scan_pages(
         self: Arc<Self>,
         fetcher: &Arc<Fetcher>,
-        chunk: (usize, usize),
-        pages: Arc<ValuePages>,
+        group: usize,
+        leaf: usize,
+        pages: Arc<PageMap>,
         numbers: Range<usize>,
         priority: Priority,
     ) -> Result<PageScan<DecodedPages>> {
-        let own = self.own_pages();
-        let chunk = self.own_chunk(chunk);
-        (own.scan_pages(fetcher, chunk, pages, numbers, priority)).await
+        let leaf = self.stored_leaf(leaf);
+        (self
+            .own_pages()
+            .scan_pages(fetcher, group, leaf, pages, numbers, priority))
+        .await
     }
 }
 
@@ -302,6 +324,7 @@ fn no_columns(rows: u64, batch_size: BatchSize) -> Scan {
     let batches = (0..rows).step_by(batch_size.rows as usize).map(batch);
     Scan {
         memory: 0,
+        leaf_memory: HashMap::new(),
         input_bytes: 0,
         batch_size,
         start: Box::new(|| Ok(Box::new(batches) as Batches)),

@@ -1,5 +1,6 @@
 //! A table whose rows lie in other tables. It gives a view the same `columns/` as a series.
 
+use std::collections::HashMap;
 use std::ops::Range;
 use std::sync::Arc;
 
@@ -131,9 +132,7 @@ impl Table for ComputedTable {
     /// `part` must be of one column.
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
         let permit = self.gathering.clone().acquire_owned().await;
-        let mut columns = self.schema.columns.iter();
-        let column = (columns.find(|column| column.leaves.contains(&part.leaves[0])))
-            .expect("every leaf is in a column");
+        let column = self.schema.columns_of(&part.leaves)[0];
         let first_leaf = part.leaves[0] - column.leaves.start;
         let leaves = first_leaf..first_leaf + part.leaves.len();
         let [start, end] =
@@ -173,6 +172,7 @@ impl Table for ComputedTable {
         };
         Ok(Scan {
             memory: batch_size.memory(),
+            leaf_memory: HashMap::new(),
             input_bytes: 0,
             batch_size,
             start: Box::new(start),

@@ -144,7 +144,7 @@ impl<'a> Filter<'a> {
             match leaf {
                 Some(leaf) => {
                     self.table
-                        .page_zones(&self.shard.fetcher, (group, leaf))
+                        .page_zones(&self.shard.fetcher, group, leaf)
                         .await
                 }
                 None => Ok(None),
@@ -183,9 +183,9 @@ impl<'a> Filter<'a> {
                 .evaluate(batch)
                 .map(|own| passing.append_buffer(&own))
         };
-        let part = ("a column of the condition", part);
+        let what = "a column of the condition";
         let passing = BooleanBufferBuilder::new(0);
-        let passing = source.fold(fetcher, part, Priority::Foreground, passing, step);
+        let passing = source.fold(fetcher, what, part, Priority::Foreground, passing, step);
         Ok(passing.await?.finish())
     }
 }

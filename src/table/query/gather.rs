@@ -57,9 +57,10 @@ impl TableShard {
                 pieces: Vec::new(),
                 taken: taken.clone(),
             };
-            let part = (&*what, part);
+
             (self.source).fold(
                 &self.fetcher,
+                &what,
                 part,
                 Priority::Foreground,
                 picker,
