@@ -3,12 +3,13 @@
 
 use bytes::{Buf, Bytes};
 
-use super::words::{Words, width_of};
+use super::words::{U64, Words, width_of};
 
 pub(crate) struct PackedRows<const COLUMNS: usize> {
     /// The bytes that each column takes.
     widths: [u8; COLUMNS],
     row_width: usize,
+    len: usize,
     rows: Bytes,
 }
 
@@ -36,8 +37,45 @@ impl<const COLUMNS: usize> PackedRows<COLUMNS> {
         is_valid.then_some(Self {
             widths,
             row_width,
+            len: count,
             rows,
         })
+    }
+
+    /// Appends `rows` in the form that [`Self::take`] reads, which starts with their number.
+    pub(crate) fn put(out: &mut Vec<u8>, rows: &[[u64; COLUMNS]]) {
+        U64.put(out, [rows.len() as u64]);
+        out.extend_from_slice(&Self::encode(rows));
+    }
+
+    /// Removes a table from the front of `bytes`.
+    pub(crate) fn take(bytes: &mut Bytes) -> Option<Self> {
+        let [count] = U64.take(bytes)?;
+        let row_width = Words::<COLUMNS>(*bytes.first_chunk()?).entry_len();
+        let len = row_width
+            .checked_mul(count as usize)?
+            .checked_add(COLUMNS)?;
+        Self::decode(
+            (len <= bytes.len()).then(|| bytes.split_to(len))?,
+            count as usize,
+        )
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.len
+    }
+
+    /// The number of the first row for which `is_before` does not hold, if the rows are sorted so.
+    pub(crate) fn partition_point(&self, is_before: impl Fn([u64; COLUMNS]) -> bool) -> usize {
+        let mut candidates = 0..self.len;
+        while !candidates.is_empty() {
+            let middle = candidates.start.midpoint(candidates.end);
+            match is_before(self.row(middle)) {
+                true => candidates.start = middle + 1,
+                false => candidates.end = middle,
+            }
+        }
+        candidates.start
     }
 
     pub(crate) fn row(&self, number: usize) -> [u64; COLUMNS] {

@@ -18,17 +18,18 @@ use arrow_schema::{ArrowError, DataType, Field, FieldRef};
 use arrow_select::take::{TakeOptions, take};
 use bytes::{Buf, Bytes};
 
+use super::batches::Batch;
 use super::buffers::{Buffers, invalid};
-use super::layout::{Batch, Layout};
+use super::layout::IpcSchema;
 use super::meter::Meter;
 
 /// The limit on elements copied from non-contiguous lists. List views may overlap, and so refer to
 /// far more elements than are stored.
 const MAX_GATHERED: u64 = 1 << 26;
 
-type Result<T> = std::result::Result<T, ArrowError>;
+type ArrowResult<T> = Result<T, ArrowError>;
 
-pub(super) struct Decoder {
+pub(super) struct BatchDecoder {
     pub(super) buffers: Buffers,
     /// The leaf columns to decode, ascending.
     pub(super) leaves: Vec<usize>,
@@ -42,7 +43,7 @@ pub(super) struct Decoder {
 
 /// Some rows of one stored array.
 struct Slice<'a> {
-    batch: &'a Batch,
+    batch: Batch<'a>,
     array: usize,
     rows: Range<u64>,
 }
@@ -53,48 +54,43 @@ impl Slice<'_> {
     }
 }
 
-impl Decoder {
+impl BatchDecoder {
     /// Decodes `rows`. Binary and text become view arrays, variable-size lists become `List`, and
     /// dictionary arrays are expanded to their values.
     pub(super) fn rows(
         &mut self,
-        layout: &Layout,
-        batch: &Batch,
+        schema: &IpcSchema,
+        batch: Batch<'_>,
         rows: Range<u64>,
-    ) -> Result<RecordBatch> {
+    ) -> ArrowResult<RecordBatch> {
         self.meter.start(rows.end - rows.start);
-        Ok(self
-            .fields(
-                layout,
-                &layout.top_level,
-                &Slice {
-                    batch,
-                    array: 0,
-                    rows,
-                },
-                None,
-            )?
-            .into())
+        let roots = schema.roots_of(&self.leaves);
+        let slice = Slice {
+            batch,
+            array: 0,
+            rows,
+        };
+        Ok(self.fields(schema, &roots, &slice, None)?.into())
     }
 
     fn fields(
         &mut self,
-        layout: &Layout,
+        schema: &IpcSchema,
         nodes: &[usize],
         slice: &Slice<'_>,
         nulls: Option<NullBuffer>,
-    ) -> Result<StructArray> {
+    ) -> ArrowResult<StructArray> {
         let mut fields = Vec::new();
         let mut arrays = Vec::new();
         for &node in nodes {
-            let own = &layout.nodes[node].leaves;
+            let leaves = &schema.nodes[node].leaves;
             if self
                 .leaves
-                .get(self.leaves.partition_point(|&leaf| leaf < own.start))
-                .is_some_and(|leaf| own.contains(leaf))
+                .get(self.leaves.partition_point(|&leaf| leaf < leaves.start))
+                .is_some_and(|leaf| leaves.contains(leaf))
             {
                 let (field, array) = self.field(
-                    layout,
+                    schema,
                     Slice {
                         batch: slice.batch,
                         array: node,
@@ -108,9 +104,9 @@ impl Decoder {
         StructArray::try_new_with_length(fields.into(), arrays, nulls, slice.len())
     }
 
-    fn field(&mut self, layout: &Layout, slice: Slice<'_>) -> Result<(FieldRef, ArrayRef)> {
-        let declared = &layout.nodes[slice.array].field;
-        let array = self.array(layout, &slice)?;
+    fn field(&mut self, schema: &IpcSchema, slice: Slice<'_>) -> ArrowResult<(FieldRef, ArrayRef)> {
+        let declared = &schema.nodes[slice.array].field;
+        let array = self.array(schema, &slice)?;
         // Some writers put nulls in fields that are declared non-nullable.
         let is_nullable = declared.is_nullable() || array.logical_null_count() > 0;
         Ok((
@@ -123,12 +119,12 @@ impl Decoder {
         ))
     }
 
-    fn array(&mut self, layout: &Layout, slice: &Slice<'_>) -> Result<ArrayRef> {
+    fn array(&mut self, schema: &IpcSchema, slice: &Slice<'_>) -> ArrowResult<ArrayRef> {
         use DataType::*;
-        if slice.rows.end > slice.batch.arrays[slice.array].len {
+        if slice.rows.end > slice.batch.array(slice.array).len {
             return Err(invalid("an array is shorter than its rows need"));
         }
-        let node = &layout.nodes[slice.array];
+        let node = &schema.nodes[slice.array];
         (self.meter).add_array(node.field.data_type(), slice.len() as u64)?;
         let child = |rows| Slice {
             batch: slice.batch,
@@ -138,11 +134,11 @@ impl Decoder {
         Ok(match node.field.data_type() {
             Struct(_) => {
                 let nulls = self.nulls(slice)?;
-                Arc::new(self.fields(layout, &node.children, slice, nulls)?)
+                Arc::new(self.fields(schema, &node.children, slice, nulls)?)
             }
             &FixedSizeList(_, len) => {
                 let (field, elements) = self.field(
-                    layout,
+                    schema,
                     child(slice.rows.start * len as u64..slice.rows.end * len as u64),
                 )?;
                 Arc::new(FixedSizeListArray::try_new_with_length(
@@ -156,7 +152,7 @@ impl Decoder {
             list @ (List(_) | LargeList(_) | ListView(_) | LargeListView(_) | Map(..)) => {
                 let nulls = self.nulls(slice)?;
                 let spans = self.spans(list, slice, nulls.as_ref())?;
-                let (field, elements) = self.gathered(layout, child(0..0), &spans)?;
+                let (field, elements) = self.gathered(schema, child(0..0), &spans)?;
                 let offsets = OffsetBuffer::from_lengths(
                     spans.iter().map(|span| (span.end - span.start) as usize),
                 );
@@ -173,7 +169,7 @@ impl Decoder {
             }
             Dictionary(keys, values) => {
                 let keys = self.leaf(keys, slice)?;
-                let values = self.dictionary(layout, values, slice)?;
+                let values = self.dictionary(schema, values, slice)?;
                 take(&values, &keys, Some(TakeOptions { check_bounds: true }))?
             }
             other => self.leaf(other, slice)?,
@@ -186,7 +182,7 @@ impl Decoder {
         list: &DataType,
         slice: &Slice<'_>,
         nulls: Option<&NullBuffer>,
-    ) -> Result<Vec<Range<u64>>> {
+    ) -> ArrowResult<Vec<Range<u64>>> {
         let width = if matches!(list, DataType::LargeList(_) | DataType::LargeListView(_)) {
             8
         } else {
@@ -219,10 +215,10 @@ impl Decoder {
     /// The elements of `spans`, concatenated.
     fn gathered(
         &mut self,
-        layout: &Layout,
+        schema: &IpcSchema,
         elements: Slice<'_>,
         spans: &[Range<u64>],
-    ) -> Result<(FieldRef, ArrayRef)> {
+    ) -> ArrowResult<(FieldRef, ArrayRef)> {
         let used = || spans.iter().filter(|span| !span.is_empty());
         let hull = used()
             .cloned()
@@ -231,7 +227,7 @@ impl Decoder {
         let bytes_before = self.meter.bytes();
         let first = hull.start;
         let (field, array) = self.field(
-            layout,
+            schema,
             Slice {
                 rows: hull,
                 ..elements
@@ -266,46 +262,38 @@ impl Decoder {
 
     fn dictionary(
         &mut self,
-        layout: &Layout,
+        schema: &IpcSchema,
         values: &DataType,
         user: &Slice<'_>,
-    ) -> Result<ArrayRef> {
-        if !self.dictionaries.contains_key(&user.array) {
-            // A dictionary is decoded once for all rows, in memory of its own.
-            let meter = std::mem::replace(&mut self.meter, Meter::new(u64::MAX, u64::MAX));
-            let whole = |batch: &Batch| {
-                self.leaf(
-                    values,
-                    &Slice {
-                        batch,
-                        array: 0,
-                        rows: 0..batch.arrays[0].len,
-                    },
-                )
-            };
-            let parts = layout
-                .dictionary_of(user.batch, user.array)
-                .map(whole)
-                .collect::<Result<Vec<_>>>();
-            self.meter = meter;
-            let parts = parts?;
-            // Add an empty array, because an all-null column may have no dictionary batch.
-            let none = self.leaf(
+    ) -> ArrowResult<ArrayRef> {
+        if let Some(decoded) = self.dictionaries.get(&user.array) {
+            return Ok(decoded.clone());
+        }
+        // A dictionary is decoded once for all rows, in memory of its own.
+        let meter = std::mem::replace(&mut self.meter, Meter::new(u64::MAX, u64::MAX));
+        let whole = |batch: Batch<'_>| {
+            let rows = 0..batch.array(0).len;
+            self.leaf(
                 values,
                 &Slice {
-                    batch: &Batch::empty(),
+                    batch,
                     array: 0,
-                    rows: 0..0,
+                    rows,
                 },
-            )?;
-            let parts: Vec<_> = parts.iter().rev().chain([&none]).map(Arc::as_ref).collect();
-            self.dictionaries
-                .insert(user.array, arrow_select::concat::concat(&parts)?);
-        }
-        Ok(self.dictionaries[&user.array].clone())
+            )
+        };
+        // Add an empty array, because an all-null column may have no dictionary batch.
+        let batches = (schema.dictionary_of(user.batch, user.array)).chain([user.batch.emptied()]);
+        let parts = batches.map(whole).collect::<ArrowResult<Vec<_>>>();
+        self.meter = meter;
+        let parts = parts?;
+        let oldest_first = Vec::from_iter(parts.iter().rev().map(Arc::as_ref));
+        let decoded = arrow_select::concat::concat(&oldest_first)?;
+        self.dictionaries.insert(user.array, decoded.clone());
+        Ok(decoded)
     }
 
-    fn leaf(&mut self, data_type: &DataType, slice: &Slice<'_>) -> Result<ArrayRef> {
+    fn leaf(&mut self, data_type: &DataType, slice: &Slice<'_>) -> ArrowResult<ArrayRef> {
         use DataType::*;
         let width = match data_type {
             Null => return Ok(Arc::new(NullArray::new(slice.len()))),
@@ -351,7 +339,7 @@ impl Decoder {
 
     /// Does not copy values, so an uncompressed value's address still tells where it is in the
     /// object.
-    fn blobs(&mut self, slice: &Slice<'_>, width: u64) -> Result<BinaryViewArray> {
+    fn blobs(&mut self, slice: &Slice<'_>, width: u64) -> ArrowResult<BinaryViewArray> {
         let offsets = self.offsets(slice, width)?;
         let span = offsets[0]..offsets[offsets.len() - 1];
         self.meter.add_blobs(span.end - span.start)?;
@@ -362,7 +350,7 @@ impl Decoder {
     }
 
     /// Reads only the range of each data buffer that the views point into.
-    fn views(&mut self, slice: &Slice<'_>) -> Result<BinaryViewArray> {
+    fn views(&mut self, slice: &Slice<'_>) -> ArrowResult<BinaryViewArray> {
         let stored = self.read(slice, 1, slice.rows.start * 16..slice.rows.end * 16)?;
         let nulls = self.nulls(slice)?;
         let mut views: Vec<_> = stored
@@ -378,7 +366,7 @@ impl Decoder {
             .filter(|(_, is_valid)| !is_valid)
             .for_each(|(view, _)| *view = 0);
         let is_long = |view: &u128| *view as u32 > MAX_INLINE_VIEW_LEN;
-        let mut spans = vec![(u64::MAX, 0); slice.batch.arrays[slice.array].buffers.len() - 2];
+        let mut spans = vec![(u64::MAX, 0); slice.batch.array(slice.array).buffers.len() - 2];
         for view in views.iter().copied().filter(is_long).map(ByteView::from) {
             let (start, end) = spans
                 .get_mut(view.buffer_index as usize)
@@ -407,15 +395,16 @@ impl Decoder {
                 .read(buffer, slice.batch.codec, start..end, is_scattered)
                 .map(Buffer::from)
         };
-        let buffers: Vec<_> = slice.batch.arrays[slice.array].buffers[2..]
+        let array = slice.batch.array(slice.array);
+        let buffers: Vec<_> = array.buffers[2..]
             .iter()
             .zip(spans)
             .map(read)
-            .collect::<Result<_>>()?;
+            .collect::<ArrowResult<_>>()?;
         BinaryViewArray::try_new(views.into(), buffers, nulls)
     }
 
-    fn offsets(&mut self, slice: &Slice<'_>, width: u64) -> Result<Vec<u64>> {
+    fn offsets(&mut self, slice: &Slice<'_>, width: u64) -> ArrowResult<Vec<u64>> {
         // An empty array may have no offsets at all.
         let offsets = if slice.rows.is_empty() {
             vec![0]
@@ -436,7 +425,7 @@ impl Decoder {
         buffer: usize,
         width: u64,
         extra: u64,
-    ) -> Result<Vec<u64>> {
+    ) -> ArrowResult<Vec<u64>> {
         let bytes = self.read(
             slice,
             buffer,
@@ -448,13 +437,13 @@ impl Decoder {
             .collect())
     }
 
-    fn nulls(&mut self, slice: &Slice<'_>) -> Result<Option<NullBuffer>> {
-        (slice.batch.arrays[slice.array].nulls > 0)
+    fn nulls(&mut self, slice: &Slice<'_>) -> ArrowResult<Option<NullBuffer>> {
+        (slice.batch.array(slice.array).nulls > 0)
             .then(|| self.bits(slice, 0).map(NullBuffer::new))
             .transpose()
     }
 
-    fn bits(&mut self, slice: &Slice<'_>, buffer: usize) -> Result<BooleanBuffer> {
+    fn bits(&mut self, slice: &Slice<'_>, buffer: usize) -> ArrowResult<BooleanBuffer> {
         let bytes = self.read(
             slice,
             buffer,
@@ -467,9 +456,9 @@ impl Decoder {
         ))
     }
 
-    fn read(&mut self, slice: &Slice<'_>, buffer: usize, part: Range<u64>) -> Result<Bytes> {
+    fn read(&mut self, slice: &Slice<'_>, buffer: usize, part: Range<u64>) -> ArrowResult<Bytes> {
         self.buffers.read(
-            slice.batch.arrays[slice.array].buffers[buffer],
+            slice.batch.array(slice.array).buffers[buffer],
             slice.batch.codec,
             part,
             false,

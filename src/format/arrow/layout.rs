@@ -1,44 +1,46 @@
-//! The layout of an Arrow file, parsed from its messages: the fields, and the location of each
-//! field's buffers in each batch. Does no I/O.
+//! The layout of an Arrow file, from its messages: the fields, and the location of each field's buffers
+//! in each batch. Does no I/O.
 
 use std::collections::HashMap;
 use std::ops::Range;
-use std::sync::Arc;
 
-use arrow_data::{DataTypeLayout, layout};
+use arrow_data::layout;
 use arrow_ipc::convert::try_fb_to_schema;
-use arrow_ipc::{CompressionType, Endianness, root_as_footer, root_as_message};
+use arrow_ipc::{Endianness, root_as_footer, root_as_message};
 use arrow_schema::{DataType, FieldRef, Fields, Schema};
-use smallvec::{SmallVec, smallvec};
+use bytes::Bytes;
 
+use super::batches::{Batch, BatchTable, BatchTableWriter, MALFORMED};
+use crate::encoding::Words;
 use crate::range::ObjectRange;
 use crate::table::FEATURES_KEY;
 
-const MALFORMED: &str = "its metadata is malformed; write it again";
-/// The most values in one array: what a list's 32-bit offsets can address.
-const MAX_VALUES: u64 = i32::MAX as u64;
+/// The start of a compact layout: whether the schema is in a file's footer, and that message's length.
+/// The message follows, and then the [`BatchTable`].
+const COMPACT_HEAD: Words<2> = Words([1, 8]);
 
 /// A message's flatbuffer, and where the body that follows it is.
-pub(super) struct Message<'a> {
+pub(super) struct IpcMessage<'a> {
     pub(super) metadata: &'a [u8],
     pub(super) body: ObjectRange,
 }
 
-pub(super) struct Layout {
+pub(super) struct IpcLayout {
+    pub(super) schema: IpcSchema,
+    pub(super) batches: BatchTable,
+}
+
+pub(super) struct IpcSchema {
     pub(super) fields: Fields,
     pub(super) features: Option<String>,
     /// Every field, depth first.
-    pub(super) nodes: Vec<Node>,
+    pub(super) nodes: Vec<FieldNode>,
     pub(super) top_level: Vec<usize>,
     /// The node of each leaf.
     pub(super) leaves: Vec<usize>,
-    pub(super) batches: Vec<Batch>,
-    /// The dictionary batches, each with a single array. A delta batch comes with the position of
-    /// the batch that it extends.
-    pub(super) dictionaries: Vec<(Batch, Option<usize>)>,
 }
 
-pub(super) struct Node {
+pub(super) struct FieldNode {
     pub(super) field: FieldRef,
     pub(super) parent: Option<usize>,
     pub(super) children: Vec<usize>,
@@ -46,52 +48,59 @@ pub(super) struct Node {
     pub(super) dictionary: Option<i64>,
 }
 
-pub(super) struct Batch {
-    pub(super) rows: u64,
-    pub(super) codec: Option<CompressionType>,
-    /// One array for each node.
-    pub(super) arrays: Vec<StoredArray>,
-    /// Maps each dictionary id to the position of its latest batch in `Layout::dictionaries`.
-    pub(super) dictionaries: Arc<HashMap<i64, usize>>,
+impl IpcLayout {
+    /// Checks a file's messages, and returns the compact form that [`Self::open`] takes. The first is a
+    /// stream's schema, or a file's footer with its body at offset 0. The others are in the order in which
+    /// they apply.
+    pub(super) fn compact<'a>(
+        mut messages: impl Iterator<Item = IpcMessage<'a>>,
+    ) -> Result<Bytes, String> {
+        let head = messages.next().ok_or("has no schema")?;
+        let is_footer = head.body.start == 0;
+        let batches = IpcSchema::parse(head.metadata, is_footer)?.read_batches(messages)?;
+        let mut compact = Vec::new();
+        COMPACT_HEAD.put(&mut compact, [is_footer.into(), head.metadata.len() as u64]);
+        compact.extend_from_slice(head.metadata);
+        batches.finish(&mut compact);
+        Ok(compact.into_boxed_slice().into())
+    }
+
+    pub(super) fn open(mut compact: Bytes) -> Result<Self, String> {
+        let [is_footer, len] = COMPACT_HEAD.take(&mut compact).ok_or(MALFORMED)?;
+        let head = compact.get(..len as usize).ok_or(MALFORMED)?;
+        Ok(Self {
+            schema: IpcSchema::parse(head, is_footer != 0)?,
+            batches: BatchTable::decode(compact.slice(head.len()..)).ok_or(MALFORMED)?,
+        })
+    }
 }
 
-pub(super) struct StoredArray {
-    pub(super) len: u64,
-    pub(super) nulls: u64,
-    /// The first buffer is the validity bitmap, if the type has one. Only views have over three.
-    pub(super) buffers: SmallVec<[ObjectRange; 3]>,
-}
-
-impl Layout {
-    /// Parses the schema, leaving the batches empty. `head` is a file's footer or a stream's first
-    /// message.
-    pub(super) fn new(head: &[u8], is_footer: bool) -> Result<Self, String> {
-        let schema = match is_footer {
+impl IpcSchema {
+    fn parse(head: &[u8], is_footer: bool) -> Result<Self, String> {
+        let stated = match is_footer {
             true => root_as_footer(head).ok().and_then(|footer| footer.schema()),
             false => root_as_message(head)
                 .ok()
                 .and_then(|message| message.header_as_schema()),
         };
-        let schema = schema.ok_or(MALFORMED)?;
-        if schema.endianness() != Endianness::Little {
+        let stated = stated.ok_or(MALFORMED)?;
+        if stated.endianness() != Endianness::Little {
             return Err("is big-endian, which shardfs does not read".into());
         }
-        let Schema { fields, metadata } = try_fb_to_schema(schema)
+        let Schema { fields, metadata } = try_fb_to_schema(stated)
             .map_err(|error| format!("its schema cannot be used ({error})"))?;
-        let mut layout = Self {
+        let mut schema = Self {
             fields: fields.clone(),
             features: metadata.get(FEATURES_KEY).cloned(),
             nodes: Vec::new(),
             top_level: Vec::new(),
             leaves: Vec::new(),
-            batches: Vec::new(),
-            dictionaries: Vec::new(),
         };
-        for (field, stated) in fields.iter().zip(schema.fields().into_iter().flatten()) {
-            let node = layout.add_node(field, stated, None)?;
-            layout.top_level.push(node);
+        for (field, stated) in fields.iter().zip(stated.fields().into_iter().flatten()) {
+            let node = schema.add_node(field, stated, None)?;
+            schema.top_level.push(node);
         }
-        Ok(layout)
+        Ok(schema)
     }
 
     fn add_node(
@@ -104,7 +113,7 @@ impl Layout {
         let number = self.nodes.len();
         let first_leaf = self.leaves.len();
         let dictionary = stated.dictionary().map(|encoding| encoding.id());
-        self.nodes.push(Node {
+        self.nodes.push(FieldNode {
             field: field.clone(),
             parent,
             children: Vec::new(),
@@ -147,48 +156,31 @@ impl Layout {
         Ok(number)
     }
 
-    /// Adds the record and dictionary batches that follow the schema, in the order in which they
-    /// apply.
-    pub(super) fn add<'a>(
-        &mut self,
-        messages: impl Iterator<Item = Message<'a>>,
-    ) -> Result<(), String> {
-        let mut in_force = Arc::new(HashMap::new());
-        let types = self.nodes.iter().map(|node| node.field.data_type());
-        let layouts: Vec<_> = types.map(layout).collect();
-        for Message { metadata, body } in messages {
+    fn read_batches<'a>(
+        &self,
+        messages: impl Iterator<Item = IpcMessage<'a>>,
+    ) -> Result<BatchTableWriter, &'static str> {
+        let layouts =
+            Vec::from_iter((self.nodes.iter()).map(|node| layout(node.field.data_type())));
+        // Of the fields that share a dictionary, the first gives its type.
+        let dictionary_types: HashMap<_, _> = (self.nodes.iter().rev())
+            .filter_map(|node| Some((node.dictionary?, node.field.data_type())))
+            .collect();
+        let mut batches = BatchTableWriter::new();
+        for IpcMessage { metadata, body } in messages {
             let message = root_as_message(metadata).map_err(|_| MALFORMED)?;
             if let Some(stated) = message.header_as_record_batch() {
-                let batch = Batch::read(stated, &layouts, body)?;
-                self.top_level
-                    .iter()
-                    .all(|&node| batch.arrays[node].len == batch.rows)
-                    .then_some(())
-                    .ok_or(MALFORMED)?;
-                self.batches.push(Batch {
-                    dictionaries: in_force.clone(),
-                    ..batch
-                });
+                batches.add_record_batch(stated, body, &layouts, &self.top_level)?;
                 continue;
             }
-            let stated = message
-                .header_as_dictionary_batch()
+            let stated = (message.header_as_dictionary_batch())
                 .ok_or("has a message that is no batch; is it two files in one?")?;
-            let user = self
-                .nodes
-                .iter()
-                .find(|node| node.dictionary == Some(stated.id()));
-            let (Some(DataType::Dictionary(_, values)), Some(data)) =
-                (user.map(|node| node.field.data_type()), stated.data())
-            else {
-                return Err(MALFORMED.into());
+            let Some(DataType::Dictionary(_, values)) = dictionary_types.get(&stated.id()) else {
+                return Err(MALFORMED);
             };
-            let earlier = Arc::make_mut(&mut in_force).insert(stated.id(), self.dictionaries.len());
-            let batch = Batch::read(data, &[layout(values)], body)?;
-            self.dictionaries
-                .push((batch, earlier.filter(|_| stated.isDelta())));
+            batches.add_dictionary(stated, body, layout(values))?;
         }
-        Ok(())
+        Ok(batches)
     }
 
     /// `node` and its ancestors, innermost first.
@@ -196,95 +188,21 @@ impl Layout {
         std::iter::successors(Some(node), |&node| self.nodes[node].parent)
     }
 
+    /// The top-level nodes that have any of `leaves`, which are ascending.
+    pub(super) fn roots_of(&self, leaves: &[usize]) -> Vec<usize> {
+        let root_of = |&leaf: &usize| self.with_ancestors(self.leaves[leaf]).last();
+        let mut roots = Vec::from_iter(leaves.iter().filter_map(root_of));
+        roots.dedup();
+        roots
+    }
+
     /// The batches of the dictionary that `node` uses in `batch`, newest first.
-    pub(super) fn dictionary_of(
+    pub(super) fn dictionary_of<'a>(
         &self,
-        batch: &Batch,
+        batch: Batch<'a>,
         node: usize,
-    ) -> impl Iterator<Item = &Batch> + use<'_> {
-        let last = self.nodes[node]
-            .dictionary
-            .and_then(|id| batch.dictionaries.get(&id).copied());
-        std::iter::successors(last, |&part| self.dictionaries[part].1)
-            .map(|part| &self.dictionaries[part].0)
-    }
-}
-
-impl Batch {
-    /// One empty array, with enough buffers for any type that is not nested.
-    pub(super) fn empty() -> Self {
-        let arrays = vec![StoredArray {
-            len: 0,
-            nulls: 0,
-            buffers: smallvec![ObjectRange::at(0, 0); 3],
-        }];
-        Self {
-            rows: 0,
-            codec: None,
-            arrays,
-            dictionaries: Arc::default(),
-        }
-    }
-
-    fn read(
-        stated: arrow_ipc::RecordBatch<'_>,
-        layouts: &[DataTypeLayout],
-        body: ObjectRange,
-    ) -> Result<Self, String> {
-        let count = |number: i64| match u64::try_from(number) {
-            Ok(count @ ..=MAX_VALUES) => Ok(count),
-            Ok(_) => {
-                Err("a batch has over the limit of 2^31 values in one array; write smaller batches")
-            }
-            Err(_) => Err(MALFORMED),
-        };
-        let mut nodes = stated.nodes().into_iter().flatten();
-        let mut buffers = stated.buffers().into_iter().flatten();
-        let mut variadic_counts = stated.variadicBufferCounts().into_iter().flatten();
-        let mut arrays = Vec::with_capacity(layouts.len());
-        for layout in layouts {
-            let node = nodes.next().ok_or(MALFORMED)?;
-            let variadic = if layout.variadic {
-                count(variadic_counts.next().ok_or(MALFORMED)?)?
-            } else {
-                0
-            };
-            let place = |_| {
-                let buffer = buffers.next()?;
-                let range = ObjectRange::at(
-                    body.start.checked_add(buffer.offset().try_into().ok()?)?,
-                    buffer.length().try_into().ok()?,
-                );
-                body.contains(range).then_some(range)
-            };
-            let own = 0..usize::from(layout.can_contain_null_mask)
-                + layout.buffers.len()
-                + variadic as usize;
-            arrays.push(StoredArray {
-                len: count(node.length())?,
-                nulls: count(node.null_count())?,
-                buffers: own.map(place).collect::<Option<_>>().ok_or(MALFORMED)?,
-            });
-        }
-        if nodes.next().is_some() || buffers.next().is_some() {
-            return Err(MALFORMED.into());
-        }
-        Ok(Self {
-            rows: count(stated.length())?,
-            codec: stated.compression().map(|compression| compression.codec()),
-            arrays,
-            dictionaries: Arc::default(),
-        })
-    }
-}
-
-impl StoredArray {
-    /// The non-empty buffers, without the validity bitmap if there are no nulls.
-    pub(super) fn needed_buffers(&self) -> impl Iterator<Item = ObjectRange> {
-        self.buffers
-            .iter()
-            .copied()
-            .skip(usize::from(self.nulls == 0))
-            .filter(|buffer| !buffer.is_empty())
+    ) -> impl Iterator<Item = Batch<'a>> + use<'a> {
+        let id = self.nodes[node].dictionary;
+        id.into_iter().flat_map(move |id| batch.dictionary(id))
     }
 }

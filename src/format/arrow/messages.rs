@@ -4,10 +4,11 @@
 //! shard's index. The index's layout is in docs/storage.md.
 
 use arrow_ipc::{Block, root_as_footer, root_as_message};
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::layout::{Layout, Message};
+use super::layout::IpcMessage;
+use crate::encoding::Words;
 use crate::error::Result;
 use crate::fetch::{BLOCK, ScanReadAhead};
 use crate::range::{KIB, MIB, ObjectRange};
@@ -32,17 +33,18 @@ const TAIL_READ: u64 = 64 * KIB;
 const DENSE_SPACING: u64 = 32 * KIB;
 const TRUNCATED: &str = "is cut short; upload it again";
 
-/// The serialised index. Each entry is a message's body start, body end, flatbuffer length and
-/// flatbuffer. The first entry is a stream's schema, or a file's footer with its body at offset 0.
+/// A message's body start, its body end, and the length of its flatbuffer, which follows.
+const ENTRY_HEAD: Words<3> = Words([8, 8, 4]);
+
+/// The serialised index. The first entry is a stream's schema, or a file's footer with its body at
+/// offset 0.
 #[derive(Default)]
 struct MessageIndex(Vec<u8>);
 
 impl MessageIndex {
     fn push(&mut self, shard: &Shard, metadata: &[u8], body: ObjectRange) -> Result<()> {
-        self.0.put_u64_le(body.start);
-        self.0.put_u64_le(body.end);
-        self.0.put_u32_le(metadata.len() as u32);
-        self.0.put_slice(metadata);
+        ENTRY_HEAD.put(&mut self.0, [body.start, body.end, metadata.len() as u64]);
+        self.0.extend_from_slice(metadata);
         within_limit(shard, self.0.len() as u64)
     }
 }
@@ -57,19 +59,15 @@ fn within_limit(shard: &Shard, len: u64) -> Result<()> {
     (len <= LARGEST_METADATA).then_some(()).ok_or_else(cause)
 }
 
-pub(super) fn parse(mut index: &[u8]) -> Result<Layout, String> {
-    let mut messages = std::iter::from_fn(|| {
-        let body = ObjectRange::new(index.try_get_u64_le().ok()?, index.try_get_u64_le().ok()?);
-        let len = index.try_get_u32_le().ok()?;
-        Some(Message {
+/// The messages in an index.
+pub(super) fn entries(mut index: &[u8]) -> impl Iterator<Item = IpcMessage<'_>> {
+    std::iter::from_fn(move || {
+        let [start, end, len] = ENTRY_HEAD.take(&mut index)?;
+        Some(IpcMessage {
             metadata: index.split_off(..len as usize)?,
-            body,
+            body: ObjectRange::new(start, end),
         })
-    });
-    let head = messages.next().ok_or("has no schema")?;
-    let mut layout = Layout::new(head.metadata, head.body.start == 0)?;
-    layout.add(messages)?;
-    Ok(layout)
+    })
 }
 
 pub(super) async fn all(shard: &Shard) -> Result<Bytes> {
