@@ -8,6 +8,7 @@ mod check;
 mod chunk_head;
 mod class_labels;
 mod column_files;
+mod column_tree;
 mod columns;
 mod condition;
 mod decoded_chunk;
@@ -54,6 +55,7 @@ use futures_util::FutureExt;
 pub(crate) use self::batch_size::{BatchSize, LARGEST_ROW};
 pub(crate) use self::class_labels::FEATURES_KEY;
 pub(crate) use self::column_stream::ColumnStream;
+use self::column_tree::ColumnTree;
 use self::columns::Columns;
 pub(crate) use self::condition::Condition;
 pub(crate) use self::condition::ZoneMap;
@@ -108,10 +110,10 @@ pub(crate) fn row_samples<T: TableFormat>(shard: Shard) -> Box<dyn Samples> {
 
 /// Opens a table as a folder of its columns.
 pub(crate) fn column_folders<T: TableFormat>(shard: Shard) -> Box<dyn StaticTree> {
-    Box::new(Columns {
+    Box::new(ColumnTree(Columns {
         source: TableRef::to::<T>(&shard),
         fetcher: shard.fetcher,
-    })
+    }))
 }
 
 /// `None` for a table that holds no tokens.

@@ -14,7 +14,7 @@ use crate::fetch::Content;
 use crate::id::ContentId;
 use crate::range::GIB;
 use crate::table::arrow_file::{self, BLOCK_LEN};
-use crate::table::columns::{File, SLOTS};
+use crate::table::column_tree::{File, SLOTS};
 use crate::table::numbers::Shape;
 use crate::table::schema::nullable_throughout;
 use crate::table::tensor_file::TensorColumn;

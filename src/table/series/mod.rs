@@ -20,22 +20,26 @@ use self::files::SeriesFiles;
 use self::part::Column;
 use self::tables::{Described, StoredColumn, Tables};
 use super::TableRef;
-use super::columns::{Columns, File, SLOTS, split};
+use super::column_tree::{ColumnFolders, ColumnTree, File, folder_of, split};
+use super::columns::Columns;
 use super::query::TableShard;
 use super::schema_file::Schema;
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Shard, Stat, StaticTree, names};
+use crate::shard::{Entry, Kind, Ordinal, Shard, names};
+
+pub(crate) type SeriesColumns = ColumnTree<SeriesFolders>;
 
 /// Columns have the names and ordinals that they have in the first table. The `key=value` folders
 /// are numbered after them.
-pub(crate) struct SeriesColumns {
+pub(crate) struct SeriesFolders {
     tables: Arc<Tables>,
     /// How many columns the first table has, counting the fields of structs.
     stored_columns: usize,
     partition_keys: Vec<String>,
     /// The top-level columns, then the partition keys, then `schema.json`.
     root: Vec<Entry>,
+    root_by_name: HashMap<Vec<u8>, Ordinal>,
     /// These are not in the metadata cache, since making one again would open every shard.
     columns: Mutex<HashMap<usize, Arc<SeriesFiles>>>,
     schema_json: OnceCell<Content>,
@@ -53,21 +57,27 @@ impl SeriesColumns {
             .into_iter()
             .map(|(table, rows)| (table.source, rows))
             .collect();
-        Self::of(Tables::new(whole, shards, Box::new(mismatch))).await
+        SeriesFolders::new(Tables::new(whole, shards, Box::new(mismatch)))
+            .await
+            .map(Self)
     }
 
     pub(super) async fn of_table(whole: &Shard, table: TableRef, rows: u64) -> Result<Self> {
         let mismatch = |_: Described, _: Described| unreachable!("a table agrees with itself");
-        Self::of(Tables::new(whole, vec![(table, rows)], Box::new(mismatch))).await
+        SeriesFolders::new(Tables::new(whole, vec![(table, rows)], Box::new(mismatch)))
+            .await
+            .map(Self)
     }
+}
 
-    async fn of(tables: Tables) -> Result<Self> {
+impl SeriesFolders {
+    async fn new(tables: Tables) -> Result<Self> {
         let tables = Arc::new(tables);
         let first = tables.open(0).await?;
         let schema = first.schema();
         let partition_keys = tables.partition_keys(schema);
 
-        let folder = |column: usize| (Kind::Folder, (column as Ordinal + 1) * SLOTS);
+        let folder = |column: usize| (Kind::Folder, folder_of(column));
         let mut wanted = Vec::new();
         for column in schema.top_level.clone() {
             wanted.push((schema.columns[column].file_name.clone(), folder(column)));
@@ -80,11 +90,16 @@ impl SeriesColumns {
         let (wanted, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
         let root = (names::distinct(&wanted).into_iter().zip(nodes))
             .map(|(name, (kind, node))| Entry { name, kind, node });
+        let root = Vec::from_iter(root);
         Ok(Self {
+            root_by_name: root
+                .iter()
+                .map(|entry| (entry.name.clone(), entry.node))
+                .collect(),
             tables,
             stored_columns: schema.columns.len(),
             partition_keys,
-            root: root.collect(),
+            root,
             columns: Mutex::default(),
             schema_json: OnceCell::new(),
         })
@@ -92,37 +107,6 @@ impl SeriesColumns {
 
     fn partition_key(&self, column: usize) -> Option<&String> {
         (self.partition_keys).get(column.checked_sub(self.stored_columns)?)
-    }
-
-    /// The entries that a folder may have. [`Self::exists`] filters them.
-    async fn candidates(&self, folder: Ordinal) -> Result<Vec<Entry>> {
-        let Some(column) = split(folder).0 else {
-            return Ok(self.root.clone());
-        };
-        if self.partition_key(column).is_some() {
-            let entry = |file: File| Entry {
-                name: file.name().into(),
-                kind: Kind::File,
-                node: folder + file as Ordinal,
-            };
-            return Ok([File::ValuesJsonl, File::ValuesArrow].map(entry).into());
-        }
-        let first = Columns {
-            fetcher: self.tables.fetcher.clone(),
-            source: self.tables.source(0).clone(),
-        };
-        let mut entries = first.candidates(&*self.tables.open(0).await?, folder);
-        entries.retain(|entry| split(entry.node).1 != Some(File::ValuesParquet));
-        Ok(entries)
-    }
-
-    async fn exists(&self, node: Ordinal) -> Result<bool> {
-        match split(node) {
-            (Some(column), Some(file @ (File::ValuesNpy | File::OffsetsNpy | File::TensorNpy))) => {
-                Ok(self.files(column).await?.content(file).await?.is_some())
-            }
-            _ => Ok(true),
-        }
     }
 
     async fn files(&self, number: usize) -> Result<Arc<SeriesFiles>> {
@@ -174,45 +158,39 @@ impl SeriesColumns {
 }
 
 #[async_trait]
-impl StaticTree for SeriesColumns {
-    async fn lookup(&self, folder: Ordinal, name: &[u8]) -> Result<Option<Ordinal>> {
-        let find = |entries: &[Entry]| Some(entries.iter().find(|entry| entry.name == name)?.node);
-        let found = match folder {
-            ROOT => find(&self.root),
-            _ => find(&self.candidates(folder).await?),
+impl ColumnFolders for SeriesFolders {
+    async fn find_column(&self, name: &[u8]) -> Result<Option<Ordinal>> {
+        Ok(self.root_by_name.get(name).copied())
+    }
+
+    async fn candidates(&self, folder: Ordinal) -> Result<Vec<Entry>> {
+        let Some(column) = split(folder).0 else {
+            return Ok(self.root.clone());
         };
-        match found {
-            Some(node) if self.exists(node).await? => Ok(Some(node)),
-            _ => Ok(None),
+        if self.partition_key(column).is_some() {
+            let entry = |file: File| Entry {
+                name: file.name().into(),
+                kind: Kind::File,
+                node: folder + file as Ordinal,
+            };
+            return Ok([File::ValuesJsonl, File::ValuesArrow].map(entry).into());
         }
-    }
-
-    async fn stat(&self, node: Ordinal) -> Result<Stat> {
-        match split(node).1 {
-            None => Ok(Stat::FOLDER),
-            Some(_) => Ok(Stat::file(self.content(node).await?.len())),
-        }
-    }
-
-    async fn list(&self, folder: Ordinal) -> Result<Listing> {
-        let mut entries = Vec::new();
-        let mut fault = None;
-        for entry in self.candidates(folder).await? {
-            match self.exists(entry.node).await {
-                Ok(true) => entries.push(entry),
-                Ok(false) => {}
-                Err(error) => fault = Some(error),
-            }
-        }
-        Ok(Listing::of(entries).with_fault(fault))
-    }
-
-    async fn content(&self, file: Ordinal) -> Result<Content> {
-        let (Some(column), Some(file)) = split(file) else {
-            let describe = || Box::pin(self.describe());
-            return self.schema_json.get_or_try_init(describe).await.cloned();
+        let first = Columns {
+            fetcher: self.tables.fetcher.clone(),
+            source: self.tables.source(0).clone(),
         };
-        let content = self.files(column).await?.content(file).await?;
-        Ok(content.expect("only files that exist are looked up"))
+        let mut entries = first.candidates(folder).await?;
+        entries.retain(|entry| split(entry.node).1 != Some(File::ValuesParquet));
+        Ok(entries)
+    }
+
+    async fn file(&self, file: Ordinal) -> Result<Option<Content>> {
+        if let (Some(column), Some(file)) = split(file) {
+            return self.files(column).await?.content(file).await;
+        }
+        let describe = || Box::pin(self.describe());
+        Ok(Some(
+            self.schema_json.get_or_try_init(describe).await?.clone(),
+        ))
     }
 }
