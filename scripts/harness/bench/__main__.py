@@ -6,6 +6,7 @@ import mmap
 import os
 import sys
 import tempfile
+from dataclasses import dataclass
 from pathlib import Path
 
 from harness import TARGET
@@ -14,7 +15,8 @@ from harness.bench.runs import Measurement, Run
 from harness.bench.scenarios import GROUPS, SCENARIOS, Scenario
 from harness.servers import LIKE_S3, CountingServer, counting_server, write_certificate
 
-DATA = TARGET / "bench-data"
+# The mount table has real paths.
+DATA = (TARGET / "bench-data").resolve()
 # A hung mount ends the benchmark, with a trace of where.
 TURN_SECONDS = 900
 
@@ -27,16 +29,21 @@ def touch_free_memory(gib: int) -> None:
     mmap.mmap(-1, gib << 30, mmap.MAP_PRIVATE | mmap.MAP_POPULATE).close()
 
 
-def take_turn(
-    name: str, scenario: Scenario, server: CountingServer, baseline: Path | None
-) -> list[Measurement]:
+@dataclass(frozen=True)
+class Turn:
+    contender: str
+    scenario: Scenario
+    build: contenders.Build = contenders.CURRENT
+
+
+def take_turn(turn: Turn, server: CountingServer) -> list[Measurement]:
+    scenario = turn.scenario
     faulthandler.dump_traceback_later(TURN_SECONDS, exit=True)
     with tempfile.TemporaryDirectory(dir=DATA) as home:
         url = server.tls_url if scenario.uses_tls else server.url
-        mount = contenders.contender(name, url, DATA, Path(home))
+        mount = contenders.contender(turn.contender, url, DATA, Path(home))
         mount.options = scenario.options
-        if baseline and name == contenders.BASELINE:
-            mount.binary = baseline.resolve()
+        mount.build = turn.build
         local = contenders.Local(contenders.LOCAL, server.url, DATA, Path(home) / "reference")
         local.home.mkdir()
         local.start()
@@ -53,8 +60,12 @@ def take_turn(
         finally:
             mount.stop()
     for measurement in run.measurements:
+        if turn.build is not contenders.CURRENT and contenders.is_ours(measurement.contender):
+            measurement.contender = contenders.as_baseline(measurement.contender)
         line = f"{measurement.workload}: {measurement.contender}: {report.figure(measurement)}"
-        print(f"{line} | {report.costs(measurement)}", file=sys.stderr)
+        print(
+            line if measurement.goal else f"{line} | {report.costs(measurement)}", file=sys.stderr
+        )
     return run.measurements
 
 
@@ -77,33 +88,37 @@ def parse_arguments() -> argparse.Namespace:
         metavar="NAME",
         help="none, or some of: %(choices)s",
     )
-    parser.add_argument("--baseline", type=Path, help="another shardfs binary to compare with")
+    parser.add_argument(
+        "--baseline",
+        type=contenders.built_in,
+        metavar="CHECKOUT",
+        help="another checkout of shardfs, with an optimised build, to compare with",
+    )
     parser.add_argument("--rounds", type=int, default=3)
     parser.add_argument("--chart", type=Path, help="an SVG or PNG file to draw the leads in")
     return parser.parse_args()
 
 
-def plan_round(arguments: argparse.Namespace) -> list[tuple[str, Scenario]]:
+def plan_round(arguments: argparse.Namespace) -> list[Turn]:
     turns = []
     chosen = (name for only in arguments.only for name in GROUPS.get(only, [only]))
     for scenario in (SCENARIOS[name] for name in dict.fromkeys(chosen)):
-        names = list(scenario.entrants)
-        # An older build may lack the paths that the other scenarios read.
-        if arguments.baseline and contenders.OURS in names:
-            names.insert(1, contenders.BASELINE)
-        names += [name for name in scenario.rivals if name in arguments.rivals]
-        turns += [(name, scenario) for name in names]
+        for name in scenario.entrants:
+            turns.append(Turn(name, scenario))
+            if arguments.baseline and contenders.is_ours(name):
+                turns.append(Turn(name, scenario, arguments.baseline))
+        turns += [Turn(name, scenario) for name in scenario.rivals if name in arguments.rivals]
     return turns
 
 
-def prepare(turns: list[tuple[str, Scenario]]) -> None:
+def prepare(turns: list[Turn]) -> None:
     """Writes and installs only what these turns need."""
-    for name, scenario in turns:
-        for corpus in scenario.needs:
+    for turn in turns:
+        for corpus in turn.scenario.needs:
             corpus.prepare(DATA / "bucket")
-        if name in scenario.readers:
-            scenario.readers[name].python()
-        if name in contenders.mounts():
+        if reader := turn.scenario.readers.get(turn.contender):
+            reader.python()
+        if turn.contender in contenders.mounts():
             contenders.ratarmount_startup()
     os.sync()
 
@@ -118,8 +133,8 @@ def main() -> None:
     certificate = write_certificate(DATA / contenders.CERTIFICATE)
     with counting_server(DATA / "bucket", certificate) as server:
         server.configure(**LIKE_S3)
-        for name, scenario in turns * arguments.rounds:
-            measurements += take_turn(name, scenario, server, arguments.baseline)
+        for turn in turns * arguments.rounds:
+            measurements += take_turn(turn, server)
     results = report.medians(measurements)
     print(report.tables(results, measurements))
     if arguments.chart:

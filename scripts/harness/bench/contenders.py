@@ -8,6 +8,7 @@ import tempfile
 import time
 from collections.abc import Iterator, Sequence
 from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
 from functools import cache
 from pathlib import Path
 from typing import Any
@@ -16,7 +17,7 @@ import numpy as np
 import pyarrow.parquet as pq
 from numpy.typing import NDArray
 
-from harness import SHARDFS
+from harness import PROJECT, SHARDFS
 from harness.mounts import children, is_mounted, wait_until
 from harness.servers import BUCKET, REGION, environment
 from harness.writers import write_shard
@@ -36,6 +37,32 @@ LOADERS += TABLE_LIBRARIES.values()
 CERTIFICATE = "loopback.pem"
 # Where each client looks for certificates to trust, if not in AWS_CA_BUNDLE.
 TRUST_VARIABLES = {"s3fs": "CURL_CA_BUNDLE", "rclone": "RCLONE_CA_CERT"}
+
+
+@dataclass(frozen=True)
+class Build:
+    """A build of shardfs."""
+
+    binary: Path
+    # The folder that has the Python package.
+    package: Path
+
+
+CURRENT = Build(SHARDFS, PROJECT / "python")
+
+
+def built_in(checkout: str) -> Build:
+    folder = Path(checkout).resolve()
+    build = Build(folder / "target/release/shardfs", folder / "python")
+    for path in [build.binary, build.package / "shardfs/_native.abi3.so"]:
+        if not path.exists():
+            raise SystemExit(f"there is no {path}; run scripts/demo in that checkout")
+    return build
+
+
+def as_baseline(name: str) -> str:
+    """The name of one of our contenders, when the baseline plays it."""
+    return BASELINE + name.removeprefix(OURS)
 
 
 def is_ours(name: str) -> bool:
@@ -97,7 +124,7 @@ class Mounted:
         # For shardfs alone.
         self.source, self.prefix = f"s3://{BUCKET}", ""
         self.variables: dict[str, str] = {}
-        self.binary = SHARDFS
+        self.build = CURRENT
         # Time spent starting helpers, which is no part of reading.
         self.excused_seconds = 0.0
 
@@ -186,7 +213,13 @@ class Shardfs(Mounted):
 
     def arguments(self) -> list[object]:
         return [
-            *(self.binary, "mount", f"{self.source}/{self.prefix}", self.root, "--foreground"),
+            *(
+                self.build.binary,
+                "mount",
+                f"{self.source}/{self.prefix}",
+                self.root,
+                "--foreground",
+            ),
             *("--endpoint-url", self.url, "--cache-dir", self.home / "cache", *self.options),
         ]
 
@@ -210,7 +243,7 @@ class Shardfs(Mounted):
 
 
 def contender(name: str, url: str, data: Path, home: Path) -> Mounted:
-    if is_ours(name) or name == BASELINE:
+    if is_ours(name):
         return Shardfs(name, url, data, home)
     if name == LOCAL:
         return Local(name, url, data, home)

@@ -117,7 +117,7 @@ class Epoch:
 
         readers = "1 reader" if self.workers == 1 else f"{self.workers} readers"
         with (
-            way.reader.started(job, run.mount.home) as read,
+            way.reader.started(job, run.mount.home, run.mount.build) as read,
             run.timed(f"shuffled epoch, {data.title}, {readers}", "samples/s") as measurement,
         ):
             found = read()

@@ -19,7 +19,7 @@ def index(run: Run, prefix: str, workload: str | None = None, *options: str, to:
     index_prefix, cache = to or f"indexes/{uuid.uuid4()}", run.mount.home / "other"
     run.mount.stop()
     command = [
-        str(run.mount.binary),
+        str(run.mount.build.binary),
         "index",
         f"s3://{BUCKET}/{prefix}",
         "--to",
@@ -48,7 +48,7 @@ def index(run: Run, prefix: str, workload: str | None = None, *options: str, to:
 
 def index_once(run: Run, prefix: str, *options: str) -> str:
     """The same where it is not measured: at full speed, and not again for the next turn."""
-    which = (run.server.url, run.mount.binary, prefix)
+    which = (run.server.url, run.mount.build.binary, prefix)
     if which in _stored:
         run.mount.stop()
         _use(run, prefix, _stored[which])

@@ -27,7 +27,7 @@ def datasets(bucket: Path) -> None:
 
 def inspect(run: Run) -> None:
     run.mount.stop()
-    command = [str(run.mount.binary), "inspect", "--json", f"s3://{BUCKET}/{datasets.key}"]
+    command = [str(run.mount.build.binary), "inspect", "--json", f"s3://{BUCKET}/{datasets.key}"]
     command += ["--endpoint-url", run.server.url, "--cache-dir", str(run.mount.home / "cache")]
     with run.timed(f"inspect {DATASETS} datasets of {DATASETS * SHARDS:,} objects", "s"):
         report = json.loads(subprocess.check_output(command, env=environment()))

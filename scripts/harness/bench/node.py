@@ -30,6 +30,7 @@ CACHED_OBJECTS, BLOCK = 2_000_000, 4096
 # Each is a miss, and evicts about 30 objects.
 EVICTING_READS, EVICTING_READ = 2000, 64 << 10
 STREAM_COPIES = 4
+MANY_SHARDS = ["--memory-limit", "512M", "--cache-size", "8G", "--fill", "never"]
 
 
 def _row(number: int) -> dict[str, Any]:
@@ -75,11 +76,14 @@ def _shuffled(
     run.check(list(map(json.loads, found)), wanted)
 
 
+def read_shuffled_rows(run: Run, title: str, series: Path) -> None:
+    _shuffled(run, title, series, "row.json", lambda index: _row(index % SHARD_ROWS))
+
+
 def shuffled_rows(suffix: str, count: int) -> Callable[[Run], None]:
     def scenario(run: Run) -> None:
         series = run.mount.root / "datasets" / row_shards(suffix, count).key / f"train{suffix}"
-        title = f"{count:,} {suffix} shards"
-        _shuffled(run, title, series, "row.json", lambda index: _row(index % SHARD_ROWS))
+        read_shuffled_rows(run, f"{count:,} {suffix} shards", series)
 
     return scenario
 
@@ -108,7 +112,7 @@ def crowded_cache(run: Run) -> None:
     for _ in range(CACHED_OBJECTS):
         name = random.bytes(16).hex()
         (folder / name[0] / f"{name}.0").write_bytes(b"x")
-    command = [str(run.mount.binary), "cache", "usage", "--json", "--cache-dir", str(cache)]
+    command = [str(run.mount.build.binary), "cache", "usage", "--json", "--cache-dir", str(cache)]
     places, options = (
         random.choice(SIZE >> 18, (2, EVICTING_READS), replace=False),
         run.mount.options,

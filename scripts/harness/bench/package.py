@@ -1,15 +1,12 @@
 """Warm samples through the Python package, against local files."""
 
-import os
-import zlib
-from unittest import mock
-
-import shardfs
 from harness.bench import data
 from harness.bench.contenders import LOCAL
-from harness.bench.runs import Run
+from harness.bench.readers import Job
+from harness.bench.runs import Measurement, Run
+from harness.bench.workers import Reader
 from harness.bench.workloads import read_samples
-from harness.servers import BUCKET, environment
+from harness.servers import BUCKET
 
 WORKLOAD = "5,000 samples through the package, warm"
 
@@ -22,18 +19,16 @@ def warm_samples(run: Run) -> None:
             read_samples(local, indexes)
         return
     run.mount.stop()
-    with mock.patch.dict(os.environ, environment(), clear=True):
-        source = f"s3://{BUCKET}/{data.IMAGES}"
-        opened = shardfs.open(
-            source, endpoint_url=run.server.url, cache_dir=run.mount.home / "cache"
-        )
-        samples = opened.dataset("shard.tar", ["sample.jpg", "sample.json"])
-
-        def read() -> list[int]:
-            each = map(samples.__getitem__, indexes)
-            return [zlib.crc32(it["sample.json"], zlib.crc32(it["sample.jpg"])) for it in each]
-
-        read()
-        with run.timed(WORKLOAD, "samples/s", len(indexes)):
-            found = read()
+    job = Job(
+        source=f"s3://{BUCKET}/{data.IMAGES}",
+        endpoint=run.server.url,
+        files=("sample.jpg", "sample.json"),
+        samples=len(indexes),
+        cache_dir=str(run.mount.home / "cache"),
+        series="shard.tar",
+    )
+    with Reader("with_package.warm_images").started(job, run.mount.home, run.mount.build) as read:
+        found = read()
+    rate = len(found) / read.usages[0].seconds
+    run.measurements.append(Measurement(WORKLOAD, run.mount.name, "samples/s", rate))
     run.check(found, expected)

@@ -32,7 +32,9 @@ def _kill(run: Run) -> None:
 
 
 def _restart(run: Run) -> None:
-    subprocess.run([run.mount.binary, "restart", run.mount.root], check=True, capture_output=True)
+    subprocess.run(
+        [run.mount.build.binary, "restart", run.mount.root], check=True, capture_output=True
+    )
 
 
 def _read_uncached(descriptor: int, offset: int) -> bytes:

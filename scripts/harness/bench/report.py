@@ -5,7 +5,7 @@ from dataclasses import replace
 from pathlib import Path
 from statistics import median
 
-from harness.bench.contenders import BASELINE, LOADERS, LOCAL, OURS, is_ours, mounts
+from harness.bench.contenders import LOADERS, LOCAL, OURS, as_baseline, is_ours, mounts
 from harness.bench.runs import Measurement
 
 Results = dict[str, dict[str, Measurement]]
@@ -20,6 +20,8 @@ LOWER_IS_BETTER = {
     "round trips",
     "p99 ÷ median",
     "bytes a member",
+    "processor s",
+    "processor ms a sample",
 }
 
 
@@ -29,7 +31,9 @@ def medians(measurements: list[Measurement]) -> Results:
         runs[measurement.workload, measurement.contender].append(measurement)
     results: Results = defaultdict(dict)
     for (workload, contender), own in runs.items():
-        middle = sorted(own, key=lambda run: run.value)[len(own) // 2]
+        ranked = sorted(own, key=lambda run: (bool(run.failure), run.value))
+        # A goal has to hold in every round.
+        middle = ranked[-1] if ranked[-1].goal else ranked[len(own) // 2]
         results[workload][contender] = replace(
             middle,
             requests=int(median(run.requests for run in own)),
@@ -48,7 +52,8 @@ def speed(measurement: Measurement) -> float:
 def figure(measurement: Measurement) -> str:
     value = measurement.value
     digits = 0 if value >= 100 else 1 if value >= 10 else 2
-    return f"{'under ' * measurement.is_upper_bound}{value:,.{digits}f} {measurement.unit}"
+    text = f"{'under ' * measurement.is_upper_bound}{value:,.{digits}f} {measurement.unit}"
+    return f"{text}, and {measurement.failure}" if measurement.failure else text
 
 
 def best_rival(row: dict[str, Measurement]) -> Measurement | None:
@@ -75,6 +80,7 @@ def tables(results: Results, measurements: list[Measurement]) -> str:
         against_loaders(results),
         against_baseline(results),
         details(results),
+        against_goals(results),
     ]
     return "\n\n".join(filter(None, parts))
 
@@ -82,7 +88,7 @@ def tables(results: Results, measurements: list[Measurement]) -> str:
 def summary(results: Results) -> str:
     lines = []
     for workload, row in results.items():
-        if ours := row.get(OURS):
+        if (ours := row.get(OURS)) and not ours.goal:
             cells = [workload, figure(ours)]
             is_warm = workload.endswith("warm")
             limit = row.get(LOCAL if is_warm else "downloader, to disk")
@@ -124,14 +130,28 @@ def against_loaders(results: Results) -> str:
 
 def against_baseline(results: Results) -> str:
     lines = [
-        [workload, figure(row[OURS]), *_against(row[OURS], row[BASELINE])]
+        [workload, name, figure(row[name]), *_against(row[name], row[as_baseline(name)])]
         for workload, row in results.items()
-        if OURS in row and BASELINE in row
+        for name in row
+        if is_ours(name) and as_baseline(name) in row and not row[name].goal
     ]
-    return _table(["Workload", "shardfs", "Baseline", "Lead"], lines)
+    return _table(["Workload", "Read by", "Result", "Baseline", "Lead"], lines)
+
+
+def against_goals(results: Results) -> str:
+    lines = []
+    for workload, row in results.items():
+        for name, measurement in row.items():
+            if measurement.goal:
+                holds = measurement.value <= measurement.goal and not measurement.failure
+                goal = f"{measurement.goal:.2f}"
+                lines.append([workload, name, figure(measurement), goal, "yes" if holds else "NO"])
+    return _table(["Workload", "Contender", "Result", "At most", "Holds"], lines)
 
 
 def _against(ours: Measurement, other: Measurement) -> list[str]:
+    if ours.failure or other.failure:
+        return [f"{figure(other)} ({other.contender})", ""]
     ratio = f"{'over ' * other.is_upper_bound}{speed(ours) / speed(other):.2f}x"
     return [f"{figure(other)} ({other.contender})", ratio]
 
@@ -141,6 +161,7 @@ def details(results: Results) -> str:
         ["" if position else workload, name, figure(measurement), costs(measurement)]
         for workload, row in results.items()
         for position, (name, measurement) in enumerate(row.items())
+        if not measurement.goal
     ]
     titles = ["Workload", "Contender", "Result", "Requests", "MB fetched", "Bytes", "Peak MiB"]
     return _table([*titles, "Processor s"], lines)

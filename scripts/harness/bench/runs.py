@@ -27,6 +27,10 @@ class Measurement:
     # Of the mount and its helpers.
     processor_seconds: float = 0
     is_upper_bound: bool = False
+    # The most that the value may be, where shardfs promises that.
+    goal: float = 0
+    # Why the read was not served, in a workload that goes on after that.
+    failure: str = ""
 
 
 @dataclass

@@ -99,7 +99,7 @@ def random_keys(run: Run) -> None:
     folders = [run.mount.root / "datasets/train.tar/by-key" / data.key_of(*pair) for pair in chosen]
     with run.timed("10 million keys: warm 5,000 at random", "s"):
         paths = b"\n".join(map(bytes, folders))
-        command = [str(run.mount.binary), "warm", "-"]
+        command = [str(run.mount.build.binary), "warm", "-"]
         subprocess.run(command, input=paths, check=True, stdout=subprocess.DEVNULL)
     texts = [(folder / "sample.txt").read_text() for folder in folders]
     run.check(texts, [f"text {sample}" for _, sample in chosen])

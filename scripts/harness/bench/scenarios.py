@@ -11,6 +11,8 @@ from harness.bench import (
     huge_gzip,
     inspecting,
     lakehouse,
+    limit_data,
+    limits,
     mixing,
     node,
     package,
@@ -186,12 +188,10 @@ LARGER_THAN_THE_CACHE = {
     ),
 }
 
-MANY_SHARDS = ["--memory-limit", "512M", *cache(8192), "--fill", "never"]
-
 NODE = {
     **{
         f"shards-{count}{suffix}": alone(
-            node.shuffled_rows(suffix, count), node.row_shards(suffix, count), *MANY_SHARDS
+            node.shuffled_rows(suffix, count), node.row_shards(suffix, count), *node.MANY_SHARDS
         )
         for suffix, count in [
             (".parquet", 20),
@@ -202,7 +202,7 @@ NODE = {
     },
     **{
         f"shards-{count}.tar": alone(
-            node.shuffled_members(count), data.registry(count), *MANY_SHARDS
+            node.shuffled_members(count), data.registry(count), *node.MANY_SHARDS
         )
         for count in [20, data.REGISTRY_SHARDS]
     },
@@ -211,8 +211,8 @@ NODE = {
         name: Scenario(node.steady_stream(factor), [node.long_stream], rivals=(), memory_gib=10)
         for name, factor in {"steady": 1, "steady-slow-link": 10}.items()
     },
-    "pause-tars": alone(pauses.tars, data.registry(pauses.SHARDS), *MANY_SHARDS),
-    "pause-tokens": alone(pauses.tokens, data.many_token_tables, *MANY_SHARDS),
+    "pause-tars": alone(pauses.tars, data.registry(pauses.SHARDS), *node.MANY_SHARDS),
+    "pause-tokens": alone(pauses.tokens, data.many_token_tables, *node.MANY_SHARDS),
     "expanding": alone(
         node.small_reads_of_expanding_tables, node.expanding_tables, "--memory-limit", "256M"
     ),
@@ -254,7 +254,41 @@ PYTHON = {
     "package-twice-4": epoch(only(TWICE_THE_IMAGES, epochs.PACKAGE, *LOADERS), epochs.SEVERAL),
 }
 
-SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS | LAKEHOUSE | PYTHON
+
+def strain(play: Callable[[Run], None], *needs: Corpus) -> Scenario:
+    return Scenario(play, needs, rivals=(), memory_gib=1)
+
+
+TIMED_TABLES = [limit_data.wide(count, limits.TIMED_ROWS) for count in [limits.NARROW, limits.WIDE]]
+LIMITS = {
+    "tiny-rows-4": strain(limits.tiny_rows(4, 256), limit_data.tiny_rows),
+    "tiny-rows-16": strain(limits.tiny_rows(16, 1024), limit_data.tiny_rows),
+    "wide-jsonl": strain(limits.wide_lines, limit_data.wide(limits.WIDE)),
+    "wide-epoch": strain(limits.wide_epoch, limit_data.wide(limits.WIDE)),
+    "many-keys": strain(limits.keys, limit_data.keyed),
+    "long-key-file": strain(limits.long_key_file, limit_data.keyed, limit_data.all_keys),
+    "blank-key-file": strain(
+        limits.blank_key_file, limit_data.small_shards(1), limit_data.blank_keys
+    ),
+    "large-samples": strain(limits.large_samples, limit_data.large_samples),
+    "text-tars": strain(
+        limits.text_groups("tars", "straining.texts_of_tars"), limit_data.text_groups
+    ),
+    "text-jsonl": strain(
+        limits.text_groups(".jsonl", "straining.texts_of_lines"), limit_data.text_groups
+    ),
+    "columns-python": strain(limits.columns_in_python, *TIMED_TABLES),
+    "columns-verify": strain(limits.columns_in_verify, *TIMED_TABLES),
+    "parquet-shards": strain(
+        limits.parquet_shards, *map(limit_data.small_shards, limits.PARQUET_SHARDS)
+    ),
+    "arrow-shards": strain(
+        limits.arrow_shards, *(node.row_shards(".arrow", count) for count in limits.ARROW_SHARDS)
+    ),
+    "nested-mixes": strain(limits.nested_mixes, limit_data.small_shards(1)),
+}
+
+SCENARIOS = MOUNTS | LARGER_THAN_THE_CACHE | NODE | VIEWS | LAKEHOUSE | PYTHON | LIMITS
 # `--only` takes these names too.
 GROUPS = {
     "mounts": list(MOUNTS),
@@ -263,4 +297,5 @@ GROUPS = {
     "views": list(VIEWS),
     "lakehouse": list(LAKEHOUSE),
     "python": list(PYTHON),
+    "limits": list(LIMITS),
 }

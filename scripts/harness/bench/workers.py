@@ -1,14 +1,17 @@
 """Runs a reader of `readers/` in worker processes."""
 
 import json
+import math
 import os
+import select
 import signal
 import subprocess
 import sys
 import threading
-from collections.abc import Callable, Iterator
+import time
+from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager, suppress
-from dataclasses import asdict, dataclass, replace
+from dataclasses import asdict, dataclass, field, replace
 from pathlib import Path
 
 import numpy as np
@@ -16,7 +19,8 @@ from numpy.typing import NDArray
 
 from harness import PROJECT
 from harness.bench import environments
-from harness.bench.readers import Job
+from harness.bench.contenders import CURRENT, Build, peak_memory, processor_seconds
+from harness.bench.readers import Job, Usage
 from harness.servers import REGION, environment
 
 # Less than a turn's limit, so that a hung reader still leaves time to unmount.
@@ -29,6 +33,43 @@ _ENVIRONMENTS = {
 }
 
 
+class ReaderError(RuntimeError):
+    """A worker has failed, or has run out of time."""
+
+
+@dataclass
+class Workers:
+    """Processes that wait for their job. Calling this runs it, and returns all their numbers."""
+
+    processes: list[subprocess.Popen[bytes]]
+    job: Job
+    # Of each that has finished.
+    usages: list[Usage] = field(default_factory=list)
+
+    def __call__(self, patience: float = TIMEOUT_SECONDS) -> NDArray[np.uint64]:
+        deadline = time.monotonic() + patience
+        for worker, process in enumerate(self.processes):
+            assert process.stdin
+            process.stdin.write(json.dumps(asdict(replace(self.job, worker=worker))).encode())
+            process.stdin.close()
+        numbers = []
+        for process in self.processes:
+            assert process.stdout
+            if not select.select([process.stdout], [], [], max(0, deadline - time.monotonic()))[0]:
+                raise ReaderError(f"no end in {patience:.0f} s")
+            self.usages.append(Usage(**json.loads(_line(process))))
+            numbers.append(np.frombuffer(process.stdout.read(8 * int(_line(process))), np.uint64))
+        return np.concatenate(numbers)
+
+    def kill(self) -> None:
+        """Keeps what those that still run have cost so far."""
+        for process in self.processes:
+            if process.poll() is None:
+                used = processor_seconds(process.pid)
+                self.usages.append(Usage(math.inf, used, peak_memory(process.pid)))
+                process.kill()
+
+
 @dataclass(frozen=True)
 class Reader:
     # As `module.function`.
@@ -39,50 +80,38 @@ class Reader:
         return own.python() if own else Path(sys.executable)
 
     @contextmanager
-    def started(self, job: Job, home: Path) -> Iterator[Callable[[], NDArray[np.uint64]]]:
-        """Waits for the workers' imports. Gives a function that runs the job."""
+    def started(self, job: Job, home: Path, build: Build = CURRENT) -> Iterator[Workers]:
+        """Waits for the workers' imports."""
         # PyTorch's DataLoader starts the workers itself.
         forks = _ENVIRONMENTS.get(self.name.partition(".")[0]) is environments.TORCH
         command = [str(self.python()), "-m", "harness.bench.readers", self.name]
-        settings = _settings(job.endpoint, home)
+        settings = _settings(job.endpoint, home, build)
         with ExitStack() as stack:
             processes = [
                 stack.enter_context(_process(command, settings))
                 for _ in range(1 if forks else job.workers)
             ]
             for process in processes:
-                self._line(process)
-
-            def read() -> NDArray[np.uint64]:
-                for worker, process in enumerate(processes):
-                    assert process.stdin
-                    process.stdin.write(json.dumps(asdict(replace(job, worker=worker))).encode())
-                    process.stdin.close()
-                return np.concatenate([self._numbers(process) for process in processes])
-
-            yield read
+                _line(process)
+            yield Workers(processes, job)
 
     def run(self, job: Job, home: Path) -> NDArray[np.uint64]:
         with self.started(job, home) as read:
             return read()
 
-    def _line(self, process: subprocess.Popen[bytes]) -> bytes:
-        assert process.stdout
-        if not (line := process.stdout.readline()):
-            # Its traceback comes as it exits.
-            process.wait()
-            raise RuntimeError(f"{self.name} failed, or took over {TIMEOUT_SECONDS} seconds")
-        return line
 
-    def _numbers(self, process: subprocess.Popen[bytes]) -> NDArray[np.uint64]:
-        assert process.stdout
-        return np.frombuffer(process.stdout.read(8 * int(self._line(process))), np.uint64)
+def _line(process: subprocess.Popen[bytes]) -> bytes:
+    assert process.stdout
+    if not (line := process.stdout.readline()):
+        # Its traceback comes as it exits.
+        raise ReaderError(f"a reader ended with {process.wait()}")
+    return line
 
 
-def _settings(endpoint: str, home: Path) -> dict[str, str]:
+def _settings(endpoint: str, home: Path, build: Build) -> dict[str, str]:
     """No library may call anything but the loopback server, or keep files outside `home`."""
     settings = environment(
-        PYTHONPATH=f"{PROJECT}/scripts:{PROJECT}/python",
+        PYTHONPATH=f"{PROJECT}/scripts:{build.package}",
         HOME=str(home),
         TMPDIR=str(home),
         HF_HOME=str(home / "huggingface"),

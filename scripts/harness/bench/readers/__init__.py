@@ -4,7 +4,9 @@ So each module here imports only its own library. A reader is a function that ta
 yields a number for each sample, which is usually its checksum.
 """
 
+import time
 from dataclasses import dataclass
+from pathlib import Path
 
 import xxhash
 
@@ -32,12 +34,46 @@ class Job:
     series: str = ""
     window: str = ""
     index_url: str = ""
+    memory_limit: str = ""
     # For a loader that can mix as many samples as a window of shardfs does.
     window_samples: int = 0
     algorithm: str = ""
     shard_sizes: tuple[int, ...] = ()
 
 
+@dataclass(frozen=True)
+class Usage:
+    """What a job has cost one worker."""
+
+    seconds: float
+    processor_seconds: float
+    peak_memory: int
+
+
+class Stopwatch:
+    def __init__(self) -> None:
+        self.restart()
+
+    def restart(self) -> None:
+        self.started = time.perf_counter()
+        self.used = time.process_time()
+
+    def usage(self) -> Usage:
+        peak_kib = int(Path("/proc/self/status").read_text().split("VmHWM:")[1].split()[0])
+        seconds = time.perf_counter() - self.started
+        return Usage(seconds, time.process_time() - self.used, peak_kib << 10)
+
+
+# It starts with the job. A reader that first warms up restarts it.
+STOPWATCH = Stopwatch()
+
+
 def checksum(content: bytes | memoryview, label: int = 0) -> int:
     """Several times cheaper than a CRC, which would show in the rates."""
     return xxhash.xxh3_64_intdigest(content, label)
+
+
+def sample_checksum(sample: dict[str, bytes]) -> int:
+    """Of its files' names and bytes."""
+    files = sorted((name, content) for name, content in sample.items() if name != "__key__")
+    return checksum(b"".join(name.encode() + content for name, content in files))

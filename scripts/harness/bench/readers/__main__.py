@@ -5,8 +5,9 @@ import json
 import os
 import sys
 from array import array
+from dataclasses import asdict
 
-from harness.bench.readers import Job
+from harness.bench.readers import STOPWATCH, Job
 
 
 def main() -> None:
@@ -17,8 +18,11 @@ def main() -> None:
         read = getattr(importlib.import_module(f"harness.bench.readers.{module}"), function)
         results.write(b"ready\n")
         results.flush()
-        numbers = array("Q", read(Job(**json.loads(sys.stdin.readline()))))
-        results.write(f"{len(numbers)}\n".encode() + numbers.tobytes())
+        job = Job(**json.loads(sys.stdin.readline()))
+        STOPWATCH.restart()
+        numbers = array("Q", read(job))
+        usage = json.dumps(asdict(STOPWATCH.usage()))
+        results.write(f"{usage}\n{len(numbers)}\n".encode() + numbers.tobytes())
 
 
 if __name__ == "__main__":
