@@ -61,7 +61,11 @@ impl Entry {
     /// Says how many processes read epochs through this cache at once, each in windows of its own.
     /// This one then prefetches only within its share, and warns if that is too small.
     pub fn share_cache_among(&self, processes: u64) {
-        (self.source.layers.catalog.fetcher.cache()).set_epoch_readers(processes);
+        self.source
+            .layers
+            .catalog
+            .scheduler()
+            .set_epoch_readers(processes);
     }
 
     /// Returns at once, and fills the cache with what [`Self::read_samples`] will need, in order.

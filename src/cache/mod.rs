@@ -23,7 +23,7 @@ use std::io;
 use std::num::NonZeroUsize;
 use std::path::Path;
 use std::sync::Arc;
-use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
+use std::sync::atomic::{AtomicBool, Ordering};
 use std::time::{Duration, Instant};
 
 use lru::LruCache;
@@ -58,8 +58,7 @@ pub(crate) struct Cache {
     released: Released,
     last_segment: LastSegment,
     is_disk_failing: AtomicBool,
-    /// The processes that each read windows of their own into this folder, this one included.
-    epoch_readers: AtomicU64,
+
     touched: Mutex<LruCache<(ContentId, u64), Instant>>,
     stats: Arc<Stats>,
 }
@@ -77,7 +76,7 @@ impl Cache {
             released: Released::default(),
             last_segment: LastSegment::default(),
             is_disk_failing: AtomicBool::new(false),
-            epoch_readers: AtomicU64::new(1),
+
             touched: Mutex::new(LruCache::sparse(TOUCHES_KEPT)),
             stats,
         }
@@ -122,14 +121,6 @@ impl Cache {
             Some(evictor) if !self.is_disk_failing.load(Ordering::Relaxed) => evictor.limit(),
             _ => self.memory_fallback.capacity(),
         }
-    }
-
-    pub(crate) fn set_epoch_readers(&self, processes: u64) {
-        (self.epoch_readers).store(processes.max(1), Ordering::Relaxed);
-    }
-
-    pub(crate) fn epoch_readers(&self) -> u64 {
-        self.epoch_readers.load(Ordering::Relaxed)
     }
 
     /// The evictor, unless the limit is under two segments, where it would remove the segment being

@@ -22,9 +22,7 @@ pub(crate) use self::members::gzip as gunzip;
 use self::seek_points::SeekPoints;
 use self::spans::Spans;
 use crate::error::{Error, Result};
-use crate::fetch::{
-    BLOCK, BlockingReader, Derivation, Fetcher, Persist, Sink, Source, Weigh, usable_capacity,
-};
+use crate::fetch::{BLOCK, BlockingReader, Derivation, Fetcher, Persist, Sink, Source, Weigh};
 use crate::format::without_shard_number;
 use crate::id::ContentId;
 use crate::range::{GIB, KIB, MIB, ObjectRange};
@@ -312,7 +310,7 @@ async fn points_to_use(shard: &Shard, codec: Codec, len: u64) -> Result<Option<A
 /// The output must fit in this. Otherwise it would evict its own start, and the shard would be
 /// decompressed again for every member.
 fn cache_room(fetcher: &Fetcher, object: &Object) -> u64 {
-    usable_capacity(fetcher.cache().capacity()).saturating_sub(object.size())
+    fetcher.scheduler.room().cache.saturating_sub(object.size())
 }
 
 fn too_large(object: &Object) -> Error {

@@ -38,7 +38,7 @@ impl BlockingReader {
     ) -> Result<Self> {
         let mut read_ahead = ScanReadAhead::over(span);
         read_ahead.advance_to(fetcher, &source, span.start);
-        let first = ObjectRange::at(span.start, ScanReadAhead::len(fetcher) / 8);
+        let first = ObjectRange::at(span.start, fetcher.scheduler.scan_window() / 8);
         fetcher.ensure(&source, first.intersection(span)).await?;
         Ok(Self {
             fetcher: fetcher.clone(),

@@ -30,16 +30,6 @@ impl Misses {
     }
 }
 
-/// Whether `working_set` can be cached in full without evicting part of itself.
-pub(crate) fn fits_in_cache(working_set: u64, capacity: u64) -> bool {
-    working_set <= usable_capacity(capacity)
-}
-
-/// The part of `capacity` that can be relied on: eviction starts before the cache is full.
-pub(crate) fn usable_capacity(capacity: u64) -> u64 {
-    capacity / 5 * 4
-}
-
 #[cfg(test)]
 mod tests {
     use super::*;
@@ -59,10 +49,5 @@ mod tests {
         assert_eq!(misses_until_filled(GIB, 30, Some(1e8)), 358);
         assert_eq!(misses_until_filled(GIB, 3, None), 358);
         assert_eq!(misses_until_filled(MIB, 1000, None), MIN_MISSES);
-    }
-
-    #[test]
-    fn a_working_set_fits_in_four_fifths_of_the_cache() {
-        assert!(fits_in_cache(800, 1000) && !fits_in_cache(801, 1000));
     }
 }

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 use parking_lot::{Mutex, MutexGuard};
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use super::progress::{Completion, InFlight};
 use super::{Fetcher, Sink, Source};
@@ -18,6 +18,7 @@ use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::scheduler::Permit;
 use crate::scheduler::Priority;
+use crate::scheduler::{is_ahead, spawn_alike};
 use crate::store::Object;
 
 /// The number of lock stripes. `claim` reads the cache's checksum tables from disk under the lock,
@@ -79,7 +80,11 @@ impl InFlightTable {
 
         let open = |range: ObjectRange| {
             let progress = watch::Sender::new(Ok(range.start));
-            Arc::new(InFlight { range, progress })
+            Arc::new(InFlight {
+                range,
+                wanted: Notify::new(),
+                progress,
+            })
         };
         let new: Vec<_> = wanted.into_iter().map(open).collect();
         for fetch in &new {
@@ -134,13 +139,25 @@ impl Fetcher {
         }
         let (new, completions) =
             (self.in_flight).claim(&self.cache, source, range, request_size, usize::MAX);
+        if !is_ahead() {
+            completions
+                .iter()
+                .for_each(|completion| completion.fetch.wanted.notify_one());
+        }
         for fetch in new {
             let fetcher = self.clone();
             let source = source.clone();
-            tokio::spawn(async move {
+            spawn_alike(async move {
                 // A derivation takes no transfer slot. It could deadlock by holding a slot while it
                 // waits for downloads that need slots too.
                 let _permit = match source {
+                    Source::Object(_) if is_ahead() => Some(
+                        fetcher
+                            .scheduler
+                            .slots
+                            .transfer_ahead(fetch.wanted.notified())
+                            .await,
+                    ),
                     Source::Object(_) => {
                         Some(fetcher.scheduler.slots.transfer(Priority::Foreground).await)
                     }

@@ -45,7 +45,7 @@ pub(crate) use self::extent::{
     ComputedExtents, Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT,
 };
 use self::extent::{Layout, Piece};
-pub(crate) use self::fill::{fits_in_cache, usable_capacity};
+
 use self::hedge::Hedge;
 use self::in_flight::InFlightTable;
 use self::metadata_cache::MetadataCache;

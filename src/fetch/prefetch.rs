@@ -13,7 +13,7 @@ use parking_lot::Mutex;
 use tokio::time::Instant;
 
 use super::extent::Layout;
-use super::fill::{self, Misses};
+use super::fill::Misses;
 use super::readahead::{AccessPattern, Decision, Displaced, ReadContext, Streams};
 use super::{Content, Extent, Fetcher, SAMPLE_REQUEST, Source, WHOLE_READ_LIMIT};
 use crate::error::{Error, Result};
@@ -27,9 +27,6 @@ use crate::store::Object;
 const LAYOUTS_TRACKED: NonZeroUsize = NonZeroUsize::new(4096).unwrap();
 /// A layout with no scattered read for this long has left the working set.
 const WORKING_SET_AGE: Duration = Duration::from_secs(600);
-/// A stream counts as active, and gets a share of the cache, for this long after it last triggered
-/// read-ahead.
-const STREAM_AGE: Duration = Duration::from_secs(5);
 
 /// Members this close are fetched together. The gap allows for the archive headers between adjacent
 /// members.
@@ -51,8 +48,6 @@ pub(super) struct Observed {
 struct Tracked {
     layouts: LruCache<ContentId, LayoutHistory>,
     displaced: Displaced,
-    /// When each stream last triggered read-ahead, keyed by its layout and start offset.
-    streams: LruCache<(ContentId, u64), Instant>,
 }
 
 #[derive(Default)]
@@ -69,31 +64,17 @@ impl Default for ReadTracker {
         Self(Mutex::new(Tracked {
             layouts: LruCache::sparse(LAYOUTS_TRACKED),
             displaced: Displaced::default(),
-            streams: LruCache::sparse(LAYOUTS_TRACKED),
         }))
     }
 }
 
 impl Tracked {
-    fn active_streams(&mut self) -> u64 {
-        while (self.streams.peek_lru()).is_some_and(|(_, at)| at.elapsed() > STREAM_AGE) {
-            self.streams.pop_lru();
-        }
-        self.streams.len().max(1) as u64
-    }
-
     fn working_set(&self) -> u64 {
         (self.layouts.iter())
             .filter_map(|(_, history)| history.scattered)
             .filter(|(_, at)| at.elapsed() < WORKING_SET_AGE)
             .fold(0, |total, (size, _)| total.saturating_add(size))
     }
-}
-
-/// Eviction is LRU, and data just read is more recent than data prefetched earlier. So a window
-/// survives only if the cache holds twice its size, plus a margin.
-fn share_of(capacity: u64, streams: u64) -> u64 {
-    capacity / 4 / streams
 }
 
 impl Fetcher {
@@ -167,21 +148,11 @@ impl Fetcher {
         Ok(())
     }
 
-    /// How many bytes one stream may now have in the cache ahead of its reader.
-    pub(crate) fn read_ahead_share(&self) -> u64 {
-        share_of(
-            self.cache.capacity(),
-            self.tracker.0.lock().active_streams(),
-        )
-    }
-
-    /// Fetches `objects` as the read-ahead of `stream`, which runs across objects.
+    /// Fetches `objects` as read-ahead that runs across objects.
     pub(crate) async fn read_ahead_objects(
         self: &Arc<Self>,
-        stream: ContentId,
         objects: Vec<Arc<Object>>,
     ) -> Result<()> {
-        (self.tracker.0.lock().streams).put((stream, 0), Instant::now());
         let whole = |object: Arc<Object>| (Source::Object(object.clone()), object.whole());
         let ranges: Vec<_> = objects.into_iter().map(whole).collect();
         self.prefetch_ranges(&ranges, LARGEST_REQUEST, Priority::ReadAhead)
@@ -191,31 +162,37 @@ impl Fetcher {
     /// Records `read` in the history of the file's layout.
     pub(super) fn observe(&self, file: &Content, read: FileRange) -> Observed {
         let layout = &file.layout;
-        let capacity = self.cache.capacity();
-        let mut tracked = self.tracker.0.lock();
-        let streams = tracked.active_streams();
-        let share_of_cache = share_of(capacity, streams).min(layout.max_read_ahead());
+        let scheduler = &self.scheduler;
+        let fills_link = scheduler.slots.large_requests() * LARGEST_REQUEST;
+        let max_window = |stream_start| {
+            scheduler
+                .allowance(layout.id.nth(stream_start))
+                .min(layout.max_read_ahead())
+                .min(fills_link)
+        };
         let context = ReadContext {
             layout: layout.id,
             access_pattern: &file.access_pattern,
             file: file.window,
             layout_end: layout.whole().end,
-            max_window: share_of_cache.min(self.scheduler.slots.large_requests() * LARGEST_REQUEST),
-            streams,
+            max_window: &max_window,
+            streams: scheduler.guesses(),
         };
-        let Tracked {
-            layouts, displaced, ..
-        } = &mut *tracked;
-        let history = layouts.get_or_insert_mut(layout.id, LayoutHistory::default);
-        let decision = history.streams.observe(read, &context, displaced);
-        let to_fetch = history.streams.with_rest_of_request(read, SAMPLE_REQUEST);
-        if let Decision::Fetch { .. } = decision {
-            let stream_start = history.streams.latest_start();
-            tracked
-                .streams
-                .put((layout.id, stream_start), Instant::now());
+        let Tracked { layouts, displaced } = &mut *self.tracker.0.lock();
+        let streams = &mut layouts
+            .get_or_insert_mut(layout.id, LayoutHistory::default)
+            .streams;
+        let decision = streams.observe(read, &context, displaced);
+        let (stream_start, ahead) = streams.latest();
+        // A stream that has come to its end gives its room back.
+        let has_ended = decision == Decision::Streaming && ahead == 0;
+        if has_ended || matches!(decision, Decision::Fetch { .. }) {
+            scheduler.lease(layout.id.nth(stream_start), ahead);
         }
-        Observed { decision, to_fetch }
+        Observed {
+            decision,
+            to_fetch: streams.with_rest_of_request(read, SAMPLE_REQUEST),
+        }
     }
 
     /// Starts any read-ahead that `decision` asks for. Returns whether its read is part of a
@@ -258,9 +235,15 @@ impl Fetcher {
             return;
         }
         history.misses = Misses::default();
-        if !fill::fits_in_cache(tracked.working_set(), self.cache.capacity()) {
+        // All that is read at random must fit, or one fill would evict another.
+        if self
+            .scheduler
+            .reserve_cache(tracked.working_set())
+            .is_none()
+        {
             return;
         }
+        let reservation = self.scheduler.reserve_cache(size);
         let set_filling = move |tracked: &mut Tracked, id, is_filling| {
             if let Some(history) = tracked.layouts.peek_mut(&id) {
                 history.is_filling = is_filling;
@@ -272,6 +255,7 @@ impl Fetcher {
             let _ =
                 (fetcher.prefetch(&layout, layout.whole(), LARGEST_REQUEST, Priority::Fill)).await;
             set_filling(&mut fetcher.tracker.0.lock(), layout.id, false);
+            drop(reservation);
         });
     }
 

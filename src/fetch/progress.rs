@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use tokio::sync::watch;
+use tokio::sync::{Notify, watch};
 
 use crate::error::Result;
 use crate::range::ObjectRange;
@@ -10,6 +10,8 @@ use crate::range::ObjectRange;
 /// A download or derivation that is writing `range` to the cache.
 pub(super) struct InFlight {
     pub(super) range: ObjectRange,
+    /// Tells a fetch that was started ahead that a reader now waits for it.
+    pub(super) wanted: Notify,
     /// The offset up to which the bytes are in the cache.
     pub(super) progress: watch::Sender<Result<u64>>,
 }

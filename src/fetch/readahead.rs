@@ -57,8 +57,8 @@ pub(super) struct ReadContext<'a> {
     pub(super) access_pattern: &'a AccessPattern,
     pub(super) file: FileRange,
     pub(super) layout_end: u64,
-    /// The largest window that the cache and the connections allow.
-    pub(super) max_window: u64,
+    /// The largest window that the scheduler allows the stream that started at an offset.
+    pub(super) max_window: &'a dyn Fn(u64) -> u64,
     /// The number of active streams across all layouts; at least one.
     pub(super) streams: u64,
 }
@@ -88,6 +88,8 @@ impl Default for Displaced {
 }
 
 struct Stream {
+    /// Where its first read was, which tells it from the layout's other streams.
+    start: u64,
     /// The range read so far, from the lowest offset to the highest.
     run: FileRange,
     /// The offset up to which read-ahead has been requested.
@@ -125,6 +127,7 @@ impl Streams {
         let mut stream = match continued {
             Some(index) => self.0.remove(index),
             None => Stream {
+                start: read.start,
                 run: read,
                 requested_to: read.end,
                 request: SMALLEST_REQUEST,
@@ -153,9 +156,11 @@ impl Streams {
         decision
     }
 
-    /// The start offset of the most recently read stream.
-    pub(super) fn latest_start(&self) -> u64 {
-        self.0.last().map_or(0, |stream| stream.run.start)
+    /// Where the most recently read stream started, and how far its read-ahead reaches beyond it.
+    pub(super) fn latest(&self) -> (u64, u64) {
+        self.0
+            .last()
+            .map_or((0, 0), |stream| (stream.start, stream.prefetched_len()))
     }
 
     /// `read`, the latest one observed, with the rest of the read-ahead request that it lies in.
@@ -203,7 +208,7 @@ impl Stream {
         let Some((window, limit)) = self.window_and_limit(unit, context) else {
             return Decision::Scattered;
         };
-        let window = window.min(context.max_window);
+        let window = window.min((context.max_window)(self.start));
         let requests = (TARGET_TOTAL_REQUESTS / context.streams).max(MIN_REQUESTS_PER_WINDOW);
         let request = (window / requests + 1).next_power_of_two() / 2;
         let smallest = SMALLEST_REQUEST * if context.streams > MANY_STREAMS { 2 } else { 1 };
@@ -292,7 +297,7 @@ mod tests {
             access_pattern,
             file,
             layout_end: GIB,
-            max_window: MAX_WINDOW,
+            max_window: &|_| MAX_WINDOW,
             streams: 1,
         };
         match streams.observe(read, &context, displaced) {
@@ -419,7 +424,7 @@ mod tests {
             access_pattern,
             file: FileRange::at(0, GIB),
             layout_end: GIB,
-            max_window: MAX_WINDOW,
+            max_window: &|_| MAX_WINDOW,
             streams,
         };
         Streams::default().observe(read, &context, &mut Displaced::default())
@@ -434,7 +439,7 @@ mod tests {
         for read in reads {
             requested(&mut streams, access_pattern, FileRange::at(0, GIB), read);
         }
-        streams.0.latest_start()
+        streams.0.latest().0
     }
 
     #[test]

@@ -1,15 +1,15 @@
-//! Fixed-window read-ahead for a parser that scans a span from its start.
+//! Read-ahead for a parser that scans a span from its start.
 
 use std::sync::Arc;
 
 use super::{Fetcher, Source};
 use crate::range::{MIB, ObjectRange};
 
-/// The largest read-ahead window.
-const MAX_WINDOW: u64 = 32 * MIB;
-
-/// Holds the part of the span that has not been requested yet.
-pub(crate) struct ScanReadAhead(ObjectRange);
+pub(crate) struct ScanReadAhead {
+    unrequested: ObjectRange,
+    /// Held from the first request to the last.
+    scan: Option<Arc<()>>,
+}
 
 impl ScanReadAhead {
     /// When headers are at least this far apart, one request per header is faster than downloading
@@ -17,22 +17,25 @@ impl ScanReadAhead {
     pub(crate) const MIN_SEEK_DISTANCE: u64 = 8 * MIB;
 
     pub(crate) fn over(span: ObjectRange) -> Self {
-        Self(span)
-    }
-
-    /// The window size. A small part of the cache, to leave room for other parsers and their
-    /// output.
-    pub(super) fn len(fetcher: &Fetcher) -> u64 {
-        MAX_WINDOW.min(fetcher.cache.capacity() / 16)
+        Self {
+            unrequested: span,
+            scan: None,
+        }
     }
 
     pub(crate) fn advance_to(&mut self, fetcher: &Arc<Fetcher>, source: &Source, position: u64) {
-        let len = Self::len(fetcher);
-        if self.0.start < position + len / 2 {
-            let ahead = ObjectRange::at(position, len).intersection(self.0);
+        if self.unrequested.is_empty() {
+            self.scan = None;
+            return;
+        }
+        self.scan
+            .get_or_insert_with(|| fetcher.scheduler.start_scan());
+        let len = fetcher.scheduler.scan_window();
+        if self.unrequested.start < position + len / 2 {
+            let ahead = ObjectRange::at(position, len).intersection(self.unrequested);
             if !ahead.is_empty() {
                 fetcher.request(source, ahead);
-                self.0.start = ahead.end;
+                self.unrequested.start = ahead.end;
             }
         }
     }

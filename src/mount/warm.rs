@@ -12,10 +12,10 @@ use indicatif::ProgressBar;
 use nix::fcntl::{PosixFadviseAdvice, posix_fadvise};
 
 use crate::error::{Error, Result};
-use crate::fetch::fits_in_cache;
 use crate::fuse::Report;
 use crate::part::Part;
 use crate::range::KIB;
+use crate::scheduler::usable_part;
 use crate::text::size;
 
 /// Reading small files is bound by latency: at 30 ms each, this many threads read 4,000 a second.
@@ -57,7 +57,7 @@ impl Warmer<'_> {
             .unzip();
 
         let total = sizes.iter().sum();
-        if !fits_in_cache(total, cache_limit) {
+        if total > usable_part(cache_limit) {
             let [total, limit] = [total, cache_limit].map(size);
             (self.on_problem)(&format!(
                 "these {total} will not all stay in a cache of {limit}; mount with a larger --cache-size"

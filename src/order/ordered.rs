@@ -4,6 +4,7 @@
 
 use std::sync::Arc;
 
+use super::epoch::Plan;
 use super::epoch::{EpochOrder, Streamed};
 use super::permutation::sample_at;
 use crate::dataset::SampleList;
@@ -23,7 +24,7 @@ pub(crate) enum Order {
 pub(crate) struct OrderedSamples {
     pub(crate) list: Arc<dyn SampleList>,
     pub(crate) order: Order,
-    id: ContentId,
+    pub(crate) id: ContentId,
     /// Set for [`Order::Streamed`].
     epoch: Option<Streamed>,
 }
@@ -31,8 +32,13 @@ pub(crate) struct OrderedSamples {
 impl OrderedSamples {
     /// Reads nothing yet.
     pub(crate) fn new(list: Arc<dyn SampleList>, order: Order) -> Self {
+        Self::with_plan(list, order, None)
+    }
+
+    /// For a reader that knows its positions. An epoch then fetches their windows at once, and no others.
+    pub(crate) fn with_plan(list: Arc<dyn SampleList>, order: Order, plan: Option<Plan>) -> Self {
         let epoch = match order {
-            Order::Streamed(order) => Some(Streamed::new(list.clone(), order)),
+            Order::Streamed(order) => Some(Streamed::new(list.clone(), order, plan)),
             _ => None,
         };
         let whole = list.as_shard().object.id;

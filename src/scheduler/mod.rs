@@ -1,23 +1,57 @@
 //! Decides what may run and what may be held: connections, decoders, memory and the cache's space.
+//!
+//! Whatever fetches ahead only proposes, and gets its room here, so together they never ask for more
+//! than there is. A waiting reader always comes first.
+//!
+//! | Module | Divides |
+//! |---|---|
+//! | `budget` | The memory limit |
+//! | `concurrency`, `slots` | Connections, decoders and the decoders' memory |
+//! | `space` | The cache, and the memory of windows |
 
+mod ahead;
 mod budget;
 mod concurrency;
 mod slots;
+mod space;
 
 use std::fmt::Display;
 use std::sync::Arc;
+use std::sync::atomic::{AtomicU64, Ordering};
 
+use parking_lot::Mutex;
+use tokio::time::Instant;
+
+pub(crate) use self::ahead::{is_ahead, spawn_alike};
 pub(crate) use self::budget::Budget;
 pub(crate) use self::concurrency::{Concurrency, LARGEST_REQUEST};
 use self::slots::Slots;
 pub(crate) use self::slots::{Permit, Priority};
+use self::space::Space;
+pub(crate) use self::space::{Footprint, IDLE, Urgency};
 use crate::cache::{Cache, Folder};
 use crate::error::{Error, Result};
+use crate::id::ContentId;
+use crate::range::{KIB, MIB};
+
+/// The most that a parser reads ahead of itself, and the least.
+const LONGEST_SCAN_WINDOW: u64 = 32 * MIB;
+const SHORTEST_SCAN_WINDOW: u64 = 256 * KIB;
+
+/// What can be relied on of a cache of `capacity`: eviction starts before it is full.
+pub(crate) fn usable_part(capacity: u64) -> u64 {
+    capacity / 5 * 4
+}
 
 pub(crate) struct Scheduler {
     pub(crate) budget: Budget,
     pub(crate) slots: Slots,
     cache: Arc<Cache>,
+    space: Mutex<Space>,
+    /// Each scan that reads ahead holds a clone.
+    scans: Arc<()>,
+    /// The processes that each read windows of their own into the cache, this one included.
+    epoch_readers: AtomicU64,
 }
 
 impl Scheduler {
@@ -26,11 +60,116 @@ impl Scheduler {
             slots: Slots::new(&budget),
             budget,
             cache,
+            space: Mutex::default(),
+            scans: Arc::default(),
+            epoch_readers: AtomicU64::new(1),
         }
     }
 
     pub(crate) fn concurrency(&self) -> &Concurrency {
         &self.budget.concurrency
+    }
+
+    /// All that can be reserved.
+    pub(crate) fn room(&self) -> Footprint {
+        Footprint {
+            cache: usable_part(self.cache.capacity()),
+            memory: self.budget.windows,
+        }
+    }
+
+    /// Whether `bytes` can be cached in full without evicting part of themselves.
+    pub(crate) fn cache_holds(&self, bytes: u64) -> bool {
+        bytes <= self.room().cache
+    }
+
+    pub(crate) fn cache_capacity(&self) -> u64 {
+        self.cache.capacity()
+    }
+
+    pub(crate) fn set_epoch_readers(&self, processes: u64) {
+        self.epoch_readers
+            .store(processes.max(1), Ordering::Relaxed);
+    }
+
+    pub(crate) fn epoch_readers(&self) -> u64 {
+        self.epoch_readers.load(Ordering::Relaxed)
+    }
+
+    /// A reservation that is still empty.
+    pub(crate) fn reservation(self: &Arc<Self>, urgency: Urgency) -> Reservation {
+        Reservation {
+            claim: self.space.lock().open_claim(urgency),
+            scheduler: self.clone(),
+        }
+    }
+
+    /// Reserves the cache for `bytes` that will be read later, if there is room.
+    pub(crate) fn reserve_cache(self: &Arc<Self>, bytes: u64) -> Option<Reservation> {
+        let reservation = self.reservation(Urgency::Next);
+        reservation
+            .resize(
+                Footprint {
+                    cache: bytes,
+                    memory: 0,
+                },
+                Instant::now(),
+            )
+            .ok()
+            .map(|()| reservation)
+    }
+
+    /// How many guesses are fetching ahead; at least one.
+    pub(crate) fn guesses(&self) -> u64 {
+        self.space.lock().guesses()
+    }
+
+    /// How many bytes `guess` may have in the cache ahead of its reader.
+    pub(crate) fn allowance(&self, guess: ContentId) -> u64 {
+        self.space.lock().allowance(Some(guess), self.room().cache)
+    }
+
+    /// Records how many `guess` has. That holds until it is recorded again, or for a few seconds.
+    pub(crate) fn lease(&self, guess: ContentId, bytes: u64) {
+        self.space.lock().lease(guess, bytes);
+    }
+
+    /// Leases room for up to `most` items of `item_bytes` each, and returns their number.
+    pub(crate) fn lease_items(&self, guess: ContentId, item_bytes: u64, most: u64) -> u64 {
+        let items = (self.allowance(guess) / item_bytes.max(1)).min(most);
+        self.lease(guess, items * item_bytes);
+        items
+    }
+
+    /// How much of the cache a job may fill at a time with bytes that it reads at once.
+    pub(crate) fn working_room(&self) -> u64 {
+        self.space.lock().unreserved(self.room().cache) / 16 * 5
+    }
+
+    /// Counts a scan for as long as the result is held.
+    pub(crate) fn start_scan(&self) -> Arc<()> {
+        self.scans.clone()
+    }
+
+    /// How far each scan reads ahead of its parser. A reader waits for it, so scans also have half of
+    /// the cache's margin.
+    pub(crate) fn scan_window(&self) -> u64 {
+        let capacity = self.cache.capacity();
+        let scans = (Arc::strong_count(&self.scans) as u64 - 1).max(1);
+        let for_all = self.space.lock().unreserved(self.room().cache) + capacity / 10;
+        (for_all / scans)
+            .max(SHORTEST_SCAN_WINDOW)
+            .min(LONGEST_SCAN_WINDOW)
+            .min(capacity / 16)
+    }
+
+    /// Runs `load`, which loads a sample that no reader waits for yet. Returns once it has started.
+    pub(crate) async fn start_ahead(&self, load: impl Future<Output = ()> + Send + 'static) {
+        let permit = self.slots.sample_ahead().await;
+        tokio::spawn(async move {
+            ahead::marked(load).await;
+            drop(permit);
+        });
     }
 
     /// Where work that does not fit in memory keeps its temporary files.
@@ -70,5 +209,33 @@ impl Scheduler {
             );
             Err(Error::damaged(subject, cause))
         })
+    }
+}
+
+/// Room that is held until this is dropped, or until a more urgent reservation needs it.
+pub(crate) struct Reservation {
+    scheduler: Arc<Scheduler>,
+    claim: u64,
+}
+
+impl Reservation {
+    /// `last_used` is when a reader last read any of it. Fails with what all would need together.
+    pub(crate) fn resize(&self, footprint: Footprint, last_used: Instant) -> Result<(), Footprint> {
+        let room = self.scheduler.room();
+        self.scheduler
+            .space
+            .lock()
+            .resize(self.claim, footprint, last_used, room)
+    }
+
+    /// Whether it has lost its room since the last call.
+    pub(crate) fn take_revocation(&self) -> bool {
+        self.scheduler.space.lock().take_revocation(self.claim)
+    }
+}
+
+impl Drop for Reservation {
+    fn drop(&mut self) {
+        self.scheduler.space.lock().close_claim(self.claim);
     }
 }

@@ -30,11 +30,15 @@ pub(crate) struct Permit {
 
 /// Admission control for transfers and decoders. Foreground work has its own slots, so it never
 /// queues behind read-ahead. Fill may use only part of the background slots, so it cannot starve
-/// read-ahead.
+/// read-ahead. Samples that are loaded ahead may borrow half of the foreground's slots.
 pub(crate) struct Slots {
     foreground: Arc<Semaphore>,
     background: Arc<Semaphore>,
     fill: Arc<Semaphore>,
+    /// The samples that are being loaded ahead, and the foreground slots that they may borrow.
+    samples_ahead: Arc<Semaphore>,
+    borrowed_transfers: Arc<Semaphore>,
+    borrowed_decoders: Arc<Semaphore>,
     writers: Arc<Semaphore>,
     concurrency: Concurrency,
     large_requests: AtomicUsize,
@@ -55,6 +59,9 @@ impl Slots {
             foreground: semaphore(concurrency.small_requests),
             background: semaphore(concurrency.background_requests),
             fill: semaphore(large_requests * 2 / 3),
+            samples_ahead: semaphore(concurrency.small_requests),
+            borrowed_transfers: semaphore(concurrency.small_requests / 2),
+            borrowed_decoders: semaphore(concurrency.cores + WAITING_DECODERS / 2),
             writers: semaphore(concurrency.threads()),
             large_requests: large_requests.into(),
             concurrency,
@@ -84,6 +91,21 @@ impl Slots {
             Priority::Foreground => acquire(&[(&self.foreground, 1)]).await,
             Priority::Planned | Priority::ReadAhead => acquire(&[(&self.background, 1)]).await,
             Priority::Fill => acquire(&[(&self.fill, 1), (&self.background, 1)]).await,
+        }
+    }
+
+    pub(super) async fn sample_ahead(&self) -> Permit {
+        acquire(&[(&self.samples_ahead, 1)]).await
+    }
+
+    /// A slot for a transfer of a sample that is loaded ahead. It counts as a reader's once `wanted` ends.
+    pub(crate) async fn transfer_ahead(&self, wanted: impl Future<Output = ()>) -> Permit {
+        let borrowed = [(&self.borrowed_transfers, 1), (&self.foreground, 1)];
+        tokio::select! {
+            biased;
+            permit = self.transfer(Priority::ReadAhead) => permit,
+            permit = acquire(&borrowed) => permit,
+            () = wanted => self.transfer(Priority::Foreground).await,
         }
     }
 
@@ -119,7 +141,9 @@ impl Slots {
             &self.oversized_decoders,
             u32::from(kib > u64::from(max_kib / 2)),
         );
+        let is_borrowed = priority == Priority::Foreground && super::is_ahead();
         acquire(&[
+            (&self.borrowed_decoders, is_borrowed.into()),
             oversized,
             (threads, 1),
             (&self.decoding_kib, kib.min(max_kib.into()) as u32),
@@ -135,4 +159,38 @@ async fn acquire(needs: &[(&Arc<Semaphore>, u32)]) -> Permit {
         held.push(permit.expect("the semaphores are never closed"));
     }
     Permit { _held: held }
+}
+
+#[cfg(test)]
+mod tests {
+    use futures_util::FutureExt;
+
+    use super::*;
+    use crate::range::GIB;
+
+    #[tokio::test]
+    async fn samples_that_are_loaded_ahead_leave_slots_for_readers() {
+        let budget = Budget::new(GIB, None);
+        let slots = Slots::new(&budget);
+        let unconstrained = tokio::task::coop::unconstrained;
+        let ahead = || unconstrained(slots.transfer_ahead(std::future::pending())).now_or_never();
+        let taken = Vec::from_iter(std::iter::from_fn(ahead));
+        let concurrency = budget.concurrency;
+        assert_eq!(
+            taken.len(),
+            concurrency.background_requests + concurrency.small_requests / 2
+        );
+        assert!(
+            slots
+                .transfer(Priority::Foreground)
+                .now_or_never()
+                .is_some()
+        );
+        assert!(
+            slots
+                .transfer_ahead(std::future::ready(()))
+                .now_or_never()
+                .is_some()
+        );
+    }
 }

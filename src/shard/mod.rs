@@ -33,6 +33,7 @@ pub(crate) use self::numbering::{Numbering, Rejection, SidecarFormat, is_caused_
 pub(crate) use self::packed_numbers::PackedNumbers;
 pub(crate) use self::run_files::{REQUEST_GAP, RunFiles, RunWriter, coalesced};
 pub(crate) use self::samples::TextColumn;
+pub(crate) use self::samples::group_among;
 pub(crate) use self::samples::{
     Dataset, KEY_FILE, Keys, Samples, file_group, group_for_only, group_of, only_file_of,
 };

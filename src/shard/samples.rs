@@ -1,5 +1,6 @@
 //! A shard as a numbered list of samples, which is what `datasets/` and `verify` work on.
 
+use std::collections::HashMap;
 use std::ops::Range;
 
 use async_trait::async_trait;
@@ -95,14 +96,23 @@ pub(crate) fn file_group(name: &[u8]) -> &[u8] {
     &name[..stem.count()]
 }
 
+/// The names of the groups that may hold a file called `name`. The first that exists does.
+fn groups_for(name: &[u8]) -> [Vec<u8>; 3] {
+    [group_for_only(name), file_group(name).to_vec(), Vec::new()]
+}
+
 /// The position among `groups` of the one that would hold a file called `name`.
 pub(crate) fn group_of(groups: &[Vec<u8>], name: &[u8]) -> Option<usize> {
-    let position = |wanted: &[u8]| groups.iter().position(|group| group == wanted);
-    let own = groups
+    groups_for(name)
         .iter()
-        .position(|group| only_file_of(group) == Some(name));
-    own.or_else(|| position(file_group(name)))
-        .or_else(|| position(b""))
+        .find_map(|wanted| groups.iter().position(|group| group == wanted))
+}
+
+/// As [`group_of`], given each group's position.
+pub(crate) fn group_among(positions: &HashMap<Vec<u8>, usize>, name: &[u8]) -> Option<usize> {
+    groups_for(name)
+        .iter()
+        .find_map(|wanted| positions.get(wanted).copied())
 }
 
 /// A group that holds only the file `name`. No other group's name has a slash.

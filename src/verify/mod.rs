@@ -112,7 +112,7 @@ pub(crate) async fn verify(
     let sizes = objects.iter().chain(&composed).map(|object| object.size());
     let largest = sizes.fold(1, u64::max);
     let most = catalog.concurrency().large_requests() as u64;
-    let at_once = (catalog.fetcher.cache().capacity() / 4 / largest).clamp(1, most);
+    let at_once = (catalog.scheduler().working_room() / largest).clamp(1, most);
     let examine = |object: &Arc<Object>| {
         let declared = digests.get(&object.key).cloned().unwrap_or_default();
         let object = object.clone();

@@ -105,7 +105,8 @@ pub(super) async fn chain(
         None => Vec::new(),
     };
     let plan = Plan::from_headers(source.whole(), &headers).unwrap_or_else(|| {
-        let segments = (fetcher.cache().capacity() / CACHE_PER_SEGMENT).clamp(1, MAX_SEGMENTS);
+        let segments =
+            (4 * fetcher.scheduler.working_room() / CACHE_PER_SEGMENT).clamp(1, MAX_SEGMENTS);
         let segment_len = source
             .len()
             .div_ceil(segments)

@@ -14,7 +14,6 @@ use crate::archive::fetched_with;
 use crate::error::{Error, Result};
 use crate::fetch::{
     BlockingReader, Content, Derivation, Extent, Fetcher, Sink, Source, WHOLE_READ_LIMIT,
-    fits_in_cache,
 };
 use crate::id::ContentId;
 use crate::range::ObjectRange;
@@ -107,9 +106,7 @@ async fn open(shard: &Shard, members: &[Member], number: usize) -> Result<Conten
             len,
             derivation,
         },
-        _ if fits_in_cache(len, fetcher.cache().capacity()) => {
-            fetcher.derive_unsized(id, derivation).await?
-        }
+        _ if fetcher.scheduler.cache_holds(len) => fetcher.derive_unsized(id, derivation).await?,
         _ => {
             let cause = "is too large to unpack into the cache; raise --cache-size";
             return Err(Error::refused(&shard.object, about(&member.path, cause)));

@@ -1,88 +1,92 @@
-//! Whether windows fit the cache and the memory limit, and what to tell the user if they do not.
+//! What windows take of the cache and of memory, and what to tell the user if that is too much.
 
-use super::footprint::Footprint;
-use super::shuffle::EpochOrder;
-use super::window::Loader;
+use super::shuffle::{EpochOrder, amount_to_hold};
+use super::text_cells::Groups;
+use super::window::{Loader, Window};
 use crate::dataset::Amount;
 use crate::error::{Error, Result};
-use crate::fetch::{fits_in_cache, usable_capacity};
+use crate::scheduler::Footprint;
 use crate::text::size;
 
-/// The least memory that a sample takes in the table of one group of files.
-const MIN_ENTRY_MEMORY: u64 = 36;
-/// Tables may exceed their share of memory this many times with only a warning. That is already
-/// over half of the limit.
-const MAX_EXCESS: u64 = 3;
+/// The memory that a row takes for each group of files while its block is decoded.
+const DECODED_ROW_MEMORY: u64 = 12;
 
 impl Loader {
-    /// Fails, before anything is loaded, if one window's tables of `groups` groups of files would
-    /// take far too much memory.
-    pub(super) fn require_memory(&self, groups: usize) -> Result<()> {
-        let least = |amount: Amount| Footprint {
+    /// Fails, before anything is loaded, if the rows of one block could not even be listed.
+    pub(super) fn require_memory(&self) -> Result<()> {
+        let rows = self.plan.shuffle.largest_indivisible_block.samples;
+        let block = Footprint {
             cache: 0,
-            memory: (amount.samples).saturating_mul(groups as u64 * MIN_ENTRY_MEMORY),
+            memory: rows.saturating_mul(DECODED_ROW_MEMORY),
         };
-        let shuffle = &self.plan.shuffle;
-        let window = shuffle.mean_window;
-        let block = shuffle.largest_indivisible_block;
-        let needed = least(std::cmp::max_by_key(window, block, |it| it.samples));
-        match needed.memory / MAX_EXCESS <= self.room().memory {
+        match block.fits_in(self.scheduler().room()) {
             true => Ok(()),
-            false => Err(self.too_large(1, needed, least(block))),
+            false => Err(self.too_large(1, block, block)),
         }
     }
 
-    /// Whether there is room for the files of `groups` in `amount`.
-    pub(super) fn fits(&self, amount: Amount, groups: &[usize]) -> bool {
-        self.estimate(amount, groups).fits_in(self.room())
+    /// What to reserve for the files of `groups` in `windows`, which are in ascending order.
+    pub(super) fn footprint<'a>(
+        &self,
+        windows: impl Iterator<Item = &'a Window>,
+        groups: &Groups,
+    ) -> Footprint {
+        self.footprint_of(amount_to_hold(windows.flat_map(Window::held_runs)), groups)
     }
 
-    /// The warning for `windows` windows, which hold an `amount` that does not fit.
-    pub(super) fn warning(&self, windows: usize, amount: Amount, groups: &[usize]) -> Error {
-        let block = self.estimate(self.plan.shuffle.largest_indivisible_block, groups);
-        self.too_large(windows, self.estimate(amount, groups), block)
-    }
-
-    fn estimate(&self, amount: Amount, groups: &[usize]) -> Footprint {
-        self.measurements.lock().estimate(amount, groups)
+    pub(super) fn footprint_of(&self, amount: Amount, groups: &Groups) -> Footprint {
+        let Footprint { cache, memory } = self
+            .measurements
+            .lock()
+            .estimate(amount, &self.plan.texts.stored(groups));
+        Footprint {
+            cache: cache.saturating_mul(self.sharers()),
+            memory,
+        }
     }
 
     /// The processes that divide the cache. They need not, if it holds the whole epoch.
     fn sharers(&self) -> u64 {
-        let cache = self.fetcher().cache();
         let shuffle = &self.plan.shuffle;
-        let whole = shuffle.mean_window.bytes.saturating_mul(shuffle.windows());
-        match fits_in_cache(whole, cache.capacity()) {
+        match self
+            .scheduler()
+            .cache_holds(shuffle.mean_window.bytes.saturating_mul(shuffle.windows()))
+        {
             true => 1,
-            false => cache.epoch_readers(),
+            false => self.scheduler().epoch_readers(),
         }
     }
 
-    fn room(&self) -> Footprint {
-        Footprint {
-            cache: usable_capacity(self.fetcher().cache().capacity()) / self.sharers(),
-            memory: self.fetcher().scheduler.budget.windows,
-        }
+    /// Says that there is no room for `windows` windows of the files of `groups`. With those of other
+    /// epochs, they would take what is `needed`.
+    pub(super) fn shortage(&self, windows: usize, needed: Footprint, groups: &Groups) -> Error {
+        self.too_large(
+            windows,
+            needed,
+            self.footprint_of(self.plan.shuffle.largest_indivisible_block, groups),
+        )
     }
 
     /// However small a window is, it may need a whole `block`.
     fn too_large(&self, windows: usize, needed: Footprint, block: Footprint) -> Error {
         let plan = &self.plan;
-        let room = self.room();
-        let cache = match self.sharers() {
-            1 => "the cache".to_owned(),
-            workers => format!("the cache's share for each of {workers} workers"),
-        };
-        let (what, option, [needed, block, room]) = match needed.cache > room.cache {
-            true => (
-                &*cache,
+        let all = [needed, block, self.scheduler().room()];
+        let sharers = self.sharers();
+        let (what, option, [needed, block, room]) = match needed.cache > all[2].cache {
+            true if sharers == 1 => (
+                "the cache".to_owned(),
                 "--cache-size",
-                [needed, block, room].map(|it| it.cache),
+                all.map(|part| part.cache),
+            ),
+            true => (
+                format!("the cache's share for each of {sharers} workers"),
+                "--cache-size",
+                all.map(|part| part.cache / sharers),
             ),
             false => (
-                "memory",
+                "memory".to_owned(),
                 "--memory-limit",
-                [needed, block, room].map(|it| it.memory),
+                all.map(|part| part.memory),
             ),
         };
         let subject = match windows {
@@ -96,15 +100,21 @@ impl Loader {
             0 => format!("raise {option}, or write smaller row groups or compressed shards"),
             beside_blocks => {
                 // Half of the room is left for the next windows.
-                let window = plan.shuffle.mean_window.bytes;
                 let target = beside_blocks.min(room / 2);
-                let order = EpochOrder::shrunk(plan.order.seed, window, needed, target);
+                let order = EpochOrder::shrunk(
+                    plan.order.seed,
+                    plan.shuffle.mean_window.bytes,
+                    needed,
+                    target,
+                );
                 format!("use the order {order}, or raise {option}")
             }
         };
-        let needed = size(needed);
-        let room = size(room);
-        let cause = format!("{subject} {needed} of {what}, which has room for {room}; {remedy}");
+        let cause = format!(
+            "{subject} {} of {what}, which has room for {}; {remedy}",
+            size(needed),
+            size(room)
+        );
         Error::refused(&plan.list.as_shard().object, cause)
     }
 }

@@ -4,18 +4,7 @@
 //! just some of its files. So each group of files is measured as it is loaded.
 
 use crate::dataset::{Amount, share};
-
-#[derive(Clone, Copy, Default)]
-pub(super) struct Footprint {
-    pub(super) cache: u64,
-    pub(super) memory: u64,
-}
-
-impl Footprint {
-    pub(super) fn fits_in(self, room: Self) -> bool {
-        self.cache <= room.cache && self.memory <= room.memory
-    }
-}
+use crate::scheduler::Footprint;
 
 /// For each group of files, how much has been loaded and what that took.
 pub(super) struct Measurements(Vec<(Amount, Footprint)>);

@@ -8,11 +8,13 @@ use tokio::time::Instant;
 
 use super::predictor::WindowPredictor;
 use super::progress::Progress;
+use super::text_cells::Groups;
+use super::visit::Visit;
 use super::window::{Loader, Window};
+use crate::scheduler::Footprint;
+use crate::scheduler::IDLE;
 
-/// How long an idle window is held if it is finished, or was only looked at.
-const BRIEF_HOLD: Duration = Duration::from_secs(2);
-/// How long an idle window is held otherwise. It outlasts most checkpoints.
+/// How long an idle window is held, unless it is finished or was only looked at. It outlasts most checkpoints.
 const LONG_HOLD: Duration = Duration::from_secs(120);
 /// The fewest samples by which other readers must overtake a window's before it counts as left.
 const MIN_OVERTAKEN: u64 = 1024;
@@ -25,7 +27,7 @@ pub(super) enum Phase {
     Reading {
         is_predictable: bool,
     },
-    /// Its reader stopped near the start. Only its progress is kept.
+    /// Its reader stopped near the start, or it has lost its room. Only its progress is kept.
     Paused {
         is_predictable: bool,
     },
@@ -38,14 +40,18 @@ pub(super) struct HeldWindow {
     pub(super) users: Arc<()>,
     pub(super) phase: Phase,
     pub(super) was_prefetched: bool,
+    /// Whether it has lost its room before. If so it takes no other's, or the two would thrash.
+    pub(super) was_displaced: bool,
+    /// When its readers last started on it.
+    pub(super) started: Instant,
     /// Starts again when the window is finished, to notice a second pass.
     pub(super) progress: Progress,
     /// The groups of files that readers have used here.
-    pub(super) used: Vec<usize>,
+    pub(super) used: Arc<Groups>,
     /// The groups that are being fetched for the whole window.
-    pub(super) fetched: Vec<usize>,
+    pub(super) fetched: Arc<[usize]>,
     pub(super) last_used: Instant,
-    /// [`State::samples_read`] at that time.
+    /// [`HeldWindows::samples_read`] at that time.
     pub(super) read_at_last_use: u64,
 }
 
@@ -54,51 +60,97 @@ impl HeldWindow {
         matches!(self.phase, Phase::Reading { .. })
     }
 
-    pub(super) fn is_fetched(&self) -> bool {
-        self.is_reading() || self.phase == Phase::Prefetched
+    pub(super) fn visit(&self) -> Visit {
+        Visit {
+            window: self.window.clone(),
+            used: self.used.clone(),
+            fetched: self.fetched.clone(),
+            _user: self.users.clone(),
+        }
     }
 
-    fn is_in_use(&self) -> bool {
+    pub(super) fn is_idle(&self) -> bool {
+        !self.is_in_use() && self.last_used.elapsed() > IDLE
+    }
+
+    pub(super) fn is_in_use(&self) -> bool {
         Arc::strong_count(&self.users) > 1
     }
 }
 
 #[derive(Default)]
-pub(super) struct State {
-    pub(super) held: BTreeMap<u64, HeldWindow>,
+pub(super) struct HeldWindows {
+    pub(super) windows: BTreeMap<u64, HeldWindow>,
     pub(super) predictor: WindowPredictor,
     pub(super) samples_read: u64,
     pub(super) has_review_timer: bool,
     pub(super) has_warned: bool,
+    /// Since when the windows that are being read have not fitted together.
+    pub(super) short_since: Option<Instant>,
 }
 
-impl State {
+impl HeldWindows {
     pub(super) fn new_window(&self, loader: &Arc<Loader>, number: u64) -> Arc<Window> {
-        let others = self.held.values().map(|held| &*held.window);
+        let others = self.windows.values().map(|held| &*held.window);
         Arc::new(Window::new(loader.clone(), number, others))
     }
 
     /// Drops the tables, and stops the fetch, of each window whose reader has only glanced at it.
     pub(super) fn pause_idle(&mut self, loader: &Arc<Loader>) {
-        let glanced_at = |(&number, held): (&u64, &HeldWindow)| {
-            let Phase::Reading { is_predictable } = held.phase else {
-                return None;
-            };
-            let is_idle = !held.is_in_use() && held.last_used.elapsed() > BRIEF_HOLD;
-            (is_idle && !held.was_prefetched && !held.progress.is_steady())
-                .then_some((number, Phase::Paused { is_predictable }))
+        let is_glance = |held: &HeldWindow| {
+            held.is_reading()
+                && held.is_idle()
+                && !held.was_prefetched
+                && !held.progress.is_steady()
         };
-        for (number, phase) in Vec::from_iter(self.held.iter().filter_map(glanced_at)) {
-            let held = self.held.remove(&number).expect("it is held");
-            let paused = HeldWindow {
-                window: self.new_window(loader, number),
-                users: Arc::default(),
-                phase,
-                fetched: Vec::new(),
-                ..held
-            };
-            self.held.insert(number, paused);
+        for number in self.numbers(is_glance) {
+            self.pause(loader, number);
         }
+    }
+
+    /// Pauses a window that has lost its room.
+    pub(super) fn displace(&mut self, loader: &Arc<Loader>, number: u64) {
+        self.pause(loader, number).was_displaced = true;
+    }
+
+    fn pause(&mut self, loader: &Arc<Loader>, number: u64) -> &mut HeldWindow {
+        let held = self.windows.remove(&number).expect("it is held");
+        let is_predictable = held.phase
+            == Phase::Reading {
+                is_predictable: true,
+            };
+        let paused = HeldWindow {
+            window: self.new_window(loader, number),
+            users: Arc::default(),
+            phase: Phase::Paused { is_predictable },
+            fetched: Arc::default(),
+            ..held
+        };
+        self.windows.entry(number).or_insert(paused)
+    }
+
+    /// The numbers of the windows for which `is_wanted` holds, in ascending order.
+    pub(super) fn numbers(&self, is_wanted: impl Fn(&HeldWindow) -> bool) -> Vec<u64> {
+        self.windows
+            .iter()
+            .filter(|(_, held)| is_wanted(held))
+            .map(|(&number, _)| number)
+            .collect()
+    }
+
+    /// What the windows `numbers` take together. Those are in ascending order.
+    pub(super) fn footprint(&self, loader: &Loader, numbers: &[u64]) -> Footprint {
+        loader.footprint(
+            numbers.iter().map(|number| &*self.windows[number].window),
+            &self.groups_used(numbers),
+        )
+    }
+
+    pub(super) fn groups_used(&self, numbers: &[u64]) -> Groups {
+        numbers
+            .iter()
+            .flat_map(|number| self.windows[number].used.iter().copied())
+            .collect()
     }
 
     /// Readers that resume inside a window never finish it. Once they have finished the next one,
@@ -107,12 +159,16 @@ impl State {
         let Some(number) = finished.checked_sub(1) else {
             return;
         };
-        let Some(held) = self.held.get_mut(&number).filter(|held| held.is_reading()) else {
+        let Some(held) = self
+            .windows
+            .get_mut(&number)
+            .filter(|held| held.is_reading())
+        else {
             return;
         };
         if self.samples_read - held.read_at_last_use > held.window.order.len() / 2 {
             held.window.release([].into_iter());
-            self.held.remove(&number);
+            self.windows.remove(&number);
         } else {
             // Another reader is still in it.
             held.phase = Phase::Reading {
@@ -123,15 +179,19 @@ impl State {
 
     pub(super) fn forget_idle(&mut self) {
         let samples_read = self.samples_read;
-        let windows = self.held.len() as u64;
-        let readers = self.held.values().filter(|held| held.is_reading()).count() as u64;
-        self.held.retain(|_, held| {
+        let windows = self.windows.len() as u64;
+        let readers = self
+            .windows
+            .values()
+            .filter(|held| held.is_reading())
+            .count() as u64;
+        self.windows.retain(|_, held| {
             let quarter = held.window.order.len() / 4;
             // Readers take turns, so the more windows are held, the longer each has to wait.
             let (hold, max_overtaken) = match held.phase {
                 // With a minimum here, the last samples of many small windows would fill the cache.
-                Phase::Finished => (BRIEF_HOLD, readers.max(1) * quarter),
-                Phase::Opened => (BRIEF_HOLD, quarter.max(MIN_OVERTAKEN)),
+                Phase::Finished => (IDLE, readers.max(1) * quarter),
+                Phase::Opened => (IDLE, quarter.max(MIN_OVERTAKEN)),
                 _ => (LONG_HOLD, windows * quarter.max(MIN_OVERTAKEN)),
             };
             let is_overtaken = samples_read - held.read_at_last_use > max_overtaken;

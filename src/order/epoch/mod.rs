@@ -9,11 +9,13 @@
 //! |---|---|
 //! | `shuffle`, `plan` | The order |
 //! | `window` | Loads, fetches and releases one window |
+//! | `visit`, `text_cells` | Find a sample's files in it |
 //! | `prefetch`, `held` | Follow the readers, and decide when to do each of those |
 //! | `progress`, `predictor` | What was read, and what comes next |
-//! | `footprint`, `capacity` | What windows take, and whether they fit |
+//! | `footprint`, `capacity`, `admission` | What windows take, and what happens if they do not fit |
 //! | `streamed`, `resharded`, `sequences` | The order as sample folders, as shards, and as tokens |
 
+mod admission;
 mod capacity;
 mod footprint;
 mod held;
@@ -29,8 +31,11 @@ mod shard_layout;
 mod shuffle;
 mod streamed;
 mod tar_header;
+mod text_cells;
+mod visit;
 mod window;
 
+pub(crate) use self::prefetch::Plan;
 pub(crate) use self::resharded::Resharded;
 pub(crate) use self::sequences::{SequenceOrder, Sequences};
 pub(crate) use self::shard_files::ShardKind;

@@ -1,14 +1,17 @@
 //! A list of samples in one order of the block shuffle.
 
+use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::shuffle::{BlockShuffle, EpochOrder};
+use super::text_cells::TextCells;
 use crate::dataset::BlockList;
 use crate::error::Result;
 use crate::fetch::Persist;
 use crate::id::ContentId;
 use crate::scheduler::Priority;
-use crate::shard::{Shard, group_of};
+use crate::shard::Shard;
+use crate::shard::group_among;
 
 pub(super) struct EpochPlan {
     /// Differs wherever the order does.
@@ -18,12 +21,17 @@ pub(super) struct EpochPlan {
     pub(super) shuffle: BlockShuffle,
     /// The groups of files that are loaded separately. Elsewhere a group is its position here.
     pub(super) groups: Vec<Vec<u8>>,
+    /// Each group's position, by its name.
+    positions: HashMap<Vec<u8>, usize>,
+    pub(super) texts: TextCells,
 }
 
 impl EpochPlan {
     pub(super) async fn new(list: Arc<dyn BlockList>, order: EpochOrder) -> Result<Arc<Self>> {
         let blocks = list.blocks().await?;
         let groups = list.file_groups().await?;
+        let positions = HashMap::from_iter(groups.iter().cloned().zip(0..));
+        let texts = TextCells::new(&positions, list.text_columns().await?);
         let Shard {
             fetcher, object, ..
         } = list.as_shard().clone();
@@ -35,6 +43,8 @@ impl EpochPlan {
                 list,
                 order,
                 groups,
+                positions,
+                texts,
             }))
         };
         fetcher
@@ -45,7 +55,7 @@ impl EpochPlan {
 
     /// The group that would hold a file called `name`.
     pub(super) fn group_of(&self, name: &[u8]) -> Option<usize> {
-        group_of(&self.groups, name)
+        group_among(&self.positions, name)
     }
 
     pub(super) fn all_groups(&self) -> Vec<usize> {

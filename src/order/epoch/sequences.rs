@@ -9,11 +9,14 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::OnceCell;
 
 use super::plan::EpochPlan;
+use super::prefetch::Plan;
 use super::prefetch::{EpochPrefetcher, Readers};
 use super::shuffle::EpochOrder;
+use crate::dataset::TokenList;
 use crate::dataset::{BlockList, Blocks, RowGroup};
+use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
-use crate::fetch::{ComputedExtents, Content, Extent, fits_in_cache};
+use crate::fetch::{ComputedExtents, Content, Extent};
 use crate::id::ContentId;
 use crate::order::permutation::sample_at;
 use crate::range::{FileRange, KIB};
@@ -43,17 +46,32 @@ pub(crate) enum SequenceOrder {
 /// The sequences of one file of a token series.
 pub(crate) struct Sequences {
     /// The series, for messages.
-    pub(crate) series: Shard,
+    series: Shard,
     /// All the tokens, with no header.
-    pub(crate) tokens: Content,
-    pub(crate) token_width: u64,
+    tokens: Content,
+    token_width: u64,
     /// The width of the series' own type. Blocks go by this, so that all its files have one order.
-    pub(crate) series_width: u64,
-    pub(crate) row_groups: Option<Vec<RowGroup>>,
-    pub(crate) length: u64,
+    series_width: u64,
+    row_groups: Option<Vec<RowGroup>>,
+    length: u64,
+    /// Set if the file has one reader, which knows its positions.
+    pub(crate) plan: Option<Plan>,
 }
 
 impl Sequences {
+    /// The tokens of `list`, which has a type, as sequences of `length` tokens of `dtype`.
+    pub(crate) fn of(list: &dyn TokenList, dtype: Dtype, length: u64) -> Result<Self> {
+        Ok(Self {
+            series: list.as_shard().clone(),
+            tokens: list.tokens(Some(dtype))?,
+            token_width: dtype.width,
+            series_width: list.dtype().unwrap_or(dtype).width,
+            row_groups: list.row_groups(),
+            length,
+            plan: None,
+        })
+    }
+
     pub(crate) fn count(&self) -> u64 {
         self.tokens.len() / self.token_width / self.length
     }
@@ -122,8 +140,8 @@ impl Sequences {
         let Shard {
             fetcher, object, ..
         } = &self.series;
-        let capacity = fetcher.cache().capacity();
-        if self.is_decoded() && !fits_in_cache(self.tokens.len(), capacity) {
+        let capacity = fetcher.scheduler.cache_capacity();
+        if self.is_decoded() && !fetcher.scheduler.cache_holds(self.tokens.len()) {
             let order = EpochOrder::for_cache(seed, capacity);
             let length = self.length;
             let cause = format!(
@@ -207,7 +225,12 @@ impl SequenceFile {
             });
             let warm_up = (WARM_UP_BYTES / self.sequences.sequence_bytes()).max(2);
             let plan = Box::pin(EpochPlan::new(list, order)).await?;
-            EpochPrefetcher::new(plan, Readers::Together { warm_up }, 1)
+            let readers = self
+                .sequences
+                .plan
+                .clone()
+                .map_or(Readers::Together { warm_up }, Readers::Planned);
+            EpochPrefetcher::new(plan, readers)
         };
         self.prefetcher.get_or_try_init(start).await
     }

@@ -9,11 +9,12 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use tokio::sync::Semaphore;
 
 use super::plan::EpochPlan;
-use super::prefetch::{EpochPrefetcher, Readers, Visit};
+use super::prefetch::{EpochPrefetcher, Readers};
 use super::sample_keys::TarKeys;
 use super::shard_layout::ShardLayout;
 use super::shuffle::WindowOrder;
 use super::tar_header;
+use super::visit::Visit;
 use crate::dataset::SampleList;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
@@ -94,7 +95,7 @@ impl ShardFiles {
             id,
             kind,
             keys,
-            prefetcher: EpochPrefetcher::new(plan.clone(), Readers::OnePerWindow, groups.len())?,
+            prefetcher: EpochPrefetcher::new(plan.clone(), Readers::OnePerWindow)?,
             groups,
             sizing: Semaphore::new(SIZES_AT_ONCE),
         }))
@@ -181,7 +182,7 @@ impl ShardFiles {
     }
 
     async fn layout_from_files(&self, visit: &Visit) -> Result<ShardLayout> {
-        visit.fetch_all(&self.groups).await?;
+        visit.fetch_all().await?;
         let mut layout = ShardLayout::default();
         for position in visit.window.order.positions.clone() {
             let (index, files) = self.sample(visit, position).await?;

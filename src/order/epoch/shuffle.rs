@@ -164,6 +164,22 @@ impl BlockShuffle {
     }
 }
 
+/// What must be held to read `runs`, which are those of windows in ascending order.
+///
+/// A block that cannot be divided is held from the first window that needs it to its own end,
+/// since the windows that follow need the rest.
+pub(super) fn amount_to_hold<'a>(runs: impl Iterator<Item = &'a Run>) -> Amount {
+    let mut held_up_to = None;
+    let needed = |run: &Run| {
+        let end = run.loaded_samples().end;
+        match held_up_to.replace(end) == Some(end) {
+            true => Amount::default(),
+            false => run.block.amount_of(run.samples.start..end),
+        }
+    };
+    runs.map(needed).sum()
+}
+
 /// The samples of one window, and their order.
 pub(super) struct WindowOrder {
     pub(super) positions: Range<u64>,
@@ -174,23 +190,6 @@ pub(super) struct WindowOrder {
 }
 
 impl WindowOrder {
-    /// What must be held to read `windows`, which are in ascending order.
-    ///
-    /// A block that cannot be divided is held from the first window that needs it to its own end,
-    /// since the windows that follow need the rest.
-    pub(super) fn amount_to_hold(windows: &[&Self]) -> Amount {
-        let mut held_up_to = None;
-        let needed = |run: &Run| {
-            let end = run.loaded_samples().end;
-            match held_up_to.replace(end) == Some(end) {
-                true => Amount::default(),
-                false => run.block.amount_of(run.samples.start..end),
-            }
-        };
-        let runs = windows.iter().flat_map(|window| &window.runs);
-        runs.map(needed).sum()
-    }
-
     pub(super) fn len(&self) -> u64 {
         self.positions.end - self.positions.start
     }

@@ -5,6 +5,7 @@ use std::sync::Arc;
 use tokio::sync::OnceCell;
 
 use super::plan::EpochPlan;
+use super::prefetch::Plan;
 use super::prefetch::{EpochPrefetcher, Readers};
 use super::shuffle::EpochOrder;
 use crate::dataset::BlockList;
@@ -18,15 +19,17 @@ const READERS: Readers = Readers::Together { warm_up: 2 };
 pub(crate) struct Streamed {
     list: Arc<dyn BlockList>,
     order: EpochOrder,
+    readers: Readers,
     prefetcher: OnceCell<Arc<EpochPrefetcher>>,
 }
 
 impl Streamed {
-    /// Reads nothing yet.
-    pub(crate) fn new(list: Arc<dyn BlockList>, order: EpochOrder) -> Self {
+    /// Reads nothing yet. A `plan` has all positions that will be read.
+    pub(crate) fn new(list: Arc<dyn BlockList>, order: EpochOrder, plan: Option<Plan>) -> Self {
         Self {
             list,
             order,
+            readers: plan.map_or(READERS, Readers::Planned),
             prefetcher: OnceCell::new(),
         }
     }
@@ -34,7 +37,7 @@ impl Streamed {
     async fn prefetcher(&self) -> Result<&Arc<EpochPrefetcher>> {
         let start = || async {
             let plan = Box::pin(EpochPlan::new(self.list.clone(), self.order)).await?;
-            EpochPrefetcher::new(plan, READERS, 1)
+            EpochPrefetcher::new(plan, self.readers.clone())
         };
         self.prefetcher.get_or_try_init(start).await
     }

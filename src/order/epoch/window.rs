@@ -1,28 +1,40 @@
 //! One window of an epoch: loads its file tables, fetches its bytes, and releases them.
 
 use std::ops::Range;
+use std::sync::atomic::{AtomicBool, AtomicU64, Ordering};
 use std::sync::{Arc, OnceLock};
 
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 use tokio::sync::{OnceCell, Semaphore};
 
-use super::footprint::{Footprint, Measurements};
+use super::footprint::Measurements;
 use super::plan::EpochPlan;
 use super::shard_layout::ShardLayout;
+use super::shuffle::Run;
 use super::shuffle::WindowOrder;
 use crate::dataset::Amount;
+use crate::error::Error;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
 use crate::range::ObjectRange;
+use crate::scheduler::Footprint;
+use crate::scheduler::Scheduler;
 use crate::shard::Loading;
+use crate::shard::SampleFile;
 use crate::shard::{BLOCK_TARGET, RunFiles};
 use crate::shard::{SampleFiles, Wanted};
+use crate::weighted_lru::WeightedLru;
+
+/// What a sample takes in the layout of a resharded file, and in the record of what was read.
+const LAYOUT_MEMORY: u64 = 2;
 
 /// What all windows of one epoch share.
 pub(super) struct Loader {
     pub(super) plan: Arc<EpochPlan>,
     pub(super) measurements: Mutex<Measurements>,
+    /// The text files of the latest samples, by position. A reader opens one after another.
+    pub(super) recent_texts: Mutex<WeightedLru<u64, Arc<[(usize, SampleFile)]>>>,
     /// A permit for each [`BLOCK_TARGET`] that is being loaded.
     slots: Semaphore,
     slot_count: usize,
@@ -34,6 +46,9 @@ impl Loader {
         let slot_count = plan.list.as_shard().concurrency().large_requests() * 4 / 3;
         Self {
             measurements: Mutex::new(Measurements::new(plan.groups.len())),
+            recent_texts: Mutex::new(WeightedLru::new(
+                plan.list.as_shard().scheduler().room().memory / 32,
+            )),
             slots: Semaphore::new(slot_count),
             plan,
             slot_count,
@@ -42,6 +57,10 @@ impl Loader {
 
     pub(super) fn fetcher(&self) -> &Arc<Fetcher> {
         &self.plan.list.as_shard().fetcher
+    }
+
+    pub(super) fn scheduler(&self) -> &Arc<Scheduler> {
+        self.plan.list.as_shard().scheduler()
     }
 
     /// However large the blocks, one for each core is decoded while one more starts to arrive.
@@ -57,7 +76,7 @@ struct FileTables {
     samples: Range<u64>,
     amount: Amount,
     loading: tokio::sync::Mutex<()>,
-    groups: Vec<OnceLock<RunFiles>>,
+    groups: Vec<OnceLock<Box<RunFiles>>>,
 }
 
 struct LoadedRun {
@@ -68,15 +87,21 @@ struct LoadedRun {
 }
 
 pub(super) struct Window {
-    loader: Arc<Loader>,
+    pub(super) loader: Arc<Loader>,
     pub(super) order: WindowOrder,
     /// One for each of the order's runs.
     runs: Vec<LoadedRun>,
     /// Whether the first block's samples before this window have no reader. If so they are released,
-    /// since [`WindowOrder::amount_to_hold`] leaves no room for them.
+    /// since [`super::shuffle::amount_to_hold`] leaves no room for them.
     drops_earlier_samples: bool,
     /// Set for a window that is read as a resharded file.
     pub(super) layout: OnceCell<ShardLayout>,
+    /// Set if there is no room for the runs that can be divided. Their samples are then loaded alone.
+    is_by_sample: AtomicBool,
+    /// The position up to which those have been fetched ahead.
+    fetched_up_to: AtomicU64,
+    /// Set if there is no room for the other runs either.
+    refusal: OnceLock<Error>,
 }
 
 /// The members of `groups` whose cell is still empty.
@@ -123,7 +148,48 @@ impl Window {
             runs,
             drops_earlier_samples,
             layout: OnceCell::new(),
+            is_by_sample: AtomicBool::new(false),
+            fetched_up_to: AtomicU64::new(0),
+            refusal: OnceLock::new(),
         }
+    }
+
+    pub(super) fn plan(&self) -> &EpochPlan {
+        &self.loader.plan
+    }
+
+    pub(super) fn is_read_by_sample(&self, run: usize) -> bool {
+        self.order.runs[run].block.is_divisible && self.is_by_sample.load(Ordering::Relaxed)
+    }
+
+    /// The runs that need room.
+    pub(super) fn held_runs(&self) -> impl Iterator<Item = &Run> {
+        (0..self.runs.len())
+            .filter(|&run| !self.is_read_by_sample(run))
+            .map(|run| &self.order.runs[run])
+    }
+
+    /// Gives up the room of the runs that can be divided. Returns false if there is none to give up.
+    pub(super) fn go_by_sample(&self) -> bool {
+        self.order.runs.iter().any(|run| run.block.is_divisible)
+            && !self.is_by_sample.swap(true, Ordering::Relaxed)
+    }
+
+    /// Fails every load from now on.
+    pub(super) fn refuse(&self, error: Error) {
+        self.refusal.get_or_init(|| error);
+    }
+
+    /// The part of `positions` that lies in the window, and that no earlier call has returned.
+    pub(super) fn claim_ahead(&self, positions: Range<u64>) -> Range<u64> {
+        let end = positions.end.min(self.order.positions.end);
+        self.fetched_up_to
+            .fetch_max(end, Ordering::Relaxed)
+            .max(positions.start)..end
+    }
+
+    fn check_refusal(&self) -> Result<()> {
+        self.refusal.get().cloned().map_or(Ok(()), Err)
     }
 
     /// The files of sample `index`, in a group that is loaded for its `run`.
@@ -145,6 +211,7 @@ impl Window {
         if missing.is_empty() {
             return Ok(());
         }
+        self.check_refusal()?;
         let names: Vec<_> = missing
             .iter()
             .map(|&group| &plan.groups[group][..])
@@ -158,13 +225,13 @@ impl Window {
             )
             .await?;
         for (group, table) in missing.into_iter().zip(loaded) {
-            let stored = table.stored(0..tables.amount.samples as usize);
+            let stored = table.all_stored();
             let took = Footprint {
                 cache: stored.iter().map(|(_, range)| range.len()).sum(),
-                memory: table.weight(),
+                memory: table.weight() + LAYOUT_MEMORY * tables.amount.samples,
             };
             (self.loader.measurements.lock()).add(group, tables.amount, took);
-            tables.groups[group].get_or_init(|| table);
+            tables.groups[group].get_or_init(|| Box::new(table));
         }
         if run == 0 && self.drops_earlier_samples {
             self.release_samples(
@@ -214,7 +281,7 @@ impl Window {
         let fetch = |run: usize| async move {
             let slots = self.loader.slots_for(self.runs[run].tables.amount.bytes);
             let _slots = self.loader.slots.acquire_many(slots).await;
-            match is_wanted() {
+            match is_wanted() && !self.is_read_by_sample(run) {
                 true => self.fetch(run, groups).await,
                 false => Ok(()),
             }
@@ -228,7 +295,7 @@ impl Window {
             outcome = outcome.and(next);
             on_progress();
         }
-        outcome
+        self.check_refusal().and(outcome)
     }
 
     /// Lets the cache drop the window's bytes first, apart from the samples at the positions `kept`.

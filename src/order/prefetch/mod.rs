@@ -16,8 +16,6 @@ use tokio::sync::Semaphore;
 pub(crate) use self::objects::prefetch_after;
 use self::stride::StridePredictor;
 use super::OrderedSamples;
-use crate::error::Result;
-use crate::scheduler::Concurrency;
 use crate::shard::Wanted;
 
 const MAX_AHEAD: u64 = 1024;
@@ -38,7 +36,6 @@ pub(crate) enum Access {
 pub(crate) struct SamplePrefetcher {
     state: Mutex<State>,
     queued: Arc<Semaphore>,
-    running: Arc<Semaphore>,
 }
 
 struct State {
@@ -50,7 +47,7 @@ struct State {
 }
 
 impl SamplePrefetcher {
-    pub(crate) fn new(concurrency: &Concurrency) -> Self {
+    pub(crate) fn new() -> Self {
         Self {
             state: Mutex::new(State {
                 strides: StridePredictor::default(),
@@ -58,7 +55,6 @@ impl SamplePrefetcher {
                 prefetch_steps: 0,
             }),
             queued: Arc::new(Semaphore::new(MAX_QUEUED)),
-            running: Arc::new(Semaphore::new(concurrency.small_requests)),
         }
     }
 
@@ -72,9 +68,10 @@ impl SamplePrefetcher {
         let whole = samples.list.as_shard();
         // Samples prefetched for all the ranks on this machine must stay cached until they are
         // read.
-        let room = whole.fetcher.cache().capacity() / 8 / (whole.object.size() / count + 1);
+        let sample_bytes = whole.object.size() / count + 1;
+        let room = (whole.scheduler().allowance(samples.id) / sample_bytes).min(MAX_AHEAD);
         let mut state = self.state.lock();
-        let (stride, due) = state.strides.step(position, room.min(MAX_AHEAD));
+        let (stride, due) = state.strides.step(position, room);
         let is_alive =
             |(_, seen): &(&Access, &u64)| state.prefetch_steps - **seen <= ACCESS_LIFETIME;
         let accesses: Arc<[Access]> = state
@@ -85,26 +82,29 @@ impl SamplePrefetcher {
             .collect();
         state.prefetch_steps += u64::from(!due.is_empty());
         drop(state);
-        if accesses.is_empty() || samples.is_fetched_ahead(stride) {
+        let due = Vec::from_iter(due.into_iter().filter(|&next| next < count));
+        if due.is_empty() || accesses.is_empty() || samples.is_fetched_ahead(stride) {
             return;
         }
-        for position in due.into_iter().filter(|&next| next < count) {
-            let Ok(queued) = self.queued.clone().try_acquire_owned() else {
-                return;
-            };
-            let samples = samples.clone();
-            let accesses = accesses.clone();
-            let running = self.running.clone();
-            tokio::spawn(async move {
-                let _permits = (queued, running.acquire().await);
-                // Ignore errors: the reader that reaches this sample will hit them and report them.
-                let _ = visit(&samples, position, &accesses).await;
-            });
-        }
+        let Ok(queued) = self.queued.clone().try_acquire_many_owned(due.len() as u32) else {
+            return;
+        };
+        whole.scheduler().lease(samples.id, room * sample_bytes);
+        let samples = samples.clone();
+        tokio::spawn(async move {
+            for position in due {
+                let load = visit(samples.clone(), position, accesses.clone());
+                samples.list.as_shard().scheduler().start_ahead(load).await;
+            }
+            drop(queued);
+        });
     }
 }
 
-async fn visit(samples: &OrderedSamples, position: u64, accesses: &[Access]) -> Result<()> {
+/// Ignores errors: the reader that reaches this sample will hit them and report them.
+async fn visit(samples: Arc<OrderedSamples>, position: u64, accesses: Arc<[Access]>) {
+    let samples = &samples;
+    let accesses = &accesses;
     let repeat = |nth: usize| async move {
         let wanted = match &accesses[nth] {
             Access::List => Wanted::Names,
@@ -119,5 +119,5 @@ async fn visit(samples: &OrderedSamples, position: u64, accesses: &[Access]) -> 
             .into_iter()
             .flatten(),
     );
-    samples.list.as_shard().fetcher.fetch_ahead(&files).await
+    let _ = samples.list.as_shard().fetcher.fetch_ahead(&files).await;
 }

@@ -71,7 +71,7 @@ pub(crate) async fn prefetch_after(catalog: &Catalog, object: &Object) -> Result
     let reads = fetcher
         .memoize(id, || async { Ok(FolderReads::new(&listing)) })
         .await?;
-    let room = (fetcher.read_ahead_share() / reads.largest).min(MAX_AHEAD);
+    let room = (catalog.scheduler().allowance(id) / reads.largest).min(MAX_AHEAD);
     let due = (reads.strides.lock()).step_unless_shuffled(position as u64, room, count);
     let objects: Vec<_> = due
         .into_iter()
@@ -82,11 +82,12 @@ pub(crate) async fn prefetch_after(catalog: &Catalog, object: &Object) -> Result
     if !objects.is_empty()
         && let Ok(queued) = (reads.queued.clone()).try_acquire_many_owned(objects.len() as u32)
     {
+        catalog.scheduler().lease(id, room * reads.largest);
         let fetcher = fetcher.clone();
         tokio::spawn(async move {
             let _queued = queued;
             // Ignore errors: the reader that reaches the object will hit them and report them.
-            let _ = fetcher.read_ahead_objects(id, objects).await;
+            let _ = fetcher.read_ahead_objects(objects).await;
         });
     }
     Ok(())

@@ -241,8 +241,8 @@ impl SeriesFiles {
             );
             return Err(Error::refused(&self.tables.whole, cause));
         }
-        let fit =
-            self.tables.fetcher.read_ahead_share() / footers.largest_shard.min(decoded).max(1);
+        let fit = self.tables.fetcher.scheduler.working_room()
+            / footers.largest_shard.min(decoded).max(1);
         Ok(fit.clamp(1, self.tables.at_once() as u64) as usize)
     }
 

@@ -6,7 +6,7 @@ use async_trait::async_trait;
 
 use crate::dataset::{KeyIndex, MAX_KEYS_LISTED, SampleList};
 use crate::error::{Error, Result};
-use crate::fetch::{Content, fits_in_cache};
+use crate::fetch::Content;
 use crate::order::{Access, EpochOrder, SamplePrefetcher};
 use crate::order::{Order, OrderedSamples};
 use crate::shard::SampleFile;
@@ -41,7 +41,7 @@ fn position_of(folder: Ordinal) -> u64 {
 impl SampleFolders {
     pub(super) fn new(list: Arc<dyn SampleList>, order: Order) -> Self {
         Self {
-            prefetcher: SamplePrefetcher::new(list.as_shard().concurrency()),
+            prefetcher: SamplePrefetcher::new(),
             samples: Arc::new(OrderedSamples::new(list, order)),
             keys: None,
             first_read: Once::new(),
@@ -158,12 +158,12 @@ async fn warn_if_a_shuffle_thrashes(samples: &dyn SampleList, seed: u64) -> Resu
     let Shard {
         fetcher, object, ..
     } = samples.as_shard();
-    if fits_in_cache(object.size(), fetcher.cache().capacity()) {
+    if fetcher.scheduler.cache_holds(object.size()) {
         return Ok(());
     }
     let together = samples.samples_per_decode().await?;
     if together >= WASTEFUL_SAMPLES_PER_DECODE {
-        let order = EpochOrder::for_cache(seed, fetcher.cache().capacity());
+        let order = EpochOrder::for_cache(seed, fetcher.scheduler.cache_capacity());
         let cause = format!(
             "does not fit the cache, and reading one sample decodes about {together}, so a shuffle fetches it that many times over; read datasets/{}/streamed/{order}, or raise --cache-size",
             object.key

@@ -63,16 +63,8 @@ impl File {
         order: SequenceOrder,
         length: u64,
     ) -> Result<Content> {
-        let (dtype, series_dtype) =
-            (self.token_type().zip(list.dtype())).expect("only such files have sequences");
-        let sequences = Sequences {
-            series: list.as_shard().clone(),
-            tokens: list.tokens(Some(dtype))?,
-            token_width: dtype.width,
-            series_width: series_dtype.width,
-            row_groups: list.row_groups(),
-            length,
-        };
+        let dtype = self.token_type().expect("only such files have sequences");
+        let sequences = Sequences::of(list, dtype, length)?;
         let header = match self {
             Self::Npy(_) => npy::header(dtype, &[sequences.count(), length]),
             _ => Bytes::new(),
