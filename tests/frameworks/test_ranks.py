@@ -1,7 +1,6 @@
 """Two real ranks on loopback under each framework, judged by the ids that each one saw."""
 
 import json
-import socket
 import subprocess
 import sys
 from pathlib import Path
@@ -9,17 +8,12 @@ from pathlib import Path
 import pytest
 
 from harness import PROJECT, writers
-from harness.servers import environment
+from harness.servers import environment, free_port
 
 COUNT = 403
 ALL = list(range(COUNT))
 # A job runs once, for all of its tests.
 pytestmark = pytest.mark.timeout(400)
-
-
-def free_port():
-    with socket.create_server(("127.0.0.1", 0)) as listener:
-        return str(listener.getsockname()[1])
 
 
 def run_job(folder, name, launcher=()):
@@ -44,7 +38,7 @@ def run_job(folder, name, launcher=()):
 @pytest.fixture(scope="module")
 def accelerate(tmp_path_factory):
     torchrun = ["-m", "torch.distributed.run", "--nproc-per-node", "2"]
-    torchrun += ["--master-addr", "127.0.0.1", "--master-port", free_port()]
+    torchrun += ["--master-addr", "127.0.0.1", "--master-port", str(free_port())]
     return run_job(tmp_path_factory.mktemp("accelerate"), "with_accelerate.py", torchrun)
 
 

@@ -11,6 +11,7 @@ from torch.utils.data import DataLoader
 
 import shardfs
 from harness import PROJECT
+from harness.servers import free_port
 from support.package import COUNT, numbers, write_images
 
 
@@ -28,6 +29,7 @@ def test_workers_read_each_sample_once(dataset, source, method):
 
 def torchrun(ranks, url, checkpoint):
     command = [sys.executable, "-m", "torch.distributed.run", "--master-addr", "127.0.0.1"]
+    command += ["--master-port", str(free_port())]
     command += ["--nproc-per-node", str(ranks), PROJECT / "examples/train_and_resume.py"]
     settings = os.environ | {"GLOO_SOCKET_IFNAME": "lo"}
     arguments = [*command, url, "s.tar", checkpoint]
