@@ -4,6 +4,7 @@ import gzip
 import os
 import random
 import subprocess
+from functools import cache
 
 import pytest
 
@@ -28,6 +29,7 @@ def tar(tmp_path_factory):
     return write_tar(tmp_path_factory.mktemp("large") / "a.tar", entries)
 
 
+@cache
 def by_gzip(tar):
     return subprocess.check_output(["gzip", "-1", "-c", tar])
 
