@@ -4,11 +4,11 @@ pub(crate) mod json_object;
 pub(crate) mod json_text;
 pub(crate) mod npy;
 pub(crate) mod packed;
-mod packed_list;
+mod packed_numbers;
 pub(crate) mod partitions;
 pub(crate) mod varint;
 pub(crate) mod words;
 
 pub(crate) use self::packed::PackedRows;
-pub(crate) use self::packed_list::PackedList;
+pub(crate) use self::packed_numbers::PackedNumbers;
 pub(crate) use self::words::Words;

@@ -8,7 +8,7 @@ pub(crate) mod magic;
 pub(crate) mod member_check;
 pub(crate) mod names;
 mod numbering;
-mod packed_numbers;
+
 mod run_files;
 mod samples;
 mod scan_index;
@@ -30,7 +30,7 @@ pub(crate) use self::files::{
 pub(crate) use self::findings::{Check, Finding, Findings, NOT_FINITE, Place, Tally, text_fault};
 pub(crate) use self::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
 pub(crate) use self::numbering::{Numbering, Rejection, SidecarFormat, is_caused_by, warn_of_scan};
-pub(crate) use self::packed_numbers::PackedNumbers;
+
 pub(crate) use self::run_files::{REQUEST_GAP, RunFiles, RunWriter, coalesced};
 pub(crate) use self::samples::TextColumn;
 pub(crate) use self::samples::group_among;

@@ -9,7 +9,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 
 use super::files::{FileName, SampleFile, SampleFiles};
-use super::packed_numbers::PackedNumbers;
+use crate::encoding::PackedNumbers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Extent, Source, Weigh};
 use crate::id::ContentId;

@@ -418,7 +418,7 @@ impl DecodedRows {
                 return Ok(RunLayout::Split { part_rows });
             }
             writer.sink.finish();
-            Ok(RunLayout::Files(writer.table.into()))
+            Ok(RunLayout::Files(writer.table.finish().into()))
         };
         fetcher.memoize_on_disk(record, decode).await
     }

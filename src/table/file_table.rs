@@ -11,7 +11,7 @@ use super::page_offsets::PageOffsets;
 use super::tensor::Tensor;
 use super::{bad_values, cells};
 use crate::encoding::words::U64;
-use crate::encoding::{PackedList, Words};
+use crate::encoding::{PackedNumbers, Words};
 use crate::fetch::{Persist, Sink, Weigh};
 use crate::range::ObjectRange;
 use crate::text::grouped;
@@ -32,13 +32,13 @@ const FILE_COST: u64 = 24;
 pub(super) struct FileTable {
     suffixes: Vec<String>,
     /// Each row's first file, and then the number of files.
-    row_starts: PackedList,
+    row_starts: PackedNumbers,
     /// Each file's end offset in the decoded bytes. It starts where the previous file ends.
-    ends: PackedList,
+    ends: PackedNumbers,
     /// The offset of the same bytes in the object, or 0 if there is none. No format stores a cell
     /// at offset 0.
-    object_offsets: PackedList,
-    suffix_numbers: PackedList,
+    object_offsets: PackedNumbers,
+    suffix_numbers: PackedNumbers,
 }
 
 impl FileTable {
@@ -56,12 +56,7 @@ impl FileTable {
     }
 
     pub(super) fn decoded_len(&self) -> u64 {
-        self.start_of(self.file_count())
-    }
-
-    fn start_of(&self, file: usize) -> u64 {
-        file.checked_sub(1)
-            .map_or(0, |before| self.ends.get(before))
+        self.ends.before(self.file_count())
     }
 
     pub(super) fn files_of(&self, row: usize) -> Range<usize> {
@@ -74,7 +69,7 @@ impl FileTable {
     }
 
     pub(super) fn in_decoded(&self, file: usize) -> ObjectRange {
-        ObjectRange::new(self.start_of(file), self.ends.get(file))
+        ObjectRange::new(self.ends.before(file), self.ends.get(file))
     }
 
     pub(super) fn in_object(&self, file: usize) -> Option<ObjectRange> {
@@ -88,7 +83,19 @@ impl FileTable {
         self.suffix_numbers.push(suffix_number);
     }
 
-    fn file_lists(&self) -> [&PackedList; 3] {
+    /// Frees the room for more rows.
+    pub(super) fn finish(mut self) -> Self {
+        let lists = [
+            &mut self.row_starts,
+            &mut self.ends,
+            &mut self.object_offsets,
+            &mut self.suffix_numbers,
+        ];
+        lists.into_iter().for_each(PackedNumbers::finish);
+        self
+    }
+
+    fn file_lists(&self) -> [&PackedNumbers; 3] {
         [&self.ends, &self.object_offsets, &self.suffix_numbers]
     }
 }
@@ -96,8 +103,8 @@ impl FileTable {
 impl Weigh for FileTable {
     fn weight(&self) -> u64 {
         let suffixes = (self.suffixes.iter()).map(|suffix| suffix.len() + size_of::<String>());
-        let files = self.file_lists().map(PackedList::heap_bytes);
-        (suffixes.chain(files).sum::<usize>() + self.row_starts.heap_bytes()) as u64
+        let files = self.file_lists().map(PackedNumbers::weight);
+        suffixes.sum::<usize>() as u64 + files.iter().sum::<u64>() + self.row_starts.weight()
     }
 }
 
@@ -138,7 +145,7 @@ impl Persist for FileTable {
         }
         let suffixes = str::from_utf8(rest).ok()?.split('/');
         table.suffixes = suffixes.map(str::to_owned).collect();
-        Some(table)
+        Some(table.finish())
     }
 }
 

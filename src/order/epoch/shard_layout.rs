@@ -2,8 +2,8 @@
 
 use std::ops::Range;
 
+use crate::encoding::PackedNumbers;
 use crate::range::FileRange;
-use crate::shard::PackedNumbers;
 
 /// Samples are numbered from the file's first.
 #[derive(Default)]

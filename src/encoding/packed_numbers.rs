@@ -3,6 +3,8 @@
 //! Offsets, counts and lengths of neighbouring files do. So each chunk keeps a line, and only how
 //! far each number lies above it.
 
+use super::words::width_of;
+
 const CHUNK: usize = 256;
 
 #[derive(Default)]
@@ -49,13 +51,18 @@ impl PackedNumbers {
         let numbers = &self.unpacked;
         let first = numbers[0];
         let steps = (numbers.len() as u64 - 1).max(1);
-        let slope = numbers[numbers.len() - 1].saturating_sub(first) / steps;
-        let offsets = (numbers.iter().zip(0..))
-            .map(|(number, nth)| number.wrapping_sub(first).wrapping_sub(slope * nth) as i64);
+        let rise = numbers[numbers.len() - 1].saturating_sub(first);
+        // Rounded, so that the line strays by at most half a byte's range.
+        let slope = rise / steps + u64::from(rise % steps > steps / 2);
+        let offsets = (numbers.iter().zip(0..)).map(|(number, nth)| {
+            number
+                .wrapping_sub(first)
+                .wrapping_sub(slope.wrapping_mul(nth)) as i64
+        });
         let lowest = offsets.clone().min().unwrap_or(0);
         let distances = offsets.map(|offset| offset.wrapping_sub(lowest) as u64);
         let largest = distances.clone().max().unwrap_or(0);
-        let width = (u64::BITS - largest.leading_zeros()).div_ceil(8) as usize;
+        let width = usize::from(width_of(largest));
         self.chunks.push(Line {
             intercept: first.wrapping_add_signed(lowest),
             slope,
@@ -78,8 +85,10 @@ impl PackedNumbers {
         let mut distance = [0; 8];
         distance[..width]
             .copy_from_slice(&self.distances[line.distances_start + nth * width..][..width]);
-        (line.intercept.wrapping_add(line.slope * nth as u64))
-            .wrapping_add(u64::from_le_bytes(distance))
+        (line
+            .intercept
+            .wrapping_add(line.slope.wrapping_mul(nth as u64)))
+        .wrapping_add(u64::from_le_bytes(distance))
     }
 
     /// For a list of ends: where item `position` starts.
