@@ -3,11 +3,12 @@
 use std::io::{self, BufReader};
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
 use super::inflate::{Inflater, WINDOW};
 use super::{checked_outcome, plausible_size, require_no_zero_tail};
+use crate::encoding::words::{U64, Words};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Persist, Weigh};
 use crate::range::{KIB, MIB, ObjectRange};
@@ -24,9 +25,10 @@ const MAX_POINTS: u64 = 4096;
 /// Data that compresses better than this has its points closer, since decoding costs too.
 const MAX_GROWTH: u64 = 8;
 /// The number of points, the plain length, and whether the stream is cut short.
-const HEAD: u64 = 24;
-const POINT: u64 = 32;
-const CHECKSUM: u64 = 8;
+const HEAD: Words<3> = Words([8; 3]);
+/// The fields of a [`Point`].
+const POINT: Words<4> = Words([8; 4]);
+const CHECKSUM: Words<1> = U64;
 const BUFFER: usize = 64 * KIB as usize;
 
 pub(super) struct Point {
@@ -76,29 +78,33 @@ impl Persist for SeekPoints {
 }
 
 fn table_len(points: u64) -> u64 {
-    points.saturating_mul(POINT).saturating_add(HEAD + CHECKSUM)
+    let around = HEAD.entry_len() + CHECKSUM.entry_len();
+    points
+        .saturating_mul(POINT.entry_len() as u64)
+        .saturating_add(around as u64)
 }
 
 impl SeekPoints {
     /// `start` has at least the body's table.
     fn parse(start: &[u8], body: Body) -> Option<Self> {
-        let count = (&mut &*start).try_get_u64_le().ok()?;
-        let (mut table, checksum) = start.get(..table_len(count) as usize)?.split_last_chunk()?;
+        let [count, len, is_truncated] = HEAD.take(&mut &*start)?;
+        let (table, checksum) = start.get(..table_len(count) as usize)?.split_last_chunk()?;
         (XxHash3_64::oneshot(table).to_le_bytes() == *checksum).then_some(())?;
-        let [_, len, is_truncated] = [(); 3].map(|()| table.get_u64_le());
-        let point = |_| Point {
-            position: table.get_u64_le(),
-            plain: table.get_u64_le(),
-            window_end: table.get_u64_le(),
-            window_checksum: table.get_u64_le(),
+        let point = |[position, plain, window_end, window_checksum]: [u64; 4]| Point {
+            position,
+            plain,
+            window_end,
+            window_checksum,
         };
-        let points = Vec::from_iter((0..count).map(point));
-        (points.first()?.plain == 0 && points.is_sorted_by_key(|it| it.plain)).then_some(Self {
-            points,
-            len,
-            is_truncated: is_truncated != 0,
-            body,
-        })
+        let points = Vec::from_iter(POINT.entries(&table[HEAD.entry_len()..]).map(point));
+        (points.first()?.plain == 0 && points.is_sorted_by_key(|point| point.plain)).then_some(
+            Self {
+                points,
+                len,
+                is_truncated: is_truncated != 0,
+                body,
+            },
+        )
     }
 
     /// The points that `shardfs index` has stored. Damaged ones give a warning.
@@ -106,11 +112,11 @@ impl SeekPoints {
         let Some(index) = shard.sidecars.stored_index(&shard.object, TOPIC).await? else {
             return Ok(None);
         };
-        let count = index.read(ObjectRange::at(0, HEAD)).await?.try_get_u64_le();
-        let table = index.read(ObjectRange::at(
-            0,
-            table_len(count.unwrap_or(0)).min(64 * MIB),
-        ));
+        let mut head = index
+            .read(ObjectRange::at(0, HEAD.entry_len() as u64))
+            .await?;
+        let [count, ..] = HEAD.take(&mut head).unwrap_or_default();
+        let table = index.read(ObjectRange::at(0, table_len(count).min(64 * MIB)));
         let parsed = Self::parse(&table.await?, Body::Stored(index.clone()));
         if parsed.is_none() {
             shard.stats().warn(&index.unusable("is malformed"));
@@ -126,14 +132,14 @@ impl SeekPoints {
         let record = || async {
             let input = BlockingReader::open(fetcher, shard.source(), object.whole()).await?;
             let spacing = SPACING.max(object.size() / MAX_POINTS);
-            let own = object.clone();
+            let subject = object.clone();
             let memory = 2 * object.size() / spacing * WINDOW as u64 + MIB;
             let pass = move || {
                 let mut recorder = Recorder::default();
-                let passed = recorder.run(input, spacing, plausible_size(&own));
-                let is_truncated = checked_outcome(&own, passed)?;
+                let passed = recorder.run(input, spacing, plausible_size(&subject));
+                let is_truncated = checked_outcome(&subject, passed)?;
                 Self::decode(recorder.finish(is_truncated))
-                    .ok_or_else(|| Error::damaged(&own, "has no seek points"))
+                    .ok_or_else(|| Error::damaged(&subject, "has no seek points"))
             };
             let points = fetcher
                 .scheduler
@@ -164,8 +170,8 @@ impl SeekPoints {
 
     /// The output before the point `number`, which is not the first.
     pub(super) async fn window(&self, number: usize) -> Result<Vec<u8>> {
-        let [start, end] = [number - 1, number].map(|it| {
-            table_len(self.points.len() as u64).saturating_add(self.points[it].window_end)
+        let [start, end] = [number - 1, number].map(|point| {
+            table_len(self.points.len() as u64).saturating_add(self.points[point].window_end)
         });
         let unpack = |packed: &[u8]| {
             (XxHash3_64::oneshot(packed) == self.points[number].window_checksum)
@@ -214,25 +220,21 @@ impl Recorder {
     fn add(&mut self, position: u64, window: &[u8]) -> io::Result<()> {
         let packed = zstd::bulk::compress(window, 1)?;
         self.windows.extend(&packed);
-        for number in [
-            position,
-            self.len,
-            self.windows.len() as u64,
-            XxHash3_64::oneshot(&packed),
-        ] {
-            self.table.put_u64_le(number);
-        }
+        let window_end = self.windows.len() as u64;
+        let checksum = XxHash3_64::oneshot(&packed);
+        POINT.put(&mut self.table, [position, self.len, window_end, checksum]);
         Ok(())
     }
 
     fn finish(self, is_truncated: bool) -> Bytes {
         let head = [
-            self.table.len() as u64 / POINT,
+            (self.table.len() / POINT.entry_len()) as u64,
             self.len,
             is_truncated.into(),
         ];
-        let mut body = [&head.encode()[..], &self.table].concat();
-        body.put_u64_le(XxHash3_64::oneshot(&body));
+        let mut body = [&HEAD.encode([head])[..], &self.table].concat();
+        let checksum = XxHash3_64::oneshot(&body);
+        CHECKSUM.put(&mut body, [checksum]);
         body.extend(self.windows);
         body.into()
     }

@@ -3,10 +3,11 @@
 
 use std::sync::Arc;
 
-use bytes::{Buf, BufMut, Bytes};
+use bytes::{Buf, Bytes};
 
 use super::container::{Codec, Header, LONGEST_BLOCK_HEADER, MAGIC, MARKER, take_block_header};
 use crate::codec::{Frame, Frames};
+use crate::encoding::Words;
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Source, Weigh};
 use crate::range::{KIB, MIB, ObjectRange};
@@ -21,8 +22,8 @@ pub(super) static SCAN_INDEX: ScanIndex = ScanIndex {
     sidecar: None,
 };
 
-/// A block is a `u64` offset, and a `u32` each for its stored size, its plain size and its records.
-const ENTRY_LEN: usize = 20;
+/// A block's offset, its stored size, its plain size and its number of records.
+const ENTRY: Words<4> = Words([8, 4, 4, 4]);
 /// Most headers fit the first read. A schema of thousands of fields takes the second.
 const HEADER_SIZES: [u64; 2] = [4 * KIB, 16 * MIB];
 /// Writers end a block at 16 to 64 kB, or after one larger record.
@@ -75,7 +76,7 @@ pub(super) async fn header(shard: &Shard) -> Result<Arc<Header>> {
 /// The entries, and why they stop before the file's end if they do.
 pub(super) async fn list(shard: &Shard, trusts_index: bool) -> Result<(Bytes, Option<Error>)> {
     let find = || async {
-        let is_whole = |list: Bytes| list.len().is_multiple_of(ENTRY_LEN).then_some(list);
+        let is_whole = |list: Bytes| list.len().is_multiple_of(ENTRY.entry_len()).then_some(list);
         let stored = match trusts_index {
             true => shard.load_stored_index(SCAN_INDEX.topic, is_whole).await?,
             false => None,
@@ -172,10 +173,7 @@ fn next_block(
         return Ok(Err("is damaged; upload it again".into()));
     }
     if rows > 0 {
-        list.put_u64_le(stored.start);
-        [len, plain_len, rows]
-            .into_iter()
-            .for_each(|number| list.put_u32_le(number as u32));
+        ENTRY.put(list, [stored.start, len, plain_len, rows]);
     }
     Ok(Ok(marker.end))
 }
@@ -187,9 +185,7 @@ impl Blocks {
             let codec = header(shard).await?.codec;
             let mut first_row = 0;
             let mut plain_end = 0;
-            let frame = |mut entry: &[u8]| {
-                let offset = entry.get_u64_le();
-                let [len, plain_len, rows] = [(); 3].map(|()| entry.get_u32_le().into());
+            let frame = |[offset, len, plain_len, rows]: [u64; 4]| {
                 let plain = ObjectRange::at(
                     if codec == Codec::None {
                         offset
@@ -203,7 +199,7 @@ impl Blocks {
                     rows,
                     codec,
                 };
-                first_row = first_row + rows;
+                first_row += rows;
                 plain_end = plain.end;
                 let stored = ObjectRange::at(offset, len);
                 Frame {
@@ -214,7 +210,7 @@ impl Blocks {
             };
             let frames = Arc::new(Frames {
                 object: shard.object.clone(),
-                frames: list.chunks(ENTRY_LEN).map(frame).collect(),
+                frames: ENTRY.entries(&list).map(frame).collect(),
                 noun: "block",
                 unpack,
             });
