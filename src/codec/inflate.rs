@@ -38,25 +38,29 @@ impl<Input: BufRead> Inflater<Input> {
     /// `input` starts with the byte that holds the bit at `position`, and `window` is the output
     /// before that.
     pub(super) fn resume(input: Input, position: u64, window: &[u8]) -> io::Result<Self> {
-        let mut own = Self::start(input, RAW)?;
+        let mut inflater = Self::start(input, RAW)?;
         if let used @ 1.. = (position % 8) as c_int {
             let mut byte = [0];
-            own.input.read_exact(&mut byte)?;
+            inflater.input.read_exact(&mut byte)?;
             // SAFETY: the stream is initialised.
             let code = unsafe {
-                zlib::inflatePrime(&mut *own.stream, 8 - used, c_int::from(byte[0]) >> used)
+                zlib::inflatePrime(
+                    &mut *inflater.stream,
+                    8 - used,
+                    c_int::from(byte[0]) >> used,
+                )
             };
-            own.check(code)?;
+            inflater.check(code)?;
         }
         // SAFETY: the stream is initialised, and the pointer and the length are those of a slice.
         let code = unsafe {
-            zlib::inflateSetDictionary(&mut *own.stream, window.as_ptr(), window.len() as _)
+            zlib::inflateSetDictionary(&mut *inflater.stream, window.as_ptr(), window.len() as _)
         };
-        own.check(code).map(|()| own)
+        inflater.check(code).map(|()| inflater)
     }
 
     fn start(input: Input, window_bits: c_int) -> io::Result<Self> {
-        let mut own = Self {
+        let mut inflater = Self {
             stream: Box::default(),
             input,
             is_resumed: window_bits == RAW,
@@ -65,9 +69,14 @@ impl<Input: BufRead> Inflater<Input> {
         let size = size_of::<zlib::z_stream>() as c_int;
         // SAFETY: the stream is a default one, and the version and the size are the library's own.
         let code = unsafe {
-            zlib::inflateInit2_(&mut *own.stream, window_bits, zlib::zlibVersion(), size)
+            zlib::inflateInit2_(
+                &mut *inflater.stream,
+                window_bits,
+                zlib::zlibVersion(),
+                size,
+            )
         };
-        own.check(code).map(|()| own)
+        inflater.check(code).map(|()| inflater)
     }
 
     fn check(&self, code: c_int) -> io::Result<()> {

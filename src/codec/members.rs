@@ -8,7 +8,7 @@ use flate2::bufread::GzDecoder;
 
 const BUFFER: usize = 32 * 1024;
 
-struct Members<Decoder, Input> {
+struct GzipMembers<Decoder, Input> {
     /// `None` after the last member.
     current: Option<Decoder>,
     start: fn(Input) -> Decoder,
@@ -28,14 +28,14 @@ fn members<Decoder: Read, R: Read>(
     start: fn(BufReader<R>) -> Decoder,
     finish: fn(Decoder) -> BufReader<R>,
 ) -> impl Read {
-    Members {
+    GzipMembers {
         current: Some(start(BufReader::with_capacity(BUFFER, input))),
         start,
         finish,
     }
 }
 
-impl<Decoder: Read, Input: BufRead> Read for Members<Decoder, Input> {
+impl<Decoder: Read, Input: BufRead> Read for GzipMembers<Decoder, Input> {
     fn read(&mut self, out: &mut [u8]) -> io::Result<usize> {
         while let Some(member) = self.current.as_mut().filter(|_| !out.is_empty()) {
             if let len @ 1.. = member.read(out)? {

@@ -184,7 +184,7 @@ async fn unpacked_by_head(
         fetcher, object, ..
     } = shard;
     let id = unpacked_id(object);
-    let derivation = |codec| Unpacking {
+    let derivation = |codec| StreamUnpacking {
         object: object.clone(),
         codec,
     };
@@ -347,12 +347,12 @@ async fn require_no_zero_tail(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> R
     }
 }
 
-struct Unpacking {
+struct StreamUnpacking {
     object: Arc<Object>,
     codec: Codec,
 }
 
-impl Unpacking {
+impl StreamUnpacking {
     /// Decompresses the object into `sink`, and also returns whether the stream was truncated. `None`
     /// if it does not fit the cache.
     async fn run(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Option<(Sink, bool)>> {
@@ -390,7 +390,7 @@ impl Unpacking {
 }
 
 #[async_trait]
-impl Derivation for Unpacking {
+impl Derivation for StreamUnpacking {
     fn object(&self) -> &Object {
         &self.object
     }

@@ -44,10 +44,10 @@ pub(super) struct SeekPoints {
     pub(super) points: Vec<Point>,
     pub(super) len: u64,
     pub(super) is_truncated: bool,
-    body: Body,
+    body: PointsBody,
 }
 
-enum Body {
+enum PointsBody {
     Held(Bytes),
     /// Each window is fetched when it is needed.
     Stored(Arc<dyn StoredIndex>),
@@ -55,7 +55,7 @@ enum Body {
 
 impl Weigh for SeekPoints {
     fn weight(&self) -> u64 {
-        let held = if let Body::Held(body) = &self.body {
+        let held = if let PointsBody::Held(body) = &self.body {
             body.len()
         } else {
             0
@@ -67,13 +67,13 @@ impl Weigh for SeekPoints {
 impl Persist for SeekPoints {
     fn encode(&self) -> Bytes {
         match &self.body {
-            Body::Held(body) => body.clone(),
-            Body::Stored(_) => unreachable!("stored points are not cached"),
+            PointsBody::Held(body) => body.clone(),
+            PointsBody::Stored(_) => unreachable!("stored points are not cached"),
         }
     }
 
     fn decode(body: Bytes) -> Option<Self> {
-        Self::parse(&body.clone(), Body::Held(body))
+        Self::parse(&body.clone(), PointsBody::Held(body))
     }
 }
 
@@ -86,7 +86,7 @@ fn table_len(points: u64) -> u64 {
 
 impl SeekPoints {
     /// `start` has at least the body's table.
-    fn parse(start: &[u8], body: Body) -> Option<Self> {
+    fn parse(start: &[u8], body: PointsBody) -> Option<Self> {
         let [count, len, is_truncated] = HEAD.take(&mut &*start)?;
         let (table, checksum) = start.get(..table_len(count) as usize)?.split_last_chunk()?;
         (XxHash3_64::oneshot(table).to_le_bytes() == *checksum).then_some(())?;
@@ -117,7 +117,7 @@ impl SeekPoints {
             .await?;
         let [count, ..] = HEAD.take(&mut head).unwrap_or_default();
         let table = index.read(ObjectRange::at(0, table_len(count).min(64 * MIB)));
-        let parsed = Self::parse(&table.await?, Body::Stored(index.clone()));
+        let parsed = Self::parse(&table.await?, PointsBody::Stored(index.clone()));
         if parsed.is_none() {
             shard.stats().warn(&index.unusable("is malformed"));
         }
@@ -161,7 +161,7 @@ impl SeekPoints {
 
     /// Puts them back in the cache, from which their own shard's bytes evict them.
     pub(super) fn keep_recorded(&self, fetcher: &Fetcher, object: &Object) {
-        if let Body::Held(body) = &self.body
+        if let PointsBody::Held(body) = &self.body
             && !Self::are_recorded(fetcher, object)
         {
             fetcher.cache().write_record(object.id.child(TOPIC), body);
@@ -178,10 +178,10 @@ impl SeekPoints {
                 .then(|| zstd::bulk::decompress(packed, WINDOW).ok())?
         };
         match &self.body {
-            Body::Held(body) => {
+            PointsBody::Held(body) => {
                 Ok(unpack(&body[start as usize..end as usize]).expect("it was checked"))
             }
-            Body::Stored(index) => unpack(&index.read(ObjectRange::new(start, end)).await?)
+            PointsBody::Stored(index) => unpack(&index.read(ObjectRange::new(start, end)).await?)
                 .ok_or_else(|| index.unusable("fails its checksum")),
         }
     }

@@ -28,7 +28,7 @@ const LARGEST_FRAME: u64 = 128 * MIB;
 const LARGEST_TABLE: u64 = 64 * MIB;
 
 /// A frame and its checksum, if the table has checksums.
-type Frame = super::Frame<Option<u32>>;
+type SeekableFrame = super::Frame<Option<u32>>;
 
 /// The shard's frames. There are none unless it ends in a seek table that covers all of it.
 pub(super) async fn frames(shard: &Shard) -> Result<Arc<Frames<Option<u32>>>> {
@@ -60,7 +60,7 @@ pub(crate) async fn open(shard: &Shard) -> Result<Option<Source>> {
     }
 }
 
-async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
+async fn read_table(shard: &Shard) -> Result<Option<Vec<SeekableFrame>>> {
     let source = shard.source();
     let size = shard.object.size();
     let last = |len| ObjectRange::new(size.saturating_sub(len), size);
@@ -85,7 +85,7 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
         stored = ObjectRange::at(stored.end, table.get_u32_le().into());
         plain = ObjectRange::at(plain.end, table.get_u32_le().into());
         let detail = has_checksums.then(|| table.get_u32_le());
-        (stored.len().max(plain.len()) <= LARGEST_FRAME).then_some(Frame {
+        (stored.len().max(plain.len()) <= LARGEST_FRAME).then_some(SeekableFrame {
             stored,
             plain,
             detail,
@@ -96,7 +96,7 @@ async fn read_table(shard: &Shard) -> Result<Option<Vec<Frame>>> {
     Ok(frames.filter(|_| stored.end == size - len))
 }
 
-fn unpack(frame: &Frame, stored: &[u8]) -> Result<Vec<u8>, String> {
+fn unpack(frame: &SeekableFrame, stored: &[u8]) -> Result<Vec<u8>, String> {
     let plain = zstd::bulk::decompress(stored, frame.plain.len() as usize)
         .map_err(|error| error.to_string())?;
     if plain.len() as u64 != frame.plain.len() {

@@ -33,7 +33,8 @@ impl Spans {
     /// The spans that overlap `range`, which must not be empty.
     fn holding(&self, range: ObjectRange) -> Range<usize> {
         let after = |offset| {
-            (self.points.points).partition_point(|it| it.plain.next_multiple_of(BLOCK) <= offset)
+            (self.points.points)
+                .partition_point(|point| point.plain.next_multiple_of(BLOCK) <= offset)
         };
         after(range.start) - 1..after(range.end - 1)
     }

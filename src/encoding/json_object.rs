@@ -5,7 +5,7 @@ use std::ops::Range;
 
 use super::json_text::parts;
 
-pub(crate) struct Member {
+pub(crate) struct JsonMember {
     pub(crate) name: String,
     /// From the name's opening quote to the value's end.
     pub(crate) whole: Range<usize>,
@@ -13,8 +13,8 @@ pub(crate) struct Member {
 }
 
 /// `None` unless `text` is an object.
-pub(crate) fn members(text: &[u8]) -> Option<Vec<Member>> {
-    let mut members = Vec::<Member>::new();
+pub(crate) fn members(text: &[u8]) -> Option<Vec<JsonMember>> {
+    let mut members = Vec::<JsonMember>::new();
     let mut depth = 0_usize;
     let mut end = 0;
     let mut expects_name = true;
@@ -30,7 +30,7 @@ pub(crate) fn members(text: &[u8]) -> Option<Vec<Member>> {
             (1, b":") => {}
             (1, name) if expects_name => {
                 expects_name = false;
-                members.push(Member {
+                members.push(JsonMember {
                     name: serde_json::from_slice(name).ok()?,
                     whole: place,
                     value: 0..0,
@@ -63,7 +63,7 @@ mod tests {
         let text = r#" { "a\u0062" : [1, {"x": "]"}] , "c":NaN,"d": "},\"" }"#;
         let found = members(text.as_bytes()).unwrap().into_iter();
         let found: Vec<_> = found
-            .map(|it| (it.name, &text[it.value], &text[it.whole]))
+            .map(|member| (member.name, &text[member.value], &text[member.whole]))
             .collect();
         let names: Vec<_> = found
             .iter()

@@ -160,7 +160,7 @@ impl NpyHeader {
             self.shape
                 .as_ref()?
                 .iter()
-                .fold(width, |len, &more| len.saturating_mul(more)),
+                .fold(width, |len, &dimension| len.saturating_mul(dimension)),
         ))
     }
 

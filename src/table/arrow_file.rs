@@ -17,7 +17,7 @@ use flatbuffers::{FlatBufferBuilder, Vector, WIPOffset};
 
 use super::TableRef;
 use super::column_files::ColumnFiles;
-use super::schema::{Column, Values, retyped};
+use super::schema::{SchemaColumn, Values, retyped};
 use crate::encoding::Words;
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Extent, Fetcher, Persist, Sink, Source, Weigh};
@@ -63,7 +63,7 @@ pub(super) async fn batches(
 
 /// The column's declared type, with dictionaries replaced by their values. An IPC file allows one
 /// dictionary per field, but each row group has its own.
-pub(super) fn schema(column: &Column) -> SchemaRef {
+pub(super) fn schema(column: &SchemaColumn) -> SchemaRef {
     let plain = retyped(&column.declared, &|data_type| match data_type {
         DataType::Dictionary(_, values) => *values,
         other => other,
@@ -134,11 +134,11 @@ async fn measure(
         .child("arrow batches 2")
         .child(arrow_array::ARROW_VERSION);
     let mut id = id.nth(column as u64).nth(group as u64);
-    let own = self::schema(&files.table.schema().columns[column]);
-    if schema.field(0).data_type() != own.field(0).data_type() {
+    let of_table = self::schema(&files.table.schema().columns[column]);
+    if schema.field(0).data_type() != of_table.field(0).data_type() {
         id = id.child(schema.field(0).data_type().to_string());
     }
-    let derivation = Arc::new(Batches {
+    let derivation = Arc::new(EncodedBatches {
         source: source.clone(),
         schema,
         column,
@@ -216,14 +216,14 @@ impl Persist for BatchSizes {
     }
 }
 
-struct Batches {
+struct EncodedBatches {
     source: TableRef,
     schema: SchemaRef,
     column: usize,
     group: usize,
 }
 
-impl Batches {
+impl EncodedBatches {
     async fn write(&self, fetcher: &Arc<Fetcher>, sink: Sink) -> Result<(Sink, BatchSizes)> {
         let schema = self.schema.clone();
         let priority = sink.priority();
@@ -239,7 +239,7 @@ impl Batches {
 }
 
 #[async_trait]
-impl Derivation for Batches {
+impl Derivation for EncodedBatches {
     fn object(&self) -> &Object {
         &self.source.object
     }

@@ -55,7 +55,7 @@ pub(super) async fn table(
                 ..schema.chunk(number, group)
             };
             let state = (findings.blank(), first_row);
-            let (more, _) = source
+            let (of_chunk, _) = source
                 .fold(
                     fetcher,
                     &column.describe(),
@@ -65,7 +65,7 @@ pub(super) async fn table(
                     step,
                 )
                 .await?;
-            findings.merge(more);
+            findings.merge(of_chunk);
         }
         first_row += schema.rows_in(group);
     }
@@ -73,10 +73,10 @@ pub(super) async fn table(
 }
 
 /// Receives one finding: the element's index, the failed check, the column and the cause.
-type Report<'a> = &'a mut dyn FnMut(usize, Check, &str, &str);
+type OnFinding<'a> = &'a mut dyn FnMut(usize, Check, &str, &str);
 
 /// Reports invalid text and non-finite floats. `array` has binary where `declared` has text.
-fn examine(array: &dyn Array, declared: &DataType, column: &str, report: Report<'_>) {
+fn examine(array: &dyn Array, declared: &DataType, column: &str, report: OnFinding<'_>) {
     let inner = parts(declared).unwrap_or_default();
     let mut in_lists = |elements: &dyn Array, row_of: &dyn Fn(usize) -> usize| {
         examine(

@@ -7,9 +7,9 @@ pub(crate) const FEATURES_KEY: &str = "huggingface";
 
 /// The description of a column, or of a struct's fields.
 #[derive(Clone, Copy)]
-pub(super) struct Feature<'a>(&'a Value);
+pub(super) struct HubFeature<'a>(&'a Value);
 
-impl<'a> Feature<'a> {
+impl<'a> HubFeature<'a> {
     pub(super) fn of_table(metadata: &'a Value) -> Self {
         Self(&metadata["info"]["features"])
     }

@@ -8,11 +8,11 @@ use crate::fetch::Content;
 use crate::shard::{Entry, Listing, Ordinal, ROOT, Stat, StaticTree};
 
 /// The ordinals reserved per column. An ordinal is `(column + 1) * SLOTS + slot`, where `slot` is 0
-/// for the column's folder and otherwise a [`File`].
+/// for the column's folder and otherwise a [`ColumnFile`].
 pub(super) const SLOTS: Ordinal = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum File {
+pub(super) enum ColumnFile {
     Schema = 1,
     ValuesNpy,
     OffsetsNpy,
@@ -23,7 +23,7 @@ pub(super) enum File {
     TensorNpy,
 }
 
-impl File {
+impl ColumnFile {
     pub(super) const ALL: [Self; 7] = [
         Self::Schema,
         Self::ValuesNpy,
@@ -47,8 +47,8 @@ impl File {
 }
 
 /// Decodes `ordinal` into its column (`None` at the root) and its file (`None` for a folder).
-pub(super) fn split(ordinal: Ordinal) -> (Option<usize>, Option<File>) {
-    let file = File::ALL
+pub(super) fn split(ordinal: Ordinal) -> (Option<usize>, Option<ColumnFile>) {
+    let file = ColumnFile::ALL
         .into_iter()
         .find(|&file| file as Ordinal == ordinal % SLOTS);
     (
@@ -80,9 +80,12 @@ pub(crate) struct ColumnTree<Folders>(pub(super) Folders);
 impl<Folders: ColumnFolders> ColumnTree<Folders> {
     async fn exists(&self, node: Ordinal) -> Result<bool> {
         match split(node).1 {
-            Some(File::ValuesNpy | File::OffsetsNpy | File::ValuesParquet | File::TensorNpy) => {
-                Ok(self.0.file(node).await?.is_some())
-            }
+            Some(
+                ColumnFile::ValuesNpy
+                | ColumnFile::OffsetsNpy
+                | ColumnFile::ValuesParquet
+                | ColumnFile::TensorNpy,
+            ) => Ok(self.0.file(node).await?.is_some()),
             _ => Ok(true),
         }
     }

@@ -5,14 +5,14 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 use super::column_files::ColumnFiles;
-use super::column_tree::{ColumnFolders, File, folder_of, split};
+use super::column_tree::{ColumnFile, ColumnFolders, folder_of, split};
 use super::tensor::Tensor;
 use super::{Table, TableRef, arrow_file, schema_file, tensor_file};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
 use crate::shard::{Entry, Kind, Ordinal, names};
 
-pub(super) struct Columns {
+pub(super) struct TableFolders {
     pub(super) fetcher: Arc<Fetcher>,
     pub(super) source: TableRef,
 }
@@ -26,7 +26,7 @@ impl Weigh for OptionalFile {
     }
 }
 
-impl Columns {
+impl TableFolders {
     fn files<'a>(&'a self, table: &'a dyn Table, column: usize) -> ColumnFiles<'a> {
         ColumnFiles {
             fetcher: &self.fetcher,
@@ -39,20 +39,20 @@ impl Columns {
     fn entries_of(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
         let schema = table.schema();
         let (fields, files) = match split(folder).0 {
-            None => (schema.top_level.clone(), vec![File::Schema]),
+            None => (schema.top_level.clone(), vec![ColumnFile::Schema]),
             Some(column) => {
                 let is_media = self.files(table, column).is_media();
                 let is_tensor = Tensor::of(&schema.columns[column].field).is_some();
-                let has = |file: &File| match file {
-                    File::Schema => false,
-                    File::ValuesParquet => schema.top_level.contains(&column),
-                    File::TensorNpy => is_tensor,
-                    File::ValuesNpy | File::OffsetsNpy => !is_tensor,
+                let has = |file: &ColumnFile| match file {
+                    ColumnFile::Schema => false,
+                    ColumnFile::ValuesParquet => schema.top_level.contains(&column),
+                    ColumnFile::TensorNpy => is_tensor,
+                    ColumnFile::ValuesNpy | ColumnFile::OffsetsNpy => !is_tensor,
                     _ => !is_media,
                 };
                 (
                     schema.columns[column].fields.clone(),
-                    File::ALL.into_iter().filter(has).collect(),
+                    ColumnFile::ALL.into_iter().filter(has).collect(),
                 )
             }
         };
@@ -80,17 +80,17 @@ impl Columns {
             let (column, file) = split(file);
             let files = self.files(&*table, column.unwrap_or(0));
             let extents = match file {
-                Some(File::Schema) => {
+                Some(ColumnFile::Schema) => {
                     let columns = table.schema().top_level.clone();
                     let schema = schema_file::Schema::of(&self.fetcher, &*table, columns).await?;
                     Some(vec![Extent::Inline(schema.to_json().into())])
                 }
-                Some(File::ValuesNpy) => files.values_npy().await?,
-                Some(File::OffsetsNpy) => files.offsets_npy().await?,
-                Some(File::TensorNpy) => tensor_file::extents(&files).await?,
-                Some(File::ValuesJsonl) => Some(files.values_jsonl().await?),
-                Some(File::ValuesArrow) => Some(arrow_file::extents(&files).await?),
-                Some(File::ValuesParquet) => {
+                Some(ColumnFile::ValuesNpy) => files.values_npy().await?,
+                Some(ColumnFile::OffsetsNpy) => files.offsets_npy().await?,
+                Some(ColumnFile::TensorNpy) => tensor_file::extents(&files).await?,
+                Some(ColumnFile::ValuesJsonl) => Some(files.values_jsonl().await?),
+                Some(ColumnFile::ValuesArrow) => Some(arrow_file::extents(&files).await?),
+                Some(ColumnFile::ValuesParquet) => {
                     let column = &table.schema().columns[files.column];
                     (table.as_parquet(&self.fetcher, &column.declared, column.leaves.clone()))
                         .await?
@@ -106,7 +106,7 @@ impl Columns {
 }
 
 #[async_trait]
-impl ColumnFolders for Columns {
+impl ColumnFolders for TableFolders {
     async fn find_column(&self, name: &[u8]) -> Result<Option<Ordinal>> {
         let table = self.source.open(&self.fetcher).await?;
         Ok(table.schema().find_column(name).map(folder_of))

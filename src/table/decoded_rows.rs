@@ -89,7 +89,8 @@ impl FileOwner {
         let Self::Column(column) = self else {
             return None;
         };
-        Some(table.schema().columns[column].leaves.start).filter(|&it| table.has_stored_cells(it))
+        Some(table.schema().columns[column].leaves.start)
+            .filter(|&leaf| table.has_stored_cells(leaf))
     }
 
     pub(super) fn may_be_stored_plain(self, table: &dyn Table, group: usize) -> bool {
@@ -136,59 +137,34 @@ impl Cell {
         row: u64,
     ) -> Result<Self> {
         let table = source.open(fetcher).await?;
-        let (group, row) = table.schema().place_of(row);
-        let id = chunk_id((source, table.schema()), owner, group);
+        let schema = table.schema();
+        let (group, row) = schema.place_of(row);
         if let Some(leaf) = owner.stored_leaf(&*table) {
-            let rows = (group, row..row + 1);
-            let run = DecodedRows::new((source, table.schema()), owner, rows, None);
-            let decoded = DecodedFiles::located(fetcher, &*table, leaf, run).await?;
-            let row = 0;
-            let files = decoded.files_of(0);
-            return Ok(Self {
-                decoded,
-                row,
-                files,
-            });
+            let run = DecodedRows::new(source, schema, owner, group, row..row + 1, None);
+            let located = DecodedFiles::located(fetcher, &*table, leaf, run).await?;
+            return Ok(Self::new(located, 0));
         }
-        let mut from = 0;
-        let mut rows = loop {
-            let find_runs = || async {
-                let leaves = owner.leaves(table.schema());
-                table
-                    .run_starts(fetcher, group, &leaves, from)
-                    .await
-                    .map(RunStarts)
-            };
-            let run_starts = fetcher.memoize(id.nth(from), find_runs).await?;
-            let next = run_starts.0.partition_point(|&start| start <= row);
-            from = run_starts.0[next - 1];
-            if let Some(&end) = run_starts.0.get(next) {
-                let start = row - (row - from) % MAX_ROWS;
-                break start..end.min(start + MAX_ROWS);
-            }
-        };
-
+        let mut rows = run_around(fetcher, source, &*table, owner, group, row).await?;
         loop {
-            let run =
-                DecodedRows::new((source, table.schema()), owner, (group, rows.clone()), None);
-            let layout = run.layout(fetcher, run.id.child("table"), true).await?;
-            match &*layout {
-                RunLayout::Files(table) => {
-                    let row = (row - rows.start) as usize;
-                    let files = table.files_of(row);
-                    let table = Files::Decoded(table.clone());
-                    let decoded = DecodedFiles { run, table };
-                    return Ok(Self {
-                        decoded,
-                        row,
-                        files,
-                    });
+            let run = DecodedRows::new(source, schema, owner, group, rows.clone(), None);
+            match &*run.layout(fetcher, run.id.child("table"), true).await? {
+                RunLayout::Files(files) => {
+                    let table = RunCells::Decoded(files.clone());
+                    return Ok(Self::new(
+                        DecodedFiles { run, table },
+                        (row - rows.start) as usize,
+                    ));
                 }
-                &RunLayout::Split { part_rows } => {
-                    let start = row - (row - rows.start) % part_rows;
-                    rows = start..rows.end.min(start + part_rows);
-                }
+                &RunLayout::Split { part_rows } => rows = part_around(row, rows, part_rows),
             }
+        }
+    }
+
+    fn new(decoded: DecodedFiles, row: usize) -> Self {
+        Self {
+            files: decoded.files_of(row),
+            decoded,
+            row,
         }
     }
 
@@ -217,11 +193,41 @@ impl Cell {
     }
 }
 
-fn chunk_id(
-    (source, schema): (&TableRef, &TableSchema),
+/// The rows that are decoded together with `row`, unless their run proves too large.
+async fn run_around(
+    fetcher: &Arc<Fetcher>,
+    source: &TableRef,
+    table: &dyn Table,
     owner: FileOwner,
     group: usize,
-) -> ContentId {
+    row: u64,
+) -> Result<Range<u64>> {
+    let id = chunk_id(source, table.schema(), owner, group);
+    let mut from = 0;
+    loop {
+        let find_runs = || async {
+            let leaves = owner.leaves(table.schema());
+            table
+                .run_starts(fetcher, group, &leaves, from)
+                .await
+                .map(RunStarts)
+        };
+        let run_starts = fetcher.memoize(id.nth(from), find_runs).await?;
+        let next = run_starts.0.partition_point(|&start| start <= row);
+        from = run_starts.0[next - 1];
+        if let Some(&end) = run_starts.0.get(next) {
+            return Ok(part_around(row, from..end, MAX_ROWS));
+        }
+    }
+}
+
+/// The part that has `row`, when `rows` are cut into parts of `part_rows`.
+fn part_around(row: u64, rows: Range<u64>, part_rows: u64) -> Range<u64> {
+    let start = row - (row - rows.start) % part_rows;
+    start..rows.end.min(start + part_rows)
+}
+
+fn chunk_id(source: &TableRef, schema: &TableSchema, owner: FileOwner, group: usize) -> ContentId {
     // What an earlier release has cached of a tensor lacks the file with its shape.
     let label = owner.tensor(schema).map_or("cells 1", |_| "tensor cells 1");
     let id = source.cache_id(schema).child(label);
@@ -242,10 +248,10 @@ pub(super) struct DecodePlan {
 /// One owner's files for a run of rows, numbered in order.
 pub(super) struct DecodedFiles {
     run: Arc<DecodedRows>,
-    table: Files,
+    table: RunCells,
 }
 
-enum Files {
+enum RunCells {
     Decoded(Arc<FileTable>),
     Stored(Arc<StoredFiles>),
 }
@@ -258,7 +264,7 @@ impl DecodedFiles {
         run: Arc<DecodedRows>,
     ) -> Result<Self> {
         let locate = || StoredFiles::open(fetcher, table, run.group, leaf, run.rows.clone());
-        let table = Files::Stored(fetcher.memoize(run.id.child("stored"), locate).await?);
+        let table = RunCells::Stored(fetcher.memoize(run.id.child("stored"), locate).await?);
         Ok(Self { run, table })
     }
 
@@ -267,11 +273,12 @@ impl DecodedFiles {
         fetcher: &Arc<Fetcher>,
         source: &TableRef,
         owner: FileOwner,
-        rows: (usize, Range<u64>),
+        group: usize,
+        rows: Range<u64>,
         plan: DecodePlan,
     ) -> Result<Self> {
         let table = source.open(fetcher).await?;
-        let run = DecodedRows::new((source, table.schema()), owner, rows, Some(plan));
+        let run = DecodedRows::new(source, table.schema(), owner, group, rows, Some(plan));
         if let Some(leaf) = owner.stored_leaf(&*table) {
             return Self::located(fetcher, &*table, leaf, run).await;
         }
@@ -279,7 +286,7 @@ impl DecodedFiles {
         for label in ["table", "unsplit table"] {
             let layout = run.layout(fetcher, run.id.child(label), false).await?;
             if let RunLayout::Files(table) = &*layout {
-                let table = Files::Decoded(table.clone());
+                let table = RunCells::Decoded(table.clone());
                 return Ok(Self { run, table });
             }
         }
@@ -293,23 +300,23 @@ impl DecodedFiles {
     /// The files of the run's `row`th row.
     pub(super) fn files_of(&self, row: usize) -> Range<usize> {
         match &self.table {
-            Files::Decoded(table) => table.files_of(row),
-            Files::Stored(files) => files.files_of(row),
+            RunCells::Decoded(table) => table.files_of(row),
+            RunCells::Stored(files) => files.files_of(row),
         }
     }
 
     /// What follows the owner's name in the file's name.
     pub(super) fn suffix(&self, file: usize) -> &str {
         match &self.table {
-            Files::Decoded(table) => table.suffix(file),
-            Files::Stored(files) => files.suffix(file),
+            RunCells::Decoded(table) => table.suffix(file),
+            RunCells::Stored(files) => files.suffix(file),
         }
     }
 
     pub(super) fn extent(&self, file: usize) -> Extent {
         let table = match &self.table {
-            Files::Decoded(table) => table,
-            Files::Stored(files) => return files.extent(file),
+            RunCells::Decoded(table) => table,
+            RunCells::Stored(files) => return files.extent(file),
         };
         if let Some(range) = table.in_object(file) {
             return Extent::Stored(Source::Object(self.run.source.object.clone()), range);
@@ -380,13 +387,15 @@ struct DecodedRows {
 
 impl DecodedRows {
     fn new(
-        (source, schema): (&TableRef, &TableSchema),
+        source: &TableRef,
+        schema: &TableSchema,
         owner: FileOwner,
-        (group, rows): (usize, Range<u64>),
+        group: usize,
+        rows: Range<u64>,
         plan: Option<DecodePlan>,
     ) -> Arc<Self> {
         Arc::new(Self {
-            id: chunk_id((source, schema), owner, group)
+            id: chunk_id(source, schema, owner, group)
                 .nth(rows.start)
                 .nth(rows.end),
             source: source.clone(),

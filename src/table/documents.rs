@@ -23,7 +23,7 @@ use crate::tokens::WORD;
 /// A stored index has this for each row.
 const LENGTH: Words<1> = U32;
 
-pub(super) struct DocumentEnds {
+pub(super) struct RowEnds {
     shard: Shard,
     source: TableRef,
     id: ContentId,
@@ -32,16 +32,19 @@ pub(super) struct DocumentEnds {
     pub(super) topic: String,
 }
 
-impl DocumentEnds {
+impl RowEnds {
     pub(super) fn new(
         shard: &Shard,
         source: &TableRef,
         schema: &TableSchema,
         column: usize,
     ) -> Self {
-        let own = schema.columns.get(column);
-        let mut topic = format!("lengths of {}", own.map_or("", |own| own.field.name()));
-        if own.is_some_and(|own| schema.is_corrected(own.leaves.start)) {
+        let token_column = schema.columns.get(column);
+        let mut topic = format!(
+            "lengths of {}",
+            token_column.map_or("", |token_column| token_column.field.name())
+        );
+        if token_column.is_some_and(|token_column| schema.is_corrected(token_column.leaves.start)) {
             topic.push_str(", corrected");
         }
         let id = source.cache_id(schema).child("document ends 1");
@@ -126,7 +129,7 @@ fn put_lengths(Values { array, .. }: &Values, lengths: &mut Vec<u8>) {
 }
 
 #[async_trait]
-impl Derivation for DocumentEnds {
+impl Derivation for RowEnds {
     fn object(&self) -> &Object {
         &self.shard.object
     }

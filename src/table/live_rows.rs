@@ -15,7 +15,7 @@ use super::page_map::PagedTable;
 use super::schema::TableSchema;
 use super::stored_cells::StoredCell;
 use super::value_counts::ValueCounts;
-use super::{Batches, Bounds, ChunkStats, Projection, Scan, ScanError, Table};
+use super::{Batches, ChunkStats, GroupBounds, Projection, Scan, ScanError, Table};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Weigh};
 use crate::range::ObjectRange;
@@ -51,17 +51,17 @@ impl Weigh for LiveRows {
 
 impl LiveRows {
     /// `None` if a deleted row is beyond the last.
-    pub(super) fn count(own: &TableSchema, deleted: Arc<Deleted>) -> Option<Self> {
+    pub(super) fn count(with_deleted: &TableSchema, deleted: Arc<Deleted>) -> Option<Self> {
         let mut end = 0;
-        let stored = Vec::from_iter((0..own.group_count()).map(|group| {
+        let stored = Vec::from_iter((0..with_deleted.group_count()).map(|group| {
             let start = end;
-            end += own.rows_in(group);
+            end += with_deleted.rows_in(group);
             start..end
         }));
         let live = |rows: &Range<u64>| {
             rows.end - rows.start - (deleted.before(rows.end) - deleted.before(rows.start))
         };
-        let schema = own.with_groups(stored.iter().map(live));
+        let schema = with_deleted.with_groups(stored.iter().map(live));
         (deleted.0.max().is_none_or(|last| last < end)).then_some(Self {
             deleted,
             schema,
@@ -69,8 +69,11 @@ impl LiveRows {
         })
     }
 
-    pub(super) fn of(self: Arc<Self>, own: Arc<dyn Table>) -> Arc<dyn Table> {
-        Arc::new(LiveTable { own, rows: self })
+    pub(super) fn of(self: Arc<Self>, with_deleted: Arc<dyn Table>) -> Arc<dyn Table> {
+        Arc::new(LiveTable {
+            with_deleted,
+            rows: self,
+        })
     }
 
     fn stored_in(&self, group: usize) -> u64 {
@@ -121,7 +124,7 @@ impl LiveRows {
 }
 
 struct LiveTable {
-    own: Arc<dyn Table>,
+    with_deleted: Arc<dyn Table>,
     rows: Arc<LiveRows>,
 }
 
@@ -132,23 +135,23 @@ impl Table for LiveTable {
     }
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
-        let own = self.own.chunk_stats(group, leaf);
+        let with_deleted = self.with_deleted.chunk_stats(group, leaf);
         if self.rows.is_intact(group) {
-            return own;
+            return with_deleted;
         }
         let stored = self.rows.stored_in(group);
         let live = self.schema().rows_in(group);
         // The counts still follow if each row is one value, and none or all are null.
         let is_flat = self.schema().slots(leaf).len() == 1;
-        let nulls = (own.nulls.filter(|_| is_flat))
+        let nulls = (with_deleted.nulls.filter(|_| is_flat))
             .and_then(|nulls| {
                 [(0, 0), (stored, live)]
                     .into_iter()
-                    .find(|it| it.0 == nulls)
+                    .find(|counts| counts.0 == nulls)
             })
             .map(|(_, nulls)| nulls);
         ChunkStats {
-            entries: if is_flat { live } else { own.entries },
+            entries: if is_flat { live } else { with_deleted.entries },
             nulls,
             value_counts: nulls.filter(|&nulls| nulls == 0).map(|_| ValueCounts {
                 numbers: live,
@@ -157,24 +160,28 @@ impl Table for LiveTable {
             plain: None,
             is_read_by_page: false,
             has_deleted_rows: true,
-            ..own
+            ..with_deleted
         }
     }
 
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
-        self.own.stored_ranges(group, leaf)
+        self.with_deleted.stored_ranges(group, leaf)
     }
 
-    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
-        self.own.bounds(fetcher, leaves).await
+    async fn bounds(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        leaves: Range<usize>,
+    ) -> Result<Vec<GroupBounds>> {
+        self.with_deleted.bounds(fetcher, leaves).await
     }
 
     async fn features(&self, fetcher: &Arc<Fetcher>) -> Result<Option<String>> {
-        self.own.features(fetcher).await
+        self.with_deleted.features(fetcher).await
     }
 
     fn has_stored_cells(&self, leaf: usize) -> bool {
-        self.own.has_stored_cells(leaf)
+        self.with_deleted.has_stored_cells(leaf)
     }
 
     async fn stored_cells(
@@ -185,13 +192,16 @@ impl Table for LiveTable {
         rows: Range<u64>,
     ) -> Result<Vec<Option<StoredCell>>> {
         let (rows, kept) = self.rows.locate(group, &rows);
-        let cells = self.own.stored_cells(fetcher, group, leaf, rows).await?;
+        let cells = self
+            .with_deleted
+            .stored_cells(fetcher, group, leaf, rows)
+            .await?;
         let live = cells.into_iter().zip(&kept).filter(|(_, is_kept)| *is_kept);
         Ok(live.map(|(cell, _)| cell).collect())
     }
 
     async fn group_zones(&self, fetcher: &Arc<Fetcher>, leaf: usize) -> Result<Option<ZoneMap>> {
-        self.own.group_zones(fetcher, leaf).await
+        self.with_deleted.group_zones(fetcher, leaf).await
     }
 
     async fn page_zones(
@@ -201,7 +211,7 @@ impl Table for LiveTable {
         leaf: usize,
     ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
         match self.rows.is_intact(group) {
-            true => self.own.page_zones(fetcher, group, leaf).await,
+            true => self.with_deleted.page_zones(fetcher, group, leaf).await,
             false => Ok(None),
         }
     }
@@ -214,39 +224,44 @@ impl Table for LiveTable {
         from: u64,
     ) -> Result<Vec<u64>> {
         if self.rows.is_intact(group) {
-            return self.own.run_starts(fetcher, group, leaves, from).await;
+            return self
+                .with_deleted
+                .run_starts(fetcher, group, leaves, from)
+                .await;
         }
         // Several stored rows lead to `from`, so the file's own runs are followed from its start.
         let mut starts = vec![from];
-        let mut own_from = 0;
+        let mut stored_from = 0;
         while starts.len() == 1 {
-            let own = self
-                .own
-                .run_starts(fetcher, group, leaves, own_from)
+            let with_deleted = self
+                .with_deleted
+                .run_starts(fetcher, group, leaves, stored_from)
                 .await?;
-            let live = own.iter().map(|&row| self.rows.live_before(group, row));
+            let live = with_deleted
+                .iter()
+                .map(|&row| self.rows.live_before(group, row));
             starts.extend(live.filter(|&row| row > from));
-            own_from = own[own.len() - 1];
+            stored_from = with_deleted[with_deleted.len() - 1];
         }
         starts.dedup();
         Ok(starts)
     }
 
     fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
-        self.own.clone().paged()
+        self.with_deleted.clone().paged()
     }
 
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
         if self.rows.is_intact(part.group) {
-            return self.own.clone().scan(fetcher, part).await;
+            return self.with_deleted.clone().scan(fetcher, part).await;
         }
         let (rows, kept) = self.rows.locate(part.group, &part.rows);
         let stored = Projection {
             rows,
             ..part.clone()
         };
-        let own = self.own.clone().scan(fetcher, &stored).await?;
-        let start = own.start;
+        let with_deleted = self.with_deleted.clone().scan(fetcher, &stored).await?;
+        let start = with_deleted.start;
         let mut done = 0;
         let keep_live = move |batch: Result<RecordBatch, ScanError>| {
             let batch = batch?;
@@ -259,12 +274,11 @@ impl Table for LiveTable {
             let kept = BooleanArray::new(kept.slice(first, batch.num_rows()), None);
             Ok(filter_record_batch(&batch, &kept).expect("the mask is as long as the batch"))
         };
-        let has_rows =
-            |batch: &Result<RecordBatch, _>| !matches!(batch, Ok(it) if it.num_rows() == 0);
+        let has_rows = |batch: &Result<RecordBatch, _>| !matches!(batch, Ok(decoded) if decoded.num_rows() == 0);
         let start = move || Ok(Box::new(start()?.map(keep_live).filter(has_rows)) as Batches);
         Ok(Scan {
             start: Box::new(start),
-            ..own
+            ..with_deleted
         })
     }
 }

@@ -56,7 +56,7 @@ pub(crate) use self::batch_size::{BatchSize, LARGEST_ROW};
 pub(crate) use self::class_labels::FEATURES_KEY;
 pub(crate) use self::column_stream::ColumnStream;
 use self::column_tree::ColumnTree;
-use self::columns::Columns;
+use self::columns::TableFolders;
 pub(crate) use self::condition::Condition;
 pub(crate) use self::condition::ZoneMap;
 pub(crate) use self::drift::{Drift, SchemaConflict};
@@ -110,7 +110,7 @@ pub(crate) fn row_samples<T: TableFormat>(shard: Shard) -> Box<dyn Samples> {
 
 /// Opens a table as a folder of its columns.
 pub(crate) fn column_folders<T: TableFormat>(shard: Shard) -> Box<dyn StaticTree> {
-    Box::new(ColumnTree(Columns {
+    Box::new(ColumnTree(TableFolders {
         source: TableRef::to::<T>(&shard),
         fetcher: shard.fetcher,
     }))
@@ -164,7 +164,7 @@ pub(crate) trait Table: Send + Sync {
     /// The bytes that hold `leaf` in `group`, without any that other groups share.
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange>;
 
-    async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
+    async fn bounds(&self, _: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<GroupBounds>> {
         Ok(vec![None; leaves.len()])
     }
 
@@ -240,7 +240,7 @@ pub(crate) trait Table: Send + Sync {
 }
 
 /// Each row group's least and greatest value of one leaf, null where unknown.
-pub(crate) type Bounds = Option<[ArrayRef; 2]>;
+pub(crate) type GroupBounds = Option<[ArrayRef; 2]>;
 
 /// What the footer says of one leaf in one row group.
 #[derive(Default)]

@@ -16,15 +16,15 @@ use crate::range::ObjectRange;
 pub(crate) struct PageOffsets(Arc<Mutex<BTreeMap<usize, ObjectRange>>>);
 
 /// Unregisters a page on drop, before its memory can be reused.
-struct Tracked(Bytes, PageOffsets);
+struct TrackedPage(Bytes, PageOffsets);
 
-impl AsRef<[u8]> for Tracked {
+impl AsRef<[u8]> for TrackedPage {
     fn as_ref(&self) -> &[u8] {
         &self.0
     }
 }
 
-impl Drop for Tracked {
+impl Drop for TrackedPage {
     fn drop(&mut self) {
         self.1.0.lock().remove(&self.0.as_ptr().addr());
     }
@@ -36,7 +36,7 @@ impl PageOffsets {
     pub(crate) fn track(&self, page: Bytes, offset: u64) -> Bytes {
         let range = ObjectRange::at(offset, page.len() as u64);
         self.0.lock().insert(page.as_ptr().addr(), range);
-        Bytes::from_owner(Tracked(page, self.clone()))
+        Bytes::from_owner(TrackedPage(page, self.clone()))
     }
 
     pub(super) fn offset_of(&self, cell: &[u8]) -> Option<u64> {

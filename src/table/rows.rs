@@ -20,12 +20,12 @@ pub(super) struct Rows {
 
 /// Gives each row an equal range of ordinals, which covers its folder and its columns' files.
 #[derive(Clone, Copy)]
-pub(super) struct Numbering {
+pub(super) struct RowOrdinals {
     per_row: u64,
     pub(super) owners: u64,
 }
 
-impl Numbering {
+impl RowOrdinals {
     fn new(schema: &TableSchema) -> Self {
         Self {
             per_row: ((1 << ORDINAL_BITS) - 1) / schema.rows().max(1),
@@ -65,8 +65,8 @@ impl Rows {
         }
     }
 
-    pub(super) fn numbering(&self, schema: &TableSchema) -> Result<Numbering> {
-        let numbering = Numbering::new(schema);
+    pub(super) fn numbering(&self, schema: &TableSchema) -> Result<RowOrdinals> {
+        let numbering = RowOrdinals::new(schema);
         numbering
             .file(0, FileOwner::RowJson, 1)
             .map(|_| numbering)
@@ -130,8 +130,8 @@ impl Rows {
         if let Some(error) = fault {
             return Err(error);
         }
-        let bare =
-            bare.and_then(|column| Numbering::new(schema).file(row, FileOwner::Column(column), 0));
+        let bare = bare
+            .and_then(|column| RowOrdinals::new(schema).file(row, FileOwner::Column(column), 0));
         let by_name = entries.iter().find(|entry| entry.name == name);
         Ok(by_name
             .or_else(|| entries.iter().find(|entry| Some(entry.node) == bare))

@@ -184,7 +184,7 @@ async fn load_file_group(
         let rows = 0..table.schema().rows_in(group);
         let decode = |&owner: &FileOwner| {
             let plan = plan.of(owner, group);
-            DecodedFiles::open(fetcher, source, owner, (group, rows.clone()), plan)
+            DecodedFiles::open(fetcher, source, owner, group, rows.clone(), plan)
         };
         match try_join_all(owners.iter().map(decode)).await {
             Err(error) if error.kind() != ErrorKind::Damaged => Err(error),

@@ -9,7 +9,7 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use super::decoded_rows::{Cell, FileOwner};
-use super::rows::{Numbering, Rows, columns_with_files};
+use super::rows::{RowOrdinals, Rows, columns_with_files};
 use super::schema::Values;
 use super::{bad_values, check, runs, schema_file};
 use crate::error::{Error, Result};
@@ -26,7 +26,7 @@ use crate::shard::{
 
 impl Rows {
     /// The folder of `row`, as `samples/` numbers it.
-    async fn folder_of(&self, row: u64) -> Result<(Numbering, Ordinal)> {
+    async fn folder_of(&self, row: u64) -> Result<(RowOrdinals, Ordinal)> {
         let table = self.source.open(&self.fetcher).await?;
         if row >= table.schema().rows() {
             return Err(Error::damaged(
@@ -95,7 +95,7 @@ impl Rows {
     }
 }
 
-fn file_number(numbering: Numbering, file: Ordinal) -> FileNumber {
+fn file_number(numbering: RowOrdinals, file: Ordinal) -> FileNumber {
     let (owner, nth) = numbering.split(file).1.expect("a row holds only files");
     nth as u64 * numbering.owners + owner.number()
 }

@@ -20,7 +20,7 @@ pub(super) const FIXED_SHAPE_TENSOR: &str = "arrow.fixed_shape_tensor";
 #[derive(Clone)]
 pub(crate) struct TableSchema {
     /// The top-level columns, and after them the fields of structs.
-    pub(super) columns: Arc<[Column]>,
+    pub(super) columns: Arc<[SchemaColumn]>,
     pub(super) top_level: Range<usize>,
     /// The top-level columns in the order of their file names.
     by_file_name: Arc<[usize]>,
@@ -35,7 +35,7 @@ pub(crate) struct TableSchema {
 }
 
 /// A top-level column, or a nested field whose ancestors are all structs.
-pub(crate) struct Column {
+pub(crate) struct SchemaColumn {
     /// The field as the file declares it.
     pub(super) declared: FieldRef,
     /// The field with the type that decoding produces.
@@ -139,7 +139,7 @@ impl TableSchema {
     }
 
     /// The top-level columns that have any of `leaves`, in order.
-    pub(crate) fn columns_of(&self, leaves: &[usize]) -> Vec<&Column> {
+    pub(crate) fn columns_of(&self, leaves: &[usize]) -> Vec<&SchemaColumn> {
         let top_level = &self.columns[self.top_level.clone()];
         let number_of =
             |&leaf: &usize| top_level.partition_point(|column| column.leaves.end <= leaf);
@@ -150,7 +150,7 @@ impl TableSchema {
     /// The fields of the batches that a scan of `part` gives.
     pub(crate) fn fields_of(&self, part: &Projection) -> Fields {
         let wanted = HashSet::<_>::from_iter(&part.leaves);
-        let wanted_part = |column: &Column| {
+        let wanted_part = |column: &SchemaColumn| {
             let mut leaves = column.leaves.clone();
             let mut keeps = || leaves.next().is_some_and(|leaf| wanted.contains(&leaf));
             projected(std::slice::from_ref(&column.field), &mut keeps)
@@ -237,7 +237,7 @@ impl TableSchema {
     }
 }
 
-impl Column {
+impl SchemaColumn {
     pub(super) fn describe(&self) -> String {
         format!("column {}", self.field.name())
     }
@@ -256,7 +256,7 @@ impl Values {
     }
 }
 
-fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<Column> {
+fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<SchemaColumn> {
     let wanted: Vec<_> = fields
         .iter()
         .map(|field| names::encode(field.name()))
@@ -265,7 +265,7 @@ fn siblings(fields: &Fields, depth: usize, mut next_leaf: usize) -> Vec<Column> 
         let field = retyped(declared, &decoded);
         let first_leaf = next_leaf;
         next_leaf += leaves(&field).len();
-        Column {
+        SchemaColumn {
             declared: declared.clone(),
             field,
             file_name,

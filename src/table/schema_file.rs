@@ -10,9 +10,10 @@ use serde::{Serialize, Serializer};
 use serde_json::Value;
 use serde_json::value::RawValue;
 
-use super::class_labels::Feature;
+use super::class_labels::HubFeature;
+use super::schema::SchemaColumn;
 use super::schema::{TableSchema, parts};
-use super::{Bounds, ChunkStats, Table, json};
+use super::{ChunkStats, GroupBounds, Table, json};
 use crate::error::Result;
 use crate::fetch::Fetcher;
 
@@ -20,11 +21,11 @@ use crate::fetch::Fetcher;
 pub(super) struct Schema {
     rows: u64,
     row_groups: usize,
-    columns: Vec<Column>,
+    columns: Vec<ColumnSummary>,
 }
 
 #[derive(Serialize)]
-struct Column {
+struct ColumnSummary {
     name: String,
     folder: String,
     r#type: String,
@@ -36,7 +37,7 @@ struct Column {
     #[serde(skip_serializing_if = "Option::is_none")]
     names: Option<Value>,
     #[serde(skip_serializing_if = "Vec::is_empty")]
-    fields: Vec<Column>,
+    fields: Vec<ColumnSummary>,
 }
 
 /// The least or the greatest value of a column.
@@ -63,7 +64,7 @@ impl Schema {
         Ok(Self {
             rows: schema.rows(),
             row_groups: schema.group_count(),
-            columns: columns(table, &bounds, Feature::of_table(&features), numbers),
+            columns: columns(table, &bounds, HubFeature::of_table(&features), numbers),
         })
     }
 
@@ -72,7 +73,7 @@ impl Schema {
         let bound = value.map_or(Bound::NoValues, |value| {
             Bound::Known(Arc::new(StringArray::from(vec![value])))
         });
-        self.columns.push(Column {
+        self.columns.push(ColumnSummary {
             name: name.to_owned(),
             folder: String::from_utf8_lossy(folder).into_owned(),
             r#type: type_name(&DataType::Utf8),
@@ -99,15 +100,15 @@ impl Schema {
     }
 }
 
-fn append_columns(columns: &mut [Column], others: Vec<Column>) {
+fn append_columns(columns: &mut [ColumnSummary], others: Vec<ColumnSummary>) {
     for (column, other) in columns.iter_mut().zip(others) {
         column.nulls = (column.nulls.zip(other.nulls)).and_then(|(a, b)| a.checked_add(b));
         column.min.widen(other.min, Ordering::Less);
         column.max.widen(other.max, Ordering::Greater);
         column.stored_bytes = column.stored_bytes.saturating_add(other.stored_bytes);
         column.names = match (column.names.take(), other.names) {
-            (Some(own), Some(its)) if own != its => Some(Value::Null),
-            (own, its) => own.or(its),
+            (Some(known), Some(added)) if known != added => Some(Value::Null),
+            (known, added) => known.or(added),
         };
         append_columns(&mut column.fields, other.fields);
     }
@@ -119,8 +120,8 @@ impl Bound {
         match (&*self, &other) {
             (Self::Unknown, _) | (_, Self::NoValues) => {}
             (Self::NoValues, _) | (_, Self::Unknown) => *self = other,
-            (Self::Known(own), Self::Known(its)) => {
-                match make_comparator(its, own, SortOptions::default()) {
+            (Self::Known(known), Self::Known(added)) => {
+                match make_comparator(added, known, SortOptions::default()) {
                     Ok(compare) if compare(0, 0) == wanted => *self = other,
                     Ok(_) => {}
                     Err(_) => *self = Self::Unknown,
@@ -141,12 +142,12 @@ impl Serialize for Bound {
 
 fn columns(
     table: &dyn Table,
-    bounds: &[Bounds],
-    features: Feature<'_>,
+    bounds: &[GroupBounds],
+    features: HubFeature<'_>,
     numbers: impl IntoIterator<Item = usize>,
-) -> Vec<Column> {
+) -> Vec<ColumnSummary> {
     let schema = table.schema();
-    let describe = |column: &super::schema::Column| {
+    let describe = |column: &SchemaColumn| {
         let chunk_stats = |leaf| {
             schema
                 .groups()
@@ -172,7 +173,7 @@ fn columns(
             }
             _ => [Bound::Unknown, Bound::Unknown],
         };
-        Column {
+        ColumnSummary {
             name: column.field.name().clone(),
             folder: String::from_utf8_lossy(&column.file_name).into_owned(),
             r#type: type_name(column.declared.data_type()),
@@ -199,7 +200,7 @@ fn may_have_values(chunk: &ChunkStats) -> bool {
 
 /// The minimum and maximum of `leaf`, each as a one-element array. `None` unless every row group
 /// that has values states its bounds.
-pub(super) fn range(table: &dyn Table, leaf: usize, bounds: &Bounds) -> Option<[ArrayRef; 2]> {
+pub(super) fn range(table: &dyn Table, leaf: usize, bounds: &GroupBounds) -> Option<[ArrayRef; 2]> {
     let has_values = |&group: &usize| may_have_values(&table.chunk_stats(group, leaf));
     let groups: Vec<_> = table.schema().groups().filter(has_values).collect();
     let extreme = |values: ArrayRef, wanted: Ordering| {

@@ -19,14 +19,14 @@ use crate::range::ObjectRange;
 use crate::shard::{Constant, Mapping, Shard, SnapshotFile};
 use crate::text::grouped;
 
-pub(super) fn opener(own: Opener, file: SnapshotFile) -> Opener {
+pub(super) fn opener(open_file: Opener, file: SnapshotFile) -> Opener {
     let file_id = file.id();
     Arc::new(move |shard: Shard| {
         let shard = Shard {
             snapshot_file: Some(file.clone()),
             ..shard
         };
-        let own = own.clone();
+        let open_file = open_file.clone();
         let file = file.clone();
         let id = shard.object.id.with(file_id);
         let open = async move {
@@ -39,11 +39,17 @@ pub(super) fn opener(own: Opener, file: SnapshotFile) -> Opener {
                 let read = || async { deletes.read(fetcher).await.map(Deleted) };
                 fetcher.memoize(id.child("deleted rows"), read)
             }));
-            let (own, deleted) = try_join(own(shard.clone()), read.map(Option::transpose)).await?;
-            let map = || async { leaf_map(&*own, &file).map_err(|cause| shard.damaged(cause)) };
+            let (unmapped, deleted) =
+                try_join(open_file(shard.clone()), read.map(Option::transpose)).await?;
+            let map =
+                || async { leaf_map(&*unmapped, &file).map_err(|cause| shard.damaged(cause)) };
             let map = fetcher.memoize(id.child("leaves"), map).await?;
             let object = shard.object.clone();
-            let mapped = Arc::new(MappedTable { object, own, map });
+            let mapped = Arc::new(MappedTable {
+                object,
+                unmapped,
+                map,
+            });
             let Some(deleted) = deleted else {
                 return Ok(mapped as Arc<dyn Table>);
             };
@@ -80,30 +86,34 @@ fn shown_fields(file: &SnapshotFile) -> Fields {
         .collect()
 }
 
-fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
+fn leaf_map(unmapped: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
     let data = file.data();
-    let rows = own.schema().rows();
+    let rows = unmapped.schema().rows();
     if let Some(listed) = data.stored_rows.filter(|&listed| listed != rows) {
         let [rows, listed] = [rows, listed].map(grouped);
         return Err(format!(
             "has {rows} rows where its table's log says {listed}"
         ));
     }
-    let with_ids = (own.fields_with_ids()).filter(|all| all.iter().any(|it| id_of(it).is_some()));
+    let with_ids =
+        (unmapped.fields_with_ids()).filter(|all| all.iter().any(|field| id_of(field).is_some()));
     let matcher = Matcher {
         has_ids: with_ids.is_some(),
         ignores_case: file.snapshot.ignores_case(),
     };
-    let own_fields = with_ids.unwrap_or_else(|| own.schema().decoded_fields());
-    let own_fields = StoredFields::new(&own_fields);
+    let file_fields = with_ids.unwrap_or_else(|| unmapped.schema().decoded_fields());
+    let file_fields = StoredFields::new(&file_fields);
     let wanted = &file.snapshot.schema.fields;
     let shown = shown_fields(file);
     let mut constants: Vec<(usize, ArrayRef)> = Vec::new();
     for (column, field) in wanted.iter().enumerate() {
-        let given = data.constants.iter().find(|(own, _)| *own == column);
+        let given = data
+            .constants
+            .iter()
+            .find(|(position, _)| *position == column);
         let value = (given.map(|(_, value)| value.clone())).or(Mapping::of(field).default);
         if let Some(value) = value.filter(|value| !matches!(value, Constant::Null))
-            && matcher.find(field, &own_fields)?.is_none()
+            && matcher.find(field, &file_fields)?.is_none()
         {
             let value = value.to_array(field.data_type()).map_err(|error| {
                 let name = field.name();
@@ -112,8 +122,8 @@ fn leaf_map(own: &dyn Table, file: &SnapshotFile) -> Result<LeafMap, String> {
             constants.push((column, value));
         }
     }
-    let stored = matcher.fields(wanted, &shown, &own_fields)?.into();
-    Ok(LeafMap::new(own.schema(), [&shown, &stored], constants))
+    let stored = matcher.fields(wanted, &shown, &file_fields)?.into();
+    Ok(LeafMap::new(unmapped.schema(), &shown, &stored, constants))
 }
 
 fn id_of(field: &Field) -> Option<i32> {
@@ -165,12 +175,12 @@ impl Matcher {
     fn find<'a>(
         &self,
         wanted: &Field,
-        own: &StoredFields<'a>,
+        in_file: &StoredFields<'a>,
     ) -> Result<Option<&'a FieldRef>, String> {
         let Mapping { id, names, .. } = Mapping::of(wanted);
         match (id.filter(|_| self.has_ids), names) {
-            (Some(id), _) => Ok(own.with_id(id)),
-            (None, Some(names)) => self.find_by_name(&names, own),
+            (Some(id), _) => Ok(in_file.with_id(id)),
+            (None, Some(names)) => self.find_by_name(&names, in_file),
             (None, None) => Err("has no field ids, by which its table finds its columns".into()),
         }
     }
@@ -178,15 +188,15 @@ impl Matcher {
     fn find_by_name<'a>(
         &self,
         names: &[String],
-        own: &StoredFields<'a>,
+        in_file: &StoredFields<'a>,
     ) -> Result<Option<&'a FieldRef>, String> {
-        let exact = own.with_any_name(names);
+        let exact = in_file.with_any_name(names);
         if exact.is_some() || !self.ignores_case {
             return Ok(exact);
         }
         let names = Vec::from_iter(names.iter().map(|name| name.to_lowercase()));
         let mut alike =
-            (own.fields.iter()).filter(|field| names.contains(&field.name().to_lowercase()));
+            (in_file.fields.iter()).filter(|field| names.contains(&field.name().to_lowercase()));
         match (alike.next(), alike.next()) {
             (Some(first), Some(second)) => Err(format!(
                 "has both {} and {}, which its table cannot tell apart",
@@ -198,9 +208,9 @@ impl Matcher {
     }
 
     /// Whether `own`, which was found for `wanted`, has its name in other letter case.
-    fn is_in_other_case(&self, wanted: &Field, own: &Field) -> bool {
+    fn is_in_other_case(&self, wanted: &Field, found: &Field) -> bool {
         let names = Mapping::of(wanted).names.filter(|_| self.ignores_case);
-        names.is_some_and(|names| !names.contains(own.name()))
+        names.is_some_and(|names| !names.contains(found.name()))
     }
 
     /// `shown` with the names that `own` has. `wanted` is `shown` with its mappings.
@@ -208,15 +218,15 @@ impl Matcher {
         &self,
         wanted: &[FieldRef],
         shown: &[FieldRef],
-        own: &StoredFields<'_>,
+        in_file: &StoredFields<'_>,
     ) -> Result<Vec<FieldRef>, String> {
         let of_field = |(number, (wanted, shown)): (usize, (&FieldRef, &FieldRef))| {
-            Ok(Arc::new(match self.find(wanted, own)? {
-                Some(own) => {
+            Ok(Arc::new(match self.find(wanted, in_file)? {
+                Some(found) => {
                     let mut field = self
-                        .renamed_within(wanted, shown, own)?
-                        .with_name(own.name());
-                    if self.is_in_other_case(wanted, own) {
+                        .renamed_within(wanted, shown, found)?
+                        .with_name(found.name());
+                    if self.is_in_other_case(wanted, found) {
                         (field.metadata_mut()).insert(OTHER_CASE_KEY.to_owned(), String::new());
                     }
                     field

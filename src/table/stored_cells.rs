@@ -57,7 +57,7 @@ impl StoredFiles {
         let small = cells
             .iter()
             .flatten()
-            .filter(|it| it.range.len() <= SMALL_BLOB);
+            .filter(|cell| cell.range.len() <= SMALL_BLOB);
         let small = Vec::from_iter(small.map(|cell| (cell.source(), cell.range)));
         for (source, range) in coalesced(small.iter().map(|(source, range)| (source, *range))) {
             fetcher.request_planned(&source, range);

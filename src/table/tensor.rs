@@ -37,16 +37,16 @@ impl FixedShape {
     /// `None` unless `field` is such a tensor, with metadata that fits its lists.
     fn of(field: &FieldRef, len: u64) -> Option<Self> {
         (field.extension_type_name()? == FIXED_SHAPE_TENSOR).then_some(())?;
-        let mut own: Self = serde_json::from_str(field.extension_type_metadata()?).ok()?;
-        let mut order = own.permutation.take();
-        let in_order = Vec::from_iter(0..own.shape.len());
-        own.permutation = order.clone().filter(|order| *order != in_order);
+        let mut parsed: Self = serde_json::from_str(field.extension_type_metadata()?).ok()?;
+        let mut order = parsed.permutation.take();
+        let in_order = Vec::from_iter(0..parsed.shape.len());
+        parsed.permutation = order.clone().filter(|order| *order != in_order);
         order.iter_mut().for_each(|order| order.sort_unstable());
-        let size = own
+        let size = parsed
             .shape
             .iter()
             .try_fold(1_u64, |size, &len| size.checked_mul(len));
-        (size == Some(len) && order.is_none_or(|order| order == in_order)).then_some(own)
+        (size == Some(len) && order.is_none_or(|order| order == in_order)).then_some(parsed)
     }
 }
 
@@ -67,7 +67,10 @@ impl Tensor {
             levels.push(len);
         }
         let number = Shape::of(field.data_type())?;
-        let dimensions = levels.len() + inner.as_ref().map_or(0, |it: &FixedShape| it.shape.len());
+        let dimensions = levels.len()
+            + inner
+                .as_ref()
+                .map_or(0, |fixed: &FixedShape| fixed.shape.len());
         ((!has_shape || inner.is_some()) && dimensions <= MAX_DIMENSIONS).then(|| Self {
             dtype: number.dtype,
             has_nan: number.has_nan(),
@@ -119,8 +122,11 @@ impl Tensor {
         let Some(FixedShape { shape, permutation }) = &self.inner else {
             return lengths.to_vec();
         };
-        let logical =
-            (0..shape.len()).map(|it| shape[permutation.as_ref().map_or(it, |order| order[it])]);
+        let logical = (0..shape.len()).map(|dimension| {
+            shape[permutation
+                .as_ref()
+                .map_or(dimension, |order| order[dimension])]
+        });
         lengths[..lengths.len() - 1]
             .iter()
             .copied()

@@ -105,7 +105,7 @@ impl TensorColumn {
         };
         let counts = files.per_group(count).await?.into_iter();
         let Some(counts) = counts
-            .map(|(group, it)| Some((group, it?)))
+            .map(|(group, numbers)| Some((group, numbers?)))
             .collect::<Option<Vec<_>>>()
         else {
             return Ok(None);

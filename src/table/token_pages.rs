@@ -186,11 +186,11 @@ impl Derivation for TokenPages {
                 priority,
             )
             .await?;
-        let own = self.clone();
-        let own_fetcher = fetcher.clone();
+        let token_pages = self.clone();
+        let marker = fetcher.clone();
         let decode = move || {
             for (page, tokens) in numbers.zip((scan.start)()?) {
-                own.write(&own_fetcher, page, tokens?, &mut sink)?;
+                token_pages.write(&marker, page, tokens?, &mut sink)?;
             }
             Ok(sink)
         };

@@ -3,12 +3,13 @@
 use std::sync::Arc;
 
 use arrow_array::Array;
+use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 use futures_util::FutureExt;
 
 use super::column_files::ColumnFiles;
 use super::decoded_chunk::Output;
-use super::documents::DocumentEnds;
+use super::documents::RowEnds;
 use super::numbers::{NULL_TOKEN, Shape};
 use super::schema::TableSchema;
 use super::{TableRef, schema_file, stored_pages};
@@ -41,7 +42,7 @@ pub(super) fn index(
     schema: &TableSchema,
     options: &TokenOptions,
 ) -> Option<IndexJob> {
-    let ends = DocumentEnds::new(shard, source, schema, token_column(schema, options)?.0);
+    let ends = RowEnds::new(shard, source, schema, token_column(schema, options)?.0);
     Some(IndexJob {
         topic: ends.topic.clone(),
         body: async move { ends.index().await }.boxed(),
@@ -63,25 +64,18 @@ pub(super) async fn open(
     source: &TableRef,
     options: &TokenOptions,
 ) -> Result<Option<TokenShard>> {
-    let fetcher = &shard.fetcher;
     let table = source.open(&shard.fetcher).await?;
     let schema = table.schema();
-    let documents = |column| {
-        Some(
-            Documents::ending_at(DocumentEnds::new(shard, source, schema, column).into_source())
-                .found(),
-        )
-    };
+    let row_ends = |column| RowEnds::new(shard, source, schema, column);
+    let documents = |column| Some(Documents::ending_at(row_ends(column).into_source()).found());
     let found = token_column(schema, options);
     if schema.rows() == 0 {
-        let dtype = found.map(|(_, dtype)| dtype);
-        let narrowed = Some(Vec::new());
         return Ok(Some(TokenShard {
-            dtype,
+            dtype: found.map(|(_, dtype)| dtype),
             schema: None,
             tokens: Vec::new(),
             row_groups: Some(Vec::new()),
-            narrowed,
+            narrowed: Some(Vec::new()),
             documents: documents(0),
             sidecar: None,
             shared_index: None,
@@ -91,70 +85,72 @@ pub(super) async fn open(
         return Ok(None);
     };
     let files = ColumnFiles {
-        fetcher,
+        fetcher: &shard.fetcher,
         source,
         table: &*table,
         column,
     };
     files.refuse_if_miscounted()?;
-    let leaf = schema.columns[column].leaves.start;
-    let files = &files;
-    let lengths = files.per_group(|group| async move {
-        let chunk_stats = files.table.chunk_stats(group, leaf);
-        let value_counts = match (chunk_stats.value_counts, chunk_stats.nulls) {
-            (Some(value_counts), _) => value_counts,
-            // Assume that every null is a null or empty list. Decoding reports any null token.
-            (None, Some(nulls)) => return Ok(chunk_stats.entries.saturating_sub(nulls)),
-            (None, None) => files.value_counts(group).await?,
-        };
-        // A null fixed-size list still has slots. They are not tokens, and may be null themselves.
-        if let DataType::FixedSizeList(_, len) = schema.columns[column].field.data_type()
-            && chunk_stats.value_counts.is_none()
-        {
-            return Ok(value_counts
-                .numbers
-                .saturating_sub(value_counts.null_lists * *len as u64));
-        }
-        if value_counts.null_numbers > 0 {
-            let cause = format!(
-                "{} in row group {group}: {NULL_TOKEN}",
-                schema.columns[column].describe()
-            );
-            return Err(Error::damaged(&source.object, cause));
-        }
-        Ok(value_counts.numbers)
-    });
-    // No footer counts the tokens of Lance, or those that are left after a delete.
-    let is_counted = |group| table.chunk_stats(group, leaf).nulls.is_some();
-    let stored = match source.snapshot_id.is_some() && !schema.groups().all(is_counted) {
-        true => (DocumentEnds::new(shard, source, schema, column).stored_counts(schema)).await?,
-        false => None,
-    };
-    let lengths = match stored {
-        Some(stored) => stored,
-        None => lengths.await?,
-    };
-
-    let fits = |bound: &_| {
-        arrow_cast::cast(bound, &DataType::UInt16).is_ok_and(|narrow| narrow.is_valid(0))
-    };
-    let bounds = table.bounds(fetcher, leaf..leaf + 1).await?;
-    let fits_uint16 = lengths.iter().all(|(_, len)| *len == 0)
-        || schema_file::range(&*table, leaf, &bounds[0])
-            .is_some_and(|range| range.iter().all(|bound| fits(&**bound)));
+    let lengths = tokens_by_group(&files, row_ends(column)).await?;
+    let is_empty = lengths.iter().all(|&(_, len)| len == 0);
+    let can_narrow = fits_uint16(&files).await? || is_empty;
+    let row_groups = (lengths.iter()).map(|&(group, len)| (schema.rows_in(group), len));
     Ok(Some(TokenShard {
         dtype: Some(dtype),
         schema: Some(schema_file::signature(schema)),
-        row_groups: Some(
-            lengths
-                .iter()
-                .map(|&(group, len)| (schema.rows_in(group), len))
-                .collect(),
-        ),
+        row_groups: Some(row_groups.collect()),
         tokens: files.numbers(&lengths, Output::Tokens, dtype),
-        narrowed: fits_uint16.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
+        narrowed: can_narrow.then(|| files.numbers(&lengths, Output::NarrowedTokens, Dtype::U16)),
         documents: documents(column),
         sidecar: None,
         shared_index: None,
     }))
+}
+
+/// Each row group that has rows, with its number of tokens.
+async fn tokens_by_group(files: &ColumnFiles<'_>, row_ends: RowEnds) -> Result<Vec<(usize, u64)>> {
+    let schema = files.table.schema();
+    let leaf = schema.columns[files.column].leaves.start;
+    // No footer counts the tokens of Lance, or those that are left after a delete.
+    let is_counted = |group| files.table.chunk_stats(group, leaf).nulls.is_some();
+    if files.source.snapshot_id.is_some()
+        && !schema.groups().all(is_counted)
+        && let Some(stored) = row_ends.stored_counts(schema).await?
+    {
+        return Ok(stored);
+    }
+    files.per_group(|group| count_tokens(files, group)).await
+}
+
+async fn count_tokens(files: &ColumnFiles<'_>, group: usize) -> Result<u64> {
+    let column = &files.table.schema().columns[files.column];
+    let stats = files.table.chunk_stats(group, column.leaves.start);
+    let counts = match (stats.value_counts, stats.nulls) {
+        (Some(counts), _) => counts,
+        // Assume that every null is a null or empty list. Decoding reports any null token.
+        (None, Some(nulls)) => return Ok(stats.entries.saturating_sub(nulls)),
+        (None, None) => files.value_counts(group).await?,
+    };
+    // A null fixed-size list still has slots. They are not tokens, and may be null themselves.
+    if let DataType::FixedSizeList(_, len) = column.field.data_type()
+        && stats.value_counts.is_none()
+    {
+        return Ok((counts.numbers).saturating_sub(counts.null_lists * *len as u64));
+    }
+    if counts.null_numbers > 0 {
+        let cause = format!("{} in row group {group}: {NULL_TOKEN}", column.describe());
+        return Err(Error::damaged(&files.source.object, cause));
+    }
+    Ok(counts.numbers)
+}
+
+/// Whether the statistics promise that every token fits in 16 bits.
+async fn fits_uint16(files: &ColumnFiles<'_>) -> Result<bool> {
+    let leaf = files.table.schema().columns[files.column].leaves.start;
+    let bounds = files.table.bounds(files.fetcher, leaf..leaf + 1).await?;
+    let fits = |bound: &ArrayRef| {
+        arrow_cast::cast(bound, &DataType::UInt16).is_ok_and(|narrow| narrow.is_valid(0))
+    };
+    let range = schema_file::range(files.table, leaf, &bounds[0]);
+    Ok(range.is_some_and(|range| range.iter().all(fits)))
 }

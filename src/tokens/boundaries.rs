@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::cursor::{Cursor, WORD};
+use super::cursor::{TokenCursor, WORD};
 use super::{Documents, megatron};
 use crate::encoding::npy::{self, Dtype};
 use crate::error::{Error, Result};
@@ -31,7 +31,7 @@ pub(crate) fn offsets_npy(spans: &[TokenSpan]) -> Vec<Extent> {
     ];
     start
         .into_iter()
-        .chain(extents(spans, Column::DocumentEnds))
+        .chain(extents(spans, BoundaryColumn::DocumentEnds))
         .collect()
 }
 
@@ -40,15 +40,18 @@ pub(crate) fn megatron_index(spans: &[TokenSpan], dtype: Dtype) -> Vec<Extent> {
         |count: fn(&Documents) -> u64| spans.iter().map(|span| count(&span.documents)).sum();
     let header = megatron::header(dtype, total(Documents::sequences), total(Documents::count));
     std::iter::once(Extent::Inline(header))
-        .chain(extents(spans, Column::Lengths))
-        .chain(extents(spans, Column::Pointers { width: dtype.width }))
+        .chain(extents(spans, BoundaryColumn::Lengths))
+        .chain(extents(
+            spans,
+            BoundaryColumn::Pointers { width: dtype.width },
+        ))
         .chain([Extent::Zeros(WORD)])
-        .chain(extents(spans, Column::Grouping))
+        .chain(extents(spans, BoundaryColumn::Grouping))
         .collect()
 }
 
 #[derive(Clone, Copy)]
-enum Column {
+enum BoundaryColumn {
     /// For each document, the tokens up to its end.
     DocumentEnds,
     /// For each document, the sequences up to its end.
@@ -59,16 +62,16 @@ enum Column {
     Pointers { width: u64 },
 }
 
-fn extents(spans: &[TokenSpan], column: Column) -> impl Iterator<Item = Extent> {
+fn extents(spans: &[TokenSpan], column: BoundaryColumn) -> impl Iterator<Item = Extent> {
     let mut tokens = 0_u64;
     let mut sequences = 0;
     spans.iter().map(move |span| {
         let documents = &span.documents;
         let (label, before, len) = match column {
-            Column::DocumentEnds => (0, tokens, documents.count() * WORD),
-            Column::Grouping => (1, sequences, documents.count() * WORD),
-            Column::Lengths => (2, 0, documents.sequences() * megatron::LENGTH),
-            Column::Pointers { width } => (2 + width, tokens, documents.sequences() * WORD),
+            BoundaryColumn::DocumentEnds => (0, tokens, documents.count() * WORD),
+            BoundaryColumn::Grouping => (1, sequences, documents.count() * WORD),
+            BoundaryColumn::Lengths => (2, 0, documents.sequences() * megatron::LENGTH),
+            BoundaryColumn::Pointers { width } => (2 + width, tokens, documents.sequences() * WORD),
         };
         tokens = tokens.saturating_add(span.tokens);
         sequences += documents.sequences();
@@ -107,14 +110,14 @@ impl TokenSpan {
             .nth(self.tokens)
     }
 
-    fn ends<'a>(&'a self, fetcher: &'a Arc<Fetcher>) -> Cursor<'a> {
+    fn ends<'a>(&'a self, fetcher: &'a Arc<Fetcher>) -> TokenCursor<'a> {
         let source = &self.documents.sequence_ends;
-        Cursor::new(fetcher, source, source.whole(), WORD)
+        TokenCursor::new(fetcher, source, source.whole(), WORD)
     }
 
-    fn grouping<'a>(&'a self, fetcher: &'a Arc<Fetcher>) -> Option<Cursor<'a>> {
+    fn grouping<'a>(&'a self, fetcher: &'a Arc<Fetcher>) -> Option<TokenCursor<'a>> {
         let (source, range) = self.documents.grouping.as_ref()?;
-        Some(Cursor::new(fetcher, source, *range, WORD))
+        Some(TokenCursor::new(fetcher, source, *range, WORD))
     }
 
     /// Validates all the counts first, so that nothing is served from a list with a later error.
@@ -160,7 +163,7 @@ impl TokenSpan {
 /// precede the span.
 struct SpanColumn {
     span: TokenSpan,
-    column: Column,
+    column: BoundaryColumn,
     before: u64,
 }
 
@@ -179,7 +182,7 @@ impl Derivation for SpanColumn {
         fetcher.memoize(span.id(), || span.check(fetcher)).await?;
         let mut ends = span.ends(fetcher);
         let mut grouping = span.grouping(fetcher);
-        if let Column::Lengths | Column::Pointers { .. } = column {
+        if let BoundaryColumn::Lengths | BoundaryColumn::Pointers { .. } = column {
             grouping = None;
         }
         let mut sequences = 0;
@@ -194,10 +197,12 @@ impl Derivation for SpanColumn {
                 sequences += 1;
             }
             match column {
-                Column::DocumentEnds => sink.push(&(before + end).to_le_bytes()),
-                Column::Grouping => sink.push(&(before + sequences).to_le_bytes()),
-                Column::Pointers { width } => sink.push(&((before + start) * width).to_le_bytes()),
-                Column::Lengths => {
+                BoundaryColumn::DocumentEnds => sink.push(&(before + end).to_le_bytes()),
+                BoundaryColumn::Grouping => sink.push(&(before + sequences).to_le_bytes()),
+                BoundaryColumn::Pointers { width } => {
+                    sink.push(&((before + start) * width).to_le_bytes())
+                }
+                BoundaryColumn::Lengths => {
                     let cause =
                         "has a document of 2^31 tokens or more, which a Megatron index cannot hold";
                     let len = i32::try_from(end - start)

@@ -13,7 +13,7 @@ pub(crate) const WORD: u64 = 8;
 /// The bytes read per refill: under a millisecond of work, after which the task yields.
 const BUFFER: u64 = 256 * KIB;
 
-pub(crate) struct Cursor<'a> {
+pub(crate) struct TokenCursor<'a> {
     fetcher: &'a Arc<Fetcher>,
     source: &'a Source,
     width: usize,
@@ -22,7 +22,7 @@ pub(crate) struct Cursor<'a> {
     read_ahead: ScanReadAhead,
 }
 
-impl<'a> Cursor<'a> {
+impl<'a> TokenCursor<'a> {
     /// `range` holds unsigned little-endian numbers of `width` bytes.
     pub(crate) fn new(
         fetcher: &'a Arc<Fetcher>,

@@ -36,7 +36,7 @@ pub(crate) fn is_megatron_index(head: &[u8]) -> bool {
 pub(crate) fn header(dtype: Dtype, sequences: u64, documents: u64) -> Bytes {
     let (code, _) = DTYPES
         .iter()
-        .find(|(_, own)| *own == dtype.in_megatron())
+        .find(|(_, listed)| *listed == dtype.in_megatron())
         .expect("tokens are integers");
     let mut header = [MAGIC, &[*code]].concat();
     header.put_u64_le(sequences);

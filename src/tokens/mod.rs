@@ -11,7 +11,7 @@ use futures_util::FutureExt;
 use globset::GlobMatcher;
 
 pub(crate) use self::boundaries::{TokenSpan, megatron_index, offsets_npy};
-pub(crate) use self::cursor::{Cursor, WORD};
+pub(crate) use self::cursor::{TokenCursor, WORD};
 pub(crate) use self::megatron::{DTYPES, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, is_megatron_index};
 pub(crate) use self::widen::widened;
 use crate::encoding::npy::Dtype;

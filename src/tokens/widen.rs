@@ -32,19 +32,20 @@ impl Dtype {
     /// signed type is `int64`, and a token that it cannot hold is an error when it is read.
     pub(crate) fn widened_for(self, other: Self) -> Self {
         let is_signed = self.is_signed() || other.is_signed();
-        let width = |own: Self| own.width << u8::from(own.is_signed() != is_signed);
+        let width =
+            |candidate: Self| candidate.width << u8::from(candidate.is_signed() != is_signed);
         let width = width(self).max(width(other)).min(8);
         let mut types = Self::INTEGERS.into_iter();
-        (types.find(|own| own.width == width && own.is_signed() == is_signed))
+        (types.find(|candidate| candidate.width == width && candidate.is_signed() == is_signed))
             .expect("each width has both kinds")
     }
 
     /// This type if it holds `token`, or else the narrowest wider one of its kind that does.
     pub(crate) fn holding(self, token: u32) -> Self {
-        let holds = |own: &Self| {
-            let bits = 8 * own.width as u32 - u32::from(own.is_signed());
-            own.is_signed() == self.is_signed()
-                && own.width >= self.width
+        let holds = |candidate: &Self| {
+            let bits = 8 * candidate.width as u32 - u32::from(candidate.is_signed());
+            candidate.is_signed() == self.is_signed()
+                && candidate.width >= self.width
                 && u128::from(token) < 1 << bits
         };
         Self::INTEGERS

@@ -9,7 +9,7 @@ use bytes::Bytes;
 use serde_json::Value;
 
 use crate::dataset::SampleList;
-use crate::encoding::json_object::{self, Member};
+use crate::encoding::json_object::{self, JsonMember};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent};
 use crate::id::ContentId;
@@ -23,7 +23,7 @@ use crate::shard::{FileName, RunFiles, Shard};
 pub(crate) struct RowJson {
     content: Content,
     text: Bytes,
-    members: Vec<Member>,
+    members: Vec<JsonMember>,
 }
 
 impl RowJson {
@@ -118,7 +118,7 @@ impl RowJson {
     /// The members that `keeps`, in runs of neighbours.
     pub(super) fn kept(&self, keeps: impl Fn(&str) -> bool) -> Vec<Vec<Extent>> {
         let runs = self.members.split(|member| !keeps(&member.name));
-        let span = |run: &[Member]| Some(run.first()?.whole.start..run.last()?.whole.end);
+        let span = |run: &[JsonMember]| Some(run.first()?.whole.start..run.last()?.whole.end);
         let extents = |span: Range<usize>| {
             self.content
                 .extents(FileRange::new(span.start as u64, span.end as u64))

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use bytes::Buf;
 use prost::Message;
 
-use self::riegeli::{Chunk, LARGEST_CHUNK};
+use self::riegeli::{LARGEST_CHUNK, RiegeliChunk};
 use super::Format;
 use crate::codec::{Frame, Frames};
 use crate::error::{Error, Result};
@@ -86,13 +86,13 @@ impl ArrayRecord {
     async fn chunks(&self) -> Result<Arc<Frames<ChunkRows>>> {
         let read = || async {
             let footer = self.find_footer().await?;
-            let own = self.0.clone();
+            let subject = self.0.clone();
             let bytes = self.0.fetcher.bytes(&self.0.source(), footer).await?;
             let parse = move || {
-                let frames = Chunk::unpack(&bytes, footer.start)
+                let frames = RiegeliChunk::unpack(&bytes, footer.start)
                     .and_then(|chunk| lay_out(&chunk, footer.start));
                 frames.map_err(|why| {
-                    own.damaged(format!("its footer cannot be used ({why}); write it again"))
+                    subject.damaged(format!("its footer cannot be used ({why}); write it again"))
                 })
             };
             let frames = self
@@ -126,7 +126,7 @@ impl ArrayRecord {
             [2, 1].map(|blocks| ObjectRange::new(end.saturating_sub(blocks * riegeli::BLOCK), end));
         // Most footers are in the block before the last.
         let bytes = shard.fetcher.bytes(&shard.source(), tail).await?;
-        let chunk = Chunk::unpack(&bytes[last.within(tail)], last.start).ok();
+        let chunk = RiegeliChunk::unpack(&bytes[last.within(tail)], last.start).ok();
         let postscript = chunk.and_then(|chunk| Postscript::decode(chunk.records().next()?).ok());
         match postscript
             .filter(|postscript| postscript.magic == MAGIC)
@@ -158,7 +158,7 @@ impl ArrayRecord {
 
 /// Computes each chunk's stored range and its range in the derived source. `end` is the footer's
 /// offset.
-fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<ChunkRows>>, String> {
+fn lay_out(footer: &RiegeliChunk, end: u64) -> Result<Vec<Frame<ChunkRows>>, String> {
     let mut frames: Vec<Frame<ChunkRows>> = Vec::new();
     for record in footer.records().skip(1) {
         let FooterEntry { offset, size, rows } =
@@ -203,7 +203,7 @@ fn lay_out(footer: &Chunk, end: u64) -> Result<Vec<Frame<ChunkRows>>, String> {
 }
 
 fn unpack(frame: &Frame<ChunkRows>, stored: &[u8]) -> Result<Vec<u8>, String> {
-    let Chunk { ends, mut values } = Chunk::unpack(stored, frame.stored.start)?;
+    let RiegeliChunk { ends, mut values } = RiegeliChunk::unpack(stored, frame.stored.start)?;
     if (ends.len() as u64, values.len() as u64) != (frame.detail.rows, frame.detail.size) {
         return Err("it is not as the footer says".into());
     }

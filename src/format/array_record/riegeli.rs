@@ -19,13 +19,13 @@ const SIMPLE: u8 = b'r';
 const TRANSPOSED: u8 = b't';
 const LONGEST_VARINT: u64 = 10;
 
-pub(super) struct Chunk {
+pub(super) struct RiegeliChunk {
     /// Where each record ends in `values`.
     pub(super) ends: Vec<u64>,
     pub(super) values: Vec<u8>,
 }
 
-impl Chunk {
+impl RiegeliChunk {
     /// Decodes the chunk at the start of `stored`. `offset` is the position of `stored` in the
     /// file.
     pub(super) fn unpack(stored: &[u8], offset: u64) -> Result<Self, String> {

@@ -5,7 +5,9 @@ use std::sync::Arc;
 
 use bytes::{Buf, Bytes};
 
-use super::container::{Codec, Header, LONGEST_BLOCK_HEADER, MAGIC, MARKER, take_block_header};
+use super::container::{
+    AvroCodec, AvroHeader, LONGEST_BLOCK_HEADER, MAGIC, MARKER, take_block_header,
+};
 use crate::codec::{Frame, Frames};
 use crate::encoding::Words;
 use crate::error::{Error, Result};
@@ -29,39 +31,39 @@ const HEADER_SIZES: [u64; 2] = [4 * KIB, 16 * MIB];
 /// Writers end a block at 16 to 64 kB, or after one larger record.
 const SCAN_MEMORY: u64 = 16 * MIB;
 
-pub(super) struct Records {
+pub(super) struct BlockRecords {
     pub(super) first_row: u64,
     pub(super) rows: u64,
-    codec: Codec,
+    codec: AvroCodec,
 }
 
-pub(super) struct Blocks {
-    pub(super) frames: Arc<Frames<Records>>,
+pub(super) struct AvroBlocks {
+    pub(super) frames: Arc<Frames<BlockRecords>>,
     /// What the frames' plain ranges are in: the object itself, unless it is compressed.
     pub(super) source: Source,
     /// The error that cut the list short, if any.
     pub(super) fault: Option<Error>,
 }
 
-impl Weigh for Blocks {
+impl Weigh for AvroBlocks {
     fn weight(&self) -> u64 {
         self.frames.weight()
     }
 }
 
-impl Weigh for Header {
+impl Weigh for AvroHeader {
     fn weight(&self) -> u64 {
         8 * self.len
     }
 }
 
-pub(super) async fn header(shard: &Shard) -> Result<Arc<Header>> {
+pub(super) async fn header(shard: &Shard) -> Result<Arc<AvroHeader>> {
     let read = || async {
         for len in HEADER_SIZES {
             let head = shard.head(len).await?;
             if !head.starts_with(MAGIC) {
                 return Err(shard.wrong_format_error("an Avro container file").await);
-            } else if let Some(parsed) = Header::parse(&head) {
+            } else if let Some(parsed) = AvroHeader::parse(&head) {
                 return parsed.map_err(|cause| shard.damaged(cause));
             }
         }
@@ -141,7 +143,7 @@ async fn scan(shard: &Shard) -> Result<(Bytes, String)> {
 /// Adds the block at the start of `rest` to `list`. Returns where it ends, or what is wrong with it.
 fn next_block(
     input: &mut BlockingReader,
-    header: &Header,
+    header: &AvroHeader,
     rest: ObjectRange,
     list: &mut Vec<u8>,
 ) -> Result<Result<u64, String>> {
@@ -163,7 +165,7 @@ fn next_block(
         )));
     }
     let plain_len = match header.codec {
-        Codec::None => len,
+        AvroCodec::None => len,
         codec => match codec.decompress(&input.at_least(stored)?[..len as usize]) {
             Ok(plain) => plain.len() as u64,
             Err(why) => return Ok(Err(format!("cannot be unpacked ({why}); upload it again"))),
@@ -178,7 +180,7 @@ fn next_block(
     Ok(Ok(marker.end))
 }
 
-impl Blocks {
+impl AvroBlocks {
     pub(super) async fn open(shard: &Shard, trusts_index: bool) -> Result<Arc<Self>> {
         let read = || async {
             let (list, fault) = list(shard, trusts_index).await?;
@@ -187,14 +189,14 @@ impl Blocks {
             let mut plain_end = 0;
             let frame = |[offset, len, plain_len, rows]: [u64; 4]| {
                 let plain = ObjectRange::at(
-                    if codec == Codec::None {
+                    if codec == AvroCodec::None {
                         offset
                     } else {
                         plain_end
                     },
                     plain_len,
                 );
-                let detail = Records {
+                let detail = BlockRecords {
                     first_row,
                     rows,
                     codec,
@@ -215,7 +217,7 @@ impl Blocks {
                 unpack,
             });
             let source = match codec {
-                Codec::None => shard.source(),
+                AvroCodec::None => shard.source(),
                 _ => Source::Derived {
                     id: shard.object.id.child("avro records 1"),
                     len: plain_end,
@@ -235,7 +237,7 @@ impl Blocks {
     }
 }
 
-fn unpack(frame: &Frame<Records>, stored: &[u8]) -> Result<Vec<u8>, String> {
+fn unpack(frame: &Frame<BlockRecords>, stored: &[u8]) -> Result<Vec<u8>, String> {
     let plain = frame.detail.codec.decompress(stored)?;
     (plain.len() as u64 == frame.plain.len())
         .then_some(plain)

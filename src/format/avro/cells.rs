@@ -41,7 +41,7 @@ pub(super) fn cells(value: &Datum, record: &Bytes, wants_json: bool) -> Cells {
                 for (nth, blob) in items
                     .iter()
                     .enumerate()
-                    .filter_map(|(nth, it)| Some((nth, blob(it)?)))
+                    .filter_map(|(nth, element)| Some((nth, blob(element)?)))
                 {
                     cells.blob(name, Some(nth), None, share(blob));
                 }
@@ -76,7 +76,7 @@ fn numbers(items: &[Datum]) -> Option<(Dtype, Vec<u8>)> {
     let mut dtype = None;
     let mut bytes = Vec::new();
     for item in items {
-        let (own, number) = match *item {
+        let (item_dtype, number) = match *item {
             Datum::Boolean(truth) => (Dtype::BOOL, truth.into()),
             Datum::Integer(number, Meaning::Narrow) => (Dtype::I32, number as u64),
             Datum::Integer(number, Meaning::Plain) => (Dtype::I64, number as u64),
@@ -84,8 +84,8 @@ fn numbers(items: &[Datum]) -> Option<(Dtype, Vec<u8>)> {
             Datum::Double(number) => (Dtype::F64, number.to_bits()),
             _ => return None,
         };
-        (*dtype.get_or_insert(own) == own).then_some(())?;
-        bytes.extend_from_slice(&number.to_le_bytes()[..own.width as usize]);
+        (*dtype.get_or_insert(item_dtype) == item_dtype).then_some(())?;
+        bytes.extend_from_slice(&number.to_le_bytes()[..item_dtype.width as usize]);
     }
     Some((dtype?, bytes))
 }
@@ -114,7 +114,7 @@ fn write_json(value: &Datum, out: &mut Vec<u8>) {
         Datum::Bytes(id, Meaning::Uuid) => {
             json_text::write(
                 [0..4, 4..6, 6..8, 8..10, 10..16]
-                    .map(|it| hex(&id[it]))
+                    .map(|group| hex(&id[group]))
                     .join("-"),
                 out,
             );

@@ -17,7 +17,7 @@ pub(super) const MARKER: usize = 16;
 pub(super) const LONGEST_BLOCK_HEADER: u64 = 20;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Codec {
+pub(super) enum AvroCodec {
     None,
     Deflate,
     Snappy,
@@ -26,14 +26,14 @@ pub(super) enum Codec {
     Zstd,
 }
 
-pub(super) struct Header {
+pub(super) struct AvroHeader {
     pub(super) schema: Schema,
-    pub(super) codec: Codec,
+    pub(super) codec: AvroCodec,
     pub(super) marker: [u8; MARKER],
     pub(super) len: u64,
 }
 
-impl Header {
+impl AvroHeader {
     /// `None` if `file` ends inside the header.
     pub(super) fn parse(file: &[u8]) -> Option<Result<Self, String>> {
         let Some(mut rest) = file.strip_prefix(MAGIC) else {
@@ -51,12 +51,12 @@ impl Header {
         })?;
         let (&marker, rest) = rest.split_first_chunk()?;
         let codec = match codec {
-            b"null" => Codec::None,
-            b"deflate" => Codec::Deflate,
-            b"snappy" => Codec::Snappy,
-            b"bzip2" => Codec::Bzip2,
-            b"xz" => Codec::Xz,
-            b"zstandard" => Codec::Zstd,
+            b"null" => AvroCodec::None,
+            b"deflate" => AvroCodec::Deflate,
+            b"snappy" => AvroCodec::Snappy,
+            b"bzip2" => AvroCodec::Bzip2,
+            b"xz" => AvroCodec::Xz,
+            b"zstandard" => AvroCodec::Zstd,
             other => {
                 let name = printable(other);
                 return Some(Err(format!(
@@ -81,7 +81,7 @@ pub(super) fn take_block_header(bytes: &mut &[u8]) -> Option<[u64; 2]> {
     Some([number()?, number()?])
 }
 
-impl Codec {
+impl AvroCodec {
     pub(super) fn decompress(self, stored: &[u8]) -> Result<Vec<u8>, String> {
         let too_large = || format!("it is over the limit of {}", size(LARGEST_RECORD));
         let decoder: Box<dyn Read> = match self {
@@ -90,7 +90,7 @@ impl Codec {
             Self::Bzip2 => Box::new(bzip2::bufread::BzDecoder::new(stored)),
             Self::Xz => Box::new(XzReader::new_mem_limit(stored, false, 1 << 20)),
             Self::Zstd => {
-                Box::new(zstd::Decoder::with_buffer(stored).map_err(|it| it.to_string())?)
+                Box::new(zstd::Decoder::with_buffer(stored).map_err(|error| error.to_string())?)
             }
             Self::Snappy => {
                 let (stored, checksum) = stored.split_last_chunk().ok_or("it is cut short")?;
@@ -100,7 +100,7 @@ impl Codec {
                 }
                 let plain = snap::raw::Decoder::new()
                     .decompress_vec(stored)
-                    .map_err(|it| it.to_string())?;
+                    .map_err(|error| error.to_string())?;
                 return match crc_fast::crc32_iso_hdlc(&plain) == u32::from_be_bytes(*checksum) {
                     true if plain.len() as u64 > LARGEST_RECORD => Err(too_large()),
                     true => Ok(plain),
@@ -139,7 +139,7 @@ pub(in crate::format) fn for_each_record(
     mut each: impl FnMut(&Datum) -> Result<(), String>,
 ) -> Result<(), String> {
     const DAMAGED: &str = "is cut short or damaged; upload it again";
-    let header = Header::parse(file).ok_or(DAMAGED)??;
+    let header = AvroHeader::parse(file).ok_or(DAMAGED)??;
     let mut rest = &file[header.len as usize..];
     while !rest.is_empty() {
         let [rows, len] = take_block_header(&mut rest).ok_or(DAMAGED)?;

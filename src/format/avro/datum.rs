@@ -28,7 +28,9 @@ impl<'a> Datum<'a> {
         let Self::Record(fields) = self else {
             return &Datum::Null;
         };
-        let found = fields.iter().find(|(own, _)| *own == name.as_bytes());
+        let found = fields
+            .iter()
+            .find(|(field_name, _)| *field_name == name.as_bytes());
         found.map_or(&Datum::Null, |(_, value)| value)
     }
 
@@ -74,24 +76,24 @@ pub(super) fn take_items<'a>(
 impl Schema {
     /// Takes one value from the front of `bytes`. `None` if it is malformed or cut short.
     pub(in crate::format) fn take<'a>(&'a self, bytes: &mut &'a [u8]) -> Option<Datum<'a>> {
-        Decoder::new(self, true).take(self.root, bytes, 0)
+        DatumDecoder::new(self, true).take(self.root, bytes, 0)
     }
 
     /// As [`Self::take`], but holds nothing in memory.
     pub(super) fn skip<'a>(&'a self, bytes: &mut &'a [u8]) -> Option<()> {
-        Decoder::new(self, false)
+        DatumDecoder::new(self, false)
             .take(self.root, bytes, 0)
             .map(drop)
     }
 }
 
-struct Decoder<'a> {
+struct DatumDecoder<'a> {
     schema: &'a Schema,
     keeps_values: bool,
     empty_values: u64,
 }
 
-impl<'a> Decoder<'a> {
+impl<'a> DatumDecoder<'a> {
     fn new(schema: &'a Schema, keeps_values: bool) -> Self {
         Self {
             schema,
@@ -101,7 +103,7 @@ impl<'a> Decoder<'a> {
     }
 
     fn take(&mut self, number: usize, bytes: &mut &'a [u8], depth: usize) -> Option<Datum<'a>> {
-        let own = &self.schema.types[number];
+        let declared = &self.schema.types[number];
         let before = bytes.len();
         let keeps = self.keeps_values;
         let mut inner = |number, bytes: &mut &'a [u8]| match depth {
@@ -109,7 +111,7 @@ impl<'a> Decoder<'a> {
             _ => self.take(number, bytes, depth + 1),
         };
         let position = |bytes: &mut &[u8]| usize::try_from(take_long(bytes)?).ok();
-        let datum = match own {
+        let datum = match declared {
             Type::Null => Datum::Null,
             Type::Boolean => Datum::Boolean(*bytes.split_off_first()? != 0),
             &Type::Integer(meaning) => Datum::Integer(take_long(bytes)?, meaning),
@@ -124,12 +126,12 @@ impl<'a> Decoder<'a> {
             Type::Text => Datum::Text(take_bytes(bytes)?),
             Type::Enum(symbols) => Datum::Text(symbols.get(position(bytes)?)?.as_bytes()),
             Type::Union(all) => {
-                let own = *all.get(position(bytes)?)?;
+                let branch = *all.get(position(bytes)?)?;
                 // Its position has taken a byte, so its null is not counted as empty.
-                if let Type::Null = self.schema.types[own] {
+                if let Type::Null = self.schema.types[branch] {
                     return Some(Datum::Null);
                 }
-                return (depth < MAX_DEPTH).then(|| self.take(own, bytes, depth + 1))?;
+                return (depth < MAX_DEPTH).then(|| self.take(branch, bytes, depth + 1))?;
             }
             &Type::Array(item) => {
                 let mut items = Vec::new();
@@ -150,8 +152,9 @@ impl<'a> Decoder<'a> {
             }
             Type::Record(fields) => {
                 let mut values = Vec::with_capacity(if keeps { fields.len() } else { 0 });
-                for (name, own) in fields {
-                    values.extend(Some((name.as_bytes(), inner(*own, bytes)?)).filter(|_| keeps));
+                for (name, branch) in fields {
+                    values
+                        .extend(Some((name.as_bytes(), inner(*branch, bytes)?)).filter(|_| keeps));
                 }
                 Datum::Record(values)
             }

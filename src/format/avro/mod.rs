@@ -13,9 +13,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use self::blocks::{Blocks, SCAN_INDEX};
+use self::blocks::{AvroBlocks, SCAN_INDEX};
 pub(super) use self::container::for_each_record;
-use self::container::{Header, record_ends};
+use self::container::{AvroHeader, record_ends};
 pub(super) use self::datum::Datum;
 use super::Format;
 use crate::codec::Frame;
@@ -46,20 +46,24 @@ pub(super) static FORMAT: Format = Format {
 struct Avro(Shard);
 
 /// Where each record of a block ends.
-struct Ends(Vec<u32>);
+struct RecordEnds(Vec<u32>);
 
-impl Weigh for Ends {
+impl Weigh for RecordEnds {
     fn weight(&self) -> u64 {
         size_of_val(&self.0[..]) as u64
     }
 }
 
 impl Avro {
-    async fn all_blocks(&self) -> Result<Arc<Blocks>> {
-        Blocks::open(&self.0, true).await
+    async fn all_blocks(&self) -> Result<Arc<AvroBlocks>> {
+        AvroBlocks::open(&self.0, true).await
     }
 
-    async fn ends(&self, source: &Source, block: &Frame<blocks::Records>) -> Result<Arc<Ends>> {
+    async fn ends(
+        &self,
+        source: &Source,
+        block: &Frame<blocks::BlockRecords>,
+    ) -> Result<Arc<RecordEnds>> {
         let find = || async {
             let header = blocks::header(&self.0).await?;
             let rows = block.detail.rows;
@@ -75,7 +79,7 @@ impl Avro {
                 .fetcher
                 .parse_sample(source, block.plain, parse)
                 .await)
-                .map(Ends)
+                .map(RecordEnds)
         };
         let id = self.0.object.id.child("avro ends").nth(block.stored.start);
         self.0.fetcher.memoize(id, find).await
@@ -83,8 +87,9 @@ impl Avro {
 }
 
 fn parse(
-    header: &Header,
-    (source, span): (&Source, ObjectRange),
+    header: &AvroHeader,
+    source: &Source,
+    span: ObjectRange,
     record: Bytes,
     wants_json: bool,
 ) -> Result<Row> {
@@ -119,8 +124,8 @@ impl Records for Avro {
         let span = self.spans(number..number + 1).await?[0];
         let read = || async {
             let header = blocks::header(&self.0).await?;
-            let own = source.clone();
-            let parse = move |record| parse(&header, (&own, span), record, wants_json);
+            let subject = source.clone();
+            let parse = move |record| parse(&header, &subject, span, record, wants_json);
             self.0.fetcher.parse_sample(&source, span, parse).await
         };
         (self
@@ -136,7 +141,7 @@ impl Records for Avro {
             .frames
             .frames
             .iter()
-            .map(|it| (it.detail.rows, it.plain.len()));
+            .map(|block| (block.detail.rows, block.plain.len()));
         Ok(BlockGroup::joined(units))
     }
 
@@ -170,7 +175,7 @@ impl Records for Avro {
         let header = blocks::header(&self.0).await?;
         let source = self.source().await?;
         Ok(RecordForm::Parsed(Arc::new(move |_, span, record| {
-            parse(&header, (&source, span), record, true)
+            parse(&header, &source, span, record, true)
         })))
     }
 
@@ -182,6 +187,6 @@ impl Records for Avro {
     }
 
     async fn check(&self, _: &mut Findings) -> Result<()> {
-        Blocks::open(&self.0, false).await.map(drop)
+        AvroBlocks::open(&self.0, false).await.map(drop)
     }
 }

@@ -84,7 +84,7 @@ impl Schema {
             Type::Record(fields) => {
                 let fields = fields
                     .iter()
-                    .map(|(name, own)| format!("{name}: {}", describe(*own)));
+                    .map(|(name, field_type)| format!("{name}: {}", describe(*field_type)));
                 format!("record<{}>", Vec::from_iter(fields).join(", "))
             }
         }
@@ -115,15 +115,15 @@ fn add(
     let mut namespace = namespace;
     if json.is_object() && matches!(kind, "record" | "error" | "enum" | "fixed") {
         let name = json["name"].as_str().unwrap_or_default();
-        let (own, name) = (name.rsplit_once('.'))
+        let (space, name) = (name.rsplit_once('.'))
             .unwrap_or((json["namespace"].as_str().unwrap_or(namespace), name));
-        names.insert(format!("{own}.{name}"), number);
-        namespace = own;
+        names.insert(format!("{space}.{name}"), number);
+        namespace = space;
     }
     // Its place is taken first, so that its fields can refer to it.
     types.push(Type::Null);
     let mut add = |json: &Value| add(json, namespace, types, names);
-    let own = match kind {
+    let parsed = match kind {
         "null" => Type::Null,
         "boolean" => Type::Boolean,
         "int" | "long" => Type::Integer(meaning(json, kind)),
@@ -135,7 +135,9 @@ fn add(
             Type::Bytes(Some(len), meaning(json, kind))
         }
         "enum" if let Some(symbols) = json["symbols"].as_array() => {
-            let symbols = symbols.iter().map(|it| it.as_str().map(str::to_owned));
+            let symbols = symbols
+                .iter()
+                .map(|symbol| symbol.as_str().map(str::to_owned));
             Type::Enum(symbols.collect::<Option<_>>().ok_or_else(malformed)?)
         }
         "array" if json.is_object() => Type::Array(add(&json["items"])?),
@@ -160,7 +162,7 @@ fn add(
             return found.copied().ok_or_else(malformed);
         }
     };
-    types[number] = own;
+    types[number] = parsed;
     Ok(number)
 }
 
@@ -174,7 +176,7 @@ fn meaning(json: &Value, kind: &str) -> Meaning {
     };
     let scale = i8::try_from(json["scale"].as_u64().unwrap_or(0))
         .ok()
-        .filter(|&it| it <= 76);
+        .filter(|&digits| digits <= 76);
     match (kind, name) {
         ("int", "date") => Meaning::Date,
         ("int", "time-millis") | ("long", "time-micros") => Meaning::Time(per_second),

@@ -53,16 +53,16 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
     let files =
         (folder.log.iter()).filter_map(|(name, file)| Some((version_of(name)?, name, file)));
     let files =
-        Vec::from_iter(files.filter(|(own, ..)| wanted.is_none_or(|wanted| *own <= wanted)));
-    if wanted.is_some_and(|wanted| files.iter().all(|(own, ..)| *own != wanted)) {
+        Vec::from_iter(files.filter(|(number, ..)| wanted.is_none_or(|wanted| *number <= wanted)));
+    if wanted.is_some_and(|wanted| files.iter().all(|(number, ..)| *number != wanted)) {
         return Ok(None);
     }
     // The kernel reads one file after another, so all that it will need are asked for now.
     let is_checkpoint = |name: &str| name.contains(".checkpoint.");
     let checkpoint = files
         .iter()
-        .filter(|it| is_checkpoint(it.1))
-        .map(|it| it.0)
+        .filter(|file| is_checkpoint(file.1))
+        .map(|file| file.0)
         .max();
     let mut bytes = 0;
     for (version, name, file) in files {
@@ -76,7 +76,7 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
     let replay = move || {
         let reader = LogReader::new(folder.clone());
         replay(&reader, wanted).map_err(|error| match own_error(&error) {
-            Some(own) => own.clone(),
+            Some(given) => given.clone(),
             None => folder.damaged(format!(
                 "its Delta log cannot be read: {}",
                 error.without_backtrace()
@@ -169,21 +169,23 @@ fn mapped_field(
 fn plain_field(
     folder: &TableFolder,
     name: &str,
-    own: &DataType,
+    stated: &DataType,
     mode: ColumnMappingMode,
 ) -> KernelResult<Field> {
-    let part = |name, own| plain_field(folder, name, own, mode);
-    Ok(match own {
-        DataType::Struct(own) => {
-            let fields = own
+    let part = |name, part_type| plain_field(folder, name, part_type, mode);
+    Ok(match stated {
+        DataType::Struct(nested) => {
+            let fields = nested
                 .fields()
                 .map(|field| mapped_field(folder, field, mode).map(FieldRef::new));
             Field::new_struct(name, fields.collect::<KernelResult<Vec<_>>>()?, true)
         }
-        DataType::Array(own) => Field::new_list(name, part("element", own.element_type())?, true),
-        DataType::Map(own) => {
-            let key = part("key", own.key_type())?;
-            let value = part("value", own.value_type())?;
+        DataType::Array(nested) => {
+            Field::new_list(name, part("element", nested.element_type())?, true)
+        }
+        DataType::Map(nested) => {
+            let key = part("key", nested.key_type())?;
+            let value = part("value", nested.value_type())?;
             Field::new_map(
                 name,
                 "key_value",
@@ -199,7 +201,7 @@ fn plain_field(
                 folder.unsupported(format!("the type variant in column {name}")),
             ));
         }
-        _ => Field::new(name, own.try_into_arrow()?, true),
+        _ => Field::new(name, stated.try_into_arrow()?, true),
     })
 }
 
@@ -226,7 +228,7 @@ fn data_file(
         .value(row);
     let given = (0..values.len()).filter(|&nth| values.column(1).is_valid(nth));
     let mut values: HashMap<_, _> = given
-        .map(|nth| [0, 1].map(|it| text_at(values.column(it), nth)).into())
+        .map(|nth| [0, 1].map(|side| text_at(values.column(side), nth)).into())
         .collect();
     // The protocol writes null as empty text.
     let constant = |(column, name): &(usize, String)| {
@@ -257,8 +259,8 @@ fn text_at(column: &dyn Array, row: usize) -> String {
 fn deletes(reader: &LogReader, vectors: &StructArray, row: usize) -> KernelResult<Deletes> {
     let number = |name: &str| {
         Some(vectors[name].as_primitive::<Int32Type>())
-            .filter(|it| it.is_valid(row))
-            .map(|it| it.value(row))
+            .filter(|texts| texts.is_valid(row))
+            .map(|texts| texts.value(row))
     };
     let vector = DeletionVectorDescriptor::try_new(
         text_at(&vectors["storageType"], row).parse()?,

@@ -10,7 +10,7 @@ const REMOVED: u64 = 2;
 
 /// The rest is what the manifest's entries inherit.
 #[derive(Clone, Default)]
-pub(super) struct Manifest {
+pub(super) struct IcebergManifest {
     pub(super) path: String,
     pub(super) size: Option<u64>,
     pub(super) snapshot: i64,
@@ -19,14 +19,14 @@ pub(super) struct Manifest {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Content {
+pub(super) enum EntryContent {
     Rows,
     PositionDeletes,
     EqualityDeletes,
 }
 
-pub(super) struct Entry {
-    pub(super) content: Content,
+pub(super) struct ManifestEntry {
+    pub(super) content: EntryContent,
     pub(super) path: String,
     /// In upper case.
     pub(super) format: String,
@@ -52,15 +52,15 @@ fn count(record: &Datum, name: &str) -> Result<u64, String> {
     let number = record
         .field(name)
         .integer()
-        .and_then(|it| it.try_into().ok());
+        .and_then(|number| number.try_into().ok());
     number.ok_or_else(|| format!("has an entry with no {name}"))
 }
 
-pub(super) fn parse_list(file: Bytes) -> Result<Vec<Manifest>, String> {
+pub(super) fn parse_list(file: Bytes) -> Result<Vec<IcebergManifest>, String> {
     let mut manifests = Vec::new();
     for_each_record(&file, |record| {
         let number = |name| record.field(name).integer().unwrap_or(0);
-        manifests.push(Manifest {
+        manifests.push(IcebergManifest {
             path: text(record, "manifest_path")?,
             size: Some(count(record, "manifest_length")?),
             snapshot: number("added_snapshot_id"),
@@ -72,7 +72,7 @@ pub(super) fn parse_list(file: Bytes) -> Result<Vec<Manifest>, String> {
     Ok(manifests)
 }
 
-impl Manifest {
+impl IcebergManifest {
     /// One that a snapshot of version 1 names directly.
     pub(super) fn at(path: String) -> Self {
         Self {
@@ -82,7 +82,7 @@ impl Manifest {
     }
 
     /// The files that are part of the table.
-    pub(super) fn parse(&self, file: Bytes) -> Result<Vec<Entry>, String> {
+    pub(super) fn parse(&self, file: Bytes) -> Result<Vec<ManifestEntry>, String> {
         let mut entries = Vec::new();
         for_each_record(&file, |record| {
             if count(record, "status")? != REMOVED {
@@ -93,7 +93,7 @@ impl Manifest {
         Ok(entries)
     }
 
-    fn entry(&self, record: &Datum) -> Result<Entry, String> {
+    fn entry(&self, record: &Datum) -> Result<ManifestEntry, String> {
         let file = record.field("data_file");
         let format = text(file, "file_format")?.to_ascii_uppercase();
         let vector = || {
@@ -103,11 +103,11 @@ impl Manifest {
             ];
             Ok::<_, String>((text(file, "referenced_data_file")?, place))
         };
-        Ok(Entry {
+        Ok(ManifestEntry {
             content: match file.field("content").integer().unwrap_or(0) {
-                0 => Content::Rows,
-                1 => Content::PositionDeletes,
-                2 => Content::EqualityDeletes,
+                0 => EntryContent::Rows,
+                1 => EntryContent::PositionDeletes,
+                2 => EntryContent::EqualityDeletes,
                 other => {
                     return Err(format!(
                         "lists a file of kind {other}, which shardfs does not read"

@@ -25,7 +25,7 @@ pub(super) struct Metadata {
     pub(super) properties: HashMap<String, String>,
     pub(super) current_snapshot_id: Option<i64>,
     #[serde(default)]
-    pub(super) snapshots: Vec<Snapshot>,
+    pub(super) snapshots: Vec<IcebergSnapshot>,
 }
 
 #[derive(Deserialize)]
@@ -44,7 +44,7 @@ pub(super) struct PartitionField {
 
 #[derive(Deserialize)]
 #[serde(rename_all = "kebab-case")]
-pub(super) struct Snapshot {
+pub(super) struct IcebergSnapshot {
     pub(super) snapshot_id: i64,
     pub(super) schema_id: Option<i64>,
     pub(super) timestamp_ms: u64,
@@ -62,12 +62,15 @@ impl Metadata {
         let listed = self
             .schemas
             .iter()
-            .find(|it| it["schema-id"].as_i64() == id);
+            .find(|candidate| candidate["schema-id"].as_i64() == id);
         listed.or(self.schema.as_ref())
     }
 
     pub(super) fn partition_fields(&self, spec: i64) -> &[PartitionField] {
-        let listed = self.partition_specs.iter().find(|it| it.spec_id == spec);
+        let listed = self
+            .partition_specs
+            .iter()
+            .find(|candidate| candidate.spec_id == spec);
         listed.map_or(&self.partition_spec, |spec| &spec.fields)
     }
 }
@@ -90,15 +93,15 @@ fn number(stem: &str) -> Option<u64> {
 pub(super) fn current<'a>(names: &[&'a str], hint: Option<&str>) -> Result<&'a str, String> {
     let all = || names.iter().filter_map(|&name| Some((name, stem(name)?)));
     let hint = hint.map(str::trim).map(|hint| stem(hint).unwrap_or(hint));
-    if let Some((name, _)) = all().find(|(_, own)| Some(*own) == hint && own.contains('-')) {
+    if let Some((name, _)) = all().find(|(_, stem)| Some(*stem) == hint && stem.contains('-')) {
         return Ok(name);
     }
     // A file system's table is committed by its metadata file, and its hint may lag behind.
-    let is_in_catalog = all().any(|(_, own)| !own.starts_with('v'));
+    let is_in_catalog = all().any(|(_, stem)| !stem.starts_with('v'));
     let hinted = hint.and_then(number).filter(|_| is_in_catalog);
-    let wanted = hinted.or(all().filter_map(|(_, own)| number(own)).max());
+    let wanted = hinted.or(all().filter_map(|(_, stem)| number(stem)).max());
     let remedy = "put the name of the current one in metadata/version-hint.text";
-    let numbered = |wanted| Vec::from_iter(all().filter(|(_, own)| number(own) == wanted));
+    let numbered = |wanted| Vec::from_iter(all().filter(|(_, stem)| number(stem) == wanted));
     // A table that was dropped leaves its files, whose numbers may be above its successor's.
     if hinted.is_none() && numbered(Some(0)).len() > 1 {
         return Err(format!("has the metadata of several tables; {remedy}"));

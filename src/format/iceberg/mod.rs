@@ -19,8 +19,8 @@ use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 use roaring::RoaringTreemap;
 use serde_json::Value;
 
-use self::manifests::{Content, Entry, Manifest};
-use self::metadata::{Metadata, Snapshot};
+use self::manifests::{EntryContent, IcebergManifest, ManifestEntry};
+use self::metadata::{IcebergSnapshot, Metadata};
 use super::{LoadedTable, LogFormat, TableFolder, parquet};
 use crate::error::Result;
 use crate::id::ContentId;
@@ -48,14 +48,14 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
     let snapshot = metadata
         .snapshots
         .iter()
-        .find(|it| Some(it.snapshot_id) == id);
+        .find(|candidate| Some(candidate.snapshot_id) == id);
     match (snapshot, id) {
         (None, Some(_)) if wanted.is_some() => return Ok(None),
         (None, Some(id)) => return Err(folder.damaged(format!("lacks its current snapshot {id}"))),
         _ => {}
     }
     // An earlier version has the columns that it had then.
-    let listed = metadata.schema(wanted.and(snapshot).and_then(|it| it.schema_id));
+    let listed = metadata.schema(wanted.and(snapshot).and_then(|chosen| chosen.schema_id));
     let listed = listed.ok_or_else(|| folder.damaged("lacks its schema"))?;
     let names = metadata
         .properties
@@ -70,7 +70,7 @@ async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Option<LoadedT
     let files = match snapshot {
         None => Vec::new(),
         Some(snapshot) => {
-            let reader = Reader {
+            let reader = SnapshotReader {
                 folder: &folder,
                 metadata: &metadata,
                 // A later time could not be shown as a date.
@@ -116,17 +116,19 @@ async fn current_metadata(folder: &TableFolder) -> Result<Metadata> {
         .await
 }
 
-struct Reader<'a> {
+struct SnapshotReader<'a> {
     folder: &'a TableFolder,
     metadata: &'a Metadata,
     committed: SystemTime,
 }
 
-impl Reader<'_> {
+impl SnapshotReader<'_> {
     /// Paths are absolute, so those of a table that was copied still have its former location.
     fn key(&self, path: &str) -> Result<String> {
-        let own = key_within(path, &self.metadata.location).filter(|_| is_absolute(path));
-        (self.folder).resolve(&own.map_or(path.to_owned(), |own| format!("./{own}")))
+        let within_table = key_within(path, &self.metadata.location).filter(|_| is_absolute(path));
+        (self.folder).resolve(
+            &within_table.map_or(path.to_owned(), |within_table| format!("./{within_table}")),
+        )
     }
 
     fn object(&self, path: &str, size: u64, snapshot: i64) -> Result<Arc<Object>> {
@@ -151,7 +153,7 @@ impl Reader<'_> {
         }
     }
 
-    async fn entries(&self, snapshot: &Snapshot) -> Result<Vec<Entry>> {
+    async fn entries(&self, snapshot: &IcebergSnapshot) -> Result<Vec<ManifestEntry>> {
         if snapshot.key_id.is_some() {
             return Err(self.folder.unsupported("encryption"));
         }
@@ -166,10 +168,10 @@ impl Reader<'_> {
                 .manifests
                 .iter()
                 .cloned()
-                .map(Manifest::at)
+                .map(IcebergManifest::at)
                 .collect(),
         };
-        let read = |manifest: Manifest| async move {
+        let read = |manifest: IcebergManifest| async move {
             let file = match manifest.size {
                 Some(size) => self.object(&manifest.path, size, manifest.snapshot)?,
                 None => self.listed(&manifest.path).await?,
@@ -188,10 +190,10 @@ impl Reader<'_> {
                 .folder
                 .unsupported(match (entry.content, &*entry.format) {
                     _ if entry.is_encrypted => "encryption".to_owned(),
-                    (Content::EqualityDeletes, _) => {
+                    (EntryContent::EqualityDeletes, _) => {
                         format!("equality deletes (in {})", entry.path)
                     }
-                    (_, "PARQUET") | (Content::PositionDeletes, "PUFFIN") => continue,
+                    (_, "PARQUET") | (EntryContent::PositionDeletes, "PUFFIN") => continue,
                     (_, format) => format!("files of the format {format}"),
                 }));
         }
@@ -201,15 +203,15 @@ impl Reader<'_> {
     /// The rows that the files of position deletes remove, by the path of their data file.
     async fn deleted_rows(
         &self,
-        files: &[Entry],
-        deletes: &[&Entry],
+        files: &[ManifestEntry],
+        deletes: &[&ManifestEntry],
     ) -> Result<HashMap<String, RoaringTreemap>> {
         let sequences: HashMap<_, _> = files
             .iter()
             .map(|file| (&*file.path, file.sequence))
             .collect();
         let read = |nth: usize| async move {
-            let Entry {
+            let ManifestEntry {
                 path,
                 size,
                 snapshot,
@@ -228,7 +230,10 @@ impl Reader<'_> {
         let mut deleted: HashMap<_, RoaringTreemap> = HashMap::new();
         while let Some((sequence, rows)) = found.try_next().await? {
             for (path, rows) in rows {
-                if sequences.get(&*path).is_some_and(|&own| own <= sequence) {
+                if sequences
+                    .get(&*path)
+                    .is_some_and(|&of_file| of_file <= sequence)
+                {
                     *deleted.entry(path).or_default() |= rows;
                 }
             }
@@ -238,19 +243,19 @@ impl Reader<'_> {
 
     async fn data_files(
         &self,
-        entries: Vec<Entry>,
+        entries: Vec<ManifestEntry>,
         fields: &Fields,
     ) -> Result<Vec<(Arc<Object>, DataFile)>> {
         let (mut files, deletes): (Vec<_>, Vec<_>) = entries
             .into_iter()
-            .partition(|it| it.content == Content::Rows);
+            .partition(|entry| entry.content == EntryContent::Rows);
         files.sort_by(|a, b| (a.sequence, &a.path).cmp(&(b.sequence, &b.path)));
         let (vectors, positions): (Vec<_>, Vec<_>) =
-            deletes.iter().partition(|it| it.vector.is_some());
+            deletes.iter().partition(|entry| entry.vector.is_some());
         let mut vector_of = HashMap::new();
         for (entry, (path, place)) in vectors
             .iter()
-            .filter_map(|it| Some((it, it.vector.as_ref()?)))
+            .filter_map(|entry| Some((entry, entry.vector.as_ref()?)))
         {
             if vector_of.insert(path, (entry, *place)).is_some() {
                 return Err(self
@@ -260,11 +265,11 @@ impl Reader<'_> {
         }
         let deleted = self.deleted_rows(&files, &positions).await?;
         let ids = Vec::from_iter(fields.iter().map(|field| Mapping::of(field).id));
-        let describe = |file: &Entry| {
+        let describe = |file: &ManifestEntry| {
             // A vector has all that earlier files of positions had.
             let deletes = match vector_of
                 .get(&file.path)
-                .filter(|(own, _)| own.sequence >= file.sequence)
+                .filter(|(entry, _)| entry.sequence >= file.sequence)
             {
                 Some(&(vector, [offset, len])) => Some(Deletes::Vector {
                     key: self.key(&vector.path)?,

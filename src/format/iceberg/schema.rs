@@ -32,7 +32,7 @@ pub(super) fn fields(schema: &Value, names: &Value) -> Result<Fields, String> {
 
 fn names_of<'a>(names: &'a Value, id: &Value) -> &'a Value {
     let mut all = names.as_array().into_iter().flatten();
-    all.find(|own| own["field-id"] == *id)
+    all.find(|mapped| mapped["field-id"] == *id)
         .unwrap_or(&Value::Null)
 }
 

@@ -10,10 +10,10 @@ use arrow_schema::{DataType, Field};
 use futures_util::{StreamExt, TryStreamExt, stream};
 use percent_encoding::percent_decode_str;
 
-use super::fragment::{Fragment, Kind};
+use super::fragment::{ColumnKind, Fragment};
 use super::manifest::base_key;
 use super::pages::Leaf;
-use super::reader::Reader;
+use super::reader::PageFetcher;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::ObjectRange;
@@ -36,7 +36,7 @@ const EXTERNAL: u8 = 3;
 const IN_TABLE: u8 = 4;
 const IN_BASE: u8 = 5;
 
-struct Descriptor {
+struct BlobDescriptor {
     kind: u8,
     range: ObjectRange,
     /// Of a sidecar, or of a base.
@@ -44,7 +44,7 @@ struct Descriptor {
     path: String,
 }
 
-fn descriptor_type(kind: Kind) -> DataType {
+fn descriptor_type(kind: ColumnKind) -> DataType {
     use DataType::*;
     let fields = [
         ("kind", UInt8),
@@ -53,7 +53,7 @@ fn descriptor_type(kind: Kind) -> DataType {
         ("id", UInt32),
         ("path", Utf8View),
     ];
-    let fields = if kind == Kind::Blobs {
+    let fields = if kind == ColumnKind::Blobs {
         &fields[1..3]
     } else {
         &fields
@@ -61,23 +61,25 @@ fn descriptor_type(kind: Kind) -> DataType {
     Struct(
         fields
             .iter()
-            .map(|(name, own)| Field::new(*name, own.clone(), true))
+            .map(|(name, kind_of)| Field::new(*name, kind_of.clone(), true))
             .collect(),
     )
 }
 
-fn descriptor(all: &StructArray, row: usize, has_levels: bool) -> Option<Descriptor> {
+fn descriptor(all: &StructArray, row: usize, has_levels: bool) -> Option<BlobDescriptor> {
     let [position, size] =
         ["position", "size"].map(|name| all[name].as_primitive::<UInt64Type>().value(row));
     let column = |name| all.column_by_name(name);
     // Version 2.0 has no other way to mark a null.
     let is_null = all.is_null(row) || (!has_levels && (position, size) == (1, 0));
-    (!is_null).then(|| Descriptor {
-        kind: column("kind").map_or(IN_DATA_FILE, |it| it.as_primitive::<UInt8Type>().value(row)),
+    (!is_null).then(|| BlobDescriptor {
+        kind: column("kind").map_or(IN_DATA_FILE, |values| {
+            values.as_primitive::<UInt8Type>().value(row)
+        }),
         range: ObjectRange::at(position, size),
-        id: column("id").map_or(0, |it| it.as_primitive::<UInt32Type>().value(row)),
+        id: column("id").map_or(0, |values| values.as_primitive::<UInt32Type>().value(row)),
         path: column("path")
-            .map_or("", |it| it.as_string_view().value(row))
+            .map_or("", |values| values.as_string_view().value(row))
             .to_owned(),
     })
 }
@@ -87,13 +89,13 @@ async fn descriptors(
     fetcher: &Arc<Fetcher>,
     column: usize,
     rows: Range<u64>,
-) -> Result<(Leaf, Vec<Option<Descriptor>>)> {
-    let reader = Reader::new(fetcher, fragment, PageOffsets::default());
-    reader.fetch((fragment, column), &rows, false).await?;
-    let own = &fragment.columns[column];
+) -> Result<(Leaf, Vec<Option<BlobDescriptor>>)> {
+    let reader = PageFetcher::new(fetcher, fragment, PageOffsets::default());
+    reader.fetch(fragment, column, &rows, false).await?;
+    let blob_column = &fragment.columns[column];
     let has_levels = fragment.file_of(column).has_levels;
-    let stored = own.stored.clone();
-    let to = descriptor_type(own.kind);
+    let stored = blob_column.stored.clone();
+    let to = descriptor_type(blob_column.kind);
     let object = fragment.object.clone();
     let memory = (rows.end - rows.start) * DESCRIPTOR_MEMORY;
     let decode = move || match reader.decode(LARGEST_ROW, |input| stored.decode(input, rows, &to)) {
@@ -121,12 +123,12 @@ pub(super) async fn add_sizes(fragment: &mut Fragment, fetcher: &Arc<Fetcher>) -
     for column in 0..fragment.columns.len() {
         if fragment.columns[column].has_blobs() && measured > 0 {
             let (_, found) = descriptors(fragment, fetcher, column, 0..measured).await?;
-            let bytes =
-                (found.iter().flatten()).fold(0, |total, it| it.range.len().saturating_add(total));
-            let own = &mut fragment.columns[column].bytes;
-            *own = (bytes / measured)
+            let bytes = (found.iter().flatten())
+                .fold(0, |total, cell| cell.range.len().saturating_add(total));
+            let column_bytes = &mut fragment.columns[column].bytes;
+            *column_bytes = (bytes / measured)
                 .saturating_mul(fragment.rows)
-                .saturating_add(*own);
+                .saturating_add(*column_bytes);
         }
     }
     Ok(())
@@ -140,7 +142,7 @@ pub(super) async fn locate(
     rows: Range<u64>,
 ) -> Result<(Leaf, Vec<Option<StoredCell>>)> {
     let (leaf, found) = descriptors(fragment, fetcher, column, rows).await?;
-    let locate = |blob: Option<Descriptor>| async move {
+    let locate = |blob: Option<BlobDescriptor>| async move {
         match blob {
             Some(blob) => cell(fragment, fetcher, column, blob).await.map(Some),
             None => Ok(None),
@@ -156,10 +158,10 @@ async fn cell(
     fragment: &Fragment,
     fetcher: &Fetcher,
     column: usize,
-    blob: Descriptor,
+    blob: BlobDescriptor,
 ) -> Result<StoredCell> {
     let file = fragment.file_of(column);
-    let Descriptor { kind, id, path, .. } = &blob;
+    let BlobDescriptor { kind, id, path, .. } = &blob;
     let damaged = |cause: String| Error::damaged(&file.object, cause);
     let in_base = || match fragment.snapshot.schema.metadata.get(&base_key(*id)) {
         Some(base) => Ok(format!("{base}/{path}")),

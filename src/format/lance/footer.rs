@@ -20,7 +20,7 @@ const LARGEST_METADATA: u64 = 256 * MIB;
 /// Parsed pages take up to about this many times their stored size.
 const PARSED_GROWTH: u64 = 16;
 
-pub(super) struct Footer {
+pub(super) struct DataFileFooter {
     pub(super) object: Arc<Object>,
     /// Where the file lies in its fragment, which is its files end to end.
     pub(super) place: ObjectRange,
@@ -30,13 +30,13 @@ pub(super) struct Footer {
     metadata_bytes: u64,
 }
 
-impl Weigh for Footer {
+impl Weigh for DataFileFooter {
     fn weight(&self) -> u64 {
         self.metadata_bytes * PARSED_GROWTH
     }
 }
 
-impl Footer {
+impl DataFileFooter {
     pub(super) async fn read(fragment: &Shard, object: Arc<Object>, start: u64) -> Result<Self> {
         let fetcher = &fragment.fetcher;
         let source = fragment.source();
@@ -71,11 +71,7 @@ impl Footer {
         let bytes = fetcher.bytes(&source, metadata).await?;
         let parse = move || {
             Ok(parse_columns(
-                &bytes,
-                first,
-                (table, count),
-                place,
-                has_levels,
+                &bytes, first, table, count, place, has_levels,
             ))
         };
         let memory = metadata.len() * PARSED_GROWTH;

@@ -7,7 +7,7 @@ use std::sync::Arc;
 use arrow_schema::{DataType, FieldRef, Fields};
 use futures_util::future::try_join_all;
 
-use super::footer::Footer;
+use super::footer::DataFileFooter;
 use super::pages::{self, Around, Page};
 use super::schema::{BLOB, BLOB_V2, DICTIONARY, JSON};
 use crate::error::Result;
@@ -29,16 +29,16 @@ pub(super) struct Fragment {
     pub(super) object: Arc<Object>,
     pub(super) snapshot: Arc<TableSnapshot>,
     pub(super) schema: TableSchema,
-    pub(super) columns: Vec<Column>,
+    pub(super) columns: Vec<FragmentColumn>,
     /// For each leaf, the position of its column. The leaves of a packed struct share one.
     pub(super) column_of: Vec<usize>,
-    footers: Vec<Footer>,
+    footers: Vec<DataFileFooter>,
     pub(super) rows: u64,
 }
 
-pub(super) struct Column {
-    pub(super) stored: pages::Column,
-    pub(super) kind: Kind,
+pub(super) struct FragmentColumn {
+    pub(super) stored: pages::PagedColumn,
+    pub(super) kind: ColumnKind,
     /// As it is decoded.
     pub(super) field: FieldRef,
     pub(super) leaves: Range<usize>,
@@ -49,7 +49,7 @@ pub(super) struct Column {
 }
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum Kind {
+pub(super) enum ColumnKind {
     Values,
     Json,
     /// Each value is a position and a size in the file.
@@ -58,9 +58,9 @@ pub(super) enum Kind {
     BlobsV2,
 }
 
-impl Column {
+impl FragmentColumn {
     pub(super) fn has_blobs(&self) -> bool {
-        matches!(self.kind, Kind::Blobs | Kind::BlobsV2)
+        matches!(self.kind, ColumnKind::Blobs | ColumnKind::BlobsV2)
     }
 }
 
@@ -73,10 +73,10 @@ impl Weigh for Fragment {
 
 /// Finds a table's fields among a fragment's columns.
 struct Finder<'a> {
-    footers: &'a [Footer],
+    footers: &'a [DataFileFooter],
     /// Each field's file, and its column there.
     places: HashMap<i32, (usize, usize)>,
-    columns: Vec<Column>,
+    columns: Vec<FragmentColumn>,
     column_of: Vec<usize>,
 }
 
@@ -93,18 +93,22 @@ impl Finder<'_> {
         if let Some(parts) =
             parts(field.data_type()).filter(|_| mapping.stored_as.is_none() && !is_vector)
         {
-            let own = self
+            let with_offsets = self
                 .pages(&mapping)
                 .filter(|(file, _)| !self.footers[*file].has_levels);
             let around = [
                 around,
                 &[match field.data_type() {
                     DataType::Struct(_) => Around::Struct,
-                    _ => Around::List(own.map(|(_, pages)| pages)),
+                    _ => Around::List(with_offsets.map(|(_, pages)| pages)),
                 }],
             ]
             .concat();
-            let parts = Vec::from_iter(parts.iter().filter_map(|it| self.stored_part(it, &around)));
+            let parts = Vec::from_iter(
+                parts
+                    .iter()
+                    .filter_map(|part| self.stored_part(part, &around)),
+            );
             return (!parts.is_empty()).then(|| Arc::new(with_parts(field, parts)));
         }
         let (file, pages) = self.pages(&mapping)?;
@@ -113,19 +117,19 @@ impl Finder<'_> {
         let leaves = alone.leaves().len();
         self.column_of
             .resize(first_leaf + leaves, self.columns.len());
-        self.columns.push(Column {
+        self.columns.push(FragmentColumn {
             bytes: (pages.iter().flat_map(|page| &page.buffers))
-                .fold(0, |total, it| it.len().saturating_add(total)),
-            stored: pages::Column {
+                .fold(0, |total, buffer| buffer.len().saturating_add(total)),
+            stored: pages::PagedColumn {
                 pages,
                 around: around.iter().rev().cloned().collect(),
                 has_own_keys: mapping.stored_as.as_deref() == Some(DICTIONARY),
             },
             kind: match mapping.stored_as.as_deref() {
-                Some(BLOB) => Kind::Blobs,
-                Some(BLOB_V2) => Kind::BlobsV2,
-                Some(JSON) => Kind::Json,
-                _ => Kind::Values,
+                Some(BLOB) => ColumnKind::Blobs,
+                Some(BLOB_V2) => ColumnKind::BlobsV2,
+                Some(JSON) => ColumnKind::Json,
+                _ => ColumnKind::Values,
             },
             field: alone.decoded_fields()[0].clone(),
             leaves: first_leaf..first_leaf + leaves,
@@ -142,10 +146,11 @@ impl Fragment {
             Some(Composition::Parts(parts)) => &parts[..],
             _ => std::slice::from_ref(&shard.object),
         };
-        let starts = parts
-            .iter()
-            .scan(0, |end, it| Some(std::mem::replace(end, *end + it.size())));
-        let read = |(part, start): (&Arc<Object>, u64)| Footer::read(shard, part.clone(), start);
+        let starts = parts.iter().scan(0, |end, file_part| {
+            Some(std::mem::replace(end, *end + file_part.size()))
+        });
+        let read =
+            |(part, start): (&Arc<Object>, u64)| DataFileFooter::read(shard, part.clone(), start);
         let footers = try_join_all(Vec::from_iter(parts.iter().zip(starts).map(read))).await?;
         let mut places = HashMap::new();
         let mut rows = None;
@@ -163,7 +168,7 @@ impl Fragment {
             rows = rows.or(footer
                 .columns
                 .first()
-                .map(|it| it.last().map_or(0, |it| it.rows.end)));
+                .map(|file_part| file_part.last().map_or(0, |last| last.rows.end)));
         }
         let rows = file.data().stored_rows.or(rows).unwrap_or(0);
         if rows > MAX_ROWS {
@@ -191,7 +196,8 @@ impl Fragment {
 
     /// Cuts the rows into groups of equal numbers, to within one.
     pub(super) fn with_groups(self) -> Self {
-        let bytes = (self.columns.iter()).fold(0, |total, it| it.bytes.saturating_add(total));
+        let bytes =
+            (self.columns.iter()).fold(0, |total, column| column.bytes.saturating_add(total));
         let groups = bytes
             .div_ceil(GROUP_BYTES)
             .max(self.rows.div_ceil(MAX_GROUP_ROWS));
@@ -202,7 +208,7 @@ impl Fragment {
         Self { schema, ..self }
     }
 
-    pub(super) fn file_of(&self, column: usize) -> &Footer {
+    pub(super) fn file_of(&self, column: usize) -> &DataFileFooter {
         &self.footers[self.columns[column].file]
     }
 
@@ -248,13 +254,13 @@ impl Fragment {
         let (pages, rows) = self.pages_of(group, leaf);
         let bytes = self.bytes_of(self.column_of[leaf], &self.all_rows_of(group))
             / column.leaves.len() as u64;
-        let is_plain = pages.iter().all(Page::is_plain) && column.kind == Kind::Values;
-        let is_counted = column.kind == Kind::Values
+        let is_plain = pages.iter().all(Page::is_plain) && column.kind == ColumnKind::Values;
+        let is_counted = column.kind == ColumnKind::Values
             && column
                 .stored
                 .around
                 .iter()
-                .all(|it| matches!(it, Around::Struct))
+                .all(|level| matches!(level, Around::Struct))
             && !pages.is_empty()
             && pages.iter().all(Page::is_all_valid);
         let entries = self

@@ -22,7 +22,7 @@ const OVERLAYS: u64 = 1 << 6;
 const FRAGMENT_TREE: u64 = 1 << 12;
 
 #[derive(Message)]
-struct Manifest {
+struct LanceManifest {
     #[prost(message, repeated, tag = "1")]
     fields: Vec<ListedField>,
     #[prost(message, repeated, tag = "2")]
@@ -121,10 +121,10 @@ pub(super) async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Opt
         .map(|(key, value)| (key.clone(), String::from_utf8_lossy(value).into_owned()));
     let bases = (manifest.bases.iter()).map(|base| (base_key(base.id), base.path.clone()));
     let schema = Schema::new_with_metadata(fields, notes.chain(bases).collect::<HashMap<_, _>>());
-    let schema_id = (manifest.fields.iter()).fold(ContentId::of("lance"), |id, it| {
-        id.child(it.encode_to_vec())
+    let schema_id = (manifest.fields.iter()).fold(ContentId::of("lance"), |id, field| {
+        id.child(field.encode_to_vec())
     });
-    let reader = Reader {
+    let reader = ManifestReader {
         folder: &folder,
         manifest: &manifest,
         manifest_file: file,
@@ -143,23 +143,24 @@ pub(super) async fn load(folder: TableFolder, wanted: Option<u64>) -> Result<Opt
     )))
 }
 
-fn parse(file: Bytes) -> Result<Manifest, String> {
+fn parse(file: Bytes) -> Result<LanceManifest, String> {
     let message = file.strip_suffix(b"LANC").and_then(|rest| {
         let (rest, tail) = rest.split_last_chunk::<12>()?;
         let start = usize::try_from(u64::from_le_bytes(*tail.first_chunk()?)).ok()?;
         rest.get(start..)?.get(size_of::<u32>()..)
     });
     let message = message.ok_or("is cut short, or is not a Lance manifest; upload it again")?;
-    Manifest::decode(message).map_err(|error| format!("is malformed ({error}); upload it again"))
+    LanceManifest::decode(message)
+        .map_err(|error| format!("is malformed ({error}); upload it again"))
 }
 
-struct Reader<'a> {
+struct ManifestReader<'a> {
     folder: &'a TableFolder,
-    manifest: &'a Manifest,
+    manifest: &'a LanceManifest,
     manifest_file: &'a Object,
 }
 
-impl Reader<'_> {
+impl ManifestReader<'_> {
     /// The key of `name` in the `subfolder` of the table, or of a base.
     fn key(&self, base: Option<u32>, subfolder: &str, name: &str) -> Result<String> {
         let find = |id| {
@@ -214,7 +215,8 @@ impl Reader<'_> {
             }
             [only] => only.clone(),
             [first, more @ ..] => {
-                let size = (parts.iter()).fold(0_u64, |size, it| size.saturating_add(it.size()));
+                let size =
+                    (parts.iter()).fold(0_u64, |size, part| size.saturating_add(part.size()));
                 let whole = (format!("{}+{}", first.key, more.len()), size);
                 let store = self.folder.fetcher.store();
                 store.composed(whole, &parts, Composition::Parts(parts.clone()))

@@ -17,14 +17,14 @@ use crate::table::{ColumnStream, LARGEST_ROW, PageOffsets, ScanError, StoredCell
 /// A decoder starts once this much of a column has arrived.
 const FIRST_BYTES: u64 = 8 * MIB;
 
-pub(super) struct Reader {
+pub(super) struct PageFetcher {
     fetcher: Arc<Fetcher>,
     runtime: Handle,
     source: Source,
     page_offsets: PageOffsets,
 }
 
-impl Reader {
+impl PageFetcher {
     pub(super) fn new(
         fetcher: &Arc<Fetcher>,
         fragment: &Fragment,
@@ -41,7 +41,8 @@ impl Reader {
     /// Fetches `rows` of a column. With `tracks_reads`, read-ahead sees that.
     pub(super) async fn fetch(
         &self,
-        (fragment, column): (&Fragment, usize),
+        fragment: &Fragment,
+        column: usize,
         rows: &Range<u64>,
         tracks_reads: bool,
     ) -> Result<()> {

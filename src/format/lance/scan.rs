@@ -10,10 +10,10 @@ use arrow_schema::{DataType, Fields, Schema};
 use futures_util::future::try_join_all;
 
 use super::blobs;
-use super::fragment::{Fragment, Kind};
+use super::fragment::{ColumnKind, Fragment};
 use super::pages;
 use super::pages::{Decoded, Leaf, assemble};
-use super::reader::Reader;
+use super::reader::PageFetcher;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::MIB;
@@ -34,9 +34,10 @@ pub(super) async fn start(
     columns.sort_unstable();
     columns.dedup();
     let rows = fragment.rows_of(part.group, &part.rows);
-    let reader = Reader::new(fetcher, &fragment, part.page_offsets.clone());
-    let fetch = |&column: &usize| reader.fetch((&fragment, column), &rows, part.tracks_reads);
+    let reader = PageFetcher::new(fetcher, &fragment, part.page_offsets.clone());
+    let fetch = |&column: &usize| reader.fetch(&fragment, column, &rows, part.tracks_reads);
     try_join_all(columns.iter().map(fetch)).await?;
+    let blobs = request_blobs(&fragment, fetcher, &columns, &rows).await?;
 
     let sizes = columns
         .iter()
@@ -47,67 +48,95 @@ pub(super) async fn start(
         .max(fragment.schema.fixed_row_bytes(&part.leaves))
         .max(8);
     let batch_size = part.batch_size.unwrap_or(BatchSize::for_rows_of(row_bytes));
-    // Each step decodes its pages' dictionaries again, so at first one step takes all rows.
-    let memory = row_bytes
-        .saturating_mul(USUAL_GROWTH * len)
-        .min(LARGEST_ROW);
-    let with_blobs = columns
-        .iter()
-        .filter(|&&it| fragment.columns[it].has_blobs());
-    let locate = |&column: &usize| blobs::locate(&fragment, fetcher, column, rows.clone());
-    let blobs = VecDeque::from(try_join_all(with_blobs.map(locate)).await?);
-    let (step, memory, limit) = match part.batch_size {
-        _ if !blobs.is_empty() => (len, memory, LARGEST_ROW),
-        None => (len, memory, (2 * memory + 32 * MIB).min(LARGEST_ROW)),
-        Some(own) => (own.rows, own.memory(), own.limit()),
-    };
-    let cells = blobs.iter().flat_map(|(_, cells)| cells).flatten();
-    let blob_bytes = cells.fold(0, |total, cell| cell.range.len().saturating_add(total));
-    if blob_bytes > LARGEST_ROW {
-        let cause = format!(
-            "has over the limit of {} of blobs to decode at once",
-            size(LARGEST_ROW)
-        );
-        return Err(Error::damaged(&fragment.object, cause));
-    }
-    for cell in blobs.iter().flat_map(|(_, cells)| cells).flatten() {
-        fetcher.request(&cell.source(), cell.range);
-    }
+    let step = StepSize::new(len, row_bytes, part.batch_size, !blobs.is_empty());
     let leaf_memory = index_memory(&fragment, &columns, &rows);
-    let mut decoder = Decoder {
+    let mut decoder = FragmentDecoder {
         fields: fragment.schema.fields_of(part),
         is_text_unchecked: part.is_text_unchecked,
         fragment,
         columns,
         blobs,
         reader,
-        limit,
+        limit: step.limit,
     };
     let end = rows.end;
-    let slices = move |first: u64| match decoder.batch(first..end.min(first + step)) {
-        Ok(batch) => {
-            let len = batch.num_rows();
-            let step = batch_size.rows as usize;
-            Vec::from_iter(
-                (0..len)
-                    .step_by(step)
-                    .map(|first| Ok(batch.slice(first, step.min(len - first)))),
-            )
-        }
+    let decode = move |first: u64| match decoder.batch(first..end.min(first + step.rows)) {
+        Ok(batch) => slices(&batch, batch_size.rows as usize),
         Err(error) => vec![Err(error)],
     };
     Ok(Scan {
-        memory: leaf_memory
-            .values()
-            .copied()
-            .fold(memory, u64::saturating_add),
+        memory: (leaf_memory.values().copied()).fold(step.memory, u64::saturating_add),
         leaf_memory,
         input_bytes,
         batch_size,
         start: Box::new(move || {
-            Ok(Box::new(rows.step_by(step as usize).flat_map(slices)) as Batches)
+            Ok(Box::new(rows.step_by(step.rows as usize).flat_map(decode)) as Batches)
         }),
     })
+}
+
+/// How many rows are decoded at once, and in how much memory.
+#[derive(Clone, Copy)]
+struct StepSize {
+    rows: u64,
+    memory: u64,
+    limit: u64,
+}
+
+impl StepSize {
+    /// Each step decodes its pages' dictionaries again, so one step takes all `rows` until that has
+    /// overflowed and a size is `given`.
+    fn new(rows: u64, row_bytes: u64, given: Option<BatchSize>, has_blobs: bool) -> Self {
+        let memory = row_bytes
+            .saturating_mul(USUAL_GROWTH * rows)
+            .min(LARGEST_ROW);
+        match given {
+            _ if has_blobs => Self {
+                rows,
+                memory,
+                limit: LARGEST_ROW,
+            },
+            None => Self {
+                rows,
+                memory,
+                limit: (2 * memory + 32 * MIB).min(LARGEST_ROW),
+            },
+            Some(size) => Self {
+                rows: size.rows,
+                memory: size.memory(),
+                limit: size.limit(),
+            },
+        }
+    }
+}
+
+fn slices(batch: &RecordBatch, rows: usize) -> Vec<Result<RecordBatch, ScanError>> {
+    let len = batch.num_rows();
+    let slice = |first: usize| Ok(batch.slice(first, rows.min(len - first)));
+    (0..len).step_by(rows).map(slice).collect()
+}
+
+/// Locates the blobs of those `columns` that have any, and starts fetching them.
+async fn request_blobs(
+    fragment: &Arc<Fragment>,
+    fetcher: &Arc<Fetcher>,
+    columns: &[usize],
+    rows: &Range<u64>,
+) -> Result<VecDeque<(Leaf, Vec<Option<StoredCell>>)>> {
+    let with_blobs = (columns.iter()).filter(|&&column| fragment.columns[column].has_blobs());
+    let locate = |&column: &usize| blobs::locate(fragment, fetcher, column, rows.clone());
+    let located = try_join_all(with_blobs.map(locate)).await?;
+    let cells = located.iter().flat_map(|(_, cells)| cells).flatten();
+    let sizes = cells.clone().map(|cell| cell.range.len());
+    if sizes.fold(0, u64::saturating_add) > LARGEST_ROW {
+        let cause = format!(
+            "has over the limit of {} of blobs to decode at once",
+            size(LARGEST_ROW)
+        );
+        return Err(Error::damaged(&fragment.object, cause));
+    }
+    cells.for_each(|cell| fetcher.request(&cell.source(), cell.range));
+    Ok(located.into())
 }
 
 /// For each column's first leaf, the memory of its pages' indexes and dictionaries. They are decoded whole
@@ -126,9 +155,9 @@ fn index_memory(fragment: &Fragment, columns: &[usize], rows: &Range<u64>) -> Ha
     columns.iter().map(of_column).collect()
 }
 
-struct Decoder {
+struct FragmentDecoder {
     fragment: Arc<Fragment>,
-    reader: Reader,
+    reader: PageFetcher,
     columns: Vec<usize>,
     /// For each column of blobs among them. They are decoded in one step.
     blobs: VecDeque<(Leaf, Vec<Option<StoredCell>>)>,
@@ -138,7 +167,7 @@ struct Decoder {
     limit: u64,
 }
 
-impl Decoder {
+impl FragmentDecoder {
     fn batch(&mut self, rows: Range<u64>) -> Result<RecordBatch, ScanError> {
         let leaves = (0..self.columns.len()).map(|nth| self.leaf(self.columns[nth], rows.clone()));
         let leaves: Vec<_> = leaves.collect::<Result<_, _>>()?;
@@ -165,16 +194,17 @@ impl Decoder {
         let to = field.data_type();
         let stored = &column.stored;
         match column.kind {
-            Kind::Values => self
+            ColumnKind::Values => self
                 .reader
                 .decode(self.limit, |input| stored.decode(input, rows, to)),
-            Kind::Json => self.reader.decode(self.limit, |input| {
+            ColumnKind::Json => self.reader.decode(self.limit, |input| {
                 (stored.decode(input, rows, &DataType::BinaryView)?).with_json_as_text(to)
             }),
-            Kind::Blobs | Kind::BlobsV2 => {
+            ColumnKind::Blobs | ColumnKind::BlobsV2 => {
                 let (leaf, cells) = self.blobs.pop_front().expect("each has been located");
-                let read =
-                    |cell: Option<StoredCell>| cell.map(|it| self.reader.blob(&it)).transpose();
+                let read = |cell: Option<StoredCell>| {
+                    cell.map(|stored| self.reader.blob(&stored)).transpose()
+                };
                 let blobs = cells.into_iter().map(read).collect::<Result<_>>()?;
                 self.reader
                     .decode(self.limit, |_| leaf.with_values(blobs, to))

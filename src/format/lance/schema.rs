@@ -47,7 +47,10 @@ pub(super) fn fields(listed: &[ListedField]) -> Result<Fields, String> {
 
 fn children(rest: &mut &[ListedField], parent: i32, depth: usize) -> Result<Vec<FieldRef>, String> {
     let mut fields = Vec::new();
-    while let Some((next, after)) = rest.split_first().filter(|(it, _)| it.parent_id == parent) {
+    while let Some((next, after)) = rest
+        .split_first()
+        .filter(|(candidate, _)| candidate.parent_id == parent)
+    {
         if depth == MAX_DEPTH {
             return Err(format!("fields nested over {MAX_DEPTH} deep"));
         }
@@ -136,11 +139,13 @@ fn plain_type(name: &str) -> Option<DataType> {
         ["large_binary"] => LargeBinary,
         ["date32", "day"] => Date32,
         ["date64", "ms"] => Date64,
-        ["time32", own @ ("s" | "ms")] => Time32(unit(own)?),
-        ["time64", own @ ("us" | "ns")] => Time64(unit(own)?),
-        ["duration", own] => Duration(unit(own)?),
-        ["timestamp", own, "-"] => Timestamp(unit(own)?, None),
-        ["timestamp", own, ref zone @ ..] => Timestamp(unit(own)?, Some(zone.join(":").into())),
+        ["time32", unit_name @ ("s" | "ms")] => Time32(unit(unit_name)?),
+        ["time64", unit_name @ ("us" | "ns")] => Time64(unit(unit_name)?),
+        ["duration", unit_name] => Duration(unit(unit_name)?),
+        ["timestamp", unit_name, "-"] => Timestamp(unit(unit_name)?, None),
+        ["timestamp", unit_name, ref zone @ ..] => {
+            Timestamp(unit(unit_name)?, Some(zone.join(":").into()))
+        }
         ["decimal", "128", digits, scale] => Decimal128(digits.parse().ok()?, scale.parse().ok()?),
         ["decimal", "256", digits, scale] => Decimal256(digits.parse().ok()?, scale.parse().ok()?),
         ["fixed_size_binary", len] => FixedSizeBinary(length(len)?),

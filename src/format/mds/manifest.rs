@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use serde::Deserialize;
 
-use super::sample::Columns;
+use super::sample::MdsColumns;
 use crate::error::Result;
 use crate::fetch::Weigh;
 use crate::format::ShardPaths;
@@ -19,8 +19,8 @@ pub(super) const NAME: &str = "index.json";
 const LARGEST: u64 = 512 * MIB;
 
 #[derive(Default, Deserialize)]
-pub(super) struct Listing {
-    shards: Vec<Listed>,
+pub(super) struct MdsListing {
+    shards: Vec<ListedShard>,
     /// Maps each shard file's path, raw or compressed, to the shard's position and the file's size.
     #[serde(skip)]
     by_path: HashMap<String, (usize, u64)>,
@@ -29,30 +29,30 @@ pub(super) struct Listing {
 }
 
 #[derive(Deserialize)]
-pub(super) struct Listed {
+pub(super) struct ListedShard {
     #[serde(flatten)]
-    pub(super) columns: Columns,
+    pub(super) columns: MdsColumns,
     pub(super) samples: u64,
     format: String,
-    raw_data: ShardFile,
-    zip_data: Option<ShardFile>,
+    raw_data: MdsFile,
+    zip_data: Option<MdsFile>,
 }
 
 #[derive(Deserialize)]
-struct ShardFile {
+struct MdsFile {
     basename: String,
     bytes: u64,
     #[serde(default)]
     hashes: BTreeMap<String, String>,
 }
 
-impl Weigh for Listing {
+impl Weigh for MdsListing {
     fn weight(&self) -> u64 {
         self.weight
     }
 }
 
-impl Listing {
+impl MdsListing {
     /// Reads the manifest. The result is empty for another tool's `index.json`, such as litdata's.
     pub(super) async fn read(manifest: &Shard) -> Result<Arc<Self>> {
         let Shard {
@@ -64,14 +64,14 @@ impl Listing {
                 return Err(manifest.damaged(format!("is over the limit of {}", size(LARGEST))));
             }
             let bytes = manifest.head(LARGEST).await?;
-            let own = manifest.clone();
+            let subject = manifest.clone();
             let parse = move || {
                 let text = as_utf8(&bytes);
                 if memchr::memmem::find(&text, b"\"mds\"").is_none() {
                     return Ok(Self::default());
                 }
                 let Self { mut shards, .. } = serde_json::from_slice(&text).map_err(|error| {
-                    own.damaged(format!("is no MDS index ({error}); upload it again"))
+                    subject.damaged(format!("is no MDS index ({error}); upload it again"))
                 })?;
                 shards.retain(|shard| shard.format == "mds");
                 let paths = shards.iter().enumerate().flat_map(|(position, shard)| {
@@ -95,11 +95,11 @@ impl Listing {
     }
 
     pub(super) fn forms(&self) -> Vec<ShardPaths> {
-        self.shards.iter().map(Listed::forms).collect()
+        self.shards.iter().map(ListedShard::forms).collect()
     }
 
     /// The entry for the shard at `path`, provided that its listed size is `size`.
-    pub(super) fn find(&self, path: &str, size: u64) -> Option<&Listed> {
+    pub(super) fn find(&self, path: &str, size: u64) -> Option<&ListedShard> {
         self.by_path
             .get(path)
             .filter(|(_, listed)| *listed == size)
@@ -107,7 +107,7 @@ impl Listing {
     }
 }
 
-impl Listed {
+impl ListedShard {
     pub(super) fn unpacked_len(&self) -> u64 {
         self.raw_data.bytes
     }

@@ -15,8 +15,8 @@ use async_trait::async_trait;
 use bytes::{Buf, Bytes};
 use futures_util::FutureExt;
 
-use self::manifest::{Listed, Listing};
-use self::sample::Columns;
+use self::manifest::{ListedShard, MdsListing};
+use self::sample::MdsColumns;
 use super::{Format, Manifest};
 use crate::codec::{Compression, Unpacked, unpacked};
 use crate::error::{Error, ErrorKind, Result};
@@ -36,7 +36,7 @@ pub(super) static FORMAT: Format = Format {
     }),
     manifest: Some(Manifest {
         name: manifest::NAME,
-        read: |shard| async move { Ok(Listing::read(&shard).await?.forms()) }.boxed(),
+        read: |shard| async move { Ok(MdsListing::read(&shard).await?.forms()) }.boxed(),
     }),
     // The last three codecs are unsupported. They are listed so that the user gets an error that
     // says so.
@@ -60,20 +60,20 @@ const HEAD_READ: u64 = 64 * KIB;
 const MAX_SAMPLES: u64 = 50_000_000;
 const LARGEST_CONFIG: u64 = 16 * MIB;
 
-struct Header {
+struct MdsHeader {
     source: Source,
-    columns: Columns,
+    columns: MdsColumns,
     /// The start offset of each sample, then the end of the last.
     bounds: Vec<u64>,
 }
 
-impl Weigh for Header {
+impl Weigh for MdsHeader {
     fn weight(&self) -> u64 {
         size_of_val(&self.bounds[..]) as u64 + 4 * KIB
     }
 }
 
-impl Header {
+impl MdsHeader {
     fn count(&self) -> u64 {
         self.bounds.len() as u64 - 1
     }
@@ -104,7 +104,7 @@ impl Mds {
 
     /// Like [`Self::entry`], but `None` for an uncompressed shard, whose own header is as cheap to
     /// read.
-    async fn listed<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
+    async fn listed<T>(&self, take: impl FnOnce(&ListedShard) -> T) -> Result<Option<T>> {
         match self.is_named_plain() {
             true => Ok(None),
             false => self.entry(take).await,
@@ -112,7 +112,7 @@ impl Mds {
     }
 
     /// Applies `take` to the shard's entry in the manifest beside it, if there is one.
-    async fn entry<T>(&self, take: impl FnOnce(&Listed) -> T) -> Result<Option<T>> {
+    async fn entry<T>(&self, take: impl FnOnce(&ListedShard) -> T) -> Result<Option<T>> {
         let key = &self.0.object.key;
         let (folder, name) = key.split_at(key.rfind('/').map_or(0, |slash| slash + 1));
         let Some(object) = self
@@ -123,7 +123,7 @@ impl Mds {
         else {
             return Ok(None);
         };
-        match Listing::read(&Shard {
+        match MdsListing::read(&Shard {
             object,
             ..self.0.clone()
         })
@@ -135,7 +135,7 @@ impl Mds {
         }
     }
 
-    async fn header(&self) -> Result<Arc<Header>> {
+    async fn header(&self) -> Result<Arc<MdsHeader>> {
         let read = || async {
             // Go by the file name, since a sample count can look like a codec's magic number.
             let source = match self.is_named_plain() {
@@ -180,7 +180,7 @@ impl Mds {
             .await
     }
 
-    fn span(&self, header: &Header, number: u64) -> Result<ObjectRange> {
+    fn span(&self, header: &MdsHeader, number: u64) -> Result<ObjectRange> {
         let cause = match header.bounds.get(number as usize..) {
             Some(&[start, end, ..]) if end - start <= LARGEST_RECORD => {
                 return Ok(ObjectRange::new(start, end));
@@ -193,7 +193,7 @@ impl Mds {
         Err(self.0.damaged(cause))
     }
 
-    async fn read_header(&self, source: Source) -> Result<Option<Header>> {
+    async fn read_header(&self, source: Source) -> Result<Option<MdsHeader>> {
         let read = async |range: ObjectRange| {
             self.0
                 .fetcher
@@ -220,8 +220,8 @@ impl Mds {
         let (offsets, config) = bytes.split_at(config.within(all).start);
         let columns = serde_json::from_slice(config)
             .ok()
-            .filter(Columns::are_valid);
-        Ok(columns.map(|columns| Header {
+            .filter(MdsColumns::are_valid);
+        Ok(columns.map(|columns| MdsHeader {
             source,
             columns,
             bounds: unwrapped(offsets),
@@ -259,8 +259,8 @@ impl Records for Mds {
         let fetcher = &self.0.fetcher;
         let header = self.header().await?;
         let range = self.span(&header, number)?;
-        let own = header.clone();
-        let parse = move |sample| own.parse(number, range, sample, wants_json);
+        let parsed_header = header.clone();
+        let parse = move |sample| parsed_header.parse(number, range, sample, wants_json);
         let id = Row::id(&header.source, range).nth(wants_json.into());
         fetcher
             .memoize(id, || fetcher.parse_sample(&header.source, range, parse))
@@ -273,7 +273,7 @@ impl Records for Mds {
             false => Compression::of(&self.0, |_| false).await?,
         };
         let unpacked_len = async {
-            match self.listed(Listed::unpacked_len).await? {
+            match self.listed(ListedShard::unpacked_len).await? {
                 Some(len) => Ok(len),
                 None => Ok(self.header().await?.source.len()),
             }

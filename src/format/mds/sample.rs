@@ -28,14 +28,14 @@ const MAX_DIMENSIONS: usize = 64;
 /// The column definitions, which have the same form in a shard and in `index.json`.
 #[derive(Default, PartialEq, Deserialize)]
 #[serde(default)]
-pub(super) struct Columns {
+pub(super) struct MdsColumns {
     column_names: Vec<String>,
     column_encodings: Vec<String>,
     /// `None` for a variable-size column, whose size is stored in each sample.
     column_sizes: Vec<Option<u64>>,
 }
 
-impl Columns {
+impl MdsColumns {
     pub(super) fn are_valid(&self) -> bool {
         let count = self.column_names.len();
         count > 0 && self.column_encodings.len() == count && self.column_sizes.len() == count
@@ -91,7 +91,7 @@ fn dtype_named(name: &str) -> Option<Dtype> {
 fn fitting(dtype: Dtype, shape: &[u64], bytes: Bytes) -> Result<Bytes, &'static str> {
     let len = shape
         .iter()
-        .try_fold(dtype.width, |len, &more| len.checked_mul(more));
+        .try_fold(dtype.width, |len, &dimension| len.checked_mul(dimension));
     let fits =
         len == Some(bytes.len() as u64) && !bytes.is_empty() && shape.len() <= MAX_DIMENSIONS;
     fits.then_some(bytes)
@@ -160,7 +160,11 @@ fn array_header(details: &str, value: &mut Bytes) -> Result<(Dtype, Vec<u64>), &
     let (name, shape) = details.split_once(':').unwrap_or((details, ""));
     let dtype = match name {
         "" => take_number(value, 1)
-            .map(|code| NUMBERS.into_iter().find(|(own, _)| u64::from(*own) == code))?
+            .map(|code| {
+                NUMBERS
+                    .into_iter()
+                    .find(|(listed, _)| u64::from(*listed) == code)
+            })?
             .map(|(_, dtype)| dtype),
         _ => dtype_named(name),
     };

@@ -67,7 +67,7 @@ pub(super) fn of_column(
             )]
         });
     let created_by = file.created_by().map(str::to_owned);
-    let own = FileMetaData::new(
+    let of_column = FileMetaData::new(
         file.version(),
         file.num_rows(),
         created_by,
@@ -76,7 +76,7 @@ pub(super) fn of_column(
         None,
     );
     let mut bytes = Vec::new();
-    ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(own, groups)).finish()?;
+    ParquetMetaDataWriter::new(&mut bytes, &ParquetMetaData::new(of_column, groups)).finish()?;
 
     // The writer ends the footer with its own column orders. For floats it picks a newer order,
     // which the statistics were not computed in and which some readers reject. Overwrite them.

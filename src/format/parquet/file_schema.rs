@@ -13,7 +13,7 @@ use parquet::file::metadata::{FileMetaData, KeyValue, ParquetMetaData, ParquetMe
 use parquet::schema::types::SchemaDescPtr;
 use prost::Message;
 
-use super::metadata::{Metadata, unusable};
+use super::metadata::{FullMetadata, unusable};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Weigh};
 use crate::id::ContentId;
@@ -36,7 +36,7 @@ pub(super) struct StoredSchema {
 }
 
 impl StoredSchema {
-    pub(super) fn of(metadata: &Metadata) -> Self {
+    pub(super) fn of(metadata: &FullMetadata) -> Self {
         let notes = metadata.parsed.file_metadata().key_value_metadata();
         let notes = || notes.into_iter().flatten();
         let arrow_schemas = notes().filter(|note| note.key == ARROW_SCHEMA_META_KEY);

@@ -13,7 +13,7 @@ use prost::Message;
 
 use super::chunk::{Chunk, NUMBERS};
 use super::file_schema::{FileSchema, StoredSchema};
-use super::metadata::Metadata;
+use super::metadata::FullMetadata;
 use crate::encoding::PackedRows;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Persist, Source, Weigh};
@@ -23,7 +23,7 @@ use crate::table::TableSchema;
 
 /// The record in the cache.
 #[derive(Clone, Message)]
-struct Record {
+struct FooterRecord {
     /// A [`StoredSchema`].
     #[prost(bytes = "bytes", tag = "1")]
     schema: Bytes,
@@ -36,9 +36,9 @@ struct Record {
     miscounts_rows_of_lists: bool,
 }
 
-impl Record {
+impl FooterRecord {
     /// Also returns where the footer lies.
-    fn of(metadata: Metadata) -> Result<(Self, ObjectRange), ParquetError> {
+    fn of(metadata: FullMetadata) -> Result<(Self, ObjectRange), ParquetError> {
         let groups = metadata.parsed.row_groups();
         let group_rows = groups.iter().map(|group| u64::try_from(group.num_rows()));
         let group_rows: Vec<_> = group_rows.collect::<Result<_, _>>()?;
@@ -55,13 +55,13 @@ impl Record {
     }
 }
 
-impl Weigh for Record {
+impl Weigh for FooterRecord {
     fn weight(&self) -> u64 {
         (self.schema.len() + size_of_val(&self.group_rows[..]) + self.chunks.len()) as u64
     }
 }
 
-impl Persist for Record {
+impl Persist for FooterRecord {
     fn encode(&self) -> Bytes {
         self.encode_to_vec().into()
     }
@@ -91,7 +91,7 @@ impl Footer {
     pub(super) async fn open(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<Arc<Self>> {
         let id = object.id.child("parquet footer 1");
         let compact = || async {
-            let (record, stored) = Metadata::read(fetcher, object, Record::of).await?;
+            let (record, stored) = FullMetadata::read(fetcher, object, FooterRecord::of).await?;
             fetcher.release_within(&Source::Object(object.clone()), stored);
             Ok(record)
         };

@@ -11,7 +11,7 @@ use parquet::file::metadata::{
     ColumnChunkMetaData, ParquetMetaData, ParquetMetaDataOptions, ParquetMetaDataReader,
 };
 
-use super::thrift::{DEEPEST_SCHEMA, Inspection};
+use super::thrift::{DEEPEST_SCHEMA, FooterInspection};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
 use crate::range::{KIB, MIB, ObjectRange};
@@ -32,7 +32,7 @@ const LARGEST_FOOTER: u64 = 256 * MIB;
 /// Parsed metadata is about this many times its stored size.
 const PARSED_GROWTH: u64 = 8;
 
-pub(super) struct Metadata {
+pub(super) struct FullMetadata {
     pub(super) parsed: ParquetMetaData,
     /// The stored footer up to the end of its schema.
     pub(super) stored_schema: Bytes,
@@ -40,13 +40,13 @@ pub(super) struct Metadata {
     pub(super) range: ObjectRange,
 }
 
-impl Weigh for Metadata {
+impl Weigh for FullMetadata {
     fn weight(&self) -> u64 {
         (self.parsed.memory_size() + self.stored_schema.len()) as u64
     }
 }
 
-impl Metadata {
+impl FullMetadata {
     pub(super) async fn open(fetcher: &Arc<Fetcher>, object: &Arc<Object>) -> Result<Arc<Self>> {
         let id = object.id.child("parquet metadata");
         fetcher
@@ -63,7 +63,7 @@ impl Metadata {
         let range = locate(fetcher, object).await?;
         let subject = object.clone();
         let parse = move |bytes: Bytes| {
-            let parsed = match Inspection::of(&bytes) {
+            let parsed = match FooterInspection::of(&bytes) {
                 Ok(found) if found.is_encrypted => Err(ENCRYPTED.to_owned()),
                 Ok(found) if found.is_too_deep => Err(format!(
                     "its schema nests over the limit of {DEEPEST_SCHEMA} levels"

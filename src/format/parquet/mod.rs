@@ -35,7 +35,7 @@ use futures_util::FutureExt;
 use parquet::arrow::parquet_to_arrow_schema;
 
 use self::footer::Footer;
-use self::metadata::{Metadata, describe};
+use self::metadata::{FullMetadata, describe};
 use super::Format;
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Fetcher};
@@ -43,8 +43,8 @@ use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
 use crate::shard::Shard;
 use crate::table::{
-    self, Bounds, ChunkStats, DecodedPages, OpenTable, PageMap, PageScan, PagedTable, Projection,
-    Scan, Table, TableFormat, TableSchema, ZoneMap,
+    self, ChunkStats, DecodedPages, GroupBounds, OpenTable, PageMap, PageScan, PagedTable,
+    Projection, Scan, Table, TableFormat, TableSchema, ZoneMap,
 };
 
 /// A smaller chunk arrives whole in about the time that locating its pages would add.
@@ -123,15 +123,19 @@ impl Table for Footer {
         vec![self.stored_range(group, leaf)]
     }
 
-    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
-        let metadata = Metadata::open(fetcher, &self.object).await?;
+    async fn bounds(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        leaves: Range<usize>,
+    ) -> Result<Vec<GroupBounds>> {
+        let metadata = FullMetadata::open(fetcher, &self.object).await?;
         let of_leaf =
             |leaf| statistics::bounds(&metadata.parsed, leaf, &self.schema.leaves()[leaf]);
         Ok(leaves.map(of_leaf).collect())
     }
 
     async fn features(&self, fetcher: &Arc<Fetcher>) -> Result<Option<String>> {
-        let metadata = Metadata::open(fetcher, &self.object).await?;
+        let metadata = FullMetadata::open(fetcher, &self.object).await?;
         let mut notes = (metadata.parsed.file_metadata().key_value_metadata())
             .into_iter()
             .flatten();
@@ -178,7 +182,7 @@ impl Table for Footer {
         field: &FieldRef,
         leaves: Range<usize>,
     ) -> Result<Option<Vec<Extent>>> {
-        let metadata = Metadata::open(fetcher, &self.object).await?;
+        let metadata = FullMetadata::open(fetcher, &self.object).await?;
         let extents = column_file::of_column(&self.source(), &metadata.parsed, field, leaves);
         extents
             .map(Some)

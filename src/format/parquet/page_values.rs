@@ -28,7 +28,7 @@ pub(super) fn can_decode(physical: Type, data_type: &DataType) -> bool {
 pub(super) struct PageDecoder {
     pages: mpsc::Sender<Page>,
     reader: ColumnReader,
-    levels: Levels,
+    levels: BatchLevels,
 }
 
 impl PageDecoder {
@@ -36,7 +36,7 @@ impl PageDecoder {
         let (pages, queue) = mpsc::channel();
         Self {
             pages,
-            levels: Levels {
+            levels: BatchLevels {
                 null_values: column.repeated_ancestor_def_level()..column.max_def_level(),
                 definition: Vec::new(),
                 repetition: Vec::new(),
@@ -130,14 +130,14 @@ fn not_integers() -> ParquetError {
 }
 
 /// The levels of one batch.
-struct Levels {
+struct BatchLevels {
     /// The definition levels at which a list has an element that is null.
     null_values: std::ops::Range<i16>,
     definition: Vec<i16>,
     repetition: Vec<i16>,
 }
 
-impl Levels {
+impl BatchLevels {
     /// Appends a batch to `values`. Returns false at the end of the page.
     fn read_batch<T: parquet::data_type::DataType>(
         &mut self,

@@ -12,7 +12,7 @@ use crate::encoding::words::{U64, Words};
 use crate::fetch::Weigh;
 use crate::table::PageMap;
 
-use super::thrift::{PageContent, PageHeader, Stop};
+use super::thrift::{PageContent, PageHeader, ThriftError};
 use crate::error::Result;
 use crate::fetch::{Fetcher, Persist, ScanReadAhead, Source};
 use crate::range::{KIB, MIB, ObjectRange};
@@ -137,7 +137,9 @@ impl Walk<'_> {
             let mut header = PageHeader::default();
             match header.read(&self.fetcher.bytes(&self.source, range).await?) {
                 Ok(()) => return Ok(Some(header)),
-                Err(Stop::Truncated) if range.len() == len && len < LARGEST_HEADER => len *= 8,
+                Err(ThriftError::Truncated) if range.len() == len && len < LARGEST_HEADER => {
+                    len *= 8
+                }
                 Err(_) => return Ok(None),
             }
         }

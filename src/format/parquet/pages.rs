@@ -9,7 +9,7 @@ use parquet::errors::ParquetError;
 use parquet::file::reader::{ChunkReader, Length};
 
 use super::metadata::describe;
-use super::thrift::{PageHeader, Stop};
+use super::thrift::{PageHeader, ThriftError};
 use crate::error::{Error, Result};
 use crate::fetch::{BlockingReader, Fetcher, Source};
 use crate::range::{GIB, ObjectRange};
@@ -95,7 +95,7 @@ impl PageSource {
     fn check_header(&self, page: &[u8]) -> Result<()> {
         let mut header = PageHeader::default();
         // A truncated header is fine here, because the sizes come first.
-        let is_malformed = header.read(page) == Err(Stop::Malformed);
+        let is_malformed = header.read(page) == Err(ThriftError::Malformed);
         let cause = match header.decoded_size.max(header.stored_size) {
             _ if is_malformed => "a page's header is malformed".to_owned(),
             size if size > LARGEST_PAGE => {

@@ -4,84 +4,82 @@ use arrow_schema::Field;
 use parquet::arrow::arrow_reader::statistics::StatisticsConverter;
 use parquet::basic::CompressionCodec;
 use parquet::file::metadata::{ColumnChunkMetaData, ParquetMetaData};
+use parquet::schema::types::ColumnDescriptor;
 
-use crate::table::{Bounds, ChunkStats, ValueCounts};
+use crate::table::{ChunkStats, GroupBounds, ValueCounts};
 
 pub(super) fn of_chunk(chunk: &ColumnChunkMetaData, rows: u64) -> ChunkStats {
-    let unsigned = |number: i64| u64::try_from(number).unwrap_or(0);
     let column = chunk.column_descr();
-    let entries = if column.max_rep_level() == 0 {
-        rows
-    } else {
-        unsigned(chunk.num_values())
+    let entries = match column.max_rep_level() {
+        0 => rows,
+        _ => unsigned(chunk.num_values()),
     };
-    // The number of entries at each definition level. The last level counts the non-null values.
-    let levels: Option<Vec<_>> = (chunk.definition_level_histogram())
-        .map(|histogram| {
-            histogram
-                .values()
-                .iter()
-                .map(|&count| unsigned(count))
-                .collect::<Vec<_>>()
-        })
-        .filter(|levels| levels.len() == column.max_def_level() as usize + 1)
-        .filter(|levels| {
-            levels
-                .iter()
-                .try_fold(0_u64, |sum, &count| sum.checked_add(count))
-                == Some(entries)
-        });
+    let levels = definition_levels(chunk, entries);
     let nulls = match &levels {
         _ if column.max_def_level() == 0 => Some(0),
         Some(levels) => levels.last().map(|values| entries - values),
-        None => chunk
-            .statistics()
+        None => (chunk.statistics())
             .and_then(|statistics| statistics.null_count_opt())
             .filter(|&nulls| nulls <= entries),
     };
-
-    let value_counts = |numbers, null_numbers, null_lists| ValueCounts {
-        numbers,
-        null_numbers,
-        null_lists,
-    };
-    // The definition level at which a list has an element. One level lower, the list is empty.
-    let element_level = column.repeated_ancestor_def_level() as usize;
-    let value_counts = match (column.max_rep_level(), nulls, &levels) {
-        (_, Some(0), _) => Some(value_counts(entries, 0, 0)),
-        (0, Some(nulls), _) => Some(value_counts(entries, nulls, 0)),
-        (1, Some(nulls), Some(levels)) => {
-            let numbers: u64 = levels[element_level..].iter().sum();
-            let null_lists = levels[..element_level - 1].iter().sum();
-            Some(value_counts(
-                numbers,
-                numbers - (entries - nulls),
-                null_lists,
-            ))
-        }
-        // Where neither a list nor its elements can be null, what counts as null is an empty list.
-        (1, Some(nulls), None) if column.max_def_level() == 1 => {
-            Some(value_counts(entries - nulls, 0, 0))
-        }
-        _ => None,
-    };
+    let decoded_bytes =
+        (chunk.unencoded_byte_array_data_bytes()).unwrap_or(chunk.uncompressed_size());
     ChunkStats {
         stored_bytes: unsigned(chunk.compressed_size()),
-        decoded_bytes: unsigned(
-            chunk
-                .unencoded_byte_array_data_bytes()
-                .unwrap_or(chunk.uncompressed_size()),
-        ),
+        decoded_bytes: unsigned(decoded_bytes),
         is_compressed: chunk.compression_codec() != CompressionCodec::UNCOMPRESSED,
         entries,
         nulls,
-        value_counts,
-        plain: None,
+        value_counts: nulls
+            .and_then(|nulls| value_counts(column, entries, nulls, levels.as_deref())),
         ..ChunkStats::default()
     }
 }
 
-pub(super) fn bounds(metadata: &ParquetMetaData, leaf: usize, field: &Field) -> Bounds {
+fn unsigned(number: i64) -> u64 {
+    u64::try_from(number).unwrap_or(0)
+}
+
+/// The number of entries at each definition level, if they add up. The last level counts the non-null
+/// values.
+fn definition_levels(chunk: &ColumnChunkMetaData, entries: u64) -> Option<Vec<u64>> {
+    let histogram = chunk.definition_level_histogram()?;
+    let levels = Vec::from_iter(histogram.values().iter().copied().map(unsigned));
+    let total = levels.iter().copied().try_fold(0, u64::checked_add)?;
+    let has_each_level = levels.len() == chunk.column_descr().max_def_level() as usize + 1;
+    (has_each_level && total == entries).then_some(levels)
+}
+
+fn value_counts(
+    column: &ColumnDescriptor,
+    entries: u64,
+    nulls: u64,
+    levels: Option<&[u64]>,
+) -> Option<ValueCounts> {
+    let values = entries - nulls;
+    let (numbers, null_lists) = match (column.max_rep_level(), levels) {
+        _ if nulls == 0 => (entries, 0),
+        (0, _) => (entries, 0),
+        (1, Some(levels)) => {
+            // From this definition level on, a list has an element. One level lower, it is empty.
+            let element_level = column.repeated_ancestor_def_level() as usize;
+            (
+                levels[element_level..].iter().sum(),
+                levels[..element_level - 1].iter().sum(),
+            )
+        }
+        // Where neither a list nor its elements can be null, what counts as null is an empty list.
+        (1, None) if column.max_def_level() == 1 => (values, 0),
+        _ => return None,
+    };
+    Some(ValueCounts {
+        numbers,
+        null_numbers: numbers - values,
+        null_lists,
+    })
+}
+
+pub(super) fn bounds(metadata: &ParquetMetaData, leaf: usize, field: &Field) -> GroupBounds {
     let file = metadata.file_metadata();
     let groups = metadata.row_groups();
     let converter = StatisticsConverter::from_column_index(leaf, field, file.schema_descr())

@@ -17,25 +17,28 @@ const LIST: u8 = 9;
 const STRUCT: u8 = 12;
 
 #[derive(Debug, PartialEq, Eq)]
-pub(super) enum Stop {
+pub(super) enum ThriftError {
     Truncated,
     Malformed,
 }
 
-struct Reader<'a>(&'a [u8]);
+struct ThriftReader<'a>(&'a [u8]);
 
-impl Reader<'_> {
-    fn take(&mut self, len: u64) -> Result<&[u8], Stop> {
+impl ThriftReader<'_> {
+    fn take(&mut self, len: u64) -> Result<&[u8], ThriftError> {
         self.0
             .split_off(..usize::try_from(len).unwrap_or(usize::MAX))
-            .ok_or(Stop::Truncated)
+            .ok_or(ThriftError::Truncated)
     }
 
-    fn byte(&mut self) -> Result<u8, Stop> {
-        self.0.split_off_first().copied().ok_or(Stop::Truncated)
+    fn byte(&mut self) -> Result<u8, ThriftError> {
+        self.0
+            .split_off_first()
+            .copied()
+            .ok_or(ThriftError::Truncated)
     }
 
-    fn varint(&mut self) -> Result<u64, Stop> {
+    fn varint(&mut self) -> Result<u64, ThriftError> {
         let mut value = 0;
         for shift in (0..u64::BITS).step_by(7) {
             let byte = self.byte()?;
@@ -44,19 +47,19 @@ impl Reader<'_> {
                 return Ok(value);
             }
         }
-        Err(Stop::Malformed)
+        Err(ThriftError::Malformed)
     }
 
     /// An `i32` that must not be negative.
-    fn count(&mut self) -> Result<u64, Stop> {
+    fn count(&mut self) -> Result<u64, ThriftError> {
         let zigzag = self.varint()?;
         (zigzag % 2 == 0 && zigzag <= u32::MAX.into())
             .then_some(zigzag / 2)
-            .ok_or(Stop::Malformed)
+            .ok_or(ThriftError::Malformed)
     }
 
     /// The number of elements, and their type.
-    fn list(&mut self) -> Result<(u64, u8), Stop> {
+    fn list(&mut self) -> Result<(u64, u8), ThriftError> {
         let header = self.byte()?;
         let len = match header >> 4 {
             15 => self.varint()?,
@@ -70,8 +73,8 @@ impl Reader<'_> {
     fn fields(
         &mut self,
         depth: u32,
-        mut read: impl FnMut(&mut Self, (u64, u8)) -> Result<bool, Stop>,
-    ) -> Result<(), Stop> {
+        mut read: impl FnMut(&mut Self, (u64, u8)) -> Result<bool, ThriftError>,
+    ) -> Result<(), ThriftError> {
         let mut number = 0;
         loop {
             let header = self.byte()?;
@@ -87,9 +90,9 @@ impl Reader<'_> {
         }
     }
 
-    fn skip(&mut self, kind: u8, depth: u32) -> Result<(), Stop> {
+    fn skip(&mut self, kind: u8, depth: u32) -> Result<(), ThriftError> {
         match kind {
-            _ if depth > DEEPEST_STRUCT => Err(Stop::Malformed),
+            _ if depth > DEEPEST_STRUCT => Err(ThriftError::Malformed),
             1..=3 => self.byte().map(drop),
             4..=6 => self.varint().map(drop),
             7 => self.take(8).map(drop),
@@ -106,21 +109,24 @@ impl Reader<'_> {
             }
             STRUCT => self.fields(depth + 1, |_, _| Ok(false)),
             13 => self.take(16).map(drop),
-            _ => Err(Stop::Malformed),
+            _ => Err(ThriftError::Malformed),
         }
     }
 
     /// As [`Self::fields`], for each struct of a list.
     fn each_struct(
         &mut self,
-        mut read: impl FnMut(&mut Self, (u64, u8)) -> Result<bool, Stop>,
-    ) -> Result<(), Stop> {
+        mut read: impl FnMut(&mut Self, (u64, u8)) -> Result<bool, ThriftError>,
+    ) -> Result<(), ThriftError> {
         let (len, _) = self.list()?;
         (0..len).try_for_each(|_| self.fields(1, &mut read))
     }
 
     /// Reads a struct for its `i32` fields `wanted`, each of which is 0 if absent.
-    fn counts_in_struct<const N: usize>(&mut self, wanted: [u64; N]) -> Result<[u64; N], Stop> {
+    fn counts_in_struct<const N: usize>(
+        &mut self,
+        wanted: [u64; N],
+    ) -> Result<[u64; N], ThriftError> {
         let mut counts = [0; N];
         self.fields(1, |reader, field| {
             let position = wanted.iter().position(|&id| field == (id, I32));
@@ -135,7 +141,7 @@ impl Reader<'_> {
 
 /// Problems in a footer that must be found before the decoder sees it.
 #[derive(Default)]
-pub(super) struct Inspection {
+pub(super) struct FooterInspection {
     pub(super) is_too_deep: bool,
     /// Whether the file is encrypted but has a plaintext footer.
     pub(super) is_encrypted: bool,
@@ -146,13 +152,13 @@ pub(super) struct Inspection {
     foreign_fields: Vec<usize>,
 }
 
-impl Inspection {
-    pub(super) fn of(footer: &[u8]) -> Result<Self, Stop> {
+impl FooterInspection {
+    pub(super) fn of(footer: &[u8]) -> Result<Self, ThriftError> {
         let mut found = Self::default();
-        Reader(footer).fields(0, |reader, field| {
+        ThriftReader(footer).fields(0, |reader, field| {
             match field {
                 (2, LIST) => {
-                    found.note_unknown_types(footer, Reader(reader.0))?;
+                    found.note_unknown_types(footer, ThriftReader(reader.0))?;
                     found.is_too_deep |= is_too_deep(reader)?;
                     found.schema_end = footer.len() - reader.0.len();
                 }
@@ -185,7 +191,11 @@ impl Inspection {
     }
 
     /// `schema` is at the start of the list of schema elements in `footer`.
-    fn note_unknown_types(&mut self, footer: &[u8], mut schema: Reader<'_>) -> Result<(), Stop> {
+    fn note_unknown_types(
+        &mut self,
+        footer: &[u8],
+        mut schema: ThriftReader<'_>,
+    ) -> Result<(), ThriftError> {
         schema.each_struct(|element, field| {
             let header = footer.len() - element.0.len() - 1;
             if field != (10, STRUCT) || footer[header] & 0xF != STRUCT {
@@ -214,14 +224,14 @@ impl Inspection {
 
 /// Whether the schema nests too deeply. It is stored as a depth-first list of nodes, each with its
 /// number of children.
-fn is_too_deep(reader: &mut Reader<'_>) -> Result<bool, Stop> {
+fn is_too_deep(reader: &mut ThriftReader<'_>) -> Result<bool, ThriftError> {
     let (nodes, _) = reader.list()?;
     let mut children_left = Vec::new();
     let mut is_too_deep = false;
     for node in 0..nodes {
         let [children] = reader.counts_in_struct([5])?;
         if children >= nodes - node {
-            return Err(Stop::Malformed);
+            return Err(ThriftError::Malformed);
         }
         while children_left.pop_if(|left| *left == 0).is_some() {}
         if let Some(left) = children_left.last_mut() {
@@ -257,8 +267,8 @@ pub(super) enum PageContent {
 }
 
 impl PageHeader {
-    pub(super) fn read(&mut self, bytes: &[u8]) -> Result<(), Stop> {
-        let mut reader = Reader(bytes);
+    pub(super) fn read(&mut self, bytes: &[u8]) -> Result<(), ThriftError> {
+        let mut reader = ThriftReader(bytes);
         reader.fields(0, |reader, field| {
             match field {
                 (2, I32) => self.decoded_size = reader.count()?,
@@ -287,12 +297,15 @@ mod tests {
 
     #[test]
     fn counts_are_zigzag_varints_that_are_not_negative() {
-        let count = |bytes: &[u8]| Reader(bytes).count();
+        let count = |bytes: &[u8]| ThriftReader(bytes).count();
         assert_eq!(count(&[0xD8, 0x04]), Ok(300));
         assert_eq!(count(&[0x80, 0x01]), Ok(64));
-        assert_eq!(count(&[0x01]), Err(Stop::Malformed));
-        assert_eq!(count(&[0x80, 0x80, 0x80, 0x80, 0x10]), Err(Stop::Malformed));
-        assert_eq!(count(&[0x80]), Err(Stop::Truncated));
+        assert_eq!(count(&[0x01]), Err(ThriftError::Malformed));
+        assert_eq!(
+            count(&[0x80, 0x80, 0x80, 0x80, 0x10]),
+            Err(ThriftError::Malformed)
+        );
+        assert_eq!(count(&[0x80]), Err(ThriftError::Truncated));
     }
 
     #[test]
@@ -310,7 +323,7 @@ mod tests {
             (13, &[0xFF; 16]),
         ] {
             let bytes = [value, b"rest"].concat();
-            let mut reader = Reader(&bytes);
+            let mut reader = ThriftReader(&bytes);
             assert_eq!(
                 (reader.skip(kind, 0), reader.0),
                 (Ok(()), &b"rest"[..]),
@@ -322,8 +335,9 @@ mod tests {
     #[test]
     fn lists_maps_and_structs_nest_32_deep() {
         for (kind, level) in [(LIST, &[0x19][..]), (11, &[1, 0x3B, 0]), (STRUCT, &[0x1C])] {
-            let skip = |depth| Reader(&[level.repeat(depth), vec![0; 40]].concat()).skip(kind, 0);
-            assert_eq!((skip(32), skip(33)), (Ok(()), Err(Stop::Malformed)));
+            let skip =
+                |depth| ThriftReader(&[level.repeat(depth), vec![0; 40]].concat()).skip(kind, 0);
+            assert_eq!((skip(32), skip(33)), (Ok(()), Err(ThriftError::Malformed)));
         }
     }
 
@@ -333,7 +347,7 @@ mod tests {
             let nodes = children.iter().flat_map(|count| [0x55, 2 * count, 0]);
             let list = [0x29, 0xFC, children.len() as u8];
             let footer = Vec::from_iter(list.into_iter().chain(nodes).chain([0]));
-            Inspection::of(&footer).map(|found| found.is_too_deep)
+            FooterInspection::of(&footer).map(|found| found.is_too_deep)
         };
         let chain = |depth| [vec![1; depth], vec![0]].concat();
         assert_eq!(is_too_deep(&chain(100)), Ok(false));
@@ -342,12 +356,12 @@ mod tests {
             is_too_deep(&[vec![2], chain(60), chain(60)].concat()),
             Ok(false)
         );
-        assert_eq!(is_too_deep(&[1, 1]), Err(Stop::Malformed));
+        assert_eq!(is_too_deep(&[1, 1]), Err(ThriftError::Malformed));
     }
 
     #[test]
     fn an_encryption_algorithm_marks_the_footer() {
-        let is_encrypted = |footer: &[u8]| Inspection::of(footer).unwrap().is_encrypted;
+        let is_encrypted = |footer: &[u8]| FooterInspection::of(footer).unwrap().is_encrypted;
         assert!(is_encrypted(&[0x8C, 0, 0x18, 0, 0]));
         assert!(!is_encrypted(&[0x7C, 0, 0]));
     }
@@ -357,7 +371,7 @@ mod tests {
         // One row group with one chunk, whose metadata has a list in field 13 and then `header`.
         let footer = |header| [0x49, 0x1C, 0x19, 0x1C, 0x3C, 0xD9, 0, header, 0, 0, 0, 0, 0];
         for (header, mended) in [(0x29, 0xF9), (0x25, 0x25)] {
-            let found = Inspection::of(&footer(header)).unwrap();
+            let found = FooterInspection::of(&footer(header)).unwrap();
             assert_eq!(*found.mend(&footer(header)), footer(mended));
         }
     }
@@ -365,7 +379,10 @@ mod tests {
     #[test]
     fn a_field_id_in_the_long_form_is_left_as_it_is() {
         let footer = [0x49, 0x1C, 0x19, 0x1C, 0x3C, 0x09, 2 * 15, 0, 0, 0, 0, 0];
-        assert_eq!(*Inspection::of(&footer).unwrap().mend(&footer), footer);
+        assert_eq!(
+            *FooterInspection::of(&footer).unwrap().mend(&footer),
+            footer
+        );
     }
 
     #[test]

@@ -14,7 +14,7 @@ use parquet::file::metadata::ParquetMetaData;
 use parquet::file::metadata::page_index::PageIndexBuilder;
 
 use super::footer::Footer;
-use super::metadata::Metadata;
+use super::metadata::FullMetadata;
 use super::page_counts::column_index;
 use super::page_index::indexed_pages;
 use super::page_lookup::SMALLEST_RUN;
@@ -27,7 +27,7 @@ pub(super) async fn of_groups(
     fetcher: &Arc<Fetcher>,
     leaf: usize,
 ) -> Result<Option<ZoneMap>> {
-    let metadata = Metadata::open(fetcher, &footer.object).await?;
+    let metadata = FullMetadata::open(fetcher, &footer.object).await?;
     let groups = metadata.parsed.row_groups();
     let read = || {
         let converter = converter(footer, &metadata.parsed, leaf)?;
@@ -39,18 +39,16 @@ pub(super) async fn of_groups(
             );
         let is_misordered: BooleanArray = (groups.iter())
             .map(|group| group.column(leaf).statistics())
-            .map(|own| Some(!is_signed && own.is_some_and(|own| own.is_min_max_deprecated())))
+            .map(|stated| {
+                Some(!is_signed && stated.is_some_and(|stated| stated.is_min_max_deprecated()))
+            })
             .collect();
-        let bounds = [
-            nullif(&converter.row_group_mins(groups)?, &is_misordered)?,
-            nullif(&converter.row_group_maxes(groups)?, &is_misordered)?,
-        ];
-        let counts = [
-            converter.row_group_null_counts(groups)?,
-            converter.row_group_nan_counts(groups)?,
-        ];
+        let min = nullif(&converter.row_group_mins(groups)?, &is_misordered)?;
+        let max = nullif(&converter.row_group_maxes(groups)?, &is_misordered)?;
+        let nulls = converter.row_group_null_counts(groups)?;
+        let nans = converter.row_group_nan_counts(groups)?;
         let rows = (0..groups.len()).map(|group| footer.schema.rows_in(group));
-        zone_map(bounds, counts, rows)
+        zone_map(min, max, nulls, nans, rows)
     };
     Ok(read().ok())
 }
@@ -72,7 +70,7 @@ pub(super) async fn of_pages(
     let Some(index) = index.filter(|index| index.num_pages() == pages.len() as u64) else {
         return Ok(None);
     };
-    let metadata = Metadata::open(fetcher, &footer.object).await?;
+    let metadata = FullMetadata::open(fetcher, &footer.object).await?;
     let starts: Vec<_> = (0..pages.len())
         .map(|page| pages.items(page).start)
         .collect();
@@ -81,18 +79,16 @@ pub(super) async fn of_pages(
         indexes.try_put_column_index(index, 0, leaf)?;
         let indexes = indexes.try_build()?;
         let converter = converter(footer, &metadata.parsed, leaf)?;
-        let bounds = [
-            converter.data_page_mins(&indexes, &[0])?,
-            converter.data_page_maxes(&indexes, &[0])?,
-        ];
-        let counts = [
-            converter.data_page_null_counts(&indexes, &[0])?,
-            converter.data_page_nan_counts(&indexes, &[0])?,
-        ];
+        let min = converter.data_page_mins(&indexes, &[0])?;
+        let max = converter.data_page_maxes(&indexes, &[0])?;
+        let nulls = converter.data_page_null_counts(&indexes, &[0])?;
+        let nans = converter.data_page_nan_counts(&indexes, &[0])?;
 
         zone_map(
-            bounds,
-            counts,
+            min,
+            max,
+            nulls,
+            nans,
             (0..pages.len()).map(|page| pages.item_count(page)),
         )
     };
@@ -117,8 +113,10 @@ fn converter<'a>(
 }
 
 fn zone_map(
-    [mut min, mut max]: [ArrayRef; 2],
-    [nulls, nans]: [UInt64Array; 2],
+    mut min: ArrayRef,
+    mut max: ArrayRef,
+    nulls: UInt64Array,
+    nans: UInt64Array,
     rows: impl Iterator<Item = u64>,
 ) -> ParquetResult<ZoneMap> {
     // Bounds leave NaN out, which SQL takes as the greatest float. Early writers put it in them.

@@ -28,17 +28,17 @@ pub(super) fn documents(shard: &Shard, table: Arc<Object>) -> FindDocuments {
         let table = table.clone();
         Box::pin(async move {
             let ends = fetcher
-                .derive_unsized(table.id.child("document ends 1"), Arc::new(Ends(table)))
+                .derive_unsized(table.id.child("document ends 1"), Arc::new(CsvEnds(table)))
                 .await?;
             Ok(Documents::ending_at(ends))
         })
     })
 }
 
-struct Ends(Arc<Object>);
+struct CsvEnds(Arc<Object>);
 
 #[async_trait]
-impl Derivation for Ends {
+impl Derivation for CsvEnds {
     fn object(&self) -> &Object {
         &self.0
     }

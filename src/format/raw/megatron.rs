@@ -16,7 +16,7 @@ use crate::shard::{Shard, wrong_file_cause};
 use crate::store::Object;
 use crate::text::grouped;
 use crate::tokens::{
-    Cursor, DTYPES, Documents, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, SharedIndex, TokenShard,
+    DTYPES, Documents, FAIRSEQ_HEADER, HEADER, LENGTH, MAGIC, SharedIndex, TokenCursor, TokenShard,
     WORD, is_megatron_index,
 };
 
@@ -27,9 +27,9 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     let stem = BIN.stem(key).unwrap_or(key);
     // Pythia has a single index for all the pieces `x-N-of-M.bin`.
     let keys = [stem, without_shard_number(stem)].map(|stem| format!("{stem}.idx"));
-    let (own, shared) =
+    let (beside, shared) =
         try_join(shard.sidecars.find(&keys[0]), shard.sidecars.find(&keys[1])).await?;
-    let Some(object) = own.or(shared) else {
+    let Some(object) = beside.or(shared) else {
         return Ok(None);
     };
     let source = Source::Object(object.clone());
@@ -47,7 +47,8 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
         fetcher.warn(&Error::damaged(object, cause));
         return Ok(None);
     }
-    let index = Index::parse(source, &head).map_err(|cause| Error::damaged(&object, cause))?;
+    let index =
+        MegatronIndex::parse(source, &head).map_err(|cause| Error::damaged(&object, cause))?;
 
     let last = |list: ObjectRange, width| {
         fetcher.bytes(
@@ -83,7 +84,7 @@ pub(super) async fn open(shard: &Shard) -> Result<Option<TokenShard>> {
     }))
 }
 
-struct Index {
+struct MegatronIndex {
     source: Source,
     dtype: Dtype,
     lengths: ObjectRange,
@@ -91,7 +92,7 @@ struct Index {
     boundaries: ObjectRange,
 }
 
-impl Index {
+impl MegatronIndex {
     fn parse(source: Source, head: &[u8]) -> Result<Self, String> {
         let mut rest = head
             .strip_prefix(MAGIC)
@@ -100,7 +101,7 @@ impl Index {
         let code = rest.try_get_u8().map_err(|_| miscounted())?;
         let dtype = DTYPES
             .iter()
-            .find(|(own, _)| *own == code)
+            .find(|(listed, _)| *listed == code)
             .map(|(_, dtype)| *dtype);
         let dtype = dtype.ok_or(format!(
             "has tokens of type number {code}, which is no integer"
@@ -135,13 +136,13 @@ impl Index {
 
 /// Derives each sequence's end by summing the lengths, and checks the pointers against the sums.
 #[async_trait]
-impl Derivation for Index {
+impl Derivation for MegatronIndex {
     fn object(&self) -> &Object {
         self.source.object()
     }
 
     async fn make(&self, fetcher: &Arc<Fetcher>, mut sink: Sink) -> Result<Sink> {
-        let cursor = |list, width| Cursor::new(fetcher, &self.source, list, width);
+        let cursor = |list, width| TokenCursor::new(fetcher, &self.source, list, width);
         let damaged =
             |cause: String| Error::damaged(&self.source, format!("{cause}; write it again"));
         let first_boundary =

@@ -10,13 +10,13 @@ use crate::text::{grouped, size};
 pub(super) const HEADER: usize = 8;
 const MAGIC: [u8; 4] = 0xCED7_230A_u32.to_le_bytes();
 
-struct Header {
+struct RecordHeader {
     is_first: bool,
     is_last: bool,
     data_len: usize,
 }
 
-impl Header {
+impl RecordHeader {
     fn parse(bytes: &[u8]) -> Option<Self> {
         let word = u32::from_le_bytes(*bytes.strip_prefix(&MAGIC)?.first_chunk()?);
         (word >> 29 < 4).then_some(Self {
@@ -33,7 +33,7 @@ impl Header {
 
 /// Whether a record of `len` bytes can start with `header`.
 pub(super) fn fits(header: &[u8], len: u64) -> bool {
-    Header::parse(header).is_some_and(|header| {
+    RecordHeader::parse(header).is_some_and(|header| {
         let first = header.frame_len() as u64;
         header.is_first
             && if header.is_last {
@@ -49,7 +49,8 @@ pub(super) fn parts(frames: &Bytes) -> Option<Vec<Bytes>> {
     let mut parts = Vec::new();
     let mut rest = frames.clone();
     loop {
-        let header = Header::parse(&rest).filter(|it| it.is_first == parts.is_empty())?;
+        let header =
+            RecordHeader::parse(&rest).filter(|parsed| parsed.is_first == parts.is_empty())?;
         let frame =
             (header.frame_len() <= rest.len()).then(|| rest.split_to(header.frame_len()))?;
         // The magic number that was cut out is the one that starts the next frame.
@@ -71,20 +72,21 @@ pub(super) fn split(piece: &Piece<'_>, emit: &mut dyn FnMut(ObjectRange)) -> Res
         ))
     };
     while let Some(rest @ [_, ..]) = piece.bytes.get((offset - piece.offset) as usize..) {
-        let header = match Header::parse(rest).filter(|it| it.is_first == (offset == start)) {
-            Some(header) => header,
-            None if rest.len() < HEADER && !piece.is_last() => break,
-            None if offset == 0 => {
-                return Err("has no magic number, so this is not RecordIO".into());
-            }
-            None if rest.len() < HEADER => return cut_short(start),
-            None => {
-                return Err(format!(
-                    "at offset {} is damaged; upload it again",
-                    grouped(offset)
-                ));
-            }
-        };
+        let header =
+            match RecordHeader::parse(rest).filter(|parsed| parsed.is_first == (offset == start)) {
+                Some(header) => header,
+                None if rest.len() < HEADER && !piece.is_last() => break,
+                None if offset == 0 => {
+                    return Err("has no magic number, so this is not RecordIO".into());
+                }
+                None if rest.len() < HEADER => return cut_short(start),
+                None => {
+                    return Err(format!(
+                        "at offset {} is damaged; upload it again",
+                        grouped(offset)
+                    ));
+                }
+            };
         offset += header.frame_len() as u64;
         if offset > piece.end || (offset == piece.end && !header.is_last) {
             return cut_short(start);

@@ -22,28 +22,28 @@ struct Features {
 
 #[derive(PartialEq, Message)]
 struct Feature {
-    #[prost(oneof = "List", tags = "1, 2, 3")]
-    list: Option<List>,
+    #[prost(oneof = "FeatureList", tags = "1, 2, 3")]
+    list: Option<FeatureList>,
 }
 
 #[derive(PartialEq, Oneof)]
-enum List {
+enum FeatureList {
     #[prost(message, tag = "1")]
-    Blobs(Blobs),
+    Blobs(BytesList),
     #[prost(message, tag = "2")]
-    Floats(Floats),
+    Floats(FloatList),
     #[prost(message, tag = "3")]
     Integers(Integers),
 }
 
 #[derive(PartialEq, Message)]
-struct Blobs {
+struct BytesList {
     #[prost(bytes = "bytes", repeated, tag = "1")]
     values: Vec<Bytes>,
 }
 
 #[derive(PartialEq, Message)]
-struct Floats {
+struct FloatList {
     #[prost(float, repeated, tag = "1")]
     values: Vec<f32>,
 }
@@ -66,13 +66,13 @@ pub(super) fn cells(record: Bytes, wants_json: bool) -> Option<Cells> {
     for (name, feature) in features {
         match feature.list {
             None => cells.member(&name, |out| out.extend_from_slice(b"null")),
-            Some(List::Blobs(Blobs { values })) => {
+            Some(FeatureList::Blobs(BytesList { values })) => {
                 let is_list = values.len() > 1;
                 for (nth, blob) in values.into_iter().enumerate() {
                     cells.blob(&name, is_list.then_some(nth), None, blob);
                 }
             }
-            Some(List::Floats(Floats { values })) => {
+            Some(FeatureList::Floats(FloatList { values })) => {
                 cells.numbers(
                     &name,
                     Dtype::F32,
@@ -80,7 +80,7 @@ pub(super) fn cells(record: Bytes, wants_json: bool) -> Option<Cells> {
                     values.into_iter().flat_map(f32::to_le_bytes).collect(),
                 );
             }
-            Some(List::Integers(Integers { values })) => {
+            Some(FeatureList::Integers(Integers { values })) => {
                 cells.numbers(
                     &name,
                     Dtype::I64,

@@ -134,12 +134,16 @@ impl Domain {
     /// The type that DuckDB gives the `key=value` folders with these values, unless that is text.
     pub(in crate::table) fn of_folders(values: &[&str]) -> Option<Self> {
         let has_type = |domain: Self, value: &str| match domain {
-            Self::Integer => value.parse::<i64>().is_ok_and(|it| it.to_string() == value),
+            Self::Integer => value
+                .parse::<i64>()
+                .is_ok_and(|number| number.to_string() == value),
             Self::Date => NaiveDate::parse_from_str(value, "%Y-%m-%d").is_ok(),
             _ => value.contains(':') && domain.parse(value).is_ok(),
         };
         let mut domains = [Self::Integer, Self::Date, Self::Timestamp].into_iter();
-        domains.find(|&own| !values.is_empty() && values.iter().all(|it| has_type(own, it)))
+        domains.find(|&candidate| {
+            !values.is_empty() && values.iter().all(|text| has_type(candidate, text))
+        })
     }
 
     /// The bytes of a UUID, or of a blob in which `\xFF` stands for a byte.
@@ -155,7 +159,9 @@ impl Domain {
         let mut parts = text.split('\\');
         let mut bytes = Vec::from(parts.next().unwrap_or_default());
         for part in parts {
-            let escape = part.strip_prefix('x').and_then(|it| it.split_at_checked(2));
+            let escape = part
+                .strip_prefix('x')
+                .and_then(|after_x| after_x.split_at_checked(2));
             let (digits, rest) = (escape.filter(|(digits, _)| is_hex(digits)))
                 .ok_or_else(|| format!("'{text}' is not binary, where a byte is as in \\x5C"))?;
             bytes.extend(

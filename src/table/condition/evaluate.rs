@@ -8,7 +8,7 @@ use arrow_buffer::{BooleanBuffer, NullBuffer};
 use arrow_schema::ArrowError;
 
 use super::domain::Domain;
-use super::predicate::{Node, Predicate, Term, truths};
+use super::predicate::{Predicate, PredicateNode, Term, truths};
 
 impl Predicate {
     /// The rows of `batch` for which the predicate is true.
@@ -17,7 +17,7 @@ impl Predicate {
         batch: &RecordBatch,
     ) -> Result<BooleanBuffer, ArrowError> {
         let columns = self.columns.iter().map(|path| column(batch, path));
-        let mut rows = Rows {
+        let mut rows = BatchValues {
             len: batch.num_rows(),
             columns: columns.collect::<Result<_, _>>()?,
             converted: HashMap::new(),
@@ -43,31 +43,32 @@ fn column(batch: &RecordBatch, path: &[String]) -> Result<ArrayRef, ArrowError> 
     }
 }
 
-struct Rows {
+struct BatchValues {
     len: usize,
     columns: Vec<ArrayRef>,
     /// A list after `in` compares one column many times.
     converted: HashMap<(usize, Domain), ArrayRef>,
 }
 
-impl Rows {
-    fn passing(&mut self, node: &Node) -> Result<BooleanBuffer, ArrowError> {
+impl BatchValues {
+    fn passing(&mut self, node: &PredicateNode) -> Result<BooleanBuffer, ArrowError> {
         let all = BooleanBuffer::new_set;
         let none = BooleanBuffer::new_unset;
         Ok(match node {
-            Node::Constant(true) => all(self.len),
-            Node::Constant(false) => none(self.len),
-            Node::All(parts) => (parts.iter()).try_fold(all(self.len), |rows, part| {
-                self.passing(part).map(|own| &rows & &own)
+            PredicateNode::Constant(true) => all(self.len),
+            PredicateNode::Constant(false) => none(self.len),
+            PredicateNode::All(parts) => (parts.iter()).try_fold(all(self.len), |rows, part| {
+                self.passing(part).map(|of_part| &rows & &of_part)
             })?,
-            Node::Any(parts) => (parts.iter()).try_fold(none(self.len), |rows, part| {
-                self.passing(part).map(|own| &rows | &own)
-            })?,
-            Node::Compare(how, domain, [left, right]) => {
+            PredicateNode::Any(parts) => (parts.iter())
+                .try_fold(none(self.len), |rows, part| {
+                    self.passing(part).map(|of_part| &rows | &of_part)
+                })?,
+            PredicateNode::Compare(how, domain, [left, right]) => {
                 let [left, right] = [self.values(left, *domain)?, self.values(right, *domain)?];
                 truths(&how.apply(&*left, &*right)?)
             }
-            Node::IsNull { column, is_negated } => {
+            PredicateNode::IsNull { column, is_negated } => {
                 let nulls = self.columns[*column].logical_nulls();
                 let are_values = nulls.map_or_else(|| all(self.len), NullBuffer::into_inner);
                 if *is_negated {
@@ -76,7 +77,7 @@ impl Rows {
                     !&are_values
                 }
             }
-            Node::Like {
+            PredicateNode::Like {
                 column,
                 pattern,
                 is_negated,

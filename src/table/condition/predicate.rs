@@ -15,7 +15,7 @@ use crate::table::schema_file::type_name;
 pub(crate) struct Predicate {
     /// The paths of the columns to read, which [`Term::Column`] numbers.
     pub(in crate::table) columns: Vec<Vec<String>>,
-    pub(super) root: Node,
+    pub(super) root: PredicateNode,
     /// Whether an earlier release, which took every quoted value as text, had other results.
     pub(in crate::table) is_corrected: bool,
 }
@@ -28,10 +28,10 @@ pub(crate) struct Partition {
     pub(in crate::table) domain: Option<Domain>,
 }
 
-pub(super) enum Node {
+pub(super) enum PredicateNode {
     Constant(bool),
-    All(Vec<Node>),
-    Any(Vec<Node>),
+    All(Vec<PredicateNode>),
+    Any(Vec<PredicateNode>),
     Compare(Comparison, Domain, [Term; 2]),
     IsNull {
         column: usize,
@@ -120,7 +120,7 @@ impl Predicate {
     }
 }
 
-impl Node {
+impl PredicateNode {
     fn as_constant(&self) -> Option<bool> {
         match *self {
             Self::Constant(truth) => Some(truth),
@@ -130,7 +130,7 @@ impl Node {
 
     /// `and` or `or`, with constants folded.
     fn joined(needs_all: bool, mut parts: Vec<Self>) -> Self {
-        let is = |part: &Self, truth| matches!(part, Self::Constant(own) if *own == truth);
+        let is = |part: &Self, truth| matches!(part, Self::Constant(known) if *known == truth);
         if parts.iter().any(|part| is(part, !needs_all)) {
             return Self::Constant(!needs_all);
         }
@@ -169,18 +169,21 @@ struct Binder<'a> {
 }
 
 impl Binder<'_> {
-    fn node(&mut self, condition: &Condition) -> Result<Node, String> {
+    fn node(&mut self, condition: &Condition) -> Result<PredicateNode, String> {
         match condition {
             Condition::All(parts) | Condition::Any(parts) => {
                 let parts = parts.iter().map(|part| self.node(part));
                 let needs_all = matches!(condition, Condition::All(_));
-                Ok(Node::joined(needs_all, parts.collect::<Result<_, _>>()?))
+                Ok(PredicateNode::joined(
+                    needs_all,
+                    parts.collect::<Result<_, _>>()?,
+                ))
             }
             Condition::Test(test) => self.test(test),
         }
     }
 
-    fn test(&mut self, test: &Test) -> Result<Node, String> {
+    fn test(&mut self, test: &Test) -> Result<PredicateNode, String> {
         let operands = test.operands.iter().map(|operand| self.known(operand));
         let operands = operands.collect::<Result<Vec<_>, _>>()?;
         let is_negated = test.is_negated;
@@ -188,11 +191,11 @@ impl Binder<'_> {
         let (needs_all, comparisons): (_, Vec<_>) = match &test.kind {
             TestKind::IsNull => {
                 return Ok(match &operands[0] {
-                    Operand::Column(path) => Node::IsNull {
+                    Operand::Column(path) => PredicateNode::IsNull {
                         column: self.number(path),
                         is_negated,
                     },
-                    other => Node::Constant(matches!(other, Operand::Null) != is_negated),
+                    other => PredicateNode::Constant(matches!(other, Operand::Null) != is_negated),
                 });
             }
             TestKind::Like(pattern) => return self.like(&operands[0], pattern, is_negated),
@@ -210,11 +213,12 @@ impl Binder<'_> {
             Operand::Column(path) => self.partitions.get(&path[0])?.domain,
             _ => None,
         });
-        let comparisons = (&comparisons[..], needs_all, is_negated);
+
         let domain = self.common_domain(&operands, of_folders)?;
-        let node = self.compare(&operands, domain, comparisons)?;
+        let node = self.compare(&operands, domain, &comparisons, needs_all, is_negated)?;
         if domain != self.common_domain(&operands, None)? {
-            let as_text = self.compare(&operands, Domain::Text, comparisons)?;
+            let as_text =
+                self.compare(&operands, Domain::Text, &comparisons, needs_all, is_negated)?;
             self.is_corrected |= node.as_constant() != as_text.as_constant();
         }
         Ok(node)
@@ -225,12 +229,14 @@ impl Binder<'_> {
         &mut self,
         operands: &[Operand],
         domain: Domain,
-        (comparisons, needs_all, is_negated): (&[(Comparison, usize)], bool, bool),
-    ) -> Result<Node, String> {
+        comparisons: &[(Comparison, usize)],
+        needs_all: bool,
+        is_negated: bool,
+    ) -> Result<PredicateNode, String> {
         let terms = operands.iter().map(|operand| self.term(operand, domain));
         let terms = terms.collect::<Result<Vec<_>, _>>()?;
         let compare = |(how, other): (Comparison, usize)| {
-            Node::compare(
+            PredicateNode::compare(
                 how.negated_if(is_negated),
                 domain,
                 [&terms[0], &terms[other]],
@@ -238,7 +244,7 @@ impl Binder<'_> {
         };
         let parts = comparisons.iter().copied().map(compare);
         let parts = parts.collect::<Result<_, _>>()?;
-        Ok(Node::joined(needs_all != is_negated, parts))
+        Ok(PredicateNode::joined(needs_all != is_negated, parts))
     }
 
     fn like(
@@ -246,14 +252,14 @@ impl Binder<'_> {
         subject: &Operand,
         pattern: &Pattern,
         is_negated: bool,
-    ) -> Result<Node, String> {
+    ) -> Result<PredicateNode, String> {
         match subject {
-            Operand::Null => Ok(Node::Constant(false)),
+            Operand::Null => Ok(PredicateNode::Constant(false)),
             Operand::Text(text) => {
-                Node::constant(pattern.apply(&Domain::Text.parse(text)?, is_negated))
+                PredicateNode::constant(pattern.apply(&Domain::Text.parse(text)?, is_negated))
             }
             Operand::Column(path) if self.domain(subject)? == Some(Domain::Text) => {
-                Ok(Node::Like {
+                Ok(PredicateNode::Like {
                     column: self.number(path),
                     pattern: pattern.clone(),
                     is_negated,
@@ -296,8 +302,8 @@ impl Binder<'_> {
                 let data_type = self.data_type(path)?;
                 Domain::of(&data_type).ok_or_else(|| {
                     let name = describe(operand);
-                    let own = type_name(&data_type);
-                    format!("{name} is of type {own}, which can only be tested with is null")
+                    let type_text = type_name(&data_type);
+                    format!("{name} is of type {type_text}, which can only be tested with is null")
                 })?
             }
         }))
@@ -313,15 +319,17 @@ impl Binder<'_> {
         for operand in operands {
             common = match (common, self.domain(operand)?) {
                 (_, None) => common,
-                (None, Some(own)) => Some((own, operand)),
-                (Some((domain, first)), Some(own)) if own.family() == domain.family() => {
-                    Some((own.max(domain), first))
+                (None, Some(next_domain)) => Some((next_domain, operand)),
+                (Some((domain, first)), Some(next_domain))
+                    if next_domain.family() == domain.family() =>
+                {
+                    Some((next_domain.max(domain), first))
                 }
-                (Some((domain, first)), Some(own)) => {
+                (Some((domain, first)), Some(next_domain)) => {
                     let [first, second] = [first, operand].map(describe);
-                    let [its, own] = [domain, own].map(Domain::family);
+                    let [first_family, next_domain] = [domain, next_domain].map(Domain::family);
                     return Err(format!(
-                        "cannot compare {first}, which is {its}, with {second}, which is {own}"
+                        "cannot compare {first}, which is {first_family}, with {second}, which is {next_domain}"
                     ));
                 }
             };

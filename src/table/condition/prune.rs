@@ -6,7 +6,7 @@ use arrow_schema::ArrowError;
 use arrow_select::take::take;
 
 use super::domain::Domain;
-use super::predicate::{Node, Predicate, Term};
+use super::predicate::{Predicate, PredicateNode, Term};
 use super::syntax::Comparison;
 
 /// One column's statistics, with an element for each zone: a row group, or a page.
@@ -45,18 +45,18 @@ struct Zones<'a> {
 }
 
 /// The least and the greatest value of a term.
-type Bounds = [Box<dyn Datum>; 2];
+type TermBounds = [Box<dyn Datum>; 2];
 
 impl Zones<'_> {
-    fn may_pass(&self, node: &Node) -> BooleanBuffer {
+    fn may_pass(&self, node: &PredicateNode) -> BooleanBuffer {
         let all = BooleanBuffer::new_set;
         let none = BooleanBuffer::new_unset;
         match node {
-            Node::Constant(false) => none(self.len),
-            Node::All(parts) => {
+            PredicateNode::Constant(false) => none(self.len),
+            PredicateNode::All(parts) => {
                 (parts.iter()).fold(all(self.len), |zones, part| &zones & &self.may_pass(part))
             }
-            Node::Any(parts) => {
+            PredicateNode::Any(parts) => {
                 (parts.iter()).fold(none(self.len), |zones, part| &zones | &self.may_pass(part))
             }
             test => self.may_pass_test(test).unwrap_or_else(|| all(self.len)),
@@ -64,9 +64,9 @@ impl Zones<'_> {
     }
 
     /// `None` if the statistics are missing, or cannot be used.
-    fn may_pass_test(&self, test: &Node) -> Option<BooleanBuffer> {
+    fn may_pass_test(&self, test: &PredicateNode) -> Option<BooleanBuffer> {
         match test {
-            Node::IsNull { column, is_negated } => {
+            PredicateNode::IsNull { column, is_negated } => {
                 let map = self.maps[*column].as_ref()?;
                 Some(
                     if *is_negated {
@@ -77,8 +77,10 @@ impl Zones<'_> {
                     .clone(),
                 )
             }
-            Node::Like { column, .. } => Some(self.maps[*column].as_ref()?.may_have_values.clone()),
-            Node::Compare(how, domain, terms) => {
+            PredicateNode::Like { column, .. } => {
+                Some(self.maps[*column].as_ref()?.may_have_values.clone())
+            }
+            PredicateNode::Compare(how, domain, terms) => {
                 let [left, right] = terms.each_ref().map(|term| self.bounds(term, *domain));
                 let mut zones = may_hold(*how, &left?, &right?).ok()?;
                 for term in terms {
@@ -92,7 +94,7 @@ impl Zones<'_> {
         }
     }
 
-    fn bounds(&self, term: &Term, domain: Domain) -> Option<Bounds> {
+    fn bounds(&self, term: &Term, domain: Domain) -> Option<TermBounds> {
         Some(match term {
             Term::Constant(value) => [Box::new(value.clone()), Box::new(value.clone())],
             Term::Column(column) => {
@@ -106,8 +108,8 @@ impl Zones<'_> {
 
 fn may_hold(
     how: Comparison,
-    [left_min, left_max]: &Bounds,
-    [right_min, right_max]: &Bounds,
+    [left_min, left_max]: &TermBounds,
+    [right_min, right_max]: &TermBounds,
 ) -> Result<BooleanBuffer, ArrowError> {
     let at_least_one = |how: Comparison, left: &dyn Datum, right: &dyn Datum| {
         how.apply(left, right).map(|results| not_false(&results))

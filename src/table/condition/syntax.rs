@@ -95,7 +95,7 @@ impl Condition {
                 Whitespace(_) | Comma | Number(..) | SingleQuotedString(_)
             )
         };
-        if tokens.iter().filter(|it| is_word(&it.token)).count() > MAX_WORDS {
+        if tokens.iter().filter(|word| is_word(&word.token)).count() > MAX_WORDS {
             return Err(format!(
                 "has over the limit of {MAX_WORDS} names and operators; use in, or keys"
             ));
@@ -174,7 +174,9 @@ pub(super) fn fields_along(path: &[String], columns: &Fields) -> Result<Vec<Fiel
         let exact = siblings.iter().find(|field| field.name() == name);
         let field = exact
             .or_else(|| (siblings.iter()).find(|field| field.name().eq_ignore_ascii_case(name)))
-            .ok_or_else(|| unknown + &suggestion(name, siblings.iter().map(|it| it.name())))?;
+            .ok_or_else(|| {
+                unknown + &suggestion(name, siblings.iter().map(|sibling| sibling.name()))
+            })?;
         found.push(field.clone());
     }
     Ok(found)
@@ -187,7 +189,7 @@ fn condition(expression: &Expr, is_negated: bool) -> Result<Condition, String> {
             is_negated: is_negated != negated,
             operands: operands
                 .iter()
-                .map(|it| operand(it))
+                .map(|part| operand(part))
                 .collect::<Result<_, _>>()?,
         }))
     };

@@ -23,7 +23,7 @@ use crate::shard::{SeriesFields, Shard};
 
 /// What is stored of a series that drifts. Its layout is in docs/storage.md.
 #[derive(Message)]
-struct Record {
+struct DriftRecord {
     /// Each distinct schema, as a flatbuffer.
     #[prost(bytes = "vec", repeated, tag = "1")]
     schemas: Vec<Vec<u8>>,
@@ -49,11 +49,11 @@ impl Drift {
         examples: &[TableShard],
         of_shards: &[Option<usize>],
     ) -> Result<Bytes> {
-        let mut record = Record {
+        let mut record = DriftRecord {
             schemas: Vec::new(),
             of_shards: of_shards
                 .iter()
-                .map(|it| it.map_or(0, |it| it as u32 + 1))
+                .map(|number| number.map_or(0, |number| number as u32 + 1))
                 .collect(),
         };
         for example in examples {
@@ -72,7 +72,7 @@ impl Drift {
 
     /// `None` unless `record` is one of a series of `shards` shards.
     pub(crate) fn parse(record: &[u8], shards: usize) -> Option<Result<Self, SchemaConflict>> {
-        let Record { schemas, of_shards } = Record::decode(record).ok()?;
+        let DriftRecord { schemas, of_shards } = DriftRecord::decode(record).ok()?;
         let fields = |bytes: &Vec<u8>| {
             Some(
                 try_fb_to_schema(arrow_ipc::root_as_schema(bytes).ok()?)
@@ -81,33 +81,42 @@ impl Drift {
             )
         };
         let schemas: Vec<_> = schemas.iter().map(fields).collect::<Option<_>>()?;
-        let of_shards = Vec::from_iter(of_shards.iter().map(|&it| (it as usize).checked_sub(1)));
-        let is_whole =
-            of_shards.len() == shards && of_shards.iter().flatten().all(|&it| it < schemas.len());
+        let of_shards = Vec::from_iter(
+            of_shards
+                .iter()
+                .map(|&number| (number as usize).checked_sub(1)),
+        );
+        let is_whole = of_shards.len() == shards
+            && of_shards
+                .iter()
+                .flatten()
+                .all(|&number| number < schemas.len());
         (is_whole && !schemas.is_empty()).then(|| Self::new(schemas, of_shards))
     }
 
     fn new(schemas: Vec<Fields>, of_shards: Vec<Option<usize>>) -> Result<Self, SchemaConflict> {
         let mut all = schemas[0].clone();
-        for (later, own) in schemas.iter().enumerate().skip(1) {
-            all = unify::fields(&all, own).map_err(|conflict| {
+        for (later, candidate) in schemas.iter().enumerate().skip(1) {
+            all = unify::fields(&all, candidate).map_err(|conflict| {
                 // The earlier shard to name is one that conflicts by itself, if there is any.
-                let with = |earlier| Some((earlier, unify::fields(&schemas[earlier], own).err()?));
+                let with =
+                    |earlier| Some((earlier, unify::fields(&schemas[earlier], candidate).err()?));
                 let (earlier, conflict) = (0..later).find_map(with).unwrap_or((0, conflict));
-                let [firsts, its] = conflict.types.each_ref().map(type_name);
-                let its = format!("column {} of type {its}", conflict.path.join("."));
+                let [firsts, second_text] = conflict.types.each_ref().map(type_name);
+                let second_text =
+                    format!("column {} of type {second_text}", conflict.path.join("."));
                 SchemaConflict(
-                    [(later, its), (earlier, firsts)]
-                        .map(|(it, text)| (first_with(&of_shards, it), text)),
+                    [(later, second_text), (earlier, firsts)]
+                        .map(|(number, text)| (first_with(&of_shards, number), text)),
                 )
             })?;
         }
         // Shards that look alike may still differ in where they allow nulls.
         let fields = Fields::from_iter(all.iter().map(nullable_throughout));
-        let is_unified = |own: &Fields| {
+        let is_unified = |candidate: &Fields| {
             fields
                 .iter()
-                .all(|field| type_in(own, field) == Some(type_of(field)))
+                .all(|field| type_in(candidate, field) == Some(type_of(field)))
         };
         let schema = IpcSchemaEncoder::new().schema_to_fb(&Schema::new(fields.clone()));
         Ok(Self {
@@ -129,18 +138,22 @@ impl Drift {
     /// For `info.json`: each column that differs, with the types that it has. `name` names a shard.
     pub(crate) fn describe<'a>(&self, name: impl Fn(usize) -> &'a str) -> Value {
         let of_column = |field: &FieldRef| {
-            let types = Vec::from_iter(self.schemas.iter().map(|own| type_in(own, field)));
+            let types = Vec::from_iter(
+                self.schemas
+                    .iter()
+                    .map(|candidate| type_in(candidate, field)),
+            );
             let mut found: Vec<(&Option<String>, usize, u64)> = Vec::new();
-            for (shard, own) in self.of_shards.iter().enumerate() {
-                let Some(own) = own.map(|own| &types[own]) else {
+            for (shard, schema) in self.of_shards.iter().enumerate() {
+                let Some(found_type) = schema.map(|number| &types[number]) else {
                     continue;
                 };
-                match found.iter_mut().find(|(known, ..)| *known == own) {
+                match found.iter_mut().find(|(known, ..)| *known == found_type) {
                     Some((.., count)) => *count += 1,
-                    None => found.push((own, shard, 1)),
+                    None => found.push((found_type, shard, 1)),
                 }
             }
-            let describe = |&(own, first, count): &(_, _, _)| json!({"type": own, "shards": count, "first": name(first)});
+            let describe = |&(found_type, first, count): &(_, _, _)| json!({"type": found_type, "shards": count, "first": name(first)});
             let found = Vec::from_iter(found.iter().map(describe));
             (found.len() > 1)
                 .then(|| json!({"column": field.name(), "type": type_of(field), "found": found}))
@@ -150,18 +163,22 @@ impl Drift {
 }
 
 /// Opens what `own` opens, with the columns of `series`.
-pub(super) fn opener(own: Opener, series: SeriesFields) -> Opener {
+pub(super) fn opener(open_file: Opener, series: SeriesFields) -> Opener {
     Arc::new(move |shard: Shard| {
-        let opening = own(shard.clone());
+        let opening = open_file(shard.clone());
         let series = series.clone();
         let open = async move {
-            let own = opening.await?;
+            let unmapped = opening.await?;
             let id = shard.object.id.with(series.id).child("leaves");
-            let fields = [&series.fields; 2];
-            let map = || async { Ok(LeafMap::new(own.schema(), fields, Vec::new())) };
+            let fields = &series.fields;
+            let map = || async { Ok(LeafMap::new(unmapped.schema(), fields, fields, Vec::new())) };
             let map = shard.fetcher.memoize(id, map).await?;
             let object = shard.object;
-            Ok(Arc::new(MappedTable { object, own, map }) as Arc<dyn Table>)
+            Ok(Arc::new(MappedTable {
+                object,
+                unmapped,
+                map,
+            }) as Arc<dyn Table>)
         };
         open.boxed()
     })
@@ -170,7 +187,7 @@ pub(super) fn opener(own: Opener, series: SeriesFields) -> Opener {
 fn first_with(of_shards: &[Option<usize>], schema: usize) -> usize {
     of_shards
         .iter()
-        .position(|&own| own == Some(schema))
+        .position(|&number| number == Some(schema))
         .unwrap_or(0)
 }
 
@@ -180,5 +197,5 @@ fn type_of(field: &FieldRef) -> String {
 
 /// The type of the column like `field` among `fields`.
 fn type_in(fields: &Fields, field: &FieldRef) -> Option<String> {
-    fields.find(field.name()).map(|(_, own)| type_of(own))
+    fields.find(field.name()).map(|(_, found)| type_of(found))
 }

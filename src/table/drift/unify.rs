@@ -14,11 +14,11 @@ pub(super) struct Conflict {
 
 /// The first's fields in their order, and then the second's others.
 pub(super) fn fields(first: &Fields, second: &Fields) -> Result<Fields, Conflict> {
-    let nullable = |own: &FieldRef| Arc::new(Field::clone(own).with_nullable(true));
-    let of_first = first.iter().map(|own| match second.find(own.name()) {
-        None => Ok(nullable(own)),
-        Some((_, other)) => field(own, other).map_err(|mut conflict| {
-            conflict.path.insert(0, own.name().clone());
+    let nullable = |missing: &FieldRef| Arc::new(Field::clone(missing).with_nullable(true));
+    let of_first = first.iter().map(|left| match second.find(left.name()) {
+        None => Ok(nullable(left)),
+        Some((_, other)) => field(left, other).map_err(|mut conflict| {
+            conflict.path.insert(0, left.name().clone());
             conflict
         }),
     });
@@ -29,7 +29,7 @@ pub(super) fn fields(first: &Fields, second: &Fields) -> Result<Fields, Conflict
 }
 
 fn field(first: &FieldRef, second: &FieldRef) -> Result<FieldRef, Conflict> {
-    let own = first.data_type();
+    let left = first.data_type();
     let other = second.data_type();
     let extension = |field: &FieldRef| {
         (
@@ -38,16 +38,16 @@ fn field(first: &FieldRef, second: &FieldRef) -> Result<FieldRef, Conflict> {
         )
     };
     // An extension type, such as a tensor's shape, holds only if all values have it.
-    let metadata = match (own, other) {
+    let metadata = match (left, other) {
         (DataType::Null, _) => second.metadata().clone(),
         (_, DataType::Null) => first.metadata().clone(),
         _ if extension(first) == extension(second) => first.metadata().clone(),
         _ => Default::default(),
     };
     let is_nullable =
-        first.is_nullable() || second.is_nullable() || own.is_null() || other.is_null();
+        first.is_nullable() || second.is_nullable() || left.is_null() || other.is_null();
     Ok(Arc::new(
-        Field::new(first.name(), data_type(own, other)?, is_nullable).with_metadata(metadata),
+        Field::new(first.name(), data_type(left, other)?, is_nullable).with_metadata(metadata),
     ))
 }
 
@@ -55,23 +55,27 @@ fn data_type(first: &DataType, second: &DataType) -> Result<DataType, Conflict> 
     use DataType::*;
     Ok(match (first, second) {
         (Null, other) | (other, Null) => other.clone(),
-        (Struct(own), Struct(other)) => Struct(fields(own, other)?),
-        (FixedSizeList(own, len), FixedSizeList(other, other_len)) if len == other_len => {
-            FixedSizeList(field(own, other)?, *len)
+        (Struct(left), Struct(other)) => Struct(fields(left, other)?),
+        (FixedSizeList(left, len), FixedSizeList(other, other_len)) if len == other_len => {
+            FixedSizeList(field(left, other)?, *len)
         }
         (
-            List(own) | LargeList(own) | FixedSizeList(own, _),
+            List(left) | LargeList(left) | FixedSizeList(left, _),
             List(other) | LargeList(other) | FixedSizeList(other, _),
         ) => match (first, second) {
-            (LargeList(_), _) | (_, LargeList(_)) => LargeList(field(own, other)?),
-            _ => List(field(own, other)?),
+            (LargeList(_), _) | (_, LargeList(_)) => LargeList(field(left, other)?),
+            _ => List(field(left, other)?),
         },
         // Writers name a map's key and value differently.
-        (Map(own, _), Map(other, _))
-            if let (Struct(pair), Struct(other)) = (own.data_type(), other.data_type()) =>
+        (Map(left, _), Map(other, _))
+            if let (Struct(pair), Struct(other)) = (left.data_type(), other.data_type()) =>
         {
-            let pair = pair.iter().zip(other).map(|(own, other)| field(own, other));
-            let entries = Field::clone(own).with_data_type(Struct(pair.collect::<Result<_, _>>()?));
+            let pair = pair
+                .iter()
+                .zip(other)
+                .map(|(left, other)| field(left, other));
+            let entries =
+                Field::clone(left).with_data_type(Struct(pair.collect::<Result<_, _>>()?));
             Map(Arc::new(entries), false)
         }
         _ if first == second => first.clone(),
@@ -85,14 +89,14 @@ fn data_type(first: &DataType, second: &DataType) -> Result<DataType, Conflict> 
 /// Each rule is written for one order of its types.
 fn scalar(first: &DataType, second: &DataType) -> Option<DataType> {
     use DataType::*;
-    let is_text = |own: &DataType| matches!(own, Utf8 | LargeUtf8 | Utf8View);
+    let is_text = |kind: &DataType| matches!(kind, Utf8 | LargeUtf8 | Utf8View);
     let is_bytes =
-        |own: &DataType| matches!(own, Binary | LargeBinary | BinaryView | FixedSizeBinary(_));
-    let [width, other_width] = [first, second].map(|own| own.primitive_width().unwrap_or(0));
+        |kind: &DataType| matches!(kind, Binary | LargeBinary | BinaryView | FixedSizeBinary(_));
+    let [width, other_width] = [first, second].map(|kind| kind.primitive_width().unwrap_or(0));
     let of_width = |types: &[DataType], width: usize| {
         types
             .iter()
-            .find(|own| own.primitive_width() == Some(width.min(8)))
+            .find(|kind| kind.primitive_width() == Some(width.min(8)))
             .cloned()
     };
     let floats = [Float16, Float32, Float64];
@@ -114,10 +118,10 @@ fn scalar(first: &DataType, second: &DataType) -> Option<DataType> {
             of_width(&[Int8, Int16, Int32, Int64], width.max(needed))?
         }
         _ if !first.is_integer()
-            && let Some((own, other)) = digits(first).zip(digits(second)) =>
+            && let Some((left, other)) = digits(first).zip(digits(second)) =>
         {
-            let scale = own.1.max(other.1);
-            match u8::try_from(own.0.max(other.0) + i16::from(scale)).ok()? {
+            let scale = left.1.max(other.1);
+            match u8::try_from(left.0.max(other.0) + i16::from(scale)).ok()? {
                 precision @ ..=DECIMAL128_MAX_PRECISION => Decimal128(precision, scale),
                 precision @ ..=DECIMAL256_MAX_PRECISION => Decimal256(precision, scale),
                 _ => return None,

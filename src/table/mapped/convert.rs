@@ -27,7 +27,8 @@ type Converted<T = ArrayRef> = Result<T, ArrowError>;
 pub(super) fn rows(
     values: &StructArray,
     constants: &[(String, ArrayRef)],
-    [stored, shown]: [&Fields; 2],
+    stored: &Fields,
+    shown: &Fields,
 ) -> Converted<StructArray> {
     let rows = fields(values, constants, stored)?;
     match stored == shown {
@@ -80,7 +81,7 @@ pub(super) fn array(values: &ArrayRef, to: &DataType) -> Converted {
     use DataType::*;
     let nulls = values.nulls().cloned();
     Ok(match (values.data_type(), to) {
-        (own, _) if own == to => values.clone(),
+        (from, _) if from == to => values.clone(),
         (Null, _) => new_null_array(to, values.len()),
         (Struct(_), Struct(wanted)) => Arc::new(fields(values.as_struct(), &[], wanted)?),
         (List(_), List(element)) => {
@@ -133,7 +134,7 @@ pub(super) fn array(values: &ArrayRef, to: &DataType) -> Converted {
         (Map(..), Map(entries, _)) if let Struct(pair) = entries.data_type() => {
             let map = values.as_map();
             let columns = (map.entries().columns().iter().zip(pair))
-                .map(|(own, to)| array(own, to.data_type()));
+                .map(|(part, to)| array(part, to.data_type()));
             let pairs =
                 StructArray::try_new(pair.clone(), columns.collect::<Converted<_>>()?, None)?;
             Arc::new(MapArray::try_new(
@@ -154,22 +155,22 @@ fn scalars(values: &ArrayRef, to: &DataType) -> Converted {
         safe: false,
         ..CastOptions::default()
     };
-    let own = values.data_type();
+    let from = values.data_type();
     let cast = |values: &ArrayRef, to: &DataType| cast_with_options(values, to, &strict);
-    let is_exact = |converted: &ArrayRef| match own {
-        _ if !to.is_floating() || own.is_floating() => Ok(true),
-        _ if own.is_integer() => {
+    let is_exact = |converted: &ArrayRef| match from {
+        _ if !to.is_floating() || from.is_floating() => Ok(true),
+        _ if from.is_integer() => {
             let wide = cast(values, &DataType::Decimal128(38, 0))?;
             let mut wide = wide.as_primitive::<Decimal128Type>().iter().flatten();
             Ok(wide.all(|value| value.unsigned_abs() <= LARGEST_EXACT))
         }
-        _ => cast(converted, own).map(|back| *back == **values),
+        _ => cast(converted, from).map(|back| *back == **values),
     };
     match cast(values, to) {
         Ok(converted) if is_exact(&converted).unwrap_or(false) => Ok(converted),
         _ => Err(bad_values(format!(
             "has a value of type {} that would change as {}, which its series has",
-            type_name(own),
+            type_name(from),
             type_name(to)
         ))),
     }

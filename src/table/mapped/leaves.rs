@@ -17,11 +17,11 @@ pub(crate) struct LeafMap {
     /// The same with the names that the file has.
     pub(super) stored: TableSchema,
     /// For each of the series' leaves.
-    pub(super) origins: Vec<Origin>,
+    pub(super) origins: Vec<LeafOrigin>,
 }
 
 #[derive(Clone)]
-pub(super) struct Origin {
+pub(super) struct LeafOrigin {
     /// The table's leaf that has the values, if any does.
     pub(super) values: Option<usize>,
     /// If none does, the value of all rows in place of null.
@@ -45,25 +45,26 @@ impl LeafMap {
     /// `stored` is `series` with the names that `own` has. `constants` has values for top-level
     /// columns that `own` lacks, by position.
     pub(in crate::table) fn new(
-        own: &TableSchema,
-        [series, stored]: [&Fields; 2],
+        in_file: &TableSchema,
+        series: &Fields,
+        stored: &Fields,
         constants: Vec<(usize, ArrayRef)>,
     ) -> Self {
-        let groups = (0..own.group_count()).map(|it| own.rows_in(it));
+        let groups = (0..in_file.group_count()).map(|group| in_file.rows_in(group));
         let schema = TableSchema::new(series).with_groups(groups);
         let mut origins = Vec::new();
         let stored = match series == stored {
             true => schema.clone(),
             false => TableSchema::new(stored),
         };
-        let [wanted, own_fields] = [&stored, own].map(TableSchema::decoded_fields);
-        add_fields(&wanted, &own_fields, (0, 0..0), true, &mut origins);
+        let [wanted, file_fields] = [&stored, in_file].map(TableSchema::decoded_fields);
+        add_fields(&wanted, &file_fields, 0, 0..0, true, &mut origins);
         for (column, value) in constants {
             origins[schema.columns[column].leaves.start].constant = Some(value);
         }
         let is_corrected = |&leaf: &usize| {
-            let origin: &Origin = &origins[leaf];
-            origin.is_in_other_case || origin.values.is_some_and(|leaf| own.is_corrected(leaf))
+            let origin: &LeafOrigin = &origins[leaf];
+            origin.is_in_other_case || origin.values.is_some_and(|leaf| in_file.is_corrected(leaf))
         };
         Self {
             schema: schema.with_corrected((0..origins.len()).filter(is_corrected)),
@@ -77,23 +78,24 @@ impl LeafMap {
 /// decode for a field that is not there.
 fn add_fields(
     wanted: &[FieldRef],
-    own: &[FieldRef],
-    (first, sibling): (usize, Range<usize>),
+    in_file: &[FieldRef],
+    first: usize,
+    sibling: Range<usize>,
     is_same: bool,
-    origins: &mut Vec<Origin>,
+    origins: &mut Vec<LeafOrigin>,
 ) {
-    let starts = own.iter().scan(first, |next, field| {
+    let starts = in_file.iter().scan(first, |next, field| {
         Some(std::mem::replace(next, *next + leaves(field).len()))
     });
-    let by_name: HashMap<_, _> = own
+    let by_name: HashMap<_, _> = in_file
         .iter()
         .zip(starts)
-        .map(|(it, start)| (it.name(), (it, start)))
+        .map(|(sibling, start)| (sibling.name(), (sibling, start)))
         .collect();
     for field in wanted {
         let start = origins.len();
         match by_name.get(field.name()) {
-            Some(&(own, first)) => add_field(field, own, first, is_same, origins),
+            Some(&(in_file, first)) => add_field(field, in_file, first, is_same, origins),
             None => add_nulls(field, sibling.clone(), origins),
         }
         if field.metadata().contains_key(OTHER_CASE_KEY) {
@@ -104,33 +106,34 @@ fn add_fields(
 
 fn add_field(
     wanted: &FieldRef,
-    own: &FieldRef,
+    in_file: &FieldRef,
     first: usize,
     is_same: bool,
-    origins: &mut Vec<Origin>,
+    origins: &mut Vec<LeafOrigin>,
 ) {
     let to = wanted.data_type();
-    let from = own.data_type();
+    let from = in_file.data_type();
     let start = origins.len();
     let is_same = is_same && std::mem::discriminant(to) == std::mem::discriminant(from);
     match (parts(to), parts(from)) {
-        (Some(wanted), Some(own)) if matches!(to, DataType::Struct(_)) => {
-            add_fields(wanted, own, (first, first..first + 1), is_same, origins);
+        (Some(wanted), Some(in_file)) if matches!(to, DataType::Struct(_)) => {
+            add_fields(wanted, in_file, first, first..first + 1, is_same, origins);
         }
-        (Some([entries]), Some([own_entries])) if matches!(to, DataType::Map(..)) => {
-            let pairs = [entries, own_entries].map(|it| parts(it.data_type()).unwrap_or_default());
+        (Some([entries]), Some([file_entries])) if matches!(to, DataType::Map(..)) => {
+            let pairs =
+                [entries, file_entries].map(|pair| parts(pair.data_type()).unwrap_or_default());
             let mut next = first;
-            for (wanted, own) in pairs[0].iter().zip(pairs[1]) {
-                add_field(wanted, own, next, is_same, origins);
-                next += leaves(own).len();
+            for (wanted, in_file) in pairs[0].iter().zip(pairs[1]) {
+                add_field(wanted, in_file, next, is_same, origins);
+                next += leaves(in_file).len();
             }
             // A map is decoded whole.
             origins[start..]
                 .iter_mut()
                 .for_each(|origin| origin.decoded = first..next);
         }
-        (Some([element]), Some([own])) => add_field(element, own, first, is_same, origins),
-        (None, None) if !from.is_null() => origins.push(Origin {
+        (Some([element]), Some([in_file])) => add_field(element, in_file, first, is_same, origins),
+        (None, None) if !from.is_null() => origins.push(LeafOrigin {
             values: Some(first),
             constant: None,
             is_same: is_same && to == from,
@@ -141,8 +144,8 @@ fn add_field(
     }
 }
 
-fn add_nulls(wanted: &FieldRef, decoded: Range<usize>, origins: &mut Vec<Origin>) {
-    let origin = Origin {
+fn add_nulls(wanted: &FieldRef, decoded: Range<usize>, origins: &mut Vec<LeafOrigin>) {
+    let origin = LeafOrigin {
         values: None,
         constant: None,
         is_same: false,

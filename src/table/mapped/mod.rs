@@ -21,7 +21,7 @@ use super::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
 use super::schema::TableSchema;
 use super::stored_cells::StoredCell;
 use super::value_counts::ValueCounts;
-use super::{Batches, Bounds, ChunkStats, Projection, Scan, ScanError, Table};
+use super::{Batches, ChunkStats, GroupBounds, Projection, Scan, ScanError, Table};
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::ObjectRange;
@@ -30,7 +30,7 @@ use crate::store::Object;
 
 pub(super) struct MappedTable {
     pub(super) object: Arc<Object>,
-    pub(super) own: Arc<dyn Table>,
+    pub(super) unmapped: Arc<dyn Table>,
     pub(super) map: Arc<LeafMap>,
 }
 
@@ -40,22 +40,23 @@ impl MappedTable {
         (self.map.origins[leaf].values).expect("only a stored leaf has pages or cells")
     }
 
-    fn own_pages(&self) -> Arc<dyn PagedTable> {
-        (self.own.clone().paged()).expect("only a paged table has chunks that are read by page")
+    fn file_pages(&self) -> Arc<dyn PagedTable> {
+        (self.unmapped.clone().paged())
+            .expect("only a paged table has chunks that are read by page")
     }
 
     /// The least and the greatest value in each row group, if `leaf` is constant.
-    fn constant_bounds(&self, leaf: usize) -> Bounds {
+    fn constant_bounds(&self, leaf: usize) -> GroupBounds {
         let value = self.map.origins[leaf].constant.as_ref()?;
         let values = convert::repeated(value, self.map.schema.group_count()).ok()?;
         self.converted(leaf, [values.clone(), values])
     }
 
-    fn own_leaves(&self, leaves: &[usize]) -> Vec<usize> {
-        let own = leaves
+    fn file_leaves(&self, leaves: &[usize]) -> Vec<usize> {
+        let in_file = leaves
             .iter()
             .flat_map(|&leaf| self.map.origins[leaf].decoded.clone());
-        Vec::from_iter(BTreeSet::from_iter(own))
+        Vec::from_iter(BTreeSet::from_iter(in_file))
     }
 
     /// [`Scan::leaf_memory`] of `leaves`, from that of the file's leaves.
@@ -65,9 +66,9 @@ impl MappedTable {
     }
 
     /// Statistics of `leaf` in the series' type. `None` if they do not convert.
-    fn converted(&self, leaf: usize, bounds: [ArrayRef; 2]) -> Bounds {
-        let [min, max] =
-            bounds.map(|it| convert::array(&it, self.map.schema.leaves()[leaf].data_type()).ok());
+    fn converted(&self, leaf: usize, bounds: [ArrayRef; 2]) -> GroupBounds {
+        let [min, max] = bounds
+            .map(|bound| convert::array(&bound, self.map.schema.leaves()[leaf].data_type()).ok());
         Some([min?, max?])
     }
 
@@ -86,7 +87,10 @@ impl Table for MappedTable {
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
         let origin = &self.map.origins[leaf];
         let rows = self.map.schema.rows_in(group);
-        let Some(own) = origin.values.map(|own| self.own.chunk_stats(group, own)) else {
+        let Some(stats) = origin
+            .values
+            .map(|in_file| self.unmapped.chunk_stats(group, in_file))
+        else {
             let is_constant = origin.constant.is_some();
             return ChunkStats {
                 entries: rows,
@@ -99,28 +103,34 @@ impl Table for MappedTable {
             };
         };
         ChunkStats {
-            plain: own.plain.filter(|_| origin.is_same),
-            value_counts: (own.value_counts)
+            plain: stats.plain.filter(|_| origin.is_same),
+            value_counts: (stats.value_counts)
                 .filter(|counts| origin.is_same || counts.null_lists == 0),
-            is_read_by_page: own.is_read_by_page && origin.is_same,
+            is_read_by_page: stats.is_read_by_page && origin.is_same,
             // It was once taken for null, and orders that checkpoints refer to follow from that.
             is_weightless: origin.is_in_other_case,
-            ..own
+            ..stats
         }
     }
 
     fn stored_ranges(&self, group: usize, leaf: usize) -> Vec<ObjectRange> {
-        let own = self.map.origins[leaf].values;
-        own.map_or(Vec::new(), |own| self.own.stored_ranges(group, own))
+        let in_file = self.map.origins[leaf].values;
+        in_file.map_or(Vec::new(), |in_file| {
+            self.unmapped.stored_ranges(group, in_file)
+        })
     }
 
-    async fn bounds(&self, fetcher: &Arc<Fetcher>, leaves: Range<usize>) -> Result<Vec<Bounds>> {
+    async fn bounds(
+        &self,
+        fetcher: &Arc<Fetcher>,
+        leaves: Range<usize>,
+    ) -> Result<Vec<GroupBounds>> {
         let stored_leaves = leaves
             .clone()
             .filter_map(|leaf| self.map.origins[leaf].values);
         let first = stored_leaves.clone().min().unwrap_or(0);
         let end = stored_leaves.max().map_or(0, |last| last + 1);
-        let stored = self.own.bounds(fetcher, first..end).await?;
+        let stored = self.unmapped.bounds(fetcher, first..end).await?;
         let of_leaf = |leaf: usize| match self.map.origins[leaf].values {
             Some(values) => self.converted(leaf, stored[values - first].clone()?),
             None => self.constant_bounds(leaf),
@@ -129,11 +139,12 @@ impl Table for MappedTable {
     }
 
     async fn features(&self, fetcher: &Arc<Fetcher>) -> Result<Option<String>> {
-        self.own.features(fetcher).await
+        self.unmapped.features(fetcher).await
     }
 
     fn has_stored_cells(&self, leaf: usize) -> bool {
-        (self.map.origins[leaf].values).is_some_and(|own| self.own.has_stored_cells(own))
+        (self.map.origins[leaf].values)
+            .is_some_and(|in_file| self.unmapped.has_stored_cells(in_file))
     }
 
     async fn stored_cells(
@@ -144,17 +155,17 @@ impl Table for MappedTable {
         rows: Range<u64>,
     ) -> Result<Vec<Option<StoredCell>>> {
         (self
-            .own
+            .unmapped
             .stored_cells(fetcher, group, self.stored_leaf(leaf), rows))
         .await
     }
 
     fn paged(self: Arc<Self>) -> Option<Arc<dyn PagedTable>> {
-        self.own.clone().paged().map(|_| self as _)
+        self.unmapped.clone().paged().map(|_| self as _)
     }
 
     async fn group_zones(&self, fetcher: &Arc<Fetcher>, leaf: usize) -> Result<Option<ZoneMap>> {
-        let Some(own) = self.map.origins[leaf].values else {
+        let Some(in_file) = self.map.origins[leaf].values else {
             return Ok(self.constant_bounds(leaf).map(|[min, max]| ZoneMap {
                 may_have_nulls: BooleanBuffer::new_unset(min.len()),
                 may_have_values: BooleanBuffer::new_set(min.len()),
@@ -162,7 +173,7 @@ impl Table for MappedTable {
                 max,
             }));
         };
-        let zones = self.own.group_zones(fetcher, own).await?;
+        let zones = self.unmapped.group_zones(fetcher, in_file).await?;
         Ok(zones.and_then(|zones| self.converted_zones(leaf, zones)))
     }
 
@@ -172,10 +183,10 @@ impl Table for MappedTable {
         group: usize,
         leaf: usize,
     ) -> Result<Option<(Vec<u64>, ZoneMap)>> {
-        let Some(own) = self.map.origins[leaf].values else {
+        let Some(in_file) = self.map.origins[leaf].values else {
             return Ok(None);
         };
-        let pages = self.own.page_zones(fetcher, group, own).await?;
+        let pages = self.unmapped.page_zones(fetcher, group, in_file).await?;
         Ok(pages.and_then(|(starts, zones)| Some((starts, self.converted_zones(leaf, zones)?))))
     }
 
@@ -186,15 +197,19 @@ impl Table for MappedTable {
         leaves: &[usize],
         from: u64,
     ) -> Result<Vec<u64>> {
-        match &self.own_leaves(leaves)[..] {
+        match &self.file_leaves(leaves)[..] {
             [] => Ok(vec![from, self.map.schema.rows_in(group)]),
-            own => self.own.run_starts(fetcher, group, own, from).await,
+            in_file => {
+                self.unmapped
+                    .run_starts(fetcher, group, in_file, from)
+                    .await
+            }
         }
     }
 
     async fn scan(self: Arc<Self>, fetcher: &Arc<Fetcher>, part: &Projection) -> Result<Scan> {
         let schema = &self.map.schema;
-        let [fields, stored] = [schema, &self.map.stored].map(|it| it.fields_of(part));
+        let [fields, stored] = [schema, &self.map.stored].map(|side| side.fields_of(part));
         let constant = |&leaf: &usize| {
             let name = self.map.stored.leaves()[leaf].name().clone();
             Some((name, self.map.origins[leaf].constant.clone()?))
@@ -204,26 +219,26 @@ impl Table for MappedTable {
         let row_bytes = schema.fixed_row_bytes(&part.leaves).max(1);
         let slices = BatchSize::for_rows_of(row_bytes);
         let streamed = part.streamed_leaves.iter();
-        let own = Projection {
+        let in_file = Projection {
             rows: part.rows.clone(),
-            leaves: self.own_leaves(&part.leaves),
+            leaves: self.file_leaves(&part.leaves),
             streamed_leaves: streamed
                 .filter_map(|&leaf| self.map.origins[leaf].values)
                 .collect(),
             page_offsets: part.page_offsets.clone(),
             ..*part
         };
-        let own = match own.leaves.is_empty() {
+        let in_file = match in_file.leaves.is_empty() {
             true => no_columns(
-                own.rows.end - own.rows.start,
+                in_file.rows.end - in_file.rows.start,
                 part.batch_size.unwrap_or(slices),
             ),
-            false => self.own.clone().scan(fetcher, &own).await?,
+            false => self.unmapped.clone().scan(fetcher, &in_file).await?,
         };
         let object = self.object.clone();
-        let start = own.start;
+        let start = in_file.start;
         let convert =
-            move |rows: StructArray| match convert::rows(&rows, &constants, [&stored, &fields]) {
+            move |rows: StructArray| match convert::rows(&rows, &constants, &stored, &fields) {
                 Ok(rows) => Ok(RecordBatch::from(rows)),
                 Err(ArrowError::InvalidArgumentError(cause)) => {
                     Err(Error::damaged(&object, cause).into())
@@ -235,7 +250,7 @@ impl Table for MappedTable {
                 Ok(_) if row_bytes > LARGEST_ROW => vec![Err(ScanError::Overflow(row_bytes))],
                 Ok(batch) => {
                     let rows = ObjectRange::at(0, batch.num_rows() as u64).pieces(slices.rows);
-                    rows.map(|it| Ok(batch.slice(it.start as usize, it.len() as usize)))
+                    rows.map(|piece| Ok(batch.slice(piece.start as usize, piece.len() as usize)))
                         .collect()
                 }
                 Err(error) => vec![Err(error)],
@@ -247,10 +262,10 @@ impl Table for MappedTable {
             ) as Batches)
         };
         Ok(Scan {
-            memory: own.memory + slices.memory(),
-            leaf_memory: self.leaf_memory(&part.leaves, &own.leaf_memory),
+            memory: in_file.memory + slices.memory(),
+            leaf_memory: self.leaf_memory(&part.leaves, &in_file.leaf_memory),
             start: Box::new(start),
-            ..own
+            ..in_file
         })
     }
 }
@@ -258,7 +273,7 @@ impl Table for MappedTable {
 #[async_trait]
 impl PagedTable for MappedTable {
     fn has_counting_index(&self, group: usize, leaf: usize) -> bool {
-        self.own_pages()
+        self.file_pages()
             .has_counting_index(group, self.stored_leaf(leaf))
     }
 
@@ -269,7 +284,7 @@ impl PagedTable for MappedTable {
         leaf: usize,
     ) -> Result<PageMap> {
         let leaf = self.stored_leaf(leaf);
-        self.own_pages()
+        self.file_pages()
             .pages_from_index(fetcher, group, leaf)
             .await
     }
@@ -281,7 +296,7 @@ impl PagedTable for MappedTable {
         leaf: usize,
     ) -> Result<PageMap> {
         let leaf = self.stored_leaf(leaf);
-        self.own_pages()
+        self.file_pages()
             .pages_from_headers(fetcher, group, leaf)
             .await
     }
@@ -293,7 +308,7 @@ impl PagedTable for MappedTable {
         leaf: usize,
     ) -> Result<PageScan<PageMap>> {
         let leaf = self.stored_leaf(leaf);
-        self.own_pages().scan_for_pages(fetcher, group, leaf).await
+        self.file_pages().scan_for_pages(fetcher, group, leaf).await
     }
 
     async fn scan_pages(
@@ -307,7 +322,7 @@ impl PagedTable for MappedTable {
     ) -> Result<PageScan<DecodedPages>> {
         let leaf = self.stored_leaf(leaf);
         (self
-            .own_pages()
+            .file_pages()
             .scan_pages(fetcher, group, leaf, pages, numbers, priority))
         .await
     }

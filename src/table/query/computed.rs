@@ -62,16 +62,19 @@ pub(crate) async fn computed_columns(
     // Any shard may allow nulls that the first does not.
     let fields: Fields = columns
         .iter()
-        .map(|it| nullable_throughout(&it.declared))
+        .map(|column| nullable_throughout(&column.declared))
         .collect();
     let schema = TableSchema::new(&fields).with_groups(groups);
     let corrected = (columns.iter().zip(&*schema.columns))
         .filter(|(column, _)| column.is_corrected)
-        .flat_map(|(_, own)| own.leaves.clone());
+        .flat_map(|(_, in_schema)| in_schema.leaves.clone());
     let table: Arc<dyn Table> = Arc::new(ComputedTable {
         object: whole.object.clone(),
         schema: schema.clone().with_corrected(corrected),
-        leaf_bytes: columns.iter().flat_map(|it| it.row_bytes.clone()).collect(),
+        leaf_bytes: columns
+            .iter()
+            .flat_map(|column| column.row_bytes.clone())
+            .collect(),
         gathering: Arc::new(Semaphore::new(whole.fetcher.scheduler.concurrency().cores)),
         group_rows,
         locator,
@@ -106,7 +109,8 @@ impl Table for ComputedTable {
 
     fn chunk_stats(&self, group: usize, leaf: usize) -> ChunkStats {
         let rows = self.schema.rows_in(group);
-        let [stored_bytes, decoded_bytes] = self.leaf_bytes[leaf].map(|it| it.saturating_mul(rows));
+        let [stored_bytes, decoded_bytes] =
+            self.leaf_bytes[leaf].map(|per_row| per_row.saturating_mul(rows));
         ChunkStats {
             stored_bytes,
             decoded_bytes,
@@ -147,7 +151,7 @@ impl Table for ComputedTable {
                 rows,
                 ..
             } = &chosen[number];
-            table.gather((column, leaves.clone()), rows, &taken)
+            table.gather(column, leaves.clone(), rows, &taken)
         };
         let pieces = stream::iter(0..chosen.len()).map(gather);
         let pieces: Vec<_> = pieces
@@ -162,7 +166,10 @@ impl Table for ComputedTable {
         let start = move || {
             let damaged = move |error: ArrowError| Error::damaged(&object, error);
             let pieces = of_one_type(&pieces).map_err(&damaged)?;
-            let places = places(&pieces, chosen.iter().flat_map(|it| &it.positions));
+            let places = places(
+                &pieces,
+                chosen.iter().flat_map(|part_rows| &part_rows.positions),
+            );
             let batches = (0..places.len()).step_by(step).map(move |first| {
                 let _held = &permit;
                 let places = &places[first..places.len().min(first + step)];

@@ -119,11 +119,15 @@ impl<'a> Filter<'a> {
             self.request_small_chunks(group);
         }
         let mut results = stream::iter(runs)
-            .map(|rows| async move { self.scan(group, rows.clone()).await.map(|own| (rows, own)) })
+            .map(|rows| async move {
+                self.scan(group, rows.clone())
+                    .await
+                    .map(|in_range| (rows, in_range))
+            })
             .buffered(self.shard.fetcher.scheduler.concurrency().decodes());
-        while let Some((rows, own)) = results.try_next().await? {
+        while let Some((rows, in_range)) = results.try_next().await? {
             passing.resize(rows.start as usize);
-            passing.append_buffer(&own);
+            passing.append_buffer(&in_range);
         }
         passing.resize(len as usize);
         Ok(passing.finish())
@@ -156,8 +160,8 @@ impl<'a> Filter<'a> {
         starts.sort_unstable();
         starts.dedup();
         let map = |(pages, groups): (&Option<(Vec<u64>, ZoneMap)>, &Option<ZoneMap>)| match pages {
-            Some((own, map)) => {
-                let page_of = |row: &u64| own.partition_point(|start| start <= row) - 1;
+            Some((page_starts, map)) => {
+                let page_of = |row: &u64| page_starts.partition_point(|start| start <= row) - 1;
                 map.take(&Vec::from_iter(starts.iter().map(page_of))).ok()
             }
             None => groups.as_ref()?.take(&vec![group; starts.len()]).ok(),
@@ -181,7 +185,7 @@ impl<'a> Filter<'a> {
         let step = move |passing: &mut BooleanBufferBuilder, batch: &_| {
             predicate
                 .evaluate(batch)
-                .map(|own| passing.append_buffer(&own))
+                .map(|in_batch| passing.append_buffer(&in_batch))
         };
         let what = "a column of the condition";
         let passing = BooleanBufferBuilder::new(0);

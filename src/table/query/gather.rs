@@ -21,7 +21,8 @@ impl TableShard {
     /// first. `taken` adds up the memory of all the pieces of one result.
     pub(super) async fn gather(
         &self,
-        (column, leaves): (&TableColumn, Range<usize>),
+        column: &TableColumn,
+        leaves: Range<usize>,
         rows: &[u64],
         taken: &Arc<AtomicU64>,
     ) -> Result<Vec<ArrayRef>> {

@@ -82,16 +82,18 @@ pub(crate) fn check_condition(
 
 /// The value of each partition among `columns`, for the table at `url`.
 pub(super) fn partition_values(url: &str, columns: &[TableColumn]) -> HashMap<String, Partition> {
-    let own = partitions::fields(url, |_| false);
+    let folder_values = partitions::fields(url, |_| false);
     let entry = |column: &TableColumn| {
-        let value = own.get(column.name()).and_then(|it| it.as_str());
+        let value = folder_values
+            .get(column.name())
+            .and_then(|text| text.as_str());
         let value = value.map(str::to_owned);
         let domain = column.partition_domain;
         (column.name().to_owned(), Partition { value, domain })
     };
     columns
         .iter()
-        .filter(|it| it.is_partition)
+        .filter(|column| column.is_partition)
         .map(entry)
         .collect()
 }
@@ -126,7 +128,7 @@ impl TableShard {
         Ok(token_column(schema, options).map(|(column, dtype)| {
             let leaf = schema.columns[column].leaves.start;
             let chunks = schema.groups().map(|group| table.chunk_stats(group, leaf));
-            let counts = chunks.map(|it| it.entries.saturating_sub(it.nulls.unwrap_or(0)));
+            let counts = chunks.map(|chunk| chunk.entries.saturating_sub(chunk.nulls.unwrap_or(0)));
             (dtype, counts.fold(0, u64::saturating_add))
         }))
     }
@@ -165,9 +167,14 @@ impl TableShard {
             .collect();
         let urls = urls.iter().filter(|_| self.source.snapshot_id.is_none());
         let folders = Vec::from_iter(urls.map(|url| partitions::fields(url, |_| false)));
-        for key in folders.iter().flat_map(|own| own.keys()) {
+        for key in folders
+            .iter()
+            .flat_map(|folder_values| folder_values.keys())
+        {
             if columns.iter().all(|column| column.name() != key) {
-                let values = folders.iter().filter_map(|own| own.get(key)?.as_str());
+                let values = folders
+                    .iter()
+                    .filter_map(|folder_values| folder_values.get(key)?.as_str());
                 columns.push(TableColumn::partition(key, &Vec::from_iter(values)));
             }
         }
@@ -186,7 +193,8 @@ impl TableShard {
                 Predicate::bind(test, &fields, &partition_values(url, &columns))
                     .is_ok_and(|predicate| predicate.is_corrected)
             };
-            (columns.iter()).any(|it| it.is_corrected && test.columns().contains(&it.name()))
+            (columns.iter())
+                .any(|column| column.is_corrected && test.columns().contains(&column.name()))
                 || one_per_folder.iter().any(binds_otherwise)
         };
         let mut tests = condition.tests().into_iter();

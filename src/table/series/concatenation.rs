@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::part::{Column, Encoding, Part};
-use super::tables::Tables;
+use super::part::{PartEncoding, SeriesColumn, ShardPart};
+use super::tables::SeriesTables;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
 use crate::id::ContentId;
@@ -16,20 +16,20 @@ use crate::table::arrow_file::BLOCK_LEN;
 
 pub(super) enum Section {
     Inline(Bytes),
-    Part(usize, Encoding),
+    Part(usize, PartEncoding),
     /// The Arrow footer's entries for the [`Section::Part`] that has this number.
     Blocks(usize),
 }
 
-pub(super) struct Concatenation {
+pub(super) struct SectionedFile {
     id: ContentId,
-    tables: Arc<Tables>,
-    column: Arc<Column>,
+    tables: Arc<SeriesTables>,
+    column: Arc<SeriesColumn>,
     sections: Vec<(FileRange, Section)>,
 }
 
-impl Concatenation {
-    pub(super) fn new(id: ContentId, tables: Arc<Tables>, column: Arc<Column>) -> Self {
+impl SectionedFile {
+    pub(super) fn new(id: ContentId, tables: Arc<SeriesTables>, column: Arc<SeriesColumn>) -> Self {
         Self {
             id,
             tables,
@@ -58,7 +58,7 @@ impl Concatenation {
     }
 
     /// Builds the part in section `number`. Fails if it does not fill its place exactly.
-    async fn part(&self, number: usize) -> Result<Arc<Part>> {
+    async fn part(&self, number: usize) -> Result<Arc<ShardPart>> {
         let (place, Section::Part(shard, encoding)) = &self.sections[number] else {
             unreachable!("the section is a part");
         };
@@ -97,7 +97,7 @@ impl Concatenation {
 }
 
 #[async_trait]
-impl ComputedExtents for Concatenation {
+impl ComputedExtents for SectionedFile {
     async fn extents(&self, range: FileRange) -> Result<(u64, Vec<Extent>)> {
         let first = (self.sections).partition_point(|(place, _)| place.end <= range.start);
         let end = (self.sections).partition_point(|(place, _)| place.start < range.end);

@@ -5,16 +5,16 @@ use std::sync::Arc;
 use arrow_schema::{DataType, Field, Schema, SchemaRef};
 use tokio::sync::OnceCell;
 
-use super::concatenation::{Concatenation, Section};
-use super::part::{Column, Encoding};
-use super::tables::{StoredColumn, Tables};
+use super::concatenation::{Section, SectionedFile};
+use super::part::{PartEncoding, SeriesColumn};
+use super::tables::{SeriesTables, StoredColumn};
 use crate::encoding::npy::{self, Dtype};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::id::ContentId;
 use crate::range::GIB;
 use crate::table::arrow_file::{self, BLOCK_LEN};
-use crate::table::column_tree::{File, SLOTS};
+use crate::table::column_tree::{ColumnFile, SLOTS};
 use crate::table::numbers::Shape;
 use crate::table::schema::nullable_throughout;
 use crate::table::tensor_file::TensorColumn;
@@ -26,12 +26,12 @@ const MAX_DECODED: u64 = 8 * GIB;
 
 pub(super) struct SeriesFiles {
     id: ContentId,
-    tables: Arc<Tables>,
-    column: Arc<Column>,
+    tables: Arc<SeriesTables>,
+    column: Arc<SeriesColumn>,
     footers: OnceCell<FooterTotals>,
     /// The size of each shard's part of `values.npy`, or `None` if nulls rule an array out.
     array_sizes: OnceCell<Option<Vec<PartSize>>>,
-    /// Indexed by [`File`].
+    /// Indexed by [`ColumnFile`].
     contents: [OnceCell<Option<Content>>; SLOTS as usize],
 }
 
@@ -55,7 +55,7 @@ struct PartSize {
 }
 
 impl SeriesFiles {
-    pub(super) fn new(id: ContentId, tables: Arc<Tables>, column: Column) -> Self {
+    pub(super) fn new(id: ContentId, tables: Arc<SeriesTables>, column: SeriesColumn) -> Self {
         Self {
             id,
             tables,
@@ -67,25 +67,25 @@ impl SeriesFiles {
     }
 
     /// `None` if the column has no such file.
-    pub(super) async fn content(&self, file: File) -> Result<Option<Content>> {
+    pub(super) async fn content(&self, file: ColumnFile) -> Result<Option<Content>> {
         let build = || async {
             let id = self.id.nth(file as u64);
-            let empty = Concatenation::new(id, self.tables.clone(), self.column.clone());
+            let empty = SectionedFile::new(id, self.tables.clone(), self.column.clone());
             let shape = match &*self.column {
-                Column::Stored(column) => column.shape.as_ref(),
-                Column::Partition(_) => None,
+                SeriesColumn::Stored(column) => column.shape.as_ref(),
+                SeriesColumn::Partition(_) => None,
             };
             let filled = match (file, shape) {
-                (File::ValuesNpy, Some(shape)) => self.values_npy(empty, shape).await?,
-                (File::OffsetsNpy, Some(shape)) if shape.is_ragged => {
+                (ColumnFile::ValuesNpy, Some(shape)) => self.values_npy(empty, shape).await?,
+                (ColumnFile::OffsetsNpy, Some(shape)) if shape.is_ragged => {
                     self.offsets_npy(empty, shape).await?
                 }
-                (File::TensorNpy, _) => self.tensor_npy(empty).await?,
-                (File::ValuesJsonl, _) => self.values_jsonl(empty).await?,
-                (File::ValuesArrow, _) => self.values_arrow(empty).await?,
+                (ColumnFile::TensorNpy, _) => self.tensor_npy(empty).await?,
+                (ColumnFile::ValuesJsonl, _) => self.values_jsonl(empty).await?,
+                (ColumnFile::ValuesArrow, _) => self.values_arrow(empty).await?,
                 _ => None,
             };
-            Ok(filled.map(Concatenation::finish))
+            Ok(filled.map(SectionedFile::finish))
         };
         let content = self.contents[file as usize].get_or_try_init(|| Box::pin(build()));
         content.await.cloned()
@@ -93,22 +93,22 @@ impl SeriesFiles {
 
     async fn values_npy(
         &self,
-        mut file: Concatenation,
+        mut file: SectionedFile,
         shape: &Shape,
-    ) -> Result<Option<Concatenation>> {
+    ) -> Result<Option<SectionedFile>> {
         Ok(self.array_sizes(shape).await?.map(|sizes| {
             let numbers = sum(sizes.iter().map(|size| size.bytes)) / shape.dtype.width;
             file.push_inline(npy::header(shape.dtype, &shape.dimensions(numbers)));
-            push_parts(&mut file, sizes, &Encoding::Numbers(shape.clone()));
+            push_parts(&mut file, sizes, &PartEncoding::Numbers(shape.clone()));
             file
         }))
     }
 
     async fn offsets_npy(
         &self,
-        mut file: Concatenation,
+        mut file: SectionedFile,
         shape: &Shape,
-    ) -> Result<Option<Concatenation>> {
+    ) -> Result<Option<SectionedFile>> {
         Ok(self.array_sizes(shape).await?.map(|sizes| {
             let rows = sum((0..self.tables.len()).map(|shard| self.tables.rows(shard)));
             file.push_inline(npy::header(Dtype::U64, &[rows.saturating_add(1)]));
@@ -119,7 +119,7 @@ impl SeriesFiles {
                 let shape = shape.clone();
                 file.push(
                     self.tables.rows(shard).saturating_mul(Dtype::U64.width),
-                    Section::Part(shard, Encoding::ListEnds { shape, first_item }),
+                    Section::Part(shard, PartEncoding::ListEnds { shape, first_item }),
                 );
                 first_item = first_item.saturating_add(items);
             }
@@ -127,8 +127,9 @@ impl SeriesFiles {
         }))
     }
 
-    async fn tensor_npy(&self, mut file: Concatenation) -> Result<Option<Concatenation>> {
-        let (Column::Stored(column), first) = (&*self.column, self.tables.open(0).await?) else {
+    async fn tensor_npy(&self, mut file: SectionedFile) -> Result<Option<SectionedFile>> {
+        let (SeriesColumn::Stored(column), first) = (&*self.column, self.tables.open(0).await?)
+        else {
             return Ok(None);
         };
         let Some(tensors) = TensorColumn::of(&self.tables.files(column, 0, &*first)?).await? else {
@@ -136,23 +137,23 @@ impl SeriesFiles {
         };
         let rows = sum((0..self.tables.len()).map(|shard| self.tables.rows(shard)));
         file.push_inline(tensors.header(rows));
-        let encoding = Encoding::Tensors(tensors);
+        let encoding = PartEncoding::Tensors(tensors);
         Ok(self.measure(&encoding).await?.map(|sizes| {
             push_parts(&mut file, &sizes, &encoding);
             file
         }))
     }
 
-    async fn values_jsonl(&self, mut file: Concatenation) -> Result<Option<Concatenation>> {
-        Ok(self.measure(&Encoding::JsonLines).await?.map(|sizes| {
-            push_parts(&mut file, &sizes, &Encoding::JsonLines);
+    async fn values_jsonl(&self, mut file: SectionedFile) -> Result<Option<SectionedFile>> {
+        Ok(self.measure(&PartEncoding::JsonLines).await?.map(|sizes| {
+            push_parts(&mut file, &sizes, &PartEncoding::JsonLines);
             file
         }))
     }
 
-    async fn values_arrow(&self, mut file: Concatenation) -> Result<Option<Concatenation>> {
+    async fn values_arrow(&self, mut file: SectionedFile) -> Result<Option<SectionedFile>> {
         let schema = self.arrow_schema().await?;
-        let encoding = Encoding::Arrow(schema.clone());
+        let encoding = PartEncoding::Arrow(schema.clone());
         let Some(sizes) = self.measure(&encoding).await? else {
             return Ok(None);
         };
@@ -176,11 +177,11 @@ impl SeriesFiles {
     /// A schema to which every shard's values can be cast.
     async fn arrow_schema(&self) -> Result<SchemaRef> {
         let field = match &*self.column {
-            Column::Partition(key) => Arc::new(Field::new(key, DataType::Utf8, true)),
-            Column::Stored(column) if self.footers().await?.is_declared_differently => {
+            SeriesColumn::Partition(key) => Arc::new(Field::new(key, DataType::Utf8, true)),
+            SeriesColumn::Stored(column) if self.footers().await?.is_declared_differently => {
                 nullable_throughout(&column.arrow_schema.fields[0])
             }
-            Column::Stored(column) => column.arrow_schema.fields[0].clone(),
+            SeriesColumn::Stored(column) => column.arrow_schema.fields[0].clone(),
         };
         Ok(Arc::new(Schema::new([field])))
     }
@@ -188,7 +189,7 @@ impl SeriesFiles {
     async fn array_sizes(&self, shape: &Shape) -> Result<Option<&[PartSize]>> {
         let measure = || async {
             if shape.is_list() || !shape.has_nan() {
-                return self.measure(&Encoding::Numbers(shape.clone())).await;
+                return self.measure(&PartEncoding::Numbers(shape.clone())).await;
             }
             // Each row is one float, null or not, so no footer is needed.
             let size = |shard| PartSize {
@@ -201,7 +202,7 @@ impl SeriesFiles {
     }
 
     /// The size of each shard's part, or `None` if any shard has none.
-    async fn measure(&self, encoding: &Encoding) -> Result<Option<Vec<PartSize>>> {
+    async fn measure(&self, encoding: &PartEncoding) -> Result<Option<Vec<PartSize>>> {
         let at_once = self.shards_to_measure_at_once(encoding).await?;
         let measure = |shard| async move {
             let part = self.column.part(&self.tables, shard, encoding).await?;
@@ -220,15 +221,15 @@ impl SeriesFiles {
 
     /// As many shards as the cache can hold until they are decoded. Fails if measuring all of them
     /// would decode too much.
-    async fn shards_to_measure_at_once(&self, encoding: &Encoding) -> Result<usize> {
-        let (Column::Stored(column), footers) = (&*self.column, self.footers().await?) else {
+    async fn shards_to_measure_at_once(&self, encoding: &PartEncoding) -> Result<usize> {
+        let (SeriesColumn::Stored(column), footers) = (&*self.column, self.footers().await?) else {
             return Ok(self.tables.at_once());
         };
         let (decoded, file) = match encoding {
-            Encoding::JsonLines => (footers.stored_bytes, File::ValuesJsonl),
-            Encoding::Arrow(_) => (footers.stored_bytes, File::ValuesArrow),
-            Encoding::Tensors(_) => (footers.bytes_without_null_counts, File::TensorNpy),
-            _ => (footers.uncounted_bytes, File::ValuesNpy),
+            PartEncoding::JsonLines => (footers.stored_bytes, ColumnFile::ValuesJsonl),
+            PartEncoding::Arrow(_) => (footers.stored_bytes, ColumnFile::ValuesArrow),
+            PartEncoding::Tensors(_) => (footers.bytes_without_null_counts, ColumnFile::TensorNpy),
+            _ => (footers.uncounted_bytes, ColumnFile::ValuesNpy),
         };
         if decoded > MAX_DECODED {
             let cause = format!(
@@ -250,7 +251,7 @@ impl SeriesFiles {
     async fn footers(&self) -> Result<&FooterTotals> {
         let add_up = || async {
             let mut totals = FooterTotals::default();
-            if let Column::Stored(column) = &*self.column {
+            if let SeriesColumn::Stored(column) = &*self.column {
                 let read = |shard| FooterTotals::of(&self.tables, column, shard);
                 (self
                     .tables
@@ -264,12 +265,12 @@ impl SeriesFiles {
 }
 
 impl FooterTotals {
-    async fn of(tables: &Tables, column: &StoredColumn, shard: usize) -> Result<Self> {
+    async fn of(tables: &SeriesTables, column: &StoredColumn, shard: usize) -> Result<Self> {
         let table = tables.open(shard).await?;
         let schema = table.schema();
-        let own = &schema.columns[tables.find(column, shard, schema)?];
+        let in_shard = &schema.columns[tables.find(column, shard, schema)?];
         let chunks: Vec<_> = (schema.groups())
-            .flat_map(|group| own.leaves.clone().map(move |leaf| (group, leaf)))
+            .flat_map(|group| in_shard.leaves.clone().map(move |leaf| (group, leaf)))
             .map(|(group, leaf)| table.chunk_stats(group, leaf))
             .collect();
         let uncounted = chunks.iter().filter(|chunk| chunk.value_counts.is_none());
@@ -280,7 +281,7 @@ impl FooterTotals {
             bytes_without_null_counts: sum((chunks.iter().filter(|chunk| chunk.nulls.is_none()))
                 .map(|chunk| chunk.stored_bytes)),
             largest_shard: stored_bytes,
-            is_declared_differently: arrow_file::schema(own) != column.arrow_schema,
+            is_declared_differently: arrow_file::schema(in_shard) != column.arrow_schema,
         })
     }
 
@@ -295,7 +296,7 @@ impl FooterTotals {
 }
 
 /// Appends each shard's part, and returns the numbers of those sections.
-fn push_parts(file: &mut Concatenation, sizes: &[PartSize], encoding: &Encoding) -> Vec<usize> {
+fn push_parts(file: &mut SectionedFile, sizes: &[PartSize], encoding: &PartEncoding) -> Vec<usize> {
     (sizes.iter().enumerate())
         .map(|(shard, size)| file.push(size.bytes, Section::Part(shard, encoding.clone())))
         .collect()

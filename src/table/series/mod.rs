@@ -17,11 +17,11 @@ use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
 use self::files::SeriesFiles;
-use self::part::Column;
-use self::tables::{Described, StoredColumn, Tables};
+use self::part::SeriesColumn;
+use self::tables::{Described, SeriesTables, StoredColumn};
 use super::TableRef;
-use super::column_tree::{ColumnFolders, ColumnTree, File, folder_of, split};
-use super::columns::Columns;
+use super::column_tree::{ColumnFile, ColumnFolders, ColumnTree, folder_of, split};
+use super::columns::TableFolders;
 use super::query::TableShard;
 use super::schema_file::Schema;
 use crate::error::{Error, Result};
@@ -33,7 +33,7 @@ pub(crate) type SeriesColumns = ColumnTree<SeriesFolders>;
 /// Columns have the names and ordinals that they have in the first table. The `key=value` folders
 /// are numbered after them.
 pub(crate) struct SeriesFolders {
-    tables: Arc<Tables>,
+    tables: Arc<SeriesTables>,
     /// How many columns the first table has, counting the fields of structs.
     stored_columns: usize,
     partition_keys: Vec<String>,
@@ -57,21 +57,25 @@ impl SeriesColumns {
             .into_iter()
             .map(|(table, rows)| (table.source, rows))
             .collect();
-        SeriesFolders::new(Tables::new(whole, shards, Box::new(mismatch)))
+        SeriesFolders::new(SeriesTables::new(whole, shards, Box::new(mismatch)))
             .await
             .map(Self)
     }
 
     pub(super) async fn of_table(whole: &Shard, table: TableRef, rows: u64) -> Result<Self> {
         let mismatch = |_: Described, _: Described| unreachable!("a table agrees with itself");
-        SeriesFolders::new(Tables::new(whole, vec![(table, rows)], Box::new(mismatch)))
-            .await
-            .map(Self)
+        SeriesFolders::new(SeriesTables::new(
+            whole,
+            vec![(table, rows)],
+            Box::new(mismatch),
+        ))
+        .await
+        .map(Self)
     }
 }
 
 impl SeriesFolders {
-    async fn new(tables: Tables) -> Result<Self> {
+    async fn new(tables: SeriesTables) -> Result<Self> {
         let tables = Arc::new(tables);
         let first = tables.open(0).await?;
         let schema = first.schema();
@@ -85,8 +89,8 @@ impl SeriesFolders {
         for (column, key) in (schema.columns.len()..).zip(&partition_keys) {
             wanted.push((names::encode(key).into(), folder(column)));
         }
-        let schema_json = (Kind::File, File::Schema as Ordinal);
-        wanted.push((File::Schema.name().into(), schema_json));
+        let schema_json = (Kind::File, ColumnFile::Schema as Ordinal);
+        wanted.push((ColumnFile::Schema.name().into(), schema_json));
         let (wanted, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
         let root = (names::distinct(&wanted).into_iter().zip(nodes))
             .map(|(name, (kind, node))| Entry { name, kind, node });
@@ -114,8 +118,8 @@ impl SeriesFolders {
             return Ok(files.clone());
         }
         let column = match self.partition_key(number) {
-            Some(key) => Column::Partition(key.clone()),
-            None => Column::Stored(StoredColumn::of(
+            Some(key) => SeriesColumn::Partition(key.clone()),
+            None => SeriesColumn::Stored(StoredColumn::of(
                 self.tables.open(0).await?.schema(),
                 number,
             )),
@@ -168,19 +172,21 @@ impl ColumnFolders for SeriesFolders {
             return Ok(self.root.clone());
         };
         if self.partition_key(column).is_some() {
-            let entry = |file: File| Entry {
+            let entry = |file: ColumnFile| Entry {
                 name: file.name().into(),
                 kind: Kind::File,
                 node: folder + file as Ordinal,
             };
-            return Ok([File::ValuesJsonl, File::ValuesArrow].map(entry).into());
+            return Ok([ColumnFile::ValuesJsonl, ColumnFile::ValuesArrow]
+                .map(entry)
+                .into());
         }
-        let first = Columns {
+        let first = TableFolders {
             fetcher: self.tables.fetcher.clone(),
             source: self.tables.source(0).clone(),
         };
         let mut entries = first.candidates(folder).await?;
-        entries.retain(|entry| split(entry.node).1 != Some(File::ValuesParquet));
+        entries.retain(|entry| split(entry.node).1 != Some(ColumnFile::ValuesParquet));
         Ok(entries)
     }
 

@@ -6,7 +6,7 @@ use arrow_array::{Array, StringArray};
 use arrow_schema::{ArrowError, SchemaRef};
 use bytes::Bytes;
 
-use super::tables::{StoredColumn, Tables};
+use super::tables::{SeriesTables, StoredColumn};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Weigh};
 use crate::id::ContentId;
@@ -19,14 +19,14 @@ use crate::table::tensor_file::TensorColumn;
 /// A partition's value is encoded for this many rows, and those bytes are repeated.
 const REPEATED_ROWS: u64 = 4096;
 
-pub(super) enum Column {
+pub(super) enum SeriesColumn {
     Stored(StoredColumn),
     /// The values of the `key=value` folders that have this key.
     Partition(String),
 }
 
 #[derive(Clone)]
-pub(super) enum Encoding {
+pub(super) enum PartEncoding {
     Numbers(Shape),
     /// Where each row's list ends, after `first_item` items of earlier shards.
     ListEnds {
@@ -38,7 +38,7 @@ pub(super) enum Encoding {
     Arrow(SchemaRef),
 }
 
-pub(super) struct Part {
+pub(super) struct ShardPart {
     pub(super) content: Content,
     /// Empty unless the encoding is Arrow.
     pub(super) batches: BatchSizes,
@@ -46,13 +46,13 @@ pub(super) struct Part {
     inline_bytes: u64,
 }
 
-impl Weigh for Part {
+impl Weigh for ShardPart {
     fn weight(&self) -> u64 {
         self.content.weight() + self.batches.weight() + self.inline_bytes
     }
 }
 
-impl Part {
+impl ShardPart {
     fn new(extents: Vec<Extent>, batches: BatchSizes) -> Self {
         Self {
             // Only its extents are used, so no read is tracked under this id.
@@ -63,14 +63,14 @@ impl Part {
     }
 }
 
-impl Column {
+impl SeriesColumn {
     /// `None` if the shard's nulls rule an array out.
     pub(super) async fn part(
         &self,
-        tables: &Tables,
+        tables: &SeriesTables,
         shard: usize,
-        encoding: &Encoding,
-    ) -> Result<Option<Part>> {
+        encoding: &PartEncoding,
+    ) -> Result<Option<ShardPart>> {
         let column = match self {
             Self::Stored(column) => column,
             Self::Partition(key) => {
@@ -83,23 +83,27 @@ impl Column {
         let table = tables.open(shard).await?;
         let files = tables.files(column, shard, &*table)?;
         let extents = match encoding {
-            Encoding::Numbers(shape) => (files.array_lengths(shape).await?)
+            PartEncoding::Numbers(shape) => (files.array_lengths(shape).await?)
                 .map(|lengths| files.numbers(&lengths, Output::Numbers, shape.dtype)),
-            Encoding::ListEnds { shape, first_item } => (files.array_lengths(shape).await?)
+            PartEncoding::ListEnds { shape, first_item } => (files.array_lengths(shape).await?)
                 .map(|lengths| files.list_ends(shape, &lengths, *first_item)),
-            Encoding::Tensors(column) => column.extents(&files).await?,
-            Encoding::JsonLines => Some(files.values_jsonl().await?),
-            Encoding::Arrow(schema) => {
+            PartEncoding::Tensors(column) => column.extents(&files).await?,
+            PartEncoding::JsonLines => Some(files.values_jsonl().await?),
+            PartEncoding::Arrow(schema) => {
                 let (extents, batches) = arrow_file::batches(&files, schema).await?;
-                return Ok(Some(Part::new(extents, batches)));
+                return Ok(Some(ShardPart::new(extents, batches)));
             }
         };
-        Ok(extents.map(|extents| Part::new(extents, BatchSizes::default())))
+        Ok(extents.map(|extents| ShardPart::new(extents, BatchSizes::default())))
     }
 }
 
 /// `rows` times `value`, as Arrow batches or else as JSON lines.
-fn repeated(value: Option<&str>, rows: u64, encoding: &Encoding) -> Result<Part, ArrowError> {
+fn repeated(
+    value: Option<&str>,
+    rows: u64,
+    encoding: &PartEncoding,
+) -> Result<ShardPart, ArrowError> {
     let mut extents = Vec::new();
     let mut batches = BatchSizes::default();
     let mut inline_bytes = 0;
@@ -112,7 +116,7 @@ fn repeated(value: Option<&str>, rows: u64, encoding: &Encoding) -> Result<Part,
             continue;
         }
         let mut bytes = Vec::new();
-        if let Encoding::Arrow(schema) = encoding {
+        if let PartEncoding::Arrow(schema) = encoding {
             let array = Arc::new(StringArray::from(vec![value; rows]));
             let nulls = array.logical_nulls();
             let sizes = arrow_file::write_batch(Values { array, nulls }, schema, &mut bytes)?;
@@ -126,8 +130,8 @@ fn repeated(value: Option<&str>, rows: u64, encoding: &Encoding) -> Result<Part,
         let extent = Extent::Inline(Bytes::from(bytes));
         extents.extend(std::iter::repeat_n(extent, times));
     }
-    Ok(Part {
+    Ok(ShardPart {
         inline_bytes,
-        ..Part::new(extents, batches)
+        ..ShardPart::new(extents, batches)
     })
 }

@@ -21,7 +21,7 @@ use crate::table::{Table, TableRef, arrow_file};
 pub(super) type Described<'a> = (&'a Object, &'a str);
 type Mismatch = Box<dyn Fn(Described, Described) -> Error + Send + Sync>;
 
-pub(super) struct Tables {
+pub(super) struct SeriesTables {
     pub(super) fetcher: Arc<Fetcher>,
     pub(super) whole: Arc<Object>,
     /// Each table with its number of rows. Never empty.
@@ -102,7 +102,7 @@ fn exact_type(field: &FieldRef) -> String {
     text
 }
 
-impl Tables {
+impl SeriesTables {
     pub(super) fn new(whole: &Shard, mut shards: Vec<(TableRef, u64)>, mismatch: Mismatch) -> Self {
         // A table with no rows may have no types, so it is used only if all are like it.
         match shards.iter().any(|(_, rows)| *rows > 0) {
@@ -161,13 +161,13 @@ impl Tables {
     ) -> Result<usize> {
         let found = (column.number_in(schema))
             .map(|number| (number, exact_type(&schema.columns[number].field)));
-        let its = match found {
-            Some((number, its)) if its == column.exact_type => return Ok(number),
-            Some((_, its)) => format!("column {} of type {its}", column.folder()),
+        let described = match found {
+            Some((number, described)) if described == column.exact_type => return Ok(number),
+            Some((_, described)) => format!("column {} of type {described}", column.folder()),
             None => format!("no column {}", column.folder()),
         };
         Err((self.mismatch)(
-            (&self.source(shard).object, &its),
+            (&self.source(shard).object, &described),
             (&self.source(0).object, &column.exact_type),
         ))
     }

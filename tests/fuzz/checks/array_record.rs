@@ -1,16 +1,16 @@
 #[path = "../../../src/format/array_record/riegeli.rs"]
 mod riegeli;
 
-use self::riegeli::{BLOCK, Chunk};
+use self::riegeli::{BLOCK, RiegeliChunk};
 
 /// Takes `bytes` for a chunk. A fuzzer finds no checksum, so also for a count, a size and a chunk's data.
 pub fn riegeli_chunk(bytes: &[u8]) {
     let mut chunks = vec![
-        Chunk::unpack(bytes, 64).ok(),
-        Chunk::unpack(bytes, BLOCK - 9).ok(),
+        RiegeliChunk::unpack(bytes, 64).ok(),
+        RiegeliChunk::unpack(bytes, BLOCK - 9).ok(),
     ];
     if let &[count, low, high, ref data @ ..] = bytes {
-        chunks.push(Chunk::simple(
+        chunks.push(RiegeliChunk::simple(
             data,
             count.into(),
             u16::from_le_bytes([low, high]).into(),

@@ -10,7 +10,7 @@ mod schema;
 use bytes::Bytes;
 
 pub(super) use self::container::for_each_record;
-use self::container::{Header, record_ends};
+use self::container::{AvroHeader, record_ends};
 pub(super) use self::datum::Datum;
 use super::records::check;
 
@@ -18,7 +18,7 @@ use super::records::check;
 pub fn avro(bytes: &[u8]) {
     let file = Bytes::copy_from_slice(bytes);
     let _ = for_each_record(&file, |_| Ok(()));
-    let Some(Ok(header)) = Header::parse(&file) else {
+    let Some(Ok(header)) = AvroHeader::parse(&file) else {
         return;
     };
     let record = file.slice(header.len as usize..);

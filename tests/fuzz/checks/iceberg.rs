@@ -14,7 +14,7 @@ use crate::shard::{Mapping, bitmaps};
 pub fn iceberg(bytes: &[u8]) {
     let file = Bytes::copy_from_slice(bytes);
     let _ = manifests::parse_list(file.clone());
-    let _ = manifests::Manifest::at(String::new()).parse(file.clone());
+    let _ = manifests::IcebergManifest::at(String::new()).parse(file.clone());
     if let Ok(rows) = bitmaps::parse_vector(file) {
         assert!(rows.iter().take(1000).is_sorted());
     }

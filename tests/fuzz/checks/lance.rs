@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field};
 use bytes::{Buf, Bytes};
 use prost::Message;
 
-use self::pages::{Around, Column, Fault, Input, Page, assemble};
+use self::pages::{Around, PagedColumn, Fault, Input, Page, assemble};
 use crate::range::{MIB, ObjectRange};
 
 const FOOTER: usize = 40;
@@ -32,7 +32,7 @@ pub fn lance_file(bytes: &[u8]) {
     let [_, count, version] = [(); 3].map(|()| footer.get_u32_le());
 let file = ObjectRange::at(0, bytes.len() as u64);
 let has_levels = version as u16 == 2;
-    let columns = pages::parse_columns(bytes, 0, (table, count), file, has_levels);
+    let columns = pages::parse_columns(bytes, 0, table, count, file, has_levels);
     let Some([outer @ .., pages]) = columns.as_deref() else {
         return;
     };
@@ -52,7 +52,7 @@ fn decode(file: &Bytes, pages: &Arc<[Page]>, list: Option<Around>, leaf: &DataTy
         Some(_) => DataType::new_list(leaf.clone(), true),
         None => leaf.clone(),
     };
-    let column = Column {
+    let column = PagedColumn {
         pages: pages.clone(),
         around: Vec::from_iter(list),
         has_own_keys: false,

@@ -18,7 +18,7 @@ let value = &bytes[end + 1..];
             "column_encodings": [encoding],
             "column_sizes": [size],
         });
-        let columns: sample::Columns = serde_json::from_value(columns).unwrap();
+        let columns: sample::MdsColumns = serde_json::from_value(columns).unwrap();
         if let Ok(cells) = columns.cells(Bytes::copy_from_slice(value), true) {
             check(&cells);
         }

@@ -12,12 +12,12 @@ pub fn parquet_thrift(bytes: &[u8]) {
         levels::hybrid_runs(bytes, width, 1000, &mut |_, len| total += len);
         assert!(total <= 1000);
     }
-    if let Ok(found) = thrift::Inspection::of(bytes) {
+    if let Ok(found) = thrift::FooterInspection::of(bytes) {
         let mended = found.mend(bytes);
         // Only the headers of lists change, so the footer reads as before and is not mended again.
         let mut pairs = bytes.iter().zip(&*mended);
         assert!(pairs.all(|(old, new)| old == new || (old & 0xF, *new) == (9, 0xF9)));
-        let again = thrift::Inspection::of(&mended).unwrap();
+        let again = thrift::FooterInspection::of(&mended).unwrap();
         assert_eq!(
             (again.is_too_deep, again.is_encrypted),
             (found.is_too_deep, found.is_encrypted)

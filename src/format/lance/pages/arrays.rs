@@ -24,9 +24,9 @@ pub(super) fn width(data_type: &DataType) -> Option<u64> {
         DataType::FixedSizeList(item, len) => {
             width(item.data_type())?.checked_mul(len.unsigned_abs().into())
         }
-        DataType::Struct(fields) => {
-            (fields.iter()).try_fold(0_u64, |total, it| total.checked_add(width(it.data_type())?))
-        }
+        DataType::Struct(fields) => (fields.iter()).try_fold(0_u64, |total, field| {
+            total.checked_add(width(field.data_type())?)
+        }),
         other => other.primitive_width().map(|width| width as u64),
     }
 }
@@ -58,7 +58,7 @@ pub(super) fn fixed(to: &DataType, bytes: Bytes, bits: u64, len: usize) -> Decod
     let size = (len.checked_mul(width as usize)).filter(|&size| size <= bytes.len());
     let bytes = bytes.slice(..size.or_short()?);
     Ok(match to {
-        DataType::Boolean => Arc::new(BooleanArray::from_iter(bytes.iter().map(|it| *it != 0))),
+        DataType::Boolean => Arc::new(BooleanArray::from_iter(bytes.iter().map(|byte| *byte != 0))),
         DataType::FixedSizeList(item, size) => {
             let size = *size as usize;
             let items = fixed(item.data_type(), bytes, bits / size as u64, len * size)?;
@@ -67,11 +67,19 @@ pub(super) fn fixed(to: &DataType, bytes: Bytes, bits: u64, len: usize) -> Decod
         DataType::Struct(fields) => {
             let mut start = 0;
             let column = |field: &FieldRef| {
-                let own = self::width(field.data_type()).unwrap_or(0) as usize;
+                let field_width = self::width(field.data_type()).unwrap_or(0) as usize;
                 let rows = bytes.chunks(width as usize);
-                let values = Vec::from_iter(rows.flat_map(|row| &row[start..start + own]).copied());
-                start += own;
-                fixed(field.data_type(), values.into(), own as u64 * 8, len)
+                let values = Vec::from_iter(
+                    rows.flat_map(|row| &row[start..start + field_width])
+                        .copied(),
+                );
+                start += field_width;
+                fixed(
+                    field.data_type(),
+                    values.into(),
+                    field_width as u64 * 8,
+                    len,
+                )
             };
             structs(
                 fields,

@@ -90,10 +90,10 @@ fn assemble_at(field: &Field, depth: usize, leaves: &mut &[Leaf]) -> Decoded<Arr
         DataType::Struct(fields) => {
             let columns = fields.iter().map(part).collect::<Decoded<_>>()?;
             // A field that was added later may have a value where the others have a null struct.
-            let own = all[..all.len() - leaves.len()].iter();
-            let each = own.filter_map(|leaf| leaf.around.iter().rev().nth(depth));
-            let each = each.filter(|(own, _)| own.len() == validity.len());
-            let any = each.fold(validity.clone(), |any, (own, _)| &any | own);
+            let of_struct = all[..all.len() - leaves.len()].iter();
+            let each = of_struct.filter_map(|leaf| leaf.around.iter().rev().nth(depth));
+            let each = each.filter(|(of_leaf, _)| of_leaf.len() == validity.len());
+            let any = each.fold(validity.clone(), |any, (of_leaf, _)| &any | of_leaf);
             arrays::with_validity(arrays::structs(fields, columns, validity.len())?, any)?
         }
         DataType::List(element) => {

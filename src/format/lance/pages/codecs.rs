@@ -70,7 +70,8 @@ fn unpack_lanes<const WIDTH: usize>(packed: &[u8], bits: usize, out: &mut Vec<u8
 /// Takes one block from `packed`, and appends its values.
 pub(super) fn unpack_block(
     packed: &mut Bytes,
-    [value_bits, packed_bits]: [u64; 2],
+    value_bits: u64,
+    packed_bits: u64,
     out: &mut Vec<u8>,
 ) -> Decoded<()> {
     let unpack = match value_bits {

@@ -48,8 +48,8 @@ impl PageLayout {
         match (&layout.mini_block, &layout.full_zip) {
             (Some(_), _) => Vec::from_iter(
                 (0..page.buffers.len())
-                    .filter(|&it| it != 1)
-                    .map(|it| page.buffers[it]),
+                    .filter(|&number| number != 1)
+                    .map(|number| page.buffers[number]),
             ),
             (_, Some(_)) => Vec::from_iter(row_offsets(page).into_iter().flatten()),
             _ => Vec::new(),
@@ -60,8 +60,8 @@ impl PageLayout {
     pub(super) fn locate(&self, input: &mut Input, page: &PageRows) -> Decoded<ObjectRange> {
         let layout = self.stored();
         match (&layout.mini_block, &layout.full_zip) {
-            (Some(own), _) => Ok(own.chunks(input, page)?.stored),
-            (_, Some(own)) => own.locate(input, page),
+            (Some(layout), _) => Ok(layout.chunks(input, page)?.stored),
+            (_, Some(layout)) => layout.locate(input, page),
             _ => Ok((page.buffers.iter().copied().reduce(ObjectRange::hull))
                 .unwrap_or(ObjectRange::at(0, 0))),
         }
@@ -70,15 +70,15 @@ impl PageLayout {
     /// Whether no row and nothing within one is null.
     pub(super) fn is_all_valid(&self) -> bool {
         let (layers, values) = match (&self.mini_block, &self.full_zip) {
-            (Some(own), _) => (&own.layers, &own.values),
-            (_, Some(own)) => (&own.layers, &own.values),
+            (Some(layout), _) => (&layout.layers, &layout.values),
+            (_, Some(layout)) => (&layout.layers, &layout.values),
             _ => return false,
         };
         layers.iter().all(|&kind| kind == 1) && !values.has_validity()
     }
 
     pub(super) fn is_plain(&self) -> bool {
-        (self.full_zip.as_ref()).is_some_and(|own| own.values.is_plain())
+        (self.full_zip.as_ref()).is_some_and(|layout| layout.values.is_plain())
     }
 
     pub(super) fn decode(
@@ -89,19 +89,19 @@ impl PageLayout {
         out: &mut Shredded,
     ) -> Decoded<()> {
         let values = match (&self.mini_block, &self.full_zip, &self.constant, &self.blob) {
-            (Some(own), ..) => own.decode(input, page, to, out)?,
-            (_, Some(own), ..) => own.decode(input, page, to, out)?,
-            (_, _, Some(own), _) => own.decode(input, page, to, out)?,
-            (.., Some(own)) => {
+            (Some(layout), ..) => layout.decode(input, page, to, out)?,
+            (_, Some(layout), ..) => layout.decode(input, page, to, out)?,
+            (_, _, Some(layout), _) => layout.decode(input, page, to, out)?,
+            (.., Some(layout)) => {
                 let mut inner = Shredded::new([false].into_iter());
-                own.descriptors.decode(input, page, to, &mut inner)?;
+                layout.descriptors.decode(input, page, to, &mut inner)?;
                 let descriptors = arrays::joined(to, &inner.values)?;
-                let meanings = Meanings::new(&own.layers)?;
+                let meanings = Meanings::new(&layout.layers)?;
                 let len = descriptors.len();
                 if meanings.has_lists() {
                     return unknown_encoding();
                 }
-                blob_levels(&descriptors)?.append(input, &meanings, (0..len as u64, len), out)?;
+                blob_levels(&descriptors)?.append(input, &meanings, 0..len as u64, len, out)?;
                 descriptors
             }
             _ => return unknown_encoding(),
@@ -142,10 +142,11 @@ fn blob_levels(descriptors: &ArrayRef) -> Decoded<Levels> {
 fn decode_levels(
     input: &mut Input,
     encoding: &Encoding,
-    (bytes, len): (Bytes, usize),
+    bytes: Bytes,
+    len: usize,
     out: &mut Vec<u16>,
 ) -> Decoded<()> {
-    let levels = encoding.decode(input, (&mut [bytes], Form::Block), len, &DataType::UInt16)?;
+    let levels = encoding.decode(input, &mut [bytes], Form::Block, len, &DataType::UInt16)?;
     out.extend_from_slice(levels.as_primitive::<UInt16Type>().values());
     Ok(())
 }
@@ -229,8 +230,9 @@ impl MiniBlock {
             None => to.clone(),
         };
         for (size, slots) in chunks.sizes {
-            let chunk = (take(&mut bytes, size)?, input.reserve(slots, 0)?);
-            values.push(self.decode_chunk(input, chunk, &stored_type, &mut levels)?);
+            let chunk = take(&mut bytes, size)?;
+            let slots = input.reserve(slots, 0)?;
+            values.push(self.decode_chunk(input, chunk, slots, &stored_type, &mut levels)?);
         }
         let values = arrays::joined(&stored_type, &values)?;
         let rows = page.rows.start - chunks.rows_before..page.rows.end - chunks.rows_before;
@@ -238,7 +240,8 @@ impl MiniBlock {
         let slots = levels.append(
             input,
             &Meanings::new(&self.layers)?,
-            (rows, values.len()),
+            rows,
+            values.len(),
             out,
         )?;
         let values = values.slice(slots.start, slots.len());
@@ -247,7 +250,7 @@ impl MiniBlock {
         };
         let stored = input.read(page.buffer(2)?)?;
         let len = input.reserve(self.dictionary_len, 0)?;
-        let dictionary = encoding.decode(input, (&mut [stored], Form::Block), len, to)?;
+        let dictionary = encoding.decode(input, &mut [stored], Form::Block, len, to)?;
         // A null's key may be anything.
         let validity = &out.layers[0].validity;
         let validity = (known..validity.len())
@@ -263,7 +266,8 @@ impl MiniBlock {
     fn decode_chunk(
         &self,
         input: &mut Input,
-        (mut chunk, slots): (Bytes, usize),
+        mut chunk: Bytes,
+        slots: usize,
         to: &DataType,
         levels: &mut Levels,
     ) -> Decoded<ArrayRef> {
@@ -275,7 +279,7 @@ impl MiniBlock {
         ];
         let both = Vec::from_iter(
             both.into_iter()
-                .filter_map(|(own, out)| Some((own.as_ref()?, out))),
+                .filter_map(|(stated, out)| Some((stated.as_ref()?, out))),
         );
         let widths = both
             .iter()
@@ -291,10 +295,10 @@ impl MiniBlock {
         };
         let mut buffers: Vec<_> = sizes.into_iter().map(next).collect::<Decoded<_>>()?;
         for (encoding, out) in both {
-            decode_levels(input, encoding, (buffers.remove(0), entries), out)?;
+            decode_levels(input, encoding, buffers.remove(0), entries, out)?;
         }
         self.values
-            .decode(input, (&mut buffers, Form::Chunk), slots, to)
+            .decode(input, &mut buffers, Form::Chunk, slots, to)
     }
 }
 
@@ -356,7 +360,7 @@ impl FullZip {
             values.push(take(&mut bytes, len)?);
         }
         let rows = 0..page.rows.end - page.rows.start;
-        if levels.append(input, &meanings, (rows, values.len()), out)? != (0..values.len()) {
+        if levels.append(input, &meanings, rows, values.len(), out)? != (0..values.len()) {
             return malformed("more rows than it says");
         }
         self.values.decode_each(input, values, to)
@@ -402,14 +406,14 @@ impl ConstantPage {
             match encoding.as_ref().filter(|_| !bytes.is_empty()) {
                 Some(encoding) => {
                     let len = input.reserve(len, 2)?;
-                    decode_levels(input, encoding, (bytes, len), out)?;
+                    decode_levels(input, encoding, bytes, len, out)?;
                 }
                 None => out.extend(bytes.chunks_exact(2).map(|level| number(level) as u16)),
             }
         }
-        let rows = (page.rows.clone(), usize::MAX);
+        let meanings = Meanings::new(&self.layers)?;
         let len = levels
-            .append(input, &Meanings::new(&self.layers)?, rows, out)?
+            .append(input, &meanings, page.rows.clone(), usize::MAX, out)?
             .len();
         match (value, to) {
             (Some(value), _) => arrays::looked_up(input, &value, &UInt8Array::from(vec![0; len])),

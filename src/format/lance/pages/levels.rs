@@ -115,7 +115,8 @@ impl Levels {
         &self,
         input: &mut Input,
         meanings: &Meanings,
-        (rows, slots): (Range<u64>, usize),
+        rows: Range<u64>,
+        slots: usize,
         out: &mut Shredded,
     ) -> Decoded<Range<usize>> {
         let shapes = out.layers.iter().map(|layer| layer.starts.is_some());

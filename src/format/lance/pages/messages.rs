@@ -118,18 +118,21 @@ pub(super) struct BlobPage {
 /// How values are compressed, from version 2.1 on.
 #[derive(Message)]
 pub(super) struct Encoding {
-    #[prost(oneof = "Compression", tags = "1, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13")]
-    pub(super) kind: Option<Compression>,
+    #[prost(
+        oneof = "CompressionKind",
+        tags = "1, 2, 3, 4, 5, 6, 8, 9, 10, 11, 12, 13"
+    )]
+    pub(super) kind: Option<CompressionKind>,
 }
 
 #[derive(prost::Oneof)]
-pub(super) enum Compression {
+pub(super) enum CompressionKind {
     #[prost(message, tag = "1")]
     Flat(Width),
     #[prost(message, tag = "2")]
     Variable(Box<Wrapper>),
     #[prost(message, tag = "3")]
-    Constant(Constant),
+    Constant(ConstantEncoding),
     #[prost(message, tag = "4")]
     OutOfLineBitpacking(Box<OutOfLine>),
     #[prost(message, tag = "5")]
@@ -157,7 +160,7 @@ pub(super) struct Width {
 }
 
 #[derive(Message)]
-pub(super) struct Constant {
+pub(super) struct ConstantEncoding {
     #[prost(bytes = "vec", optional, tag = "1")]
     pub(super) value: Option<Vec<u8>>,
 }
@@ -195,13 +198,13 @@ pub(super) struct RunLength {
 #[derive(Message)]
 pub(super) struct General {
     #[prost(message, required, tag = "1")]
-    pub(super) codec: Codec,
+    pub(super) codec: CodecMessage,
     #[prost(message, required, tag = "3")]
     pub(super) inner: Encoding,
 }
 
 #[derive(Message)]
-pub(super) struct Codec {
+pub(super) struct CodecMessage {
     #[prost(int32, tag = "1")]
     pub(super) scheme: i32,
 }

@@ -30,10 +30,10 @@ pub(in crate::format) struct Page {
     /// In version 2.0, the rows of a column within lists are their elements.
     pub(in crate::format) rows: Range<u64>,
     pub(in crate::format) buffers: Vec<ObjectRange>,
-    layout: Layout,
+    layout: PageEncoding,
 }
 
-enum Layout {
+enum PageEncoding {
     Levels(PageLayout),
     /// With the first of its elements, for a page of lists.
     Array(ArrayEncoding, u64),
@@ -43,7 +43,8 @@ enum Layout {
 pub(in crate::format) fn parse_columns(
     metadata: &[u8],
     first: u64,
-    (table, count): (u64, u32),
+    table: u64,
+    count: u32,
     place: ObjectRange,
     has_levels: bool,
 ) -> Option<Vec<Arc<[Page]>>> {
@@ -69,16 +70,16 @@ fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<
         .ok()?
         .pages
         .into_iter()
-        .filter(|it| it.rows > 0)
+        .filter(|page| page.rows > 0)
     {
         let encoding = &page.encoding?.direct?.any?.value[..];
         let layout = match has_levels {
-            true => Layout::Levels(Message::decode(encoding).ok()?),
+            true => PageEncoding::Levels(Message::decode(encoding).ok()?),
             false => {
                 let encoding = <ArrayEncoding as Message>::decode(encoding).ok()?;
                 let first = items;
                 items = items.checked_add(encoding.list_items())?;
-                Layout::Array(encoding, first)
+                PageEncoding::Array(encoding, first)
             }
         };
         let buffers = page.buffer_offsets.iter().zip(&page.buffer_sizes);
@@ -114,8 +115,8 @@ impl Page {
     /// The buffer that has most of the rows' bytes, in order.
     pub(in crate::format) fn main_buffer(&self) -> ObjectRange {
         let main = match &self.layout {
-            Layout::Levels(layout) => self.buffers.get(layout.main_buffer()),
-            Layout::Array(..) => self.buffers.iter().max_by_key(|buffer| buffer.len()),
+            PageEncoding::Levels(layout) => self.buffers.get(layout.main_buffer()),
+            PageEncoding::Array(..) => self.buffers.iter().max_by_key(|buffer| buffer.len()),
         };
         main.copied().unwrap_or(ObjectRange::at(0, 0))
     }
@@ -130,9 +131,12 @@ impl Page {
     /// What [`Self::locate`] reads. In version 2.0, about what decoding reads first.
     pub(in crate::format) fn index(&self, rows: &Range<u64>) -> Vec<ObjectRange> {
         match &self.layout {
-            Layout::Levels(layout) => layout.index(&self.part(rows)),
-            Layout::Array(..) => {
-                let others = self.buffers.iter().filter(|&&it| it != self.main_buffer());
+            PageEncoding::Levels(layout) => layout.index(&self.part(rows)),
+            PageEncoding::Array(..) => {
+                let others = self
+                    .buffers
+                    .iter()
+                    .filter(|&&other| other != self.main_buffer());
                 others.map(|&buffer| self.share(buffer, rows)).collect()
             }
         }
@@ -145,31 +149,31 @@ impl Page {
         rows: &Range<u64>,
     ) -> Decoded<ObjectRange> {
         match &self.layout {
-            Layout::Levels(layout) => layout.locate(input, &self.part(rows)),
-            Layout::Array(..) => Ok(self.share(self.main_buffer(), rows)),
+            PageEncoding::Levels(layout) => layout.locate(input, &self.part(rows)),
+            PageEncoding::Array(..) => Ok(self.share(self.main_buffer(), rows)),
         }
     }
 
     /// Whether no row and nothing within one is null.
     pub(in crate::format) fn is_all_valid(&self) -> bool {
         match &self.layout {
-            Layout::Levels(layout) => layout.is_all_valid(),
-            Layout::Array(encoding, _) => encoding.is_all_valid(),
+            PageEncoding::Levels(layout) => layout.is_all_valid(),
+            PageEncoding::Array(encoding, _) => encoding.is_all_valid(),
         }
     }
 
     /// Whether each value is stored as it is in memory.
     pub(in crate::format) fn is_plain(&self) -> bool {
         match &self.layout {
-            Layout::Levels(layout) => layout.is_plain(),
-            Layout::Array(encoding, _) => encoding.is_plain(),
+            PageEncoding::Levels(layout) => layout.is_plain(),
+            PageEncoding::Array(encoding, _) => encoding.is_plain(),
         }
     }
 }
 
 /// A field that has values of its own: a leaf, or a packed struct.
 #[derive(Clone)]
-pub(in crate::format) struct Column {
+pub(in crate::format) struct PagedColumn {
     pub(in crate::format) pages: Arc<[Page]>,
     /// The fields around it, from the innermost outward.
     pub(in crate::format) around: Vec<Around>,
@@ -184,7 +188,7 @@ pub(in crate::format) enum Around {
     List(Option<Arc<[Page]>>),
 }
 
-impl Column {
+impl PagedColumn {
     /// The column's `rows`, with values of the type `to`.
     pub(in crate::format) fn decode(
         &self,
@@ -202,7 +206,7 @@ impl Column {
                 pages,
                 [
                     Page {
-                        layout: Layout::Array(..),
+                        layout: PageEncoding::Array(..),
                         ..
                     },
                     ..
@@ -212,7 +216,7 @@ impl Column {
         let own_lists = self
             .around
             .iter()
-            .any(|it| matches!(it, Around::List(Some(_))));
+            .any(|level| matches!(level, Around::List(Some(_))));
         if own_lists || is_flat(&self.pages) {
             for (field, layer) in self.around.iter().zip(&mut out.layers[1..]).rev() {
                 match (field, &mut layer.starts) {
@@ -231,8 +235,8 @@ impl Column {
         for page in covering(&self.pages, &rows)? {
             let part = page.part(&rows);
             match &page.layout {
-                Layout::Levels(layout) => layout.decode(input, &part, to, &mut out)?,
-                Layout::Array(encoding, _) => {
+                PageEncoding::Levels(layout) => layout.decode(input, &part, to, &mut out)?,
+                PageEncoding::Array(encoding, _) => {
                     out.values
                         .push(encoding.decode(input, &part, to, self.has_own_keys)?)
                 }
@@ -259,19 +263,19 @@ fn list_elements(
 ) -> Decoded<Range<u64>> {
     let mut elements: Option<Range<u64>> = None;
     for page in covering(pages, &rows)? {
-        let Layout::Array(encoding, first) = &page.layout else {
+        let PageEncoding::Array(encoding, first) = &page.layout else {
             return unknown_encoding();
         };
         let offsets = encoding.list_offsets(input, &page.part(&rows))?;
         let [start, end] =
-            [offsets.span().start, offsets.span().end].map(|it| first.saturating_add(it));
+            [offsets.span().start, offsets.span().end].map(|offset| first.saturating_add(offset));
         let all = elements.get_or_insert(start..start);
         if all.end != start {
             return malformed("offsets out of order");
         }
         input.reserve(end - start, 0)?;
-        let own = offsets.bounds[..offsets.bounds.len() - 1].iter();
-        starts.extend(own.map(|bound| (first.saturating_add(*bound) - all.start) as i32));
+        let page_starts = offsets.bounds[..offsets.bounds.len() - 1].iter();
+        starts.extend(page_starts.map(|bound| (first.saturating_add(*bound) - all.start) as i32));
         validity.append_buffer(&offsets.validity);
         all.end = end;
     }

@@ -8,7 +8,7 @@ use bytes::Bytes;
 use super::arrays;
 use super::codecs::{PACKED_BLOCK, decompress, expand_symbols, split_at_offsets, unpack_block};
 use super::input::{Decoded, Input, OrShort, malformed, take, take_number, unknown_encoding};
-use super::messages::{Compression, Encoding};
+use super::messages::{CompressionKind, Encoding};
 
 /// The memory that a value of any length takes besides its bytes.
 const VALUE_OVERHEAD: u64 = 48;
@@ -25,7 +25,7 @@ pub(super) enum Form {
 impl Encoding {
     fn flat_bits(&self) -> Decoded<u64> {
         match &self.kind {
-            Some(Compression::Flat(flat)) => Ok(flat.bits),
+            Some(CompressionKind::Flat(flat)) => Ok(flat.bits),
             _ => unknown_encoding(),
         }
     }
@@ -33,11 +33,11 @@ impl Encoding {
     /// The width of the integers that this gives.
     pub(super) fn bits(&self) -> Decoded<u64> {
         match &self.kind {
-            Some(Compression::InlineBitpacking(own)) => Ok(own.bits),
-            Some(Compression::OutOfLineBitpacking(own)) => Ok(own.bits),
-            Some(Compression::RunLength(own)) => own.values.bits(),
-            Some(Compression::ByteStreamSplit(own)) => own.inner.bits(),
-            Some(Compression::General(own)) => own.inner.bits(),
+            Some(CompressionKind::InlineBitpacking(packing)) => Ok(packing.bits),
+            Some(CompressionKind::OutOfLineBitpacking(packing)) => Ok(packing.bits),
+            Some(CompressionKind::RunLength(run_length)) => run_length.values.bits(),
+            Some(CompressionKind::ByteStreamSplit(streams)) => streams.inner.bits(),
+            Some(CompressionKind::General(general)) => general.inner.bits(),
             _ => self.flat_bits(),
         }
     }
@@ -45,8 +45,10 @@ impl Encoding {
     /// Whether fixed-size lists may have null items.
     pub(super) fn has_validity(&self) -> bool {
         match &self.kind {
-            Some(Compression::FixedSizeList(own)) => own.has_validity || own.items.has_validity(),
-            Some(Compression::General(own)) => own.inner.has_validity(),
+            Some(CompressionKind::FixedSizeList(list)) => {
+                list.has_validity || list.items.has_validity()
+            }
+            Some(CompressionKind::General(general)) => general.inner.has_validity(),
             _ => false,
         }
     }
@@ -54,8 +56,13 @@ impl Encoding {
     /// Whether values that are decoded one by one are stored as they are in memory.
     pub(super) fn is_plain(&self) -> bool {
         match &self.kind {
-            Some(Compression::FixedSizeList(own)) => !own.has_validity && own.items.is_plain(),
-            kind => matches!(kind, Some(Compression::Flat(_) | Compression::Variable(_))),
+            Some(CompressionKind::FixedSizeList(list)) => {
+                !list.has_validity && list.items.is_plain()
+            }
+            kind => matches!(
+                kind,
+                Some(CompressionKind::Flat(_) | CompressionKind::Variable(_))
+            ),
         }
     }
 
@@ -63,32 +70,38 @@ impl Encoding {
     pub(super) fn decode(
         &self,
         input: &mut Input,
-        (buffers, form): (&mut [Bytes], Form),
+        buffers: &mut [Bytes],
+        form: Form,
         len: usize,
         to: &DataType,
     ) -> Decoded<ArrayRef> {
         let first = buffers.first().cloned().or_short()?;
         match (self.kind.as_ref(), to) {
-            (Some(Compression::General(own)), _) => {
-                buffers[0] = decompress(input, own.codec.scheme, first)?;
-                own.inner.decode(input, (buffers, form), len, to)
+            (Some(CompressionKind::General(general)), _) => {
+                buffers[0] = decompress(input, general.codec.scheme, first)?;
+                general.inner.decode(input, buffers, form, len, to)
             }
-            (Some(Compression::Variable(_) | Compression::Fsst(_)), _) => {
-                arrays::variable(to, self.split(input, (first, form), len)?)
+            (Some(CompressionKind::Variable(_) | CompressionKind::Fsst(_)), _) => {
+                arrays::variable(to, self.split(input, first, form, len)?)
             }
-            (Some(Compression::FixedSizeList(own)), &DataType::FixedSizeList(ref item, size)) => {
+            (
+                Some(CompressionKind::FixedSizeList(list)),
+                &DataType::FixedSizeList(ref item, size),
+            ) => {
                 let count = len.saturating_mul(size as usize);
-                let buffers = (&mut buffers[usize::from(own.has_validity)..], form);
-                let mut items = own.items.decode(input, buffers, count, item.data_type())?;
-                if own.has_validity {
+                let buffers = &mut buffers[usize::from(list.has_validity)..];
+                let mut items = list
+                    .items
+                    .decode(input, buffers, form, count, item.data_type())?;
+                if list.has_validity {
                     items = arrays::with_validity(items, arrays::bitmap(first, 0, count)?)?;
                 }
                 arrays::lists(item, size as usize, items, len)
             }
-            (Some(Compression::PackedStruct(_)), _) => packed(first, len, to),
+            (Some(CompressionKind::PackedStruct(_)), _) => packed(first, len, to),
             _ => {
                 let bits = self.bits()?;
-                let bytes = self.fixed_bytes(input, (buffers, form), len)?;
+                let bytes = self.fixed_bytes(input, buffers, form, len)?;
                 arrays::fixed(to, bytes, bits, len)
             }
         }
@@ -98,12 +111,13 @@ impl Encoding {
     fn fixed_bytes(
         &self,
         input: &mut Input,
-        (buffers, form): (&[Bytes], Form),
+        buffers: &[Bytes],
+        form: Form,
         len: usize,
     ) -> Decoded<Bytes> {
         let mut bytes = buffers[0].clone();
         let bits = self.bits()?;
-        if let Some(Compression::Flat(_)) = self.kind {
+        if let Some(CompressionKind::Flat(_)) = self.kind {
             return Ok(bytes);
         }
         if !matches!(bits, 8 | 16 | 32 | 64 | 128) {
@@ -113,25 +127,27 @@ impl Encoding {
         let size = input.reserve(len as u64, width as u64)? * width;
         let mut plain = Vec::with_capacity(size);
         match &self.kind {
-            Some(Compression::InlineBitpacking(_)) => {
+            Some(CompressionKind::InlineBitpacking(_)) => {
                 while plain.len() < size {
                     let packed_bits = take_number(&mut bytes, width as u64)?;
-                    unpack_block(&mut bytes, [bits, packed_bits], &mut plain)?;
+                    unpack_block(&mut bytes, bits, packed_bits, &mut plain)?;
                 }
             }
-            Some(Compression::OutOfLineBitpacking(own)) => {
+            Some(CompressionKind::OutOfLineBitpacking(packing)) => {
                 while let left @ 1.. = size.saturating_sub(plain.len()) {
                     // The last few values are left unpacked if that is no longer.
                     match left < PACKED_BLOCK * width && left == bytes.len() {
                         true => plain.extend_from_slice(&bytes),
                         false => {
-                            unpack_block(&mut bytes, [bits, own.packed.flat_bits()?], &mut plain)?
+                            unpack_block(&mut bytes, bits, packing.packed.flat_bits()?, &mut plain)?
                         }
                     }
                 }
             }
-            Some(Compression::RunLength(own)) if own.lengths.flat_bits()? == 8 => {
-                own.values.flat_bits()?;
+            Some(CompressionKind::RunLength(run_length))
+                if run_length.lengths.flat_bits()? == 8 =>
+            {
+                run_length.values.flat_bits()?;
                 let (values, lengths) = match form {
                     Form::Chunk => (bytes, buffers.get(1).cloned().or_short()?),
                     Form::Block => {
@@ -144,8 +160,8 @@ impl Encoding {
                     (0..times).for_each(|_| plain.extend_from_slice(value));
                 }
             }
-            Some(Compression::ByteStreamSplit(own)) => {
-                own.inner.flat_bits()?;
+            Some(CompressionKind::ByteStreamSplit(split)) => {
+                split.inner.flat_bits()?;
                 let streams = bytes.get(..size).or_short()?;
                 plain.extend((0..size).map(|at| streams[at % width * len + at / width]));
             }
@@ -158,16 +174,19 @@ impl Encoding {
     fn split(
         &self,
         input: &mut Input,
-        (mut bytes, form): (Bytes, Form),
+        mut bytes: Bytes,
+        form: Form,
         len: usize,
     ) -> Decoded<Vec<Bytes>> {
         let width = match &self.kind {
-            Some(Compression::Fsst(own)) => {
-                let mut values = own.codes.split(input, (bytes, form), len)?;
-                expand_symbols(input, &own.symbols, &mut values)?;
+            Some(CompressionKind::Fsst(fsst)) => {
+                let mut values = fsst.codes.split(input, bytes, form, len)?;
+                expand_symbols(input, &fsst.symbols, &mut values)?;
                 return Ok(values);
             }
-            Some(Compression::Variable(own)) if let bits @ (32 | 64) = own.inner.flat_bits()? => {
+            Some(CompressionKind::Variable(variable))
+                if let bits @ (32 | 64) = variable.inner.flat_bits()? =>
+            {
                 bits / 8
             }
             _ => return unknown_encoding(),
@@ -192,22 +211,22 @@ impl Encoding {
     ) -> Decoded<ArrayRef> {
         let len = input.reserve(values.len() as u64, VALUE_OVERHEAD)?;
         match (self.kind.as_ref(), to) {
-            (Some(Compression::General(own)), _) => {
+            (Some(CompressionKind::General(general)), _) => {
                 for value in &mut values {
-                    *value = decompress(input, own.codec.scheme, std::mem::take(value))?;
+                    *value = decompress(input, general.codec.scheme, std::mem::take(value))?;
                 }
-                own.inner.decode_each(input, values, to)
+                general.inner.decode_each(input, values, to)
             }
-            (Some(Compression::Variable(_)), _) => arrays::variable(to, values),
-            (Some(Compression::Fsst(own)), _) => {
-                expand_symbols(input, &own.symbols, &mut values)?;
-                own.codes.decode_each(input, values, to)
+            (Some(CompressionKind::Variable(_)), _) => arrays::variable(to, values),
+            (Some(CompressionKind::Fsst(fsst)), _) => {
+                expand_symbols(input, &fsst.symbols, &mut values)?;
+                fsst.codes.decode_each(input, values, to)
             }
-            (Some(Compression::VariableStruct(own)), DataType::Struct(fields))
-                if own.fields.len() == fields.len() =>
+            (Some(CompressionKind::VariableStruct(variable_struct)), DataType::Struct(fields))
+                if variable_struct.fields.len() == fields.len() =>
             {
                 let mut columns = Vec::new();
-                for (packed, field) in own.fields.iter().zip(fields) {
+                for (packed, field) in variable_struct.fields.iter().zip(fields) {
                     let next = |row: &mut Bytes| match packed.value_bits {
                         _ if row.is_empty() => Ok(Bytes::new()),
                         Some(bits) => take(row, bits / 8),
@@ -215,12 +234,16 @@ impl Encoding {
                             take_number(row, packed.length_bits / 8).and_then(|len| take(row, len))
                         }
                     };
-                    let own = values.iter_mut().map(next).collect::<Decoded<_>>()?;
-                    columns.push(packed.values.decode_each(input, own, field.data_type())?);
+                    let of_field = values.iter_mut().map(next).collect::<Decoded<_>>()?;
+                    columns.push(
+                        packed
+                            .values
+                            .decode_each(input, of_field, field.data_type())?,
+                    );
                 }
                 arrays::structs(fields, columns, len)
             }
-            (Some(Compression::PackedStruct(_)), _) => {
+            (Some(CompressionKind::PackedStruct(_)), _) => {
                 let width = arrays::width(to).map_or_else(unknown_encoding, Ok)?;
                 packed(end_to_end(input, &values, width)?, len, to)
             }
@@ -238,10 +261,13 @@ impl Encoding {
     ) -> Decoded<ArrayRef> {
         let len = input.reserve((values.len() as u64).saturating_mul(per_value), 0)?;
         match (self.kind.as_ref(), to) {
-            (Some(Compression::FixedSizeList(own)), &DataType::FixedSizeList(ref item, size)) => {
+            (
+                Some(CompressionKind::FixedSizeList(list)),
+                &DataType::FixedSizeList(ref item, size),
+            ) => {
                 let per_value = per_value.saturating_mul(size as u64);
                 let mut validity = None;
-                if own.has_validity {
+                if list.has_validity {
                     let all = validity.insert(BooleanBufferBuilder::new(0));
                     for value in &mut values {
                         let bits = take(value, per_value.div_ceil(8))?;
@@ -249,19 +275,21 @@ impl Encoding {
                     }
                 }
                 let mut items =
-                    own.items
+                    list.items
                         .decode_items(input, values, per_value, item.data_type())?;
                 if let Some(mut validity) = validity {
                     items = arrays::with_validity(items, validity.finish())?;
                 }
                 arrays::lists(item, size as usize, items, len)
             }
-            (Some(Compression::Constant(own)), _) if own.value.is_none() => {
+            (Some(CompressionKind::Constant(constant)), _) if constant.value.is_none() => {
                 arrays::nulls(input, to, len as u64)
             }
-            (Some(Compression::Flat(own)), _) if own.bits.saturating_mul(per_value) % 8 == 0 => {
-                let bytes = end_to_end(input, &values, own.bits.saturating_mul(per_value) / 8)?;
-                arrays::fixed(to, bytes, own.bits, len)
+            (Some(CompressionKind::Flat(flat)), _)
+                if flat.bits.saturating_mul(per_value) % 8 == 0 =>
+            {
+                let bytes = end_to_end(input, &values, flat.bits.saturating_mul(per_value) / 8)?;
+                arrays::fixed(to, bytes, flat.bits, len)
             }
             _ => unknown_encoding(),
         }

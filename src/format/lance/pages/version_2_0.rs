@@ -22,12 +22,12 @@ impl<'a> PageRows<'a> {
 }
 
 /// The bounds of some lists or values in their elements or bytes, and which of them are not null.
-pub(super) struct Offsets {
+pub(super) struct ListOffsets {
     pub(super) bounds: Vec<u64>,
     pub(super) validity: BooleanBuffer,
 }
 
-impl Offsets {
+impl ListOffsets {
     pub(super) fn span(&self) -> Range<u64> {
         self.bounds[0]..self.bounds[self.bounds.len() - 1]
     }
@@ -55,22 +55,22 @@ impl ArrayEncoding {
     /// Whether no row and nothing within one is null.
     pub(super) fn is_all_valid(&self) -> bool {
         match &self.kind {
-            Some(ArrayKind::Nullable(own)) => {
-                (own.no_nulls.as_ref()).is_some_and(|it| it.values.is_all_valid())
+            Some(ArrayKind::Nullable(nullable)) => {
+                (nullable.no_nulls.as_ref()).is_some_and(|valid| valid.values.is_all_valid())
             }
-            Some(ArrayKind::FixedSizeList(own)) => own.items.is_all_valid(),
+            Some(ArrayKind::FixedSizeList(list)) => list.items.is_all_valid(),
             kind => matches!(kind, Some(ArrayKind::Flat(_))),
         }
     }
 
     pub(super) fn is_plain(&self) -> bool {
         match &self.kind {
-            Some(ArrayKind::Nullable(own)) => {
-                (own.no_nulls.as_ref()).is_some_and(|it| it.values.is_plain())
+            Some(ArrayKind::Nullable(nullable)) => {
+                (nullable.no_nulls.as_ref()).is_some_and(|valid| valid.values.is_plain())
             }
-            Some(ArrayKind::FixedSizeList(own)) => own.items.is_plain(),
-            Some(ArrayKind::Binary(own)) => own.bytes.is_plain(),
-            Some(ArrayKind::Flat(own)) => matches!(&*own.codec.scheme, "" | "none"),
+            Some(ArrayKind::FixedSizeList(list)) => list.items.is_plain(),
+            Some(ArrayKind::Binary(binary)) => binary.bytes.is_plain(),
+            Some(ArrayKind::Flat(flat)) => matches!(&*flat.codec.scheme, "" | "none"),
             _ => false,
         }
     }
@@ -78,20 +78,20 @@ impl ArrayEncoding {
     /// How many elements a page of lists has.
     pub(super) fn list_items(&self) -> u64 {
         match &self.kind {
-            Some(ArrayKind::List(own)) => own.items,
+            Some(ArrayKind::List(list)) => list.items,
             _ => 0,
         }
     }
 
-    pub(super) fn list_offsets(&self, input: &mut Input, page: &PageRows) -> Decoded<Offsets> {
+    pub(super) fn list_offsets(&self, input: &mut Input, page: &PageRows) -> Decoded<ListOffsets> {
         match &self.kind {
-            Some(ArrayKind::List(own)) => own.ends.offsets(input, page, own.null_mark),
+            Some(ArrayKind::List(list)) => list.ends.offsets(input, page, list.null_mark),
             _ => unknown_encoding(),
         }
     }
 
     /// Only ends are stored, and a null's has `null_mark` added.
-    fn offsets(&self, input: &mut Input, page: &PageRows, null_mark: u64) -> Decoded<Offsets> {
+    fn offsets(&self, input: &mut Input, page: &PageRows, null_mark: u64) -> Decoded<ListOffsets> {
         let rows = &page.rows;
         let ends = self.numbers(input, &page.at(rows.start.saturating_sub(1)..rows.end))?;
         let marked = Vec::from_iter(
@@ -107,17 +107,18 @@ impl ArrayEncoding {
         );
         let validity = marked[1..].iter().map(|&end| end < null_mark).collect();
         match bounds.is_sorted() {
-            true => Ok(Offsets { bounds, validity }),
+            true => Ok(ListOffsets { bounds, validity }),
             false => malformed("offsets out of order"),
         }
     }
 
     fn bits(&self) -> Decoded<u64> {
         match &self.kind {
-            Some(ArrayKind::Flat(own)) => Ok(own.bits),
-            Some(ArrayKind::Nullable(own)) => match (&own.no_nulls, &own.some_nulls) {
-                (Some(own), _) => own.values.bits(),
-                (_, Some(own)) => own.values.bits(),
+            Some(ArrayKind::Flat(flat)) => Ok(flat.bits),
+            Some(ArrayKind::Nullable(nullable)) => match (&nullable.no_nulls, &nullable.some_nulls)
+            {
+                (Some(valid), _) => valid.values.bits(),
+                (_, Some(with_nulls)) => with_nulls.values.bits(),
                 (None, None) => Ok(8),
             },
             _ => unknown_encoding(),
@@ -133,13 +134,15 @@ impl ArrayEncoding {
 
     fn split(&self, input: &mut Input, page: &PageRows) -> Decoded<(Vec<Bytes>, BooleanBuffer)> {
         match &self.kind {
-            Some(ArrayKind::Fsst(own)) => {
-                let (mut values, validity) = own.codes.split(input, page)?;
-                expand_symbols(input, &own.symbols, &mut values)?;
+            Some(ArrayKind::Fsst(fsst)) => {
+                let (mut values, validity) = fsst.codes.split(input, page)?;
+                expand_symbols(input, &fsst.symbols, &mut values)?;
                 Ok((values, validity))
             }
-            Some(ArrayKind::Binary(own)) if let Some(ArrayKind::Flat(flat)) = &own.bytes.kind => {
-                let offsets = own.ends.offsets(input, page, own.null_mark)?;
+            Some(ArrayKind::Binary(binary))
+                if let Some(ArrayKind::Flat(flat)) = &binary.bytes.kind =>
+            {
+                let offsets = binary.ends.offsets(input, page, binary.null_mark)?;
                 let first = offsets.bounds[0];
                 let bytes = flat.bytes(input, page, offsets.span())?;
                 input.reserve(offsets.bounds.len() as u64, size_of::<Bytes>() as u64)?;
@@ -171,25 +174,28 @@ impl ArrayEncoding {
         let len = input.reserve(end - start, 0)?;
         let scaled = |by: u64| start.saturating_mul(by)..end.saturating_mul(by);
         match (self.kind.as_ref(), to) {
-            (Some(ArrayKind::Flat(own)), _) => {
-                let bits = scaled(own.bits);
-                let bytes = own.bytes(input, page, bits.start / 8..bits.end.div_ceil(8))?;
+            (Some(ArrayKind::Flat(flat)), _) => {
+                let bits = scaled(flat.bits);
+                let bytes = flat.bytes(input, page, bits.start / 8..bits.end.div_ceil(8))?;
                 let skipped = (bits.start % 8) as usize;
-                Ok(arrays::fixed(to, bytes, own.bits, skipped + len)?.slice(skipped, len))
+                Ok(arrays::fixed(to, bytes, flat.bits, skipped + len)?.slice(skipped, len))
             }
-            (Some(ArrayKind::Nullable(own)), _) => match (&own.no_nulls, &own.some_nulls) {
-                (Some(own), _) => own.values.decode(input, page, to, has_own_keys),
-                (_, Some(own)) => {
-                    let validity = own
-                        .validity
-                        .decode(input, page, &DataType::Boolean, false)?;
-                    let values = own.values.decode(input, page, to, has_own_keys)?;
-                    arrays::with_validity(values, validity.as_boolean().values().clone())
+            (Some(ArrayKind::Nullable(nullable)), _) => {
+                match (&nullable.no_nulls, &nullable.some_nulls) {
+                    (Some(valid), _) => valid.values.decode(input, page, to, has_own_keys),
+                    (_, Some(with_nulls)) => {
+                        let validity =
+                            with_nulls
+                                .validity
+                                .decode(input, page, &DataType::Boolean, false)?;
+                        let values = with_nulls.values.decode(input, page, to, has_own_keys)?;
+                        arrays::with_validity(values, validity.as_boolean().values().clone())
+                    }
+                    (None, None) => arrays::nulls(input, to, len as u64),
                 }
-                (None, None) => arrays::nulls(input, to, len as u64),
-            },
-            (Some(ArrayKind::FixedSizeList(own)), &DataType::FixedSizeList(ref item, size)) => {
-                let items = own.items.decode(
+            }
+            (Some(ArrayKind::FixedSizeList(list)), &DataType::FixedSizeList(ref item, size)) => {
+                let items = list.items.decode(
                     input,
                     &page.at(scaled(size as u64)),
                     item.data_type(),
@@ -201,18 +207,21 @@ impl ArrayEncoding {
                 let (values, validity) = self.split(input, page)?;
                 arrays::with_validity(arrays::variable(to, values)?, validity)
             }
-            (Some(ArrayKind::Dictionary(own)), _) => {
-                let values = own
-                    .values
-                    .decode(input, &page.at(0..own.len.into()), to, false)?;
-                let mut keys = own.keys.numbers(input, page)?;
+            (Some(ArrayKind::Dictionary(keyed)), _) => {
+                let values =
+                    keyed
+                        .values
+                        .decode(input, &page.at(0..keyed.len.into()), to, false)?;
+                let mut keys = keyed.keys.numbers(input, page)?;
                 if !has_own_keys {
                     keys = keys.unary_opt(|key| key.checked_sub(1));
                 }
                 arrays::looked_up(input, &values, &keys)
             }
-            (Some(ArrayKind::PackedStruct(own)), _) if let Some(width) = arrays::width(to) => {
-                let buffer = page.buffer(own.buffer.number as usize)?;
+            (Some(ArrayKind::PackedStruct(packed_struct)), _)
+                if let Some(width) = arrays::width(to) =>
+            {
+                let buffer = page.buffer(packed_struct.buffer.number as usize)?;
                 let part = scaled(width);
                 let bytes = input.read(within(buffer, part.start, part.end - part.start)?)?;
                 arrays::fixed(to, bytes, width.saturating_mul(8), len)
