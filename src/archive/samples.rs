@@ -13,6 +13,7 @@ use super::index::{Index, Node, NodeNumber};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Weigh};
 use crate::scheduler::Priority;
+use crate::shard::KeyPieces;
 use crate::shard::Loading;
 use crate::shard::SampleFile;
 use crate::shard::SampleFiles;
@@ -279,11 +280,11 @@ impl<A: Archive> Samples for Members<A> {
         self.0.samples_per_decode(self.count().await?).await
     }
 
-    async fn keys(&self, _: Option<&str>) -> Result<Keys> {
+    async fn keys<'a>(&'a self, _: Option<&'a str>) -> Result<KeyPieces<'a>> {
         let (index, table) = self.sample_table().await?;
-        let mut keys = Keys::default();
-        (0..table.count()).for_each(|sample| keys.push(&table.key(&index, sample)));
-        Ok(keys)
+        Ok(Keys::in_pieces(table.count(), move |sample| {
+            table.key(&index, sample)
+        }))
     }
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {

@@ -35,7 +35,7 @@ use self::last_segment::LastSegment;
 use self::memory_fallback::MemoryFallback;
 use self::released::Released;
 use self::segment::{SEGMENT, Segment};
-pub(crate) use self::waiting::{lock_around_disk, may_block};
+pub(crate) use self::waiting::{lock_around_disk, may_block, read_exact_at};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{KIB, ObjectRange};

@@ -28,7 +28,7 @@ pub(crate) fn lock_around_disk<T>(mutex: &Mutex<T>) -> MutexGuard<'_, T> {
     (mutex.try_lock_for(BRIEF_WAIT)).unwrap_or_else(|| may_block(|| mutex.lock()))
 }
 
-pub(super) fn read_exact_at(file: &File, out: &mut [u8], position: u64) -> io::Result<()> {
+pub(crate) fn read_exact_at(file: &File, out: &mut [u8], position: u64) -> io::Result<()> {
     let buffers = &mut [IoSliceMut::new(out)];
     let done = preadv2(file, buffers, position, ReadWriteFlags::NOWAIT).unwrap_or(0);
     match &mut out[done..] {

@@ -10,9 +10,10 @@ use async_trait::async_trait;
 use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
-use crate::error::{Error, Result};
+use super::shard_keys::ShardKeys;
+use crate::error::Result;
 use crate::id::ContentId;
-use crate::shard::{Keys, Shard};
+use crate::shard::{KeyPieces, Keys, Shard};
 use crate::table::{TableColumn, TableShard};
 
 /// The samples that are traced at a time, which take about 100 bytes each.
@@ -74,7 +75,7 @@ pub(crate) trait Lineage: Send + Sync {
     /// Where the samples `indexes` are stored, or else their values of `column`.
     async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>>;
 
-    /// All keys in order, or all values of `column`, in runs that each come with the index of their
+    /// All keys, or all values of `column`. They come in runs in any order, each with the index of its
     /// first sample.
     async fn keys<'a>(
         &'a self,
@@ -112,7 +113,11 @@ pub(crate) trait StoredList: Lineage {
     fn object_of(&self, shard: usize, number: u64) -> (String, Option<u64>);
 
     /// A table takes its keys from `column`. Any other shard ignores it.
-    async fn shard_keys(&self, shard: usize, column: Option<&str>) -> Result<Keys>;
+    async fn shard_keys<'a>(
+        &'a self,
+        shard: usize,
+        column: Option<&'a str>,
+    ) -> Result<KeyPieces<'a>>;
 
     fn table(&self, _shard: usize) -> Option<TableShard> {
         None
@@ -166,20 +171,24 @@ pub(super) struct ShardPart<'a> {
 }
 
 impl ShardPart<'_> {
-    /// The keys of the whole shard, or its values of `column`. `None` if it has no keys.
-    pub(super) async fn all_keys(&self, column: Option<&str>) -> Result<Option<Arc<Keys>>> {
+    /// The keys of these samples, or their values of `column`. `None` if the shard has no keys.
+    pub(super) async fn keys(&self, column: Option<&str>) -> Result<Option<Keys>> {
         let column = match (column, self.list.key_source().await?) {
             (None, None) => return Ok(None),
-            (column, own) => column.or(own.and_then(KeySource::column)),
+            (column, key_source) => column.or(key_source.and_then(KeySource::column)),
         };
-        let Shard {
-            fetcher, object, ..
-        } = self.list.whole();
-        let id = (object.id.child("shard keys").nth(self.shard as u64))
+        let whole = self.list.whole();
+        let id = (whole.object.id.child("shard keys").nth(self.shard as u64))
             .child(column.unwrap_or_default());
-        fetcher
-            .memoize(id, || self.list.shard_keys(self.shard, column))
-            .await
+        let read = || async {
+            let pieces = self.list.shard_keys(self.shard, column).await?;
+            ShardKeys::collect(whole.scheduler(), pieces).await
+        };
+        whole
+            .fetcher
+            .memoize(id, read)
+            .await?
+            .at(&self.rows)
             .map(Some)
     }
 }
@@ -207,17 +216,17 @@ pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart
         let list = origins[position].list;
         let starts = list.starts().await?;
         let (shard, _) = part_and_offset(starts, first);
-        let own;
-        (own, rest) = rest
-            .split_at(rest.partition_point(|(sample, _)| *sample < (list_id, starts[shard + 1])));
+        let count = rest.partition_point(|(sample, _)| *sample < (list_id, starts[shard + 1]));
+        let in_shard = &rest[..count];
+        rest = &rest[count..];
         parts.push(ShardPart {
             list,
             shard,
-            rows: own
+            rows: in_shard
                 .iter()
                 .map(|((_, index), _)| index - starts[shard])
                 .collect(),
-            positions: own.iter().map(|&(_, position)| position).collect(),
+            positions: in_shard.iter().map(|&(_, position)| position).collect(),
         });
     }
     Ok(parts)
@@ -226,15 +235,7 @@ pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart
 /// The keys of the samples at `origins`, or their values of `column`.
 pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Result<Keys> {
     let parts = &by_shard(origins).await?;
-    let pick = |number: usize| async move {
-        let part = &parts[number];
-        let mut picked = Keys::default();
-        let all = part.all_keys(column).await?;
-        for &row in &part.rows {
-            picked.push(all.as_ref().map_or(b"", |all| all.get(row as usize)));
-        }
-        Ok::<_, Error>(picked)
-    };
+    let pick = |number: usize| parts[number].keys(column);
     let at_once = (parts.first()).map_or(1, |part| part.list.whole().concurrency().decodes());
     let picked: Vec<_> = stream::iter(0..parts.len())
         .map(pick)
@@ -243,6 +244,7 @@ pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Res
         .await?;
     let mut in_order = vec![&b""[..]; origins.len()];
     for (part, picked) in parts.iter().zip(&picked) {
+        let Some(picked) = picked else { continue };
         for (nth, &position) in part.positions.iter().enumerate() {
             in_order[position] = picked.get(nth);
         }

@@ -15,6 +15,7 @@ use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, may_block};
 use crate::id::ContentId;
 use crate::journal::Topic;
+use crate::shard::KeyPieces;
 use crate::shard::Loading;
 use crate::shard::SampleFile;
 use crate::shard::Wanted;
@@ -215,13 +216,19 @@ impl StoredList for LooseFiles {
         (self.objects.key(self.objects.items[first]), None)
     }
 
-    async fn shard_keys(&self, shard: usize, _: Option<&str>) -> Result<Keys> {
-        let mut keys = Keys::default();
-        for number in 0..self.shard_starts[shard + 1] - self.shard_starts[shard] {
+    async fn shard_keys<'a>(&'a self, shard: usize, _: Option<&'a str>) -> Result<KeyPieces<'a>> {
+        let key_of = move |number| {
             let (first, _) = self.object_of(shard, number);
-            keys.push(self.key_end.split(first.as_bytes()).unwrap_or_default().0);
-        }
-        Ok(keys)
+            self.key_end
+                .split(first.as_bytes())
+                .unwrap_or_default()
+                .0
+                .to_vec()
+        };
+        Ok(Keys::in_pieces(
+            self.shard_starts[shard + 1] - self.shard_starts[shard],
+            key_of,
+        ))
     }
 }
 

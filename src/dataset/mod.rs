@@ -18,8 +18,11 @@ mod rewrite;
 mod scratch;
 pub(crate) mod selection;
 mod series;
+mod shard_keys;
 pub(crate) mod shares;
+mod sorter;
 mod source_map;
+mod spool;
 mod steps;
 mod tokens;
 
@@ -30,7 +33,7 @@ use async_trait::async_trait;
 
 pub(crate) use self::blocks::BLOCKS_TOPIC;
 pub(crate) use self::blocks::{Amount, Block, Blocks, part_at, share};
-pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED, Sorter};
+pub(crate) use self::keys::{KeyEntry, KeyIndex, MAX_KEYS_LISTED};
 pub(crate) use self::lineage::{Column, chunks};
 pub(crate) use self::lineage::{KeySource, Lineage, Origin, StoredList, keys_at};
 pub(crate) use self::loose_files::LooseFiles;
@@ -38,6 +41,7 @@ pub(crate) use self::number_table::{NumberTable, StoredTable, TableWriter};
 pub(crate) use self::probe::probed_indexes;
 pub(crate) use self::selection::{KeyMatch, join};
 pub(crate) use self::series::{COUNTS_TOPIC, SeriesSamples};
+pub(crate) use self::sorter::Sorter;
 pub(crate) use self::source_map::Indexes;
 pub(crate) use self::steps::{Joined, Mixed, Picked, Projected};
 pub(crate) use self::steps::{RowJson, WithPointers};

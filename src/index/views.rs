@@ -62,10 +62,10 @@ async fn index(
     };
     let mut has_stored = false;
     for table in selections {
-        for (topic, body) in table.to_store() {
-            store.put(&table.as_shard().object, &topic, &body).await?;
-            has_stored = true;
-        }
+        let object = &table.as_shard().object;
+        has_stored |= table
+            .store(async |topic, body| store.put(object, topic, body).await)
+            .await?;
     }
     if view.kind == ViewKind::Dataset {
         let dataset = view.dataset().await?;

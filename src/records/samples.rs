@@ -16,6 +16,7 @@ use crate::encoding::json_text;
 use crate::error::{ErrorKind, Result};
 use crate::range::FileRange;
 use crate::shard::FileName;
+use crate::shard::KeyPieces;
 use crate::shard::Loading;
 use crate::shard::SampleFile;
 use crate::shard::SampleFiles;
@@ -178,22 +179,30 @@ impl<R: Records> Samples for RecordRows<R> {
         ))
     }
 
-    async fn keys(&self, column: Option<&str>) -> Result<Keys> {
+    async fn keys<'a>(&'a self, column: Option<&'a str>) -> Result<KeyPieces<'a>> {
         let column = column.unwrap_or_default();
-        let count = self.count().await?;
-        let mut keys = Keys::default();
-        let mut has_column = count == 0;
-        for number in 0..count {
-            let key = self.key(number, column).await?;
-            has_column |= key.is_some();
-            keys.push(&key.unwrap_or_default());
-            tokio::task::coop::consume_budget().await;
-        }
-        has_column.then_some(keys).ok_or_else(|| {
-            self.0
-                .shard()
-                .damaged(format!("has no column {column} to take keys from"))
-        })
+        let next_piece = move |(mut rows, mut has_column): (Range<u64>, bool)| async move {
+            let mut piece = Keys::default();
+            while !piece.fills_piece()
+                && let Some(number) = rows.next()
+            {
+                let key = self.key(number, column).await?;
+                has_column |= key.is_some();
+                piece.push(&key.unwrap_or_default());
+                tokio::task::coop::consume_budget().await;
+            }
+            if piece.len() > 0 && rows.is_empty() && !has_column {
+                return Err(self
+                    .0
+                    .shard()
+                    .damaged(format!("has no column {column} to take keys from")));
+            }
+            Ok((piece.len() > 0).then_some((piece, (rows, has_column))))
+        };
+        let start = (0..self.count().await?, false);
+        Ok(Box::pin(futures_util::stream::try_unfold(
+            start, next_piece,
+        )))
     }
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {

@@ -3,6 +3,7 @@
 mod blocks;
 mod files;
 mod findings;
+mod key_pieces;
 mod key_rule;
 pub(crate) mod magic;
 pub(crate) mod member_check;
@@ -28,6 +29,7 @@ pub(crate) use self::files::{
     FileBytes, FileName, FileNumber, Loading, SampleFile, SampleFiles, Wanted,
 };
 pub(crate) use self::findings::{Check, Finding, Findings, NOT_FINITE, Place, Tally, text_fault};
+pub(crate) use self::key_pieces::KeyPieces;
 pub(crate) use self::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
 pub(crate) use self::numbering::{Numbering, Rejection, SidecarFormat, is_caused_by, warn_of_scan};
 

@@ -46,7 +46,7 @@ pub(crate) trait Samples: Send + Sync {
     async fn samples_per_decode(&self) -> Result<u64>;
 
     /// Every sample's key. A table takes its keys from `column`; an archive ignores `column`.
-    async fn keys(&self, column: Option<&str>) -> Result<Keys>;
+    async fn keys<'a>(&'a self, column: Option<&'a str>) -> Result<super::KeyPieces<'a>>;
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>>;
 

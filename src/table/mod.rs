@@ -15,6 +15,7 @@ mod decoded_chunk;
 mod documents;
 mod drift;
 mod json;
+mod keys;
 mod live_rows;
 mod mapped;
 mod numbers;

@@ -2,18 +2,13 @@
 
 use std::ops::Range;
 
-use arrow_array::Array;
-use arrow_array::cast::AsArray;
-use arrow_schema::DataType;
 use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use super::decoded_rows::{Cell, FileOwner};
 use super::rows::{RowOrdinals, Rows, columns_with_files};
-use super::schema::Values;
-use super::{bad_values, check, runs, schema_file};
+use super::{check, runs, schema_file};
 use crate::error::{Error, Result};
-use crate::scheduler::Priority;
 use crate::shard::FileName;
 use crate::shard::Loading;
 use crate::shard::SampleFile;
@@ -21,7 +16,7 @@ use crate::shard::SampleFiles;
 use crate::shard::TextColumn;
 use crate::shard::Wanted;
 use crate::shard::{
-    BlockGroup, FileNumber, Findings, Keys, Ordinal, RunFiles, Samples, StaticTree,
+    BlockGroup, FileNumber, Findings, KeyPieces, Ordinal, RunFiles, Samples, StaticTree,
 };
 
 impl Rows {
@@ -136,46 +131,8 @@ impl Samples for Rows {
             .decoded_rows())
     }
 
-    async fn keys(&self, name: Option<&str>) -> Result<Keys> {
-        let table = self.source.open(&self.fetcher).await?;
-        let schema = table.schema();
-        let name = name.unwrap_or_default();
-        let column = schema
-            .top_level
-            .clone()
-            .find(|&column| schema.columns[column].field.name() == name);
-        let column = column.ok_or_else(|| {
-            Error::damaged(
-                &self.source.object,
-                format!("has no column {name} to take keys from"),
-            )
-        })?;
-        let add = |keys: &mut Keys, Values { array, .. }| {
-            if !array.data_type().is_integer() && *array.data_type() != DataType::Utf8View {
-                return Err(bad_values("cannot be a key, which is text or an integer"));
-            }
-            let texts = arrow_cast::cast(&array, &DataType::Utf8View)?;
-            texts
-                .as_string_view()
-                .iter()
-                .for_each(|key| keys.push(key.unwrap_or_default().as_bytes()));
-            Ok(())
-        };
-        let mut keys = Keys::default();
-        for group in schema.groups() {
-            keys = self
-                .source
-                .fold_chunk(
-                    &self.fetcher,
-                    column,
-                    group,
-                    Priority::Foreground,
-                    keys,
-                    add,
-                )
-                .await?;
-        }
-        Ok(keys)
+    async fn keys<'a>(&'a self, name: Option<&'a str>) -> Result<KeyPieces<'a>> {
+        super::keys::read(self, name.unwrap_or_default()).await
     }
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {

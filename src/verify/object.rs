@@ -170,8 +170,7 @@ async fn keys(
         column: column.map(str::to_owned),
         ..Place::default()
     };
-    let keys = samples
-        .keys(column)
+    let keys = async { Keys::joined(samples.keys(column).await?).await }
         .await
         .inspect_err(|error| findings.found(Check::Keys, place.clone(), error.cause()))
         .ok()?;

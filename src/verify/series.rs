@@ -10,6 +10,7 @@ use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::format::Format;
 use crate::range::{FileRange, MIB};
+use crate::shard::Keys;
 use crate::shard::{Check, Finding, Findings, Place, Shard};
 use crate::store::Object;
 use crate::text::printable;
@@ -29,7 +30,7 @@ pub(super) struct SeriesChecks<'a> {
     /// For each shard's object key: its schema (if it has samples), and whether its samples have
     /// keys.
     parsed: HashMap<String, (Option<Arc<str>>, bool)>,
-    sorter: Sorter,
+    sorter: Sorter<KeyEntry>,
     /// Each shard with the number of its first sample. Samples are numbered in order of arrival.
     arrivals: Vec<(u64, Arc<Object>, Opened)>,
     samples: u64,
@@ -51,7 +52,7 @@ impl<'a> SeriesChecks<'a> {
             });
         }
         Self {
-            sorter: Sorter::new(catalog.scheduler().scratch_folder().clone()),
+            sorter: Sorter::new(&catalog.fetcher.scheduler),
             catalog,
             skipped,
             series,
@@ -123,7 +124,7 @@ impl<'a> SeriesChecks<'a> {
             (shard, entry.index() - first, opened)
         };
         let mut named = 0..MAX_KEYS_NAMED;
-        for part in sorter.into_sorted() {
+        for part in sorter.into_sorted()? {
             for same in part?
                 .chunk_by(|first, second| first.hash() == second.hash())
                 .filter(|same| same.len() > 1)
@@ -237,7 +238,8 @@ async fn name_key(
         .await?
         .filter(|_| !dataset.is_archive);
     place.column = column.map(str::to_owned);
-    let keys = (dataset.open)(shard.clone()).keys(column).await?;
+    let samples = (dataset.open)(shard.clone());
+    let keys = Keys::joined(samples.keys(column).await?).await?;
     Ok(keys
         .iter()
         .find(|(own, _)| *own == sample)

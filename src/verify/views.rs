@@ -155,8 +155,9 @@ async fn check_join(
             _ => {}
         }
         repeats.add(right.get(1..).unwrap_or_default());
+        Ok(())
     };
-    join(&view.step("join", 0), [samples, table], how, note).await?;
+    join(&view.step("join", 0), samples, table, how, note).await?;
     own.checked(Check::Joins);
     let name = &view.name;
     let rows = (table, Some(&*how.on));

@@ -76,7 +76,7 @@ impl View {
         let table = self.joined_table().await?;
         let write = |whole| builder.select(whole, &samples, table.as_ref());
         let numbers = (selection.as_ref())
-            .map(|it| NumberTable::open(it, (stored, builder.numbering), write(it)));
+            .map(|it| NumberTable::open(it, stored, builder.numbering, write(it)));
         let numbers = OptionFuture::from(numbers).await.transpose()?;
         if let Some(numbers) = &numbers {
             let [selected, picked] = builder
@@ -246,26 +246,27 @@ impl<'a> Builder<'a> {
             check_join(&**samples, &**rows, how).await?;
             // A mistake in the condition should not wait for the join.
             if let Some(condition) = &definition.condition {
-                let none = NumberTable::temporary(whole, TableWriter::new(&whole.fetcher, 2))?;
+                let none = NumberTable::temporary(whole, TableWriter::new(whole.scheduler(), 2))?;
                 selection::check(
                     &*self.listed("nothing", samples, table, &none).await?[0],
                     condition,
                 )
                 .await?;
             }
-            let joined = selection::joined_pairs(whole, [&**samples, &**rows], how).await?;
+            let joined = selection::joined_pairs(whole, &**samples, &**rows, how).await?;
             if !definition.selects() {
                 return Ok(joined);
             }
             let joined = pairs.insert(NumberTable::temporary(whole, joined)?);
             [list, _] = self.listed("all", samples, table, joined).await?;
         }
-        let selection = Selection::of(whole, &*list, (definition, *key_file)).await?;
-        let mut writer = TableWriter::new(&whole.fetcher, if pairs.is_some() { 2 } else { 1 });
+        let selection = Selection::of(whole, &*list, definition, *key_file).await?;
+        let mut writer = TableWriter::new(whole.scheduler(), if pairs.is_some() { 2 } else { 1 });
         writer
             .notes()
             .extend(pairs.iter().flat_map(|pairs| pairs.notes()));
-        for kept in chunks(selection.candidates()).map(|candidates| selection.among(candidates)) {
+        for candidates in chunks(selection.candidates()) {
+            let kept = selection.among(candidates)?;
             match &pairs {
                 None => may_block(|| kept.into_iter().try_for_each(|index| writer.push(&[index])))?,
                 Some(pairs) => {

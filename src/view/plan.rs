@@ -95,7 +95,7 @@ impl<'a> Planner<'a> {
         let key_file = definition
             .keys
             .as_ref()
-            .map(|path| KeyFile::read(&catalog.fetcher, path));
+            .map(|path| KeyFile::read(&catalog.fetcher.scheduler, path));
         let (sources, table, key_file) = tokio::join!(
             self.sources(&definition, path),
             OptionFuture::from(table),

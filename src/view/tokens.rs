@@ -94,7 +94,8 @@ impl Builder<'_> {
     ) -> Result<Arc<NumberTable>> {
         let table = NumberTable::open(
             whole,
-            (StoredTable::find(whole).await?, self.numbering),
+            StoredTable::find(whole).await?,
+            self.numbering,
             write,
         )
         .await?;
@@ -149,7 +150,7 @@ impl Builder<'_> {
         let separator = definition.separator.as_ref().map(|it| it.value);
         let write = async {
             require_keys(&*source, definition.keys.as_ref().map(|it| &it.location)).await?;
-            let selection = Selection::of(&whole, &*source, (definition, *key_file)).await?;
+            let selection = Selection::of(&whole, &*source, definition, *key_file).await?;
             SelectedDocuments::write_table(&whole, &*source, &selection, separator.is_some()).await
         };
         let table = self.table(&whole, write).await?;

@@ -1,6 +1,8 @@
 //! The TOML file or folder that `--views` names, which is read again after `--refresh`.
 
 use std::collections::BTreeMap;
+use std::fs::File;
+use std::io::Read;
 use std::path::{Path, PathBuf};
 use std::sync::Arc;
 use std::time::Duration;
@@ -133,7 +135,9 @@ fn paths(path: &Path) -> Result<Vec<PathBuf>> {
 }
 
 fn read(path: &Path, stats: &Stats) -> Result<Definitions> {
-    let bytes = read_up_to(path, LARGEST_FILE).map_err(|error| unreadable(path, &error))?;
+    let mut bytes = Vec::new();
+    (open_up_to(path, LARGEST_FILE).and_then(|mut file| file.read_to_end(&mut bytes)))
+        .map_err(|error| unreadable(path, &error))?;
     let file = Arc::new(TomlFile {
         path: path.into(),
         text: String::from_utf8_lossy(&as_utf8(&bytes)).into_owned(),
@@ -141,9 +145,9 @@ fn read(path: &Path, stats: &Stats) -> Result<Definitions> {
     parse::views(&file, |warning| stats.warn(warning))
 }
 
-pub(super) fn read_up_to(path: &Path, limit: u64) -> io::Result<Vec<u8>> {
+pub(super) fn open_up_to(path: &Path, limit: u64) -> io::Result<File> {
     match fs::metadata(path)?.len() <= limit {
-        true => fs::read(path),
+        true => File::open(path),
         false => Err(io::Error::other(format!(
             "it is over the limit of {}",
             size(limit)

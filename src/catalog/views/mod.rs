@@ -11,5 +11,5 @@ pub(crate) use self::definition::{
     SplitOn, TomlFile, ViewKind,
 };
 pub(crate) use self::files::ViewFiles;
-pub(crate) use self::key_file::KeyFile;
+pub(crate) use self::key_file::{KeyFile, PossibleHeader};
 pub(crate) use self::parse::views as parse_views;

@@ -1,49 +1,49 @@
-//! Finds a sample by key in a sorted list of key hashes. The list is read page by page from a
-//! stored index, or else built in memory on first use.
-//!
-//! The stored layout is in docs/storage.md.
+//! Finds a sample by key in a sorted list of key hashes, which is read page by page. The list is a
+//! stored index, or else it is built on first use, in the same layout.
 
-mod sorter;
+mod entry;
+mod pages;
 
-use std::collections::HashSet;
-use std::ops::Range;
 use std::sync::Arc;
 
-use bytes::{BufMut, Bytes};
+use bytes::Bytes;
 use futures_util::TryStreamExt;
 use tokio::sync::OnceCell;
-use twox_hash::XxHash3_64;
 
-pub(crate) use self::sorter::{KeyEntry, Sorter};
-use super::lineage::KeySource;
-use super::{SampleList, needs_index};
+pub(crate) use self::entry::KeyEntry;
+use self::pages::{KeyDirectory, PAGE, PAGES_PER_VOLUME, entries_with, in_pages};
+use super::scratch::lasting_memory;
+use super::sorter::{Merge, Sorter};
+use super::spool::Spool;
+use super::{KeySource, SampleList, needs_index};
 use crate::error::{Error, Result};
+use crate::fetch::may_block;
 use crate::range::ObjectRange;
-use crate::shard::{INDEX_REMEDY, StoredIndex, names};
-use crate::store::Object;
+use crate::shard::{INDEX_REMEDY, Shard, StoredIndex, names};
 use crate::text::{grouped, printable};
 
-const PAGE: usize = 512 * KeyEntry::SIZE;
-/// Makes a volume (one stored object) 64 MiB, small enough to buffer and upload in one request.
-const PAGES_PER_VOLUME: usize = 8192;
-/// The size of a directory entry: a page's first key entry, and the page's checksum.
-const DIRECTORY_ENTRY: usize = KeyEntry::SIZE + 8;
-/// The most keys to index in memory when there is no stored index: 128 MiB of entries.
-const MAX_KEYS_IN_MEMORY: u64 = 8_000_000;
+/// The most keys to index on first use. More would look like a hang, and every machine would repeat it.
+const MAX_KEYS_UNINDEXED: u64 = 8_000_000;
 pub(crate) const MAX_KEYS_LISTED: u64 = 1_000_000;
+const PAGES_PER_WRITE: usize = 128;
+/// Enough to show that a key is repeated.
+const MAX_PAGES_READ: usize = 3;
+const MAX_OWNERS_NAMED: usize = 5;
 
 pub(crate) struct KeyIndex {
     samples: Arc<dyn SampleList>,
-    entries: OnceCell<Entries>,
+    opened: OnceCell<OpenKeyIndex>,
 }
 
-enum Entries {
-    Built(Vec<KeyEntry>),
-    Stored {
-        directory: Bytes,
-        /// Each volume is looked up when one of its pages is first needed.
-        volumes: Vec<OnceCell<Arc<dyn StoredIndex>>>,
-    },
+struct OpenKeyIndex {
+    directory: KeyDirectory,
+    pages: KeyPages,
+}
+
+enum KeyPages {
+    Built(Spool),
+    /// Each volume is looked up when one of its pages is first needed.
+    Stored(Vec<OnceCell<Arc<dyn StoredIndex>>>),
 }
 
 impl KeyIndex {
@@ -51,12 +51,16 @@ impl KeyIndex {
     pub(crate) fn new(samples: Arc<dyn SampleList>) -> Self {
         Self {
             samples,
-            entries: OnceCell::new(),
+            opened: OnceCell::new(),
         }
     }
 
-    fn object(&self) -> &Object {
-        &self.samples.as_shard().object
+    fn whole(&self) -> &Shard {
+        self.samples.as_shard()
+    }
+
+    fn damaged(&self, cause: String) -> Error {
+        Error::damaged(&self.whole().object, cause)
     }
 
     /// The topic that names this index among the stored indexes.
@@ -67,194 +71,161 @@ impl KeyIndex {
         })
     }
 
-    async fn sorted_keys(&self) -> Result<impl Iterator<Item = Result<Vec<KeyEntry>>> + use<>> {
-        let mut sorter = Sorter::new(self.samples.as_shard().scheduler().scratch_folder().clone());
-        let mut shards = self.samples.keys(None).await?;
-        while let Some((start, keys)) = shards.try_next().await? {
-            for (sample, key) in keys.iter() {
-                sorter.push(KeyEntry::new(&names::of_key(key), start + sample))?;
-            }
+    /// Each distinct key's name, with the index of the first sample that has it, in the samples' order.
+    pub(crate) async fn names(&self) -> Result<Vec<(Vec<u8>, u64)>> {
+        let mut runs = self.samples.keys(None).await?;
+        let mut all = Vec::new();
+        while let Some((start, keys)) = runs.try_next().await? {
+            all.extend(
+                keys.iter()
+                    .map(|(nth, key)| (names::of_key(key), start + nth)),
+            );
         }
-        Ok(sorter.into_sorted())
+        may_block(|| {
+            all.sort_unstable();
+            all.dedup_by(|(name, _), (earlier, _)| name == earlier);
+            all.sort_unstable_by_key(|&(_, index)| index);
+        });
+        Ok(all)
     }
 
-    /// Each distinct key's name, with the index of the first sample that has it.
-    pub(crate) async fn names(&self) -> Result<Vec<(Vec<u8>, u64)>> {
-        let mut shards = self.samples.keys(None).await?;
-        let mut seen = HashSet::new();
-        let mut all = Vec::new();
-        while let Some((start, keys)) = shards.try_next().await? {
-            let named = keys
-                .iter()
-                .map(|(sample, key)| (names::of_key(key), start + sample));
-            all.extend(named.filter(|(name, _)| seen.insert(KeyEntry::new(name, 0).hash())));
+    async fn sorted_entries(&self) -> Result<Merge<KeyEntry>> {
+        let mut sorter = Sorter::new(self.whole().scheduler());
+        let mut runs = self.samples.keys(None).await?;
+        while let Some((start, keys)) = runs.try_next().await? {
+            for (nth, key) in keys.iter() {
+                sorter.push(KeyEntry::new(&names::of_key(key), start + nth))?;
+            }
         }
-        Ok(all)
+        sorter.into_sorted()
     }
 
     /// Writes the index through `put`. The directory goes last, so that it never refers to a
     /// missing volume.
     pub(crate) async fn store(&self, put: impl AsyncFn(&str, &[u8]) -> Result<()>) -> Result<()> {
-        let topic = &self.topic().await?;
-        let mut directory = Vec::new();
-        let mut pending = Vec::new();
-        let mut volumes = 0..;
-        let mut parts = self.sorted_keys().await?.peekable();
-        while let Some(part) = parts.next() {
-            pending.extend(part?.into_iter().flat_map(KeyEntry::to_bytes));
-            while pending.len() >= PAGE * PAGES_PER_VOLUME
-                || (parts.peek().is_none() && !pending.is_empty())
-            {
-                let rest = pending.split_off(pending.len().min(PAGE * PAGES_PER_VOLUME));
-                for page in pending.chunks(PAGE) {
-                    directory.put_slice(&page[..KeyEntry::SIZE]);
-                    directory.put_u64_le(XxHash3_64::oneshot(page));
-                }
-                let topic = volume_topic(topic, volumes.next().unwrap_or_default());
-                put(&topic, &std::mem::replace(&mut pending, rest)).await?;
-            }
-        }
-        put(topic, &directory).await
-    }
-
-    async fn load_or_build(&self) -> Result<Entries> {
-        let is_whole = |directory: Bytes| {
-            directory
-                .len()
-                .is_multiple_of(DIRECTORY_ENTRY)
-                .then_some(directory)
-        };
-        if let Some(directory) = self
-            .samples
-            .as_shard()
-            .load_stored_index(&self.topic().await?, is_whole)
-            .await?
+        let topic = self.topic().await?;
+        let mut directory = KeyDirectory::default();
+        for (number, volume) in in_pages(self.sorted_entries().await?, PAGES_PER_VOLUME).enumerate()
         {
-            let volumes = vec![(); (directory.len() / DIRECTORY_ENTRY).div_ceil(PAGES_PER_VOLUME)];
-            let volumes = volumes.into_iter().map(|()| OnceCell::new()).collect();
-            return Ok(Entries::Stored { directory, volumes });
+            let volume = volume?;
+            directory.add(&volume);
+            put(&volume_topic(&topic, number), &volume).await?;
         }
-        if self.samples.count().await? > MAX_KEYS_IN_MEMORY {
-            return Err(needs_index(
-                self.samples.as_shard(),
-                &format!(
-                    "has over {} keys, and no index of them",
-                    grouped(MAX_KEYS_IN_MEMORY)
-                ),
-            ));
-        }
-        let mut entries = Vec::new();
-        for part in self.sorted_keys().await? {
-            entries.extend(part?);
-        }
-        Ok(Entries::Built(entries))
+        put(&topic, directory.as_bytes()).await
     }
 
-    async fn page(
-        &self,
-        number: usize,
-        checksum: &[u8],
-        volume: &OnceCell<Arc<dyn StoredIndex>>,
-    ) -> Result<Arc<Bytes>> {
+    async fn load_or_build(&self) -> Result<OpenKeyIndex> {
+        let topic = self.topic().await?;
+        let Some(directory) = self
+            .whole()
+            .load_stored_index(&topic, KeyDirectory::parse)
+            .await?
+        else {
+            return self.build().await;
+        };
+        let volumes = (0..directory.volumes()).map(|_| OnceCell::new()).collect();
+        Ok(OpenKeyIndex {
+            directory,
+            pages: KeyPages::Stored(volumes),
+        })
+    }
+
+    async fn build(&self) -> Result<OpenKeyIndex> {
+        if self.samples.count().await? > MAX_KEYS_UNINDEXED {
+            let why = format!(
+                "has over {} keys, and no index of them",
+                grouped(MAX_KEYS_UNINDEXED)
+            );
+            return Err(needs_index(self.whole(), &why));
+        }
+        let scheduler = self.whole().scheduler();
+        let mut directory = KeyDirectory::default();
+        let mut spool = Spool::new(
+            scheduler.scratch_folder(),
+            "sort keys",
+            lasting_memory(scheduler),
+        );
+        for pages in in_pages(self.sorted_entries().await?, PAGES_PER_WRITE) {
+            let pages = pages?;
+            directory.add(&pages);
+            spool.append(&pages)?;
+            tokio::task::yield_now().await;
+        }
+        Ok(OpenKeyIndex {
+            directory,
+            pages: KeyPages::Built(spool),
+        })
+    }
+
+    async fn page(&self, index: &OpenKeyIndex, number: usize) -> Result<Bytes> {
+        let volumes = match &index.pages {
+            KeyPages::Built(spool) => return Ok(spool.read(range_of(number))?.into_owned().into()),
+            KeyPages::Stored(volumes) => volumes,
+        };
         let topic = volume_topic(&self.topic().await?, number / PAGES_PER_VOLUME);
         let fetch = || async {
-            let find = || async {
-                let found = self
-                    .samples
-                    .as_shard()
-                    .sidecars
-                    .stored_index(self.object(), &topic)
-                    .await?;
-                found.ok_or_else(|| {
-                    Error::damaged(
-                        self.object(),
-                        format!("its index of keys lacks a part; {INDEX_REMEDY}"),
-                    )
-                })
-            };
-            let index = volume.get_or_try_init(find).await?;
-            let range = ObjectRange::at((number % PAGES_PER_VOLUME * PAGE) as u64, PAGE as u64);
-            let mut page = index.read(range).await?;
+            let find = || self.find_volume(&topic);
+            let volume = volumes[number / PAGES_PER_VOLUME]
+                .get_or_try_init(find)
+                .await?;
+            let mut page = volume.read(range_of(number % PAGES_PER_VOLUME)).await?;
             // The last page is short, and the volume's own checksum follows it.
             page.truncate(page.len() / KeyEntry::SIZE * KeyEntry::SIZE);
-            match XxHash3_64::oneshot(&page).to_le_bytes() == checksum {
+            match index.directory.is_page(number, &page) {
                 true => Ok(page),
-                false => Err(index.unusable("fails its checksum")),
+                false => Err(volume.unusable("fails its checksum")),
             }
         };
-        self.samples
-            .as_shard()
-            .fetcher
-            .memoize_on_disk(self.object().id.child(&topic).nth(number as u64), fetch)
-            .await
+        let id = self.whole().object.id.child(&topic).nth(number as u64);
+        let page = self.whole().fetcher.memoize_on_disk(id, fetch).await?;
+        Ok(Bytes::clone(&page))
+    }
+
+    async fn find_volume(&self, topic: &str) -> Result<Arc<dyn StoredIndex>> {
+        let whole = self.whole();
+        let found = whole.sidecars.stored_index(&whole.object, topic).await?;
+        found.ok_or_else(|| self.damaged(format!("its index of keys lacks a part; {INDEX_REMEDY}")))
     }
 
     /// The index of the one sample whose key is shown as `name`.
     pub(crate) async fn find(&self, name: &[u8]) -> Result<Option<u64>> {
-        let hash = KeyEntry::new(name, 0).hash();
-        let found: Vec<_> = match self
-            .entries
+        let index = self
+            .opened
             .get_or_try_init(|| Box::pin(self.load_or_build()))
-            .await?
-        {
-            Entries::Built(entries) => {
-                entries[equal_range(entries, |entry| entry.hash(), hash)].to_vec()
-            }
-            Entries::Stored { directory, volumes } => {
-                let (pages, _) = directory.as_chunks::<DIRECTORY_ENTRY>();
-                let first_hash = |page: &[u8; DIRECTORY_ENTRY]| {
-                    KeyEntry::all_in(page).next().map_or(0, KeyEntry::hash)
-                };
-                let starting_with_it = equal_range(pages, first_hash, hash);
-                let mut found = Vec::new();
-                // Three pages are enough to show that a key is repeated.
-                for number in
-                    (starting_with_it.start.saturating_sub(1)..starting_with_it.end).take(3)
-                {
-                    let page = self
-                        .page(
-                            number,
-                            &pages[number][KeyEntry::SIZE..],
-                            &volumes[number / PAGES_PER_VOLUME],
-                        )
-                        .await?;
-                    found.extend(KeyEntry::all_in(&page).filter(|entry| entry.hash() == hash));
-                }
-                found
-            }
-        };
-        let count = self.samples.count().await?;
-        match found[..] {
-            [] => Ok(None),
-            _ if found.iter().any(|entry| entry.index() >= count) => Err(Error::damaged(
-                self.object(),
-                format!("its index of keys does not fit it; {INDEX_REMEDY}"),
-            )),
-            [only] => Ok(Some(only.index())),
-            _ => self.repeated(name, &found).await.map(Some),
+            .await?;
+        let hash = KeyEntry::new(name, 0).hash();
+        let mut found = Vec::new();
+        for number in index.directory.pages_with(hash).take(MAX_PAGES_READ) {
+            found.extend(entries_with(&self.page(index, number).await?, hash).map(KeyEntry::index));
         }
+        let count = self.samples.count().await?;
+        if found.iter().any(|&index| index >= count) {
+            return Err(self.damaged(format!("its index of keys does not fit it; {INDEX_REMEDY}")));
+        }
+        if found.len() > 1 {
+            self.require_one_sample(name, &found).await?;
+        }
+        Ok(found.first().copied())
     }
 
-    /// The first of `found`, if a view has merely repeated one sample.
-    async fn repeated(&self, name: &[u8], found: &[KeyEntry]) -> Result<u64> {
-        let indexes: Vec<_> = found.iter().map(|entry| entry.index()).collect();
-        let origins = self.samples.origins(indexes.clone(), None).await?;
-        let mut distinct: Vec<_> = origins.iter().zip(&indexes).collect();
+    /// Fails unless a view has merely repeated one sample at `indexes`.
+    async fn require_one_sample(&self, name: &[u8], indexes: &[u64]) -> Result<()> {
+        let origins = self.samples.origins(indexes.to_vec(), None).await?;
+        let mut distinct: Vec<_> = origins.iter().zip(indexes).collect();
         distinct.sort_by_key(|(origin, _)| origin.identity());
         distinct.dedup_by_key(|(origin, _)| origin.identity());
         if distinct.len() == 1 {
-            return Ok(indexes[0]);
+            return Ok(());
         }
         let mut owners = Vec::new();
-        for (origin, index) in distinct.into_iter().take(5) {
+        for (origin, index) in distinct.into_iter().take(MAX_OWNERS_NAMED) {
             owners.push(format!("{index} in {}", origin.place().await?.0));
         }
-        let cause = format!(
+        Err(self.damaged(format!(
             "has the key {} more than once, at index {}; use by-index",
             printable(name),
             owners.join(" and ")
-        );
-        Err(Error::damaged(self.object(), cause))
+        )))
     }
 }
 
@@ -262,7 +233,6 @@ fn volume_topic(topic: &str, number: usize) -> String {
     format!("volume {number} of {topic}")
 }
 
-fn equal_range<T>(sorted: &[T], hash_of: impl Fn(&T) -> u128, hash: u128) -> Range<usize> {
-    sorted.partition_point(|item| hash_of(item) < hash)
-        ..sorted.partition_point(|item| hash_of(item) <= hash)
+fn range_of(page: usize) -> ObjectRange {
+    ObjectRange::at((page * PAGE) as u64, PAGE as u64)
 }

@@ -3,6 +3,7 @@
 //! A node reads it page by page from a stored index. Without one it computes the table once, and
 //! keeps it in the cache for later mounts.
 
+mod held;
 mod layout;
 mod writer;
 
@@ -13,6 +14,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use prost::Message;
 use tokio::sync::OnceCell;
 
+use self::held::HeldVolumes;
 pub(super) use self::layout::Page;
 use self::layout::{Head, PAGE_ROWS, PAGES_PER_VOLUME};
 pub(crate) use self::writer::TableWriter;
@@ -33,13 +35,16 @@ pub(crate) struct NumberTable {
 }
 
 enum Volumes {
-    Held(Vec<Bytes>),
+    Held(HeldVolumes),
     /// Each is looked up when one of its pages is first needed.
     Stored(Vec<OnceCell<Arc<dyn StoredIndex>>>),
 }
 
 /// A stored table, which may be of sources that were numbered otherwise.
-pub(crate) struct StoredTable(Head, Option<Arc<dyn StoredIndex>>);
+pub(crate) struct StoredTable {
+    head: Head,
+    first_volume: Option<Arc<dyn StoredIndex>>,
+}
 
 impl StoredTable {
     /// Also looks for the first volume, which saves the first sample a round trip.
@@ -49,7 +54,14 @@ impl StoredTable {
             whole.load_stored_index(TOPIC, Head::parse),
             whole.sidecars.stored_index(&whole.object, &first_topic),
         )?;
-        Ok(head.map(|head| Self(head, first_volume)))
+        Ok(head.map(|head| Self { head, first_volume }))
+    }
+
+    fn open(mut self) -> (Head, Volumes) {
+        let volumes =
+            (0..self.head.volumes()).map(|_| OnceCell::new_with(self.first_volume.take()));
+        let volumes = Volumes::Stored(volumes.collect());
+        (self.head, volumes)
     }
 }
 
@@ -57,35 +69,51 @@ fn volume_topic(number: usize) -> String {
     format!("volume {number} of {TOPIC}")
 }
 
+fn read_cached(whole: &Shard, id: ContentId) -> Result<Option<(Head, Volumes)>> {
+    let cache = whole.fetcher.cache();
+    let Some(head) = cache.read_record(id).and_then(Head::parse) else {
+        return Ok(None);
+    };
+    let mut volumes = HeldVolumes::new(whole.scheduler());
+    for number in 0..head.volumes() as u64 {
+        match cache.read_record(id.child("volume").nth(number)) {
+            Some(volume) => volumes.push(&volume)?,
+            None => return Ok(None),
+        }
+    }
+    Ok(Some((head, Volumes::Held(volumes))))
+}
+
+fn write_cached(whole: &Shard, id: ContentId, head: &Head, volumes: &HeldVolumes) -> Result<()> {
+    let cache = whole.fetcher.cache();
+    for (number, volume) in (0..).zip(volumes.iter()) {
+        let volume = volume?;
+        may_block(|| cache.write_record(id.child("volume").nth(number), &volume));
+    }
+    cache.write_record(id, &head.encode_to_vec());
+    Ok(())
+}
+
 impl NumberTable {
     /// The `stored` table if it fits `numbering`, or else the cached one, or else what `write` gives.
     pub(crate) async fn open(
         whole: &Shard,
-        (stored, numbering): (Option<StoredTable>, u64),
+        stored: Option<StoredTable>,
+        numbering: u64,
         write: impl Future<Output = Result<TableWriter>>,
     ) -> Result<Arc<Self>> {
         let id = whole.object.id.child(TOPIC).nth(numbering);
         // An earlier release stored a selection of nothing, which has to give its error.
-        let stored = stored.filter(|stored| stored.0.numbering == numbering && stored.0.rows > 0);
-        let (head, volumes) = match stored {
-            Some(StoredTable(head, mut first)) => {
-                let volumes = (0..head.volumes()).map(|_| OnceCell::new_with(first.take()));
-                let volumes = Volumes::Stored(volumes.collect());
-                (head, volumes)
-            }
-            None => match Self::cached(whole, id)?.filter(|(head, _)| head.rows > 0) {
-                Some((head, volumes)) => (head, Volumes::Held(volumes)),
-                None => {
-                    let (head, volumes) = Box::pin(write).await?.finish()?;
-                    let head = Head { numbering, ..head };
-                    let cache = whole.fetcher.cache();
-                    for (number, volume) in (0..).zip(&volumes) {
-                        may_block(|| cache.write_record(id.child("volume").nth(number), volume));
-                    }
-                    cache.write_record(id, &head.encode_to_vec());
-                    (head, Volumes::Held(volumes))
-                }
-            },
+        let fits = |head: &Head| head.numbering == numbering && head.rows > 0;
+        let (head, volumes) = if let Some(stored) = stored.filter(|stored| fits(&stored.head)) {
+            stored.open()
+        } else if let Some(cached) = read_cached(whole, id)?.filter(|(head, _)| head.rows > 0) {
+            cached
+        } else {
+            let (mut head, volumes) = Box::pin(write).await?.finish()?;
+            head.numbering = numbering;
+            write_cached(whole, id, &head, &volumes)?;
+            (head, Volumes::Held(volumes))
         };
         // A stored page may be compressed otherwise than a computed one.
         let id = id.child(head.encode_to_vec());
@@ -108,37 +136,22 @@ impl NumberTable {
         }))
     }
 
-    fn cached(whole: &Shard, id: ContentId) -> Result<Option<(Head, Vec<Bytes>)>> {
-        let cache = whole.fetcher.cache();
-        let mut volumes = Vec::new();
-        let Some(head) = cache.read_record(id).and_then(Head::parse) else {
-            return Ok(None);
-        };
-        for number in 0..head.volumes() as u64 {
-            match cache.read_record(id.child("volume").nth(number)) {
-                Some(volume) => writer::hold(&whole.fetcher, &mut volumes, volume)?,
-                None => return Ok(None),
-            }
-        }
-        Ok(Some((head, volumes)))
-    }
-
     pub(crate) fn as_shard(&self) -> &Shard {
         &self.whole
     }
 
-    /// Each stored index that the table consists of, by topic. The head is last, so that it is never
-    /// stored before a volume. Empty if the table was read from them.
-    pub(crate) fn to_store(&self) -> Vec<(String, Bytes)> {
+    /// Writes each stored index that the table consists of through `put`, which is given its topic. The
+    /// head goes last, so that it is never stored before a volume. Returns false if the table was read
+    /// from them.
+    pub(crate) async fn store(&self, put: impl AsyncFn(&str, &[u8]) -> Result<()>) -> Result<bool> {
         let Volumes::Held(volumes) = &self.volumes else {
-            return Vec::new();
+            return Ok(false);
         };
-        let head = (TOPIC.to_owned(), self.head.encode_to_vec().into());
-        (0..)
-            .map(volume_topic)
-            .zip(volumes.iter().cloned())
-            .chain([head])
-            .collect()
+        for (number, volume) in volumes.iter().enumerate() {
+            put(&volume_topic(number), &volume?).await?;
+        }
+        put(TOPIC, &self.head.encode_to_vec()).await?;
+        Ok(true)
     }
 
     pub(super) fn len(&self) -> u64 {
@@ -196,10 +209,7 @@ impl NumberTable {
         let range = self.head.range_of(number);
         let decode = || async {
             let bytes = match &self.volumes {
-                Volumes::Held(volumes) => {
-                    let bytes = volumes[volume].get(range.start as usize..range.end as usize);
-                    may_block(|| Bytes::copy_from_slice(bytes.unwrap_or_default()))
-                }
+                Volumes::Held(volumes) => Bytes::from(volumes.read(volume, range)?.into_owned()),
                 Volumes::Stored(volumes) => {
                     let read = || async {
                         let index = volumes[volume]

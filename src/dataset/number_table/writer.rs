@@ -1,29 +1,24 @@
 //! Builds a table of numbers, one row after another.
 
-use std::sync::Arc;
-
-use bytes::Bytes;
 use twox_hash::XxHash3_64;
 
+use super::held::HeldVolumes;
 use super::layout::{Head, PAGE_ROWS, PAGES_PER_VOLUME, encode_page};
-use crate::dataset::scratch::Scratch;
 use crate::error::Result;
-use crate::fetch::Fetcher;
+use crate::scheduler::Scheduler;
 
 pub(crate) struct TableWriter {
-    fetcher: Arc<Fetcher>,
     head: Head,
     /// The rows of the unfinished page, one after another.
     page: Vec<u64>,
     last_index: u64,
     volume: Vec<u8>,
-    volumes: Vec<Bytes>,
+    volumes: HeldVolumes,
 }
 
 impl TableWriter {
-    pub(crate) fn new(fetcher: &Arc<Fetcher>, columns: u32) -> Self {
+    pub(crate) fn new(scheduler: &Scheduler, columns: u32) -> Self {
         Self {
-            fetcher: fetcher.clone(),
             head: Head {
                 columns,
                 ..Head::default()
@@ -31,7 +26,7 @@ impl TableWriter {
             page: Vec::new(),
             last_index: 0,
             volume: Vec::new(),
-            volumes: Vec::new(),
+            volumes: HeldVolumes::new(scheduler),
         }
     }
 
@@ -75,24 +70,13 @@ impl TableWriter {
     fn end_volume(&mut self) -> Result<()> {
         match std::mem::take(&mut self.volume) {
             volume if volume.is_empty() => Ok(()),
-            volume => hold(&self.fetcher, &mut self.volumes, volume.into()),
+            volume => self.volumes.push(&volume),
         }
     }
 
-    pub(super) fn finish(mut self) -> Result<(Head, Vec<Bytes>)> {
+    pub(super) fn finish(mut self) -> Result<(Head, HeldVolumes)> {
         self.end_page()?;
         self.end_volume()?;
         Ok((self.head, self.volumes))
     }
-}
-
-/// Adds `volume` to the `volumes` that a mount keeps for as long as it runs. The cache could evict
-/// them, and a reader would then wait for the whole view to be computed again.
-pub(super) fn hold(fetcher: &Fetcher, volumes: &mut Vec<Bytes>, volume: Bytes) -> Result<()> {
-    let total: usize = volumes.iter().chain([&volume]).map(Bytes::len).sum();
-    volumes.push(match total as u64 <= Scratch::memory(fetcher) / 8 {
-        true => volume,
-        false => Scratch::spilled(fetcher, &volume)?,
-    });
-    Ok(())
 }

@@ -7,7 +7,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::views::Located;
 use crate::dataset::lineage::{Column, Lineage, StoredList, chunks};
-use crate::dataset::scratch::Scratch;
+use crate::dataset::scratch::SampleMask;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
 use crate::shard::Shard;
@@ -68,12 +68,12 @@ pub(super) async fn passing(
     view: &Shard,
     list: &dyn Lineage,
     condition: &Located<(String, Condition)>,
-) -> Result<Scratch> {
+) -> Result<SampleMask> {
     run(view, list, &check(list, condition).await?).await
 }
 
-async fn run(view: &Shard, list: &dyn Lineage, parts: &Parts) -> Result<Scratch> {
-    let (all, join): (_, fn(u64, u64) -> u64) = match parts {
+async fn run(view: &Shard, list: &dyn Lineage, parts: &Parts) -> Result<SampleMask> {
+    let (all, operation): (_, fn(u8, u8) -> u8) = match parts {
         Parts::Whole(condition, column) => {
             return run_whole(view, list, condition, column.as_deref()).await;
         }
@@ -81,12 +81,9 @@ async fn run(view: &Shard, list: &dyn Lineage, parts: &Parts) -> Result<Scratch>
         Parts::Any(all) => (all, |first, second| first | second),
     };
     let mut passing = Box::pin(run(view, list, &all[0])).await?;
-    let words = list.count().await?.div_ceil(64);
     for part in &all[1..] {
-        let own = Box::pin(run(view, list, part)).await?;
-        may_block(|| {
-            (0..words).for_each(|word| passing.set(word, join(passing.get(word), own.get(word))))
-        });
+        let of_part = Box::pin(run(view, list, part)).await?;
+        may_block(|| passing.combine(&of_part, operation));
     }
     Ok(passing)
 }
@@ -96,12 +93,12 @@ async fn run_whole(
     list: &dyn Lineage,
     condition: &Condition,
     column: Option<&str>,
-) -> Result<Scratch> {
+) -> Result<SampleMask> {
     // A condition that names no column still needs a table to run on.
     let columns = list.columns().await?;
     let count = list.count().await?;
     let column = column.or(columns.first().map(Column::name));
-    let mut passing = Scratch::of_bits(&view.fetcher, count)?;
+    let mut passing = SampleMask::new(view.scheduler(), count)?;
     let mut of_series = HashMap::new();
     for chunk in chunks(count) {
         let origins = list.origins(chunk.clone().collect(), column).await?;
@@ -128,7 +125,7 @@ async fn run_on_series(
     view: &Shard,
     series: &dyn StoredList,
     condition: &Condition,
-) -> Result<Scratch> {
+) -> Result<SampleMask> {
     let starts = series.starts().await?;
     let count = series.count().await?;
     let columns = &Vec::from_iter(series.columns().await?.into_iter().map(|it| it.stored));
@@ -148,7 +145,7 @@ async fn run_on_series(
     let mut filtered = stream::iter(shards)
         .map(filter)
         .buffer_unordered(view.concurrency().decodes());
-    let mut passing = Scratch::of_bits(&view.fetcher, count)?;
+    let mut passing = SampleMask::new(view.scheduler(), count)?;
     while let Some((first, rows)) = filtered.try_next().await? {
         may_block(|| {
             rows.set_indices()

@@ -4,10 +4,12 @@ use futures_util::TryStreamExt;
 use futures_util::stream::select;
 
 use crate::catalog::views::Join;
-use crate::dataset::keys::{KeyEntry, Sorter};
+use crate::dataset::keys::KeyEntry;
 use crate::dataset::lineage::{Lineage, keys_at};
+use crate::dataset::sorter::{SortEntry, Sorter};
 use crate::error::Result;
-use crate::fetch::{Fetcher, may_block};
+use crate::fetch::may_block;
+use crate::scheduler::Scheduler;
 use crate::shard::Shard;
 use crate::text::printable;
 
@@ -20,11 +22,31 @@ pub(crate) struct KeyMatch<'a> {
     pub(crate) right: &'a [u64],
 }
 
-pub(super) struct KeyMatcher(Sorter);
+/// Matches come in the order of their hashes. These are sorted to put them in the order of one side.
+#[derive(Clone, Copy, PartialEq, Eq, PartialOrd, Ord)]
+pub(super) struct MatchedPair {
+    pub(super) position: u64,
+    pub(super) partner: u64,
+}
+
+impl SortEntry for MatchedPair {
+    fn to_bits(self) -> u128 {
+        u128::from(self.position) << 64 | u128::from(self.partner)
+    }
+
+    fn from_bits(bits: u128) -> Self {
+        Self {
+            position: (bits >> 64) as u64,
+            partner: bits as u64,
+        }
+    }
+}
+
+pub(super) struct KeyMatcher(Sorter<KeyEntry>);
 
 impl KeyMatcher {
-    pub(super) fn new(fetcher: &Fetcher) -> Self {
-        Self(Sorter::new(fetcher.scheduler.scratch_folder().clone()))
+    pub(super) fn new(scheduler: &Scheduler) -> Self {
+        Self(Sorter::new(scheduler))
     }
 
     pub(super) fn push_left(&mut self, key: &[u8], index: u64) -> Result<()> {
@@ -36,19 +58,19 @@ impl KeyMatcher {
     }
 
     /// Passes each distinct key's indexes to `visit`, which may block.
-    pub(super) async fn finish(self, mut visit: impl FnMut(KeyMatch)) -> Result<()> {
-        let mut parts = self.0.into_sorted();
+    pub(super) async fn finish(self, mut visit: impl FnMut(KeyMatch) -> Result<()>) -> Result<()> {
         let mut indexes = Vec::new();
-        while let Some(part) = may_block(|| parts.next()).transpose()? {
-            may_block(|| {
-                for same in part.chunk_by(|first, second| first.hash() == second.hash()) {
-                    indexes.clear();
-                    indexes.extend(same.iter().map(|entry| entry.index() & !RIGHT));
-                    let (left, right) =
-                        indexes.split_at(same.partition_point(|it| it.index() < RIGHT));
-                    visit(KeyMatch { left, right });
-                }
-            });
+        let mut visit_key = |same: &[KeyEntry]| {
+            indexes.clear();
+            indexes.extend(same.iter().map(|entry| entry.index() & !RIGHT));
+            let (left, right) =
+                indexes.split_at(same.partition_point(|entry| entry.index() < RIGHT));
+            visit(KeyMatch { left, right })
+        };
+        for batch in self.0.into_sorted()? {
+            let batch = batch?;
+            let mut by_key = batch.chunk_by(|first, second| first.hash() == second.hash());
+            may_block(|| by_key.try_for_each(&mut visit_key))?;
             tokio::task::yield_now().await;
         }
         Ok(())
@@ -59,13 +81,15 @@ impl KeyMatcher {
 /// key is passed to `visit` alone.
 pub(crate) async fn join(
     view: &Shard,
-    [samples, table]: [&dyn Lineage; 2],
-    Join { on, pattern, .. }: &Join,
-    mut visit: impl FnMut(KeyMatch),
+    samples: &dyn Lineage,
+    table: &dyn Lineage,
+    how: &Join,
+    mut visit: impl FnMut(KeyMatch) -> Result<()>,
 ) -> Result<()> {
+    let Join { on, pattern, .. } = how;
     let total = samples.count().await? + table.count().await?;
     let task = view.stats().start(&view.object, "join", total);
-    let mut matcher = KeyMatcher::new(&view.fetcher);
+    let mut matcher = KeyMatcher::new(view.scheduler());
     let mut runs = select(
         samples.keys(None).await?.map_ok(|run| (true, run)),
         table.keys(Some(on)).await?.map_ok(|run| (false, run)),
@@ -82,8 +106,7 @@ pub(crate) async fn join(
             pushed.unwrap_or_else(|| {
                 let alone = [index];
                 let (left, right) = alone.split_at(is_left.into());
-                visit(KeyMatch { left, right });
-                Ok(())
+                visit(KeyMatch { left, right })
             })
         };
         may_block(|| (0..keys.len()).try_for_each(add))?;
@@ -108,7 +131,11 @@ pub(super) async fn describe_repeat(
 }
 
 /// Says that no sample has a row, with a key of each side.
-pub(super) async fn describe_miss([samples, table]: [&dyn Lineage; 2], on: &str) -> Result<String> {
+pub(super) async fn describe_miss(
+    samples: &dyn Lineage,
+    table: &dyn Lineage,
+    on: &str,
+) -> Result<String> {
     let first_key = async |list: &dyn Lineage, column| {
         let origins = list
             .origins((0..list.count().await?.min(1)).collect(), column)

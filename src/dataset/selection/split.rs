@@ -12,20 +12,21 @@ use crate::catalog::views::{Located, SplitOn};
 use crate::dataset::lineage::{
     CHUNKS_AT_ONCE, Column, KeySource, Lineage, ShardPart, by_shard, chunks,
 };
-use crate::dataset::scratch::Scratch;
+use crate::dataset::scratch::SampleMask;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
 use crate::id::mix;
 use crate::shard::Shard;
 use crate::spelling::suggestion;
 
-/// A bit for each sample of `list`, which is set if its place is in `start..end`.
+/// A bit for each sample of `list`, which is set if its place is within `bounds`.
 pub(super) async fn within(
     view: &Shard,
     list: &dyn Lineage,
-    [start, end]: [f64; 2],
+    bounds: [f64; 2],
     on: Option<&Located<SplitOn>>,
-) -> Result<Scratch> {
+) -> Result<SampleMask> {
+    let [start, end] = bounds;
     let count = list.count().await?;
     let task = view.stats().start(&view.object, "split", count);
     let column = column_to_trace(list, on).await?;
@@ -42,7 +43,7 @@ pub(super) async fn within(
     let mut results = stream::iter(chunks(count))
         .map(of_chunk)
         .buffered(CHUNKS_AT_ONCE);
-    let mut kept = Scratch::of_bits(&view.fetcher, count)?;
+    let mut kept = SampleMask::new(view.scheduler(), count)?;
     while let Some((chunk, positions)) = results.try_next().await? {
         may_block(|| {
             positions
@@ -92,9 +93,9 @@ async fn positions_within(
     let on = located.map(|on| &on.value);
     let is_archive = list.key_source().await? == Some(KeySource::Members);
     let keys = match on {
-        Some(SplitOn::Column(name)) if !is_archive => part.all_keys(Some(name)).await?,
+        Some(SplitOn::Column(name)) if !is_archive => part.keys(Some(name)).await?,
         Some(_) if !is_archive => None,
-        _ => part.all_keys(None).await?,
+        _ => part.keys(None).await?,
     };
     let name = list.shard_name(part.shard);
     let path = list.object_of(part.shard, 0).0;
@@ -105,8 +106,8 @@ async fn positions_within(
     };
     let of_shard = XxHash3_64::oneshot(shard.as_bytes());
     let mut within = Vec::new();
-    for (&row, &position) in part.rows.iter().zip(&part.positions) {
-        let key = keys.as_ref().map(|keys| keys.get(row as usize));
+    for (nth, (&row, &position)) in part.rows.iter().zip(&part.positions).enumerate() {
+        let key = keys.as_ref().map(|keys| keys.get(nth));
         let hash = match (key, located) {
             (Some([]), Some(on)) if list.is_named() && name.contains('/') => {
                 return Err(on.location.mistake(format!(

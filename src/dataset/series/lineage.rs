@@ -1,14 +1,36 @@
 //! What a series tells of where its samples are stored: their shards, keys and columns.
 
 use async_trait::async_trait;
-use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
+use futures_util::{StreamExt, TryStreamExt};
 
 use super::SeriesSamples;
 use crate::dataset::lineage::{Column, KeySource, Lineage, Origin, StoredList};
+use crate::dataset::scratch::scratch_memory;
 use crate::error::{Error, Result};
-use crate::shard::{Keys, Shard};
+use crate::shard::{KeyPieces, Keys, Shard};
 use crate::table::TableShard;
+
+/// About what an archive's index takes for each sample, and more than an index of records does.
+const INDEX_BYTES_PER_SAMPLE: u64 = 128;
+
+impl SeriesSamples {
+    /// How many shards to read keys from at once. A table's decoder reserves its own memory, but any
+    /// other shard holds its whole index meanwhile.
+    fn shards_at_once(&self, starts: &[u64]) -> usize {
+        let decodes = self.concurrency().decodes();
+        if self.is_of_tables() {
+            return decodes;
+        }
+        let most_samples = starts
+            .windows(2)
+            .map(|pair| pair[1] - pair[0])
+            .fold(1, u64::max);
+        let fitting =
+            scratch_memory(self.whole.scheduler()) / INDEX_BYTES_PER_SAMPLE / most_samples;
+        (fitting as usize).min(decodes).max(1)
+    }
+}
 
 #[async_trait]
 impl Lineage for SeriesSamples {
@@ -73,13 +95,19 @@ impl Lineage for SeriesSamples {
             None => self.key_column().await?,
             given => given,
         };
-        let keys = move |shard: usize| async move {
-            Ok((starts[shard], self.shard_keys(shard, column).await?))
+        let runs_of = move |shard: usize| {
+            let mut next = starts[shard];
+            let with_start = move |keys: Keys| {
+                let start = next;
+                next += keys.len() as u64;
+                (start, keys)
+            };
+            let pieces = stream::once(self.shard_keys(shard, column)).try_flatten();
+            pieces.map_ok(with_start).boxed()
         };
         let shards = (0..self.shards.len()).filter(move |&shard| starts[shard] < starts[shard + 1]);
         Ok(stream::iter(Vec::from_iter(shards))
-            .map(keys)
-            .buffered(self.concurrency().decodes())
+            .flat_map_unordered(self.shards_at_once(starts), runs_of)
             .boxed())
     }
 }
@@ -106,14 +134,28 @@ impl StoredList for SeriesSamples {
         (self.series.shards[shard].0.key.clone(), Some(number))
     }
 
-    async fn shard_keys(&self, shard: usize, column: Option<&str>) -> Result<Keys> {
+    async fn shard_keys<'a>(
+        &'a self,
+        shard: usize,
+        column: Option<&'a str>,
+    ) -> Result<KeyPieces<'a>> {
         let starts = self.starts().await?;
-        let keys = self.samples_of(shard).keys(column).await?;
-        let cause = "has another number of samples than its series' index says";
-        match keys.len() as u64 == starts[shard + 1] - starts[shard] {
-            true => Ok(keys),
-            false => Err(Error::damaged(&self.series.shards[shard].0, cause)),
-        }
+        let pieces = self.samples_of(shard).keys(column).await?;
+        let mut left = starts[shard + 1] - starts[shard];
+        let check = move |piece: Option<Result<Keys>>| match piece {
+            Some(Ok(keys)) if keys.len() as u64 <= left => {
+                left -= keys.len() as u64;
+                Some(Ok(keys))
+            }
+            Some(Err(error)) => Some(Err(error)),
+            None if left == 0 => None,
+            _ => {
+                let cause = "has another number of samples than its series' index says";
+                Some(Err(Error::damaged(&self.series.shards[shard].0, cause)))
+            }
+        };
+        let with_end = pieces.map(Some).chain(stream::iter([None]));
+        Ok(with_end.map(check).filter_map(std::future::ready).boxed())
     }
 
     fn table(&self, shard: usize) -> Option<TableShard> {

@@ -69,7 +69,7 @@ impl SelectedDocuments {
         let offsets = &Offsets::of(source).await?;
         let task = &task;
         let locate = |candidates: Range<u64>| async move {
-            let documents = selection.among(candidates.clone());
+            let documents = selection.among(candidates.clone())?;
             let ranges = offsets.ranges(&documents).await?;
             task.done.add(candidates.end - candidates.start);
             Ok::<_, Error>(documents.into_iter().zip(ranges))
@@ -78,7 +78,7 @@ impl SelectedDocuments {
         let mut located = stream::iter(chunks(selection.candidates()))
             .map(locate)
             .buffered(at_once);
-        let mut table = TableWriter::new(&view.fetcher, 4);
+        let mut table = TableWriter::new(view.scheduler(), 4);
         let mut end = 0_u64;
         let mut groups = GroupCounter::new(source.row_groups().unwrap_or_default());
         while let Some(mut documents) = located.try_next().await? {

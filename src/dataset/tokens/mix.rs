@@ -72,7 +72,7 @@ impl TokenMix {
             task.done.add(1);
             Ok::<_, crate::Error>(runs)
         };
-        let mut table = TableWriter::new(&view.fetcher, 5);
+        let mut table = TableWriter::new(view.scheduler(), 5);
         for (source, runs) in (0..).zip(try_join_all((0..sources.len()).map(runs_of)).await?) {
             for Run { documents, tokens } in runs {
                 table.push(&[

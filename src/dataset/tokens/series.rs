@@ -16,7 +16,7 @@ use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent};
 use crate::id::ContentId;
-use crate::shard::{Keys, Shard};
+use crate::shard::{KeyPieces, Shard};
 use crate::tokens::{TokenShard, TokenSpan, widened};
 
 pub(crate) struct TokenSeries {
@@ -265,7 +265,7 @@ impl StoredList for TokenSeries {
         )
     }
 
-    async fn shard_keys(&self, _: usize, _: Option<&str>) -> Result<Keys> {
+    async fn shard_keys<'a>(&'a self, _: usize, _: Option<&'a str>) -> Result<KeyPieces<'a>> {
         Err(Error::usage(&self.whole.object, "has no keys"))
     }
 }
