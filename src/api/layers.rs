@@ -18,7 +18,7 @@ use crate::journal::{Journal, Topic};
 use crate::scheduler::Budget;
 use crate::scheduler::Scheduler;
 use crate::stats::Stats;
-use crate::store::Store;
+use crate::store::{Root, Store};
 use crate::text::size;
 use crate::tree::{self, Node};
 use crate::view::Views;
@@ -61,109 +61,54 @@ impl Layers {
         journal: Journal,
         writes_indexes: bool,
     ) -> Result<Self> {
-        // Raise the limit on open files: each transfer holds a socket and a cache file.
-        if let Ok((_, hard_limit)) = getrlimit(Resource::RLIMIT_NOFILE) {
-            let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
-        }
-
+        raise_limit_on_open_files();
         let budget = Budget::new(options.memory_limit, options.bandwidth);
-        let runtime = runtime::Builder::new_multi_thread()
-            .worker_threads(budget.concurrency.threads())
-            .enable_all()
-            .build()
-            .map_err(|error| Error::unavailable("starting threads", error))?;
-
-        let cloud = options.cloud();
-        let tokens = options.tokens();
+        let runtime = start_runtime(&budget)?;
         let stats = Arc::new(Stats::default());
         let is_successor = journal.contains(Topic::Source, ContentId::of(source));
         if !is_successor {
             options.check_repeats()?;
             journal.record_revision();
         }
-        let read_views = |path| match is_successor {
-            true => ViewFiles::open_leniently(path, options.refresh, stats.clone()),
-            false => ViewFiles::open(path, options.refresh, stats.clone()),
+        let view_files = open_view_files(&options, is_successor, &stats)?;
+
+        let connector = Connector {
+            source,
+            options: &options,
+            journal: &journal,
+            stats: &stats,
+            writes_indexes,
         };
-        let view_files = options.views.as_deref().map(read_views).transpose()?;
-        let connect = async |url: &str| {
-            let key = ContentId::of(url);
-            let retry_for = options.retry_for;
-            let cloud = cloud.beside(source, url);
-            if let Some(resolved) = journal.get(Topic::Source, key) {
-                return Store::reconnect(resolved, &cloud, retry_for, stats.clone()).await;
-            }
-            let (store, root, resolved) =
-                Store::connect(url, &cloud, retry_for, stats.clone()).await?;
-            journal.put(Topic::Source, key, &resolved);
-            Ok((store, root))
-        };
-        let connected = runtime.block_on(async {
-            let (store, root) = connect(source).await?;
-            let index_store = match options.index_url.as_deref() {
-                Some(url) if writes_indexes => {
-                    let cloud = cloud.beside(source, url);
-                    Some(Store::connect_to_write(url, &cloud, options.retry_for).await?)
-                }
-                Some(url) => Some(connect(url).await?.0),
-                None => None,
-            };
-            let index_store =
-                index_store.map(|store| Arc::new(IndexStore::external(Arc::new(store))));
-            Ok((Arc::new(store), root, index_store))
-        });
-        let (store, root, index_store) = match connected {
-            Ok(connected) => connected,
+        let stores = match runtime.block_on(connector.connect_all()) {
+            Ok(stores) => stores,
             Err(error) => {
                 // A hung DNS lookup must not delay the error.
                 runtime.shutdown_background();
                 return Err(error);
             }
         };
+        warn_of_too_few_connections(&options, &budget, &stats);
 
-        if let shortfall @ 2.. = budget.concurrency.memory_shortfall()
-            && options.bandwidth.is_some()
-        {
-            let needed = size(options.memory_limit * shortfall as u64);
-            let cause = format!(
-                "needs more connections than fit in memory; raise --memory-limit to {needed}"
-            );
-            stats.warn(&Error::usage("--bandwidth", cause));
-        }
-        let cache = Cache::open(
-            &cache_folder(options.cache_dir)?,
-            options.cache_size,
-            budget.memory_fallback,
-            stats.clone(),
+        let fetcher = open_fetcher(&options, budget, &stores.source, &stats)?;
+        let listings = Listings::new(stores.source, stores.root, options.refresh, &budget);
+        let indexes = match stores.may_have_any_index {
+            true => IndexLocation::Given(stores.indexes.clone()),
+            false => IndexLocation::InSource(stores.indexes.clone()),
+        };
+        let catalog = Catalog::new(
+            listings,
+            fetcher,
+            journal,
+            stats,
+            indexes,
+            catalog_options(&options),
         );
-        let cache = Arc::new(cache);
-        let scheduler = Arc::new(Scheduler::new(budget, cache.clone()));
-        let may_fill = options.fill == Fill::Auto;
-        let fetcher = Fetcher::new(store.clone(), cache, scheduler, may_fill, stats.clone());
-        let listings = Listings::new(store.clone(), root, options.refresh, &budget);
-        // While indexing, other tasks may create the index folder after the source was listed.
-        let is_always_asked = index_store.is_some() || writes_indexes;
-        let index_store = index_store.unwrap_or_else(|| Arc::new(IndexStore::in_source(store)));
-        let indexes = match is_always_asked {
-            true => IndexLocation::Given(index_store.clone()),
-            false => IndexLocation::InSource(index_store.clone()),
-        };
-        let catalog_options = CatalogOptions {
-            formats: options.formats,
-            series: options.series,
-            key_columns: options.key_columns,
-            key_ends: options.key_ends,
-            is_nested: options.nested,
-            limits_scans: !options.reads_everything,
-            tokens,
-        };
-        let catalog = Catalog::new(listings, fetcher, journal, stats, indexes, catalog_options);
         let views = Arc::new(Views::new(catalog.clone(), view_files, options.refresh));
         Ok(Self {
             root: tree::root(catalog.clone(), views.clone(), options.tree.as_deref()),
             catalog,
             views,
-            index_store,
+            index_store: stores.indexes,
             handle: runtime.handle().clone(),
             runtime: Some(runtime),
         })
@@ -176,5 +121,137 @@ impl Drop for Layers {
         if let Some(runtime) = self.runtime.take() {
             runtime.shutdown_background();
         }
+    }
+}
+
+/// Each transfer holds a socket and a cache file.
+fn raise_limit_on_open_files() {
+    if let Ok((_, hard_limit)) = getrlimit(Resource::RLIMIT_NOFILE) {
+        let _ = setrlimit(Resource::RLIMIT_NOFILE, hard_limit, hard_limit);
+    }
+}
+
+fn start_runtime(budget: &Budget) -> Result<Runtime> {
+    runtime::Builder::new_multi_thread()
+        .worker_threads(budget.concurrency.threads())
+        .enable_all()
+        .build()
+        .map_err(|error| Error::unavailable("starting threads", error))
+}
+
+/// A mistake fails the first process of a mount. A later one must go on serving.
+fn open_view_files(
+    options: &Options,
+    is_successor: bool,
+    stats: &Arc<Stats>,
+) -> Result<Option<ViewFiles>> {
+    let open = |path| match is_successor {
+        true => ViewFiles::open_leniently(path, options.refresh, stats.clone()),
+        false => ViewFiles::open(path, options.refresh, stats.clone()),
+    };
+    options.views.as_deref().map(open).transpose()
+}
+
+struct Connector<'a> {
+    source: &'a str,
+    options: &'a Options,
+    journal: &'a Journal,
+    stats: &'a Arc<Stats>,
+    writes_indexes: bool,
+}
+
+struct Stores {
+    source: Arc<Store>,
+    root: Root,
+    indexes: Arc<IndexStore>,
+    /// Unset if the source's listing shows whether there are indexes.
+    may_have_any_index: bool,
+}
+
+impl Connector<'_> {
+    async fn connect_all(&self) -> Result<Stores> {
+        let (source, root) = self.connect(self.source).await?;
+        let source = Arc::new(source);
+        let indexes = match &self.options.index_url {
+            Some(url) => IndexStore::external(Arc::new(self.connect_for_indexes(url).await?)),
+            None => IndexStore::in_source(source.clone()),
+        };
+        Ok(Stores {
+            source,
+            root,
+            indexes: Arc::new(indexes),
+            // While indexing, other tasks may create the index folder after the source was listed.
+            may_have_any_index: self.options.index_url.is_some() || self.writes_indexes,
+        })
+    }
+
+    async fn connect_for_indexes(&self, url: &str) -> Result<Store> {
+        if !self.writes_indexes {
+            return Ok(self.connect(url).await?.0);
+        }
+        let cloud = self.options.cloud();
+        Store::connect_to_write(url, &cloud.beside(self.source, url), self.options.retry_for).await
+    }
+
+    /// Makes no request if an earlier process has connected.
+    async fn connect(&self, url: &str) -> Result<(Store, Root)> {
+        let key = ContentId::of(url);
+        let retry_for = self.options.retry_for;
+        let given = self.options.cloud();
+        let cloud = given.beside(self.source, url);
+        if let Some(resolved) = self.journal.get(Topic::Source, key) {
+            return Store::reconnect(resolved, &cloud, retry_for, self.stats.clone()).await;
+        }
+        let (store, root, resolved) =
+            Store::connect(url, &cloud, retry_for, self.stats.clone()).await?;
+        self.journal.put(Topic::Source, key, &resolved);
+        Ok((store, root))
+    }
+}
+
+fn warn_of_too_few_connections(options: &Options, budget: &Budget, stats: &Stats) {
+    if let shortfall @ 2.. = budget.concurrency.memory_shortfall()
+        && options.bandwidth.is_some()
+    {
+        let needed = size(options.memory_limit * shortfall as u64);
+        let cause =
+            format!("needs more connections than fit in memory; raise --memory-limit to {needed}");
+        stats.warn(&Error::usage("--bandwidth", cause));
+    }
+}
+
+fn open_fetcher(
+    options: &Options,
+    budget: Budget,
+    store: &Arc<Store>,
+    stats: &Arc<Stats>,
+) -> Result<Arc<Fetcher>> {
+    let folder = cache_folder(options.cache_dir.clone())?;
+    let cache = Arc::new(Cache::open(
+        &folder,
+        options.cache_size,
+        budget.memory_fallback,
+        stats.clone(),
+    ));
+    let scheduler = Arc::new(Scheduler::new(budget, cache.clone()));
+    let may_fill = options.fill == Fill::Auto;
+    Ok(Fetcher::new(
+        store.clone(),
+        cache,
+        scheduler,
+        may_fill,
+        stats.clone(),
+    ))
+}
+
+fn catalog_options(options: &Options) -> CatalogOptions {
+    CatalogOptions {
+        formats: options.formats.clone(),
+        series: options.series.clone(),
+        key_columns: options.key_columns.clone(),
+        key_ends: options.key_ends.clone(),
+        is_nested: options.nested,
+        limits_scans: !options.reads_everything,
+        tokens: options.tokens(),
     }
 }

@@ -31,7 +31,8 @@ impl Catalog {
     /// The `member` of `outer`, which `tree` shows. Its key is the outer's, a slash and its path.
     pub(crate) async fn inner_archive(
         &self,
-        (outer, tree): (&Arc<Object>, &dyn StaticTree),
+        outer: &Arc<Object>,
+        tree: &dyn StaticTree,
         member: Ordinal,
         key: String,
     ) -> Result<Arc<Object>> {
@@ -46,13 +47,14 @@ impl Catalog {
         };
         let size = tree.stat(member).await?.size;
         let inputs = std::slice::from_ref(outer);
-        Ok((self.listings.store()).composed((key, size), inputs, composition))
+        Ok((self.listings.store()).composed(key, size, inputs, composition))
     }
 
     /// The archives in `outer`, in no order.
     pub(super) async fn inner_archives(
         &self,
-        (outer, format): &(Arc<Object>, &'static Format),
+        outer: &Arc<Object>,
+        format: &Format,
     ) -> Result<Arc<InnerArchives>> {
         let find = || async {
             let Some(open) = format.samples.filter(|_| format.is_archive()) else {
@@ -74,7 +76,7 @@ impl Catalog {
                     match (entry.kind, format) {
                         (Kind::Folder, _) => folders.push((entry.node, key)),
                         (Kind::File, Some(format)) => {
-                            let inner = self.inner_archive((outer, &*tree), entry.node, key);
+                            let inner = self.inner_archive(outer, &*tree, entry.node, key);
                             found.push((inner.await?, format));
                         }
                         _ => others += 1,

@@ -122,6 +122,13 @@ fn for_people(report: &Report) -> String {
     for (label, value) in rows {
         let _ = writeln!(text, "{label:<10}{value}");
     }
+    write_restarts(&mut text, report);
+    write_progress(&mut text, report);
+    write_problems(&mut text, report);
+    text
+}
+
+fn write_restarts(text: &mut String, report: &Report) {
     if let Some(LastRestart { time, cause }) = &report.last_restart {
         let restarts = report.restarts;
         let crashes = report.crashes;
@@ -132,6 +139,9 @@ fn for_people(report: &Report) -> String {
         );
         let _ = writeln!(text, "  {time} {cause}");
     }
+}
+
+fn write_progress(text: &mut String, report: &Report) {
     for Progress {
         path,
         step,
@@ -142,6 +152,9 @@ fn for_people(report: &Report) -> String {
         let [done, total] = [*done, *total].map(grouped);
         let _ = writeln!(text, "{:<10}{path}: {step}, {done} of {total}", "computing");
     }
+}
+
+fn write_problems(text: &mut String, report: &Report) {
     for (label, total, latest) in [
         ("errors", report.errors, &report.last_errors),
         ("warnings", report.warnings, &report.last_warnings),
@@ -155,5 +168,4 @@ fn for_people(report: &Report) -> String {
             );
         }
     }
-    text
 }

@@ -57,16 +57,18 @@ impl Adapter {
     /// drops its reply, as in a panic, the caller gets EIO.
     fn answer<F: Future<Output = ()> + Send + 'static>(
         &self,
-        (request, inode): (&Request, INodeNo),
+        request: &Request,
+        inode: INodeNo,
         answer: impl FnOnce(Arc<State>) -> F,
     ) {
-        self.answer_or((request, inode), answer, || {});
+        self.answer_or(request, inode, answer, || {});
     }
 
     /// As [`Self::answer`]. `on_giving_up` is called before a request fails for too many crashes.
     fn answer_or<F: Future<Output = ()> + Send + 'static>(
         &self,
-        (request, inode): (&Request, INodeNo),
+        request: &Request,
+        inode: INodeNo,
         answer: impl FnOnce(Arc<State>) -> F,
         on_giving_up: impl FnOnce(),
     ) {
@@ -103,7 +105,7 @@ impl Adapter {
 impl Filesystem for Adapter {
     fn lookup(&self, request: &Request, parent: INodeNo, name: &OsStr, reply: ReplyEntry) {
         let name = name.as_bytes().to_vec();
-        self.answer((request, parent), |state| async move {
+        self.answer(request, parent, |state| async move {
             let name = &name;
             let find = |folder: Node| async move {
                 let Some(found) = folder.lookup(name).await? else {
@@ -138,7 +140,7 @@ impl Filesystem for Adapter {
     }
 
     fn getattr(&self, request: &Request, inode: INodeNo, _: Option<FileHandle>, reply: ReplyAttr) {
-        self.answer((request, inode), |state| async move {
+        self.answer(request, inode, |state| async move {
             match state
                 .with_node(inode, |node| async move { Ok((node.stat().await?, node)) })
                 .await
@@ -150,7 +152,7 @@ impl Filesystem for Adapter {
     }
 
     fn readlink(&self, request: &Request, inode: INodeNo, reply: ReplyData) {
-        self.answer((request, inode), |state| async move {
+        self.answer(request, inode, |state| async move {
             state.read(inode, FileRange::new(0, u64::MAX), reply).await
         });
     }
@@ -176,7 +178,8 @@ impl Filesystem for Adapter {
             return reply.error(Errno::EIO);
         }
         self.answer_or(
-            (request, inode),
+            request,
+            inode,
             |state| async move { state.read(inode, range, reply).await },
             || self.failed_reads.add(inode, range),
         );
@@ -197,7 +200,7 @@ impl Filesystem for Adapter {
         offset: u64,
         mut reply: ReplyDirectory,
     ) {
-        self.answer((request, inode), |state| async move {
+        self.answer(request, inode, |state| async move {
             match state
                 .fill_directory(inode, handle, offset, &mut reply)
                 .await

@@ -13,7 +13,7 @@ pub(crate) use self::report::{Count, Dataset, Report};
 use crate::catalog::series::tables::root_name;
 use crate::catalog::views::ViewKind;
 use crate::catalog::walk::{all_folders, is_within_table, objects_in, tables_in};
-use crate::catalog::{Catalog, file_name};
+use crate::catalog::{Catalog, Series, file_name};
 use crate::error::{Error, Result};
 use crate::shard::names;
 use crate::store::Object;
@@ -31,22 +31,7 @@ pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Resul
     let mut all = all_series(catalog, &folders).await?;
     all.retain(|(_, series)| !is_within_table(catalog, &tables, series));
 
-    let mut datasets = Vec::new();
-    for (folder, table) in &tables {
-        let name = match folder.strip_suffix('/') {
-            Some(name) => name.to_owned(),
-            None => root_name(catalog).await?.to_owned(),
-        };
-        match table {
-            Ok(table) => all.push((name, table.clone())),
-            Err(error) => datasets.push(Dataset {
-                name,
-                format: "table".to_owned(),
-                error: Some(error.to_string()),
-                ..Dataset::default()
-            }),
-        }
-    }
+    let mut datasets = add_tables(catalog, &tables, &mut all).await?;
     all.sort_by_cached_key(|(_, series)| std::cmp::Reverse(series.as_object(catalog).size()));
     let described = stream::iter(all.iter().enumerate()).map(|(rank, (name, series))| {
         series::describe(catalog, name, series, rank < MAX_SERIES_OPENED)
@@ -60,12 +45,7 @@ pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Resul
         }
     }
     datasets.sort_by(|first, second| first.name.cmp(&second.name));
-    for kind in [ViewKind::Dataset, ViewKind::Tokens] {
-        for name in views.names(kind).await {
-            let error = views.get(kind, &name).await.err();
-            datasets.push(describe_view(name, kind, error));
-        }
-    }
+    datasets.extend(describe_views(views).await);
 
     let parts = (folders.iter()).flat_map(|(_, listing)| catalog.split_archives(listing));
     let split = Vec::from_iter(parts.map(|archive| &archive.key));
@@ -83,6 +63,42 @@ pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Resul
         datasets,
         other_objects: by_extension(objects.iter().filter(|object| !is_shown(object))),
     })
+}
+
+/// Adds each table to `all` under its name, and describes those that cannot be read.
+async fn add_tables(
+    catalog: &Catalog,
+    tables: &[(String, Result<Arc<Series>>)],
+    all: &mut Vec<(String, Arc<Series>)>,
+) -> Result<Vec<Dataset>> {
+    let mut unreadable = Vec::new();
+    for (folder, table) in tables {
+        let name = match folder.strip_suffix('/') {
+            Some(name) => name.to_owned(),
+            None => root_name(catalog).await?.to_owned(),
+        };
+        match table {
+            Ok(table) => all.push((name, table.clone())),
+            Err(error) => unreadable.push(Dataset {
+                name,
+                format: "table".to_owned(),
+                error: Some(error.to_string()),
+                ..Dataset::default()
+            }),
+        }
+    }
+    Ok(unreadable)
+}
+
+async fn describe_views(views: &Views) -> Vec<Dataset> {
+    let mut datasets = Vec::new();
+    for kind in [ViewKind::Dataset, ViewKind::Tokens] {
+        for name in views.names(kind).await {
+            let error = views.get(kind, &name).await.err();
+            datasets.push(describe_view(name, kind, error));
+        }
+    }
+    datasets
 }
 
 /// Its samples are not counted, since that may take computing the view.

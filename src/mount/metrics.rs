@@ -74,8 +74,9 @@ fn response(path: &str, reporter: &Reporter) -> Response<String> {
     response.body(text).expect("the header is fixed")
 }
 
-fn exposition(report: &Report) -> String {
-    let counts = [
+/// Each one's name, value and help.
+fn counts(report: &Report) -> Vec<(&'static str, u64, &'static str)> {
+    vec![
         (
             "list_requests_total",
             report.list_requests,
@@ -157,7 +158,10 @@ fn exposition(report: &Report) -> String {
             report.cache_limit_bytes,
             "Disk that the cache may use",
         ),
-    ];
+    ]
+}
+
+fn exposition(report: &Report) -> String {
     let seconds = |millis: Option<f64>| millis.map_or(f64::NAN, |millis| millis / 1e3);
     let latencies = [
         (
@@ -177,9 +181,9 @@ fn exposition(report: &Report) -> String {
         .replace('"', r#"\""#)
         .replace('\n', r"\n");
     let mut text = String::new();
-    for (name, value, help) in counts
-        .map(|(name, value, help)| (name, value as f64, help))
+    for (name, value, help) in counts(report)
         .into_iter()
+        .map(|(name, value, help)| (name, value as f64, help))
         .chain(latencies)
     {
         let kind = if name.ends_with("_total") {

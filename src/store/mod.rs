@@ -196,7 +196,8 @@ impl Store {
     /// An object that is made of `inputs`. Its version follows from theirs.
     pub(crate) fn composed(
         &self,
-        (key, size): (String, u64),
+        key: String,
+        size: u64,
         inputs: &[Arc<Object>],
         composition: Composition,
     ) -> Arc<Object> {

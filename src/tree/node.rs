@@ -228,7 +228,7 @@ impl Node {
         if catalog.nested_format(&key).is_none() || tree.stat(member).await?.kind != Kind::File {
             return Ok(None);
         }
-        let inner = catalog.inner_archive((outer, tree), member, key).await?;
+        let inner = catalog.inner_archive(outer, tree, member, key).await?;
         Ok(self.inner_archive(self.subtree.id.nth(member), inner))
     }
 

@@ -86,7 +86,7 @@ impl Checker<'_> {
             for pointer in &step.pointers {
                 let fault = self.pointer_fault(step, index, &row, pointer).await;
                 findings.push(
-                    self.conclude(Check::Pointers, (index, &pointer.path), fault)
+                    self.conclude(Check::Pointers, index, &pointer.path, fault)
                         .await?,
                 );
             }
@@ -94,7 +94,7 @@ impl Checker<'_> {
         for column in &self.digests {
             let fault = self.digest_fault(index, &row, column).await;
             findings.push(
-                self.conclude(Check::Digests, (index, &column.name), fault)
+                self.conclude(Check::Digests, index, &column.name, fault)
                     .await?,
             );
         }
@@ -105,7 +105,8 @@ impl Checker<'_> {
     async fn conclude(
         &self,
         check: Check,
-        (index, column): (u64, &str),
+        index: u64,
+        column: &str,
         fault: Result<Fault>,
     ) -> Result<Findings> {
         let fault = match fault {

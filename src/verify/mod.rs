@@ -8,23 +8,25 @@ mod declared;
 mod media;
 mod merkle;
 mod object;
+mod pass;
 mod rate;
 mod report;
 mod series;
 mod tables;
 mod views;
 
-use std::collections::{BTreeMap, HashSet};
+use std::collections::BTreeMap;
 use std::sync::Arc;
 
-use futures_util::{StreamExt, stream};
-
 use self::declared::Declarations;
+use self::object::OnBytes;
+use self::pass::ObjectPass;
 use self::report::Outcome;
 pub(crate) use self::report::Report;
 use self::series::SeriesChecks;
 use self::tables::Tables;
 use crate::catalog::Catalog;
+use crate::catalog::Snapshot;
 use crate::catalog::croissant::Descriptor;
 use crate::catalog::series::orphans;
 use crate::catalog::walk::{all_folders, composed_in, objects_in, series_in};
@@ -33,7 +35,7 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::format::Format;
 use crate::range::MIB;
 use crate::shard::{Check, Findings, Place};
-use crate::store::{Composition, Object};
+use crate::store::Object;
 use crate::text::hex;
 use crate::view::Views;
 
@@ -42,9 +44,6 @@ const CHECKSUMS_NAME: &str = "SHA256SUMS";
 const LARGEST_CHECKSUMS: u64 = 512 * MIB;
 /// Headroom over `--min-rate`, so that training does not run at the very limit of the link.
 const RATE_MARGIN: f64 = 1.25;
-
-/// A callback that is given the number of bytes just read.
-type Progress = Arc<dyn Fn(u64) + Send + Sync>;
 
 pub(crate) struct VerifyOptions {
     /// As the user wrote it.
@@ -63,116 +62,51 @@ pub(crate) async fn verify(
     catalog: &Arc<Catalog>,
     views: &Views,
     options: &VerifyOptions,
-    start: impl FnOnce(u64) -> Progress,
+    start: impl FnOnce(u64) -> OnBytes,
 ) -> Result<Report> {
     let skipped = &options.skipped[..];
     let folders = all_folders(catalog).await?;
     let objects = objects_in(catalog, &folders);
-    let Declarations {
-        mut findings,
-        digests,
-        ..
-    } = declarations(catalog, &objects, options).await?;
-    let left_out: Vec<_> = folders
-        .iter()
-        .filter_map(|(_, snapshot)| snapshot.left_out.as_ref())
-        .collect();
-    for key in &left_out {
-        let mut more = Findings::new(key, skipped);
-        more.conclude(
-            Check::Files,
-            Some("cannot be read, since its name is no path"),
-        );
-        findings.merge(more);
-    }
-    for orphan in folders.iter().flat_map(|(_, it)| orphans(catalog, it)) {
-        if orphan.is_of_tokens(catalog).await? {
-            let mut more = Findings::new(&orphan.index.key, skipped);
-            more.conclude(Check::Files, Some(orphan.error().cause()));
-            findings.merge(more);
-        }
-    }
-    if objects.is_empty() {
-        let mut more = Findings::new(&catalog.listings.store().url(""), skipped);
-        more.conclude(Check::Files, Some("has no objects"));
-        findings.merge(more);
-    }
+    let declared = declarations(catalog, &objects, options).await?;
+    let mut findings = declared.findings;
+    findings.merge(check_listings(catalog, &folders, &objects, skipped).await?);
     let rate = match options.min_rate.filter(|_| !skipped.contains(&Check::Rate)) {
         Some(min_rate) => check_rate(catalog, &objects, min_rate, &mut findings).await,
         None => None,
     };
-
     let tables = Tables::find(catalog, &folders).await;
     findings.merge(tables.check(&objects, skipped));
+
     let composed = [composed_in(catalog, &folders).await?, tables.composed()].concat();
-    let [bytes, composed_bytes]: [u64; 2] =
-        [&objects, &composed].map(|all| all.iter().map(|it| it.size()).sum());
-    let progress = start(bytes + composed_bytes);
-    // An object is parsed from the cache after hashing, so all objects in flight must fit in it.
-    let sizes = objects.iter().chain(&composed).map(|object| object.size());
-    let largest = sizes.fold(1, u64::max);
-    let most = catalog.concurrency().large_requests() as u64;
-    let at_once = (catalog.scheduler().working_room() / largest).clamp(1, most);
-    let examine = |object: &Arc<Object>| {
-        let declared = digests.get(&object.key).cloned().unwrap_or_default();
-        let object = object.clone();
-        let progress = progress.clone();
-        let catalog = catalog.clone();
-        let skipped = skipped.to_vec();
-        let shard = tables.shard(&object);
-        tokio::spawn(async move {
-            object::examine(&catalog, (&object, shard), &declared, (&skipped, &progress)).await
-        })
+    let pass = ObjectPass {
+        catalog,
+        tables: &tables,
+        digests: &declared.digests,
+        skipped,
+        listed: &objects,
+        composed: &composed,
     };
+    let on_bytes = start(total_size(&objects) + total_size(&composed));
     let mut all_series = series_in(catalog, &folders, SeriesSamples::accepts).await?;
     tables.replace_in(&mut all_series);
     let mut series_checks = SeriesChecks::new(catalog, all_series, skipped);
-    let outer = |inner: &Arc<Object>| match inner.composition.as_deref()? {
-        Composition::Within { outer, .. } => Some(outer.id),
-        _ => None,
-    };
-    // Their members are shards, and not samples.
-    let outers: HashSet<_> = composed.iter().filter_map(outer).collect();
-    let mut leaves = left_out.is_empty().then(Vec::new);
-    let mut shards = 0;
-    let all = || stream::iter(objects.iter().chain(&composed));
-    let mut examined = all().map(examine).buffered(at_once as usize).zip(all());
-    while let Some((outcome, object)) = examined.next().await {
-        let outcome = outcome.map_err(|error| Error::damaged(object, error))?;
-        findings.merge(outcome.findings);
-        if object.composition.is_none() {
-            leaves = leaves.zip(outcome.sha256).map(|(mut leaves, digest)| {
-                leaves.push(merkle::leaf(&object.key, &digest));
-                leaves
-            });
-        }
-        let shard = tables.shard(object);
-        shards += u64::from(shard.is_some());
-        if let Some((shard, parsed)) =
-            (shard.zip(outcome.shard)).filter(|_| !outers.contains(&object.id))
-        {
-            series_checks.add(shard, parsed)?;
-        }
-    }
-    let (more, samples) = series_checks.finish().await?;
-    findings.merge(more);
-    for series in series_in(catalog, &folders, |format| {
-        format.tokens.is_some() && format.dataset.is_none()
-    })
-    .await?
-    {
-        if may_hold_tokens(catalog, &series).await {
-            findings.merge(series::check_tokens(catalog, series, skipped).await);
-        }
-    }
+    let totals = pass
+        .run(on_bytes, &mut series_checks, &mut findings)
+        .await?;
+    let samples = series_checks.finish(&mut findings).await?;
+
+    findings.merge(check_raw_tokens(catalog, &folders, skipped).await?);
     findings.merge(views::check(catalog, views, skipped).await?);
     let has_shards = |format: &Format| format.dataset.is_some() || format.tokens.is_some();
     let warnings = series::gaps(catalog, &series_in(catalog, &folders, has_shards).await?);
+    let leaves = totals
+        .merkle_leaves
+        .filter(|_| keys_left_out(&folders).next().is_none());
     Ok(Report {
         source: options.source.clone(),
         objects: objects.len() as u64,
-        bytes,
-        shards,
+        bytes: total_size(&objects),
+        shards: totals.shards,
         samples,
         license: catalog
             .descriptor()
@@ -183,6 +117,62 @@ pub(crate) async fn verify(
         checks: Outcome::of_each_check(findings, skipped),
         warnings,
     })
+}
+
+fn total_size(objects: &[Arc<Object>]) -> u64 {
+    objects.iter().map(|object| object.size()).sum()
+}
+
+/// The first key of each folder that is no valid path.
+fn keys_left_out(folders: &[(String, Arc<Snapshot>)]) -> impl Iterator<Item = &String> {
+    folders
+        .iter()
+        .filter_map(|(_, listing)| listing.left_out.as_ref())
+}
+
+/// Finds keys that are no paths, indexes whose tokens are gone, and a source with no objects.
+async fn check_listings(
+    catalog: &Catalog,
+    folders: &[(String, Arc<Snapshot>)],
+    objects: &[Arc<Object>],
+    skipped: &[Check],
+) -> Result<Findings> {
+    let mut all = Findings::default();
+    let mut report = |key: &str, cause: &str| {
+        let mut findings = Findings::new(key, skipped);
+        findings.conclude(Check::Files, Some(cause));
+        all.merge(findings);
+    };
+    for key in keys_left_out(folders) {
+        report(key, "cannot be read, since its name is no path");
+    }
+    for orphan in folders
+        .iter()
+        .flat_map(|(_, listing)| orphans(catalog, listing))
+    {
+        if orphan.is_of_tokens(catalog).await? {
+            report(&orphan.index.key, orphan.error().cause());
+        }
+    }
+    if objects.is_empty() {
+        report(&catalog.listings.store().url(""), "has no objects");
+    }
+    Ok(all)
+}
+
+async fn check_raw_tokens(
+    catalog: &Arc<Catalog>,
+    folders: &[(String, Arc<Snapshot>)],
+    skipped: &[Check],
+) -> Result<Findings> {
+    let is_raw = |format: &Format| format.tokens.is_some() && format.dataset.is_none();
+    let mut all = Findings::default();
+    for series in series_in(catalog, folders, is_raw).await? {
+        if may_hold_tokens(catalog, &series).await {
+            all.merge(series::check_tokens(catalog, series, skipped).await);
+        }
+    }
+    Ok(all)
 }
 
 async fn declarations<'a>(

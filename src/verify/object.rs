@@ -15,6 +15,9 @@ use crate::shard::{Check, Findings, Keys, Place, Samples, Shard};
 use crate::store::Object;
 use crate::text::{hex, printable};
 
+/// A callback that is given the number of bytes just read.
+pub(crate) type OnBytes = Arc<dyn Fn(u64) + Send + Sync>;
+
 pub(super) struct Examined {
     pub(super) findings: Findings,
     /// `None` if the object could not be read.
@@ -31,30 +34,20 @@ pub(super) struct Parsed {
 
 pub(super) async fn examine(
     catalog: &Catalog,
-    (object, shard): (&Arc<Object>, Option<(Shard, &'static Format)>),
+    object: &Arc<Object>,
+    shard: Option<(Shard, &'static Format)>,
     declared: &[(Digest, String)],
-    (skipped, on_bytes): (&[Check], &super::Progress),
+    skipped: &[Check],
+    on_bytes: OnBytes,
 ) -> Examined {
     let mut findings = Findings::new(&object.key, skipped);
     let needs_md5 = declared
         .iter()
         .any(|(digest, _)| matches!(digest, Digest::Md5(_)));
-    let (sha256, md5) = match hash(catalog, object, needs_md5, on_bytes.clone()).await {
+    let (sha256, md5) = match hash(catalog, object, needs_md5, on_bytes).await {
         Ok(digests) => digests,
         Err(error) => {
-            findings.conclude(
-                Check::Files,
-                Some(format!("cannot be read: {}", error.cause())),
-            );
-            for check in [
-                Check::Digests,
-                Check::Shards,
-                Check::Samples,
-                Check::Text,
-                Check::Floats,
-            ] {
-                findings.unchecked(check, "cannot be read");
-            }
+            note_unreadable(&error, &mut findings);
             return Examined {
                 findings,
                 sha256: None,
@@ -62,18 +55,7 @@ pub(super) async fn examine(
             };
         }
     };
-    for (digest, by) in declared {
-        let (kind, found, wanted) = match digest {
-            Digest::Sha256(wanted) => ("SHA-256", &sha256[..], &wanted[..]),
-            Digest::Md5(wanted) => ("MD5", &md5[..], &wanted[..]),
-        };
-        let fault = format!(
-            "has the {kind} {} where {by} declares {}",
-            hex(found),
-            hex(wanted)
-        );
-        findings.conclude(Check::Digests, (found != wanted).then_some(fault));
-    }
+    compare_digests(declared, &sha256, &md5, &mut findings);
     let shard = match shard {
         Some((shard, format)) => parse(catalog, shard, format, &mut findings).await,
         None => None,
@@ -85,11 +67,47 @@ pub(super) async fn examine(
     }
 }
 
+fn note_unreadable(error: &Error, findings: &mut Findings) {
+    findings.conclude(
+        Check::Files,
+        Some(format!("cannot be read: {}", error.cause())),
+    );
+    for check in [
+        Check::Digests,
+        Check::Shards,
+        Check::Samples,
+        Check::Text,
+        Check::Floats,
+    ] {
+        findings.unchecked(check, "cannot be read");
+    }
+}
+
+fn compare_digests(
+    declared: &[(Digest, String)],
+    sha256: &[u8],
+    md5: &[u8],
+    findings: &mut Findings,
+) {
+    for (digest, by) in declared {
+        let (kind, found, wanted) = match digest {
+            Digest::Sha256(wanted) => ("SHA-256", sha256, &wanted[..]),
+            Digest::Md5(wanted) => ("MD5", md5, &wanted[..]),
+        };
+        let fault = format!(
+            "has the {kind} {} where {by} declares {}",
+            hex(found),
+            hex(wanted)
+        );
+        findings.conclude(Check::Digests, (found != wanted).then_some(fault));
+    }
+}
+
 async fn hash(
     catalog: &Catalog,
     object: &Arc<Object>,
     needs_md5: bool,
-    on_bytes: super::Progress,
+    on_bytes: OnBytes,
 ) -> Result<(Hash, [u8; 16])> {
     let source = Source::Object(object.clone());
     let start = (Sha256::new(), Md5::new());

@@ -12,14 +12,25 @@ use crate::format::Format;
 use crate::range::{FileRange, MIB};
 use crate::shard::Keys;
 use crate::shard::{Check, Finding, Findings, Place, Shard};
-use crate::store::Object;
+
 use crate::text::printable;
 use crate::tokens::offsets_npy;
 
 /// How many duplicate keys are reported by name. Each takes reading a shard's keys again.
 const MAX_KEYS_NAMED: usize = 20;
 
-type Opened = (Shard, &'static Format);
+/// A shard that has been parsed. Samples are numbered in the order in which their shards arrive.
+struct Arrival {
+    first_sample: u64,
+    shard: Shard,
+    format: &'static Format,
+}
+
+struct ShardSummary {
+    /// `None` if it has no samples.
+    schema: Option<Arc<str>>,
+    has_keys: bool,
+}
 
 pub(super) struct SeriesChecks<'a> {
     catalog: &'a Catalog,
@@ -27,12 +38,10 @@ pub(super) struct SeriesChecks<'a> {
     series: Vec<Arc<Series>>,
     /// For each shard's object key, the positions in `series` of the series that contain it.
     memberships: HashMap<String, Vec<usize>>,
-    /// For each shard's object key: its schema (if it has samples), and whether its samples have
-    /// keys.
-    parsed: HashMap<String, (Option<Arc<str>>, bool)>,
+    /// By the shard's object key.
+    parsed: HashMap<String, ShardSummary>,
     sorter: Sorter<KeyEntry>,
-    /// Each shard with the number of its first sample. Samples are numbered in order of arrival.
-    arrivals: Vec<(u64, Arc<Object>, Opened)>,
+    arrivals: Vec<Arrival>,
     samples: u64,
 }
 
@@ -63,75 +72,82 @@ impl<'a> SeriesChecks<'a> {
         }
     }
 
-    pub(super) fn add(&mut self, opened: Opened, parsed: Parsed) -> Result<()> {
-        let shard = opened.0.object.clone();
-        for position in self.memberships.get(&shard.key).into_iter().flatten() {
+    pub(super) fn add(
+        &mut self,
+        shard: Shard,
+        format: &'static Format,
+        parsed: Parsed,
+    ) -> Result<()> {
+        let object_key = &shard.object.key;
+        for series in self.memberships.get(object_key).into_iter().flatten() {
             for (sample, key) in parsed.keys.iter().flat_map(|keys| keys.iter()) {
-                self.sorter.push(KeyEntry::new(
-                    &[&position.to_le_bytes(), key].concat(),
-                    self.samples + sample,
-                ))?;
+                let key_in_series = [&series.to_le_bytes(), key].concat();
+                self.sorter
+                    .push(KeyEntry::new(&key_in_series, self.samples + sample))?;
             }
         }
         // Shards mostly have the same schema, which may be long, so share one copy.
-        let known = self
-            .arrivals
-            .last()
-            .and_then(|(_, last, _)| self.parsed[&last.key].0.clone());
+        let known = (self.arrivals.last())
+            .and_then(|last| self.parsed[&last.shard.object.key].schema.clone());
         let schema = known
             .filter(|known| **known == *parsed.schema)
             .unwrap_or(parsed.schema.into());
-        self.parsed.insert(
-            shard.key.clone(),
-            (
-                (parsed.samples > 0).then_some(schema),
-                parsed.keys.is_some(),
-            ),
-        );
-        self.arrivals.push((self.samples, shard, opened));
+        let summary = ShardSummary {
+            schema: (parsed.samples > 0).then_some(schema),
+            has_keys: parsed.keys.is_some(),
+        };
+        self.parsed.insert(object_key.clone(), summary);
+        self.arrivals.push(Arrival {
+            first_sample: self.samples,
+            shard,
+            format,
+        });
         self.samples += parsed.samples;
         Ok(())
     }
 
-    /// Runs the checks, and returns the findings and the total number of samples.
-    pub(super) async fn finish(self) -> Result<(Findings, u64)> {
-        let mut all = Findings::default();
+    /// Runs the checks, and returns the total number of samples.
+    pub(super) async fn finish(self, all: &mut Findings) -> Result<u64> {
         for series in &self.series {
-            self.check_agreement(series, &mut all);
+            self.check_agreement(series, all);
         }
-        for (_, shard, _) in self
+        self.note_shards_without_series(all);
+        let samples = self.samples;
+        self.find_repeated_keys(all).await?;
+        Ok(samples)
+    }
+
+    fn note_shards_without_series(&self, all: &mut Findings) {
+        let keys = self
             .arrivals
             .iter()
-            .filter(|(_, shard, _)| !self.memberships.contains_key(&shard.key))
-        {
-            let mut findings = Findings::new(&shard.key, self.skipped);
-            [Check::Schemas, Check::Keys]
-                .into_iter()
-                .for_each(|check| findings.unchecked(check, "is in no series; see --series"));
+            .map(|arrival| &arrival.shard.object.key);
+        for key in keys.filter(|key| !self.memberships.contains_key(*key)) {
+            let mut findings = Findings::new(key, self.skipped);
+            for check in [Check::Schemas, Check::Keys] {
+                findings.unchecked(check, "is in no series; see --series");
+            }
             all.merge(findings);
         }
-        let Self {
-            catalog,
-            skipped,
-            sorter,
-            arrivals,
-            samples,
-            ..
-        } = self;
-        let place_of = |entry: KeyEntry| {
-            let (first, shard, opened) =
-                &arrivals[arrivals.partition_point(|(first, ..)| *first <= entry.index()) - 1];
-            (shard, entry.index() - first, opened)
+    }
+
+    async fn find_repeated_keys(self, all: &mut Findings) -> Result<()> {
+        let place_of = |entry: &KeyEntry| {
+            let after = self
+                .arrivals
+                .partition_point(|arrival| arrival.first_sample <= entry.index());
+            let arrival = &self.arrivals[after - 1];
+            (arrival, entry.index() - arrival.first_sample)
         };
         let mut named = 0..MAX_KEYS_NAMED;
-        for part in sorter.into_sorted()? {
-            for same in part?
-                .chunk_by(|first, second| first.hash() == second.hash())
-                .filter(|same| same.len() > 1)
-            {
-                let mut places: Vec<_> = same.iter().copied().map(place_of).collect();
-                places.sort_by_key(|(shard, sample, _)| (&shard.key, *sample));
-                let [(first, first_sample, _), (shard, sample, opened)] = [places[0], places[1]];
+        for batch in self.sorter.into_sorted()? {
+            let batch = batch?;
+            let by_key = batch.chunk_by(|first, second| first.hash() == second.hash());
+            for same in by_key.filter(|same| same.len() > 1) {
+                let mut places: Vec<_> = same.iter().map(place_of).collect();
+                places.sort_by_key(|&(arrival, sample)| (&arrival.shard.object.key, sample));
+                let (first, first_sample) = places[0];
+                let (repeat, sample) = places[1];
                 let mut place = Place {
                     row: Some(sample),
                     ..Place::default()
@@ -139,20 +155,20 @@ impl<'a> SeriesChecks<'a> {
                 let key = match named.next() {
                     Some(_) => format!(
                         "the key {}",
-                        name_key(catalog, opened, sample, &mut place).await?
+                        name_key(self.catalog, repeat, sample, &mut place).await?
                     ),
                     None => "the key".to_owned(),
                 };
-                let mut findings = Findings::new(&shard.key, skipped);
-                findings.found(
-                    Check::Keys,
-                    place,
-                    format!("repeats {key} of sample {first_sample} of {}", first.key),
+                let cause = format!(
+                    "repeats {key} of sample {first_sample} of {}",
+                    first.shard.object.key
                 );
+                let mut findings = Findings::new(&repeat.shard.object.key, self.skipped);
+                findings.found(Check::Keys, place, cause);
                 all.merge(findings);
             }
         }
-        Ok((all, samples))
+        Ok(())
     }
 
     fn check_agreement(&self, series: &Series, all: &mut Findings) {
@@ -168,7 +184,7 @@ impl<'a> SeriesChecks<'a> {
             [Check::Schemas, Check::Keys]
                 .into_iter()
                 .for_each(|check| findings.unchecked(check, "has a shard that does not parse"));
-        } else if parsed().any(|(_, parsed)| parsed.is_some_and(|(_, has_keys)| !has_keys)) {
+        } else if parsed().any(|(_, parsed)| parsed.is_some_and(|summary| !summary.has_keys)) {
             findings.unchecked(
                 Check::Keys,
                 "has no keys; name their column with --key-column",
@@ -181,7 +197,7 @@ impl<'a> SeriesChecks<'a> {
         }
         all.merge(findings);
         let mut schemas =
-            parsed().filter_map(|(shard, parsed)| Some((&**shard, parsed?.0.as_deref()?)));
+            parsed().filter_map(|(shard, parsed)| Some((&**shard, parsed?.schema.as_deref()?)));
         let Some(first) = schemas.next() else { return };
         for other in schemas.filter(|(_, schema)| *schema != first.1) {
             let mut findings = Findings::new(&other.0.key, self.skipped);
@@ -228,10 +244,11 @@ pub(super) fn gaps(catalog: &Catalog, all: &[Arc<Series>]) -> Vec<Finding> {
 
 async fn name_key(
     catalog: &Catalog,
-    (shard, format): &Opened,
+    arrival: &Arrival,
     sample: u64,
     place: &mut Place,
 ) -> Result<String> {
+    let Arrival { shard, format, .. } = arrival;
     let dataset = format.dataset.as_ref().expect("it had samples");
     let column = catalog
         .key_column(&shard.object.key)
@@ -242,7 +259,7 @@ async fn name_key(
     let keys = Keys::joined(samples.keys(column).await?).await?;
     Ok(keys
         .iter()
-        .find(|(own, _)| *own == sample)
+        .find(|(number, _)| *number == sample)
         .map(|(_, key)| printable(key))
         .unwrap_or_default())
 }

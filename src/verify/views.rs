@@ -6,7 +6,7 @@ use std::sync::Arc;
 use super::media;
 use crate::catalog::Catalog;
 use crate::catalog::views::{Join, ViewKind};
-use crate::dataset::{KeyMatch, KeySource, Lineage, Origin, join, keys_at};
+use crate::dataset::{KeyMatch, KeySource, Lineage, join, keys_at};
 use crate::error::{ErrorKind, Result};
 use crate::shard::{Check, Findings, Place};
 use crate::text::printable;
@@ -49,11 +49,11 @@ pub(super) async fn check(catalog: &Catalog, views: &Views, skipped: &[Check]) -
     Ok(all)
 }
 
-/// `own` takes what concerns the view, and `all` what concerns single shards.
+/// `of_view` takes what concerns the view, and `all` what concerns single shards.
 async fn check_view(
     catalog: &Catalog,
     view: &Arc<View>,
-    own: &mut Findings,
+    of_view: &mut Findings,
     all: &mut Findings,
 ) -> Result<()> {
     if view.kind == ViewKind::Tokens {
@@ -63,14 +63,14 @@ async fn check_view(
         .definition
         .join
         .as_ref()
-        .filter(|_| own.wants(Check::Joins))
+        .filter(|_| of_view.wants(Check::Joins))
     {
-        let has_repeats = check_join(view, &how.value, own, all).await?;
+        let has_repeats = check_join(view, &how.value, of_view, all).await?;
         if has_repeats {
             return Err(how.location.mistake("its table has a key twice"));
         }
     }
-    media::check(catalog, view, own, all).await
+    media::check(catalog, view, of_view, all).await
 }
 
 /// The first few of some samples or rows, and how many there are.
@@ -91,57 +91,39 @@ impl Mismatches {
         }
     }
 
+    /// `column` is the one with the keys, unless the list has its own.
     async fn report(
         self,
-        (list, column): (&dyn Lineage, Option<&str>),
+        list: &dyn Lineage,
+        column: Option<&str>,
         cause: impl Fn(String) -> String,
-        [own, all]: [&mut Findings; 2],
+        of_view: &mut Findings,
+        all: &mut Findings,
     ) -> Result<()> {
         let origins = list.origins(self.first.into_sorted_vec(), column).await?;
         let keys = keys_at(&origins, column).await?;
         let column = column.or(list.key_source().await?.and_then(KeySource::column));
         for (nth, origin) in origins.iter().enumerate() {
-            all.merge(
-                finding(
-                    own,
-                    Check::Joins,
-                    (origin, column),
-                    cause(printable(keys.get(nth))),
-                )
-                .await?,
-            );
+            let (object, row) = origin.stored_in().await?;
+            let place = Place {
+                member: None,
+                row,
+                column: column.map(str::to_owned),
+            };
+            let mut findings = of_view.about(&object);
+            findings.found(Check::Joins, place, cause(printable(keys.get(nth))));
+            all.merge(findings);
         }
-        own.count_more(Check::Joins, self.count - origins.len() as u64);
+        of_view.count_more(Check::Joins, self.count - origins.len() as u64);
         Ok(())
     }
-}
-
-/// One finding about the sample or row at `origin`, for the checks that `like` has.
-async fn finding(
-    like: &Findings,
-    check: Check,
-    (origin, column): (&Origin<'_>, Option<&str>),
-    cause: String,
-) -> Result<Findings> {
-    let (object, row) = origin.stored_in().await?;
-    let mut findings = like.about(&object);
-    findings.found(
-        check,
-        Place {
-            member: None,
-            row,
-            column: column.map(str::to_owned),
-        },
-        cause,
-    );
-    Ok(findings)
 }
 
 /// Returns whether the table has a key twice.
 async fn check_join(
     view: &View,
     how: &Join,
-    own: &mut Findings,
+    of_view: &mut Findings,
     all: &mut Findings,
 ) -> Result<bool> {
     let (samples, table) = view.sides_of_join().await?;
@@ -158,18 +140,22 @@ async fn check_join(
         Ok(())
     };
     join(&view.step("join", 0), samples, table, how, note).await?;
-    own.checked(Check::Joins);
+    of_view.checked(Check::Joins);
     let name = &view.name;
-    let rows = (table, Some(&*how.on));
+
     let has_repeats = repeats.count > 0;
     let cause = |key| format!("the sample {key} has no row in the table of view {name}");
     without_row
-        .report((samples, None), cause, [own, all])
+        .report(samples, None, cause, of_view, all)
         .await?;
     let cause = |key| format!("the row of '{key}' has no media in view {name}");
-    without_media.report(rows, cause, [own, all]).await?;
+    without_media
+        .report(table, Some(&how.on), cause, of_view, all)
+        .await?;
     let cause =
         |key| format!("repeats the key {key} of an earlier row in the table of view {name}");
-    repeats.report(rows, cause, [own, all]).await?;
+    repeats
+        .report(table, Some(&how.on), cause, of_view, all)
+        .await?;
     Ok(has_repeats)
 }

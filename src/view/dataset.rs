@@ -6,16 +6,16 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
 use serde_json::{Value, json};
 
-use super::corpus::{OpenDataset, View};
+use super::corpus::{Corpus, OpenDataset, View};
 use crate::catalog::views::{Input, Join, Located, Location};
 use crate::dataset::selection::{self, Selection};
 use crate::dataset::{
     Column, Indexes, Joined, KeySource, Lineage, Mixed, NumberTable, Picked, Projected, RowJson,
-    SampleList, SeriesSamples, StoredTable, TableWriter, WithPointers, chunks, probed_indexes,
-    share, shares,
+    SampleList, SeriesSamples, StoredTable, TableWriter, WithPointers, probed_indexes, share,
+    shares,
 };
 use crate::error::Result;
-use crate::fetch::may_block;
+
 use crate::id::ContentId;
 use crate::shard::Shard;
 use crate::shard::Wanted;
@@ -61,33 +61,18 @@ impl View {
             (definition.join.is_some() || definition.selects()).then(|| self.step("selection", 0));
         let stored = OptionFuture::from(selection.as_ref().map(StoredTable::find));
         // A node's first sample waits for all of these, so they share their round trips.
-        let sources = try_join_all(
-            self.sources
-                .iter()
-                .chain(&self.table)
-                .map(|it| it.samples()),
-        );
-        let (stored, numbering, sources) = tokio::join!(stored, self.numbering(), sources);
+        let inputs = try_join_all(self.inputs().map(Corpus::samples));
+        let (stored, numbering, inputs) = tokio::join!(stored, self.numbering(), inputs);
         let stored = stored.transpose()?.flatten();
         let mut builder = Builder::new(self, numbering?);
-        let _ = sources?;
+        inputs?;
 
         let mut samples = builder.input().await?;
-        let table = self.joined_table().await?;
-        let write = |whole| builder.select(whole, &samples, table.as_ref());
-        let numbers = (selection.as_ref())
-            .map(|it| NumberTable::open(it, stored, builder.numbering, write(it)));
-        let numbers = OptionFuture::from(numbers).await.transpose()?;
-        if let Some(numbers) = &numbers {
-            let [selected, picked] = builder
-                .listed("selected", &samples, table.as_ref(), numbers)
-                .await?;
-            builder.steps_with_blocks.push(picked);
-            samples = selected;
-        }
-        if let Some((how, numbers)) = definition.join.as_ref().zip(numbers.as_ref()) {
-            builder.info["join"] =
-                json!({"on": how.value.on, "samples_without_row": numbers.notes().first()});
+        let mut numbers = None;
+        if let Some(whole) = &selection {
+            let table = builder.selection(whole, stored, &samples).await?;
+            samples = builder.selected(&samples, &table).await?;
+            numbers = Some(table);
         }
         let pointers = builder.pointers(&samples).await?;
         samples = pointers.clone().map_or(samples, |pointers| pointers);
@@ -95,24 +80,29 @@ impl View {
         if let Some(columns) = &definition.columns {
             samples = builder.projected(samples, columns).await?;
         }
-
-        let mut info = json!({
-            "samples": samples.count().await?,
-            "fingerprint": self.fingerprint,
-            "license": self.catalog.descriptor().await?.and_then(|descriptor| descriptor.licence.as_deref()),
-            "key_column": samples.key_source().await?.and_then(KeySource::column),
-        });
-        for (name, value) in builder.info.as_object().into_iter().flatten() {
-            info[name] = value.clone();
-        }
         Ok(OpenDataset {
+            info: self.dataset_info(&*samples, &builder.info).await?,
             samples,
             with_all_columns,
-            info,
             pointers,
             selection: numbers,
             steps_with_blocks: builder.steps_with_blocks,
         })
+    }
+
+    async fn dataset_info(&self, samples: &dyn SampleList, of_steps: &Value) -> Result<Value> {
+        let count = samples.count().await?;
+        let descriptor = self.catalog.descriptor().await?;
+        let mut info = json!({
+            "samples": count,
+            "fingerprint": self.fingerprint,
+            "license": descriptor.and_then(|descriptor| descriptor.licence.as_deref()),
+            "key_column": samples.key_source().await?.and_then(KeySource::column),
+        });
+        for (name, value) in of_steps.as_object().into_iter().flatten() {
+            info[name] = value.clone();
+        }
+        Ok(info)
     }
 }
 
@@ -227,6 +217,31 @@ impl<'a> Builder<'a> {
         Ok([Arc::new(joined.await?), picked])
     }
 
+    /// The view's table of numbers, which is computed unless it is `stored` or cached.
+    async fn selection(
+        &self,
+        whole: &Shard,
+        stored: Option<StoredTable>,
+        samples: &List,
+    ) -> Result<Arc<NumberTable>> {
+        let table = self.view.joined_table().await?;
+        let write = self.select(whole, samples, table.as_ref());
+        NumberTable::open(whole, stored, self.numbering, write).await
+    }
+
+    async fn selected(&mut self, samples: &List, numbers: &Arc<NumberTable>) -> Result<List> {
+        let table = self.view.joined_table().await?;
+        let [selected, picked] = self
+            .listed("selected", samples, table.as_ref(), numbers)
+            .await?;
+        self.steps_with_blocks.push(picked);
+        if let Some(how) = &self.view.definition.join {
+            self.info["join"] =
+                json!({"on": how.value.on, "samples_without_row": numbers.notes().first()});
+        }
+        Ok(selected)
+    }
+
     /// Runs `join`, `where`, `keys` and `split`.
     async fn select(
         &self,
@@ -234,56 +249,32 @@ impl<'a> Builder<'a> {
         samples: &List,
         table: Option<&List>,
     ) -> Result<TableWriter> {
-        let View {
-            definition,
-            key_file,
-            ..
-        } = self.view;
-        let mut list = samples.clone();
-        let mut pairs = None;
-        require_keys(&**samples, definition.keys.as_ref().map(|it| &it.location)).await?;
-        if let Some((how, rows)) = definition.join.as_ref().zip(table) {
-            check_join(&**samples, &**rows, how).await?;
-            // A mistake in the condition should not wait for the join.
-            if let Some(condition) = &definition.condition {
-                let none = NumberTable::temporary(whole, TableWriter::new(whole.scheduler(), 2))?;
-                selection::check(
-                    &*self.listed("nothing", samples, table, &none).await?[0],
-                    condition,
-                )
-                .await?;
-            }
-            let joined = selection::joined_pairs(whole, &**samples, &**rows, how).await?;
-            if !definition.selects() {
-                return Ok(joined);
-            }
-            let joined = pairs.insert(NumberTable::temporary(whole, joined)?);
-            [list, _] = self.listed("all", samples, table, joined).await?;
+        let definition = &*self.view.definition;
+        let key_file = self.view.key_file;
+        require_keys(
+            &**samples,
+            definition.keys.as_ref().map(|keys| &keys.location),
+        )
+        .await?;
+        let Some((how, rows)) = definition.join.as_ref().zip(table) else {
+            let selection = Selection::of(whole, &**samples, definition, key_file).await?;
+            return selection.write(whole, None).await;
+        };
+        check_join(&**samples, &**rows, how).await?;
+        // A mistake in the condition should not wait for the join.
+        if let Some(condition) = &definition.condition {
+            let no_pairs = NumberTable::temporary(whole, TableWriter::new(whole.scheduler(), 2))?;
+            let [nothing, _] = self.listed("nothing", samples, table, &no_pairs).await?;
+            selection::check(&*nothing, condition).await?;
         }
-        let selection = Selection::of(whole, &*list, definition, *key_file).await?;
-        let mut writer = TableWriter::new(whole.scheduler(), if pairs.is_some() { 2 } else { 1 });
-        writer
-            .notes()
-            .extend(pairs.iter().flat_map(|pairs| pairs.notes()));
-        for candidates in chunks(selection.candidates()) {
-            let kept = selection.among(candidates)?;
-            match &pairs {
-                None => may_block(|| kept.into_iter().try_for_each(|index| writer.push(&[index])))?,
-                Some(pairs) => {
-                    let both = pairs
-                        .values(0, &kept)
-                        .await?
-                        .into_iter()
-                        .zip(pairs.values(1, &kept).await?);
-                    may_block(|| {
-                        both.into_iter()
-                            .try_for_each(|(sample, row)| writer.push(&[sample, row]))
-                    })?;
-                }
-            }
-            tokio::task::yield_now().await;
+        let pairs = selection::joined_pairs(whole, &**samples, &**rows, how).await?;
+        if !definition.selects() {
+            return Ok(pairs);
         }
-        Ok(writer)
+        let pairs = NumberTable::temporary(whole, pairs)?;
+        let [joined, _] = self.listed("all", samples, table, &pairs).await?;
+        let selection = Selection::of(whole, &*joined, definition, key_file).await?;
+        selection.write(whole, Some(&pairs)).await
     }
 
     async fn pointers(&mut self, samples: &List) -> Result<Option<Arc<WithPointers>>> {

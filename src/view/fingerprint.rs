@@ -68,19 +68,26 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
         .for_each(|it| add("separator", &it.value.to_string()));
     // Which column has the keys is an option of the mount, and here it decides what is selected.
     if join.is_some() || keys.is_some() || split.is_some() {
-        let mut key_columns = Vec::new();
-        for own in view.series().iter().filter(|it| it.has_samples()) {
-            let column = own
-                .samples()
-                .key_source()
-                .await?
-                .and_then(KeySource::column);
-            key_columns.extend(column.map(|column| format!("{} {column}", own.series.fingerprint)));
+        for column in key_columns(view).await? {
+            add("key column", &column);
         }
-        key_columns.sort_unstable();
-        key_columns.iter().for_each(|own| add("key column", own));
     }
     Ok(format!("{:016x}", hash.short()))
+}
+
+/// The fingerprint and the key column of each series that has one, sorted.
+async fn key_columns(view: &View) -> Result<Vec<String>> {
+    let mut key_columns = Vec::new();
+    for own in view.series().iter().filter(|it| it.has_samples()) {
+        let column = own
+            .samples()
+            .key_source()
+            .await?
+            .and_then(KeySource::column);
+        key_columns.extend(column.map(|column| format!("{} {column}", own.series.fingerprint)));
+    }
+    key_columns.sort_unstable();
+    Ok(key_columns)
 }
 
 /// Whether an earlier release may have kept other rows of `own`. Its stored selections and saved states

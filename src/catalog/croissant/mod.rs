@@ -62,7 +62,36 @@ pub(crate) struct FileSet {
     excludes: GlobSet,
 }
 
+fn has_type(node: &Value, wanted: &str) -> bool {
+    texts(node, "@type")
+        .iter()
+        .any(|kind| kind.ends_with(wanted))
+}
+
+fn as_globs(patterns: &[String]) -> Result<Vec<Glob>, globset::Error> {
+    let glob = |pattern: &String| Glob::new(&braces::as_glob(pattern.trim_start_matches("./")));
+    patterns.iter().map(glob).collect()
+}
+
 impl FileSet {
+    fn parse(entry: &Value) -> Result<Self, globset::Error> {
+        let patterns = texts(entry, "includes");
+        let excluded = texts(entry, "excludes")
+            .into_iter()
+            .flat_map(|pattern| braces::expand(&pattern).unwrap_or(vec![pattern]));
+        Ok(Self {
+            id: id(entry),
+            name: text(entry, "name").unwrap_or(id(entry)),
+            containers: texts(entry, "containedIn"),
+            includes: as_globs(&patterns)?
+                .iter()
+                .map(Glob::compile_matcher)
+                .collect(),
+            excludes: GlobSet::new(as_globs(&Vec::from_iter(excluded))?)?,
+            patterns,
+        })
+    }
+
     pub(crate) fn container(&self) -> Option<&str> {
         self.containers.first().map(|id| &**id)
     }
@@ -81,65 +110,18 @@ impl Descriptor {
     pub(crate) fn parse(name: &str, bytes: &[u8], source_url: &str) -> Result<Option<Self>> {
         let root: Value = serde_json::from_slice(&as_utf8(bytes))
             .map_err(|error| Error::damaged(name, format!("is not JSON ({error})")))?;
-        if !texts(&root, "@type")
-            .iter()
-            .any(|kind| kind.ends_with("Dataset"))
-        {
+        if !has_type(&root, "Dataset") {
             return Ok(None);
         }
         let mut files = Vec::new();
         let mut sets = Vec::new();
         for entry in all(&root, "distribution") {
-            let id = id(entry);
-            let container = text(entry, "containedIn");
-            let own_name = text(entry, "name").unwrap_or(id.clone());
-            let globs = |patterns: Vec<String>| {
-                let globs = patterns
-                    .iter()
-                    .map(|pattern| Glob::new(&braces::as_glob(pattern.trim_start_matches("./"))));
-                globs
-                    .collect::<Result<Vec<_>, _>>()
-                    .map_err(|error| Error::damaged(name, error))
-            };
-            if texts(entry, "@type")
-                .iter()
-                .any(|kind| kind.ends_with("FileSet"))
-            {
-                let includes = globs(texts(entry, "includes"))?
-                    .iter()
-                    .map(Glob::compile_matcher)
-                    .collect();
-                let excluded = texts(entry, "excludes")
-                    .into_iter()
-                    .flat_map(|pattern| braces::expand(&pattern).unwrap_or(vec![pattern]));
-                let excludes = GlobSet::new(globs(excluded.collect())?)
-                    .map_err(|error| Error::damaged(name, error))?;
-                sets.push(FileSet {
-                    id,
-                    name: own_name,
-                    containers: texts(entry, "containedIn"),
-                    patterns: texts(entry, "includes"),
-                    includes,
-                    excludes,
-                });
-                continue;
+            match has_type(entry, "FileSet") {
+                true => {
+                    sets.push(FileSet::parse(entry).map_err(|error| Error::damaged(name, error))?)
+                }
+                false => files.push(FileObject::parse(entry, source_url)),
             }
-            let place = text(entry, "contentUrl").unwrap_or(own_name.clone());
-            let is_folder_format =
-                |format: &String| format.starts_with("git+") || format.contains("directory");
-            files.push(FileObject {
-                id,
-                name: own_name,
-                is_folder: place.ends_with('/')
-                    || texts(entry, "encodingFormat").iter().any(is_folder_format),
-                place: place
-                    .trim_start_matches(source_url)
-                    .trim_start_matches("./")
-                    .to_owned(),
-                container,
-                size: text(entry, "contentSize"),
-                digests: [texts(entry, "sha256"), texts(entry, "md5")].concat(),
-            });
         }
         let licences = texts(&root, "license");
         Ok(Some(Self {
@@ -204,6 +186,26 @@ impl Descriptor {
 }
 
 impl FileObject {
+    fn parse(entry: &Value, source_url: &str) -> Self {
+        let name = text(entry, "name").unwrap_or(id(entry));
+        let place = text(entry, "contentUrl").unwrap_or(name.clone());
+        let is_folder_format =
+            |format: &String| format.starts_with("git+") || format.contains("directory");
+        Self {
+            id: id(entry),
+            name,
+            is_folder: place.ends_with('/')
+                || texts(entry, "encodingFormat").iter().any(is_folder_format),
+            place: place
+                .trim_start_matches(source_url)
+                .trim_start_matches("./")
+                .to_owned(),
+            container: text(entry, "containedIn"),
+            size: text(entry, "contentSize"),
+            digests: [texts(entry, "sha256"), texts(entry, "md5")].concat(),
+        }
+    }
+
     /// The paths, relative to its container, at which this file may be found.
     pub(crate) fn places(&self) -> impl Iterator<Item = &str> {
         let places = match self.place.contains("://") {

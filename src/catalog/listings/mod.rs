@@ -299,7 +299,8 @@ impl Listings {
 }
 
 /// The new listing if it completes within [`REFRESH_TIMEOUT`], or else the `old` listing.
-async fn refreshed(old: Arc<Snapshot>, (started, loading): Loading) -> Arc<Snapshot> {
+async fn refreshed(old: Arc<Snapshot>, pending: Loading) -> Arc<Snapshot> {
+    let (started, loading) = pending;
     let loaded = tokio::time::timeout_at(started + REFRESH_TIMEOUT, loading).await;
     loaded
         .ok()

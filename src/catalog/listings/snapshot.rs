@@ -122,7 +122,8 @@ impl Snapshot {
                 None => Composition::Parts(parts.clone()),
             };
             store.composed(
-                (format!("{}{}", self.folder, split.archive), size),
+                format!("{}{}", self.folder, split.archive),
+                size,
                 &parts,
                 composition,
             )

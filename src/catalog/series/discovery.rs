@@ -55,42 +55,19 @@ pub(crate) async fn in_folder(
     snapshot: &Snapshot,
     accepts: fn(&Format) -> bool,
 ) -> Result<BTreeMap<String, Arc<Series>>> {
-    let pinned = catalog.pinned.in_folder(catalog.journal(), folder);
-    let mut found: BTreeMap<_, _> = (pinned.into_iter())
-        .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
-        .map(|series| (series.name.clone(), series))
-        .collect();
+    // A name goes to the first of these steps that finds a series for it.
+    let mut found = pinned_in(catalog, folder, accepts);
     // An incomplete listing would give an incomplete series.
     snapshot.require_complete()?;
-    for wanted in catalog.options.series.iter().filter(|_| folder.is_empty()) {
-        if !found.contains_key(&wanted.name)
-            && let Some(series) = named::series(catalog, &wanted.name, accepts).await?
-        {
-            found.insert(
-                wanted.name.clone(),
-                Arc::new(unnested(catalog, series).await?),
-            );
-        }
+    if folder.is_empty() {
+        add_named(catalog, accepts, &mut found).await?;
     }
-
-    let mut unlisted = in_listing(catalog, snapshot, accepts);
-    for &format in FORMATS
-        .iter()
-        .filter(|format| format.manifest.is_some() && accepts(format))
-    {
-        let own = unlisted
-            .iter()
-            .filter(|(_, shard_format)| shard_format.name == format.name)
-            .map(|(shard, _)| shard.clone());
-        if let Some(series) =
-            manifest::in_folder(catalog, folder, format, &own.collect::<Vec<_>>()).await?
-        {
-            unlisted.retain(|(_, shard_format)| shard_format.name != format.name);
-            found.entry(series.name.clone()).or_insert(Arc::new(series));
-        }
+    let mut shards = in_listing(catalog, snapshot, accepts);
+    for series in take_by_manifests(catalog, folder, accepts, &mut shards).await? {
+        found.entry(series.name.clone()).or_insert(Arc::new(series));
     }
-    unlisted.retain(|(object, _)| !naming::is_hf_cache_file(file_name(&object.key)));
-    for series in automatic(catalog, folder, snapshot, unlisted).await? {
+    shards.retain(|(object, _)| !naming::is_hf_cache_file(file_name(&object.key)));
+    for series in automatic(catalog, folder, snapshot, shards).await? {
         if !found.contains_key(&series.name) {
             found.insert(
                 series.name.clone(),
@@ -99,6 +76,59 @@ pub(crate) async fn in_folder(
         }
     }
     Ok(found)
+}
+
+fn pinned_in(
+    catalog: &Catalog,
+    folder: &str,
+    accepts: fn(&Format) -> bool,
+) -> BTreeMap<String, Arc<Series>> {
+    (catalog
+        .pinned
+        .in_folder(catalog.journal(), folder)
+        .into_iter())
+    .filter(|series| series.shards.iter().all(|(_, format)| accepts(format)))
+    .map(|series| (series.name.clone(), series))
+    .collect()
+}
+
+/// Adds the series of `--series` whose names are free.
+async fn add_named(
+    catalog: &Catalog,
+    accepts: fn(&Format) -> bool,
+    found: &mut BTreeMap<String, Arc<Series>>,
+) -> Result<()> {
+    for wanted in &catalog.options.series {
+        if !found.contains_key(&wanted.name)
+            && let Some(series) = named::series(catalog, &wanted.name, accepts).await?
+        {
+            let series = unnested(catalog, series).await?;
+            found.insert(wanted.name.clone(), Arc::new(series));
+        }
+    }
+    Ok(())
+}
+
+/// The series that the folder's manifests describe. Removes all `shards` of their formats.
+async fn take_by_manifests(
+    catalog: &Catalog,
+    folder: &str,
+    accepts: fn(&Format) -> bool,
+    shards: &mut Shards,
+) -> Result<Vec<Series>> {
+    let mut described = Vec::new();
+    for &format in FORMATS
+        .iter()
+        .filter(|format| format.manifest.is_some() && accepts(format))
+    {
+        let shards_of_format = shards.iter().filter(|(_, other)| other.name == format.name);
+        let objects = Vec::from_iter(shards_of_format.map(|(shard, _)| shard.clone()));
+        if let Some(series) = manifest::in_folder(catalog, folder, format, &objects).await? {
+            shards.retain(|(_, other)| other.name != format.name);
+            described.push(series);
+        }
+    }
+    Ok(described)
 }
 
 /// The series that the names of `shards` give. One that would be only a part of its data has a fault.
@@ -119,18 +149,7 @@ async fn automatic(
     let is_whole = !catalog.listings.is_selection();
     let has_raw_tokens = (groups.values()).any(|group| group.shards[0].1.dataset.is_none());
     if is_whole && has_raw_tokens {
-        for orphan in orphans(catalog, snapshot) {
-            let own = orphan
-                .series_names()
-                .into_iter()
-                .find(|it| groups.contains_key(it));
-            if let Some(group) = own.and_then(|name| groups.get_mut(&name))
-                && group.doubt.is_none()
-                && orphan.is_of_tokens(catalog).await?
-            {
-                group.doubt = Some(orphan.error());
-            }
-        }
+        doubt_groups_with_orphans(catalog, snapshot, &mut groups).await?;
     }
     let in_hudi = hudi_fault(catalog, folder).await?;
     let of_group = |(name, Group { shards, doubt })| {
@@ -144,11 +163,32 @@ async fn automatic(
     splits::kept_apart(catalog, folder, groups.into_iter().map(of_group).collect()).await
 }
 
+/// An index of tokens that are gone shows that its series lacks a shard.
+async fn doubt_groups_with_orphans(
+    catalog: &Catalog,
+    snapshot: &Snapshot,
+    groups: &mut BTreeMap<String, Group>,
+) -> Result<()> {
+    for orphan in orphans(catalog, snapshot) {
+        let name = orphan
+            .series_names()
+            .into_iter()
+            .find(|name| groups.contains_key(name));
+        if let Some(group) = name.and_then(|name| groups.get_mut(&name))
+            && group.doubt.is_none()
+            && orphan.is_of_tokens(catalog).await?
+        {
+            group.doubt = Some(orphan.error());
+        }
+    }
+    Ok(())
+}
+
 /// With `--nested`, the series of the archives within `series`, if its first shard has any.
 async fn unnested(catalog: &Catalog, series: Series) -> Result<Series> {
     let mut shards = Vec::new();
     for outer in series.shards.iter().filter(|_| catalog.options.is_nested) {
-        let mut inner = match catalog.inner_archives(outer).await {
+        let mut inner = match catalog.inner_archives(&outer.0, outer.1).await {
             // It fails its own series, and no other in the folder.
             Err(error) if matches!(error.kind(), ErrorKind::Damaged | ErrorKind::Refused) => {
                 Vec::new()

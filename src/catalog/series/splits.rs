@@ -42,26 +42,35 @@ pub(super) async fn kept_apart(
         .collect())
 }
 
-fn divided(series: Series, patterns: &[&DataFiles], taken: &mut HashSet<String>) -> Vec<Series> {
+/// A config, and one of its splits.
+type ConfigSplit<'a> = (&'a str, &'a str);
+
+/// What the card declares each shard to be in. A config such as `all` tells no shard from another, and is
+/// left out.
+fn telling_splits<'a>(
+    series: &Series,
+    patterns: &[&'a DataFiles],
+) -> Vec<BTreeSet<ConfigSplit<'a>>> {
     let declared = |key: &str| {
-        let own = patterns.iter().filter(|it| it.has(key));
-        BTreeSet::from_iter(own.map(|it| (&*it.config, &*it.split)))
+        let matching = patterns.iter().filter(|files| files.has(key));
+        BTreeSet::from_iter(matching.map(|files| (&*files.config, &*files.split)))
     };
     let mut of_shards = Vec::from_iter(series.shards.iter().map(|(shard, _)| declared(&shard.key)));
-    // A config such as `all` tells no shard from another.
-    let is_in_all = |&(config, split): &(&str, &str)| {
-        let in_config = |own: &BTreeSet<(&str, &str)>| {
-            own.iter()
-                .filter(|it| it.0 == config)
-                .map(|it| it.1)
-                .eq([split])
-        };
-        of_shards.iter().all(in_config)
+    let is_in_all = |wanted: &ConfigSplit| {
+        of_shards.iter().all(|declared| {
+            let in_config = declared.iter().filter(|(config, _)| *config == wanted.0);
+            in_config.map(|(_, split)| *split).eq([wanted.1])
+        })
     };
     let common = Vec::from_iter(of_shards[0].iter().copied().filter(is_in_all));
-    for own in &mut of_shards {
-        own.retain(|it| !common.contains(it));
+    for declared in &mut of_shards {
+        declared.retain(|split| !common.contains(split));
     }
+    of_shards
+}
+
+fn divided(series: Series, patterns: &[&DataFiles], taken: &mut HashSet<String>) -> Vec<Series> {
+    let of_shards = telling_splits(&series, patterns);
     let is_for_training = of_shards.iter().flatten().all(|&(_, split)| split == TRAIN);
     if is_for_training || of_shards.iter().all(|own| *own == of_shards[0]) {
         return vec![series];

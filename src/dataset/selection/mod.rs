@@ -14,7 +14,7 @@ use self::listed::ListedSamples;
 use self::matching::MatchedPair;
 pub(crate) use self::matching::{KeyMatch, join};
 use super::lineage::{Lineage, chunks};
-use super::number_table::TableWriter;
+use super::number_table::{NumberTable, TableWriter};
 use super::scratch::SampleMask;
 use super::sorter::Sorter;
 use crate::catalog::views::{Definition, Join, Located, Location};
@@ -150,6 +150,30 @@ impl Selection {
 
     fn passes(&self, index: u64) -> bool {
         self.masks.iter().all(|mask| mask.bit(index))
+    }
+
+    /// A table of the selected samples' indexes. If the list is a join, it has their rows of `pairs` instead.
+    pub(crate) async fn write(
+        &self,
+        view: &Shard,
+        pairs: Option<&NumberTable>,
+    ) -> Result<TableWriter> {
+        let mut writer = TableWriter::new(view.scheduler(), if pairs.is_some() { 2 } else { 1 });
+        writer
+            .notes()
+            .extend(pairs.iter().flat_map(|pairs| pairs.notes()));
+        for candidates in chunks(self.len) {
+            let kept = self.among(candidates)?;
+            if let Some(pairs) = pairs {
+                let samples = pairs.values(0, &kept).await?;
+                let mut both = samples.into_iter().zip(pairs.values(1, &kept).await?);
+                may_block(|| both.try_for_each(|(sample, row)| writer.push(&[sample, row])))?;
+            } else {
+                may_block(|| kept.into_iter().try_for_each(|index| writer.push(&[index])))?;
+            }
+            tokio::task::yield_now().await;
+        }
+        Ok(writer)
     }
 
     /// How many candidates there are. [`Self::among`] takes ranges of them.

@@ -216,8 +216,10 @@ impl TokenList for SelectedDocuments {
                 .boxed()
             };
             spans.push(offsets::span(
-                (&self.whole, number),
-                [documents, end - start],
+                &self.whole,
+                number,
+                documents,
+                end - start,
                 Box::new(find),
             )?);
             start = end;

@@ -170,8 +170,9 @@ impl TokenMix {
         let mut spans = Vec::new();
         for (number, (source, Run { documents, tokens })) in (0..).zip(&self.runs) {
             let (all, offsets) = &of_sources[*source];
-            let sizes = [documents.end - documents.start, tokens.end - tokens.start];
-            if sizes[1] == self.sources[*source].len()
+            let count = documents.end - documents.start;
+            let len = tokens.end - tokens.start;
+            if len == self.sources[*source].len()
                 && !all.iter().any(|span| span.documents.are_grouped())
             {
                 spans.extend_from_slice(all);
@@ -190,7 +191,13 @@ impl TokenMix {
                 }
                 .boxed()
             };
-            spans.push(offsets::span((&self.whole, number), sizes, Box::new(find))?);
+            spans.push(offsets::span(
+                &self.whole,
+                number,
+                count,
+                len,
+                Box::new(find),
+            )?);
         }
         Ok(spans)
     }

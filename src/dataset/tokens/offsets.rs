@@ -87,8 +87,10 @@ type FindEnds = Box<dyn Fn(Range<u64>) -> BoxFuture<'static, Result<Vec<u64>>> +
 
 /// Span `number` of `list`.
 pub(super) fn span(
-    (list, number): (&Shard, u64),
-    [documents, tokens]: [u64; 2],
+    list: &Shard,
+    number: u64,
+    documents: u64,
+    tokens: u64,
     find: FindEnds,
 ) -> Result<TokenSpan> {
     let object = list.object.clone();

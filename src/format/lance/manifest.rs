@@ -207,19 +207,16 @@ impl ManifestReader<'_> {
             [] => {
                 let folder = &self.folder.key;
                 let rows = fragment.physical_rows;
-                let whole = (
-                    format!("{folder}fragment {} of {rows} rows", fragment.id),
-                    0,
-                );
-                (self.folder.fetcher.store()).composed(whole, &[], Composition::Parts(Vec::new()))
+                let key = format!("{folder}fragment {} of {rows} rows", fragment.id);
+                (self.folder.fetcher.store()).composed(key, 0, &[], Composition::Parts(Vec::new()))
             }
             [only] => only.clone(),
             [first, more @ ..] => {
                 let size =
                     (parts.iter()).fold(0_u64, |size, part| size.saturating_add(part.size()));
-                let whole = (format!("{}+{}", first.key, more.len()), size);
+                let key = format!("{}+{}", first.key, more.len());
                 let store = self.folder.fetcher.store();
-                store.composed(whole, &parts, Composition::Parts(parts.clone()))
+                store.composed(key, size, &parts, Composition::Parts(parts.clone()))
             }
         };
         let deletes = |file: &DeletionFile| {

@@ -68,7 +68,7 @@ impl ErrorResponse {
         document.region = region.or(document.region);
         let reason = document.details.take().unwrap_or(document.message);
         // Azure's further lines have only the request's id and time.
-        let reason = without_secrets(reason.lines().next().unwrap_or_default(), sent);
+        let reason = without_secrets(reason.lines().next().unwrap_or_default(), &sent.0, &sent.1);
         document.message = reason.trim().chars().take(LONGEST_REASON).collect();
         Self { status, document }
     }
@@ -157,7 +157,7 @@ impl ErrorResponse {
     }
 }
 
-fn without_secrets(text: &str, (uri, headers): &(Uri, HeaderMap)) -> String {
+fn without_secrets(text: &str, uri: &Uri, headers: &HeaderMap) -> String {
     let places = [header(headers, AUTHORIZATION), uri.query()]
         .into_iter()
         .flatten();
