@@ -46,14 +46,16 @@ impl DataFiles {
     pub(super) fn has(&self, key: &str) -> bool {
         let glob = || self.glob.get_or_init(|| parse_glob(&self.pattern).ok());
         key == self.pattern
-            || key.starts_with(self.prefix()) && glob().as_ref().is_some_and(|it| it.is_match(key))
+            || key.starts_with(self.prefix())
+                && glob().as_ref().is_some_and(|glob| glob.is_match(key))
     }
 }
 
 impl Weigh for Card {
     fn weight(&self) -> u64 {
-        let of =
-            |it: &DataFiles| size_of_val(it) + it.config.len() + it.split.len() + it.pattern.len();
+        let of = |files: &DataFiles| {
+            size_of_val(files) + files.config.len() + files.split.len() + files.pattern.len()
+        };
         self.patterns.iter().map(of).sum::<usize>() as u64
     }
 }
@@ -138,10 +140,13 @@ impl Files {
     fn flatten(self, split: &str) -> Vec<(String, String)> {
         match self {
             Self::Path(path) => vec![(split.to_owned(), path)],
-            Self::List(all) => all.into_iter().flat_map(|it| it.flatten(split)).collect(),
+            Self::List(all) => all
+                .into_iter()
+                .flat_map(|files| files.flatten(split))
+                .collect(),
             Self::Split { split, path } => path.flatten(&split.into_text()),
             Self::BySplit(all) => (all.into_iter())
-                .flat_map(|(split, it)| it.flatten(&split))
+                .flat_map(|(split, files)| files.flatten(&split))
                 .collect(),
         }
     }
@@ -165,10 +170,10 @@ fn parse(text: &str, folder: &str) -> Result<Card, serde_norway::Error> {
         for (split, path) in config
             .data_files
             .into_iter()
-            .flat_map(|it| it.flatten(TRAIN))
+            .flat_map(|files| files.flatten(TRAIN))
         {
             let parts = [config.data_dir.as_deref().unwrap_or_default(), &path];
-            let parts = parts.iter().flat_map(|it| it.split('/'));
+            let parts = parts.iter().flat_map(|path| path.split('/'));
             let parts = Vec::from_iter(parts.filter(|part| !matches!(*part, "" | ".")));
             card.patterns.push(DataFiles {
                 config: name.clone(),

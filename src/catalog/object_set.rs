@@ -44,7 +44,9 @@ impl ObjectSet {
         patterns: &[String],
         has: impl Fn(&str) -> bool + Send + Sync + 'static,
     ) -> Self {
-        let roots = patterns.iter().map(|it| root_of(it, it.contains('*')));
+        let roots = patterns
+            .iter()
+            .map(|pattern| root_of(pattern, pattern.contains('*')));
         let mut roots: Vec<_> = roots.collect();
         roots.sort_unstable();
         roots.dedup();
@@ -86,7 +88,7 @@ impl ObjectSet {
         let all = found
             .folders
             .iter()
-            .flat_map(|it| catalog.split_archives(it));
+            .flat_map(|listing| catalog.split_archives(listing));
         all.filter(|archive| (self.has)(&archive.key))
             .cloned()
             .collect()

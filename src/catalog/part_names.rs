@@ -29,7 +29,7 @@ pub(super) struct SplitName<'a> {
 pub(super) fn split_archives<'a>(names: impl Iterator<Item = &'a str>) -> Vec<SplitName<'a>> {
     let mut groups: BTreeMap<_, Vec<_>> = BTreeMap::new();
     for (name, [archive, joint, counter]) in
-        names.filter_map(|it| Some(PART.captures(it)?.extract()))
+        names.filter_map(|name| Some(PART.captures(name)?.extract()))
     {
         let is_number = counter.starts_with(|c: char| c.is_ascii_digit());
         (groups.entry((archive, joint, is_number)).or_default()).push((counter, name));
@@ -65,7 +65,7 @@ fn in_order<'a>(
         match coming
             .by_ref()
             .take(reach)
-            .position(|it| it == counter || widened(&it) == counter)
+            .position(|later| later == counter || widened(&later) == counter)
         {
             Some(0) => {}
             None if !is_marked && (!is_number || found.is_empty()) => continue,

@@ -82,11 +82,15 @@ impl PinnedSidecars {
 
     /// Fails if the series was opened twice at once, and a sidecar changed in between.
     pub(crate) fn pin(&self, journal: &Journal) -> Result<()> {
-        let own = self.found.lock().clone();
-        let first = journal.get_or_put(Topic::TokenSidecars, self.series, own.clone());
+        let found = self.found.lock().clone();
+        let first = journal.get_or_put(Topic::TokenSidecars, self.series, found.clone());
         let id = |found: &Option<Arc<Object>>| found.as_ref().map(|object| object.id);
-        let mut own = own.iter();
-        match own.find(|(key, own)| first.get(*key).is_some_and(|first| id(first) != id(own))) {
+        let mut found = found.iter();
+        match found.find(|(key, version)| {
+            first
+                .get(*key)
+                .is_some_and(|first| id(first) != id(version))
+        }) {
             Some((key, _)) => Err(Error::stale(key, "has just changed; open it again")),
             None => Ok(()),
         }

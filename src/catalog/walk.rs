@@ -57,7 +57,7 @@ pub(crate) async fn tables_in(
     for (folder, listing) in folders {
         if LOG_FORMATS
             .iter()
-            .any(|it| listing.position(it.log_folder.as_bytes()).is_some())
+            .any(|format| listing.position(format.log_folder.as_bytes()).is_some())
             && let Some(table) = series::tables::in_folder(catalog, folder, None)
                 .await
                 .transpose()
@@ -77,7 +77,7 @@ pub(crate) fn is_of_table(
 ) -> bool {
     let is_own = |rest: &str| {
         matches!(
-            catalog.format_of(key).map(|it| it.name),
+            catalog.format_of(key).map(|format| format.name),
             Some("parquet" | "avro")
         ) || rest.starts_with("_deletions/")
     };
@@ -102,7 +102,7 @@ pub(crate) async fn composed_in(
 ) -> Result<Vec<Arc<Object>>> {
     let split = folders
         .iter()
-        .flat_map(|(_, it)| catalog.split_archives(it));
+        .flat_map(|(_, listing)| catalog.split_archives(listing));
     let mut composed = Vec::from_iter(split.cloned());
     if catalog.options.is_nested {
         for series in series_in(catalog, folders, Format::is_archive).await? {

@@ -61,7 +61,7 @@ impl ListCommand {
                     None
                 })
             });
-            lines.extend(line(&entry.name, found.map(|it| it.stat), is_terminal));
+            lines.extend(line(&entry.name, found.map(|file| file.stat), is_terminal));
             if lines.len() as u64 >= CHUNK && !print(&std::mem::take(&mut lines))? {
                 return Ok(());
             }

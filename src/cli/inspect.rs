@@ -79,9 +79,10 @@ fn details(dataset: &Dataset) -> Vec<String> {
     let mut lines = vec![Vec::from_iter(facts.into_iter().flatten()).join(", ")];
     if !dataset.columns.is_empty() {
         let shown = dataset.columns.iter().take(MAX_COLUMNS_SHOWN);
-        let mut columns = Vec::from_iter(shown.map(|it| format!("{} ({})", it.name, it.type_name)));
-        if let more @ 1.. = dataset.columns.len() - columns.len() {
-            columns.push(format!("and {more} more"));
+        let mut columns =
+            Vec::from_iter(shown.map(|column| format!("{} ({})", column.name, column.type_name)));
+        if let left_out @ 1.. = dataset.columns.len() - columns.len() {
+            columns.push(format!("and {left_out} more"));
         }
         lines.push(format!("columns: {}", columns.join(", ")));
     }

@@ -163,8 +163,8 @@ fn for_people(report: &Report) -> String {
             .unwrap_or_default();
         lines.push(format!("{name:<9}{}{reason}", outcome.status));
         lines.extend(outcome.findings.iter().map(describe));
-        let more = outcome.found - outcome.findings.len() as u64;
-        lines.extend((more > 0).then(|| format!("  and {} more", grouped(more))));
+        let unlisted = outcome.found - outcome.findings.len() as u64;
+        lines.extend((unlisted > 0).then(|| format!("  and {} more", grouped(unlisted))));
     }
     lines.extend(report.warnings.first().map(|_| "warnings".to_owned()));
     lines.extend(report.warnings.iter().map(describe));

@@ -15,7 +15,7 @@ pub(crate) async fn open(samples: Arc<dyn SampleList>) -> Result<SeriesColumns> 
         .columns()
         .await?
         .into_iter()
-        .map(|it| it.stored)
+        .map(|column| column.stored)
         .collect();
     let whole = samples.as_shard().clone();
     let rows = samples.count().await?;
@@ -35,7 +35,7 @@ impl RowLocator for Locator {
                 .columns()
                 .await?
                 .into_iter()
-                .find(|it| it.name() == name);
+                .find(|column| column.name() == name);
             let (table, column) =
                 (part.list.table(part.shard).zip(column)).expect("the column is stored there");
             chosen.push(ChosenRows {

@@ -101,7 +101,9 @@ impl Table {
             table.insert(record, None).lookups = lookups;
         }
         let parents = Vec::from_iter(table.subtrees.values().map(Slot::parent));
-        parents.into_iter().for_each(|it| table.add_child(it));
+        parents
+            .into_iter()
+            .for_each(|parent| table.add_child(parent));
         table
     }
 

@@ -214,7 +214,8 @@ fn uppermost_mount(path: &Path) -> Option<Vec<u8>> {
     let table = std::fs::read("/proc/self/mountinfo").unwrap_or_default();
     let lines = table.split(|&byte| byte == b'\n');
     let mounts = lines.map(|line| Vec::from_iter(line.split(|&byte| byte == b' ')));
-    let is_on_path = |fields: &Vec<&[u8]>| fields.get(4).is_some_and(|it| unescape(it) == path);
+    let is_on_path =
+        |fields: &Vec<&[u8]>| fields.get(4).is_some_and(|point| unescape(point) == path);
     let on_path: Vec<_> = mounts.filter(is_on_path).collect();
     // A line starts with the mount's id and its parent's. The type follows a lone dash.
     let is_covered = |fields: &[&[u8]]| on_path.iter().any(|other| other[1] == fields[0]);

@@ -51,6 +51,6 @@ impl FailedReads {
         let mut failed = self.0.lock();
         failed.retain(|(at, ..)| at.elapsed() < REPEAT_WINDOW);
         (failed.iter())
-            .any(|&(_, own, failed)| own == inode && !failed.intersection(range).is_empty())
+            .any(|&(_, file, failed)| file == inode && !failed.intersection(range).is_empty())
     }
 }

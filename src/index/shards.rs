@@ -26,8 +26,8 @@ pub(crate) async fn index_shards(
 ) -> Result<Summary> {
     let shards = all_shards(catalog).await?.into_iter();
     let shards = shards.filter(|(_, format)| !format.indexes.is_empty());
-    let own = shards.skip(part.index).step_by(part.count);
-    let plans = own.flat_map(|(shard, format)| {
+    let of_part = shards.skip(part.index).step_by(part.count);
+    let plans = of_part.flat_map(|(shard, format)| {
         format
             .indexes
             .iter()

@@ -96,8 +96,10 @@ impl IndexFinder for IndexStore {
         let mut other = None;
         let found = loop {
             let page = self.store.list(prefix, token.as_deref()).await?;
-            let own = (page.objects.into_iter()).filter(|(own, _)| own.len() == key.len());
-            let (mut found, others): (Vec<_>, Vec<_>) = own.partition(|(own, _)| *own == key);
+            let indexes =
+                (page.objects.into_iter()).filter(|(listed, _)| listed.len() == key.len());
+            let (mut found, others): (Vec<_>, Vec<_>) =
+                indexes.partition(|(listed, _)| *listed == key);
             token = page.next;
             other = other.or(others.into_iter().next());
             if !found.is_empty() || token.is_none() {

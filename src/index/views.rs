@@ -19,9 +19,16 @@ pub(crate) async fn index_views(
     let mut positions = 0..;
     for kind in ViewKind::ALL {
         for (name, position) in views.names(kind).await.into_iter().zip(&mut positions) {
-            let is_own = position % part.count == part.index;
-            let outcome =
-                async { index(&views.get(kind, &name).await?, is_own, store, &mut summary).await };
+            let is_of_part = position % part.count == part.index;
+            let outcome = async {
+                index(
+                    &views.get(kind, &name).await?,
+                    is_of_part,
+                    store,
+                    &mut summary,
+                )
+                .await
+            };
             if let Err(error) = outcome.await {
                 summary.failed += 1;
                 (observer.on_failure)(&cannot_write(error));
@@ -33,17 +40,17 @@ pub(crate) async fn index_views(
 
 async fn index(
     view: &Arc<View>,
-    is_own: bool,
+    is_of_part: bool,
     store: &IndexStore,
     summary: &mut Summary,
 ) -> Result<()> {
     let series = view.series();
     let series = series
         .iter()
-        .filter(|own| own.has_samples())
-        .map(|own| own.samples());
+        .filter(|series| series.has_samples())
+        .map(|series| series.samples());
     // As for a series, any task may be the last to finish the scans that a view waits for.
-    if !is_own && !series.clone().any(|samples| samples.needs_scans()) {
+    if !is_of_part && !series.clone().any(|samples| samples.needs_scans()) {
         return Ok(());
     }
     // A descriptor's file sets are series that no folder shows.

@@ -122,7 +122,7 @@ fn by_extension<'a>(objects: impl Iterator<Item = &'a Arc<Object>>) -> Vec<Other
     for object in objects {
         let extension = names::extension(file_name(&object.key));
         let group = groups.entry(extension).or_insert_with(|| OtherObjects {
-            extension: extension.map_or(String::new(), |it| format!(".{it}")),
+            extension: extension.map_or(String::new(), |extension| format!(".{extension}")),
             objects: 0,
             bytes: 0,
             example: object.key.clone(),

@@ -50,9 +50,9 @@ pub(super) async fn describe(
         found: Dataset {
             name: name.to_owned(),
             format: table
-                .map_or(series.shards[0].1.name, |it| &it.format)
+                .map_or(series.shards[0].1.name, |table| &table.format)
                 .to_owned(),
-            version: table.map(|it| it.version.to_string()),
+            version: table.map(|table| table.version.to_string()),
             shards: Some(stored.len() as u64),
             bytes: Some(series.as_object(catalog).size()),
             ..Dataset::default()
@@ -93,7 +93,10 @@ impl Inspection<'_> {
         let is_compressed = format.is_compressed(&first.key);
 
         let known = samples.known_count().await?;
-        let to_scan = self.positions.iter().map(|&it| samples.bytes_to_count(it));
+        let to_scan = self
+            .positions
+            .iter()
+            .map(|&position| samples.bytes_to_count(position));
         let largest_scan = try_join_all(to_scan).await?.into_iter().max().unwrap_or(0);
         if largest_scan > 0 && known.is_none() {
             self.found.advice.push(format!(
@@ -112,7 +115,10 @@ impl Inspection<'_> {
                 is_estimate: false,
             }),
             None => {
-                let counts = self.positions.iter().map(|&it| samples.count_shard(it));
+                let counts = self
+                    .positions
+                    .iter()
+                    .map(|&position| samples.count_shard(position));
                 self.extrapolate(&try_join_all(counts).await?)
             }
         };
@@ -135,21 +141,28 @@ impl Inspection<'_> {
         };
         let tables = Vec::from_iter(self.positions.iter().filter_map(table));
         let options = &self.catalog.options.tokens;
-        let tokens = try_join_all(tables.iter().map(|it| it.estimate_tokens(options))).await?;
+        let tokens =
+            try_join_all(tables.iter().map(|table| table.estimate_tokens(options))).await?;
         if let Some(first) = tables.first() {
             let url = &*self.series.shards[0].0.url;
-            let columns = first.columns(&[url]).await?.into_iter().map(|it| Column {
-                name: it.name().to_owned(),
-                type_name: it.type_name(),
-            });
+            let columns = first
+                .columns(&[url])
+                .await?
+                .into_iter()
+                .map(|column| Column {
+                    name: column.name().to_owned(),
+                    type_name: column.type_name(),
+                });
             self.found.columns = columns.collect();
         }
         if let Some((dtype, _)) = tokens.iter().flatten().next() {
-            let counts = tokens.iter().map(|it| it.map_or(0, |(_, count)| count));
+            let counts = tokens
+                .iter()
+                .map(|estimate| estimate.map_or(0, |(_, count)| count));
             let count = self.extrapolate(&Vec::from_iter(counts));
-            self.found.tokens = count.map(|it| Count {
+            self.found.tokens = count.map(|count| Count {
                 is_estimate: true,
-                ..it
+                ..count
             });
             self.found.dtype = Some(dtype.name);
             self.found.paths.extend(token_paths(&name));
@@ -191,7 +204,7 @@ impl Inspection<'_> {
         let sizes = self
             .positions
             .iter()
-            .map(|&it| self.series.shards[it].0.size());
+            .map(|&position| self.series.shards[position].0.size());
         let counted = counts.iter().copied().fold(0, u64::saturating_add);
         let is_estimate = counts.len() < self.series.shards.len();
         let value = match is_estimate {

@@ -44,11 +44,11 @@ pub(super) struct Events {
 impl Events {
     /// From here on no signal that a user would send can orphan the mount.
     pub(super) fn new(has_command: bool) -> nix::Result<Self> {
-        let own = match has_command {
+        let handled = match has_command {
             true => &FORWARDED_SIGNALS[..],
             false => &STOP_SIGNALS,
         };
-        let set = SigSet::from_iter(own.iter().copied()) | Signal::SIGCHLD;
+        let set = SigSet::from_iter(handled.iter().copied()) | Signal::SIGCHLD;
         set.thread_block()?;
         // SAFETY: this installs no handler. If SIGCHLD stayed ignored, no exit code could be had.
         unsafe { signal(Signal::SIGCHLD, SigHandler::SigDfl) }?;
@@ -75,11 +75,14 @@ impl Events {
             let channel = server.as_ref().map(|server| &server.channel);
             let sources = [Some(self.signals.as_fd()), channel.map(AsFd::as_fd)];
             let sources = sources.into_iter().flatten();
-            let mut sources = Vec::from_iter(sources.map(|it| PollFd::new(it, PollFlags::POLLIN)));
+            let mut sources =
+                Vec::from_iter(sources.map(|source| PollFd::new(source, PollFlags::POLLIN)));
             let ready = poll(&mut sources, timeout);
             if let Some(channel) = channel.filter(|_| sources[1].any() == Some(true)) {
                 let message = channel.receive();
-                return Ok(message.map_or(Event::ServerEnded, |(it, _)| Event::Message(it)));
+                return Ok(
+                    message.map_or(Event::ServerEnded, |(message, _)| Event::Message(message))
+                );
             } else if has_exited {
                 return Ok(Event::ServerEnded);
             } else if ready == Ok(0) {

@@ -56,7 +56,8 @@ impl Launcher {
             current: binary_of("self")?,
             arguments: arguments.to_vec(),
             // Entering the mount would wait for the very process that is being started.
-            working_folder: (std::env::current_dir().ok()).filter(|own| !own.starts_with(point)),
+            working_folder: (std::env::current_dir().ok())
+                .filter(|folder| !folder.starts_with(point)),
             blocked,
             journal: Journal::create_files()?,
         })

@@ -117,7 +117,7 @@ impl Supervisor {
         if self.history.restarts > 0 {
             self.device.resend()?;
         }
-        let own = [self.device.lend()?, self.device.relay_invalidations()?];
+        let of_mount = [self.device.lend()?, self.device.relay_invalidations()?];
         let metrics = self.metrics.iter().map(AsFd::as_fd);
         let handover = Handover {
             kernel: self.device.kernel,
@@ -128,7 +128,7 @@ impl Supervisor {
             restart_failure,
             unmount_if_orphaned: self.device.mounted.clone().filter(|_| self.has_command),
         };
-        let descriptors = Vec::from_iter(own.iter().map(AsFd::as_fd).chain(metrics));
+        let descriptors = Vec::from_iter(of_mount.iter().map(AsFd::as_fd).chain(metrics));
         (server.channel).send(&ToServer::Serve(handover), &descriptors);
         Ok(())
     }
@@ -149,7 +149,8 @@ impl Supervisor {
         restart_failure: Option<Error>,
     ) -> Result<Server, End> {
         let status = server.end();
-        let stop = (STOP_SIGNALS.into_iter()).find(|&it| status.signal() == Some(it as i32));
+        let stop =
+            (STOP_SIGNALS.into_iter()).find(|&signal| status.signal() == Some(signal as i32));
         if !self.device.is_connected() {
             return Err(End::Unmounted);
         } else if let Some(signal) = stop {

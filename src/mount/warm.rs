@@ -50,9 +50,11 @@ impl Warmer<'_> {
         );
         // Each part is a contiguous range, since neighbouring files share shards and pages.
         let bound = |index: usize| all.len() * index / part.count;
-        let own = &all[bound(part.index)..bound(part.index + 1)];
+        let of_part = &all[bound(part.index)..bound(part.index + 1)];
         let (files, sizes): (Vec<_>, Vec<_>) = self
-            .each(own, |path| Ok((path.to_owned(), path.metadata()?.len())))
+            .each(of_part, |path| {
+                Ok((path.to_owned(), path.metadata()?.len()))
+            })
             .into_iter()
             .unzip();
 

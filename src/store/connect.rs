@@ -87,7 +87,7 @@ impl CloudOptions {
             Ok(Location::Cloud(provider, _)) => Some(provider),
             _ => None,
         };
-        let is_shared = provider(source).is_none_or(|own| Some(own) == provider(url));
+        let is_shared = provider(source).is_none_or(|of_source| Some(of_source) == provider(url));
         Self {
             endpoint_url: self.endpoint_url.clone().filter(|_| is_shared),
             ..self.clone()

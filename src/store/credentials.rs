@@ -81,8 +81,8 @@ impl<S: CredentialSource> Credentials<S> {
                 Some(lease) if !has_passed(lease.renew_at) => return Ok(lease.credential.clone()),
                 Some(lease) if !has_passed(lease.expires) => {
                     lease.renew_at = Some(now + RENEW_PAUSE);
-                    let own = self.clone();
-                    tokio::spawn(async move { own.renew(asked, Occasion::Expiring).await });
+                    let credentials = self.clone();
+                    tokio::spawn(async move { credentials.renew(asked, Occasion::Expiring).await });
                     return Ok(lease.credential.clone());
                 }
                 lease => lease.is_some(),

@@ -184,7 +184,7 @@ impl Store {
     pub(crate) async fn find(&self, key: &str) -> Result<Option<Object>> {
         // It sorts before any other key that starts with it.
         let mut listed = self.list(key, None).await?.objects.into_iter();
-        let found = listed.find(|(own, _)| own == key);
+        let found = listed.find(|(listed, _)| listed == key);
         Ok(found.map(|(key, version)| self.object(key, version)))
     }
 

@@ -10,7 +10,8 @@ const SCHEMES: [(&str, &str); 5] = [
 ];
 
 fn with_usual_scheme(path: &str) -> String {
-    let respelled = |(own, usual): &(&str, &str)| Some([usual, path.strip_prefix(own)?].concat());
+    let respelled =
+        |(alias, usual): &(&str, &str)| Some([usual, path.strip_prefix(alias)?].concat());
     (SCHEMES.iter().find_map(respelled)).unwrap_or_else(|| path.to_owned())
 }
 

@@ -21,11 +21,11 @@ use crate::store::Object;
 use crate::text::{grouped, hex};
 use crate::view::View;
 
-/// `own` takes what concerns the view, and `all` what concerns single shards.
+/// `of_view` takes what concerns the view, and `all` what concerns single shards.
 pub(super) async fn check(
     catalog: &Catalog,
     view: &View,
-    own: &mut Findings,
+    of_view: &mut Findings,
     all: &mut Findings,
 ) -> Result<()> {
     let dataset = view.dataset().await?;
@@ -33,13 +33,13 @@ pub(super) async fn check(
         catalog,
         samples: &*dataset.with_all_columns,
         pointers: dataset.pointers.as_deref(),
-        digests: match own.wants(Check::Digests) {
+        digests: match of_view.wants(Check::Digests) {
             true => digest_columns(catalog, view).await?,
             false => Vec::new(),
         },
-        like: own,
+        like: of_view,
     };
-    let checks_pointers = checker.pointers.is_some() && own.wants(Check::Pointers);
+    let checks_pointers = checker.pointers.is_some() && of_view.wants(Check::Pointers);
     if !checks_pointers && checker.digests.is_empty() {
         return Ok(());
     }
@@ -47,7 +47,9 @@ pub(super) async fn check(
         .map(|index| checker.sample(index))
         .buffered(catalog.concurrency().decodes());
     while let Some(findings) = results.try_next().await? {
-        findings.into_iter().for_each(|more| all.merge(more));
+        findings
+            .into_iter()
+            .for_each(|of_sample| all.merge(of_sample));
     }
     Ok(())
 }
@@ -60,7 +62,7 @@ async fn digest_columns(catalog: &Catalog, view: &View) -> Result<Vec<DigestColu
     };
     let series = view.series();
     Ok((series.iter())
-        .flat_map(|own| descriptor.digest_columns(&own.first_shard().key))
+        .flat_map(|series| descriptor.digest_columns(&series.first_shard().key))
         .collect())
 }
 
@@ -211,8 +213,9 @@ impl Checker<'_> {
         };
         let is_meant = |name: &[u8]| {
             (name.starts_with(b"sample.") || is_pointer(name))
-                && (column.extension.iter())
-                    .all(|own| name.ends_with(format!(".{}", own.to_lowercase()).as_bytes()))
+                && (column.extension.iter()).all(|extension| {
+                    name.ends_with(format!(".{}", extension.to_lowercase()).as_bytes())
+                })
         };
         let files = self.samples.files(index, Wanted::Names).await?.found;
         let mut found = Vec::new();
@@ -224,17 +227,17 @@ impl Checker<'_> {
             let Some(content) = self.samples.open(index, &file.listed).await? else {
                 continue;
             };
-            let (own, declared) = match &wanted {
+            let (digest, declared) = match &wanted {
                 Digest::Sha256(bytes) => (self.hash(Sha256::new(), &content).await?, &bytes[..]),
                 Digest::Md5(bytes) => (self.hash(Md5::new(), &content).await?, &bytes[..]),
             };
-            if own == declared {
+            if digest == declared {
                 return Ok(Fault::None);
             }
             found.push(format!(
                 "{} has {}",
                 String::from_utf8_lossy(&file.listed),
-                hex(&own)
+                hex(&digest)
             ));
         }
         let found = if found.is_empty() {

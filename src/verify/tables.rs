@@ -57,7 +57,7 @@ impl<'a> Tables<'a> {
         let objects = self
             .series()
             .flat_map(|table| table.shards.clone())
-            .map(|(it, _)| it);
+            .map(|(object, _)| object);
         objects
             .filter(|object| object.composition.is_some())
             .collect()

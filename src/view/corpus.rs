@@ -81,7 +81,7 @@ impl Corpus {
 
     pub(super) fn fingerprint(&self) -> &str {
         match self {
-            Self::Series(own) => &own.series.fingerprint,
+            Self::Series(lazy) => &lazy.series.fingerprint,
             Self::Files(files) => &files.whole().object.version.etag,
             Self::View(view) => &view.fingerprint,
         }

@@ -49,10 +49,10 @@ impl View {
     /// Counts all the series that the view reads.
     async fn numbering(&self) -> Result<u64> {
         let series = self.series();
-        let all = try_join_all(series.iter().map(|own| own.samples().numbering())).await?;
-        Ok(all
-            .into_iter()
-            .fold(0, |sum, own: ContentId| sum.wrapping_add(own.short())))
+        let all = try_join_all(series.iter().map(|series| series.samples().numbering())).await?;
+        Ok(all.into_iter().fold(0, |sum, numbering: ContentId| {
+            sum.wrapping_add(numbering.short())
+        }))
     }
 
     async fn open_dataset(&self) -> Result<OpenDataset> {
@@ -131,11 +131,12 @@ impl<'a> Builder<'a> {
 
     /// Whether some rows come from a format that declares no columns, such as JSON Lines.
     fn has_records(&self) -> bool {
-        let is_of_records = |own: &SeriesSamples| own.has_row_json() && !own.is_of_tables();
+        let is_of_records =
+            |series: &SeriesSamples| series.has_row_json() && !series.is_of_tables();
         self.view
             .series()
             .iter()
-            .any(|own| is_of_records(own.samples()))
+            .any(|series| is_of_records(series.samples()))
     }
 
     async fn picked(&self, name: &str, source: &List, indexes: Indexes) -> Result<List> {
@@ -152,7 +153,8 @@ impl<'a> Builder<'a> {
     }
 
     async fn input(&mut self) -> Result<List> {
-        let mut sources = try_join_all(self.view.sources.iter().map(|it| it.samples())).await?;
+        let mut sources =
+            try_join_all(self.view.sources.iter().map(|source| source.samples())).await?;
         let Input::Mix { parts, size } = &self.view.definition.input.value else {
             return Ok(sources.remove(0));
         };
@@ -171,7 +173,7 @@ impl<'a> Builder<'a> {
         self.steps_with_blocks.extend(sources.iter().cloned());
         let size = sources
             .iter()
-            .map(|it| it.as_shard().object.size())
+            .map(|source| source.as_shard().object.size())
             .fold(0, u64::saturating_add);
         Ok(Arc::new(Mixed::new(self.step("mix", size), sources).await?))
     }
@@ -203,9 +205,9 @@ impl<'a> Builder<'a> {
             .size()
             .saturating_add(rows.as_shard().object.size());
         // A column that both sides have is the sample's, also where that is null and has no file.
-        let own = names_of(&samples.columns().await?);
+        let of_samples = names_of(&samples.columns().await?);
         let mut shared = names_of(&table.columns().await?);
-        shared.retain(|name| own.contains(name));
+        shared.retain(|name| of_samples.contains(name));
         if !shared.is_empty() {
             let whole = self.step(&format!("{name} new columns"), 0);
             rows = Arc::new(Projected::without(whole, rows, shared).await?);
@@ -297,7 +299,7 @@ impl<'a> Builder<'a> {
             }
         }
         let whole = self.step("pointers", samples.as_shard().object.size());
-        let pointers = pointers.iter().map(|it| it.value.clone());
+        let pointers = pointers.iter().map(|pointer| pointer.value.clone());
         let step = Arc::new(
             WithPointers::new(
                 self.view.catalog.clone(),
@@ -342,7 +344,9 @@ impl<'a> Builder<'a> {
             }
             let files = samples.files(index, Wanted::Names).await?.found;
             let files = Vec::from_iter(files.iter().map(|file| &file.name.listed));
-            let members = files.iter().filter_map(|it| it.strip_prefix(b"sample."));
+            let members = files
+                .iter()
+                .filter_map(|file| file.strip_prefix(b"sample."));
             known.extend(members.map(printable));
             if has_records {
                 let row = RowJson::of_sample(&*samples, index).await?;
@@ -351,7 +355,7 @@ impl<'a> Builder<'a> {
             known.sort_unstable();
             known.dedup();
             let is_there = |name: &String| {
-                known.contains(name) || files.iter().any(|it| Projected::names(name, it))
+                known.contains(name) || files.iter().any(|file| Projected::names(name, file))
             };
             unknown.retain(|name| !is_there(name));
         }

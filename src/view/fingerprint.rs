@@ -33,14 +33,14 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
             .for_each(|part| add("share", &bits(&part.value.1)));
         size.iter().for_each(|size| add("size", &size.to_string()));
     }
-    for join in join.iter().map(|it| &it.value) {
+    for join in join.iter().map(|given| &given.value) {
         add("on", &join.on);
         add("key pattern", &join.pattern.signature());
     }
-    if let Some((text, condition)) = condition.as_ref().map(|it| &it.value) {
+    if let Some((text, condition)) = condition.as_ref().map(|given| &given.value) {
         add("where", text);
-        for own in view.series() {
-            if is_corrected(view, condition, &own).await? {
+        for lazy in view.series() {
+            if is_corrected(view, condition, &lazy).await? {
                 add("corrected", "1");
             }
         }
@@ -50,22 +50,22 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
         .for_each(|id| add("keys", &id.to_string()));
     split
         .iter()
-        .flat_map(|it| &it.value)
+        .flat_map(|given| &given.value)
         .for_each(|end| add("split", &bits(end)));
     if let Some(on) = view.split_on_in_fingerprint().await? {
         add("split on", on.name());
     }
-    for pointer in pointers.iter().map(|it| &it.value) {
+    for pointer in pointers.iter().map(|given| &given.value) {
         add("pointer", &pointer.name);
         pointer.columns().for_each(|column| add("column", column));
     }
     columns
         .iter()
-        .flat_map(|it| &it.value)
+        .flat_map(|given| &given.value)
         .for_each(|name| add("columns", name));
     separator
         .iter()
-        .for_each(|it| add("separator", &it.value.to_string()));
+        .for_each(|given| add("separator", &given.value.to_string()));
     // Which column has the keys is an option of the mount, and here it decides what is selected.
     if join.is_some() || keys.is_some() || split.is_some() {
         for column in key_columns(view).await? {
@@ -78,26 +78,26 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
 /// The fingerprint and the key column of each series that has one, sorted.
 async fn key_columns(view: &View) -> Result<Vec<String>> {
     let mut key_columns = Vec::new();
-    for own in view.series().iter().filter(|it| it.has_samples()) {
-        let column = own
+    for lazy in view.series().iter().filter(|lazy| lazy.has_samples()) {
+        let column = lazy
             .samples()
             .key_source()
             .await?
             .and_then(KeySource::column);
-        key_columns.extend(column.map(|column| format!("{} {column}", own.series.fingerprint)));
+        key_columns.extend(column.map(|column| format!("{} {column}", lazy.series.fingerprint)));
     }
     key_columns.sort_unstable();
     Ok(key_columns)
 }
 
-/// Whether an earlier release may have kept other rows of `own`. Its stored selections and saved states
+/// Whether an earlier release may have kept other rows of `lazy`. Its stored selections and saved states
 /// must not be used then. Only conditions that could be affected cost a footer.
-async fn is_corrected(view: &View, condition: &Condition, own: &LazySeries) -> Result<bool> {
-    let series = &own.series;
+async fn is_corrected(view: &View, condition: &Condition, lazy: &LazySeries) -> Result<bool> {
+    let series = &lazy.series;
     let is_delta = series
         .snapshot
         .as_ref()
-        .is_some_and(|it| it.format == "delta");
+        .is_some_and(|table| table.format == "delta");
     let first = series.shards[0]
         .1
         .open_table(series.shard(&view.catalog, 0));

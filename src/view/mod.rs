@@ -85,7 +85,12 @@ impl Views {
         // A descriptor that cannot be read must not hide the other views.
         let descriptor = self.catalog.descriptor().await;
         let descriptor = descriptor.inspect_err(|error| stats.warn(error));
-        for (name, view) in descriptor.ok().flatten().iter().flat_map(|it| it.views()) {
+        for (name, view) in descriptor
+            .ok()
+            .flatten()
+            .iter()
+            .flat_map(|descriptor| descriptor.views())
+        {
             let clash = |cause| Error::usage(format!("view {name}"), cause);
             // Its reader cannot rename it, so it must not take a series' name.
             if let Ok(Some(_)) = names::series(&self.catalog, &name, SeriesSamples::accepts).await {
@@ -96,7 +101,7 @@ impl Views {
             }
             let taken = "has the name of a record set in the descriptor; give it another";
             (Arc::make_mut(&mut all).entry((ViewKind::Dataset, name.clone())))
-                .and_modify(|own| *own = Err(clash(taken)))
+                .and_modify(|defined| *defined = Err(clash(taken)))
                 .or_insert(view);
         }
         all
@@ -110,9 +115,9 @@ impl Views {
             .iter()
             .filter(|(_, (_, view))| is_open(view))
             .map(|(id, _)| id);
-        let own = (defined.keys().chain(open).chain(self.inherited.keys()))
-            .filter(|(own, _)| *own == kind);
-        own.map(|(_, name)| name.clone()).collect()
+        let ids = (defined.keys().chain(open).chain(self.inherited.keys()))
+            .filter(|(other, _)| *other == kind);
+        ids.map(|(_, name)| name.clone()).collect()
     }
 
     /// `name` is one of [`Self::names`]. Fails if the view has a mistake that shows without its data.

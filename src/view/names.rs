@@ -32,7 +32,7 @@ pub(super) async fn series(
     // A definition may also use a series' own name, where a folder has taken that.
     let own_names = found
         .iter()
-        .map(|(_, it)| (it.name.clone().into(), it.clone()));
+        .map(|(_, series)| (series.name.clone().into(), series.clone()));
     found.extend(Vec::from_iter(own_names));
     by_name(catalog, found, name.as_bytes()).await
 }
@@ -47,7 +47,7 @@ pub(super) async fn series_near(
         let items = snapshot
             .items()
             .iter()
-            .filter(|it| it.is_folder() && !is_index_folder(folder, it));
+            .filter(|item| item.is_folder() && !is_index_folder(folder, item));
         items.map(|item| snapshot.key_of(item)).collect()
     };
     let mut folder = String::new();

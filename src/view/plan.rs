@@ -137,7 +137,7 @@ impl<'a> Planner<'a> {
             Input::Mix { parts, .. } => {
                 let pending: Vec<_> = parts
                     .iter()
-                    .map(|it| self.named(&it.value.0, &it.location, path))
+                    .map(|part| self.named(&part.value.0, &part.location, path))
                     .collect();
                 try_join_all(pending).await
             }

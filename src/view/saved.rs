@@ -76,7 +76,7 @@ impl Views {
         let is_gone = self.catalog.journal().is_of_earlier_revision()
             && fingerprint(&view)
                 .await
-                .is_ok_and(|own| own != view.fingerprint);
+                .is_ok_and(|current| current != view.fingerprint);
         (!is_gone).then(|| Arc::new(view))
     }
 
@@ -123,9 +123,9 @@ impl View {
 
     fn save(&self) -> ContentId {
         let save = |corpus: &Corpus| match corpus {
-            Corpus::Series(own) => {
-                own.series.save(&self.catalog);
-                SavedCorpus::Series(own.series.id())
+            Corpus::Series(lazy) => {
+                lazy.series.save(&self.catalog);
+                SavedCorpus::Series(lazy.series.id())
             }
             Corpus::Files(files) => SavedCorpus::Files(files.save()),
             Corpus::View(view) => SavedCorpus::View(view.save()),

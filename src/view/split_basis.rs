@@ -27,8 +27,8 @@ impl View {
                 false => Err(on.location.mistake(cause)),
             };
         }
-        for own in self.sample_series() {
-            let (basis, reason) = match implied_basis(&own).await? {
+        for lazy in self.sample_series() {
+            let (basis, reason) = match implied_basis(&lazy).await? {
                 None | Some(SplitOn::Row) => continue,
                 Some(basis @ SplitOn::Path) => (basis, "--series"),
                 Some(basis) => (basis, "the key column"),
@@ -36,7 +36,7 @@ impl View {
             return Err(split.location.mistake(format!(
                 "the split of {} would depend on {reason}, which another mount may lack; add \
                  split_on = {:?} to keep its samples, also to the views of the other splits",
-                own.series.name,
+                lazy.series.name,
                 basis.name()
             )));
         }
@@ -46,7 +46,7 @@ impl View {
     /// `split_on`, unless it only spells out what the sources imply. That keeps the fingerprint that
     /// the view had without it.
     pub(super) async fn split_on_in_fingerprint(&self) -> Result<Option<&SplitOn>> {
-        let Some(on) = self.definition.split_on.as_ref().map(|it| &it.value) else {
+        let Some(on) = self.definition.split_on.as_ref().map(|given| &given.value) else {
             return Ok(None);
         };
         let implied = self.implied_bases().await?;
@@ -55,13 +55,14 @@ impl View {
             && self.has_join()
             && (implied.contains(&None) || self.has_loose_files());
         let mut implied = implied.iter().flatten().peekable();
-        let is_implied = !may_be_joined && implied.peek().is_some() && implied.all(|it| it == on);
+        let is_implied =
+            !may_be_joined && implied.peek().is_some() && implied.all(|basis| basis == on);
         Ok((!is_implied).then_some(on))
     }
 
     async fn implied_bases(&self) -> Result<Vec<Option<SplitOn>>> {
         let all = self.sample_series();
-        try_join_all(all.iter().map(|own| implied_basis(own))).await
+        try_join_all(all.iter().map(|lazy| implied_basis(lazy))).await
     }
 
     /// As [`Self::series`], without the tables that are joined, and in the order of the definitions.
@@ -81,16 +82,20 @@ impl View {
 }
 
 /// What a split without `split_on` goes by. `None` for archives, whose samples have their own keys.
-async fn implied_basis(own: &LazySeries) -> Result<Option<SplitOn>> {
-    let keys = match own.has_samples() {
-        true => own.samples().key_source().await?,
+async fn implied_basis(lazy: &LazySeries) -> Result<Option<SplitOn>> {
+    let keys = match lazy.has_samples() {
+        true => lazy.samples().key_source().await?,
         false => None,
     };
-    let has_folders = own.series.shards.iter().any(|(it, _)| it.key.contains('/'));
+    let has_folders = lazy
+        .series
+        .shards
+        .iter()
+        .any(|(shard, _)| shard.key.contains('/'));
     Ok(match keys {
         Some(KeySource::Members) => None,
         Some(KeySource::Column(column)) => Some(SplitOn::Column(column.to_owned())),
-        None if own.series.is_named && has_folders => Some(SplitOn::Path),
+        None if lazy.series.is_named && has_folders => Some(SplitOn::Path),
         None => Some(SplitOn::Row),
     })
 }

@@ -25,7 +25,7 @@ impl View {
     }
 
     async fn open_tokens(&self) -> Result<OpenTokens> {
-        let mut sources = try_join_all(self.sources.iter().map(|it| it.tokens())).await?;
+        let mut sources = try_join_all(self.sources.iter().map(|source| source.tokens())).await?;
         let mut builder = Builder {
             view: self,
             numbering: self.token_numbering(&sources),
@@ -67,11 +67,11 @@ impl View {
     }
 
     fn first_step_on_documents(&self) -> Option<&Location> {
-        let own = &*self.definition;
-        (own.condition.as_ref().map(|it| &it.location))
-            .or(own.keys.as_ref().map(|it| &it.location))
-            .or(own.split.as_ref().map(|it| &it.location))
-            .or(own.separator.as_ref().map(|it| &it.location))
+        let definition = &*self.definition;
+        (definition.condition.as_ref().map(|step| &step.location))
+            .or(definition.keys.as_ref().map(|step| &step.location))
+            .or(definition.split.as_ref().map(|step| &step.location))
+            .or(definition.separator.as_ref().map(|step| &step.location))
     }
 }
 
@@ -147,9 +147,13 @@ impl Builder<'_> {
             ..
         } = self.view;
         let whole = self.step("documents");
-        let separator = definition.separator.as_ref().map(|it| it.value);
+        let separator = definition.separator.as_ref().map(|given| given.value);
         let write = async {
-            require_keys(&*source, definition.keys.as_ref().map(|it| &it.location)).await?;
+            require_keys(
+                &*source,
+                definition.keys.as_ref().map(|keys| &keys.location),
+            )
+            .await?;
             let selection = Selection::of(&whole, &*source, definition, *key_file).await?;
             SelectedDocuments::write_table(&whole, &*source, &selection, separator.is_some()).await
         };

@@ -83,8 +83,8 @@ impl Descriptor {
         // A record set may also take its key from a table, and other fields from media.
         by_reference.or_else(|| {
             let key = records.key_field().filter(|key| key.column.is_some())?;
-            let media =
-                (records.fields.iter()).filter(|it| it.property.is_some() && it.file != key.file);
+            let media = (records.fields.iter())
+                .filter(|field| field.property.is_some() && field.file != key.file);
             Some((key, media.min_by_key(|field| !is_file_name(field))?))
         })
     }
@@ -118,8 +118,11 @@ impl Descriptor {
         for &id in ids {
             if let Some(set) = self.set(id) {
                 let folder = self.folder_of(set.container())?;
-                let own = set.patterns.iter().map(|it| it.trim_start_matches("./"));
-                patterns.extend(own.map(|pattern| format!("{folder}{pattern}")));
+                let relative = set
+                    .patterns
+                    .iter()
+                    .map(|pattern| pattern.trim_start_matches("./"));
+                patterns.extend(relative.map(|pattern| format!("{folder}{pattern}")));
                 sets.push((folder, set.clone()));
             } else {
                 let file = self.file(id)?;
@@ -132,7 +135,7 @@ impl Descriptor {
         let has = move |key: &str| {
             places.binary_search_by(|place| (**place).cmp(key)).is_ok()
                 || (sets.iter())
-                    .any(|(folder, set)| key.strip_prefix(folder).is_some_and(|it| set.has(it)))
+                    .any(|(folder, set)| key.strip_prefix(folder).is_some_and(|name| set.has(name)))
         };
         Some((ObjectSet::new(ids.join(", "), &patterns, has), patterns))
     }
@@ -146,11 +149,11 @@ impl Descriptor {
         };
         let subject = |stem: &str| {
             media().find_map(|field| {
-                let own = extensions(&self.set(field.file.as_deref()?)?.patterns);
-                match own.iter().find(|extension| *extension == stem) {
+                let of_field = extensions(&self.set(field.file.as_deref()?)?.patterns);
+                match of_field.iter().find(|extension| *extension == stem) {
                     Some(extension) => Some(Some(extension.clone())),
                     None => (field.own_name() == stem)
-                        .then(|| own.first().filter(|_| own.len() == 1).cloned()),
+                        .then(|| of_field.first().filter(|_| of_field.len() == 1).cloned()),
                 }
             })
         };
@@ -158,11 +161,11 @@ impl Descriptor {
             let (_, column) = field
                 .table_column()
                 .filter(|(file, _)| self.has(file, key))?;
-            let is_digest = |text: &str| DIGESTS.iter().any(|it| it.eq_ignore_ascii_case(text));
+            let is_digest = |text: &str| DIGESTS.iter().any(|name| name.eq_ignore_ascii_case(text));
             let mut terms = field
                 .meanings
                 .iter()
-                .filter_map(|it| it.rsplit([':', '/']).next());
+                .filter_map(|meaning| meaning.rsplit([':', '/']).next());
             let named_subject = (column.rsplit_once('_'))
                 .filter(|(_, last)| is_digest(last))
                 .and_then(|(stem, _)| subject(stem));

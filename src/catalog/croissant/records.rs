@@ -45,7 +45,7 @@ impl RecordSet {
 impl Field {
     fn parse(node: &Value) -> Self {
         let source = all(node, "source").first().unwrap_or(&Value::Null);
-        let within = |outer, term| all(source, outer).iter().find_map(|it| text(it, term));
+        let within = |outer, term| all(source, outer).iter().find_map(|node| text(node, term));
         let reference = all(node, "references").first();
         let files = ["fileSet", "fileObject", "distribution"];
         Self {
@@ -53,9 +53,10 @@ impl Field {
             name: text(node, "name").unwrap_or(id(node)),
             file: files.into_iter().find_map(|term| text(source, term)),
             column: within("extract", "column"),
-            property: within("extract", "fileProperty").map(|it| it.to_ascii_lowercase()),
+            property: within("extract", "fileProperty").map(|name| name.to_ascii_lowercase()),
             regex: within("transform", "regex"),
-            references: (reference.and_then(|it| text(it, "field"))).or(text(node, "references")),
+            references: (reference.and_then(|target| text(target, "field")))
+                .or(text(node, "references")),
             meanings: [texts(node, "dataType"), texts(node, "equivalentProperty")].concat(),
         }
     }

@@ -33,8 +33,8 @@ pub(crate) async fn by_name(
     shown: Vec<(Vec<u8>, Arc<Series>)>,
     name: &[u8],
 ) -> Result<Option<Arc<Series>>> {
-    for (own, series) in shown {
-        match name.strip_prefix(&own[..]) {
+    for (shown_name, series) in shown {
+        match name.strip_prefix(&shown_name[..]) {
             Some([]) => return series.settled(catalog).await.map(Some),
             Some([b'@', fingerprint @ ..]) => {
                 let series = series.settled(catalog).await?;

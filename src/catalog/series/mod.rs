@@ -112,7 +112,7 @@ impl Series {
 
     pub(crate) fn shard(&self, catalog: &Catalog, position: usize) -> Shard {
         Shard {
-            snapshot_file: self.snapshot.as_ref().map(|it| it.file(position)),
+            snapshot_file: self.snapshot.as_ref().map(|table| table.file(position)),
             key_rule: self.key_rule,
             ..catalog.shard(self.shards[position].0.clone())
         }
@@ -120,7 +120,7 @@ impl Series {
 
     /// The positions of the shards that exist, which the one of an empty table does not.
     pub(crate) fn stored_shards(&self) -> std::ops::Range<usize> {
-        let is_empty = self.snapshot.as_ref().is_some_and(|it| it.is_empty());
+        let is_empty = self.snapshot.as_ref().is_some_and(|table| table.is_empty());
         0..if is_empty { 0 } else { self.shards.len() }
     }
 

@@ -22,15 +22,20 @@ pub(super) async fn series(
 ) -> Result<Option<Series>> {
     let mut shards = Vec::new();
     let mut fault = None;
-    for named in catalog.options.series.iter().filter(|it| it.name == name) {
-        let own = matching(catalog, &ObjectSet::of_glob(named.glob.clone())).await?;
-        if own.is_empty() {
+    for named in catalog
+        .options
+        .series
+        .iter()
+        .filter(|named| named.name == name)
+    {
+        let matched = matching(catalog, &ObjectSet::of_glob(named.glob.clone())).await?;
+        if matched.is_empty() {
             let cause = format!("no shard matches {}", named.glob.glob());
             let error = Error::usage(format!("--series {name}"), cause);
             catalog.stats().warn(&error);
             fault = Some(error);
         }
-        shards.extend(own);
+        shards.extend(matched);
     }
     if let Some((shard, _)) = shards.extract_if(.., |(_, format)| !accepts(format)).last() {
         let cause =

@@ -33,8 +33,8 @@ impl Orphan {
     /// The series that its tokens would be in: by their own name, or by their neighbours'.
     pub(super) fn series_names(&self) -> [String; 2] {
         let format = Format::of(&self.missing).expect("it has the suffix of token files");
-        let own = naming::parse(&self.missing, format).series;
-        [own.clone(), siblings::without_number(&own)]
+        let by_name = naming::parse(&self.missing, format).series;
+        [by_name.clone(), siblings::without_number(&by_name)]
     }
 
     /// Other tools write `.idx` files too.
@@ -48,8 +48,9 @@ impl Orphan {
 
 /// Goes by names alone.
 pub(crate) fn orphans(catalog: &Catalog, snapshot: &Snapshot) -> Vec<Orphan> {
-    let named =
-        || (snapshot.items().iter()).filter_map(|it| Some((str::from_utf8(it.name()).ok()?, it)));
+    let named = || {
+        (snapshot.items().iter()).filter_map(|item| Some((str::from_utf8(item.name()).ok()?, item)))
+    };
     let mut found = Vec::new();
     for [of_index, of_tokens] in SUFFIXES {
         let indexes = named().filter_map(|(name, item)| Some((name.strip_suffix(of_index)?, item)));

@@ -30,7 +30,8 @@ pub(super) fn in_listing(
         .filter(|item| !is_hidden(item.name()))
         .filter_map(shard)
         .chain(
-            with_formats(catalog, catalog.split_archives(snapshot)).filter(|(_, it)| accepts(it)),
+            with_formats(catalog, catalog.split_archives(snapshot))
+                .filter(|(_, format)| accepts(format)),
         )
         .collect()
 }
@@ -39,7 +40,8 @@ fn with_formats(
     catalog: &Catalog,
     split_archives: &[Arc<Object>],
 ) -> impl Iterator<Item = (Arc<Object>, &'static Format)> {
-    let shown = (split_archives.iter()).filter(|it| !is_hidden(file_name(&it.key).as_bytes()));
+    let shown =
+        (split_archives.iter()).filter(|archive| !is_hidden(file_name(&archive.key).as_bytes()));
     shown.filter_map(|archive| Some((archive.clone(), catalog.format_of(&archive.key)?)))
 }
 

@@ -87,7 +87,10 @@ fn join_short_numbers(names: &mut [ShardName]) -> Vec<(String, usize)> {
         let (long, short): (Vec<_>, Vec<_>) =
             (all.iter()).partition(|(_, number)| number.len() >= SHORTEST_TRAILING_NUMBER);
         // A writer that pads its numbers gives no short ones.
-        if long.is_empty() || short.is_empty() || long.iter().any(|(_, it)| it.starts_with('0')) {
+        if long.is_empty()
+            || short.is_empty()
+            || long.iter().any(|(_, number)| number.starts_with('0'))
+        {
             continue;
         }
         let value = |(_, number): &(usize, String)| number.parse().unwrap_or(usize::MAX);
@@ -126,7 +129,8 @@ fn join_hex_numbers(names: &mut [ShardName]) {
                 same_width.iter().partition(|(_, number)| is_number(number));
             if let (Some((first, _)), FEWEST_HEX_NAMES..) = (decimal.first(), others.len()) {
                 let series = names[*first].series.clone();
-                (others.iter()).for_each(|(it, _)| names[*it].series.clone_from(&series));
+                (others.iter())
+                    .for_each(|(position, _)| names[*position].series.clone_from(&series));
             }
         }
     }
@@ -178,31 +182,50 @@ mod tests {
         let parse = |stem: &str| naming::parse(&format!("{stem}.tar"), tar);
         let mut names = Vec::from_iter(stems.into_iter().map(|stem| parse(stem.as_ref())));
         let doubts = join(&mut names).len();
-        let distinct = std::collections::BTreeSet::from_iter(names.into_iter().map(|it| it.series));
+        let distinct =
+            std::collections::BTreeSet::from_iter(names.into_iter().map(|name| name.series));
         (distinct.into_iter().collect(), doubts)
     }
 
     #[test]
     fn numbers_join_whatever_their_width_or_base() {
         let one = (vec!["part.tar".to_owned()], 0);
-        assert_eq!(series((0..186).map(|it| format!("part{it}"))), one);
-        assert_eq!(series((0..186).map(|it| format!("part{it:02}"))), one);
-        assert_eq!(series((0..256).map(|it| format!("part-{it:02x}"))), one);
-        assert_eq!(series((0..4096).map(|it| format!("part_{it:03X}"))), one);
+        assert_eq!(series((0..186).map(|number| format!("part{number}"))), one);
+        assert_eq!(
+            series((0..186).map(|number| format!("part{number:02}"))),
+            one
+        );
+        assert_eq!(
+            series((0..256).map(|number| format!("part-{number:02x}"))),
+            one
+        );
+        assert_eq!(
+            series((0..4096).map(|number| format!("part_{number:03X}"))),
+            one
+        );
     }
 
     #[test]
     fn short_numbers_join_the_series_of_every_year() {
-        let of_year = |year, count| (0..count).map(move |it| format!("{year}_part{it}"));
+        let of_year = |year, count| (0..count).map(move |number| format!("{year}_part{number}"));
         let all = series(of_year(2023, 186).chain(of_year(2024, 60)));
         assert_eq!(all, (vec!["part.tar".to_owned()], 0));
     }
 
     #[test]
     fn hex_numbers_that_do_not_join_leave_their_series_in_doubt() {
-        assert_eq!(series((0..512).map(|it| format!("shard{it:03x}"))).1, 1);
-        assert_eq!(series((0..14).map(|it| format!("shard-{it:02x}"))).1, 1);
-        assert_eq!(series((0..270).map(|it| format!("shard-{it:x}"))).1, 1);
+        assert_eq!(
+            series((0..512).map(|number| format!("shard{number:03x}"))).1,
+            1
+        );
+        assert_eq!(
+            series((0..14).map(|number| format!("shard-{number:02x}"))).1,
+            1
+        );
+        assert_eq!(
+            series((0..270).map(|number| format!("shard-{number:x}"))).1,
+            1
+        );
         assert_eq!(series(["part-0-12345678", "part-1-1a2b3c4d"]).1, 1);
         assert_eq!(
             series(["web-1b-0", "web-1b-1", "web-7b-0", "web-13b-0"]).1,

@@ -23,7 +23,7 @@ pub(super) async fn kept_apart(
         for above in folders_down_to(folder) {
             match catalog.card(above).await {
                 Err(error) if error.kind() == ErrorKind::Damaged => {
-                    for series in all.iter_mut().filter(|it| may_join_splits(it)) {
+                    for series in all.iter_mut().filter(|series| may_join_splits(series)) {
                         series.fault = Some(error.clone());
                     }
                 }
@@ -32,7 +32,7 @@ pub(super) async fn kept_apart(
         }
     }
     let patterns = cards.iter().flat_map(|card| &card.patterns);
-    let patterns = Vec::from_iter(patterns.filter(|it| it.may_be_in(folder)));
+    let patterns = Vec::from_iter(patterns.filter(|files| files.may_be_in(folder)));
     if patterns.is_empty() {
         return Ok(all);
     }
@@ -72,12 +72,12 @@ fn telling_splits<'a>(
 fn divided(series: Series, patterns: &[&DataFiles], taken: &mut HashSet<String>) -> Vec<Series> {
     let of_shards = telling_splits(&series, patterns);
     let is_for_training = of_shards.iter().flatten().all(|&(_, split)| split == TRAIN);
-    if is_for_training || of_shards.iter().all(|own| *own == of_shards[0]) {
+    if is_for_training || of_shards.iter().all(|declared| *declared == of_shards[0]) {
         return vec![series];
     }
     let mut by_split: BTreeMap<_, Shards> = BTreeMap::new();
-    for (shard, own) in series.shards.iter().zip(&of_shards) {
-        let splits = BTreeSet::from_iter(own.iter().map(|&(_, split)| split));
+    for (shard, declared) in series.shards.iter().zip(&of_shards) {
+        let splits = BTreeSet::from_iter(declared.iter().map(|&(_, split)| split));
         let mut splits = splits.into_iter();
         let split = splits.next().unwrap_or(UNDECLARED);
         if let Some(second) = splits.next() {

@@ -58,11 +58,14 @@ async fn load(catalog: &Catalog, folder: &str, version: Option<u64>) -> Result<O
     let known = catalog
         .listings
         .cached(folder)
-        .filter(|it| !it.valid_for().is_zero());
+        .filter(|listing| !listing.valid_for().is_zero());
     let may_have = |format: &&&LogFormat| {
         let has_folder = |item: Option<&Item>| item.is_some_and(Item::is_folder);
-        (known.as_ref())
-            .is_none_or(|it| it.find(format.log_folder.as_bytes()).is_ok_and(has_folder))
+        (known.as_ref()).is_none_or(|listing| {
+            listing
+                .find(format.log_folder.as_bytes())
+                .is_ok_and(has_folder)
+        })
     };
     let formats = Vec::from_iter(LOG_FORMATS.iter().filter(may_have));
     let logs = join_all(formats.iter().map(|format| log(catalog, folder, format))).await;
@@ -119,7 +122,7 @@ pub(crate) async fn root_name(catalog: &Catalog) -> Result<&'static str> {
         .options
         .series
         .iter()
-        .any(|it| it.name == ROOT_NAMES[0])
+        .any(|named| named.name == ROOT_NAMES[0])
         || subfolder(catalog, "", ROOT_NAMES[0]).await?.is_some();
     Ok(ROOT_NAMES[usize::from(is_taken)])
 }
@@ -137,20 +140,21 @@ pub(crate) async fn named(
         true => Ok(Some(String::new())),
         false => subfolder(catalog, folder, name).await,
     };
-    if let Some(own) = folder_of_table(name).await? {
-        return in_folder(catalog, &own, None).await;
+    if let Some(table_folder) = folder_of_table(name).await? {
+        return in_folder(catalog, &table_folder, None).await;
     }
     let Some((name, suffix)) = name.rsplit_once('@') else {
         return Ok(None);
     };
-    let Some(own) = folder_of_table(name).await? else {
+    let Some(table_folder) = folder_of_table(name).await? else {
         return Ok(None);
     };
     match suffix
         .strip_prefix('v')
         .and_then(|digits| digits.parse().ok())
     {
-        Some(version) => in_folder(catalog, &own, Some(version)).await,
-        None => Ok((in_folder(catalog, &own, None).await?).filter(|it| it.fingerprint == suffix)),
+        Some(version) => in_folder(catalog, &table_folder, Some(version)).await,
+        None => Ok((in_folder(catalog, &table_folder, None).await?)
+            .filter(|table| table.fingerprint == suffix)),
     }
 }

@@ -139,7 +139,7 @@ impl SplitOn {
     pub(crate) fn named(name: String) -> Self {
         let special = [Self::Row, Self::Path]
             .into_iter()
-            .find(|it| it.name() == name);
+            .find(|special| special.name() == name);
         special.unwrap_or(Self::Column(name))
     }
 
@@ -185,7 +185,8 @@ impl KeyPattern {
         let Some(regex) = &self.regex else {
             return Some(take(key));
         };
-        let names = (self.extensions.iter()).map(|own| [key, b".", own.as_bytes()].concat());
+        let names =
+            (self.extensions.iter()).map(|extension| [key, b".", extension.as_bytes()].concat());
         let name = names
             .chain([key.to_vec()])
             .find(|name| regex.is_match(name))?;

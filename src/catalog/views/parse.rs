@@ -163,7 +163,7 @@ impl<'a> Entry<'a> {
             .value
             .as_array()?
             .iter()
-            .map(|it| element(it.get_ref())))
+            .map(|value| element(value.get_ref())))
         .collect()
     }
 
@@ -172,8 +172,8 @@ impl<'a> Entry<'a> {
         match self.value {
             DeValue::Integer(digits) => u64::from_str_radix(digits.as_str(), digits.radix()).ok(),
             other => number(other)
-                .filter(|&it| it as u64 as f64 == it)
-                .map(|it| it as u64),
+                .filter(|&float| float as u64 as f64 == float)
+                .map(|float| float as u64),
         }
     }
 }
@@ -187,13 +187,13 @@ fn number(value: &DeValue) -> Option<f64> {
             .as_str()
             .parse()
             .ok()
-            .filter(|it: &f64| it.is_finite()),
+            .filter(|float: &f64| float.is_finite()),
         _ => None,
     }
 }
 
 fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
-    let (own, others): (&[_], &[_]) = match kind {
+    let (allowed, others): (&[_], &[_]) = match kind {
         ViewKind::Dataset => (&DATASET_KEYS, &TOKEN_KEYS),
         ViewKind::Tokens => (&TOKEN_KEYS, &DATASET_KEYS),
     };
@@ -202,7 +202,7 @@ fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
         if others.contains(&&*entry.name) {
             return Err(entry.mistake(format!("{} does not apply to {}", entry.name, kind.tree())));
         }
-        entry.require_among(&[&SHARED_KEYS, own].concat())?;
+        entry.require_among(&[&SHARED_KEYS, allowed].concat())?;
     }
     let get = |name: &str| entries.iter().find(|entry| entry.name == name);
     let [source] = INPUTS.into_iter().filter_map(get).collect::<Vec<_>>()[..] else {
@@ -312,8 +312,9 @@ fn pointers(entry: &Entry) -> Result<Vec<Located<Pointer>>> {
         }
         Ok(entry.location.of(Pointer { name, path, range }))
     };
-    let is_nested =
-        |table: &DeTable| !table.is_empty() && table.values().all(|it| it.get_ref().is_table());
+    let is_nested = |table: &DeTable| {
+        !table.is_empty() && table.values().all(|value| value.get_ref().is_table())
+    };
     entry
         .dotted_entries(is_nested)?
         .into_iter()

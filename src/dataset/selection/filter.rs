@@ -32,7 +32,7 @@ pub(crate) async fn check(
         let cause = "where needs the columns of Parquet or Arrow tables; join a table first";
         return Err(location.mistake(cause));
     }
-    let stored = Vec::from_iter(columns.iter().map(|it| it.stored.clone()));
+    let stored = Vec::from_iter(columns.iter().map(|column| column.stored.clone()));
     let mut condition = condition.value.1.clone();
     let parts = check_condition(&mut condition, &stored).and_then(|()| parts(&condition, &columns));
     parts.map_err(|cause| location.mistake(cause))
@@ -40,7 +40,7 @@ pub(crate) async fn check(
 
 fn parts(condition: &Condition, columns: &[Column]) -> Result<Parts, String> {
     let names = condition.columns();
-    let side = |name: &str| Some(columns.iter().find(|it| it.name() == name)?.side);
+    let side = |name: &str| Some(columns.iter().find(|column| column.name() == name)?.side);
     let each = |all: &[Condition]| {
         all.iter()
             .map(|part| parts(part, columns))
@@ -52,7 +52,7 @@ fn parts(condition: &Condition, columns: &[Column]) -> Result<Parts, String> {
     ) {
         (None, _) => Ok(Parts::Whole(
             condition.clone(),
-            names.first().map(|&it| it.to_owned()),
+            names.first().map(|&name| name.to_owned()),
         )),
         (_, Condition::All(all)) => each(all).map(Parts::All),
         (_, Condition::Any(all)) => each(all).map(Parts::Any),
@@ -128,7 +128,13 @@ async fn run_on_series(
 ) -> Result<SampleMask> {
     let starts = series.starts().await?;
     let count = series.count().await?;
-    let columns = &Vec::from_iter(series.columns().await?.into_iter().map(|it| it.stored));
+    let columns = &Vec::from_iter(
+        series
+            .columns()
+            .await?
+            .into_iter()
+            .map(|column| column.stored),
+    );
     let task = view.stats().start(&view.object, "where", count);
     let filter = |shard: usize| async move {
         let table = series

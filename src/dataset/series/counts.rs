@@ -70,7 +70,7 @@ impl SeriesSamples {
     /// The number of samples, if a table's log, the cache or a stored index has it.
     pub(crate) async fn known_count(&self) -> Result<Option<u64>> {
         let counts = match self.logged_counts() {
-            None => (self.known_counts(self.counts_id()).await?).map(|it| it.samples),
+            None => (self.known_counts(self.counts_id()).await?).map(|known| known.samples),
             logged => logged,
         };
         Ok(counts.map(|counts| counts.into_iter().fold(0, u64::saturating_add)))
@@ -146,7 +146,12 @@ impl SeriesSamples {
     async fn count_shards(&self) -> Result<Counts> {
         let limits_scans = self.catalog.options.limits_scans;
         let to_scan = choose_sidecars(&self.whole, &self.scanned_shards(), limits_scans).await?;
-        let listed = &Vec::from_iter(self.series.snapshot.iter().flat_map(|it| it.live_rows()));
+        let listed = &Vec::from_iter(
+            self.series
+                .snapshot
+                .iter()
+                .flat_map(|table| table.live_rows()),
+        );
         let describe = |position: usize| async move {
             let shard = &self.shards[position];
             // A snapshot's files all have its columns.
@@ -168,7 +173,7 @@ impl SeriesSamples {
             all.try_collect::<Vec<_>>().await?.into_iter().unzip();
         // A table with no rows may have no types.
         let schemas =
-            (samples.iter().zip(&schemas)).map(|(&count, it)| (count > 0).then_some(&**it));
+            (samples.iter().zip(&schemas)).map(|(&count, schema)| (count > 0).then_some(&**schema));
         let drift = self.record_drift(&Vec::from_iter(schemas)).await?;
         Ok(Counts { samples, drift })
     }
@@ -193,7 +198,7 @@ impl SeriesSamples {
         };
         if !self.is_of_tables() {
             return Err(mismatch(
-                [second, first].map(|it| (it, schemas[it].unwrap_or_default())),
+                [second, first].map(|shard| (shard, schemas[shard].unwrap_or_default())),
             ));
         }
         let table = |&shard: &usize| self.series.shards[shard].1.open_table(self.shard(shard));
@@ -201,11 +206,11 @@ impl SeriesSamples {
         let record = Drift::record(&tables, &of_shards).await?;
         match Drift::parse(&record, schemas.len()) {
             Some(Ok(_)) => Ok(record.into()),
-            Some(Err(SchemaConflict(both))) => {
-                Err(mismatch(both.each_ref().map(|(it, text)| (*it, &**text))))
-            }
+            Some(Err(SchemaConflict(both))) => Err(mismatch(
+                both.each_ref().map(|(shard, text)| (*shard, &**text)),
+            )),
             None => Err(mismatch(
-                [second, first].map(|it| (it, schemas[it].unwrap_or_default())),
+                [second, first].map(|shard| (shard, schemas[shard].unwrap_or_default())),
             )),
         }
     }

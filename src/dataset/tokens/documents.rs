@@ -156,11 +156,11 @@ impl TokenList for SelectedDocuments {
     }
 
     fn tokens(&self, dtype: Option<Dtype>) -> Result<Content> {
-        let own = dtype.expect("tokens with documents have a type");
-        let Dtype { name, width, .. } = own;
+        let wanted = dtype.expect("tokens with documents have a type");
+        let Dtype { name, width, .. } = wanted;
         if self
             .separator
-            .is_some_and(|token| own.holding(token) != own)
+            .is_some_and(|token| wanted.holding(token) != wanted)
         {
             let cause = format!("has a separator that does not fit {name}");
             return Err(Error::usage(&self.whole.object, cause));
@@ -202,9 +202,9 @@ impl TokenList for SelectedDocuments {
             let documents = DOCUMENTS_PER_SPAN.min(count - first);
             let table = self.table.clone();
             let end = self.table.last_number_before(first + documents);
-            let find = move |own: Range<u64>| {
+            let find = move |documents: Range<u64>| {
                 let table = table.clone();
-                let rows = Vec::from_iter(own.map(|nth| first + nth));
+                let rows = Vec::from_iter(documents.map(|nth| first + nth));
                 async move {
                     Ok(table
                         .values(END, &rows)
@@ -239,15 +239,16 @@ impl DocumentFile {
     /// The source's tokens for each document that has any of `tokens`, and where the first starts.
     async fn documents(&self, tokens: Range<u64>) -> Result<(u64, Vec<Range<u64>>)> {
         let page_ends = self.table.last_numbers();
-        let [first, last] =
-            [tokens.start, tokens.end - 1].map(|it| page_ends.partition_point(|&end| end <= it));
+        let [first, last] = [tokens.start, tokens.end - 1]
+            .map(|token| page_ends.partition_point(|&end| end <= token));
         let mut start = None;
         let mut ranges = Vec::new();
         for number in first..=last {
             let page = self.table.page(number).await?;
-            let [in_source, starts, ends] = [START_IN_SOURCE, START, END].map(|it| page.column(it));
+            let [in_source, starts, ends] =
+                [START_IN_SOURCE, START, END].map(|column| page.column(column));
             for row in ends.partition_point(|&end| end <= tokens.start)
-                ..starts.partition_point(|&it| it < tokens.end)
+                ..starts.partition_point(|&start| start < tokens.end)
             {
                 start.get_or_insert(starts[row]);
                 let len = ends[row] - starts[row] - u64::from(self.separator.is_some());

@@ -37,7 +37,7 @@ pub(super) async fn spread(list: &dyn TokenList, amount: u64) -> Result<Vec<Run>
     }
     let fits_row_groups = boundaries
         .largest_row_group()
-        .is_some_and(|it| it <= amount / count);
+        .is_some_and(|tokens| tokens <= amount / count);
     let mut runs = Vec::new();
     let mut taken = 0;
     for number in 0..count {

@@ -57,9 +57,11 @@ impl TokenSeries {
         let as_stored: Vec<Option<TokenShard>> = as_stored.try_collect().await?;
         let are_tables = (series.shards.iter()).all(|(_, format)| SeriesSamples::accepts(format));
         let rows = are_tables.then(|| SeriesSamples::new(catalog.clone(), series.clone()));
-        let schemas = as_stored
-            .iter()
-            .filter_map(|it| it.as_ref().map_or(Some(""), |it| it.schema.as_deref()));
+        let schemas = as_stored.iter().filter_map(|shard| {
+            shard
+                .as_ref()
+                .map_or(Some(""), |shard| shard.schema.as_deref())
+        });
         let has_drift = HashSet::<_>::from_iter(schemas).len() > 1;
         if let Some(rows) = rows.as_ref().filter(|_| has_drift) {
             // This fails on a conflict.
@@ -140,7 +142,7 @@ impl TokenSeries {
                 self.spans()
                     .await?
                     .iter()
-                    .map(|it| it.documents.count())
+                    .map(|span| span.documents.count())
                     .collect(),
             ),
             false => None,
@@ -177,10 +179,10 @@ impl TokenSeries {
 
     /// The extents of `shard`'s tokens, as for [`TokenList::tokens`].
     fn extents(&self, shard: &TokenShard, dtype: Option<Dtype>) -> Result<Vec<Extent>> {
-        let Some((own, wanted)) = self
+        let Some((stored, wanted)) = self
             .dtype()
             .zip(dtype)
-            .filter(|(own, wanted)| own != wanted)
+            .filter(|(stored, wanted)| stored != wanted)
         else {
             return Ok(shard.tokens.clone());
         };
@@ -194,7 +196,7 @@ impl TokenSeries {
         let extents = shard
             .tokens
             .iter()
-            .map(|extent| widened(extent, own, wanted));
+            .map(|extent| widened(extent, stored, wanted));
         extents
             .collect::<Option<_>>()
             .ok_or_else(|| Error::refused(&self.whole.object, cause))
@@ -281,9 +283,9 @@ impl TokenList for TokenSeries {
     }
 
     fn numbering(&self) -> ContentId {
-        let own = ContentId::of(self.dtype().map_or("", |dtype| dtype.name)).nth(self.len());
+        let of_tokens = ContentId::of(self.dtype().map_or("", |dtype| dtype.name)).nth(self.len());
         let sidecars = self.all.iter().flat_map(|shard| &shard.sidecar);
-        sidecars.fold(own, |hash, sidecar| {
+        sidecars.fold(of_tokens, |hash, sidecar| {
             hash.child(&*sidecar.version.mark()).nth(sidecar.size())
         })
     }
@@ -364,21 +366,28 @@ async fn require_token_column(
 
 /// Gives empty shards the others' type, and with `widens` gives all shards the widest type.
 fn give_one_type(shards: &mut [TokenShard], widens: bool) {
-    let mut types = shards.iter().filter(|it| !it.is_empty()).map(|it| it.dtype);
+    let mut types = shards
+        .iter()
+        .filter(|shard| !shard.is_empty())
+        .map(|shard| shard.dtype);
     let dtype = match widens {
         true => types.flatten().reduce(Dtype::widened_for).map(Some),
         false => types.next(),
     };
     let dtype = dtype.unwrap_or(shards[0].dtype);
     for shard in shards.iter_mut().filter(|shard| widens || shard.is_empty()) {
-        if let Some((own, wanted)) = shard.dtype.zip(dtype).filter(|(own, wanted)| own != wanted) {
+        if let Some((stored, wanted)) = shard
+            .dtype
+            .zip(dtype)
+            .filter(|(stored, wanted)| stored != wanted)
+        {
             let narrow = std::mem::take(&mut shard.tokens);
-            let widen = |extent| widened(extent, own, wanted).expect("a table has whole tokens");
+            let widen = |extent| widened(extent, stored, wanted).expect("a table has whole tokens");
             shard.tokens = narrow.iter().map(widen).collect();
             shard.narrowed = shard
                 .narrowed
                 .take()
-                .or((own == Dtype::U16).then_some(narrow));
+                .or((stored == Dtype::U16).then_some(narrow));
         }
         shard.dtype = dtype;
     }
@@ -395,7 +404,7 @@ fn total_bytes(shards: &[TokenShard]) -> u64 {
 /// shown, so that readers get its error.
 pub(crate) async fn may_hold_tokens(catalog: &Catalog, series: &Series) -> bool {
     // A shard with no rows may have no types.
-    let largest = (0..series.shards.len()).max_by_key(|&it| series.shards[it].0.size());
+    let largest = (0..series.shards.len()).max_by_key(|&shard| series.shards[shard].0.size());
     let largest = largest.unwrap_or(0);
     let (object, format) = &series.shards[largest];
     match format.tokens.as_ref().filter(|tokens| tokens.needs_probe) {

@@ -41,10 +41,10 @@ impl Settings {
         // A gateway endpoint, GovCloud and China cannot reach the fallback region.
         if given.is_none()
             && endpoint.is_none()
-            && let Some(own) = region_of_instance().await
+            && let Some(of_instance) = region_of_instance().await
         {
-            config = read_config(own.clone(), name).await;
-            region = own;
+            config = read_config(of_instance.clone(), name).await;
+            region = of_instance;
         }
         if !is_region(region.as_ref()) {
             let cause = format!("{region} is not the name of a region, such as {DEFAULT_REGION}");
@@ -81,8 +81,9 @@ impl Settings {
 fn endpoint(config: &SdkConfig) -> Option<String> {
     let key = ServiceConfigKey::builder().service_id("S3");
     let key = key.env("AWS_ENDPOINT_URL").profile("endpoint_url").build();
-    let own = (config.service_config().zip(key.ok())).and_then(|(all, key)| all.load_config(key));
-    own.or(config.endpoint_url().map(str::to_owned))
+    let of_service =
+        (config.service_config().zip(key.ok())).and_then(|(all, key)| all.load_config(key));
+    of_service.or(config.endpoint_url().map(str::to_owned))
 }
 
 /// Files that cannot be read are reported when the credentials are loaded.
@@ -98,8 +99,8 @@ fn of_s3<'a>(profile: &'a ProfileSet, name: &str) -> Option<&'a str> {
     let mut settings = profile
         .get("s3")?
         .lines()
-        .filter_map(|it| it.split_once('='));
-    settings.find_map(|(own, value)| (own.trim() == name).then(|| value.trim()))
+        .filter_map(|line| line.split_once('='));
+    settings.find_map(|(key, value)| (key.trim() == name).then(|| value.trim()))
 }
 
 async fn given_region(options: &CloudOptions) -> Option<Region> {

@@ -161,8 +161,11 @@ fn without_secrets(text: &str, uri: &Uri, headers: &HeaderMap) -> String {
     let places = [header(headers, AUTHORIZATION), uri.query()]
         .into_iter()
         .flatten();
-    let found =
-        places.flat_map(|place| SECRET.captures_iter(place).map(|it| it.extract::<1>().1[0]));
+    let found = places.flat_map(|place| {
+        SECRET
+            .captures_iter(place)
+            .map(|found| found.extract::<1>().1[0])
+    });
     let secrets = header(headers, "x-amz-security-token")
         .into_iter()
         .chain(found);

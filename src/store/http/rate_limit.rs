@@ -46,9 +46,11 @@ impl RateLimit {
 fn seconds_to_wait(headers: &HeaderMap) -> Option<u64> {
     let of_policy = |policy: &str| {
         let mut parameters = policy.split(';').map(str::trim);
-        let seconds = parameters.clone().find_map(|it| it.strip_prefix("t="));
+        let seconds = parameters
+            .clone()
+            .find_map(|parameter| parameter.strip_prefix("t="));
         seconds
-            .filter(|_| parameters.any(|it| it == "r=0"))?
+            .filter(|_| parameters.any(|parameter| parameter == "r=0"))?
             .parse()
             .ok()
     };

@@ -37,7 +37,7 @@ pub(super) struct Answer {
 
 pub(in crate::store) fn endpoint() -> String {
     let given = std::env::var("HF_ENDPOINT").ok();
-    (given.filter(|it| !it.is_empty())).unwrap_or_else(|| ENDPOINT.to_owned())
+    (given.filter(|endpoint| !endpoint.is_empty())).unwrap_or_else(|| ENDPOINT.to_owned())
 }
 
 impl HubClient {

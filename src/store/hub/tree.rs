@@ -43,7 +43,7 @@ pub(super) fn is_hash(text: &str) -> bool {
 pub(super) fn next_page(headers: &HeaderMap) -> Option<String> {
     let mut links = header(headers, LINK)?
         .split('<')
-        .filter_map(|it| it.split_once('>'));
+        .filter_map(|link| link.split_once('>'));
     let (url, _) = links.find(|(_, parameters)| parameters.contains("next"))?;
     Some(
         url.split_once('?')
