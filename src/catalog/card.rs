@@ -95,26 +95,26 @@ impl Catalog {
 }
 
 #[derive(Deserialize)]
-struct Head {
+struct CardHead {
     configs: Option<Vec<Config>>,
 }
 
 #[derive(Deserialize)]
 struct Config {
-    config_name: Option<Name>,
+    config_name: Option<YamlName>,
     data_dir: Option<String>,
-    data_files: Option<Files>,
+    data_files: Option<DeclaredFiles>,
 }
 
 /// YAML takes a name such as `2024` for a number.
 #[derive(Deserialize)]
 #[serde(untagged)]
-enum Name {
+enum YamlName {
     Text(String),
     Other(serde_json::Value),
 }
 
-impl Name {
+impl YamlName {
     fn into_text(self) -> String {
         match self {
             Self::Text(text) => text,
@@ -128,14 +128,17 @@ impl Name {
     untagged,
     expecting = "data_files must be paths, or splits with their paths"
 )]
-enum Files {
+enum DeclaredFiles {
     Path(String),
-    List(Vec<Files>),
-    Split { split: Name, path: Box<Files> },
-    BySplit(BTreeMap<String, Files>),
+    List(Vec<DeclaredFiles>),
+    Split {
+        split: YamlName,
+        path: Box<DeclaredFiles>,
+    },
+    BySplit(BTreeMap<String, DeclaredFiles>),
 }
 
-impl Files {
+impl DeclaredFiles {
     /// Each pattern, after its split.
     fn flatten(self, split: &str) -> Vec<(String, String)> {
         match self {
@@ -162,11 +165,11 @@ fn parse(text: &str, folder: &str) -> Result<Card, serde_norway::Error> {
     if !head.iter().any(|line| line.contains("data_files")) {
         return Ok(card);
     }
-    let head: Head = serde_norway::from_str(&head.join("\n"))?;
+    let head: CardHead = serde_norway::from_str(&head.join("\n"))?;
     for config in head.configs.into_iter().flatten() {
         let name = config
             .config_name
-            .map_or("default".to_owned(), Name::into_text);
+            .map_or("default".to_owned(), YamlName::into_text);
         for (split, path) in config
             .data_files
             .into_iter()

@@ -5,7 +5,7 @@ use clap::Args;
 use super::{log_to_stderr, print};
 use crate::api::{Layers, Options};
 use crate::error::Result;
-use crate::inspect::{Count, Dataset, Report, inspect};
+use crate::inspect::{Count, DatasetReport, SourceReport, inspect};
 use crate::text::{grouped, printable, size};
 
 const MAX_COLUMNS_SHOWN: usize = 20;
@@ -42,7 +42,7 @@ fn counted(count: u64, noun: &str) -> String {
     format!("{} {noun}{plural}", grouped(count))
 }
 
-fn lines(source: &str, report: &Report) -> Vec<String> {
+fn lines(source: &str, report: &SourceReport) -> Vec<String> {
     let objects = counted(report.objects, "object");
     let mut lines = vec![format!("{source}: {objects}, {}", size(report.bytes))];
     for dataset in &report.datasets {
@@ -62,7 +62,7 @@ fn lines(source: &str, report: &Report) -> Vec<String> {
     lines
 }
 
-fn details(dataset: &Dataset) -> Vec<String> {
+fn details(dataset: &DatasetReport) -> Vec<String> {
     let amount = |Count { value, is_estimate }, noun: &str| {
         let about = if is_estimate { "about " } else { "" };
         format!("{about}{}", counted(value, noun))

@@ -9,7 +9,7 @@ use clap::Args;
 
 use super::print;
 use crate::error::Result;
-use crate::fuse::{LastRestart, Report};
+use crate::fuse::{LastRestart, MountReport};
 use crate::stats::Progress;
 use crate::text::{grouped, printable, size};
 
@@ -32,7 +32,7 @@ impl StatsCommand {
     pub(super) fn run(self) -> Result<()> {
         let mut earlier = None;
         loop {
-            let report = Report::of_mount(&self.dir)?;
+            let report = MountReport::of_mount(&self.dir)?;
             let now = Instant::now();
             let encoded =
                 |json: serde_json::Result<String>| json.expect("a report is plain data") + "\n";
@@ -51,9 +51,9 @@ impl StatsCommand {
     }
 }
 
-fn frame(report: &Report, earlier: Option<&(Report, Instant)>) -> String {
+fn frame(report: &MountReport, earlier: Option<&(MountReport, Instant)>) -> String {
     let rates = earlier.map_or("measuring".to_owned(), |(earlier, then)| {
-        let rate = |count: fn(&Report) -> u64| {
+        let rate = |count: fn(&MountReport) -> u64| {
             (count(report).saturating_sub(count(earlier)) as f64 / then.elapsed().as_secs_f64())
                 as u64
         };
@@ -75,7 +75,7 @@ fn frame(report: &Report, earlier: Option<&(Report, Instant)>) -> String {
     format!("{start}{:<10}{rates}\n{}", "now", for_people(report))
 }
 
-fn for_people(report: &Report) -> String {
+fn for_people(report: &MountReport) -> String {
     let requests = [
         report.get_requests,
         report.list_requests,
@@ -128,7 +128,7 @@ fn for_people(report: &Report) -> String {
     text
 }
 
-fn write_restarts(text: &mut String, report: &Report) {
+fn write_restarts(text: &mut String, report: &MountReport) {
     if let Some(LastRestart { time, cause }) = &report.last_restart {
         let restarts = report.restarts;
         let crashes = report.crashes;
@@ -141,7 +141,7 @@ fn write_restarts(text: &mut String, report: &Report) {
     }
 }
 
-fn write_progress(text: &mut String, report: &Report) {
+fn write_progress(text: &mut String, report: &MountReport) {
     for Progress {
         path,
         step,
@@ -154,7 +154,7 @@ fn write_progress(text: &mut String, report: &Report) {
     }
 }
 
-fn write_problems(text: &mut String, report: &Report) {
+fn write_problems(text: &mut String, report: &MountReport) {
     for (label, total, latest) in [
         ("errors", report.errors, &report.last_errors),
         ("warnings", report.warnings, &report.last_warnings),

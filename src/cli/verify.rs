@@ -13,7 +13,7 @@ use crate::error::{Error, Result};
 use crate::mount::stop_requested;
 use crate::shard::{Check, Finding};
 use crate::text::{grouped, printable, size};
-use crate::verify::{Report, VerifyOptions, verify};
+use crate::verify::{VerifyOptions, VerifyReport, verify};
 
 #[derive(Args)]
 pub(super) struct VerifyCommand {
@@ -121,7 +121,7 @@ fn describe(
     format!("{line}: {cause}")
 }
 
-fn for_people(report: &Report) -> String {
+fn for_people(report: &VerifyReport) -> String {
     let [objects, shards, samples] = [report.objects, report.shards, report.samples].map(grouped);
     let mut lines = vec![
         format!(

@@ -20,14 +20,14 @@ const SIDECAR_BYTES_AT_ONCE: u64 = 16 * MIB;
 /// A shard of a format that has no footer.
 pub(super) type ScannedShard = (Shard, &'static ScanIndex);
 
-struct Plan<'a> {
+struct CountingPlan<'a> {
     shard: &'a Shard,
     /// The cost of counting without a sidecar.
     to_scan: u64,
     sidecar: Option<(&'static SidecarFormat, Arc<Object>)>,
 }
 
-impl<'a> Plan<'a> {
+impl<'a> CountingPlan<'a> {
     /// Reads only listings.
     async fn new((shard, index): &'a ScannedShard) -> Result<Self> {
         let to_scan = match shard.numbering_sidecar() {
@@ -77,13 +77,16 @@ pub(super) async fn choose_sidecars(
         )),
     };
     let plans: Vec<_> = stream::iter(0..shards.len())
-        .map(|position| Plan::new(&shards[position]))
+        .map(|position| CountingPlan::new(&shards[position]))
         .buffered(series.concurrency().small_requests)
         .try_collect()
         .await?;
     let bare = plans.iter().filter(|plan| plan.sidecar.is_none());
     within_limit(bare.map(|plan| plan.to_scan).sum(), "shards")?;
-    let sizes: Vec<_> = plans.iter().filter_map(Plan::sidecar_size).collect();
+    let sizes: Vec<_> = plans
+        .iter()
+        .filter_map(CountingPlan::sidecar_size)
+        .collect();
     within_limit(sizes.iter().sum(), "sidecars")?;
 
     let largest = sizes.into_iter().fold(1, u64::max);

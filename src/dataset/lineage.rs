@@ -39,13 +39,13 @@ impl<'a> KeySource<'a> {
 }
 
 #[derive(Clone)]
-pub(crate) struct Column {
+pub(crate) struct ListColumn {
     pub(crate) stored: TableColumn,
     /// Equal for columns whose values come from the same rows, and so from one side of any join.
     pub(super) side: ContentId,
 }
 
-impl Column {
+impl ListColumn {
     pub(crate) fn name(&self) -> &str {
         self.stored.name()
     }
@@ -70,10 +70,14 @@ pub(crate) trait Lineage: Send + Sync {
     async fn key_source(&self) -> Result<Option<KeySource<'_>>>;
 
     /// Empty unless the samples are rows of Parquet or Arrow tables, or are joined with some.
-    async fn columns(&self) -> Result<Vec<Column>>;
+    async fn columns(&self) -> Result<Vec<ListColumn>>;
 
     /// Where the samples `indexes` are stored, or else their values of `column`.
-    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>>;
+    async fn origins(
+        &self,
+        indexes: Vec<u64>,
+        column: Option<&str>,
+    ) -> Result<Vec<SampleOrigin<'_>>>;
 
     /// All keys, or all values of `column`. They come in runs in any order, each with the index of its
     /// first sample.
@@ -125,12 +129,12 @@ pub(crate) trait StoredList: Lineage {
 }
 
 #[derive(Clone, Copy)]
-pub(crate) struct Origin<'a> {
+pub(crate) struct SampleOrigin<'a> {
     pub(crate) list: &'a dyn StoredList,
     pub(crate) index: u64,
 }
 
-impl<'a> Origin<'a> {
+impl<'a> SampleOrigin<'a> {
     pub(super) fn all_in(list: &'a dyn StoredList, indexes: Vec<u64>) -> Vec<Self> {
         indexes
             .into_iter()
@@ -203,10 +207,10 @@ pub(crate) fn chunks(count: u64) -> impl Iterator<Item = Range<u64>> {
     (0..count.div_ceil(CHUNK)).map(move |chunk| chunk * CHUNK..count.min((chunk + 1) * CHUNK))
 }
 
-pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart<'a>>> {
+pub(super) async fn by_shard<'a>(origins: &[SampleOrigin<'a>]) -> Result<Vec<ShardPart<'a>>> {
     let mut sorted: Vec<_> = origins
         .iter()
-        .map(Origin::identity)
+        .map(SampleOrigin::identity)
         .zip(0_usize..)
         .collect();
     sorted.sort_unstable();
@@ -233,7 +237,7 @@ pub(super) async fn by_shard<'a>(origins: &[Origin<'a>]) -> Result<Vec<ShardPart
 }
 
 /// The keys of the samples at `origins`, or their values of `column`.
-pub(crate) async fn keys_at(origins: &[Origin<'_>], column: Option<&str>) -> Result<Keys> {
+pub(crate) async fn keys_at(origins: &[SampleOrigin<'_>], column: Option<&str>) -> Result<Keys> {
     let parts = &by_shard(origins).await?;
     let pick = |number: usize| parts[number].keys(column);
     let at_once = (parts.first()).map_or(1, |part| part.list.whole().concurrency().decodes());

@@ -7,7 +7,7 @@ use std::time::SystemTime;
 use async_trait::async_trait;
 
 use super::blocks::Blocks;
-use super::lineage::{Column, KeySource, Lineage, Origin, StoredList};
+use super::lineage::{KeySource, Lineage, ListColumn, SampleOrigin, StoredList};
 use super::{BlockList, SampleList};
 use crate::archive::sample_file_names;
 use crate::catalog::{Catalog, FoundObjects, ObjectSet, is_index_folder};
@@ -188,12 +188,12 @@ impl Lineage for LooseFiles {
         Ok(Some(KeySource::Members))
     }
 
-    async fn columns(&self) -> Result<Vec<Column>> {
+    async fn columns(&self) -> Result<Vec<ListColumn>> {
         Ok(Vec::new())
     }
 
-    async fn origins(&self, indexes: Vec<u64>, _: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        Ok(Origin::all_in(self, indexes))
+    async fn origins(&self, indexes: Vec<u64>, _: Option<&str>) -> Result<Vec<SampleOrigin<'_>>> {
+        Ok(SampleOrigin::all_in(self, indexes))
     }
 }
 

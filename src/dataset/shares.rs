@@ -8,7 +8,7 @@ use crate::catalog::views::Located;
 use crate::error::Result;
 
 /// A source's name and share.
-type Part = Located<(String, f64)>;
+type MixShare = Located<(String, f64)>;
 
 /// Shares become integers of this many digits, so that the decimals that people write are exact.
 const DIGITS: i32 = 15;
@@ -18,7 +18,7 @@ const MAX_REPEATS: u64 = 1000;
 /// How many samples or tokens to take of sources that have `lens`. They add up to `size`, or without
 /// one to the most that repeats nothing.
 pub(crate) fn of_mix(
-    parts: &[Part],
+    parts: &[MixShare],
     lens: &[u64],
     size: Option<u64>,
     unit: &str,
@@ -78,7 +78,7 @@ fn amounts(shares: &[f64], lens: &[u64], size: Option<u64>) -> Vec<u64> {
 }
 
 /// The `sources` of a mix's `info.json`. `unit` names what is counted.
-pub(crate) fn describe(parts: &[Part], amounts: &[u64], lens: &[u64], unit: &str) -> Value {
+pub(crate) fn describe(parts: &[MixShare], amounts: &[u64], lens: &[u64], unit: &str) -> Value {
     let total = amounts.iter().sum::<u64>().max(1) as f64;
     let describe = |(name, (&amount, &len)): (_, (&u64, &u64))| {
         let share = amount as f64 / total;

@@ -12,7 +12,7 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::blocks::share;
-use super::lineage::{Column, KeySource, Lineage, Origin, part_and_offset};
+use super::lineage::{KeySource, Lineage, ListColumn, SampleOrigin, part_and_offset};
 use super::number_table::NumberTable;
 use crate::error::Result;
 
@@ -74,7 +74,7 @@ pub(crate) struct SourceMap {
     starts: Vec<u64>,
     stored_lists: Vec<Arc<dyn Lineage>>,
     has_one_key_source: OnceCell<bool>,
-    common_columns: OnceCell<Vec<Column>>,
+    common_columns: OnceCell<Vec<ListColumn>>,
 }
 
 impl SourceMap {
@@ -142,7 +142,7 @@ impl SourceMap {
     }
 
     /// The columns that all sources have, with one type.
-    async fn find_common_columns(&self) -> Result<Vec<Column>> {
+    async fn find_common_columns(&self) -> Result<Vec<ListColumn>> {
         let mut common = self.sources[0].columns().await?;
         for source in &self.sources[1..] {
             let columns = source.columns().await?;
@@ -204,13 +204,17 @@ impl<Step: MapsSources> Lineage for Step {
         }
     }
 
-    async fn columns(&self) -> Result<Vec<Column>> {
+    async fn columns(&self) -> Result<Vec<ListColumn>> {
         let map = self.source_map();
         let find = || map.find_common_columns();
         map.common_columns.get_or_try_init(find).await.cloned()
     }
 
-    async fn origins(&self, positions: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
+    async fn origins(
+        &self,
+        positions: Vec<u64>,
+        column: Option<&str>,
+    ) -> Result<Vec<SampleOrigin<'_>>> {
         let map = self.source_map();
         if let [only] = &map.picks[..] {
             let indexes = only.indexes.at(positions).await?;

@@ -22,7 +22,7 @@ use super::busy_poll::BusyPoll;
 use super::control;
 use super::resent::{FailedReads, Resent};
 use super::restart::{self, Restarts};
-use super::state::State;
+use super::state::MountState;
 use crate::range::FileRange;
 use crate::tree::Node;
 
@@ -30,7 +30,7 @@ use crate::tree::Node;
 const FOR_EVER: Duration = Duration::from_secs(10 * 365 * 24 * 3600);
 
 pub(super) struct Adapter {
-    state: Arc<State>,
+    state: Arc<MountState>,
     restarts: Arc<Restarts>,
     busy_poll: BusyPoll,
     failed_reads: FailedReads,
@@ -39,7 +39,7 @@ pub(super) struct Adapter {
 
 impl Adapter {
     pub(super) fn new(
-        state: State,
+        state: MountState,
         restarts: Arc<Restarts>,
         busy_poll: BusyPoll,
         runtime: Handle,
@@ -59,7 +59,7 @@ impl Adapter {
         &self,
         request: &Request,
         inode: INodeNo,
-        answer: impl FnOnce(Arc<State>) -> F,
+        answer: impl FnOnce(Arc<MountState>) -> F,
     ) {
         self.answer_or(request, inode, answer, || {});
     }
@@ -69,7 +69,7 @@ impl Adapter {
         &self,
         request: &Request,
         inode: INodeNo,
-        answer: impl FnOnce(Arc<State>) -> F,
+        answer: impl FnOnce(Arc<MountState>) -> F,
         on_giving_up: impl FnOnce(),
     ) {
         let state = self.state.clone();

@@ -26,7 +26,7 @@ nix::ioctl_read!(ask_for_report, IOCTL_TYPE, 1, [u8; REPLY_SIZE]);
 
 /// The output of `stats --json`. Fields may be added, and none may change.
 #[derive(Serialize, Deserialize)]
-pub(crate) struct Report {
+pub(crate) struct MountReport {
     pub(crate) source: String,
     pub(crate) pid: u32,
     pub(crate) uptime_seconds: u64,
@@ -75,7 +75,7 @@ pub(crate) struct History {
     pub(crate) is_after_crash: bool,
 }
 
-impl Report {
+impl MountReport {
     /// Asks the mount that `folder` is in.
     pub(crate) fn of_mount(folder: &Path) -> Result<Self> {
         let opened = open(folder)?;
@@ -110,7 +110,7 @@ pub(crate) struct Reporter {
 }
 
 impl Reporter {
-    pub(crate) fn report(&self) -> Report {
+    pub(crate) fn report(&self) -> MountReport {
         let stats = self.catalog.stats();
         let cache = self.catalog.fetcher.cache();
         let latency = |percent| {
@@ -120,7 +120,7 @@ impl Reporter {
                 .map(|time| time.as_micros() as f64 / 1e3)
         };
         let reads = stats.reads.get();
-        Report {
+        MountReport {
             source: self.source.clone(),
             pid: std::process::id(),
             uptime_seconds: (self.history.uptime + self.started.elapsed()).as_secs(),

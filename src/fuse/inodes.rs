@@ -32,11 +32,11 @@ pub(super) struct Inodes {
     root: Node,
     max_objects: usize,
     catalog: Arc<Catalog>,
-    table: RwLock<Table>,
+    table: RwLock<SlotTable>,
 }
 
 #[derive(Default)]
-struct Table {
+struct SlotTable {
     subtrees: HashMap<u64, Slot>,
     slots: HashMap<ContentId, u64>,
     /// The slots given to plain objects, oldest first.
@@ -94,7 +94,7 @@ impl Slot {
     }
 }
 
-impl Table {
+impl SlotTable {
     fn inherited(journal: &Journal) -> Self {
         let mut table = Self::default();
         for (lookups, record) in journal.all(Topic::Inode) {
@@ -162,7 +162,7 @@ impl Inodes {
         Self {
             root,
             max_objects: (catalog.scheduler().budget.inodes / OBJECT_WEIGHT) as usize,
-            table: RwLock::new(Table::inherited(catalog.journal())),
+            table: RwLock::new(SlotTable::inherited(catalog.journal())),
             catalog,
         }
     }
@@ -262,7 +262,7 @@ impl Inodes {
         if self.table.read().objects.len() <= self.max_objects {
             return Vec::new();
         }
-        let Table {
+        let SlotTable {
             objects, subtrees, ..
         } = &mut *self.table.write();
         let oldest = objects.drain(..objects.len().saturating_sub(self.max_objects / 16 * 15));
@@ -284,7 +284,7 @@ impl Inodes {
     /// Gives `inode`'s subtree new inode numbers from its next lookup on, so that the kernel cannot
     /// reuse what it cached under the old numbers. Returns the subtree's dentry.
     pub(super) fn retire(&self, inode: INodeNo) -> Option<Dentry> {
-        let Table {
+        let SlotTable {
             subtrees, slots, ..
         } = &mut *self.table.write();
         let held = subtrees.get_mut(&slot_of(inode))?;

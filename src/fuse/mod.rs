@@ -29,14 +29,14 @@ use tokio::runtime::Handle;
 
 use self::adapter::Adapter;
 use self::busy_poll::BusyPoll;
-pub(crate) use self::control::{History, LastRestart, Report, Reporter};
+pub(crate) use self::control::{History, LastRestart, MountReport, Reporter};
 pub(crate) use self::device::{Device, Kernel, detach_own};
 use self::invalidation::Invalidator;
 pub(crate) use self::mount_point::{MountPoint, Mounted, unmount};
 pub(crate) use self::resent::MAX_CRASHES;
 pub(crate) use self::restart::{Restarts, restart};
+use self::state::MountState;
 pub(crate) use self::state::Permissions;
-use self::state::State;
 use crate::error::{Error, Result};
 use crate::tree::Node;
 
@@ -64,7 +64,7 @@ impl Mount {
         config.acl = device::acl(permissions.allow_other);
         config.n_threads = Some(reporter.catalog.concurrency().threads());
         let invalidator = Invalidator::new(connection.invalidations);
-        let state = State::new(root, reporter, permissions, invalidator);
+        let state = MountState::new(root, reporter, permissions, invalidator);
         let busy_poll = BusyPoll::new(connection.device.try_clone().map_err(failed)?);
         let adapter = Adapter::new(state, restarts, busy_poll, runtime);
         let session = resume(adapter, &connection.device, connection.kernel, config);

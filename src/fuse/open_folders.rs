@@ -23,12 +23,12 @@ const HANDLE_BITS: u32 = 40;
 
 pub(super) struct OpenFolders {
     next_handle: AtomicU64,
-    cursors: Mutex<HashMap<FileHandle, Cursor>>,
+    cursors: Mutex<HashMap<FileHandle, ListingCursor>>,
 }
 
 /// A listing, and how the kernel's count of entries maps to it.
 #[derive(Clone)]
-pub(super) struct Cursor {
+pub(super) struct ListingCursor {
     pub(super) listing: Arc<Listing<NodeId>>,
     /// What to add to the kernel's count for a position in `listing`.
     shift: i64,
@@ -63,7 +63,7 @@ impl OpenFolders {
         FileHandle(self.next_handle.fetch_add(1, Ordering::Relaxed))
     }
 
-    pub(super) fn cursor(&self, handle: FileHandle) -> Option<Cursor> {
+    pub(super) fn cursor(&self, handle: FileHandle) -> Option<ListingCursor> {
         self.cursors.lock().get(&handle).cloned()
     }
 
@@ -75,13 +75,13 @@ impl OpenFolders {
         handle: FileHandle,
         listing: Arc<Listing<NodeId>>,
         count: u64,
-    ) -> Option<Cursor> {
+    ) -> Option<ListingCursor> {
         let last = (count > 0).then(|| journal.get(Topic::OpenFolder, key(handle)));
         let shift = match last.flatten() {
             Some(last) => find_shift(&last, &listing, count)?,
             None => 0,
         };
-        let cursor = Cursor { listing, shift };
+        let cursor = ListingCursor { listing, shift };
         self.cursors.lock().insert(handle, cursor.clone());
         Some(cursor)
     }
@@ -92,7 +92,7 @@ impl OpenFolders {
     }
 }
 
-impl Cursor {
+impl ListingCursor {
     pub(super) fn entries_after(&self, count: u64) -> impl Iterator<Item = Entry<NodeId>> {
         (self.listing).entries_from(count.saturating_add_signed(self.shift))
     }

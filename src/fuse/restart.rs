@@ -60,12 +60,12 @@ pub(crate) fn restart(folder: &Path) -> Result<[u32; 2]> {
 pub(crate) struct Restarts {
     ask_supervisor: Box<dyn Fn() + Send + Sync>,
     pub(super) pending: PendingRequests,
-    state: Mutex<State>,
+    state: Mutex<RestartState>,
     drain_ended: Condvar,
 }
 
 #[derive(Default)]
-struct State {
+struct RestartState {
     is_requested: bool,
     failure: Option<Error>,
     is_draining: bool,

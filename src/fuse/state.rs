@@ -12,7 +12,7 @@ use super::control::Reporter;
 use super::crawlers::{self, Crawlers, SHARDS_IN_A_CRAWL};
 use super::inodes::Inodes;
 use super::invalidation::{Dentry, Invalidator};
-use super::open_folders::{Cursor, OpenFolders};
+use super::open_folders::{ListingCursor, OpenFolders};
 use super::pending::LONG_WAIT;
 use super::process::Process;
 use super::resent::MAX_CRASHES;
@@ -37,7 +37,7 @@ pub(crate) struct Permissions {
     pub(crate) gid: u32,
 }
 
-pub(super) struct State {
+pub(super) struct MountState {
     pub(super) inodes: Inodes,
     pub(super) open_folders: OpenFolders,
     pub(super) reporter: Reporter,
@@ -46,7 +46,7 @@ pub(super) struct State {
     invalidator: Arc<Invalidator>,
 }
 
-impl State {
+impl MountState {
     pub(super) fn new(
         root: Node,
         reporter: Reporter,
@@ -204,7 +204,7 @@ impl State {
         inode: INodeNo,
         handle: FileHandle,
         offset: u64,
-    ) -> Result<Cursor, Errno> {
+    ) -> Result<ListingCursor, Errno> {
         if let Some(cursor) = self.open_folders.cursor(handle).filter(|_| offset > 0) {
             return Ok(cursor);
         }

@@ -50,9 +50,9 @@ pub(crate) async fn index_shards(
     let mut already_done = 0;
     for task in tasks {
         match task {
-            Task::Needless => {}
-            Task::Done => already_done += 1,
-            Task::Due(object, job) => jobs.push((object, job)),
+            ShardTask::Needless => {}
+            ShardTask::Done => already_done += 1,
+            ShardTask::Due(object, job) => jobs.push((object, job)),
         }
     }
     let due = jobs.len();
@@ -65,7 +65,7 @@ pub(crate) async fn index_shards(
     })
 }
 
-enum Task {
+enum ShardTask {
     Needless,
     Done,
     /// A shard to index, with its job or the error from planning that job.
@@ -76,11 +76,11 @@ async fn task_for(
     store: &IndexStore,
     shard: Arc<Object>,
     plan: impl Future<Output = Result<Option<IndexJob>>>,
-) -> Result<Task> {
+) -> Result<ShardTask> {
     Ok(match plan.await.transpose() {
-        None => Task::Needless,
-        Some(Ok(job)) if store.find(&shard, &job.topic).await?.is_some() => Task::Done,
-        Some(job) => Task::Due(shard, job),
+        None => ShardTask::Needless,
+        Some(Ok(job)) if store.find(&shard, &job.topic).await?.is_some() => ShardTask::Done,
+        Some(job) => ShardTask::Due(shard, job),
     })
 }
 

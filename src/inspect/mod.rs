@@ -9,7 +9,7 @@ use std::sync::Arc;
 use futures_util::{StreamExt, stream};
 
 use self::report::OtherObjects;
-pub(crate) use self::report::{Count, Dataset, Report};
+pub(crate) use self::report::{Count, DatasetReport, SourceReport};
 use crate::catalog::series::tables::root_name;
 use crate::catalog::views::ViewKind;
 use crate::catalog::walk::{all_folders, is_within_table, objects_in, tables_in};
@@ -24,7 +24,7 @@ use crate::view::Views;
 /// many thousand folders.
 const MAX_SERIES_OPENED: usize = 64;
 
-pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Result<Report> {
+pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Result<SourceReport> {
     let folders = all_folders(catalog).await?;
     let objects = objects_in(catalog, &folders);
     let tables = tables_in(catalog, &folders).await;
@@ -57,7 +57,7 @@ pub(crate) async fn inspect(catalog: &Arc<Catalog>, views: &Arc<Views>) -> Resul
                 .chain(split.iter().copied()))
             .any(|prefix| object.key.starts_with(prefix))
     };
-    Ok(Report {
+    Ok(SourceReport {
         objects: objects.len() as u64,
         bytes: objects.iter().map(|object| object.size()).sum(),
         datasets,
@@ -70,7 +70,7 @@ async fn add_tables(
     catalog: &Catalog,
     tables: &[(String, Result<Arc<Series>>)],
     all: &mut Vec<(String, Arc<Series>)>,
-) -> Result<Vec<Dataset>> {
+) -> Result<Vec<DatasetReport>> {
     let mut unreadable = Vec::new();
     for (folder, table) in tables {
         let name = match folder.strip_suffix('/') {
@@ -79,18 +79,18 @@ async fn add_tables(
         };
         match table {
             Ok(table) => all.push((name, table.clone())),
-            Err(error) => unreadable.push(Dataset {
+            Err(error) => unreadable.push(DatasetReport {
                 name,
                 format: "table".to_owned(),
                 error: Some(error.to_string()),
-                ..Dataset::default()
+                ..DatasetReport::default()
             }),
         }
     }
     Ok(unreadable)
 }
 
-async fn describe_views(views: &Views) -> Vec<Dataset> {
+async fn describe_views(views: &Views) -> Vec<DatasetReport> {
     let mut datasets = Vec::new();
     for kind in [ViewKind::Dataset, ViewKind::Tokens] {
         for name in views.names(kind).await {
@@ -102,18 +102,18 @@ async fn describe_views(views: &Views) -> Vec<Dataset> {
 }
 
 /// Its samples are not counted, since that may take computing the view.
-fn describe_view(name: String, kind: ViewKind, error: Option<Error>) -> Dataset {
+fn describe_view(name: String, kind: ViewKind, error: Option<Error>) -> DatasetReport {
     let paths = match kind {
         _ if error.is_some() => Vec::new(),
         ViewKind::Dataset => series::dataset_paths(&name),
         ViewKind::Tokens => series::token_paths(&name),
     };
-    Dataset {
+    DatasetReport {
         name,
         format: "view".to_owned(),
         paths,
         error: error.map(|error| error.to_string()),
-        ..Dataset::default()
+        ..DatasetReport::default()
     }
 }
 

@@ -3,17 +3,17 @@
 use serde::Serialize;
 
 #[derive(Serialize)]
-pub(crate) struct Report {
+pub(crate) struct SourceReport {
     pub(crate) objects: u64,
     pub(crate) bytes: u64,
-    pub(crate) datasets: Vec<Dataset>,
+    pub(crate) datasets: Vec<DatasetReport>,
     /// The objects that only `files/` shows, the most bytes first.
     pub(crate) other_objects: Vec<OtherObjects>,
 }
 
 /// A series, a table or a view.
 #[derive(Default, Serialize)]
-pub(crate) struct Dataset {
+pub(crate) struct DatasetReport {
     /// Its path below `datasets/` or `tokens/`.
     pub(crate) name: String,
     pub(crate) format: String,
@@ -24,7 +24,7 @@ pub(crate) struct Dataset {
     pub(crate) samples: Option<Count>,
     pub(crate) tokens: Option<Count>,
     pub(crate) dtype: Option<&'static str>,
-    pub(crate) columns: Vec<Column>,
+    pub(crate) columns: Vec<ColumnReport>,
     pub(crate) paths: Vec<String>,
     /// What is missing or slow, each with its remedy.
     pub(crate) advice: Vec<String>,
@@ -38,7 +38,7 @@ pub(crate) struct Count {
 }
 
 #[derive(Serialize)]
-pub(crate) struct Column {
+pub(crate) struct ColumnReport {
     pub(crate) name: String,
     #[serde(rename = "type")]
     pub(crate) type_name: String,

@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use futures_util::future::try_join_all;
 
-use super::report::{Column, Count, Dataset};
+use super::report::{ColumnReport, Count, DatasetReport};
 use crate::catalog::{Catalog, Series};
 use crate::dataset::SeriesSamples;
 use crate::error::Result;
@@ -31,7 +31,7 @@ pub(super) async fn describe(
     name: &str,
     series: &Arc<Series>,
     opens_shards: bool,
-) -> Option<Dataset> {
+) -> Option<DatasetReport> {
     let settled = match opens_shards {
         true => series.clone().settled(catalog).await.ok(),
         false => None,
@@ -44,10 +44,10 @@ pub(super) async fn describe(
     } else {
         0
     };
-    let mut inspection = Inspection {
+    let mut inspection = SeriesInspection {
         catalog,
         positions: Vec::from_iter((0..opened).map(|nth| nth * stored.len() / opened)),
-        found: Dataset {
+        found: DatasetReport {
             name: name.to_owned(),
             format: table
                 .map_or(series.shards[0].1.name, |table| &table.format)
@@ -55,7 +55,7 @@ pub(super) async fn describe(
             version: table.map(|table| table.version.to_string()),
             shards: Some(stored.len() as u64),
             bytes: Some(series.as_object(catalog).size()),
-            ..Dataset::default()
+            ..DatasetReport::default()
         },
         series,
     };
@@ -67,15 +67,15 @@ pub(super) async fn describe(
     Some(inspection.found)
 }
 
-struct Inspection<'a> {
+struct SeriesInspection<'a> {
     catalog: &'a Arc<Catalog>,
     series: &'a Arc<Series>,
     /// Of the shards that are opened, evenly spread.
     positions: Vec<usize>,
-    found: Dataset,
+    found: DatasetReport,
 }
 
-impl Inspection<'_> {
+impl SeriesInspection<'_> {
     async fn run(&mut self) -> Result<()> {
         if let Some(gap) = Series::gap(&self.series.missing_shards()?) {
             self.found.advice.push(format!("It {gap}; upload them."));
@@ -149,7 +149,7 @@ impl Inspection<'_> {
                 .columns(&[url])
                 .await?
                 .into_iter()
-                .map(|column| Column {
+                .map(|column| ColumnReport {
                     name: column.name().to_owned(),
                     type_name: column.type_name(),
                 });

@@ -187,7 +187,7 @@ impl Journal {
     pub(crate) fn number(&self, topic: Topic, key: ContentId) -> Option<u64> {
         self.with_log(|log| {
             let place = log.index.get(&(topic as u8, key));
-            let read = |place: &Place| read_at(&log.current, place.offset + WORD, WORD);
+            let read = |place: &RecordPlace| read_at(&log.current, place.offset + WORD, WORD);
             place.map(read).transpose()
         })?
         .map(|bytes| word(&bytes, 0))
@@ -212,7 +212,7 @@ impl Journal {
 type Key = (u8, ContentId);
 
 #[derive(Clone, Copy)]
-struct Place {
+struct RecordPlace {
     offset: u64,
     len: u64,
 }
@@ -221,7 +221,7 @@ struct Log {
     current: File,
     spare: File,
     sequence: u64,
-    index: HashMap<Key, Place>,
+    index: HashMap<Key, RecordPlace>,
     end: u64,
     garbage: u64,
 }
@@ -256,7 +256,7 @@ impl Log {
     }
 
     fn read(&self, key: Key) -> io::Result<Option<Vec<u8>>> {
-        let read = |place: &Place| read_at(&self.current, place.offset, place.len);
+        let read = |place: &RecordPlace| read_at(&self.current, place.offset, place.len);
         self.index.get(&key).map(read).transpose()
     }
 
@@ -277,13 +277,13 @@ impl Log {
         let key = (header[0], ContentId::from_bytes(*id.expect("it is whole")));
         if key.0 == DEAD {
             self.garbage += len;
-        } else if let Some(replaced) = self.index.insert(key, Place { offset, len }) {
+        } else if let Some(replaced) = self.index.insert(key, RecordPlace { offset, len }) {
             self.mark_dead(replaced)?;
         }
         Ok(())
     }
 
-    fn mark_dead(&mut self, place: Place) -> io::Result<()> {
+    fn mark_dead(&mut self, place: RecordPlace) -> io::Result<()> {
         self.garbage += place.len;
         self.current.write_all_at(&[DEAD], place.offset)
     }

@@ -14,12 +14,12 @@ const LONGEST_PAUSE_UNSERVED: Duration = Duration::from_secs(5);
 const HEALTHY: Duration = Duration::from_secs(2);
 
 #[derive(Default)]
-pub(super) struct Backoff {
+pub(super) struct CrashBackoff {
     pause: Duration,
     failed_starts: u64,
 }
 
-impl Backoff {
+impl CrashBackoff {
     /// The pause after a process that had served for `served`, or had failed to start if `None`.
     pub(super) fn after_crash(&mut self, served: Option<Duration>) -> Duration {
         let doubled = (2 * self.pause).max(FIRST_PAUSE);
@@ -43,7 +43,7 @@ mod tests {
 
     #[test]
     fn pauses_double_up_to_their_limit_and_end_with_a_healthy_process() {
-        let mut backoff = Backoff::default();
+        let mut backoff = CrashBackoff::default();
         let mut pauses = |served: Option<u64>, crashes| {
             let mut pause = || backoff.after_crash(served.map(Duration::from_secs));
             let pauses = Vec::from_iter((0..crashes).map(|_| pause().as_millis()));

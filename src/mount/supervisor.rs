@@ -9,7 +9,7 @@ use std::os::fd::AsFd;
 use std::os::unix::process::ExitStatusExt;
 use std::time::{Duration, Instant, SystemTime};
 
-use super::backoff::Backoff;
+use super::backoff::CrashBackoff;
 use super::events::{End, Event, Events, STOP_SIGNALS};
 use super::launcher::{Binary, Launcher, Server};
 use super::protocol::{Handover, ToServer, ToSupervisor};
@@ -36,7 +36,7 @@ pub(super) struct Supervisor {
     /// When the current process began to serve.
     serving_since: Option<Instant>,
     history: History,
-    backoff: Backoff,
+    backoff: CrashBackoff,
 }
 
 /// Starts a process, and waits until it could serve.
@@ -89,7 +89,7 @@ impl Supervisor {
             mounted_at: Instant::now(),
             serving_since: None,
             history: History::default(),
-            backoff: Backoff::default(),
+            backoff: CrashBackoff::default(),
         }
     }
 

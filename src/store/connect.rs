@@ -31,7 +31,7 @@ pub(crate) struct ResolvedSource {
     commit: Option<Commit>,
 }
 
-enum Location<'a> {
+enum SourceLocation<'a> {
     Local(&'a Path),
     /// The provider, and the rest of the URL after `://`.
     Cloud(Provider, &'a str),
@@ -40,7 +40,7 @@ enum Location<'a> {
     Web,
 }
 
-impl<'a> Location<'a> {
+impl<'a> SourceLocation<'a> {
     fn of(url: &'a str) -> Result<Self> {
         let Some((scheme, path)) = url.split_once("://") else {
             return Ok(Self::Local(url.as_ref()));
@@ -83,8 +83,8 @@ impl CloudOptions {
     /// The options for `url`, which is used along with `source`. An endpoint belongs to one store,
     /// since any other would send its own credentials there.
     pub(crate) fn beside(&self, source: &str, url: &str) -> Self {
-        let provider = |url| match Location::of(url) {
-            Ok(Location::Cloud(provider, _)) => Some(provider),
+        let provider = |url| match SourceLocation::of(url) {
+            Ok(SourceLocation::Cloud(provider, _)) => Some(provider),
             _ => None,
         };
         let is_shared = provider(source).is_none_or(|of_source| Some(of_source) == provider(url));
@@ -95,7 +95,7 @@ impl CloudOptions {
     }
 }
 
-type Opened = (Box<dyn Backend>, Root, ResolvedSource);
+type OpenedSource = (Box<dyn Backend>, Root, ResolvedSource);
 
 impl Store {
     /// Connects to `source`. Loading credentials may take long; after that, an unreachable store
@@ -106,12 +106,12 @@ impl Store {
         retry_for: Duration,
         stats: Arc<Stats>,
     ) -> Result<(Self, Root, ResolvedSource)> {
-        let (backend, root, mut resolved): Opened = match Location::of(source)? {
-            Location::Local(path) => {
+        let (backend, root, mut resolved): OpenedSource = match SourceLocation::of(source)? {
+            SourceLocation::Local(path) => {
                 let (backend, root) = local::open(path, &stats).await?;
                 (backend, root, ResolvedSource::default())
             }
-            Location::Cloud(provider, path) => {
+            SourceLocation::Cloud(provider, path) => {
                 let cloud = Cloud::new(provider, path, options).await?;
                 cloud.log_in(source).await?;
                 let silent = is_silent(source, cloud.answers());
@@ -120,7 +120,7 @@ impl Store {
                     error = silent => return Err(error),
                 }
             }
-            Location::Hub(rest) => {
+            SourceLocation::Hub(rest) => {
                 let mut hub = Hub::new(rest, None, !options.no_sign_request, &stats).await?;
                 let root = folder_or_object(&mut hub, source, &stats).await?;
                 let resolved = ResolvedSource {
@@ -129,7 +129,7 @@ impl Store {
                 };
                 (Box::new(hub), root, resolved)
             }
-            Location::Web => open_named(Web::open(source, &stats)?, source, &stats).await?,
+            SourceLocation::Web => open_named(Web::open(source, &stats)?, source, &stats).await?,
         };
         resolved.folder_url = backend.url("");
         if let Root::Object(name) = &root {
@@ -145,22 +145,23 @@ impl Store {
         retry_for: Duration,
         stats: Arc<Stats>,
     ) -> Result<(Self, Root)> {
-        let backend: Box<dyn Backend> = match (Location::of(&source.folder_url)?, &source.names) {
-            (Location::Local(path), _) => local::reopen(path, &stats),
-            (Location::Cloud(provider, path), names) => {
-                let cloud = Cloud::new(provider, path, options).await?;
-                match names {
-                    Some(names) => Box::new(Named::new(cloud, Named::expand(path, names)?)),
-                    None => Box::new(cloud),
+        let backend: Box<dyn Backend> =
+            match (SourceLocation::of(&source.folder_url)?, &source.names) {
+                (SourceLocation::Local(path), _) => local::reopen(path, &stats),
+                (SourceLocation::Cloud(provider, path), names) => {
+                    let cloud = Cloud::new(provider, path, options).await?;
+                    match names {
+                        Some(names) => Box::new(Named::new(cloud, Named::expand(path, names)?)),
+                        None => Box::new(cloud),
+                    }
                 }
-            }
-            (Location::Hub(rest), _) => {
-                Box::new(Hub::new(rest, source.commit, !options.no_sign_request, &stats).await?)
-            }
-            (Location::Web, url) => {
-                Box::new(Web::open(url.as_deref().unwrap_or_default(), &stats)?)
-            }
-        };
+                (SourceLocation::Hub(rest), _) => {
+                    Box::new(Hub::new(rest, source.commit, !options.no_sign_request, &stats).await?)
+                }
+                (SourceLocation::Web, url) => {
+                    Box::new(Web::open(url.as_deref().unwrap_or_default(), &stats)?)
+                }
+            };
         let root = source.object.map_or(Root::Folder(None), Root::Object);
         Ok((Self::new(backend, retry_for, stats), root))
     }
@@ -172,10 +173,12 @@ impl Store {
         retry_for: Duration,
     ) -> Result<Self> {
         let stats = Arc::<Stats>::default();
-        let backend = match Location::of(url)? {
-            Location::Local(path) => local::open_to_write(path, &stats)?,
-            Location::Cloud(provider, path) => Box::new(Cloud::new(provider, path, options).await?),
-            Location::Hub(_) | Location::Web => {
+        let backend = match SourceLocation::of(url)? {
+            SourceLocation::Local(path) => local::open_to_write(path, &stats)?,
+            SourceLocation::Cloud(provider, path) => {
+                Box::new(Cloud::new(provider, path, options).await?)
+            }
+            SourceLocation::Hub(_) | SourceLocation::Web => {
                 return Err(Error::usage(
                     url,
                     "cannot be written to; give a bucket or a local folder",
@@ -204,7 +207,7 @@ async fn is_silent(source: &str, answers: impl Future<Output = bool>) -> Error {
 }
 
 /// A source that the listing does not show may still name objects that can be read.
-async fn open_bucket(mut cloud: Cloud, source: &str, stats: &Stats) -> Result<Opened> {
+async fn open_bucket(mut cloud: Cloud, source: &str, stats: &Stats) -> Result<OpenedSource> {
     let path = cloud.root().trim_end_matches('/').to_owned();
     let unlisted = match folder_or_object(&mut cloud, source, stats).await {
         Ok(root) => return Ok((Box::new(cloud), root, ResolvedSource::default())),
@@ -222,7 +225,7 @@ async fn open_bucket(mut cloud: Cloud, source: &str, stats: &Stats) -> Result<Op
     (open_named(named, names, stats).await).map_err(|error| if is_range { error } else { unlisted })
 }
 
-async fn open_named(named: Named, names: &str, stats: &Stats) -> Result<Opened> {
+async fn open_named(named: Named, names: &str, stats: &Stats) -> Result<OpenedSource> {
     retried(FIRST_CONTACT_RETRIES, stats, || {
         named.stat(&named.keys()[0])
     })

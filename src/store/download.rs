@@ -5,7 +5,7 @@ use futures_util::StreamExt;
 use tokio::time::Instant;
 
 use super::retry::Backoff;
-use super::{Body, Object, Store};
+use super::{Object, RangeBody, Store};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 
@@ -14,7 +14,7 @@ pub(crate) struct Download<'a> {
     object: &'a Object,
     remaining: ObjectRange,
     /// With the bytes that it has yet to give. An object in parts takes a request for each.
-    body: Option<(Body, u64)>,
+    body: Option<(RangeBody, u64)>,
 }
 
 impl<'a> Download<'a> {

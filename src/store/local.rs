@@ -11,7 +11,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 
-use super::{Backend, Body, Object, Page, Root, Version, first_page};
+use super::{Backend, Object, Page, RangeBody, Root, Version, first_page};
 use crate::error::{Error, Result};
 use crate::range::{MIB, ObjectRange};
 use crate::stats::Stats;
@@ -80,7 +80,7 @@ impl Backend for LocalFolder {
         blocking(move || list(&root, &prefix, &stats)).await
     }
 
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         let path = Arc::new(self.root.join(&object.key));
         let object = Arc::new(object.clone());
         let pieces = stream::iter(range.pieces(READ_SIZE)).then(move |piece| {

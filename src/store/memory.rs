@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::{Backend, Body, Object, Page, Store, Version};
+use super::{Backend, Object, Page, RangeBody, Store, Version};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
@@ -27,10 +27,10 @@ pub(crate) enum Fault {
 }
 
 #[derive(Clone, Default)]
-pub(crate) struct MemoryStore(Arc<Mutex<State>>);
+pub(crate) struct MemoryStore(Arc<Mutex<StoredObjects>>);
 
 #[derive(Default)]
-struct State {
+struct StoredObjects {
     objects: BTreeMap<String, (Version, Bytes)>,
     gets: Vec<ObjectRange>,
     faults: VecDeque<Fault>,
@@ -97,7 +97,7 @@ impl Backend for MemoryStore {
         Ok(())
     }
 
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         let (found, fault) = {
             let mut state = self.0.lock();
             state.gets.push(range);

@@ -65,7 +65,7 @@ impl Page {
     }
 }
 
-pub(crate) type Body = BoxStream<'static, Result<Bytes>>;
+pub(crate) type RangeBody = BoxStream<'static, Result<Bytes>>;
 
 /// A kind of store, rooted at one prefix. Failures of kind `Unavailable` are tried again.
 #[async_trait]
@@ -90,7 +90,7 @@ pub(crate) trait Backend: Send + Sync {
     }
 
     /// Streams exactly `range` of this version of `object`, or fails.
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody>;
 
     /// Creates the object atomically. An existing object is left unchanged.
     async fn create(&self, key: &str, bytes: Bytes) -> Result<()>;

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use futures_util::{StreamExt, stream};
 use parking_lot::Mutex;
 
-use super::{Backend, Body, Object, Page, Version};
+use super::{Backend, Object, Page, RangeBody, Version};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 
@@ -23,7 +23,7 @@ pub(super) trait ByName: Send + Sync {
     async fn stat(&self, key: &str) -> Result<Version>;
     fn url(&self, key: &str) -> String;
     fn endpoint(&self) -> &str;
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body>;
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody>;
 }
 
 pub(super) struct Named {
@@ -129,7 +129,7 @@ impl Backend for Named {
         Err(error)
     }
 
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         self.inner.get(object, range).await
     }
 

@@ -13,7 +13,7 @@ use super::http::{
     version_of_first_byte,
 };
 use super::named::{ByName, Named};
-use super::{Body, Object, Version};
+use super::{Object, RangeBody, Version};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 use crate::stats::Stats;
@@ -104,7 +104,7 @@ impl ByName for Web {
     }
 
     /// Many servers ignore `If-Match`, so the answer itself has to show its version.
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         let call = Call::get(&object.url).with("range", range_header(range));
         let response = match self.send(call.clone(), &object.key).await {
             Err(error) if error.kind() == ErrorKind::NotFound => Err(object.replaced()),

@@ -109,16 +109,16 @@ impl Checker<'_> {
         check: Check,
         index: u64,
         column: &str,
-        fault: Result<Fault>,
+        fault: Result<SampleFault>,
     ) -> Result<Findings> {
         let fault = match fault {
             Err(error) if error.kind() == ErrorKind::Damaged => {
-                Fault::Found(error.cause().to_owned())
+                SampleFault::Found(error.cause().to_owned())
             }
             fault => fault?,
         };
         let origins = match fault {
-            Fault::None => Vec::new(),
+            SampleFault::None => Vec::new(),
             _ => self.samples.origins(vec![index], Some(column)).await?,
         };
         let (object, row) = match origins.first() {
@@ -127,9 +127,9 @@ impl Checker<'_> {
         };
         let mut findings = self.like.about(&object);
         match fault {
-            Fault::None => findings.checked(check),
-            Fault::Unchecked(why) => findings.unchecked(check, &why),
-            Fault::Found(cause) => {
+            SampleFault::None => findings.checked(check),
+            SampleFault::Unchecked(why) => findings.unchecked(check, &why),
+            SampleFault::Found(cause) => {
                 let column = Some(column.to_owned());
                 findings.checked(check);
                 findings.found(
@@ -152,26 +152,26 @@ impl Checker<'_> {
         index: u64,
         row: &RowJson,
         pointer: &Pointer,
-    ) -> Result<Fault> {
+    ) -> Result<SampleFault> {
         let target = step.target(index, row, pointer).await?;
         let Some((object, range)) = target.and_then(|target| Some(target.object).zip(target.range))
         else {
-            return Ok(Fault::None);
+            return Ok(SampleFault::None);
         };
         let is_member =
-            |members: Arc<Members>| members.0.binary_search(&(range.start, range.end)).is_ok();
+            |members: Arc<MemberRanges>| members.0.binary_search(&(range.start, range.end)).is_ok();
         if self.members_of(&object).await?.is_none_or(is_member) {
-            return Ok(Fault::None);
+            return Ok(SampleFault::None);
         }
         let [offset, length] = [range.start, range.len()].map(grouped);
-        Ok(Fault::Found(format!(
+        Ok(SampleFault::Found(format!(
             "{} points to {length} bytes at {offset} of {}, which are not exactly a member",
             pointer.name, object.key
         )))
     }
 
     /// `None` unless the object is a tar.
-    async fn members_of(&self, object: &Arc<Object>) -> Result<Option<Arc<Members>>> {
+    async fn members_of(&self, object: &Arc<Object>) -> Result<Option<Arc<MemberRanges>>> {
         let Some(find) = self
             .catalog
             .format_of(&object.key)
@@ -185,7 +185,7 @@ impl Checker<'_> {
                 .map(|ObjectRange { start, end, .. }| (start, end))
                 .collect();
             ranges.sort_unstable();
-            Ok::<_, Error>(Members(ranges))
+            Ok::<_, Error>(MemberRanges(ranges))
         };
         (self.catalog.fetcher)
             .memoize(object.id.child("member ranges"), sorted)
@@ -198,9 +198,9 @@ impl Checker<'_> {
         index: u64,
         row: &RowJson,
         column: &DigestColumn,
-    ) -> Result<Fault> {
+    ) -> Result<SampleFault> {
         let Some(wanted) = row.value(&column.name).as_str().and_then(Digest::parse) else {
-            return Ok(Fault::Unchecked(format!(
+            return Ok(SampleFault::Unchecked(format!(
                 "no usable digest in {}",
                 column.name
             )));
@@ -232,7 +232,7 @@ impl Checker<'_> {
                 Digest::Md5(bytes) => (self.hash(Md5::new(), &content).await?, &bytes[..]),
             };
             if digest == declared {
-                return Ok(Fault::None);
+                return Ok(SampleFault::None);
             }
             found.push(format!(
                 "{} has {}",
@@ -245,7 +245,7 @@ impl Checker<'_> {
         } else {
             found.join(", and ")
         };
-        Ok(Fault::Found(format!(
+        Ok(SampleFault::Found(format!(
             "is not the digest of the row's media: {found}"
         )))
     }
@@ -259,16 +259,16 @@ impl Checker<'_> {
     }
 }
 
-enum Fault {
+enum SampleFault {
     None,
     Found(String),
     Unchecked(String),
 }
 
 /// Where each member's data starts and ends, sorted.
-struct Members(Vec<(u64, u64)>);
+struct MemberRanges(Vec<(u64, u64)>);
 
-impl Weigh for Members {
+impl Weigh for MemberRanges {
     fn weight(&self) -> u64 {
         size_of_val(&self.0[..]) as u64
     }

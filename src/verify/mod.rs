@@ -22,9 +22,9 @@ use self::declared::Declarations;
 use self::object::OnBytes;
 use self::pass::ObjectPass;
 use self::report::Outcome;
-pub(crate) use self::report::Report;
+pub(crate) use self::report::VerifyReport;
 use self::series::SeriesChecks;
-use self::tables::Tables;
+use self::tables::SourceTables;
 use crate::catalog::Catalog;
 use crate::catalog::Snapshot;
 use crate::catalog::croissant::Descriptor;
@@ -63,7 +63,7 @@ pub(crate) async fn verify(
     views: &Views,
     options: &VerifyOptions,
     start: impl FnOnce(u64) -> OnBytes,
-) -> Result<Report> {
+) -> Result<VerifyReport> {
     let skipped = &options.skipped[..];
     let folders = all_folders(catalog).await?;
     let objects = objects_in(catalog, &folders);
@@ -74,7 +74,7 @@ pub(crate) async fn verify(
         Some(min_rate) => check_rate(catalog, &objects, min_rate, &mut findings).await,
         None => None,
     };
-    let tables = Tables::find(catalog, &folders).await;
+    let tables = SourceTables::find(catalog, &folders).await;
     findings.merge(tables.check(&objects, skipped));
 
     let composed = [composed_in(catalog, &folders).await?, tables.composed()].concat();
@@ -102,7 +102,7 @@ pub(crate) async fn verify(
     let leaves = totals
         .merkle_leaves
         .filter(|_| keys_left_out(&folders).next().is_none());
-    Ok(Report {
+    Ok(VerifyReport {
         source: options.source.clone(),
         objects: objects.len() as u64,
         bytes: total_size(&objects),

@@ -10,7 +10,7 @@ use super::declared::Digest;
 use super::merkle::{self, Hash};
 use super::object::{Examined, OnBytes, examine};
 use super::series::SeriesChecks;
-use super::tables::Tables;
+use super::tables::SourceTables;
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::id::ContentId;
@@ -19,7 +19,7 @@ use crate::store::{Composition, Object};
 
 pub(super) struct ObjectPass<'a> {
     pub(super) catalog: &'a Arc<Catalog>,
-    pub(super) tables: &'a Tables<'a>,
+    pub(super) tables: &'a SourceTables<'a>,
     /// By key, each with the name of the file that declares it.
     pub(super) digests: &'a BTreeMap<String, Vec<(Digest, String)>>,
     pub(super) skipped: &'a [Check],

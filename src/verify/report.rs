@@ -7,7 +7,7 @@ use crate::shard::{Check, Finding, Findings, Tally};
 
 /// The output of `verify --json`. Fields may be added, and none may change.
 #[derive(Serialize)]
-pub(crate) struct Report {
+pub(crate) struct VerifyReport {
     pub(crate) source: String,
     pub(crate) objects: u64,
     pub(crate) bytes: u64,

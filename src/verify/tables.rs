@@ -11,14 +11,14 @@ use crate::shard::{Check, Findings, Place, Shard};
 use crate::store::{Composition, Object};
 use crate::text::grouped;
 
-pub(super) struct Tables<'a> {
+pub(super) struct SourceTables<'a> {
     catalog: &'a Catalog,
     all: Vec<(String, Result<Arc<Series>>)>,
     /// The files of their snapshots, by key.
     shards: HashMap<String, (Shard, &'static Format)>,
 }
 
-impl<'a> Tables<'a> {
+impl<'a> SourceTables<'a> {
     pub(super) async fn find(catalog: &'a Catalog, folders: &[(String, Arc<Snapshot>)]) -> Self {
         let all = tables_in(catalog, folders).await;
         let mut shards = HashMap::new();

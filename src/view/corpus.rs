@@ -172,7 +172,7 @@ pub(crate) struct View {
     pub(super) has_name: AtomicBool,
     /// A mistake is kept too, since the kernel repeats a failed call.
     pub(super) dataset: OnceCell<Result<OpenDataset>>,
-    pub(super) tokens: OnceCell<Result<OpenTokens>>,
+    pub(super) tokens: OnceCell<Result<OpenTokenView>>,
 }
 
 pub(crate) struct OpenDataset {
@@ -186,7 +186,7 @@ pub(crate) struct OpenDataset {
     pub(crate) steps_with_blocks: Vec<Arc<dyn SampleList>>,
 }
 
-pub(crate) struct OpenTokens {
+pub(crate) struct OpenTokenView {
     pub(super) tokens: Arc<dyn TokenList>,
     pub(super) info: Value,
     pub(crate) selections: Vec<Arc<NumberTable>>,

@@ -7,12 +7,12 @@ use futures_util::future::{BoxFuture, OptionFuture, try_join_all};
 use serde_json::{Value, json};
 
 use super::corpus::{Corpus, OpenDataset, View};
-use crate::catalog::views::{Input, Join, Located, Location};
+use crate::catalog::views::{Join, Located, Location, ViewInput};
 use crate::dataset::selection::{self, Selection};
 use crate::dataset::{
-    Column, Indexes, Joined, KeySource, Lineage, Mixed, NumberTable, Picked, Projected, RowJson,
-    SampleList, SeriesSamples, StoredTable, TableWriter, WithPointers, probed_indexes, share,
-    shares,
+    Indexes, Joined, KeySource, Lineage, ListColumn, Mixed, NumberTable, Picked, Projected,
+    RowJson, SampleList, SeriesSamples, StoredTable, TableWriter, WithPointers, probed_indexes,
+    share, shares,
 };
 use crate::error::Result;
 
@@ -22,7 +22,7 @@ use crate::shard::Wanted;
 use crate::spelling::suggestion;
 use crate::text::printable;
 
-type List = Arc<dyn SampleList>;
+type SharedList = Arc<dyn SampleList>;
 
 impl View {
     pub(crate) fn dataset(&self) -> BoxFuture<'_, Result<&OpenDataset>> {
@@ -30,8 +30,8 @@ impl View {
     }
 
     /// The samples before any step, and the table to join them with.
-    pub(crate) async fn sides_of_join(&self) -> Result<(List, Option<List>)> {
-        let mut builder = Builder::new(self, self.numbering().await?);
+    pub(crate) async fn sides_of_join(&self) -> Result<(SharedList, Option<SharedList>)> {
+        let mut builder = DatasetSteps::new(self, self.numbering().await?);
         let table = self.joined_table().await?;
         let samples = builder.input().await?;
         if let Some((how, table)) = self.definition.join.as_ref().zip(table.as_ref()) {
@@ -40,7 +40,7 @@ impl View {
         Ok((samples, table))
     }
 
-    async fn joined_table(&self) -> Result<Option<List>> {
+    async fn joined_table(&self) -> Result<Option<SharedList>> {
         OptionFuture::from(self.table.as_ref().map(|table| table.samples()))
             .await
             .transpose()
@@ -64,7 +64,7 @@ impl View {
         let inputs = try_join_all(self.inputs().map(Corpus::samples));
         let (stored, numbering, inputs) = tokio::join!(stored, self.numbering(), inputs);
         let stored = stored.transpose()?.flatten();
-        let mut builder = Builder::new(self, numbering?);
+        let mut builder = DatasetSteps::new(self, numbering?);
         inputs?;
 
         let mut samples = builder.input().await?;
@@ -106,15 +106,15 @@ impl View {
     }
 }
 
-struct Builder<'a> {
+struct DatasetSteps<'a> {
     view: &'a View,
     numbering: u64,
     /// What the steps add to `info.json`.
     info: Value,
-    steps_with_blocks: Vec<List>,
+    steps_with_blocks: Vec<SharedList>,
 }
 
-impl<'a> Builder<'a> {
+impl<'a> DatasetSteps<'a> {
     fn new(view: &'a View, numbering: u64) -> Self {
         Self {
             view,
@@ -139,7 +139,12 @@ impl<'a> Builder<'a> {
             .any(|series| is_of_records(series.samples()))
     }
 
-    async fn picked(&self, name: &str, source: &List, indexes: Indexes) -> Result<List> {
+    async fn picked(
+        &self,
+        name: &str,
+        source: &SharedList,
+        indexes: Indexes,
+    ) -> Result<SharedList> {
         let size = share(
             source.as_shard().object.size(),
             indexes.len(),
@@ -152,10 +157,10 @@ impl<'a> Builder<'a> {
         )))
     }
 
-    async fn input(&mut self) -> Result<List> {
+    async fn input(&mut self) -> Result<SharedList> {
         let mut sources =
             try_join_all(self.view.sources.iter().map(|source| source.samples())).await?;
-        let Input::Mix { parts, size } = &self.view.definition.input.value else {
+        let ViewInput::Mix { parts, size } = &self.view.definition.input.value else {
             return Ok(sources.remove(0));
         };
         let lens = try_join_all(sources.iter().map(|source| source.count())).await?;
@@ -182,10 +187,10 @@ impl<'a> Builder<'a> {
     async fn listed(
         &self,
         name: &str,
-        samples: &List,
-        table: Option<&List>,
+        samples: &SharedList,
+        table: Option<&SharedList>,
         numbers: &Arc<NumberTable>,
-    ) -> Result<[List; 2]> {
+    ) -> Result<[SharedList; 2]> {
         let picked = self
             .picked(name, samples, Indexes::Listed(numbers.clone(), 0))
             .await?;
@@ -224,14 +229,18 @@ impl<'a> Builder<'a> {
         &self,
         whole: &Shard,
         stored: Option<StoredTable>,
-        samples: &List,
+        samples: &SharedList,
     ) -> Result<Arc<NumberTable>> {
         let table = self.view.joined_table().await?;
         let write = self.select(whole, samples, table.as_ref());
         NumberTable::open(whole, stored, self.numbering, write).await
     }
 
-    async fn selected(&mut self, samples: &List, numbers: &Arc<NumberTable>) -> Result<List> {
+    async fn selected(
+        &mut self,
+        samples: &SharedList,
+        numbers: &Arc<NumberTable>,
+    ) -> Result<SharedList> {
         let table = self.view.joined_table().await?;
         let [selected, picked] = self
             .listed("selected", samples, table.as_ref(), numbers)
@@ -248,8 +257,8 @@ impl<'a> Builder<'a> {
     async fn select(
         &self,
         whole: &Shard,
-        samples: &List,
-        table: Option<&List>,
+        samples: &SharedList,
+        table: Option<&SharedList>,
     ) -> Result<TableWriter> {
         let definition = &*self.view.definition;
         let key_file = self.view.key_file;
@@ -279,7 +288,7 @@ impl<'a> Builder<'a> {
         selection.write(whole, Some(&pairs)).await
     }
 
-    async fn pointers(&mut self, samples: &List) -> Result<Option<Arc<WithPointers>>> {
+    async fn pointers(&mut self, samples: &SharedList) -> Result<Option<Arc<WithPointers>>> {
         let pointers = &self.view.definition.pointers;
         let Some(first) = pointers.first() else {
             return Ok(None);
@@ -315,12 +324,12 @@ impl<'a> Builder<'a> {
 
     async fn projected(
         &self,
-        samples: List,
+        samples: SharedList,
         Located {
             value: kept,
             location,
         }: &Located<Vec<String>>,
-    ) -> Result<List> {
+    ) -> Result<SharedList> {
         let mut known = known_names(&*samples, self.has_records()).await?;
         known.extend(
             self.view
@@ -369,7 +378,7 @@ impl<'a> Builder<'a> {
     }
 }
 
-fn names_of(columns: &[Column]) -> Vec<String> {
+fn names_of(columns: &[ListColumn]) -> Vec<String> {
     columns
         .iter()
         .map(|column| column.name().to_owned())

@@ -1,7 +1,7 @@
 //! A view's fingerprint, which is the same on every machine.
 
 use super::corpus::{LazySeries, View};
-use crate::catalog::views::{Definition, Input};
+use crate::catalog::views::{Definition, ViewInput};
 use crate::dataset::{KeySource, Lineage};
 use crate::error::Result;
 use crate::id::ContentId;
@@ -27,7 +27,7 @@ pub(super) async fn fingerprint(view: &View) -> Result<String> {
         add("source", source.fingerprint());
     }
     let bits = |number: &f64| number.to_bits().to_string();
-    if let Input::Mix { parts, size } = &input.value {
+    if let ViewInput::Mix { parts, size } = &input.value {
         parts
             .iter()
             .for_each(|part| add("share", &bits(&part.value.1)));

@@ -13,7 +13,7 @@ use super::fingerprint::fingerprint;
 use super::{Views, names};
 use crate::catalog::series::of_objects;
 use crate::catalog::views::{
-    Definition, Definitions, Input, KeyFile, Location, Reference, ViewKind,
+    Definition, Definitions, KeyFile, Location, Reference, ViewInput, ViewKind,
 };
 use crate::dataset::{LooseFiles, SeriesSamples};
 use crate::error::{Error, Result};
@@ -126,15 +126,17 @@ impl<'a> Planner<'a> {
     async fn sources(&self, definition: &Definition, path: &[String]) -> Result<Vec<Corpus>> {
         let location = &definition.input.location;
         match &definition.input.value {
-            Input::From(reference) => Ok(vec![self.corpus(reference, location, path).await?]),
-            Input::Files(objects) => match LooseFiles::find(&self.views.catalog, objects).await? {
-                files if files.is_empty() => Err(location.mistake(format!(
-                    "no object with an extension matches {}",
-                    objects.name
-                ))),
-                files => Ok(vec![Corpus::Files(Arc::new(files))]),
-            },
-            Input::Mix { parts, .. } => {
+            ViewInput::From(reference) => Ok(vec![self.corpus(reference, location, path).await?]),
+            ViewInput::Files(objects) => {
+                match LooseFiles::find(&self.views.catalog, objects).await? {
+                    files if files.is_empty() => Err(location.mistake(format!(
+                        "no object with an extension matches {}",
+                        objects.name
+                    ))),
+                    files => Ok(vec![Corpus::Files(Arc::new(files))]),
+                }
+            }
+            ViewInput::Mix { parts, .. } => {
                 let pending: Vec<_> = parts
                     .iter()
                     .map(|part| self.named(&part.value.0, &part.location, path))

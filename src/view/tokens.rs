@@ -6,9 +6,9 @@ use futures_util::FutureExt;
 use futures_util::future::{BoxFuture, try_join_all};
 use serde_json::{Value, json};
 
-use super::corpus::{OpenTokens, View};
+use super::corpus::{OpenTokenView, View};
 use super::dataset::require_keys;
-use crate::catalog::views::{Input, Located, Location};
+use crate::catalog::views::{Located, Location, ViewInput};
 use crate::dataset::selection::Selection;
 use crate::dataset::{
     NumberTable, SelectedDocuments, StoredTable, TableWriter, TokenList, TokenMix, shares,
@@ -17,22 +17,22 @@ use crate::error::Result;
 use crate::id::ContentId;
 use crate::shard::Shard;
 
-type List = Arc<dyn TokenList>;
+type SharedTokens = Arc<dyn TokenList>;
 
 impl View {
-    pub(crate) fn tokens(&self) -> BoxFuture<'_, Result<&OpenTokens>> {
+    pub(crate) fn tokens(&self) -> BoxFuture<'_, Result<&OpenTokenView>> {
         self.opened(&self.tokens, self.open_tokens()).boxed()
     }
 
-    async fn open_tokens(&self) -> Result<OpenTokens> {
+    async fn open_tokens(&self) -> Result<OpenTokenView> {
         let mut sources = try_join_all(self.sources.iter().map(|source| source.tokens())).await?;
-        let mut builder = Builder {
+        let mut builder = TokenSteps {
             view: self,
             numbering: self.token_numbering(&sources),
             selections: Vec::new(),
         };
         let (mut tokens, mix) = match &self.definition.input.value {
-            Input::Mix { parts, size } => builder.mix(sources, parts, *size).await?,
+            ViewInput::Mix { parts, size } => builder.mix(sources, parts, *size).await?,
             _ => (sources.remove(0), None),
         };
         if let Some(location) = self.first_step_on_documents() {
@@ -51,14 +51,14 @@ impl View {
         if let Some(sources) = mix {
             info["sources"] = sources;
         }
-        Ok(OpenTokens {
+        Ok(OpenTokenView {
             tokens,
             info,
             selections: builder.selections,
         })
     }
 
-    fn token_numbering(&self, sources: &[List]) -> u64 {
+    fn token_numbering(&self, sources: &[SharedTokens]) -> u64 {
         let column = self.catalog.options.tokens.column.as_deref();
         let numberings = sources.iter().map(|source| source.numbering());
         numberings
@@ -75,13 +75,13 @@ impl View {
     }
 }
 
-struct Builder<'a> {
+struct TokenSteps<'a> {
     view: &'a View,
     numbering: u64,
     selections: Vec<Arc<NumberTable>>,
 }
 
-impl Builder<'_> {
+impl TokenSteps<'_> {
     fn step(&self, name: &str) -> Shard {
         self.view
             .step(&format!("{name} {:016x}", self.numbering), 0)
@@ -106,10 +106,10 @@ impl Builder<'_> {
     /// Also returns the `sources` of `info.json`.
     async fn mix(
         &mut self,
-        sources: Vec<List>,
+        sources: Vec<SharedTokens>,
         parts: &[Located<(String, f64)>],
         size: Option<u64>,
-    ) -> Result<(List, Option<Value>)> {
+    ) -> Result<(SharedTokens, Option<Value>)> {
         let lens: Vec<_> = sources.iter().map(|source| source.len()).collect();
         let amounts = shares::of_mix(parts, &lens, size, "tokens")?;
         for (
@@ -135,7 +135,11 @@ impl Builder<'_> {
         Ok((Arc::new(mix), Some(described)))
     }
 
-    async fn documents(&mut self, source: List, location: &Location) -> Result<List> {
+    async fn documents(
+        &mut self,
+        source: SharedTokens,
+        location: &Location,
+    ) -> Result<SharedTokens> {
         if !source.has_documents() {
             return Err(location.mistake(
                 "this needs documents, and the tokens have no boundaries or no known type",

@@ -9,7 +9,7 @@ use super::records::{Field, RecordSet};
 use crate::braces;
 use crate::catalog::file_name;
 use crate::catalog::object_set::ObjectSet;
-use crate::catalog::views::{Definition, Input, Join, KeyPattern, Location, Reference};
+use crate::catalog::views::{Definition, Join, KeyPattern, Location, Reference, ViewInput};
 use crate::error::Result;
 use crate::format::Format;
 use crate::shard::names;
@@ -38,12 +38,12 @@ impl Descriptor {
         let set = self.set(media_id)?;
         let containers: Vec<_> = set.containers.iter().map(|id| &**id).collect();
         let input = match self.folder_of(set.container()) {
-            None => Input::From(Reference::Shards(
+            None => ViewInput::From(Reference::Shards(
                 self.shards(&containers, Format::is_archive)?,
             )),
             Some(_) => match self.shards(&[media_id], Format::is_archive) {
-                Some(archives) => Input::From(Reference::Shards(archives)),
-                None => Input::Files(self.objects(&[media_id])?.0),
+                Some(archives) => ViewInput::From(Reference::Shards(archives)),
+                None => ViewInput::Files(self.objects(&[media_id])?.0),
             },
         };
         let location = Location(format!("{}, record set {}", self.name, records.name).into());
@@ -58,7 +58,7 @@ impl Descriptor {
         let pattern = KeyPattern {
             is_file_name: media.property.as_deref() != Some("fullpath")
                 && (media.property.as_deref() == Some("filename")
-                    || matches!(input, Input::Files(_))),
+                    || matches!(input, ViewInput::Files(_))),
             has_extension: regex.is_none(),
             extensions: extensions(&set.patterns),
             regex,

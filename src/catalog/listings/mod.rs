@@ -39,13 +39,13 @@ pub(crate) struct Listings {
 }
 
 /// A listing under way, and when it began.
-type Loading = (Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>);
+type PendingListing = (Instant, Shared<BoxFuture<'static, Arc<Snapshot>>>);
 
 #[derive(Default)]
 struct FolderState {
     snapshot: Option<Arc<Snapshot>>,
     is_expired: bool,
-    loading: Option<Loading>,
+    loading: Option<PendingListing>,
     /// Shows whether the folder has more than one page, and is reused by the full listing.
     first_page: Arc<OnceCell<(Instant, Page)>>,
     probes: u32,
@@ -235,7 +235,7 @@ impl Listings {
         Ok(self.only.is_some() || root.find(name.as_bytes())?.is_some_and(Item::is_folder))
     }
 
-    fn start_loading(self: &Arc<Self>, folder: &str, known: &mut FolderState) -> Loading {
+    fn start_loading(self: &Arc<Self>, folder: &str, known: &mut FolderState) -> PendingListing {
         let start = || {
             let listings = self.clone();
             let folder = folder.to_owned();
@@ -299,7 +299,7 @@ impl Listings {
 }
 
 /// The new listing if it completes within [`REFRESH_TIMEOUT`], or else the `old` listing.
-async fn refreshed(old: Arc<Snapshot>, pending: Loading) -> Arc<Snapshot> {
+async fn refreshed(old: Arc<Snapshot>, pending: PendingListing) -> Arc<Snapshot> {
     let (started, loading) = pending;
     let loaded = tokio::time::timeout_at(started + REFRESH_TIMEOUT, loading).await;
     loaded

@@ -5,8 +5,8 @@ use std::sync::Arc;
 
 use super::orphans::orphans;
 use super::shards::{in_listing, matching};
-use super::siblings::{self, Group};
-use super::{Shards, manifest, named, naming, splits};
+use super::siblings::{self, SiblingGroup};
+use super::{ShardObjects, manifest, named, naming, splits};
 use crate::catalog::{Catalog, Item, ObjectSet, Series, Snapshot, file_name, folders_down_to};
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{FORMATS, Format};
@@ -114,7 +114,7 @@ async fn take_by_manifests(
     catalog: &Catalog,
     folder: &str,
     accepts: fn(&Format) -> bool,
-    shards: &mut Shards,
+    shards: &mut ShardObjects,
 ) -> Result<Vec<Series>> {
     let mut described = Vec::new();
     for &format in FORMATS
@@ -136,7 +136,7 @@ async fn automatic(
     catalog: &Catalog,
     folder: &str,
     snapshot: &Snapshot,
-    shards: Shards,
+    shards: ShardObjects,
 ) -> Result<Vec<Series>> {
     let mut groups = siblings::groups(shards);
     // Iceberg's manifests are Avro files.
@@ -152,7 +152,7 @@ async fn automatic(
         doubt_groups_with_orphans(catalog, snapshot, &mut groups).await?;
     }
     let in_hudi = hudi_fault(catalog, folder).await?;
-    let of_group = |(name, Group { shards, doubt })| {
+    let of_group = |(name, SiblingGroup { shards, doubt })| {
         let series = Series::new(folder, name, shards, true);
         let gap = is_whole.then(|| series.gap_error(catalog)).flatten();
         Series {
@@ -167,7 +167,7 @@ async fn automatic(
 async fn doubt_groups_with_orphans(
     catalog: &Catalog,
     snapshot: &Snapshot,
-    groups: &mut BTreeMap<String, Group>,
+    groups: &mut BTreeMap<String, SiblingGroup>,
 ) -> Result<()> {
     for orphan in orphans(catalog, snapshot) {
         let name = orphan

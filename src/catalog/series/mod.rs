@@ -35,7 +35,7 @@ use crate::store::{Object, Version};
 /// Bounds time and memory when a shard's `N-of-M` claims a huge `M`.
 const MAX_MISSING_LISTED: usize = 10_000;
 
-type Shards = Vec<(Arc<Object>, &'static Format)>;
+type ShardObjects = Vec<(Arc<Object>, &'static Format)>;
 
 #[derive(Clone, Serialize, Deserialize)]
 pub(crate) struct Series {
@@ -43,7 +43,7 @@ pub(crate) struct Series {
     pub(crate) folder: String,
     pub(crate) name: String,
     /// In order. Never empty.
-    pub(crate) shards: Shards,
+    pub(crate) shards: ShardObjects,
     /// Whether the shards were grouped by name, and not by a manifest or `--series`.
     is_automatic: bool,
     /// Whether `--series` gave it, so that the names of its shards have their folders.
@@ -64,12 +64,12 @@ pub(crate) struct Series {
 }
 
 impl Series {
-    fn new(folder: &str, name: String, mut shards: Shards, is_automatic: bool) -> Self {
+    fn new(folder: &str, name: String, mut shards: ShardObjects, is_automatic: bool) -> Self {
         shards.sort_by(|(first, _), (second, _)| naming::natural_order(&first.key, &second.key));
         Self::in_order(folder, name, shards, is_automatic)
     }
 
-    fn in_order(folder: &str, name: String, shards: Shards, is_automatic: bool) -> Self {
+    fn in_order(folder: &str, name: String, shards: ShardObjects, is_automatic: bool) -> Self {
         let fingerprint = shards
             .iter()
             .fold(ContentId::of("fingerprint 1"), |hash, (shard, _)| {

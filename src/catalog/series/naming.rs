@@ -23,7 +23,7 @@ pub(super) struct ShardName {
 }
 
 /// A stretch of a name between separators, and the separator before it.
-struct Part<'a> {
+struct NamePart<'a> {
     separator: &'a str,
     text: &'a str,
 }
@@ -84,11 +84,11 @@ pub(super) fn is_hf_cache_file(file_name: &str) -> bool {
         .is_some_and(is_hex)
 }
 
-fn split(name: &str) -> Vec<Part<'_>> {
+fn split(name: &str) -> Vec<NamePart<'_>> {
     let separators = std::iter::once("").chain(name.matches(SEPARATORS));
     separators
         .zip(name.split(SEPARATORS))
-        .map(|(separator, text)| Part { separator, text })
+        .map(|(separator, text)| NamePart { separator, text })
         .collect()
 }
 
@@ -100,8 +100,8 @@ pub(super) fn is_hex(text: &str) -> bool {
     text.bytes().all(|byte| byte.is_ascii_hexdigit())
 }
 
-fn take_position(parts: &mut Vec<Part<'_>>) -> Option<(u64, u64)> {
-    let is_position = |three: &[Part<'_>]| {
+fn take_position(parts: &mut Vec<NamePart<'_>>) -> Option<(u64, u64)> {
+    let is_position = |three: &[NamePart<'_>]| {
         is_number(three[0].text) && three[1].text == "of" && is_number(three[2].text)
     };
     let start = parts.windows(3).rposition(is_position)?;
@@ -114,8 +114,8 @@ fn take_position(parts: &mut Vec<Part<'_>>) -> Option<(u64, u64)> {
 }
 
 /// Removes the parts that form UUIDs, and returns whether there were any.
-fn drop_uuids(parts: &mut Vec<Part<'_>>) -> bool {
-    let is_uuid = |five: &[Part<'_>]| {
+fn drop_uuids(parts: &mut Vec<NamePart<'_>>) -> bool {
+    let is_uuid = |five: &[NamePart<'_>]| {
         five.iter()
             .zip(UUID_GROUPS)
             .all(|(part, len)| part.text.len() == len && is_hex(part.text))

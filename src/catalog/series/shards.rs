@@ -2,7 +2,7 @@
 
 use std::sync::Arc;
 
-use super::Shards;
+use super::ShardObjects;
 use crate::catalog::{Catalog, ObjectSet, Snapshot, file_name};
 use crate::error::Result;
 use crate::format::Format;
@@ -17,7 +17,7 @@ pub(super) fn in_listing(
     catalog: &Catalog,
     snapshot: &Snapshot,
     accepts: fn(&Format) -> bool,
-) -> Shards {
+) -> ShardObjects {
     let shard = |item| {
         let format = catalog
             .format_of(&snapshot.key_of(item))
@@ -45,7 +45,7 @@ fn with_formats(
     shown.filter_map(|archive| Some((archive.clone(), catalog.format_of(&archive.key)?)))
 }
 
-pub(super) async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<Shards> {
+pub(super) async fn matching(catalog: &Catalog, objects: &ObjectSet) -> Result<ShardObjects> {
     let found = objects
         .find(catalog, |_, item| is_hidden(item.name()))
         .await?;

@@ -8,7 +8,7 @@ use std::sync::LazyLock;
 
 use regex::Regex;
 
-use super::Shards;
+use super::ShardObjects;
 use super::naming::{self, SEPARATORS, SHORTEST_TRAILING_NUMBER, ShardName, is_hex, is_number};
 use crate::catalog::file_name;
 use crate::error::Error;
@@ -17,17 +17,17 @@ use crate::error::Error;
 const FEWEST_HEX_NAMES: usize = 6;
 
 #[derive(Default)]
-pub(super) struct Group {
-    pub(super) shards: Shards,
+pub(super) struct SiblingGroup {
+    pub(super) shards: ShardObjects,
     /// Set if other shards may belong to it.
     pub(super) doubt: Option<Error>,
 }
 
 /// By the name of their series.
-pub(super) fn groups(shards: Shards) -> BTreeMap<String, Group> {
+pub(super) fn groups(shards: ShardObjects) -> BTreeMap<String, SiblingGroup> {
     let names = (shards.iter()).map(|(shard, format)| naming::parse(file_name(&shard.key), format));
     let mut names = Vec::from_iter(names);
-    let mut groups: BTreeMap<String, Group> = BTreeMap::new();
+    let mut groups: BTreeMap<String, SiblingGroup> = BTreeMap::new();
     for (series, stray) in join(&mut names) {
         let cause = format!(
             "may or may not be a shard of {series}; name the shards that you mean with --series"

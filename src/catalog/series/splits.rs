@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, BTreeSet, HashSet};
 
-use super::{Series, Shards};
+use super::{Series, ShardObjects};
 use crate::catalog::card::{DataFiles, TRAIN};
 use crate::catalog::{Catalog, folders_down_to};
 use crate::error::{Error, ErrorKind, Result};
@@ -75,7 +75,7 @@ fn divided(series: Series, patterns: &[&DataFiles], taken: &mut HashSet<String>)
     if is_for_training || of_shards.iter().all(|declared| *declared == of_shards[0]) {
         return vec![series];
     }
-    let mut by_split: BTreeMap<_, Shards> = BTreeMap::new();
+    let mut by_split: BTreeMap<_, ShardObjects> = BTreeMap::new();
     for (shard, declared) in series.shards.iter().zip(&of_shards) {
         let splits = BTreeSet::from_iter(declared.iter().map(|&(_, split)| split));
         let mut splits = splits.into_iter();
@@ -95,7 +95,7 @@ fn divided(series: Series, patterns: &[&DataFiles], taken: &mut HashSet<String>)
         return vec![series];
     }
     let (stem, format) = series.name.rsplit_once('.').unwrap_or_default();
-    let of_split = |(split, shards): (&str, Shards)| {
+    let of_split = |(split, shards): (&str, ShardObjects)| {
         let mut name = format!("{stem}-{}.{format}", names::encode(split));
         while !taken.insert(name.clone()) {
             name += "~1";

@@ -80,7 +80,7 @@ impl TomlFile {
 pub(crate) struct Definition {
     /// `None` for a record set of the descriptor.
     pub(crate) file: Option<Arc<TomlFile>>,
-    pub(crate) input: Located<Input>,
+    pub(crate) input: Located<ViewInput>,
     pub(crate) join: Option<Located<Join>>,
     /// As written, and parsed.
     pub(crate) condition: Option<Located<(String, Condition)>>,
@@ -99,7 +99,7 @@ impl Definition {
         self.condition.is_some() || self.keys.is_some() || self.split.is_some()
     }
 
-    pub(in crate::catalog) fn of(input: Located<Input>) -> Self {
+    pub(in crate::catalog) fn of(input: Located<ViewInput>) -> Self {
         Self {
             file: None,
             input,
@@ -115,7 +115,7 @@ impl Definition {
     }
 }
 
-pub(crate) enum Input {
+pub(crate) enum ViewInput {
     From(Reference),
     Files(ObjectSet),
     Mix {

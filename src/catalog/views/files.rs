@@ -27,10 +27,10 @@ pub(crate) struct ViewFiles {
     path: PathBuf,
     refresh: Duration,
     stats: Arc<Stats>,
-    state: Mutex<State>,
+    state: Mutex<LoadedFiles>,
 }
 
-struct State {
+struct LoadedFiles {
     expires: Instant,
     /// In a file that cannot be read any more, each view that it had is that error.
     files: BTreeMap<PathBuf, Definitions>,
@@ -43,7 +43,7 @@ impl ViewFiles {
         let mut opened = Self::open_leniently(path, refresh, stats)?;
         let read = |path: PathBuf| read(&path, &opened.stats).map(|views| (path, views));
         let files = paths(&opened.path)?.into_iter().map(read);
-        opened.state = Mutex::new(State::new(files.collect::<Result<_>>()?, refresh));
+        opened.state = Mutex::new(LoadedFiles::new(files.collect::<Result<_>>()?, refresh));
         Ok(opened)
     }
 
@@ -55,7 +55,7 @@ impl ViewFiles {
     ) -> Result<Self> {
         Ok(Self {
             path: std::path::absolute(path).map_err(|error| unreadable(path, &error))?,
-            state: Mutex::new(State::new(BTreeMap::new(), Duration::ZERO)),
+            state: Mutex::new(LoadedFiles::new(BTreeMap::new(), Duration::ZERO)),
             refresh,
             stats,
         })
@@ -65,7 +65,7 @@ impl ViewFiles {
         let mut state = self.state.lock().await;
         if state.expires <= Instant::now() {
             let files = std::mem::take(&mut state.files);
-            *state = State::new(may_block(|| self.read_again(files)), self.refresh);
+            *state = LoadedFiles::new(may_block(|| self.read_again(files)), self.refresh);
         }
         state.merged.clone()
     }
@@ -93,7 +93,7 @@ impl ViewFiles {
     }
 }
 
-impl State {
+impl LoadedFiles {
     fn new(files: BTreeMap<PathBuf, Definitions>, refresh: Duration) -> Self {
         let mut merged = Definitions::new();
         let mut owners = BTreeMap::new();

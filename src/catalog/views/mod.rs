@@ -7,8 +7,8 @@ mod key_file;
 mod parse;
 
 pub(crate) use self::definition::{
-    Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
-    SplitOn, TomlFile, ViewKind,
+    Definition, Definitions, Join, KeyPattern, Located, Location, Pointer, Reference, SplitOn,
+    TomlFile, ViewInput, ViewKind,
 };
 pub(crate) use self::files::ViewFiles;
 pub(crate) use self::key_file::{KeyFile, PossibleHeader};

@@ -8,8 +8,8 @@ use toml::Spanned;
 use toml::de::{DeTable, DeValue};
 
 use super::definition::{
-    Definition, Definitions, Input, Join, KeyPattern, Located, Location, Pointer, Reference,
-    SplitOn, TomlFile, ViewKind,
+    Definition, Definitions, Join, KeyPattern, Located, Location, Pointer, Reference, SplitOn,
+    TomlFile, ViewInput, ViewKind,
 };
 use crate::catalog::object_set::{ObjectSet, parse_glob};
 use crate::error::{Error, Result};
@@ -24,7 +24,7 @@ const TOKEN_KEYS: [&str; 1] = ["separator"];
 
 /// Fails only if the file is not TOML. What belongs to no view is passed to `warn`.
 pub(crate) fn views(toml: &Arc<TomlFile>, warn: impl Fn(&Error)) -> Result<Definitions> {
-    let file = File {
+    let file = TomlText {
         path: toml.path.as_ref(),
         text: &toml.text,
     };
@@ -63,12 +63,12 @@ pub(crate) fn views(toml: &Arc<TomlFile>, warn: impl Fn(&Error)) -> Result<Defin
 }
 
 #[derive(Clone, Copy)]
-struct File<'a> {
+struct TomlText<'a> {
     path: &'a Path,
     text: &'a str,
 }
 
-impl<'a> File<'a> {
+impl<'a> TomlText<'a> {
     fn location(self, span: Range<usize>) -> Location {
         let before = self.text.as_bytes().get(..span.start).unwrap_or_default();
         let line = memchr::memchr_iter(b'\n', before).count() + 1;
@@ -76,8 +76,8 @@ impl<'a> File<'a> {
     }
 
     /// Sorted by name.
-    fn entries(self, table: &'a DeTable<'a>) -> Vec<Entry<'a>> {
-        let entry = |(name, value): (&Spanned<_>, &'a Spanned<DeValue>)| Entry {
+    fn entries(self, table: &'a DeTable<'a>) -> Vec<TomlEntry<'a>> {
+        let entry = |(name, value): (&Spanned<_>, &'a Spanned<DeValue>)| TomlEntry {
             file: self,
             name: ToString::to_string(name.get_ref()),
             location: self.location(name.span()),
@@ -91,14 +91,14 @@ impl<'a> File<'a> {
 
 /// A key and its value.
 #[derive(Clone)]
-struct Entry<'a> {
-    file: File<'a>,
+struct TomlEntry<'a> {
+    file: TomlText<'a>,
     name: String,
     location: Location,
     value: &'a DeValue<'a>,
 }
 
-impl<'a> Entry<'a> {
+impl<'a> TomlEntry<'a> {
     fn mistake(&self, cause: impl std::fmt::Display) -> Error {
         self.location.mistake(cause)
     }
@@ -192,7 +192,7 @@ fn number(value: &DeValue) -> Option<f64> {
     }
 }
 
-fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
+fn definition(kind: ViewKind, view: &TomlEntry) -> Result<Definition> {
     let (allowed, others): (&[_], &[_]) = match kind {
         ViewKind::Dataset => (&DATASET_KEYS, &TOKEN_KEYS),
         ViewKind::Tokens => (&TOKEN_KEYS, &DATASET_KEYS),
@@ -228,24 +228,27 @@ fn definition(kind: ViewKind, view: &Entry) -> Result<Definition> {
     })
 }
 
-fn located<T>(entry: Option<&Entry>, parse: fn(&Entry) -> Result<T>) -> Result<Option<Located<T>>> {
+fn located<T>(
+    entry: Option<&TomlEntry>,
+    parse: fn(&TomlEntry) -> Result<T>,
+) -> Result<Option<Located<T>>> {
     (entry.map(|entry| Ok(entry.location.of(parse(entry)?)))).transpose()
 }
 
-fn input(source: &Entry, size: Option<&Entry>) -> Result<Input> {
+fn input(source: &TomlEntry, size: Option<&TomlEntry>) -> Result<ViewInput> {
     match (&*source.name, size) {
         ("mix", _) => mix(source, size),
         (_, Some(size)) => Err(size.mistake("size applies only to a mix")),
-        ("from", _) => Ok(Input::From(Reference::Name(source.text()?))),
+        ("from", _) => Ok(ViewInput::From(Reference::Name(source.text()?))),
         _ => match parse_glob(&source.text()?) {
-            Ok(glob) => Ok(Input::Files(ObjectSet::of_glob(glob))),
+            Ok(glob) => Ok(ViewInput::Files(ObjectSet::of_glob(glob))),
             Err(cause) => Err(source.mistake(cause)),
         },
     }
 }
 
-fn mix(entry: &Entry, size: Option<&Entry>) -> Result<Input> {
-    let part = |part: Entry| match number(part.value).filter(|&share| share > 0.0) {
+fn mix(entry: &TomlEntry, size: Option<&TomlEntry>) -> Result<ViewInput> {
+    let part = |part: TomlEntry| match number(part.value).filter(|&share| share > 0.0) {
         Some(share) => Ok(part.location.of((part.name, share))),
         None => Err(part.mistake(format!(
             "the share of {} must be a positive number",
@@ -262,11 +265,11 @@ fn mix(entry: &Entry, size: Option<&Entry>) -> Result<Input> {
     });
     match (parts.collect::<Result<Vec<_>>>()?, size.transpose()?) {
         (parts, _) if parts.is_empty() => Err(entry.needs("a table of sources and their shares")),
-        (parts, size) => Ok(Input::Mix { parts, size }),
+        (parts, size) => Ok(ViewInput::Mix { parts, size }),
     }
 }
 
-fn join(entry: &Entry) -> Result<Join> {
+fn join(entry: &TomlEntry) -> Result<Join> {
     let [Some(table), Some(on)] = entry.fields(["table", "on"])? else {
         return Err(entry.mistake("join must have table and on"));
     };
@@ -277,22 +280,22 @@ fn join(entry: &Entry) -> Result<Join> {
     })
 }
 
-fn condition(entry: &Entry) -> Result<(String, Condition)> {
+fn condition(entry: &TomlEntry) -> Result<(String, Condition)> {
     let text = entry.text()?.trim().replace("\r\n", "\n");
     let parsed =
         Condition::parse(&text).map_err(|cause| entry.mistake(format!("where {cause}")))?;
     Ok((text, parsed))
 }
 
-fn split(entry: &Entry) -> Result<[f64; 2]> {
+fn split(entry: &TomlEntry) -> Result<[f64; 2]> {
     match entry.list(number).as_deref() {
         Some(&[start, end]) if 0.0 <= start && start < end && end <= 1.0 => Ok([start.abs(), end]),
         _ => Err(entry.needs("a range within 0 to 1, such as [0.0, 0.99]")),
     }
 }
 
-fn pointers(entry: &Entry) -> Result<Vec<Located<Pointer>>> {
-    let pointer = |entry: Entry| {
+fn pointers(entry: &TomlEntry) -> Result<Vec<Located<Pointer>>> {
+    let pointer = |entry: TomlEntry| {
         let (path, range) = match entry.fields(["path", "offset", "length"])? {
             [Some(path), Some(offset), Some(length)] => {
                 (path, Some([offset.text()?, length.text()?]))
@@ -322,13 +325,13 @@ fn pointers(entry: &Entry) -> Result<Vec<Located<Pointer>>> {
         .collect()
 }
 
-fn columns(entry: &Entry) -> Result<Vec<String>> {
+fn columns(entry: &TomlEntry) -> Result<Vec<String>> {
     let names = entry.list(|name| name.as_str().map(str::to_owned));
     (names.filter(|names| !names.is_empty()))
         .ok_or_else(|| entry.needs("a list of names in quotes"))
 }
 
-fn separator(entry: &Entry) -> Result<u32> {
+fn separator(entry: &TomlEntry) -> Result<u32> {
     let token = entry.whole_number().and_then(|token| token.try_into().ok());
     token.ok_or_else(|| entry.needs("a token's number"))
 }

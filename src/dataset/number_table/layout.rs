@@ -74,7 +74,7 @@ impl Head {
     }
 
     /// `None` unless `bytes` are those of `page`.
-    pub(super) fn decode_page(&self, page: usize, bytes: &[u8]) -> Option<Page> {
+    pub(super) fn decode_page(&self, page: usize, bytes: &[u8]) -> Option<NumberPage> {
         self.is_page(page, bytes).then_some(())?;
         let rows = PAGE_ROWS.min(self.rows - page as u64 * PAGE_ROWS) as usize;
         let len = rows * self.columns as usize;
@@ -90,7 +90,7 @@ impl Head {
             .into_iter()
             .map(add)
             .collect();
-        (numbers.len() == len).then_some(Page { rows, numbers })
+        (numbers.len() == len).then_some(NumberPage { rows, numbers })
     }
 }
 
@@ -109,18 +109,18 @@ pub(super) fn encode_page(numbers: impl Iterator<Item = u64>) -> Vec<u8> {
     zstd::bulk::compress(&plain, 1).expect("any bytes can be compressed")
 }
 
-pub(in crate::dataset) struct Page {
+pub(in crate::dataset) struct NumberPage {
     rows: usize,
     numbers: Vec<u64>,
 }
 
-impl Page {
+impl NumberPage {
     pub(in crate::dataset) fn column(&self, column: usize) -> &[u64] {
         &self.numbers[column * self.rows..][..self.rows]
     }
 }
 
-impl Weigh for Page {
+impl Weigh for NumberPage {
     fn weight(&self) -> u64 {
         size_of_val(&self.numbers[..]) as u64
     }

@@ -15,7 +15,7 @@ use prost::Message;
 use tokio::sync::OnceCell;
 
 use self::held::HeldVolumes;
-pub(super) use self::layout::Page;
+pub(super) use self::layout::NumberPage;
 use self::layout::{Head, PAGE_ROWS, PAGES_PER_VOLUME};
 pub(crate) use self::writer::TableWriter;
 use crate::error::{Error, Result};
@@ -179,7 +179,7 @@ impl NumberTable {
 
     /// The numbers of `column` in `rows`.
     pub(crate) async fn values(&self, column: usize, rows: &[u64]) -> Result<Vec<u64>> {
-        let value = |page: &Page, row: u64| page.column(column)[(row % PAGE_ROWS) as usize];
+        let value = |page: &NumberPage, row: u64| page.column(column)[(row % PAGE_ROWS) as usize];
         let page_of = |row: u64| (row / PAGE_ROWS) as usize;
         if let &[row] = rows {
             return Ok(vec![value(&*self.page(page_of(row)).await?, row)]);
@@ -202,7 +202,7 @@ impl NumberTable {
         Ok(values)
     }
 
-    pub(super) async fn page(&self, number: usize) -> Result<Arc<Page>> {
+    pub(super) async fn page(&self, number: usize) -> Result<Arc<NumberPage>> {
         let fetcher = &self.whole.fetcher;
         let id = self.id.nth(number as u64);
         let volume = number / PAGES_PER_VOLUME;

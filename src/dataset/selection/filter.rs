@@ -6,7 +6,7 @@ use std::collections::hash_map::Entry;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use crate::catalog::views::Located;
-use crate::dataset::lineage::{Column, Lineage, StoredList, chunks};
+use crate::dataset::lineage::{Lineage, ListColumn, StoredList, chunks};
 use crate::dataset::scratch::SampleMask;
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
@@ -38,7 +38,7 @@ pub(crate) async fn check(
     parts.map_err(|cause| location.mistake(cause))
 }
 
-fn parts(condition: &Condition, columns: &[Column]) -> Result<Parts, String> {
+fn parts(condition: &Condition, columns: &[ListColumn]) -> Result<Parts, String> {
     let names = condition.columns();
     let side = |name: &str| Some(columns.iter().find(|column| column.name() == name)?.side);
     let each = |all: &[Condition]| {
@@ -97,7 +97,7 @@ async fn run_whole(
     // A condition that names no column still needs a table to run on.
     let columns = list.columns().await?;
     let count = list.count().await?;
-    let column = column.or(columns.first().map(Column::name));
+    let column = column.or(columns.first().map(ListColumn::name));
     let mut passing = SampleMask::new(view.scheduler(), count)?;
     let mut of_series = HashMap::new();
     for chunk in chunks(count) {

@@ -7,7 +7,7 @@ use futures_util::TryStreamExt;
 
 use super::matching::{KeyMatch, KeyMatcher, MatchedPair};
 use crate::catalog::views::{KeyFile, Located, PossibleHeader};
-use crate::dataset::lineage::{Column, KeySource, Lineage};
+use crate::dataset::lineage::{KeySource, Lineage, ListColumn};
 use crate::dataset::scratch::lasting_memory;
 use crate::dataset::sorter::Sorter;
 use crate::dataset::spool::Spool;
@@ -99,7 +99,7 @@ async fn possible_header<'a>(
 ) -> Result<Option<PossibleHeader<'a>>> {
     let columns = list.columns().await?;
     let key_column = list.key_source().await?.and_then(KeySource::column);
-    let names = Vec::from_iter(columns.iter().map(Column::name).chain(key_column));
+    let names = Vec::from_iter(columns.iter().map(ListColumn::name).chain(key_column));
     Ok(file.possible_header(&names))
 }
 

@@ -10,7 +10,7 @@ use twox_hash::XxHash3_64;
 use crate::catalog::file_name;
 use crate::catalog::views::{Located, SplitOn};
 use crate::dataset::lineage::{
-    CHUNKS_AT_ONCE, Column, KeySource, Lineage, ShardPart, by_shard, chunks,
+    CHUNKS_AT_ONCE, KeySource, Lineage, ListColumn, ShardPart, by_shard, chunks,
 };
 use crate::dataset::scratch::SampleMask;
 use crate::error::{Error, Result};
@@ -77,7 +77,7 @@ async fn column_to_trace<'a>(
             "split_on takes a column of text or integers, and {name} is none"
         ))),
         None if !columns.is_empty() => {
-            let nearest = suggestion(name, columns.iter().map(Column::name));
+            let nearest = suggestion(name, columns.iter().map(ListColumn::name));
             Err(location.mistake(format!("there is no column {name}{nearest}")))
         }
         _ => Ok(Some(name)),

@@ -5,7 +5,7 @@ use futures_util::stream::{self, BoxStream};
 use futures_util::{StreamExt, TryStreamExt};
 
 use super::SeriesSamples;
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin, StoredList};
+use crate::dataset::lineage::{KeySource, Lineage, ListColumn, SampleOrigin, StoredList};
 use crate::dataset::scratch::scratch_memory;
 use crate::error::{Error, Result};
 use crate::shard::{KeyPieces, Keys, Shard};
@@ -49,7 +49,7 @@ impl Lineage for SeriesSamples {
         })
     }
 
-    async fn columns(&self) -> Result<Vec<Column>> {
+    async fn columns(&self) -> Result<Vec<ListColumn>> {
         let read = || async {
             // A table with no rows may have no types.
             let first = self.starts().await?.iter().skip(1).position(|&end| end > 0);
@@ -65,7 +65,7 @@ impl Lineage for SeriesSamples {
                 .iter()
                 .map(|(shard, _)| &*shard.url)
                 .collect();
-            let column = |stored| Column {
+            let column = |stored| ListColumn {
                 stored,
                 side: self.whole.object.id,
             };
@@ -81,8 +81,8 @@ impl Lineage for SeriesSamples {
         self.columns.get_or_try_init(read).await.cloned()
     }
 
-    async fn origins(&self, indexes: Vec<u64>, _: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        Ok(Origin::all_in(self, indexes))
+    async fn origins(&self, indexes: Vec<u64>, _: Option<&str>) -> Result<Vec<SampleOrigin<'_>>> {
+        Ok(SampleOrigin::all_in(self, indexes))
     }
 
     /// Reads each shard once, and holds none of them for longer.

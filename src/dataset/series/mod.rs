@@ -15,7 +15,7 @@ use tokio::sync::OnceCell;
 use self::counts::Counts;
 use super::blocks::Blocks;
 use super::counting::ScannedShard;
-use super::lineage::{Column, Lineage, StoredList, part_and_offset};
+use super::lineage::{Lineage, ListColumn, StoredList, part_and_offset};
 use super::rewrite::appended;
 use super::{BlockList, SampleList};
 use crate::catalog::{Catalog, Series};
@@ -40,7 +40,7 @@ pub(crate) struct SeriesSamples {
     shards: Vec<Box<dyn Samples>>,
     opened: OnceCell<Opened>,
     shard_ids: OnceLock<HashSet<ContentId>>,
-    columns: OnceCell<Vec<Column>>,
+    columns: OnceCell<Vec<ListColumn>>,
 }
 
 struct Opened {

@@ -11,7 +11,7 @@ use async_trait::async_trait;
 
 use super::row_json::RowJson;
 use crate::dataset::blocks::Blocks;
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
+use crate::dataset::lineage::{KeySource, Lineage, ListColumn, SampleOrigin};
 use crate::dataset::rewrite::{files_in, load_part, one_group, table_of};
 use crate::dataset::source_map::distinct_stored_lists;
 use crate::dataset::{BlockList, SampleList};
@@ -36,7 +36,7 @@ pub(crate) struct Joined {
     rows: Arc<dyn SampleList>,
     /// What `rows` are picked from.
     table: Arc<dyn SampleList>,
-    sample_columns: Vec<Column>,
+    sample_columns: Vec<ListColumn>,
     /// Whether the samples have nothing but a key and members.
     are_members: bool,
 }
@@ -172,21 +172,25 @@ impl Lineage for Joined {
         self.samples.key_source().await
     }
 
-    async fn columns(&self) -> Result<Vec<Column>> {
+    async fn columns(&self) -> Result<Vec<ListColumn>> {
         let of_rows = self
             .rows
             .columns()
             .await?
             .into_iter()
             .filter(|it| !self.is_of_samples(it.name()));
-        let of_rows = of_rows.map(|column| Column {
+        let of_rows = of_rows.map(|column| ListColumn {
             side: column.side.with(self.whole.object.id),
             ..column
         });
         Ok(self.sample_columns.iter().cloned().chain(of_rows).collect())
     }
 
-    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
+    async fn origins(
+        &self,
+        indexes: Vec<u64>,
+        column: Option<&str>,
+    ) -> Result<Vec<SampleOrigin<'_>>> {
         match column.is_none_or(|column| self.is_of_samples(column)) {
             true => self.samples.origins(indexes, column).await,
             false => self.rows.origins(indexes, column).await,

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 
 use super::row_json::RowJson;
 use crate::dataset::blocks::Blocks;
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin};
+use crate::dataset::lineage::{KeySource, Lineage, ListColumn, SampleOrigin};
 use crate::dataset::rewrite::table_of;
 use crate::dataset::source_map::distinct_stored_lists;
 use crate::dataset::{BlockList, SampleList};
@@ -62,7 +62,7 @@ impl Projected {
         let all = listed
             .iter()
             .map(|name| &**name)
-            .chain(columns.iter().map(Column::name));
+            .chain(columns.iter().map(ListColumn::name));
         let stem = |name: &str| {
             (
                 names::encode(name).into_bytes(),
@@ -162,13 +162,17 @@ impl Lineage for Projected {
         self.source.key_source().await
     }
 
-    async fn columns(&self) -> Result<Vec<Column>> {
+    async fn columns(&self) -> Result<Vec<ListColumn>> {
         let mut columns = self.source.columns().await?;
         columns.retain(|column| self.keeps_column(column.name()));
         Ok(columns)
     }
 
-    async fn origins(&self, indexes: Vec<u64>, column: Option<&str>) -> Result<Vec<Origin<'_>>> {
+    async fn origins(
+        &self,
+        indexes: Vec<u64>,
+        column: Option<&str>,
+    ) -> Result<Vec<SampleOrigin<'_>>> {
         self.source.origins(indexes, column).await
     }
 }

@@ -7,7 +7,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::offsets::{self, Offsets};
+use super::offsets::{self, DocumentOffsets};
 use super::{RowGroup, TokenList, can_be_uint16};
 use crate::dataset::lineage::chunks;
 use crate::dataset::number_table::{NumberTable, TableWriter};
@@ -66,7 +66,7 @@ impl SelectedDocuments {
         let task = view
             .stats()
             .start(&view.object, "documents", selection.candidates());
-        let offsets = &Offsets::of(source).await?;
+        let offsets = &DocumentOffsets::of(source).await?;
         let task = &task;
         let locate = |candidates: Range<u64>| async move {
             let documents = selection.among(candidates.clone())?;

@@ -10,8 +10,8 @@ use futures_util::future::try_join_all;
 use parking_lot::Mutex;
 use tokio::sync::OnceCell;
 
-use super::offsets::{self, Offsets};
-use super::runs::{Run, spread};
+use super::offsets::{self, DocumentOffsets};
+use super::runs::{TokenRun, spread};
 use super::{RowGroup, TokenList, can_be_uint16};
 use crate::dataset::number_table::{NumberTable, TableWriter};
 use crate::dataset::source_map::{Indexes, MapsSources, Pick, SourceMap};
@@ -30,7 +30,7 @@ pub(crate) struct TokenMix {
     /// Each has a type.
     sources: Vec<Arc<dyn TokenList>>,
     /// Each with its source's number.
-    runs: Vec<(usize, Run)>,
+    runs: Vec<(usize, TokenRun)>,
     /// Has a pick for each run.
     source_map: SourceMap,
     /// This and what follows are remembered, since sources that are mixes themselves may share theirs.
@@ -61,7 +61,7 @@ impl TokenMix {
             } else {
                 0
             };
-            let whole = Run {
+            let whole = TokenRun {
                 documents: 0..documents,
                 tokens: 0..source.len(),
             };
@@ -74,7 +74,7 @@ impl TokenMix {
         };
         let mut table = TableWriter::new(view.scheduler(), 5);
         for (source, runs) in (0..).zip(try_join_all((0..sources.len()).map(runs_of)).await?) {
-            for Run { documents, tokens } in runs {
+            for TokenRun { documents, tokens } in runs {
                 table.push(&[
                     source,
                     documents.start,
@@ -93,7 +93,7 @@ impl TokenMix {
         table: &NumberTable,
     ) -> Result<Self> {
         let runs = read_runs(table).await?;
-        let pick = |(source, run): &(usize, Run)| Pick {
+        let pick = |(source, run): &(usize, TokenRun)| Pick {
             source: *source,
             indexes: Indexes::Range(run.documents.clone()),
         };
@@ -115,7 +115,7 @@ impl TokenMix {
     /// The tokens that are taken of each source.
     pub(crate) fn amounts(&self) -> Vec<u64> {
         let mut amounts = vec![0; self.sources.len()];
-        for (source, Run { tokens, .. }) in &self.runs {
+        for (source, TokenRun { tokens, .. }) in &self.runs {
             amounts[*source] += tokens.end - tokens.start;
         }
         amounts
@@ -125,7 +125,7 @@ impl TokenMix {
         let Dtype { name, width, .. } = dtype;
         let all = self.sources.iter().map(|source| source.tokens(Some(dtype)));
         let all = all.collect::<Result<Vec<_>>>()?;
-        let part = |(source, Run { tokens, .. }): &(usize, Run)| {
+        let part = |(source, TokenRun { tokens, .. }): &(usize, TokenRun)| {
             all[*source].part(FileRange::new(tokens.start * width, tokens.end * width))
         };
         Ok(Content::concatenation(
@@ -142,7 +142,7 @@ impl TokenMix {
             .collect();
         of_sources.iter().any(Option::is_some).then_some(())?;
         let mut groups = Vec::new();
-        for (source, Run { tokens, .. }) in &self.runs {
+        for (source, TokenRun { tokens, .. }) in &self.runs {
             let Some(of_source) = &of_sources[*source] else {
                 let starts = tokens.clone().step_by(TOKENS_PER_RAW_GROUP as usize);
                 let lens = starts.map(|start| TOKENS_PER_RAW_GROUP.min(tokens.end - start));
@@ -164,11 +164,11 @@ impl TokenMix {
     async fn find_spans(&self) -> Result<Vec<TokenSpan>> {
         let of_source = |number: usize| async move {
             let source = &*self.sources[number];
-            Ok::<_, crate::Error>((source.spans().await?, Offsets::of(source).await?))
+            Ok::<_, crate::Error>((source.spans().await?, DocumentOffsets::of(source).await?))
         };
         let of_sources = try_join_all((0..self.sources.len()).map(of_source)).await?;
         let mut spans = Vec::new();
-        for (number, (source, Run { documents, tokens })) in (0..).zip(&self.runs) {
+        for (number, (source, TokenRun { documents, tokens })) in (0..).zip(&self.runs) {
             let (all, offsets) = &of_sources[*source];
             let count = documents.end - documents.start;
             let len = tokens.end - tokens.start;
@@ -204,12 +204,12 @@ impl TokenMix {
 }
 
 /// The rows of [`TokenMix::write_table`].
-async fn read_runs(table: &NumberTable) -> Result<Vec<(usize, Run)>> {
+async fn read_runs(table: &NumberTable) -> Result<Vec<(usize, TokenRun)>> {
     let rows = Vec::from_iter(0..table.len());
     let columns = try_join_all((0..5).map(|column| table.values(column, &rows))).await?;
     let run = |row: usize| {
         let [source, first, after, start, end] = std::array::from_fn(|column| columns[column][row]);
-        let run = Run {
+        let run = TokenRun {
             documents: first..after,
             tokens: start..end,
         };

@@ -21,13 +21,13 @@ const WORD: u64 = 8;
 const NEIGHBOURS: u64 = 512;
 
 #[derive(Clone)]
-pub(super) struct Offsets {
+pub(super) struct DocumentOffsets {
     fetcher: Arc<Fetcher>,
     /// A `u64` for the start of each document, and one for the end of the last.
     content: Content,
 }
 
-impl Offsets {
+impl DocumentOffsets {
     pub(super) async fn of(list: &dyn TokenList) -> Result<Self> {
         let without_header = offsets_npy(&list.spans().await?).into_iter().skip(1);
         Ok(Self {
@@ -97,18 +97,18 @@ pub(super) fn span(
     let ends = Source::Derived {
         id: object.id.child("document ends 1").nth(number),
         len: documents * WORD,
-        derivation: Arc::new(DocumentEnds { object, find }),
+        derivation: Arc::new(SpanEnds { object, find }),
     };
     TokenSpan::new(Documents::ending_at(ends), tokens)
 }
 
-struct DocumentEnds {
+struct SpanEnds {
     object: Arc<Object>,
     find: FindEnds,
 }
 
 #[async_trait]
-impl Derivation for DocumentEnds {
+impl Derivation for SpanEnds {
     fn object(&self) -> &Object {
         &self.object
     }

@@ -8,7 +8,7 @@ use std::ops::Range;
 use futures_util::future::try_join;
 
 use super::TokenList;
-use super::offsets::Offsets;
+use super::offsets::DocumentOffsets;
 use crate::dataset::blocks::share;
 use crate::error::Result;
 
@@ -22,14 +22,14 @@ const MAX_RUNS: u64 = 4096;
 const SHORTEST_UNMARKED_RUN: u64 = 16 << 10;
 
 #[derive(Clone)]
-pub(super) struct Run {
+pub(super) struct TokenRun {
     /// Empty for a list with no documents.
     pub(super) documents: Range<u64>,
     pub(super) tokens: Range<u64>,
 }
 
 /// Runs of at most `amount` tokens in all, which is less than the list has.
-pub(super) async fn spread(list: &dyn TokenList, amount: u64) -> Result<Vec<Run>> {
+pub(super) async fn spread(list: &dyn TokenList, amount: u64) -> Result<Vec<TokenRun>> {
     let boundaries = Boundaries::of(list).await?;
     let mut count = amount.div_ceil(USUAL_RUN).clamp(MIN_RUNS, MAX_RUNS);
     if !list.has_documents() {
@@ -49,7 +49,7 @@ pub(super) async fn spread(list: &dyn TokenList, amount: u64) -> Result<Vec<Run>
         let end = start + share(amount, number + 1, count) - taken;
         let [after, end] = boundaries.before(end, by_row_group).await?;
         if end > start {
-            runs.push(Run {
+            runs.push(TokenRun {
                 documents: first..after,
                 tokens: start..end,
             });
@@ -62,7 +62,7 @@ pub(super) async fn spread(list: &dyn TokenList, amount: u64) -> Result<Vec<Run>
 /// Each is the number of documents and of tokens before it.
 struct Boundaries {
     /// With the number of documents.
-    offsets: Option<(Offsets, u64)>,
+    offsets: Option<(DocumentOffsets, u64)>,
     /// The start of each row group, and the end of the last. Empty unless they hold whole documents.
     of_row_groups: Vec<[u64; 2]>,
 }
@@ -84,7 +84,7 @@ impl Boundaries {
                 .collect::<Option<_>>()
         });
         let offsets = match list.has_documents() {
-            true => Some(try_join(Offsets::of(list), list.count()).await?),
+            true => Some(try_join(DocumentOffsets::of(list), list.count()).await?),
             false => None,
         };
         Ok(Self {

@@ -10,7 +10,7 @@ use tokio::sync::OnceCell;
 
 use super::{RowGroup, TokenList};
 use crate::catalog::{Catalog, PinnedSidecars, Series};
-use crate::dataset::lineage::{Column, KeySource, Lineage, Origin, StoredList};
+use crate::dataset::lineage::{KeySource, Lineage, ListColumn, SampleOrigin, StoredList};
 use crate::dataset::series::SeriesSamples;
 use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
@@ -222,15 +222,15 @@ impl Lineage for TokenSeries {
         }
     }
 
-    async fn columns(&self) -> Result<Vec<Column>> {
+    async fn columns(&self) -> Result<Vec<ListColumn>> {
         match &self.rows {
             Some(rows) => rows.columns().await,
             None => Ok(Vec::new()),
         }
     }
 
-    async fn origins(&self, documents: Vec<u64>, _: Option<&str>) -> Result<Vec<Origin<'_>>> {
-        Ok(Origin::all_in(self.stored_list(), documents))
+    async fn origins(&self, documents: Vec<u64>, _: Option<&str>) -> Result<Vec<SampleOrigin<'_>>> {
+        Ok(SampleOrigin::all_in(self.stored_list(), documents))
     }
 }
 

@@ -13,7 +13,7 @@ use percent_encoding::percent_decode_str;
 use serde::Deserialize;
 
 use super::listing::relative;
-use super::tokens::{Tokens, no_retries};
+use super::tokens::{AccessTokens, no_retries};
 use super::{CloudOptions, Service};
 use crate::error::{Error, Result, root_cause};
 use crate::store::credentials::{Credentials, Reload};
@@ -25,7 +25,7 @@ const API_VERSION: HeaderValue = HeaderValue::from_static("2023-11-03");
 const REMEDY: &str = "set AZURE_STORAGE_KEY or AZURE_STORAGE_SAS_TOKEN";
 
 pub(super) struct Azure {
-    credentials: Option<Arc<Credentials<Tokens<AzureCredential>>>>,
+    credentials: Option<Arc<Credentials<AccessTokens<AzureCredential>>>>,
     account: String,
     endpoint: String,
     container: String,
@@ -69,7 +69,7 @@ impl Azure {
         };
         Ok(Self {
             credentials: (!options.no_sign_request)
-                .then(|| Tokens::credentials(build, REMEDY))
+                .then(|| AccessTokens::credentials(build, REMEDY))
                 .transpose()?,
             account,
             endpoint,
@@ -141,11 +141,13 @@ impl Service for Azure {
         };
         for entry in results.blobs.entries {
             match entry {
-                Listed::BlobPrefix { name } => page.folders.push(relative(&name.decoded(), root)?),
+                BlobOrPrefix::BlobPrefix { name } => {
+                    page.folders.push(relative(&name.decoded(), root)?)
+                }
                 // With a hierarchical namespace, a folder is a blob too.
-                Listed::Blob { properties, .. }
+                BlobOrPrefix::Blob { properties, .. }
                     if properties.resource_type.as_deref() == Some("directory") => {}
-                Listed::Blob { name, properties } => {
+                BlobOrPrefix::Blob { name, properties } => {
                     let modified = DateTime::parse_from_rfc2822(&properties.last_modified);
                     let version = Version {
                         size: properties.content_length,
@@ -164,25 +166,30 @@ impl Service for Azure {
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
 struct EnumerationResults {
-    blobs: Blobs,
+    blobs: ListedBlobs,
     next_marker: Option<String>,
 }
 
 #[derive(Deserialize)]
-struct Blobs {
+struct ListedBlobs {
     #[serde(default, rename = "$value")]
-    entries: Vec<Listed>,
+    entries: Vec<BlobOrPrefix>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all_fields = "PascalCase")]
-enum Listed {
-    Blob { name: Name, properties: Properties },
-    BlobPrefix { name: Name },
+enum BlobOrPrefix {
+    Blob {
+        name: BlobName,
+        properties: Properties,
+    },
+    BlobPrefix {
+        name: BlobName,
+    },
 }
 
 #[derive(Deserialize)]
-struct Name {
+struct BlobName {
     /// Set for a name that XML cannot carry.
     #[serde(default, rename = "@Encoded")]
     is_encoded: bool,
@@ -190,7 +197,7 @@ struct Name {
     text: String,
 }
 
-impl Name {
+impl BlobName {
     fn decoded(self) -> String {
         match self.is_encoded {
             true => percent_decode_str(&self.text)

@@ -7,7 +7,7 @@ use http::header::AUTHORIZATION;
 use object_store::client::HttpRequest;
 use object_store::gcp::{GcpCredential, GoogleCloudStorageBuilder};
 
-use super::tokens::{Tokens, no_retries};
+use super::tokens::{AccessTokens, no_retries};
 use super::{CloudOptions, Service};
 use crate::error::{Error, Result, root_cause};
 use crate::store::credentials::{Credentials, Reload};
@@ -18,7 +18,7 @@ const REMEDY: &str =
     "set GOOGLE_APPLICATION_CREDENTIALS, run `gcloud auth application-default login`";
 
 pub(super) struct Google {
-    credentials: Option<Arc<Credentials<Tokens<GcpCredential>>>>,
+    credentials: Option<Arc<Credentials<AccessTokens<GcpCredential>>>>,
     endpoint: String,
     bucket: String,
 }
@@ -39,7 +39,7 @@ impl Google {
         let endpoint = options.endpoint_url.as_deref().unwrap_or(ENDPOINT);
         Ok(Self {
             credentials: (!options.no_sign_request)
-                .then(|| Tokens::credentials(build, REMEDY))
+                .then(|| AccessTokens::credentials(build, REMEDY))
                 .transpose()?,
             endpoint: checked_endpoint("--endpoint-url", endpoint)?,
             bucket: bucket.to_owned(),

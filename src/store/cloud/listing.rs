@@ -14,14 +14,14 @@ struct ListBucketResult {
     next_continuation_token: Option<String>,
     encoding_type: Option<String>,
     #[serde(default)]
-    contents: Vec<Contents>,
+    contents: Vec<ListedObject>,
     #[serde(default)]
     common_prefixes: Vec<CommonPrefix>,
 }
 
 #[derive(Deserialize)]
 #[serde(rename_all = "PascalCase")]
-struct Contents {
+struct ListedObject {
     key: String,
     size: u64,
     last_modified: DateTime<Utc>,

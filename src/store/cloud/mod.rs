@@ -32,7 +32,7 @@ use super::http::{
     Call, Client, LISTING_TIMEOUT, MAX_REDIRECTS, Url, check_range, encode, encode_path, parse_url,
     range_header, version_of_first_byte,
 };
-use super::{Backend, Body, Object, Page, Rooted, Version, as_folder};
+use super::{Backend, Object, Page, RangeBody, Rooted, Version, as_folder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 
@@ -320,7 +320,7 @@ impl Backend for Cloud {
         }
     }
 
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         let mut call = Call::get(&object.url).with("range", range_header(range));
         if !object.version.etag.is_empty() && !object.is_committed {
             call = call.with("if-match", format!("\"{}\"", object.version.etag));
@@ -360,7 +360,7 @@ impl super::named::ByName for Cloud {
         Backend::endpoint(self)
     }
 
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         Backend::get(self, object, range).await
     }
 }

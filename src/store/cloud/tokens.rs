@@ -13,19 +13,19 @@ use crate::store::credentials::{CredentialSource, Credentials, Occasion};
 /// A provider hides a token's expiry, but gives none that lasts less than this.
 const LEAST_LIFETIME: Duration = Duration::from_secs(4 * 60);
 
-pub(super) type Provider<Token> = Arc<dyn CredentialProvider<Credential = Token>>;
-type Build<Token> = Box<dyn Fn() -> Result<Provider<Token>> + Send + Sync>;
+pub(super) type TokenProvider<Token> = Arc<dyn CredentialProvider<Credential = Token>>;
+type Build<Token> = Box<dyn Fn() -> Result<TokenProvider<Token>> + Send + Sync>;
 
-pub(super) struct Tokens<Token> {
+pub(super) struct AccessTokens<Token> {
     /// Reads the settings and the files again, and starts with no token.
     build: Build<Token>,
-    provider: Mutex<Provider<Token>>,
+    provider: Mutex<TokenProvider<Token>>,
     remedy: &'static str,
 }
 
-impl<Token: Send + Sync + 'static> Tokens<Token> {
+impl<Token: Send + Sync + 'static> AccessTokens<Token> {
     pub(super) fn credentials(
-        build: impl Fn() -> Result<Provider<Token>> + Send + Sync + 'static,
+        build: impl Fn() -> Result<TokenProvider<Token>> + Send + Sync + 'static,
         remedy: &'static str,
     ) -> Result<Arc<Credentials<Self>>> {
         Ok(Credentials::new(Self {
@@ -37,7 +37,7 @@ impl<Token: Send + Sync + 'static> Tokens<Token> {
 }
 
 #[async_trait]
-impl<Token: Send + Sync + 'static> CredentialSource for Tokens<Token> {
+impl<Token: Send + Sync + 'static> CredentialSource for AccessTokens<Token> {
     type Credential = Token;
 
     async fn load(

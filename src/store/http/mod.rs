@@ -18,7 +18,7 @@ use tokio::time::timeout;
 use self::connections::Connections;
 pub(super) use self::ranges::{bare_etag, check_range, range_header, version_of_first_byte};
 pub(super) use self::rate_limit::RateLimit;
-use super::Body;
+use super::RangeBody;
 use crate::error::{Error, ErrorKind, Result, root_cause};
 
 /// Everything but the characters that Signature Version 4 leaves as they are.
@@ -125,7 +125,7 @@ impl<'a> Call<'a> {
         Error::refused(self.subject, "is redirected in a circle")
     }
 
-    pub(super) fn stream(&self, response: HttpResponse) -> Body {
+    pub(super) fn stream(&self, response: HttpResponse) -> RangeBody {
         let subject = self.subject.to_owned();
         let limit = self.timeout;
         let next = move |(mut body, subject): (stream::BoxStream<'static, _>, String)| async move {

@@ -37,9 +37,9 @@ impl Link {
     }
 }
 
-type Slot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
+type LinkSlot = Arc<tokio::sync::Mutex<Option<Arc<Link>>>>;
 
-pub(super) struct Links(Mutex<LruCache<ContentId, Slot>>);
+pub(super) struct Links(Mutex<LruCache<ContentId, LinkSlot>>);
 
 impl Default for Links {
     fn default() -> Self {
@@ -55,7 +55,7 @@ impl Links {
         refused: Option<&Arc<Link>>,
         resolve: impl Future<Output = Result<Link>>,
     ) -> Result<Arc<Link>> {
-        let slot = self.0.lock().get_or_insert(file, Slot::default).clone();
+        let slot = self.0.lock().get_or_insert(file, LinkSlot::default).clone();
         let mut slot = slot.lock().await;
         let is_usable = |link: &Arc<Link>| {
             link.renew_at.is_none_or(|at| SystemTime::now() < at)

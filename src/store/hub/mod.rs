@@ -21,14 +21,14 @@ use serde::{Deserialize, Serialize};
 use self::client::HubClient;
 pub(super) use self::client::endpoint;
 use self::links::{Link, Links};
-use self::tree::{PageName, Pages, is_hash};
+use self::tree::{KeptPages, PageName, is_hash};
 use self::url::HubUrl;
 use super::http::{
     Call, LISTING_TIMEOUT, bare_etag, check_range, encode, encode_path, header, meaning_of,
     range_header,
 };
 use super::retry::{FIRST_CONTACT_RETRIES, retried};
-use super::{Backend, Body, Object, Page, Rooted, as_folder};
+use super::{Backend, Object, Page, RangeBody, Rooted, as_folder};
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::ObjectRange;
 use crate::stats::Stats;
@@ -52,7 +52,7 @@ pub(super) struct Hub {
     pub(super) commit: Commit,
     /// The folder in the repository: empty, or ending in a slash.
     root: String,
-    pages: Pages,
+    pages: KeptPages,
     links: Links,
 }
 
@@ -87,7 +87,7 @@ impl Hub {
             api_path: url.api_path(),
             commit,
             root,
-            pages: Pages::default(),
+            pages: KeptPages::default(),
             links: Links::default(),
         })
     }
@@ -164,7 +164,7 @@ async fn cut_from_whole(
     response: HttpResponse,
     object: &Object,
     range: ObjectRange,
-) -> Result<Body> {
+) -> Result<RangeBody> {
     let whole = Bytes::from(call.read(response).await?);
     if whole.len() as u64 != object.size() {
         let cause = "has another size than its commit lists; check HF_ENDPOINT";
@@ -194,7 +194,7 @@ async fn find_commit(client: &HubClient, url: &HubUrl<'_>, source: &str) -> Resu
 impl Rooted for Hub {
     fn root(&mut self) -> &mut String {
         // Their keys are relative to the root.
-        self.pages = Pages::default();
+        self.pages = KeptPages::default();
         &mut self.root
     }
 }
@@ -221,7 +221,7 @@ impl Backend for Hub {
         Ok(tree::starting_with(&page, prefix))
     }
 
-    async fn get(&self, object: &Object, range: ObjectRange) -> Result<Body> {
+    async fn get(&self, object: &Object, range: ObjectRange) -> Result<RangeBody> {
         let call = Call::get(&object.url).with("range", range_header(range));
         let call = call.with("accept-encoding", "identity");
         let mut refused = None;

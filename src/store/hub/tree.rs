@@ -19,7 +19,7 @@ const MEMORY: u64 = 32 * MIB;
 const PAGE_WEIGHT: u64 = 512;
 
 #[derive(Deserialize)]
-struct Entry {
+struct TreeEntry {
     r#type: String,
     path: String,
     #[serde(default)]
@@ -54,7 +54,7 @@ pub(super) fn next_page(headers: &HeaderMap) -> Option<String> {
 
 /// Keys are made relative to `root`.
 pub(super) fn parse(json: &[u8], root: &str, commit: &Commit) -> Result<Page, String> {
-    let entries: Vec<Entry> = serde_json::from_slice(json)
+    let entries: Vec<TreeEntry> = serde_json::from_slice(json)
         .map_err(|error| format!("the answer is not a listing ({error}); check HF_ENDPOINT"))?;
     let mut page = Page::default();
     for entry in entries {
@@ -85,15 +85,15 @@ pub(super) fn parse(json: &[u8], root: &str, commit: &Commit) -> Result<Page, St
 /// A page's folder, and its token.
 pub(super) type PageName = (String, Option<String>);
 
-pub(super) struct Pages(Mutex<WeightedLru<PageName, Arc<Page>>>);
+pub(super) struct KeptPages(Mutex<WeightedLru<PageName, Arc<Page>>>);
 
-impl Default for Pages {
+impl Default for KeptPages {
     fn default() -> Self {
         Self(Mutex::new(WeightedLru::new(MEMORY)))
     }
 }
 
-impl Pages {
+impl KeptPages {
     pub(super) fn get(&self, name: &PageName) -> Option<Arc<Page>> {
         self.0.lock().get(name).cloned()
     }
