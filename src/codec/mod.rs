@@ -2,7 +2,7 @@
 //! again after eviction. Seekable zstd is instead decompressed one frame at a time, on demand. So is
 //! gzip, in `spans`, if it has stored seek points or is too large for the cache.
 
-mod codec;
+mod detect;
 mod frames;
 mod inflate;
 mod members;
@@ -16,7 +16,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-pub(crate) use self::codec::{Codec, LARGEST_WINDOW};
+pub(crate) use self::detect::{Codec, LARGEST_WINDOW};
 pub(crate) use self::frames::{Frame, Frames};
 pub(crate) use self::members::gzip as gunzip;
 use self::seek_points::SeekPoints;

@@ -199,7 +199,7 @@ impl MiniBlock {
             }
             let bytes = ((word >> 4) + 1) * 8;
             sizes.push((bytes, slots));
-            offset = offset + bytes;
+            offset += bytes;
             slots_before = slots_before.saturating_add(slots);
             ended = ended.saturating_add(rows);
             started = ended.saturating_add(goes_on.into());
