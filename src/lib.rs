@@ -57,6 +57,9 @@ mod verify;
 mod view;
 mod weighted_lru;
 
-pub use crate::api::{Entry, File, Reader, Sample, name_of_key};
+pub use crate::api::{
+    Dataset, Entry, File, FileChoice, Keyword, LoadedFile, Reader, Sample, SampleReader, Shuffle,
+    TokenReader, Tokens, in_keywords,
+};
 pub use crate::cli::{log_to_stderr, run};
 pub use crate::error::{Error, ErrorKind, Result};

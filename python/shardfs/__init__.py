@@ -1,8 +1,9 @@
 """The samples, columns and tokens of ML datasets in object storage, with or without a mount."""
 
 from shardfs._dataset import Dataset, Sample
+from shardfs._errors import UsageError
 from shardfs._mount import explain, mount
 from shardfs._source import Source, open
 from shardfs._tokens import Tokens
 
-__all__ = ["Dataset", "Sample", "Source", "Tokens", "explain", "mount", "open"]
+__all__ = ["Dataset", "Sample", "Source", "Tokens", "UsageError", "explain", "mount", "open"]

@@ -8,7 +8,8 @@ from typing import TYPE_CHECKING, Any, Generic, TypeVar
 
 from shardfs._board import HAS_TORCH, Board, current_worker
 from shardfs._callers import Callers, find_callers, finish_loaded_iterator
-from shardfs._location import Location
+from shardfs._handles import Root
+from shardfs._native import Shuffle
 from shardfs._orders import Orders
 from shardfs._ranks import RANKS_REMEDY, checked, find_ranks, find_world_size
 from shardfs._shares import Part
@@ -42,15 +43,20 @@ class Epoch(Base, Generic[Item]):
 
     def __init__(
         self,
+        root: Root,
         orders: Orders,
-        read: Callable[[Location, range], Iterator[Item]],
+        read: Callable[[Shuffle, list[range]], Iterator[Item]],
         count: int,
         rank: int | None,
         world_size: int | None,
     ) -> None:
         if (rank is None) != (world_size is None):
             raise ValueError(f"{RANKS_REMEDY}, or neither")
-        self._orders, self._read, self._count, self._board = orders, read, count, Board()
+        self._root = root
+        self._orders = orders
+        self._read = read
+        self._count = count
+        self._board = Board()
         self._given = None if rank is None or world_size is None else checked(rank, world_size)
         self._loaded: Loaded | None = None
         self._progress: Progress | None = None
@@ -111,20 +117,19 @@ class Epoch(Base, Generic[Item]):
         return self._items(progress, rank, self._loaded)
 
     def _items(self, progress: Progress, rank: int, loaded: Loaded | None) -> Iterator[Item]:
-        location, part = self._orders.location(progress.epoch), progress.part
         # torchrun sets it to the number of ranks on this node.
         ranks = int(os.environ.get("LOCAL_WORLD_SIZE", 1))
-        location.entry().share_cache_among(ranks * progress.worker[1])
+        self._root.get().share_cache_among(ranks * progress.worker[1])
+        part = progress.part
         share = part.share
-        for positions in part.unread_of(rank):
-            for item in self._read(location, positions):
-                # Another iteration may have started meanwhile, to look at one sample.
-                self._progress = progress
-                part.taken += 1
-                # A caller that knows the length never asks for more.
-                if part.taken == share and self._loaded is loaded:
-                    self._loaded = None
-                yield item
+        for item in self._read(self._orders.shuffle(progress.epoch), part.unread_of(rank)):
+            # Another iteration may have started meanwhile, to look at one sample.
+            self._progress = progress
+            part.taken += 1
+            # A caller that knows the length never asks for more.
+            if part.taken == share and self._loaded is loaded:
+                self._loaded = None
+            yield item
         if self._loaded is loaded:
             self._loaded = None
 

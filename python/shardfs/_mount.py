@@ -11,8 +11,9 @@ import tempfile
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 from pathlib import Path
+from typing import Any
 
-from shardfs._options import Option, arguments
+from shardfs._options import keywords
 
 USAGE_EXIT_CODE = 2
 # What a mount gives for a failure that it has recorded.
@@ -42,7 +43,7 @@ def _run(*command: str | os.PathLike[str], timeout: float | None = None) -> str:
 def mount(
     source: str | os.PathLike[str],
     folder: str | os.PathLike[str] | None = None,
-    **options: Option,
+    **options: Any,
 ) -> Iterator[Path]:
     """Mounts on an empty folder, or a temporary one, until the `with` block ends."""
     mounter = os.getpid()
@@ -50,7 +51,7 @@ def mount(
         point = Path(folder or tempfile.mkdtemp(prefix="shardfs-")).absolute()
         if not folder:
             cleanup.callback(point.rmdir)
-        _run("mount", *arguments(options), "--", source, point)
+        _run("mount", *_arguments(options), "--", source, point)
         # An array that maps a file usually outlives the block.
         cleanup.callback(_run, "unmount", "--lazy", point)
         try:
@@ -93,3 +94,11 @@ def _mount_points() -> list[Path]:
 
     mounts = map(bytes.split, Path("/proc/self/mounts").read_bytes().splitlines())
     return [Path(unescaped(point)) for _, point, kind, *_ in mounts if kind == b"fuse.shardfs"]
+
+
+def _arguments(options: dict[str, Any]) -> list[str]:
+    found = []
+    for name, values in keywords(options).items():
+        flag = "--" + name.replace("_", "-")
+        found += [flag] if values is None else [f"{flag}={value}" for value in values]
+    return found

@@ -1,18 +1,52 @@
-"""Keyword arguments as the command's options."""
+"""The options of a source, as keywords."""
 
 import os
 from collections.abc import Mapping, Sequence
+from typing import Any, Literal, TypedDict
 
-Value = str | int | float | os.PathLike[str]
+Path = str | os.PathLike[str]
+# Bytes, or a text such as "20G".
+Size = int | str
+# Seconds, or a text such as "5m".
+Time = int | str
 # A list repeats the option, and a mapping does so with `key=value`.
-Option = Value | bool | None | Sequence[Value] | Mapping[str, Value | Sequence[Value]]
+Repeated = str | Sequence[str] | Mapping[str, str | Sequence[str]]
+
+
+class Options(TypedDict, total=False):
+    """Those of the command, with underscores. None stands for the default."""
+
+    endpoint_url: str | None
+    addressing: str | None
+    region: str | None
+    profile: str | None
+    no_sign_request: bool | None
+    requester_pays: bool | None
+    bandwidth: float | None
+    refresh: Time | None
+    retry_for: Time | None
+    index_url: Path | None
+    cache_dir: Path | None
+    cache_size: Size | None
+    memory_limit: Size | None
+    fill: Literal["auto", "never"] | None
+    tree: str | None
+    format: Repeated | None
+    nested: bool | None
+    series: Repeated | None
+    views: Path | None
+    key_column: Repeated | None
+    sample_key: Repeated | None
+    token_column: str | None
+    token_dtype: Repeated | None
+
 
 # These decide what is read, so a worker must not take them from its own environment.
 OF_DATA = ["endpoint_url", "index_url", "tree", "format", "series", "views"]
 OF_DATA += ["key_column", "sample_key", "token_column", "token_dtype"]
 
 
-def frozen(options: Mapping[str, Option]) -> dict[str, Option]:
+def frozen(options: Mapping[str, Any]) -> dict[str, Any]:
     """The same options for any working folder, with those that variables give."""
     found = dict(options)
     for name in OF_DATA:
@@ -24,19 +58,18 @@ def frozen(options: Mapping[str, Option]) -> dict[str, Option]:
     return found
 
 
-def arguments(options: Mapping[str, Option]) -> list[str]:
-    found = []
-    for name, value in options.items():
-        flag = "--" + name.replace("_", "-")
-        if value is None or isinstance(value, bool):
-            found += [flag] if value else []
-        elif isinstance(value, Mapping):
-            found += [f"{flag}={key}={one}" for key, own in value.items() for one in _texts(own)]
-        else:
-            found += [f"{flag}={one}" for one in _texts(value)]
-    return found
+def keywords(options: Mapping[str, Any]) -> dict[str, list[str] | None]:
+    """The values of each option that is set. A switch that is on has None."""
+    return {
+        name: None if value is True else _texts(value)
+        for name, value in options.items()
+        if value is not None and value is not False
+    }
 
 
-def _texts(value: Value | Sequence[Value]) -> list[str]:
-    values = [value] if isinstance(value, str) or not isinstance(value, Sequence) else value
-    return [os.fspath(one) if isinstance(one, os.PathLike) else str(one) for one in values]
+def _texts(value: Any) -> list[str]:
+    if isinstance(value, Mapping):
+        return [f"{key}={text}" for key, values in value.items() for text in _texts(values)]
+    if isinstance(value, Sequence) and not isinstance(value, str):
+        return [text for item in value for text in _texts(item)]
+    return [os.fspath(value) if isinstance(value, os.PathLike) else str(value)]

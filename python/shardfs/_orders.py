@@ -1,33 +1,36 @@
 """The block shuffles of one dataset, one for each epoch."""
 
-from dataclasses import dataclass, field
+import errno
+from dataclasses import dataclass
 
-from shardfs._location import Location
+from shardfs._errors import UsageError
+from shardfs._native import Shuffle
+
+SEEDS = 2**64
 
 
 @dataclass
 class Orders:
-    folder: Location
     fingerprint: str
     seed: int
     window: str | None
-    # For tokens: the length of a sequence, and the name of the file.
-    sequences: tuple[int, str] | None = None
-    # Kept, since it holds what has been prefetched.
-    _latest: dict[int, Location] = field(default_factory=dict)
+    # Set for tokens.
+    length: int | None = None
+
+    def __post_init__(self) -> None:
+        """A wrong seed or window fails here, and not in a worker."""
+        if not (str(self.seed).isdecimal() and int(self.seed) < SEEDS):
+            raise UsageError(errno.EINVAL, "is a whole number from 0 to 2**64 - 1", "seed")
+        self.shuffle(0)
 
     def name(self, epoch: int) -> str:
         """Saved states have it."""
-        return f"{self.fingerprint}/{self._path(epoch)}"
-
-    def location(self, epoch: int) -> Location:
-        if epoch not in self._latest:
-            file = f"/{self.sequences[1]}" if self.sequences else ""
-            self._latest = {epoch: self.folder / f"{self._path(epoch)}{file}"}
-        return self._latest[epoch]
-
-    def _path(self, epoch: int) -> str:
-        seed = (int(self.seed) + epoch) % 2**64 if epoch else self.seed
         window = f"-{self.window}" if self.window else ""
-        length = f"/{self.sequences[0]}" if self.sequences else ""
-        return f"streamed/{seed}{window}{length}"
+        length = f"/{self.length}" if self.length else ""
+        return f"{self.fingerprint}/streamed/{self._seed(epoch)}{window}{length}"
+
+    def shuffle(self, epoch: int) -> Shuffle:
+        return Shuffle(int(self._seed(epoch)), str(self.window) if self.window else None)
+
+    def _seed(self, epoch: int) -> int:
+        return (int(self.seed) + epoch) % SEEDS if epoch else self.seed

@@ -2,11 +2,15 @@
 
 import os
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 from shardfs._dataset import Dataset
-from shardfs._location import Root, pinned
-from shardfs._options import Option
+from shardfs._handles import Root
+from shardfs._options import Options
 from shardfs._tokens import Tokens
+
+if TYPE_CHECKING:
+    from typing_extensions import Unpack
 
 
 class Source:
@@ -17,22 +21,23 @@ class Source:
 
     def dataset(self, name: str, files: Sequence[str] | None = None) -> Dataset:
         """The series, table or view `datasets/<name>`. With `files`, samples have only those."""
-        return Dataset(*pinned(self._root, "datasets", name), files)
+        return Dataset(self._root, name, files)
 
     def tokens(self, name: str) -> Tokens:
         """The series, table or view `tokens/<name>`."""
-        return Tokens(*pinned(self._root, "tokens", name))
+        return Tokens(self._root, name)
 
     def listdir(self, path: str = "") -> list[str]:
-        return self._root.entry().find(path).names()
+        return self._root.get().find(path).names()
 
     def read(self, path: str) -> bytes:
-        return (self._root / path).read()
+        file = self._root.get().find(path)
+        return file.read_at(0, file.size)
 
 
-def open(source: str | os.PathLike[str], **options: Option) -> Source:
+def open(source: str | os.PathLike[str], **options: "Unpack[Options]") -> Source:
     """Opens a URL or a local folder. Options have the command's names, as in `cache_size="20G"`."""
     root = Root(source, options)
     # Wrong options and credentials fail here, and not in a worker.
-    root.entry()
+    root.get()
     return Source(root)

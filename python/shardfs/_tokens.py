@@ -1,6 +1,7 @@
 """The tokens of a series, a table or a view, as NumPy arrays."""
 
-import errno
+import json
+import operator
 from collections.abc import Iterator
 from functools import partial
 from typing import TYPE_CHECKING, Any
@@ -8,7 +9,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 from numpy.typing import NDArray
 
-from shardfs._location import Location
+from shardfs import _native
+from shardfs._handles import Derived, Handle, Pinned, Root
 from shardfs._orders import Orders
 
 if TYPE_CHECKING:
@@ -20,13 +22,12 @@ BYTES_AT_ONCE = 256 << 10
 class Tokens:
     """One flat array of tokens, which is read by slices."""
 
-    def __init__(self, folder: Location, info: dict[str, Any]) -> None:
-        if info["dtype"] is None:
-            cause = 'its files do not say their type; pass it, as in token_dtype="uint16"'
-            raise OSError(errno.EINVAL, cause, info["shards"][0]["name"])
-        self.info, self.dtype = info, np.dtype(info["dtype"]).newbyteorder("<")
-        self._folder, self._name = folder, f"tokens.{info['dtype']}.bin"
-        self._whole = folder / self._name
+    def __init__(self, root: Root, name: str) -> None:
+        self._root = root
+        self._tokens = Pinned(root, _find, name)
+        self._flat = Derived(partial(_flat, self._tokens))
+        self.info: dict[str, Any] = json.loads(self._tokens.get().info)
+        self.dtype = np.dtype(self.info["dtype"]).newbyteorder("<")
 
     def __len__(self) -> int:
         return int(self.info["tokens"])
@@ -35,7 +36,8 @@ class Tokens:
         if not isinstance(part, slice) or part.step not in (None, 1):
             raise TypeError("tokens are read by a slice with no step, as in tokens[0:2048]")
         start, stop, _ = part.indices(len(self))
-        return _read(self._whole, self.dtype, start, max(stop - start, 0))
+        size = max(stop - start, 0) * self.dtype.itemsize
+        return np.frombuffer(self._flat.get().read(start, size), self.dtype)
 
     def epoch(
         self,
@@ -50,23 +52,37 @@ class Tokens:
         # It imports PyTorch, which takes seconds.
         from shardfs._epoch import Epoch
 
-        orders = Orders(self._folder, self.info["fingerprint"], seed, window, (length, self._name))
-        count = orders.location(0).entry().size // (length * self.dtype.itemsize)
+        orders = Orders(self.info["fingerprint"], seed, window, length)
+        # A wrong length fails here, and not in a worker.
+        self._tokens.get().sequences(orders.shuffle(0), max(operator.index(length), 0), [])
+        count = len(self) // length
         if len(self) and not count:
             raise ValueError(f"there are {len(self)} tokens, too few for a sequence of {length}")
-        return Epoch(orders, partial(_read_sequences, self.dtype, length), count, rank, world_size)
+        read = partial(_read_sequences, self._tokens, self.dtype, length)
+        return Epoch(self._root, orders, read, count, rank, world_size)
 
 
-def _read(file: Location, dtype: np.dtype[Any], start: int, count: int) -> NDArray[Any]:
-    content = file.entry().read_at(start * dtype.itemsize, count * dtype.itemsize)
-    # PyTorch takes only arrays that can be written.
-    return np.frombuffer(content, dtype).copy()
+def _find(root: _native.Entry, name: str) -> _native.Tokens:
+    return root.tokens(name)
+
+
+def _flat(tokens: Handle[_native.Tokens]) -> _native.TokenReader:
+    return tokens.get().flat()
 
 
 def _read_sequences(
-    dtype: np.dtype[Any], length: int, file: Location, positions: range
+    tokens: Handle[_native.Tokens],
+    dtype: np.dtype[Any],
+    length: int,
+    shuffle: _native.Shuffle,
+    runs: list[range],
 ) -> Iterator[NDArray[Any]]:
-    at_once = max(BYTES_AT_ONCE // (length * dtype.itemsize), 1)
-    for start in positions[::at_once]:
-        count = min(at_once, positions.stop - start)
-        yield from _read(file, dtype, start * length, count * length).reshape(count, length)
+    plan = [(run.start, run.stop) for run in runs]
+    reader = Derived(lambda: tokens.get().sequences(shuffle, length, plan))
+    size = length * dtype.itemsize
+    at_once = max(BYTES_AT_ONCE // size, 1)
+    for positions in runs:
+        for start in positions[::at_once]:
+            count = min(at_once, positions.stop - start)
+            content = reader.get().read(start, count * size)
+            yield from np.frombuffer(content, dtype).reshape(count, length)

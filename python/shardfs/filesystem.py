@@ -13,7 +13,7 @@ from weakref import WeakValueDictionary
 from fsspec import AbstractFileSystem
 from fsspec.spec import AbstractBufferedFile
 
-from shardfs._location import Root
+from shardfs._handles import Root
 from shardfs._native import Entry
 
 # Arguments that fsspec takes for itself.
@@ -24,7 +24,7 @@ BLOCK_SIZE = 64 << 10
 TAG = re.compile("^@[0-9a-f]{32}/")
 
 # fsspec makes a filesystem for each thread. They share one set of connections, memory and versions.
-_roots: WeakValueDictionary[tuple[str, ...], Root] = WeakValueDictionary()
+_roots: WeakValueDictionary[str, Root] = WeakValueDictionary()
 
 
 def _error(number: int, path: str) -> OSError:
@@ -38,7 +38,7 @@ def _raise_unless_missing(error: OSError) -> None:
 
 def _restore(root: Root, make: Callable[..., Any], arguments: tuple[Any, ...]) -> Any:
     """Unpickles a filesystem, with the versions that it had pinned."""
-    _roots.setdefault((root.source, *root.arguments), root)
+    _roots.setdefault(root.identity, root)
     return make(*arguments)
 
 
@@ -51,8 +51,8 @@ class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     def __init__(self, source: str | os.PathLike[str], **options: Any) -> None:
         super().__init__(**{name: options.pop(name) for name in FSSPEC_OPTIONS if name in options})
         root = Root(source, options)
-        self._root = _roots.setdefault((root.source, *root.arguments), root)
-        self._root.entry()
+        self._root = _roots.setdefault(root.identity, root)
+        self._root.get()
 
     def __reduce__(self) -> tuple[Any, ...]:
         return _restore, (self._root, *super().__reduce__())
@@ -73,16 +73,16 @@ class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def ukey(self, path: str) -> str:
         """Differs between sources, between their options, and between the versions of a file."""
-        version = self._root.entry().find(self._strip_protocol(path)).version
-        identity = repr([self._root.source, self._root.arguments, version])
+        version = self._root.get().find(self._strip_protocol(path)).version
+        identity = self._root.identity + version
         return hashlib.sha256(identity.encode()).hexdigest()[:32]
 
     def info(self, path: str, **_: Any) -> dict[str, Any]:
         path = self._strip_protocol(path)
-        return _describe(path, self._root.entry().find(path))
+        return _describe(path, self._root.get().find(path))
 
     def modified(self, path: str) -> datetime:
-        return self._root.entry().find(self._strip_protocol(path)).modified
+        return self._root.get().find(self._strip_protocol(path)).modified
 
     def exists(self, path: str, **_: Any) -> bool:
         """fsspec's own takes any failure for a missing file."""
@@ -97,7 +97,7 @@ class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
 
     def ls(self, path: str, detail: bool = True, **_: Any) -> list[Any]:
         path = self._strip_protocol(path)
-        found = self._root.entry().find(path)
+        found = self._root.get().find(path)
         if not found.is_folder:
             return [_describe(path, found) if detail else path]
         paths = [f"{path}/{name}".lstrip("/") for name in found.names()]
@@ -115,7 +115,7 @@ class ShardFileSystem(AbstractFileSystem):  # type: ignore[misc]
     ) -> Any:
         if mode != "rb":
             raise _error(errno.EROFS, path)
-        entry = self._root.entry().find(path)
+        entry = self._root.get().find(path)
         if entry.is_folder:
             raise _error(errno.EISDIR, path)
         return ShardFile(self, path, entry, block_size or BLOCK_SIZE, **options)

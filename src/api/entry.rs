@@ -7,8 +7,6 @@ use std::path::Path;
 use std::sync::Arc;
 use std::time::{Duration, SystemTime};
 
-use tokio::sync::Semaphore;
-
 use super::Layers;
 use crate::error::{Error, ErrorKind, Result};
 use crate::range::FileRange;
@@ -25,29 +23,18 @@ const INTERRUPT_INTERVAL: Duration = Duration::from_millis(50);
 /// Its methods block, so asynchronous code calls them from a blocking thread.
 #[derive(Clone)]
 pub struct Entry {
-    pub(super) source: Arc<OpenSource>,
+    pub(super) layers: Arc<Layers>,
     pub(super) node: Node,
     pub(crate) stat: Stat,
     is_interrupted: fn() -> bool,
 }
 
-pub(super) struct OpenSource {
-    pub(super) layers: Layers,
-    /// One for each sample that may be prefetched at once.
-    pub(super) prefetch_slots: Arc<Semaphore>,
-}
-
 impl Entry {
     pub(crate) fn root(layers: Layers) -> Self {
-        let at_once = layers.catalog.concurrency().small_requests;
-        let prefetch_slots = Arc::new(Semaphore::new(at_once));
         Self {
             node: layers.root.clone(),
             stat: Stat::FOLDER,
-            source: Arc::new(OpenSource {
-                layers,
-                prefetch_slots,
-            }),
+            layers: Arc::new(layers),
             is_interrupted: || false,
         }
     }
@@ -84,7 +71,7 @@ impl Entry {
 
     /// The versions that the source has pinned so far, for [`Reader::open_pinned`](super::Reader::open_pinned).
     pub fn pins(&self) -> Vec<u8> {
-        self.source.layers.catalog.journal().copy()
+        self.layers.catalog.journal().copy()
     }
 
     /// The file or folder at `path` below this folder, following symlinks.
@@ -158,10 +145,7 @@ impl Entry {
         Ok(Some(child))
     }
 
-    pub(super) fn wait_in_folder<T: Send + 'static, F>(
-        &self,
-        operation: impl FnOnce(Node) -> F,
-    ) -> Result<T>
+    fn wait_in_folder<T: Send + 'static, F>(&self, operation: impl FnOnce(Node) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
@@ -173,11 +157,11 @@ impl Entry {
 
     /// Blocks on `operation`. If the node turns out stale, expires it so that the next lookup asks
     /// the store.
-    fn wait<T: Send + 'static, F>(&self, operation: impl FnOnce(Node) -> F) -> Result<T>
+    pub(super) fn wait<T: Send + 'static, F>(&self, operation: impl FnOnce(Node) -> F) -> Result<T>
     where
         F: Future<Output = Result<T>> + Send + 'static,
     {
-        let runtime = &self.source.layers.handle;
+        let runtime = &self.layers.handle;
         let mut pending = Box::pin(operation(self.node.clone()));
         loop {
             let a_while = async { tokio::time::timeout(INTERRUPT_INTERVAL, &mut pending).await };
@@ -199,7 +183,7 @@ impl Entry {
 }
 
 /// Fails if the listing is incomplete.
-pub(super) fn all_names(listing: Listing<NodeId>) -> Result<Vec<OsString>> {
+fn all_names(listing: Listing<NodeId>) -> Result<Vec<OsString>> {
     let names = (listing.entries_from(0)).map(|entry| OsString::from_vec(entry.name));
     let names = names.collect();
     listing.fault.map_or(Ok(names), Err)

@@ -6,6 +6,7 @@ use std::path::Path;
 
 use clap::Parser;
 
+use super::Keyword;
 use super::{Entry, Layers, Options};
 use crate::error::{Error, Result};
 use crate::journal::Journal;
@@ -32,16 +33,6 @@ impl Reader {
         source: &str,
         options: impl IntoIterator<Item = impl Into<OsString>>,
     ) -> Result<Self> {
-        Self::open_pinned(source, options, &[])
-    }
-
-    /// Opens a source again, perhaps in another process, with the versions of its series, tables and
-    /// views that `pins` has. Those come from [`Entry::pins`], for the same `source` and `options`.
-    pub fn open_pinned(
-        source: &str,
-        options: impl IntoIterator<Item = impl Into<OsString>>,
-        pins: &[u8],
-    ) -> Result<Self> {
         let parsed = OptionsAlone::try_parse_from(options.into_iter().map(Into::<OsString>::into));
         let parsed = parsed.map_err(|error| {
             Error::usage(
@@ -49,12 +40,20 @@ impl Reader {
                 error.to_string().lines().next().unwrap_or_default(),
             )
         })?;
+        Self::with_pins(source, parsed.options, &[])
+    }
+
+    /// Opens a source, perhaps again in another process, with the versions of its series, tables and views
+    /// that `pins` has. Those are empty, or come from [`Entry::pins`] for the same `source` and `options`.
+    pub fn open_pinned(source: &str, options: &[Keyword], pins: &[u8]) -> Result<Self> {
+        Self::with_pins(source, Options::from_keywords(options)?, pins)
+    }
+
+    fn with_pins(source: &str, options: Options, pins: &[u8]) -> Result<Self> {
         let journal = Journal::from_copy(pins)
             .map_err(|error| Error::refused("the pinned versions", error))?;
         Ok(Self(Entry::root(Layers::open_with_journal(
-            source,
-            parsed.options,
-            journal,
+            source, options, journal,
         )?)))
     }
 

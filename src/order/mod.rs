@@ -7,4 +7,5 @@ mod prefetch;
 
 pub(crate) use self::epoch::{EpochOrder, Resharded, SequenceOrder, Sequences, ShardKind};
 pub(crate) use self::ordered::{Order, OrderedSamples};
+pub(crate) use self::prefetch::PlanFollower;
 pub(crate) use self::prefetch::{Access, SamplePrefetcher, prefetch_after};

@@ -115,11 +115,6 @@ pub(crate) trait StaticTree: Send + Sync {
     /// Reads nothing for [`ROOT`], so that `ls -l` on a folder of shards is free.
     async fn stat(&self, node: Ordinal) -> Result<Stat>;
 
-    /// For a tree in which that costs less than a file's size.
-    async fn kind(&self, node: Ordinal) -> Result<Kind> {
-        Ok(self.stat(node).await?.kind)
-    }
-
     async fn list(&self, folder: Ordinal) -> Result<Listing>;
 
     /// Whether the kernel must not cache the node's name, so that every use calls `lookup`.

@@ -13,6 +13,7 @@ use crate::format::{Format, OpenTree};
 use crate::id::ContentId;
 use crate::shard::{Entry, Kind, Listing, StaticTree};
 use crate::store::Object;
+use crate::view::Corpus;
 
 /// Finds the view that is named as a folder, if there is one.
 pub(super) type FindView = Box<dyn Fn() -> BoxFuture<'static, Result<Option<Node>>> + Send + Sync>;
@@ -86,6 +87,13 @@ impl StoreFolder {
 
 #[async_trait]
 impl Folder for StoreFolder {
+    async fn corpus(&self, catalog: &Arc<Catalog>) -> Result<Option<Corpus>> {
+        match self.dataset(catalog).await? {
+            Some(dataset) => dataset.corpus().await,
+            None => Ok(None),
+        }
+    }
+
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         match self.tree.lookup(catalog, &self.key, name).await? {
             None if let Some(dataset) = self.dataset(catalog).await? => dataset.lookup(name).await,

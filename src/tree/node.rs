@@ -13,6 +13,7 @@ use crate::id::ContentId;
 use crate::range::FileRange;
 use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::store::Object;
+use crate::view::Corpus;
 
 /// The same id always means the same size and bytes.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]
@@ -59,6 +60,11 @@ pub(super) enum Contents {
 pub(super) trait Folder: Send + Sync {
     async fn lookup(&self, catalog: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>>;
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>>;
+
+    /// The series or view whose folder this is.
+    async fn corpus(&self, _: &Arc<Catalog>) -> Result<Option<Corpus>> {
+        Ok(None)
+    }
 
     /// The child that `origin` describes, if the folder can build it without a lookup.
     async fn restore(&self, _: &Arc<Catalog>, _name: &[u8], _: &Origin) -> Option<Node> {
@@ -145,17 +151,18 @@ impl Node {
         Ok(child.filter(|child| child.id() == id.into()))
     }
 
+    /// The series or view whose folder this is.
+    pub(crate) async fn corpus(&self) -> Result<Option<Corpus>> {
+        match &self.subtree.contents {
+            Contents::Dynamic(folder) => folder.corpus(&self.subtree.catalog).await,
+            Contents::Static(_) => Ok(None),
+        }
+    }
+
     pub(crate) async fn stat(&self) -> Result<Stat> {
         match &self.subtree.contents {
             Contents::Dynamic(_) => Ok(Stat::FOLDER),
             Contents::Static(static_tree) => static_tree.stat(self.ordinal).await,
-        }
-    }
-
-    pub(crate) async fn kind(&self) -> Result<Kind> {
-        match &self.subtree.contents {
-            Contents::Dynamic(_) => Ok(Kind::Folder),
-            Contents::Static(static_tree) => static_tree.kind(self.ordinal).await,
         }
     }
 

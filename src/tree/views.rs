@@ -147,6 +147,10 @@ struct Mistaken(Error);
 
 #[async_trait]
 impl Folder for Mistaken {
+    async fn corpus(&self, _: &Arc<Catalog>) -> Result<Option<Corpus>> {
+        Err(self.0.clone())
+    }
+
     async fn lookup(&self, _: &Arc<Catalog>, _: &[u8]) -> Result<Option<Found>> {
         Err(self.0.clone())
     }

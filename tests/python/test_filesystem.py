@@ -82,7 +82,7 @@ def test_a_failure_is_not_taken_for_a_missing_file(dataset, source):
     for call, path in [(fs.glob, "columns/*/n/*.npy"), (fs.exists, "columns/b.parquet/n")]:
         with pytest.raises(OSError, match=r"b\.parquet"):
             call(path)
-    with pytest.raises(OSError, match="--cache-size"):
+    with pytest.raises(OSError, match="cache_size"):
         fsspec.filesystem("shardfs", source=dataset.url, cache_size="much")
 
 

@@ -152,7 +152,7 @@ def test_errors_have_the_usual_class_the_object_and_the_cause(dataset, source):
     with pytest.raises(OSError, match=r"t\.parquet") as damaged:
         data.dataset("t.parquet")
     assert (damaged.value.errno, damaged.value.filename) == (errno.EIO, f"{source()}/t.parquet")
-    with pytest.raises(OSError, match="--cache-sise") as misspelt:
+    with pytest.raises(OSError, match="the nearest is cache_size: 'cache_sise'") as misspelt:
         shardfs.open(source(), cache_sise="1G")
     assert misspelt.value.errno == errno.EINVAL
     refusing = dataset.serve(lambda _: (403, b"<Error><Code>AccessDenied</Code></Error>"))

@@ -55,7 +55,7 @@ pub(crate) struct Sequences {
     row_groups: Option<Vec<RowGroup>>,
     length: u64,
     /// Set if the file has one reader, which knows its positions.
-    pub(crate) plan: Option<Plan>,
+    plan: Option<Plan>,
 }
 
 impl Sequences {
@@ -70,6 +70,13 @@ impl Sequences {
             length,
             plan: None,
         })
+    }
+
+    pub(crate) fn with_plan(self, plan: Plan) -> Self {
+        Self {
+            plan: Some(plan),
+            ..self
+        }
     }
 
     pub(crate) fn count(&self) -> u64 {

@@ -25,15 +25,20 @@ pub(crate) struct EpochOrder {
 }
 
 impl EpochOrder {
+    /// `None` for a window of no bytes.
+    pub(crate) fn new(seed: u64, window: Option<u64>) -> Option<Self> {
+        let window = window.unwrap_or(DEFAULT_WINDOW);
+        (window > 0).then_some(Self { seed, window })
+    }
+
     /// Parses `7` or `7-64M`.
     pub(crate) fn parse(name: &[u8]) -> Option<Self> {
         let name = str::from_utf8(name).ok()?;
         let (seed, window) = match name.split_once('-') {
-            Some((seed, window)) => (seed, parse_size(window).ok()?),
-            None => (name, DEFAULT_WINDOW),
+            Some((seed, window)) => (seed, Some(parse_size(window).ok()?)),
+            None => (name, None),
         };
-        let seed = names::to_number(seed.as_bytes())?;
-        (window > 0).then_some(Self { seed, window })
+        Self::new(names::to_number(seed.as_bytes())?, window)
     }
 
     /// An order whose window needs at most `target`, given that one of `window` needs `needed`.

@@ -2,6 +2,7 @@
 //! made to recent samples. `stride` predicts which samples come next. `objects` prefetches the
 //! plain objects of a folder by the same policy.
 
+mod follower;
 mod objects;
 mod stride;
 
@@ -13,6 +14,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 use tokio::sync::Semaphore;
 
+pub(crate) use self::follower::PlanFollower;
 pub(crate) use self::objects::prefetch_after;
 use self::stride::StridePredictor;
 use super::OrderedSamples;
@@ -28,6 +30,7 @@ const ACCESS_LIFETIME: u64 = 1024;
 #[derive(Clone, PartialEq, Eq, Hash)]
 pub(crate) enum Access {
     List,
+    ReadAll,
     /// For a table, the lookup alone decodes the cell.
     Lookup(Vec<u8>),
     Read(Vec<u8>),
@@ -106,18 +109,24 @@ async fn visit(samples: Arc<OrderedSamples>, position: u64, accesses: Arc<[Acces
     let samples = &samples;
     let accesses = &accesses;
     let repeat = |nth: usize| async move {
-        let wanted = match &accesses[nth] {
-            Access::List => Wanted::Names,
-            Access::Lookup(name) | Access::Read(name) => Wanted::Named(name),
+        let (wanted, is_read) = match &accesses[nth] {
+            Access::List => (Wanted::Names, false),
+            Access::ReadAll => (Wanted::All, true),
+            Access::Lookup(name) => (Wanted::Named(name), false),
+            Access::Read(name) => (Wanted::Named(name), true),
         };
-        let file = samples.files(position, wanted).await.ok()?.found.pop()?;
-        matches!(accesses[nth], Access::Read(_)).then(|| samples.content(position, file))
-    };
-    let files = Vec::from_iter(
-        join_all((0..accesses.len()).map(repeat))
+        let found = samples
+            .files(position, wanted)
             .await
-            .into_iter()
-            .flatten(),
-    );
+            .unwrap_or_default()
+            .found;
+        Vec::from_iter(
+            found
+                .into_iter()
+                .filter(|_| is_read)
+                .map(|file| samples.content(position, file)),
+        )
+    };
+    let files = join_all((0..accesses.len()).map(repeat)).await.concat();
     let _ = samples.list.as_shard().fetcher.fetch_ahead(&files).await;
 }

@@ -53,6 +53,10 @@ fn in_order(samples: Arc<dyn SampleList>, order: Order) -> Contents {
 
 #[async_trait]
 impl Folder for DatasetFolder {
+    async fn corpus(&self, _: &Arc<Catalog>) -> Result<Option<Corpus>> {
+        Ok(Some(self.corpus.clone()))
+    }
+
     async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         let samples = self.corpus.samples().await?;
         let contents = match name {

@@ -209,13 +209,6 @@ impl StaticTree for SampleFolders {
         }
     }
 
-    async fn kind(&self, node: Ordinal) -> Result<Kind> {
-        Ok(match node & FILE {
-            0 => Kind::Folder,
-            _ => Kind::File,
-        })
-    }
-
     async fn list(&self, folder: Ordinal) -> Result<Listing> {
         if folder == ROOT {
             return self.list_samples().await;

@@ -108,6 +108,10 @@ impl TokenFolder {
 
 #[async_trait]
 impl Folder for TokenFolder {
+    async fn corpus(&self, _: &Arc<Catalog>) -> Result<Option<Corpus>> {
+        Ok(self.sequences.is_none().then(|| self.corpus.clone()))
+    }
+
     async fn lookup(&self, _: &Arc<Catalog>, name: &[u8]) -> Result<Option<Found>> {
         let files = self.files().await?;
         let file = files.iter().find(|file| file.name().as_bytes() == name);
