@@ -1,4 +1,4 @@
-"""An order that does not fit is answered with one that does, and that one is then tried."""
+"""An order that does not fit is read sample by sample or refused, and one that fits is named."""
 
 import errno
 import json
@@ -31,32 +31,61 @@ def assert_works_quietly(series, dataset, order, view="streamed"):
     assert total(fetched(dataset.server, mount)) <= ONCE * series.size
 
 
-@pytest.mark.parametrize(
-    ("name", "view"),
-    [
-        ("tar", "streamed"),
-        ("image parquet", "streamed"),
-        ("image parquet", "resharded"),
-        ("raw tokens", "streamed"),
-    ],
-)
-def test_a_window_too_large_for_the_cache_names_an_order_that_fits(
-    large_series, dataset, name, view
-):
-    series = large_series(name)
-    mount = series.mount(dataset)
-    if view == "streamed":
-        found = series.read_positions(mount, range(200 if "tokens" in name else 5), "7-24M")
-        assert set(found) <= set(series.checksums)
-    else:
-        series.shards(mount, "7-24M")[0].stat()
-    warning = only_warning(mount)
-    assert warning["path"] == f"{series.url}/{series.path.partition('/')[2]}"
+def last_error(mount):
+    return mount.stats()["last_errors"][0]
+
+
+def advised_order(series, problem):
+    assert problem["path"] == f"{series.url}/{series.path.partition('/')[2]}"
     [order] = re.fullmatch(
         r"a window of order 7-24M needs [\d.]+ MiB of the cache, which has room for 12.80 MiB; "
         r"use the order (7-\d+M), or raise --cache-size",
-        warning["cause"],
+        problem["cause"],
     ).groups()
+    return order
+
+
+@pytest.mark.parametrize(
+    ("name", "view"), [("tar", "streamed"), ("tar", "resharded"), ("tfrecord", "streamed")]
+)
+def test_plain_samples_need_no_window_in_the_cache(large_series, dataset, name, view):
+    series = large_series(name)
+    mount = series.mount(dataset)
+    if view == "streamed":
+        series.assert_epoch(series.read_positions(mount, range(series.count), "7-64M"))
+    else:
+        series.assert_epoch(series.read_shards(series.shards(mount, "7-64M")))
+    # The first blocks are fetched whole, before they show what a window takes.
+    assert total(fetched(dataset.server, mount)) <= ONCE * series.size + 32 * MIB
+    assert "a window of order 7-64M needs" in only_warning(mount)["cause"]
+
+
+@pytest.mark.parametrize("name", ["tar", "raw tokens"])
+def test_a_plain_window_too_large_for_the_cache_names_an_order_that_fits(
+    large_series, dataset, name
+):
+    series = large_series(name)
+    mount = series.mount(dataset)
+    found = series.read_positions(mount, range(200 if "tokens" in name else 5), "7-24M")
+    assert set(found) <= set(series.checksums)
+    order = advised_order(series, only_warning(mount))
+    mount.unmount()
+    assert_works_quietly(series, dataset, order)
+
+
+@pytest.mark.parametrize("view", ["streamed", "resharded"])
+def test_row_groups_that_cannot_fit_fail_at_once_with_an_order_that_fits(
+    large_series, dataset, view
+):
+    series = large_series("image parquet")
+    mount = series.mount(dataset)
+    with fails_with(errno.EIO):
+        if view == "streamed":
+            series.read_positions(mount, range(5), "7-24M")
+        else:
+            series.shards(mount, "7-24M")[0].stat()
+    assert total(fetched(dataset.server, mount)) <= ONCE * 24 * MIB
+    order = advised_order(series, last_error(mount))
     mount.unmount()
     assert_works_quietly(series, dataset, order, view)
 
@@ -72,18 +101,37 @@ def test_the_windows_of_several_workers_are_judged_together(large_series, datase
     )
 
 
+def test_the_windows_of_several_orders_are_judged_together(large_series, dataset):
+    series = large_series("tar")
+    mount = series.mount(dataset)
+    for position in range(3):
+        for order in ["1-8M", "2-8M"]:
+            series.read_positions(mount, [position], order)
+    assert "of the cache, which has room for 12.80 MiB" in only_warning(mount)["cause"]
+
+
+def test_a_window_that_was_abandoned_gives_way(large_series, dataset):
+    series = large_series("image parquet")
+    mount = series.mount(dataset)
+    series.read_positions(mount, range(40), "1-8M")
+    wait_until(lambda: mount.stats()["uptime_seconds"] > 5)
+    assert set(series.read_positions(mount, range(100), "2-8M")) <= set(series.checksums)
+    assert mount.stats()["last_errors"] == []
+
+
 @pytest.mark.parametrize("order", ["7-1M", "7-16M"])
 def test_a_row_group_too_large_for_the_cache_is_not_blamed_on_the_window(
     large_series, dataset, order
 ):
     series = large_series("large row groups")
     mount = series.mount(dataset, 9 * MIB)
-    assert set(series.read_positions(mount, range(3), order)) <= set(series.checksums)
+    with fails_with(errno.EIO):
+        series.read_positions(mount, range(5), order)
     remedy = "raise --cache-size, or write smaller row groups or compressed shards"
-    assert only_warning(mount)["cause"].endswith(remedy)
+    assert last_error(mount)["cause"].endswith(remedy)
 
 
-# At 36 bytes each, these take over three times the 6 MiB that windows have of a limit of 32 MiB.
+# While they are decoded, these take over the 6 MiB that windows have of a limit of 32 MiB.
 ROWS = 540_000
 
 
@@ -94,19 +142,10 @@ def read_labels(folder):
     )
 
 
-@pytest.mark.parametrize("path", ["streamed/7/0/row.json", "resharded/7/shard-000000.jsonl"])
-def test_a_window_with_far_too_many_samples_for_memory_is_an_error(dataset, path):
+def test_a_window_of_tiny_rows_fits_the_least_memory(dataset):
     writers.write_table(dataset / "t.parquet", {"n": range(ROWS)}, row_group_size=4000)
     mount = dataset.mount("--memory-limit", "32M")
-    series = mount / "datasets/t.parquet"
-    with fails_with(errno.EIO):
-        (series / path).read_bytes()
-    [order] = re.fullmatch(
-        r"a window of order 7 needs [\d.]+ MiB of memory, which has room for 6.00 MiB; "
-        r"use the order (7-\d+M), or raise --memory-limit",
-        mount.stats()["last_errors"][0]["cause"],
-    ).groups()
-    assert read_labels(series / "resharded" / order) == list(range(ROWS))
+    assert read_labels(mount / "datasets/t.parquet/resharded/7") == list(range(ROWS))
     assert mount.stats()["last_warnings"] == []
 
 
@@ -116,37 +155,26 @@ def test_a_row_group_with_far_too_many_rows_for_memory_is_an_error_in_any_order(
     with fails_with(errno.EIO):
         (mount / "datasets/t.parquet/streamed/7-1M/0/row.json").read_bytes()
     remedy = "raise --memory-limit, or write smaller row groups or compressed shards"
-    assert mount.stats()["last_errors"][0]["cause"].endswith(remedy)
+    assert last_error(mount)["cause"].endswith(remedy)
 
 
-def write_wide_table(dataset, rows):
-    """Each row has nine files."""
-    columns = {f"text {n}": ["x"] * rows for n in range(8)}
+def test_a_window_whose_files_exceed_memory_fails_with_an_order_that_fits(dataset):
+    rows = 60_000
+    columns = {f"blob {n}": [b"x"] * rows for n in range(60)} | {"n": range(rows)}
     writers.write_table(dataset / "t.parquet", columns, row_group_size=2000)
-
-
-def test_every_column_of_a_tar_counts_toward_memory(dataset):
-    write_wide_table(dataset, ROWS // 9)
     mount = dataset.mount("--memory-limit", "32M")
-    folder = mount / "datasets/t.parquet/resharded/7"
+    folder = mount / "datasets/t.parquet/resharded"
     with fails_with(errno.EIO):
-        (folder / "shard-000000.tar").stat()
-    assert "of memory, which has room for 6.00 MiB" in mount.stats()["last_errors"][0]["cause"]
-    assert (folder / "shard-000000.jsonl").read_bytes().count(b"\n") == ROWS // 9
-
-
-def test_a_window_whose_many_files_exceed_memory_is_warned_of(dataset):
-    write_wide_table(dataset, ROWS // 18)
-
-    def read(order):
-        mount = dataset.mount("--memory-limit", "32M")
-        with (mount / f"datasets/t.parquet/resharded/{order}/shard-000000.tar").open("rb") as file:
-            assert file.read(512)[257:262] == b"ustar"
-        return mount
-
-    advice = r"of memory, which has room for 6.00 MiB; use the order (\S+), or raise --memory-limit"
-    [order] = re.search(advice, only_warning(read("7"))["cause"]).groups()
-    assert read(order).stats()["last_warnings"] == []
+        (folder / "7/shard-000000.tar").stat()
+    [order] = re.fullmatch(
+        r"a window of order 7 needs [\d.]+ MiB of memory, which has room for 6.00 MiB; "
+        r"use the order (7-\d+M), or raise --memory-limit",
+        last_error(mount)["cause"],
+    ).groups()
+    assert read_labels(folder / "7") == list(range(rows))
+    with (folder / order / "shard-000000.tar").open("rb") as file:
+        assert file.read(512)[257:262] == b"ustar"
+    assert mount.stats()["last_warnings"] == []
 
 
 @pytest.mark.parametrize("name", ["image parquet", "token parquet"])
