@@ -148,22 +148,25 @@ impl Options {
 
     /// Fails where a repeated option gives two values for the same objects, since one would be lost.
     pub(super) fn check_repeats(&self) -> Result<()> {
-        let formats = self.formats.iter().map(|(glob, it)| (Some(glob), it.name));
+        let formats = self
+            .formats
+            .iter()
+            .map(|(glob, format)| (Some(glob), format.name));
         require_one_value("--format", formats)?;
         let columns = self
             .key_columns
             .iter()
-            .map(|(glob, it)| (glob.as_ref(), &**it));
+            .map(|(glob, column)| (glob.as_ref(), &**column));
         require_one_value("--key-column", columns)?;
         let ends = self
             .key_ends
             .iter()
-            .map(|(glob, it)| (glob.as_ref(), it.name()));
+            .map(|(glob, end)| (glob.as_ref(), end.name()));
         require_one_value("--sample-key", ends)?;
         let dtypes = self
             .token_dtypes
             .iter()
-            .map(|(glob, it)| (glob.as_ref(), it.name));
+            .map(|(glob, dtype)| (glob.as_ref(), dtype.name));
         require_one_value("--token-dtype", dtypes)
     }
 

@@ -234,8 +234,8 @@ impl TreeBuilder {
         while let Some((parent, name, number)) = queue.pop_front() {
             match &self.nodes[number].1 {
                 PendingNode::Folder(children) => {
-                    let own = writer.next_number();
-                    let first = own + 1 + queue.len() as NodeNumber;
+                    let folder_number = writer.next_number();
+                    let first = folder_number + 1 + queue.len() as NodeNumber;
                     for (name, &child) in children {
                         match &self.nodes[child].1 {
                             PendingNode::Symlink(target)
@@ -243,10 +243,10 @@ impl TreeBuilder {
                             {
                                 escaping.push(name.clone());
                             }
-                            _ => queue.push_back((own, name, child)),
+                            _ => queue.push_back((folder_number, name, child)),
                         }
                     }
-                    let children = first..own + 1 + queue.len() as NodeNumber;
+                    let children = first..folder_number + 1 + queue.len() as NodeNumber;
                     writer.folder(parent, name, children, number == TOP && self.hides_samples);
                 }
                 PendingNode::File { region, data } => writer.file(parent, name, *region, *data),

@@ -70,7 +70,7 @@ impl Iterator for Runs<'_> {
 
 /// One node as stored. Its name starts at `heap_start`, followed by a symlink's target or a sparse
 /// file's runs.
-struct Row {
+struct NodeRow {
     offset: u64,
     size: u64,
     heap_start: u64,
@@ -80,7 +80,7 @@ struct Row {
     header_blocks: u16,
 }
 
-impl Row {
+impl NodeRow {
     fn read(mut bytes: &[u8]) -> Self {
         Self {
             offset: bytes.get_u64_le(),
@@ -136,8 +136,8 @@ impl Index {
         (is_whole && index.row(0).kind == FOLDER).then_some(index)
     }
 
-    fn row(&self, number: NodeNumber) -> Row {
-        Row::read(&self.rows[number as usize * ROW..])
+    fn row(&self, number: NodeNumber) -> NodeRow {
+        NodeRow::read(&self.rows[number as usize * ROW..])
     }
 
     pub(crate) fn len(&self) -> NodeNumber {
@@ -235,10 +235,10 @@ impl Index {
         let mut regions: Vec<_> = before.chain(after).filter_map(region).collect();
         regions.sort_unstable_by_key(|region| region.start);
 
-        let own = region(file).unwrap_or(ObjectRange::at(0, 0));
+        let of_file = region(file).unwrap_or(ObjectRange::at(0, 0));
         let adjacent = regions.chunk_by(|first, second| second.start <= first.end + SAMPLE_GAP);
         let mut spans = adjacent.map(|regions| regions[0].hull(regions[regions.len() - 1]));
-        spans.find(|span| span.contains(own)).unwrap_or(own)
+        spans.find(|span| span.contains(of_file)).unwrap_or(of_file)
     }
 
     /// The reason why the index may be incomplete, if any.
@@ -343,7 +343,7 @@ impl IndexWriter {
         kind: u8,
         [offset, size, headers]: [u64; 3],
     ) {
-        let row = Row {
+        let row = NodeRow {
             offset,
             size,
             heap_start: self.heap.len() as u64,

@@ -98,11 +98,11 @@ pub(crate) async fn extracted(
     Ok(index)
 }
 
-/// The range to fetch on the first read of a member stored at `own`, within the range `sample`.
-pub(crate) fn fetched_with(own: ObjectRange, sample: ObjectRange) -> ObjectRange {
-    match own.len() {
-        len if len > WHOLE_READ_LIMIT => ObjectRange::at(own.start, 4 * SMALL_NEIGHBOURS),
+/// The range to fetch on the first read of a member stored at `member`, within the range `sample`.
+pub(crate) fn fetched_with(member: ObjectRange, sample: ObjectRange) -> ObjectRange {
+    match member.len() {
+        len if len > WHOLE_READ_LIMIT => ObjectRange::at(member.start, 4 * SMALL_NEIGHBOURS),
         len if sample.len() - len <= SMALL_NEIGHBOURS => sample,
-        _ => own,
+        _ => member,
     }
 }

@@ -29,7 +29,7 @@ impl LastSegment {
         let new = (id, offset / SEGMENT, Arc::new(segment));
         let earlier = self.0.lock().replace(new);
         // Closing an evicted segment frees its disk, which may take a while.
-        if let Some((_, _, evicted)) = earlier.filter(|(_, _, it)| !it.is_linked()) {
+        if let Some((_, _, evicted)) = earlier.filter(|(_, _, segment)| !segment.is_linked()) {
             may_block(|| drop(evicted));
         }
     }

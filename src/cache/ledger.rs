@@ -28,10 +28,10 @@ pub(super) const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) struct Ledger {
     folder: Arc<Folder>,
-    state: Mutex<State>,
+    state: Mutex<LedgerState>,
 }
 
-struct State {
+struct LedgerState {
     file: File,
     /// A measurement that has yet to replace the count in the file.
     measured: Option<u64>,
@@ -47,7 +47,7 @@ struct State {
     is_shared: bool,
 }
 
-impl State {
+impl LedgerState {
     /// Reads the file's count, notes whether another process wrote it, and applies what this one has
     /// yet to record.
     fn used(&mut self) -> Option<u64> {
@@ -60,7 +60,7 @@ impl State {
 
 impl Ledger {
     pub(super) fn open(folder: &Arc<Folder>) -> io::Result<Self> {
-        let state = State {
+        let state = LedgerState {
             file: folder.open_or_create(FILE_NAME)?,
             measured: None,
             unrecorded: 0,
@@ -112,7 +112,7 @@ impl Ledger {
         self.record(&mut state).map(drop)
     }
 
-    fn record(&self, state: &mut State) -> io::Result<Option<u64>> {
+    fn record(&self, state: &mut LedgerState) -> io::Result<Option<u64>> {
         // The folder was cleared, or the file replaced. Share the file that the others now use.
         if state.file.metadata()?.nlink() == 0 {
             self.folder.claim()?;
@@ -143,7 +143,7 @@ impl Ledger {
         Ok(used)
     }
 
-    fn replace_file(&self, state: &mut State) -> io::Result<Option<u64>> {
+    fn replace_file(&self, state: &mut LedgerState) -> io::Result<Option<u64>> {
         self.folder.by_path(|folder| {
             let copy = NamedTempFile::new_in(folder)?;
             let used = write_count(copy.as_file(), state.used())?;
@@ -189,8 +189,13 @@ mod tests {
         let root = TempDir::new().unwrap();
         let folder = Arc::new(Folder::in_root(root.path()));
         folder.claim().unwrap();
-        let [own, other] = [(); 2].map(|()| Ledger::open(&folder).unwrap());
-        let after = |measured| own.set(measured, 10).map(|()| own.used().unwrap()).unwrap();
+        let [first, other] = [(); 2].map(|()| Ledger::open(&folder).unwrap());
+        let after = |measured| {
+            first
+                .set(measured, 10)
+                .map(|()| first.used().unwrap())
+                .unwrap()
+        };
         assert_eq!([100, 95].map(after), [100, 95]);
         other.add(5).unwrap();
         assert_eq!([95, 50, 200].map(after), [100, 60, 200]);

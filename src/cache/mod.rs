@@ -146,7 +146,7 @@ impl Cache {
                 segment.read(part, out)
             };
             // A miss there may only mean that the folder was moved, and has a new segment.
-            if (self.last_segment.get(id, part.start)).is_some_and(|it| read(&it).is_empty()) {
+            if (self.last_segment.get(id, part.start)).is_some_and(|last| read(&last).is_empty()) {
                 return true;
             }
             let absent = match self.segment(id, part.start) {

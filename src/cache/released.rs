@@ -42,7 +42,10 @@ impl Released {
         for part in range.split_at_multiples(SEGMENT) {
             let segment = (id, part.start / SEGMENT);
             if let Some(ranges) = segments.peek_mut(&segment) {
-                *ranges = ranges.iter().flat_map(|own| own.without(part)).collect();
+                *ranges = ranges
+                    .iter()
+                    .flat_map(|released| released.without(part))
+                    .collect();
                 if ranges.is_empty() {
                     segments.pop(&segment);
                 }

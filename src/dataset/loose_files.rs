@@ -92,7 +92,11 @@ impl LooseFiles {
         let mut hash = ContentId::of("files 1");
         let mut size = 0;
         let mut modified = SystemTime::UNIX_EPOCH;
-        for object in objects.items.iter().map(|&it| objects.object(&catalog, it)) {
+        for object in objects
+            .items
+            .iter()
+            .map(|&item| objects.object(&catalog, item))
+        {
             hash = hash
                 .child(&object.key)
                 .nth(object.size())
@@ -132,8 +136,10 @@ impl LooseFiles {
     }
 
     fn objects(&self, samples: Range<u64>) -> impl Iterator<Item = Arc<Object>> {
-        let [start, end] = [samples.start, samples.end].map(|it| self.sample_starts[it as usize]);
-        (self.objects.items[start..end].iter()).map(|&it| self.objects.object(&self.catalog, it))
+        let [start, end] =
+            [samples.start, samples.end].map(|sample| self.sample_starts[sample as usize]);
+        (self.objects.items[start..end].iter())
+            .map(|&item| self.objects.object(&self.catalog, item))
     }
 
     /// The sample's key as a file, and then its objects.
@@ -141,7 +147,7 @@ impl LooseFiles {
         let objects: Vec<_> = self.objects(index..index + 1).collect();
         let parts: Vec<_> = objects
             .iter()
-            .filter_map(|it| self.key_end.split(it.key.as_bytes()))
+            .filter_map(|object| self.key_end.split(object.key.as_bytes()))
             .collect();
         let members = (parts.iter().zip(&objects)).map(|((_, extension), object)| {
             (Some(extension.to_vec()), Content::object(object.clone()))
@@ -240,7 +246,10 @@ impl BlockList for LooseFiles {
 
     async fn blocks(&self) -> Result<Arc<Blocks>> {
         let of_shard = |bounds: &[u64]| {
-            let bytes = self.objects(bounds[0]..bounds[1]).map(|it| it.size()).sum();
+            let bytes = self
+                .objects(bounds[0]..bounds[1])
+                .map(|object| object.size())
+                .sum();
             BlockGroup::divided(bounds[1] - bounds[0], bytes, BLOCK_TARGET)
         };
         let cut = || async {

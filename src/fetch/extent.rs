@@ -55,7 +55,7 @@ pub(crate) trait ComputedExtents: Send + Sync {
 }
 
 /// The part of one extent that a read covers.
-pub(super) enum Piece<'a> {
+pub(super) enum ReadPiece<'a> {
     Ready(Bytes),
     Stored(&'a Source, ObjectRange),
 }
@@ -143,11 +143,11 @@ impl Layout {
         overlapping.map(cut).collect()
     }
 
-    pub(super) fn pieces(&self, range: FileRange) -> impl Iterator<Item = Piece<'_>> {
+    pub(super) fn pieces(&self, range: FileRange) -> impl Iterator<Item = ReadPiece<'_>> {
         self.overlapping(range).map(|(extent, part)| match extent {
-            Extent::Inline(bytes) => Piece::Ready(bytes.slice(part)),
-            Extent::Zeros(_) => Piece::Ready(vec![0; part.len()].into()),
-            Extent::Stored(source, stored) => Piece::Stored(source, part_of(*stored, part)),
+            Extent::Inline(bytes) => ReadPiece::Ready(bytes.slice(part)),
+            Extent::Zeros(_) => ReadPiece::Ready(vec![0; part.len()].into()),
+            Extent::Stored(source, stored) => ReadPiece::Stored(source, part_of(*stored, part)),
         })
     }
 

@@ -44,7 +44,7 @@ pub(crate) use self::decode::PARSED_GROWTH;
 pub(crate) use self::extent::{
     ComputedExtents, Content, Extent, WHOLE_OBJECT_LIMIT, WHOLE_READ_LIMIT,
 };
-use self::extent::{Layout, Piece};
+use self::extent::{Layout, ReadPiece};
 
 use self::hedge::Hedge;
 use self::in_flight::InFlightTable;
@@ -137,8 +137,8 @@ impl Fetcher {
         self.stats.reads.add(1);
         let listed = layout.listed(range).await?;
         let cached = listed.pieces(range).map(|piece| match piece {
-            Piece::Ready(bytes) => Some(bytes),
-            Piece::Stored(source, range) => self.cached(source, range),
+            ReadPiece::Ready(bytes) => Some(bytes),
+            ReadPiece::Stored(source, range) => self.cached(source, range),
         });
         let cached: Option<Vec<_>> = cached.collect();
         let is_tracked = !file.is_fetched_at_once() && layout.max_read_ahead() > 0;
@@ -211,8 +211,8 @@ impl Fetcher {
         let mut parts = Vec::new();
         for piece in layout.pieces(range) {
             parts.push(match piece {
-                Piece::Ready(bytes) => bytes,
-                Piece::Stored(source, range) => self.bytes(source, range).await?,
+                ReadPiece::Ready(bytes) => bytes,
+                ReadPiece::Stored(source, range) => self.bytes(source, range).await?,
             });
         }
         Ok(parts)

@@ -19,7 +19,7 @@ const WRITE_SIZE: usize = 256 * KIB as usize;
 const BACKGROUND_WRITE_SIZE: usize = 512 * KIB as usize;
 
 pub(crate) struct Sink {
-    target: Target,
+    target: SinkTarget,
     priority: Priority,
     /// The offset of the next byte to be pushed.
     position: u64,
@@ -29,7 +29,7 @@ pub(crate) struct Sink {
     buffer: Vec<u8>,
 }
 
-enum Target {
+enum SinkTarget {
     Cache {
         fetcher: Arc<Fetcher>,
         id: ContentId,
@@ -41,7 +41,7 @@ enum Target {
 impl Fetcher {
     /// A sink for the first run of a derivation, whose output length is not yet known.
     pub(crate) fn sink(self: &Arc<Self>, id: ContentId, priority: Priority) -> Sink {
-        let target = Target::Cache {
+        let target = SinkTarget::Cache {
             fetcher: self.clone(),
             id,
             fetch: None,
@@ -55,7 +55,7 @@ impl Sink {
     /// succeeded.
     pub(crate) const BUFFERED_BYTES: u64 = WRITE_SIZE as u64;
 
-    fn new(target: Target, range: ObjectRange, priority: Priority) -> Self {
+    fn new(target: SinkTarget, range: ObjectRange, priority: Priority) -> Self {
         Self {
             target,
             priority,
@@ -73,13 +73,13 @@ impl Sink {
         priority: Priority,
     ) -> Self {
         let fetch = Some(fetch);
-        Self::new(Target::Cache { fetcher, id, fetch }, range, priority)
+        Self::new(SinkTarget::Cache { fetcher, id, fetch }, range, priority)
     }
 
     /// A sink that bypasses the cache. It receives `produced`, and keeps only `wanted` for
     /// [`Self::finish`] to return.
     pub(super) fn capturing(produced: ObjectRange, wanted: ObjectRange) -> Self {
-        Self::new(Target::Capture(wanted), produced, Priority::Foreground)
+        Self::new(SinkTarget::Capture(wanted), produced, Priority::Foreground)
     }
 
     /// A sink that counts bytes and discards them.
@@ -109,12 +109,13 @@ impl Sink {
 
     /// Whether pushing `len` bytes may write to the cache.
     pub(super) fn is_filled_by(&self, len: usize) -> bool {
-        matches!(self.target, Target::Cache { .. }) && self.buffer.len() + len >= self.write_size()
+        matches!(self.target, SinkTarget::Cache { .. })
+            && self.buffer.len() + len >= self.write_size()
     }
 
     pub(crate) fn push(&mut self, mut bytes: &[u8]) {
         let pushed = ObjectRange::at(self.position, bytes.len() as u64);
-        if let Target::Capture(wanted) = self.target {
+        if let SinkTarget::Capture(wanted) = self.target {
             let part = wanted.intersection(pushed);
             if !part.is_empty() {
                 self.buffer.extend_from_slice(&bytes[part.within(pushed)]);
@@ -141,7 +142,7 @@ impl Sink {
     }
 
     fn write_out(&mut self) {
-        let Target::Cache { fetcher, id, fetch } = &self.target else {
+        let SinkTarget::Cache { fetcher, id, fetch } = &self.target else {
             return;
         };
         let offset = self.position - self.buffer.len() as u64;

@@ -66,7 +66,7 @@ pub(crate) struct Format {
     pub(crate) columns: Option<OpenTree>,
     /// Set for a format that stores columns.
     table: Option<TableOpener>,
-    pub(crate) tokens: Option<Tokens>,
+    pub(crate) tokens: Option<TokenFormat>,
     pub(crate) dataset: Option<Dataset>,
     /// Finds where each member's data lies in the object, for a format that rows point into.
     pub(crate) member_ranges: Option<FindRanges>,
@@ -92,14 +92,14 @@ pub(crate) type OpenTree = fn(Shard) -> Box<dyn StaticTree>;
 pub(crate) type PlanIndex = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<IndexJob>>>;
 
 /// `None` for a shard that holds no tokens.
-type OpenTokens = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>;
+type OpenTokenShard = fn(Shard, Arc<TokenOptions>) -> Pending<Result<Option<TokenShard>>>;
 
 type FindRanges = fn(Shard) -> Pending<Result<Vec<ObjectRange>>>;
 
-pub(crate) struct Tokens {
+pub(crate) struct TokenFormat {
     /// Whether a shard must be opened to learn if it holds tokens.
     pub(crate) needs_probe: bool,
-    pub(crate) open: OpenTokens,
+    pub(crate) open: OpenTokenShard,
 }
 
 impl Format {
@@ -129,7 +129,7 @@ impl Format {
             samples: Some(table::row_folders::<T>),
             columns: Some(table::column_folders::<T>),
             table: Some(T::open),
-            tokens: Some(Tokens {
+            tokens: Some(TokenFormat {
                 needs_probe: true,
                 open: table::open_tokens::<T>,
             }),

@@ -33,7 +33,7 @@ impl TableFolder {
     }
 
     pub(in crate::format) fn log_file(&self, name: &str) -> Option<&Arc<Object>> {
-        let found = self.log.iter().find(|(own, _)| own == name);
+        let found = self.log.iter().find(|(listed, _)| listed == name);
         found.map(|(_, object)| object)
     }
 
@@ -83,8 +83,8 @@ impl TableFolder {
         parse: impl FnOnce(Bytes) -> Result<T, String> + Send + 'static,
     ) -> Result<T> {
         let bytes = self.read(file).await?;
-        let own = file.clone();
-        let parse = move || parse(bytes).map_err(|cause| Error::damaged(own, cause));
+        let subject = file.clone();
+        let parse = move || parse(bytes).map_err(|cause| Error::damaged(subject, cause));
         let memory = file.size() * PARSED_GROWTH;
         (self
             .fetcher

@@ -5,7 +5,7 @@ use async_trait::async_trait;
 use tokio::sync::OnceCell;
 
 use super::record_index::RecordIndex;
-use super::sidecar::{Framed, Listed};
+use super::sidecar::{Framed, ListedRecords};
 use super::{ROW_BITS, RecordRows, Records};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
@@ -21,7 +21,7 @@ pub(crate) struct Hinted {
     scanned: RecordRows<RecordIndex>,
     /// The sidecar's rows, looked up once on first access. `None` if there is no sidecar or no scan
     /// to save.
-    listed: OnceCell<Option<RecordRows<Listed>>>,
+    listed: OnceCell<Option<RecordRows<ListedRecords>>>,
     rejection: Rejection,
 }
 
@@ -35,7 +35,7 @@ impl Hinted {
         }
     }
 
-    async fn listed(&self) -> Result<Option<&RecordRows<Listed>>> {
+    async fn listed(&self) -> Result<Option<&RecordRows<ListedRecords>>> {
         let shard = self.scanned.0.shard();
         let find = async {
             match self.format.find_sidecar(shard.clone()).await? {
@@ -88,7 +88,7 @@ impl Hinted {
         Ok((&self.scanned, found.ok_or_else(|| self.moved(row))?, 0))
     }
 
-    fn reject_sidecar(&self, listed: &Listed, error: &Error) {
+    fn reject_sidecar(&self, listed: &ListedRecords, error: &Error) {
         listed
             .shard
             .note_contradiction(&listed.sidecar, error.clone());

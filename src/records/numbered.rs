@@ -11,7 +11,7 @@ use super::Records;
 use super::record_index::RecordIndex;
 use super::row::Row;
 use super::runs::RecordForm;
-use super::sidecar::{Framed, Listed};
+use super::sidecar::{Framed, ListedRecords};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
 use crate::range::ObjectRange;
@@ -24,7 +24,7 @@ impl Numbered {
         Self(format.framing.open(shard), format)
     }
 
-    fn listed(&self) -> Option<Listed> {
+    fn listed(&self) -> Option<ListedRecords> {
         let shard = &self.0.shard;
         Some(self.1.listed(shard.clone(), shard.numbering_sidecar()?))
     }

@@ -49,7 +49,8 @@ impl Framed {
     pub(crate) async fn row_at(
         &self,
         shard: &Shard,
-        (source, span): (&Source, ObjectRange),
+        source: &Source,
+        span: ObjectRange,
         span_origin: &Arc<Object>,
         wants_json: bool,
     ) -> Result<Arc<Row>> {
@@ -57,10 +58,11 @@ impl Framed {
             .with(span_origin.id)
             .nth(wants_json.into());
         let read = || {
-            let own = source.clone();
+            let parsed_source = source.clone();
             let span_origin = span_origin.clone();
             let parse = self.parse;
-            let parse = move |frame: Bytes| parse(&own, span, frame, &span_origin, wants_json);
+            let parse =
+                move |frame: Bytes| parse(&parsed_source, span, frame, &span_origin, wants_json);
             shard.fetcher.parse_sample(source, span, parse)
         };
         shard.fetcher.memoize(id, read).await
@@ -86,8 +88,8 @@ impl Framed {
         Ok(None)
     }
 
-    pub(super) fn listed(&'static self, shard: Shard, sidecar: Arc<Object>) -> Listed {
-        Listed {
+    pub(super) fn listed(&'static self, shard: Shard, sidecar: Arc<Object>) -> ListedRecords {
+        ListedRecords {
             format: self,
             shard,
             sidecar,
@@ -113,13 +115,13 @@ impl Weigh for Bounds {
 }
 
 /// A shard's rows, located by the sidecar.
-pub(super) struct Listed {
+pub(super) struct ListedRecords {
     format: &'static Framed,
     pub(super) shard: Shard,
     pub(super) sidecar: Arc<Object>,
 }
 
-impl Listed {
+impl ListedRecords {
     async fn bounds(&self) -> Result<Arc<Bounds>> {
         let Shard {
             fetcher, object, ..
@@ -203,7 +205,7 @@ impl Listed {
 }
 
 #[async_trait]
-impl Records for Listed {
+impl Records for ListedRecords {
     fn shard(&self) -> &Shard {
         &self.shard
     }
@@ -217,10 +219,11 @@ impl Records for Listed {
     }
 
     async fn row(&self, number: u64, wants_json: bool) -> Result<Arc<Row>> {
-        let place = (&self.shard.source(), self.span(number).await?);
+        let source = self.shard.source();
+        let span = self.span(number).await?;
         (self
             .format
-            .row_at(&self.shard, place, &self.sidecar, wants_json))
+            .row_at(&self.shard, &source, span, &self.sidecar, wants_json))
         .await
     }
 

@@ -115,15 +115,27 @@ mod tests {
     #[test]
     fn the_default_follows_the_cores_up_to_100_gigabits() {
         let of = |cores| Concurrency::new(cores, None, GIB);
-        let figures = |own: Concurrency| (own.large_requests(), own.small_requests, own.threads());
+        let figures = |at_once: Concurrency| {
+            (
+                at_once.large_requests(),
+                at_once.small_requests,
+                at_once.threads(),
+            )
+        };
         let expected = [(12, 64, 2), (24, 128, 2), (94, 192, 8), (184, 192, 32)];
         assert_eq!([1, 2, 8, 192].map(of).map(figures), expected);
     }
 
     #[test]
     fn transfers_stay_within_their_memory() {
-        let own = Concurrency::new(192, Some(400.0 * GIGABIT), 192 * MIB);
-        assert_eq!((own.small_requests, own.background_requests), (96, 96));
-        assert_eq!((own.large_requests(), own.memory_shortfall()), (96, 8));
+        let at_once = Concurrency::new(192, Some(400.0 * GIGABIT), 192 * MIB);
+        assert_eq!(
+            (at_once.small_requests, at_once.background_requests),
+            (96, 96)
+        );
+        assert_eq!(
+            (at_once.large_requests(), at_once.memory_shortfall()),
+            (96, 8)
+        );
     }
 }

@@ -171,7 +171,7 @@ impl Findings {
                 let of_object = tally
                     .findings
                     .iter()
-                    .filter(|it| it.object == finding.object);
+                    .filter(|earlier| earlier.object == finding.object);
                 if tally.findings.len() < KEPT_PER_CHECK
                     && (of_object.count() as u64) < KEPT_PER_OBJECT
                 {

@@ -99,13 +99,13 @@ impl Persist for Evidence {
 
 /// A member's path, cut at its first and last dots. It sorts by its fields in this order.
 #[derive(PartialEq, Eq, PartialOrd, Ord)]
-struct Name<'a> {
+struct MemberName<'a> {
     key: &'a [u8],
     last: &'a [u8],
     middle: &'a [u8],
 }
 
-impl<'a> Name<'a> {
+impl<'a> MemberName<'a> {
     fn of(path: &'a [u8]) -> Option<Self> {
         let (key, extension) = split_key(path)?;
         let mut parts = extension.rsplitn(2, |&byte| byte == b'.');
@@ -124,12 +124,16 @@ impl Evidence {
     /// Only names that differ in nothing but their middles are evidence.
     pub(crate) fn of<Path: AsRef<[u8]>>(paths: impl Iterator<Item = Path> + Clone) -> Self {
         let has_middle =
-            |path: Path| Name::of(path.as_ref()).is_some_and(|it| !it.middle.is_empty());
+            |path: Path| MemberName::of(path.as_ref()).is_some_and(|name| !name.middle.is_empty());
         let paths = match paths.clone().any(has_middle) {
             true => Vec::from_iter(paths),
             false => Vec::new(),
         };
-        let mut names = Vec::from_iter(paths.iter().filter_map(|path| Name::of(path.as_ref())));
+        let mut names = Vec::from_iter(
+            paths
+                .iter()
+                .filter_map(|path| MemberName::of(path.as_ref())),
+        );
         names.sort_unstable();
         // For each middle, the one key that has it, or `None` if several do.
         let mut only_key = HashMap::new();
@@ -142,10 +146,10 @@ impl Evidence {
             let kinds = of_key.chunk_by(|first, second| first.last == second.last);
             // As `7.json` beside `7.0.jpg` and `7.1.jpg`.
             let has_own_file =
-                (kinds.clone()).any(|it| matches!(it, [one] if one.middle.is_empty()));
+                (kinds.clone()).any(|names| matches!(names, [one] if one.middle.is_empty()));
             for alike in kinds.filter(|alike| alike.len() > 1) {
                 let middles = alike.iter().map(|name| name.middle);
-                let middles = Vec::from_iter(middles.filter(|it| !it.is_empty()));
+                let middles = Vec::from_iter(middles.filter(|middle| !middle.is_empty()));
                 let do_recur = middles.iter().all(|middle| only_key[middle].is_none());
                 let reading = reading(alike[0].key, &middles, has_own_file, do_recur);
                 if readings.iter().all(|(known, _)| *known != reading) {
@@ -160,7 +164,11 @@ impl Evidence {
     pub(crate) fn key_end(&self, expected: Option<KeyEnd>) -> Result<KeyEnd, String> {
         let first = self.readings.first().and_then(|(reading, _)| *reading);
         let end = expected.or(first).unwrap_or(KeyEnd::FirstDot);
-        match self.readings.iter().find(|(it, _)| *it != Some(end)) {
+        match self
+            .readings
+            .iter()
+            .find(|(reading, _)| *reading != Some(end))
+        {
             None => Ok(end),
             Some((_, [first, second])) => Err(format!(
                 "has {first} and {second}; pass --sample-key first-dot if they are one sample, or \

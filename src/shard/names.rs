@@ -80,7 +80,9 @@ pub(crate) fn distinct<Name: AsRef<[u8]>>(wanted: &[Name]) -> Vec<Vec<u8>> {
     // A sample's few names are needed at each of its reads, and hashing them costs more than this.
     let is_free = |(nth, name): (usize, &Name)| {
         (1..=LONGEST_NAME).contains(&name.as_ref().len())
-            && wanted[..nth].iter().all(|it| it.as_ref() != name.as_ref())
+            && wanted[..nth]
+                .iter()
+                .all(|earlier| earlier.as_ref() != name.as_ref())
     };
     if wanted.len() <= FEW_NAMES && wanted.iter().enumerate().all(is_free) {
         return wanted.iter().map(|name| name.as_ref().to_vec()).collect();

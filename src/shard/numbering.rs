@@ -113,7 +113,9 @@ impl Shard {
         let journal = self.journal();
         let id = self.object.id;
         Ok(match journal.get(Topic::BrowsingSidecar, id) {
-            None => (find.await?).map(|it| journal.get_or_put(Topic::BrowsingSidecar, id, it)),
+            None => {
+                (find.await?).map(|sidecar| journal.get_or_put(Topic::BrowsingSidecar, id, sidecar))
+            }
             earlier => earlier,
         })
     }

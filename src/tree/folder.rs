@@ -102,20 +102,20 @@ impl Folder for StoreFolder {
     }
 
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        let own = self.tree.list(catalog, &self.key).await?;
+        let stored = self.tree.list(catalog, &self.key).await?;
         let of_dataset = async || match self.dataset(catalog).await? {
             Some(dataset) => dataset.list().await.map(Some),
             None => Ok(None),
         };
         match of_dataset().await {
-            Ok(Some(more)) if own.fault.is_none() => {
+            Ok(Some(added)) if stored.fault.is_none() => {
                 let is_free =
-                    |entry: &Entry<_>| own.entries_from(0).all(|it| it.name != entry.name);
-                let more = more.entries_from(0).filter(is_free);
-                Ok(Listing::of(own.entries_from(0).chain(more).collect()))
+                    |entry: &Entry<_>| stored.entries_from(0).all(|taken| taken.name != entry.name);
+                let added = added.entries_from(0).filter(is_free);
+                Ok(Listing::of(stored.entries_from(0).chain(added).collect()))
             }
-            Ok(_) => Ok(own),
-            Err(error) => Ok(without_table(catalog, own, error)),
+            Ok(_) => Ok(stored),
+            Err(error) => Ok(without_table(catalog, stored, error)),
         }
     }
 
@@ -131,14 +131,14 @@ impl Folder for StoreFolder {
 /// walk of the mount, so it only warns.
 pub(super) fn without_table(
     catalog: &Catalog,
-    own: Listing<NodeId>,
+    listing: Listing<NodeId>,
     error: Error,
 ) -> Listing<NodeId> {
     if error.kind() == ErrorKind::Unavailable {
-        return own.with_fault(Some(error));
+        return listing.with_fault(Some(error));
     }
     catalog.stats().warn(&error);
-    own
+    listing
 }
 
 pub(super) fn folder_node(
@@ -262,7 +262,8 @@ impl Tree for ObjectTree {
             node: object.id.child(self.name).into(),
         };
         let split = self.split_archives(catalog, &snapshot).into_iter();
-        let split = Vec::from_iter(split.map(|it| entry(file_name(&it.key).as_bytes(), it)));
+        let split =
+            Vec::from_iter(split.map(|archive| entry(file_name(&archive.key).as_bytes(), archive)));
         let catalog = catalog.clone();
         let fault = snapshot.fault.clone();
         let listing = Listing::new((shown.len() + split.len()) as u64, move |position| {

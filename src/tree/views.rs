@@ -38,7 +38,9 @@ impl RootWithViews {
 
     fn node(&self, catalog: &Arc<Catalog>, view: Result<Arc<View>>, name: &[u8]) -> Result<Node> {
         let id = self.id(&view, name);
-        let modified = view.as_ref().map_or(catalog.started, |it| it.modified());
+        let modified = view
+            .as_ref()
+            .map_or(catalog.started, |view| view.modified());
         let parent = Parent::new(catalog.clone(), id, String::new(), modified);
         match view {
             Ok(view) => Ok(parent.node(
@@ -61,7 +63,8 @@ impl RootWithViews {
                 _ => continue,
             };
             match self.views.get(self.tree.kind, &name).await {
-                Ok(view) if fingerprint.is_some_and(|it| it != view.fingerprint.as_bytes()) => {}
+                Ok(view)
+                    if fingerprint.is_some_and(|pinned| pinned != view.fingerprint.as_bytes()) => {}
                 view => return self.node(catalog, view, wanted).map(Some),
             }
         }
@@ -87,8 +90,9 @@ impl RootWithViews {
     }
 
     async fn entry(&self, catalog: &Arc<Catalog>, name: &str) -> Result<Entry<NodeId>> {
-        let own = self.tree.lookup(catalog, "", name.as_bytes()).await?;
-        let folder = own.and_then(|own| self.folder(catalog, name.as_bytes(), own.node.origin()));
+        let stored = self.tree.lookup(catalog, "", name.as_bytes()).await?;
+        let folder =
+            stored.and_then(|stored| self.folder(catalog, name.as_bytes(), stored.node.origin()));
         let node = match folder {
             Some(folder) => folder.id(),
             None => (self.id(&self.views.get(self.tree.kind, name).await, name.as_bytes())).into(),
@@ -122,13 +126,13 @@ impl Folder for RootWithViews {
     }
 
     async fn list(&self, catalog: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        let own = self.tree.list(catalog, "").await?;
-        if own.fault.is_some() {
-            return Ok(own);
+        let stored = self.tree.list(catalog, "").await?;
+        if stored.fault.is_some() {
+            return Ok(stored);
         }
         let names = self.views.names(self.tree.kind).await;
         let views = try_join_all(names.iter().map(|name| self.entry(catalog, name))).await?;
-        let others = (own.entries_from(0))
+        let others = (stored.entries_from(0))
             .filter(|entry| !names.contains(&*String::from_utf8_lossy(&entry.name)));
         Ok(Listing::of(others.chain(views).collect()))
     }

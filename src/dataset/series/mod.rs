@@ -38,12 +38,12 @@ pub(crate) struct SeriesSamples {
     whole: Shard,
     /// Each with its own columns, on which its blocks depend.
     shards: Vec<Box<dyn Samples>>,
-    opened: OnceCell<Opened>,
+    opened: OnceCell<CountedSeries>,
     shard_ids: OnceLock<HashSet<ContentId>>,
     columns: OnceCell<Vec<ListColumn>>,
 }
 
-struct Opened {
+struct CountedSeries {
     counts: Arc<Counts>,
     /// The index of each shard's first sample, followed by the total number of samples.
     starts: Vec<u64>,
@@ -169,7 +169,7 @@ impl SeriesSamples {
     }
 
     /// Counts the shards, which also checks that they form a series, and pins them.
-    async fn opened(&self) -> Result<&Opened> {
+    async fn opened(&self) -> Result<&CountedSeries> {
         self.check_numbering()?;
         let open = || async {
             self.series.missing_shards()?;
@@ -193,7 +193,7 @@ impl SeriesSamples {
                 };
                 Some((position, (kind_of(format).open)(shard)))
             };
-            Ok(Opened {
+            Ok(CountedSeries {
                 unified: (0..self.shards.len()).filter_map(unified).collect(),
                 counts,
                 starts,

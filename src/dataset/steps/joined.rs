@@ -58,7 +58,9 @@ impl Joined {
     }
 
     fn is_of_samples(&self, column: &str) -> bool {
-        self.sample_columns.iter().any(|own| own.name() == column)
+        self.sample_columns
+            .iter()
+            .any(|known| known.name() == column)
     }
 
     fn merges(&self) -> bool {
@@ -178,7 +180,7 @@ impl Lineage for Joined {
             .columns()
             .await?
             .into_iter()
-            .filter(|it| !self.is_of_samples(it.name()));
+            .filter(|column| !self.is_of_samples(column.name()));
         let of_rows = of_rows.map(|column| ListColumn {
             side: column.side.with(self.whole.object.id),
             ..column
@@ -206,14 +208,16 @@ impl BlockList for Joined {
 
     async fn blocks(&self) -> Result<Arc<Blocks>> {
         let add_rows = || async {
-            let (own, table) = tokio::try_join!(self.samples.blocks(), self.table.blocks())?;
+            let (samples, table) = tokio::try_join!(self.samples.blocks(), self.table.blocks())?;
             let with_rows = |group: &BlockGroup| BlockGroup {
                 bytes: group
                     .bytes
                     .saturating_add(group.samples.saturating_mul(table.mean_sample())),
                 ..*group
             };
-            Ok(Blocks::new(own.groups().iter().map(with_rows).collect()))
+            Ok(Blocks::new(
+                samples.groups().iter().map(with_rows).collect(),
+            ))
         };
         (self.whole.fetcher)
             .memoize(self.whole.object.id.child("blocks"), add_rows)

@@ -78,7 +78,7 @@ impl BlockList for Mixed {
             Ok(Blocks::new(
                 of_parts
                     .iter()
-                    .flat_map(|it| it.groups())
+                    .flat_map(|blocks| blocks.groups())
                     .copied()
                     .collect(),
             ))

@@ -122,7 +122,7 @@ impl BlockList for Picked {
                     .at(positions.collect())
                     .await?
                     .into_iter()
-                    .for_each(|it| cutter.push(it));
+                    .for_each(|index| cutter.push(index));
                 tokio::task::yield_now().await;
             }
             Ok(cutter.finish())

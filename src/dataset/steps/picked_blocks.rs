@@ -132,7 +132,14 @@ mod tests {
         let source = source();
         let mut cutter = BlockCutter::new(&source, is_in_order);
         indexes.for_each(|index| cutter.push(index));
-        let figures = |it: &BlockGroup| (it.samples, it.bytes / KIB, it.blocks, it.is_divisible);
+        let figures = |group: &BlockGroup| {
+            (
+                group.samples,
+                group.bytes / KIB,
+                group.blocks,
+                group.is_divisible,
+            )
+        };
         cutter.finish().groups().iter().map(figures).collect()
     }
 

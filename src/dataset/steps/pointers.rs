@@ -253,9 +253,9 @@ impl BlockList for WithPointers {
         let mut groups = self.source.file_groups().await?;
         // Each has a group of its own, so that a wrong pointer fails no other file.
         for pointer in &self.pointers {
-            let own = group_for_only(pointer.name.as_bytes());
-            groups.retain(|group| *group != own);
-            groups.push(own);
+            let of_pointer = group_for_only(pointer.name.as_bytes());
+            groups.retain(|group| *group != of_pointer);
+            groups.push(of_pointer);
         }
         Ok(groups)
     }

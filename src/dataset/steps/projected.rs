@@ -66,7 +66,7 @@ impl Projected {
         let stem = |name: &str| {
             (
                 names::encode(name).into_bytes(),
-                listed.iter().any(|it| it == name) == keeps_listed,
+                listed.iter().any(|listed| listed == name) == keeps_listed,
             )
         };
         let mut stems: Vec<_> = all.map(stem).collect();
@@ -133,7 +133,7 @@ impl Projected {
         match only_file_of(group) {
             Some(file) => self.keeps_file(file),
             None => {
-                group.is_empty() || !self.keeps_listed || kept.any(|it| file_group(it) == group)
+                group.is_empty() || !self.keeps_listed || kept.any(|stem| file_group(stem) == group)
             }
         }
     }
@@ -141,7 +141,7 @@ impl Projected {
 
 fn is_member(extension: &str, file: &[u8]) -> bool {
     (file.strip_prefix(b"sample."))
-        .is_some_and(|own| own == extension.trim_start_matches('.').to_lowercase().as_bytes())
+        .is_some_and(|suffix| suffix == extension.trim_start_matches('.').to_lowercase().as_bytes())
 }
 
 fn has_stem(file: &[u8], stem: &[u8]) -> bool {

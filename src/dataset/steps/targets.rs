@@ -70,7 +70,7 @@ impl Targets {
         let mut seen: Vec<_> = journal
             .get(Topic::PointerTargets, group)
             .unwrap_or_default();
-        if let Some(&(_, first)) = seen.iter().find(|&&(own, _)| own == key) {
+        if let Some(&(_, first)) = seen.iter().find(|&&(known, _)| known == key) {
             return first;
         }
         seen.push((key, version));

@@ -11,7 +11,7 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::FutureExt;
 
-use super::{Format, OpenTokens, Tokens};
+use super::{Format, OpenTokenShard, TokenFormat};
 use crate::encoding::npy::{self, Dtype, NpyHeader};
 use crate::error::{Error, Result};
 use crate::fetch::{BLOCK, Extent, WHOLE_READ_LIMIT};
@@ -34,10 +34,10 @@ const fn of_tokens(
     name: &'static str,
     suffixes: &'static [&'static str],
     needs_probe: bool,
-    open: OpenTokens,
+    open: OpenTokenShard,
 ) -> Format {
     Format {
-        tokens: Some(Tokens { needs_probe, open }),
+        tokens: Some(TokenFormat { needs_probe, open }),
         ..Format::new(name, suffixes)
     }
 }

@@ -57,7 +57,7 @@ static FRAMING: Framing = Framing {
     split: frame::split,
     row: |shard, source, span, wants_json| {
         FRAMED
-            .row_at(shard, (source, span), &shard.object, wants_json)
+            .row_at(shard, source, span, &shard.object, wants_json)
             .boxed()
     },
     parse: Some(|source, span, frames| parse(source, span, frames, source.object(), true)),

@@ -55,12 +55,12 @@ pub(super) fn until_nul(bytes: &[u8]) -> &[u8] {
 }
 
 /// A cursor over the blocks of one member's headers.
-pub(super) struct Blocks<'a> {
+pub(super) struct HeaderBlocks<'a> {
     pub(super) bytes: &'a [u8],
     pub(super) taken: u64,
 }
 
-impl<'a> Blocks<'a> {
+impl<'a> HeaderBlocks<'a> {
     /// The next `len` bytes; the rest of their last block is skipped.
     pub(super) fn take(&mut self, len: u64) -> Result<&'a [u8], Stop> {
         let start = self.taken;
@@ -106,7 +106,7 @@ mod tests {
 
     #[test]
     fn whole_blocks_are_taken_up_to_the_limit() {
-        let mut blocks = Blocks {
+        let mut blocks = HeaderBlocks {
             bytes: &[7; 1024],
             taken: 0,
         };

@@ -2,7 +2,7 @@
 
 use tar::Header;
 
-use super::fields::{Blocks, Stop, TAR_BLOCK, number, padded, until_nul};
+use super::fields::{HeaderBlocks, Stop, TAR_BLOCK, number, padded, until_nul};
 use super::pax::Overrides;
 use super::sparse::{self, Run, SparseMap};
 use crate::range::ObjectRange;
@@ -72,7 +72,7 @@ pub(super) fn is_header(block: &[u8; TAR_BLOCK as usize]) -> bool {
 
 /// Parses the member at the start of `bytes`. `start` is the offset of `bytes` in the archive.
 pub(super) fn parse(bytes: &[u8], start: u64, globals: &Overrides) -> Result<Member, Stop> {
-    let mut blocks = Blocks { bytes, taken: 0 };
+    let mut blocks = HeaderBlocks { bytes, taken: 0 };
     let mut overrides = globals.clone();
     let mut long_path = None;
     let mut long_target = None;

@@ -112,9 +112,9 @@ impl IndexedNode {
     }
 
     /// The range of the sample that contains this file, and the range to fetch with the file.
-    fn sample_and_fetch_ranges(&self, own: ObjectRange) -> (ObjectRange, ObjectRange) {
+    fn sample_and_fetch_ranges(&self, member: ObjectRange) -> (ObjectRange, ObjectRange) {
         let sample = self.index.sample_around(self.number);
-        (sample, fetched_with(own, sample))
+        (sample, fetched_with(member, sample))
     }
 }
 

@@ -22,7 +22,7 @@ use crate::store::Object;
 pub(super) const SIDECAR_FORMAT: SidecarFormat = SidecarFormat {
     find: |shard| async move { hint::find_sidecar(&shard).await }.boxed(),
     check_coverage: |shard, sidecar| {
-        async move { Listed::open(&shard, sidecar).await.map(drop) }.boxed()
+        async move { ListedMembers::open(&shard, sidecar).await.map(drop) }.boxed()
     },
 };
 
@@ -33,14 +33,14 @@ const FETCHED_ON_OPEN: u64 = MIN_SEEK_DISTANCE;
 const FETCHED_FOR_NAME: u64 = 128 * KIB;
 
 /// The members that a sidecar with no gap lists.
-struct Listed<'a> {
+struct ListedMembers<'a> {
     shard: &'a Shard,
     hint: Hint,
     index: Arc<Index>,
     id: ContentId,
 }
 
-impl<'a> Listed<'a> {
+impl<'a> ListedMembers<'a> {
     async fn open(shard: &'a Shard, sidecar: Arc<Object>) -> Result<Self> {
         let Some(hint) = Hint::open(shard, sidecar.clone()).await? else {
             return Err(Error::not_found(sidecar, "is of a compressed stream"));
@@ -82,9 +82,9 @@ impl<'a> Listed<'a> {
 }
 
 impl Tar {
-    async fn listed(&self) -> Result<Option<Listed<'_>>> {
+    async fn listed(&self) -> Result<Option<ListedMembers<'_>>> {
         match self.shard.numbering_sidecar() {
-            Some(sidecar) => Listed::open(&self.shard, sidecar).await.map(Some),
+            Some(sidecar) => ListedMembers::open(&self.shard, sidecar).await.map(Some),
             None => Ok(None),
         }
     }
@@ -136,7 +136,7 @@ impl Archive for Tar {
 
     async fn members(&self, index: &Index, numbers: &[NodeNumber]) -> Result<Vec<Result<Content>>> {
         // Only a sidecar's entries need the members' headers.
-        if let Some(Listed { hint, .. }) = self.listed().await? {
+        if let Some(ListedMembers { hint, .. }) = self.listed().await? {
             let regions = numbers
                 .iter()
                 .filter_map(|&number| match index.node(number) {

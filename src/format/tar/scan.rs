@@ -49,13 +49,13 @@ pub(super) struct Chain {
 }
 
 /// How a shard is split into segments.
-pub(super) struct Plan {
+pub(super) struct ScanPlan {
     spans: Vec<ObjectRange>,
     /// How far apart headers are expected to be.
     stride: u64,
 }
 
-impl Plan {
+impl ScanPlan {
     pub(super) fn even(whole: ObjectRange, segment_len: u64) -> Self {
         let spans = whole.pieces(segment_len).collect();
         Self { spans, stride: 0 }
@@ -104,14 +104,14 @@ pub(super) async fn chain(
         Some(hint) => hint.header_offsets(fetcher).await,
         None => Vec::new(),
     };
-    let plan = Plan::from_headers(source.whole(), &headers).unwrap_or_else(|| {
+    let plan = ScanPlan::from_headers(source.whole(), &headers).unwrap_or_else(|| {
         let segments =
             (4 * fetcher.scheduler.working_room() / CACHE_PER_SEGMENT).clamp(1, MAX_SEGMENTS);
         let segment_len = source
             .len()
             .div_ceil(segments)
             .next_multiple_of(SHORTEST_SEGMENT);
-        Plan::even(source.whole(), segment_len.max(SHORTEST_SEGMENT))
+        ScanPlan::even(source.whole(), segment_len.max(SHORTEST_SEGMENT))
     });
     let Chain {
         members,
@@ -179,7 +179,7 @@ fn is_in_headers(members: &[Member], offset: u64) -> bool {
 pub(super) async fn follow_chain(
     fetcher: &Arc<Fetcher>,
     source: &Source,
-    Plan { spans, stride }: Plan,
+    ScanPlan { spans, stride }: ScanPlan,
 ) -> Result<Chain> {
     let mut walker = Walker::through(fetcher, source, ObjectRange::at(0, 0), stride);
     // Check the first header before starting the segments, so that a file that is not a tar fails
@@ -196,7 +196,7 @@ pub(super) async fn follow_chain(
 
     let reached = Arc::new(AtomicU64::new(0));
     let start_segment = |span| {
-        Segment::start(
+        ScanSegment::start(
             Walker::through(fetcher, source, span, stride),
             span,
             reached.clone(),
@@ -287,12 +287,12 @@ pub(super) async fn follow_chain(
     })
 }
 
-struct Segment {
+struct ScanSegment {
     span: ObjectRange,
     task: JoinHandle<Result<VecDeque<Member>>>,
 }
 
-impl Segment {
+impl ScanSegment {
     /// Spawns the scan of `span`. `reached` is how far the true chain has been followed, so the
     /// task skips everything before it.
     fn start(mut walker: Walker, span: ObjectRange, reached: Arc<AtomicU64>) -> Self {
@@ -322,7 +322,7 @@ impl Segment {
     }
 }
 
-impl Drop for Segment {
+impl Drop for ScanSegment {
     fn drop(&mut self) {
         self.task.abort();
     }

@@ -1,6 +1,6 @@
 //! Sparse members, in GNU's own form and its three PAX forms: a map of runs, then the runs' bytes.
 
-use super::fields::{Blocks, Stop, TAR_BLOCK, decimal, number};
+use super::fields::{HeaderBlocks, Stop, TAR_BLOCK, decimal, number};
 
 /// The offset in the file and the length of one run of stored bytes.
 pub(super) type Run = [u64; 2];
@@ -32,7 +32,7 @@ impl PaxSparse {
 /// Reads an old GNU sparse map: four runs in the header, and 21 in each extension block.
 pub(super) fn from_gnu_header(
     header: &[u8],
-    blocks: &mut Blocks<'_>,
+    blocks: &mut HeaderBlocks<'_>,
     stored: u64,
 ) -> Result<SparseMap, Stop> {
     let mut map = Vec::new();
@@ -54,7 +54,7 @@ pub(super) fn from_gnu_header(
 /// Reads a PAX sparse map. If the map precedes the data, its size is subtracted from `stored`.
 pub(super) fn from_pax(
     sparse: PaxSparse,
-    blocks: &mut Blocks<'_>,
+    blocks: &mut HeaderBlocks<'_>,
     stored: &mut u64,
 ) -> Result<SparseMap, Stop> {
     let size = sparse.size.unwrap_or(0);
@@ -116,21 +116,21 @@ mod tests {
     #[test]
     fn a_gnu_map_goes_on_in_the_blocks_after_the_header() {
         let mut header = tar::Header::new_gnu();
-        let mut more = tar::GnuExtSparseHeader::new();
+        let mut extension = tar::GnuExtSparseHeader::new();
         let gnu = header.as_gnu_mut().unwrap();
         gnu.set_real_size(1000);
         gnu.set_is_extended(true);
         for (run, offset) in gnu
             .sparse
             .iter_mut()
-            .chain(&mut more.sparse)
+            .chain(&mut extension.sparse)
             .zip([0, 100, 200, 300, 400])
         {
             run.set_offset(offset);
             run.set_length(10);
         }
-        let mut blocks = Blocks {
-            bytes: more.as_bytes(),
+        let mut blocks = HeaderBlocks {
+            bytes: extension.as_bytes(),
             taken: 0,
         };
         let map = from_gnu_header(header.as_bytes(), &mut blocks, 50).unwrap();
@@ -148,7 +148,7 @@ mod tests {
         let block = format!("{:\0<512}", "3\n0\n1\n20\n2\n40\n3\n");
         let bytes = block.as_bytes();
         let mut stored = 518;
-        let map = from_pax(sparse, &mut Blocks { bytes, taken: 0 }, &mut stored).unwrap();
+        let map = from_pax(sparse, &mut HeaderBlocks { bytes, taken: 0 }, &mut stored).unwrap();
         assert_eq!(map.runs, [[0, 1], [20, 2], [40, 3]]);
         assert_eq!((map.size, stored), (99, 6));
     }

@@ -1,7 +1,7 @@
 use ::tar::{Archive, Builder, Header};
 
 use super::fields::TAR_BLOCK;
-use super::scan::{Chain, Plan, follow_chain};
+use super::scan::{Chain, ScanPlan, follow_chain};
 use super::walker::{SCAN_BUFFER, SEEK_REQUEST};
 use crate::fetch::{BLOCK, Source};
 use crate::range::{KIB, MIB};
@@ -32,7 +32,7 @@ async fn scanned(fixture: &Fixture, archive: &[u8], segment_len: u64) -> Chain {
     follow_chain(
         &fixture.fetcher,
         &source,
-        Plan::even(source.whole(), segment_len),
+        ScanPlan::even(source.whole(), segment_len),
     )
     .await
     .unwrap()

@@ -9,7 +9,7 @@ use rawzip::{
     CreatorSystem, MAX_CENTRAL_DIRECTORY_RECORD_SIZE, ReaderAt, ZipFileHeaderRecord, ZipLocator,
 };
 
-use super::member::{self, Member};
+use super::member::{self, ZipMember};
 use super::wrapped::{is_wrapped, unwrapped};
 use crate::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
 use crate::error::{Error, ErrorKind, Result};
@@ -27,7 +27,7 @@ pub(super) struct Directory {
     /// In this index, a file's data offset is not a byte offset but a position in `members`.
     pub(super) index: Arc<Index>,
     /// Sorted by offset in the archive.
-    pub(super) members: Vec<Member>,
+    pub(super) members: Vec<ZipMember>,
 }
 
 impl Weigh for Directory {
@@ -60,7 +60,7 @@ impl Directory {
     }
 }
 
-async fn item(shard: &Shard, members: &[Member], number: usize) -> Result<(Vec<u8>, Item)> {
+async fn item(shard: &Shard, members: &[ZipMember], number: usize) -> Result<(Vec<u8>, Item)> {
     let member = &members[number];
     let data = ObjectRange::at(number as u64, members[number].size);
     let item = match member.kind {
@@ -85,20 +85,20 @@ async fn item(shard: &Shard, members: &[Member], number: usize) -> Result<(Vec<u
     Ok((member.path.to_vec(), item))
 }
 
-async fn list(shard: &Shard) -> Result<Vec<Member>> {
+async fn list(shard: &Shard) -> Result<Vec<ZipMember>> {
     let size = shard.object.size();
     let tail = ObjectRange::new(size.saturating_sub(TAIL), size);
-    let input = Input(
+    let input = ArchiveReader(
         Mutex::new(BlockingReader::open(&shard.fetcher, shard.source(), tail).await?),
         size,
     );
-    let own = shard.clone();
+    let subject = shard.clone();
     let read = move || {
         let failed = |error: rawzip::Error| match error.into_kind() {
             rawzip::ErrorKind::IO(error) => error
                 .downcast()
-                .unwrap_or_else(|error| malformed(&own, error)),
-            other => malformed(&own, other),
+                .unwrap_or_else(|error| malformed(&subject, error)),
+            other => malformed(&subject, other),
         };
         let mut buffer = vec![0; TAIL as usize];
         let archive = match ZipLocator::new().max_search_space(TAIL).locate_in_reader(
@@ -125,7 +125,7 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
         let mut offsets = Vec::new();
         while let Some(entry) = entries.next_entry().map_err(failed)? {
             if members.len() == MAX_MEMBERS {
-                return Err(own.damaged(format!(
+                return Err(subject.damaged(format!(
                     "is over the limit of {} members",
                     grouped(MAX_MEMBERS as u64)
                 )));
@@ -137,23 +137,23 @@ async fn list(shard: &Shard) -> Result<Vec<Member>> {
         if members.len() as u16 != archive.entries_hint() as u16
             && archive.entries_hint() != u64::from(u16::MAX)
         {
-            return Err(malformed(&own, "it has other entries than it counts"));
+            return Err(malformed(&subject, "it has other entries than it counts"));
         }
         if offsets.first().copied().is_some_and(is_wrapped) && !offsets.contains(&0) {
             let cause = "has a member over 4 GiB and no zip64 records, as macOS's Archive Utility \
                          writes; zip it again with `zip` or 7-Zip";
-            let offsets = unwrapped(&offsets, end).ok_or_else(|| own.damaged(cause))?;
+            let offsets = unwrapped(&offsets, end).ok_or_else(|| subject.damaged(cause))?;
             (members.iter_mut().zip(offsets))
                 .for_each(|(member, offset)| member.region.start = offset);
         }
         // The directory at the end is only the last part's.
-        if let Some(Composition::Parts(parts)) = own.object.composition.as_deref()
+        if let Some(Composition::Parts(parts)) = subject.object.composition.as_deref()
             && members
                 .iter()
                 .all(|member| member.region.start >= parts[0].size())
             && !members.is_empty()
         {
-            return Err(own.damaged("has parts that are whole zips; name each of them *.zip"));
+            return Err(subject.damaged("has parts that are whole zips; name each of them *.zip"));
         }
         members.sort_by_key(|member| member.region.start);
         for next in 1..members.len() {
@@ -186,7 +186,7 @@ fn malformed(shard: &Shard, why: impl std::fmt::Display) -> Error {
 }
 
 /// Converts a central directory entry. `end` is the offset of the central directory.
-fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> Member {
+fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> ZipMember {
     let mut path: Box<[u8]> = entry.file_path().as_bytes().into();
     // Some Windows tools use backslashes as path separators.
     if entry.version_made_by().creator_system() != CreatorSystem::UNIX && !path.contains(&b'/') {
@@ -194,7 +194,7 @@ fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> Member {
             .filter(|byte| **byte == b'\\')
             .for_each(|byte| *byte = b'/');
     }
-    Member {
+    ZipMember {
         kind: match path.last() {
             Some(b'/') => Kind::Folder,
             _ if entry.mode().is_symlink() => Kind::Symlink,
@@ -211,9 +211,9 @@ fn member_of(entry: &ZipFileHeaderRecord<'_>, end: u64) -> Member {
 }
 
 /// Adapts a `BlockingReader` to `rawzip`. The second field is the object's size.
-struct Input(Mutex<BlockingReader>, u64);
+struct ArchiveReader(Mutex<BlockingReader>, u64);
 
-impl ReaderAt for Input {
+impl ReaderAt for ArchiveReader {
     fn read_at(&self, out: &mut [u8], offset: u64) -> io::Result<usize> {
         let range = ObjectRange::new(offset, offset.saturating_add(out.len() as u64).min(self.1));
         let len = range.len() as usize;

@@ -29,7 +29,7 @@ const LOCAL_HEADER: u64 = 30;
 const MAX_NEIGHBOURS: usize = 64;
 
 /// A member as the central directory describes it.
-pub(super) struct Member {
+pub(super) struct ZipMember {
     pub(super) path: Box<[u8]>,
     pub(super) kind: Kind,
     /// From this member's local header to the next member's.
@@ -41,7 +41,7 @@ pub(super) struct Member {
     pub(super) is_encrypted: bool,
 }
 
-impl Member {
+impl ZipMember {
     pub(super) fn is_file(&self) -> bool {
         self.kind == Kind::File
     }
@@ -49,7 +49,11 @@ impl Member {
 
 /// A member's content. Its CRC is verified before any byte is served, unless the member is
 /// uncompressed and too large to fetch whole.
-pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
+pub(super) async fn content(
+    shard: &Shard,
+    members: &[ZipMember],
+    number: usize,
+) -> Result<Content> {
     let fetch_and_open = || async {
         fetch(shard, members, number).await?;
         open(shard, members, number).await
@@ -61,7 +65,7 @@ pub(super) async fn content(shard: &Shard, members: &[Member], number: usize) ->
 /// As [`content`] for many neighbouring members, which are fetched together and with no read-ahead.
 pub(super) async fn contents(
     shard: &Shard,
-    members: &[Member],
+    members: &[ZipMember],
     numbers: &[usize],
 ) -> Result<Vec<Result<Content>>> {
     let source = shard.source();
@@ -80,7 +84,7 @@ fn id_of(shard: &Shard, number: usize) -> ContentId {
     shard.object.id.child("zip member 1").nth(number as u64)
 }
 
-async fn open(shard: &Shard, members: &[Member], number: usize) -> Result<Content> {
+async fn open(shard: &Shard, members: &[ZipMember], number: usize) -> Result<Content> {
     let fetcher = &shard.fetcher;
     let member = &members[number];
     let id = id_of(shard, number);
@@ -116,13 +120,13 @@ async fn open(shard: &Shard, members: &[Member], number: usize) -> Result<Conten
 }
 
 /// Fetches a member as a user's read would, unless it cannot be read anyway.
-async fn fetch(shard: &Shard, members: &[Member], number: usize) -> Result<()> {
+async fn fetch(shard: &Shard, members: &[ZipMember], number: usize) -> Result<()> {
     require_readable(shard, &members[number])?;
     let together = fetched_with(members[number].region, sample_around(members, number));
     shard.fetcher.fetch_sample(&shard.source(), together).await
 }
 
-fn require_readable(shard: &Shard, member: &Member) -> Result<Method> {
+fn require_readable(shard: &Shard, member: &ZipMember) -> Result<Method> {
     let cause = match Method::of(member.method) {
         _ if member.is_encrypted => "is encrypted".to_owned(),
         Some(method) => return Ok(method),
@@ -137,7 +141,7 @@ fn require_readable(shard: &Shard, member: &Member) -> Result<Method> {
 /// Like [`content`], but verifies the CRC whatever the member's size.
 pub(super) async fn verified_content(
     shard: &Shard,
-    members: &[Member],
+    members: &[ZipMember],
     number: usize,
 ) -> Result<Content> {
     fetch(shard, members, number).await?;
@@ -153,10 +157,10 @@ fn about(path: &[u8], cause: &str) -> String {
 }
 
 /// The range that covers a member and the adjacent members with the same sample key.
-fn sample_around(members: &[Member], number: usize) -> ObjectRange {
+fn sample_around(members: &[ZipMember], number: usize) -> ObjectRange {
     let key = split_key(&members[number].path).map(|(key, _)| key);
     let has_key =
-        |member: &&Member| key.is_some() && split_key(&member.path).map(|(key, _)| key) == key;
+        |member: &&ZipMember| key.is_some() && split_key(&member.path).map(|(key, _)| key) == key;
     let before = members[..number]
         .iter()
         .rev()
@@ -175,7 +179,7 @@ fn sample_around(members: &[Member], number: usize) -> ObjectRange {
 
 /// Finds a member's data by reading its local header, since the central directory lacks that
 /// offset.
-async fn locate(shard: &Shard, member: &Member) -> Result<Unpacking> {
+async fn locate(shard: &Shard, member: &ZipMember) -> Result<Unpacking> {
     let method = require_readable(shard, member)?;
     let fetcher = &shard.fetcher;
     let source = shard.source();

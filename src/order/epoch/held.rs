@@ -7,7 +7,7 @@ use std::time::Duration;
 use tokio::time::Instant;
 
 use super::predictor::WindowPredictor;
-use super::progress::Progress;
+use super::progress::WindowProgress;
 use super::text_cells::Groups;
 use super::visit::Visit;
 use super::window::{Loader, Window};
@@ -45,7 +45,7 @@ pub(super) struct HeldWindow {
     /// When its readers last started on it.
     pub(super) started: Instant,
     /// Starts again when the window is finished, to notice a second pass.
-    pub(super) progress: Progress,
+    pub(super) progress: WindowProgress,
     /// The groups of files that readers have used here.
     pub(super) used: Arc<Groups>,
     /// The groups that are being fetched for the whole window.

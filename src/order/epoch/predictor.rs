@@ -91,7 +91,10 @@ mod tests {
     fn prefetched(rounds: &[&[u64]]) -> Vec<Vec<u64>> {
         let mut predictor = WindowPredictor::default();
         let read = |windows: &&[u64]| {
-            let trusted: Vec<_> = windows.iter().map(|&it| predictor.start(it)).collect();
+            let trusted: Vec<_> = windows
+                .iter()
+                .map(|&window| predictor.start(window))
+                .collect();
             let next = predictor.predict(windows, 1).into_iter().zip(trusted);
             predictor.finish();
             next.filter_map(|(next, is_trusted)| is_trusted.then_some(next))

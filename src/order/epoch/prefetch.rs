@@ -20,7 +20,7 @@ use tokio::time::Instant;
 use super::admission::{Admission, Proposal};
 use super::held::{HeldWindow, HeldWindows, Phase};
 use super::plan::EpochPlan;
-use super::progress::Progress;
+use super::progress::WindowProgress;
 use super::visit::Visit;
 use super::window::{Loader, Window};
 use crate::error::Result;
@@ -159,7 +159,7 @@ impl EpochPrefetcher {
     fn finish(&self, state: &mut HeldWindows, number: u64) {
         let held = state.windows.get_mut(&number).expect("it is held");
         held.window.release(held.progress.recent());
-        held.progress = Progress::new(held.window.order.positions.clone());
+        held.progress = WindowProgress::new(held.window.order.positions.clone());
         held.phase = Phase::Finished;
         held.fetched = Arc::default();
         state.predictor.finish();
@@ -199,7 +199,7 @@ impl EpochPrefetcher {
 
     fn insert(self: &Arc<Self>, state: &mut HeldWindows, number: u64, window: Arc<Window>) {
         let held = HeldWindow {
-            progress: Progress::new(window.order.positions.clone()),
+            progress: WindowProgress::new(window.order.positions.clone()),
             window,
             users: Arc::default(),
             phase: Phase::Opened,

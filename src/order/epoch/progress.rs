@@ -12,7 +12,7 @@ const MAX_RECENT: u64 = 4096;
 /// A reader that has come this far into a window is reading it through, and not just looking.
 const STEADY_POSITIONS: u64 = 256;
 
-pub(super) struct Progress {
+pub(super) struct WindowProgress {
     positions: Range<u64>,
     /// One bit for each position.
     seen: Vec<u64>,
@@ -21,7 +21,7 @@ pub(super) struct Progress {
     recent: VecDeque<u64>,
 }
 
-impl Progress {
+impl WindowProgress {
     pub(super) fn new(positions: Range<u64>) -> Self {
         Self {
             seen: vec![0; (positions.end - positions.start).div_ceil(64) as usize],

@@ -285,7 +285,8 @@ mod tests {
 
     #[test]
     fn an_order_is_a_seed_with_an_optional_window() {
-        let parse = |name: &str| EpochOrder::parse(name.as_bytes()).map(|it| (it.seed, it.window));
+        let parse =
+            |name: &str| EpochOrder::parse(name.as_bytes()).map(|order| (order.seed, order.window));
         assert_eq!(parse("7"), Some((7, GIB)));
         assert_eq!(parse("007-64M"), Some((7, 64 * MIB)));
         assert_eq!(parse("0-4096"), Some((0, 4096)));

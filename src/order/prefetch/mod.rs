@@ -37,11 +37,11 @@ pub(crate) enum Access {
 }
 
 pub(crate) struct SamplePrefetcher {
-    state: Mutex<State>,
+    state: Mutex<RecentAccesses>,
     queued: Arc<Semaphore>,
 }
 
-struct State {
+struct RecentAccesses {
     strides: StridePredictor,
     /// Recent accesses, each with the value of `prefetch_steps` when it was last seen.
     accesses: LruCache<Access, u64>,
@@ -52,7 +52,7 @@ struct State {
 impl SamplePrefetcher {
     pub(crate) fn new() -> Self {
         Self {
-            state: Mutex::new(State {
+            state: Mutex::new(RecentAccesses {
                 strides: StridePredictor::default(),
                 accesses: LruCache::new(MAX_ACCESSES),
                 prefetch_steps: 0,

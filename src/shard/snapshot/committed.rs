@@ -7,9 +7,9 @@ use crate::fetch::{Fetcher, Weigh};
 use crate::id::ContentId;
 use crate::store::{Object, VACUUMED};
 
-struct Found(Arc<Object>);
+struct CommittedFile(Arc<Object>);
 
-impl Weigh for Found {
+impl Weigh for CommittedFile {
     fn weight(&self) -> u64 {
         (size_of::<Object>() + self.0.url.len() + self.0.key.len()) as u64
     }
@@ -21,7 +21,7 @@ pub(crate) async fn committed_file(fetcher: &Fetcher, key: &str) -> Result<Arc<O
     let find = || async {
         let vacuumed = || Error::stale(store.url(key), VACUUMED);
         let found = store.find(key).await?.ok_or_else(vacuumed)?;
-        Ok(Found(store.committed(found.key, found.version)))
+        Ok(CommittedFile(store.committed(found.key, found.version)))
     };
     let id = ContentId::of("committed file").child(key);
     Ok(fetcher.memoize(id, find).await?.0.clone())

@@ -12,7 +12,7 @@ use crate::order::{SequenceOrder, Sequences};
 use crate::tokens::{megatron_index, offsets_npy};
 
 #[derive(Clone, Copy)]
-pub(super) enum File {
+pub(super) enum TokenFile {
     Info,
     Npy(Dtype),
     Bin(Option<Dtype>),
@@ -20,13 +20,14 @@ pub(super) enum File {
     Offsets,
 }
 
-impl File {
+impl TokenFile {
     pub(super) fn all_of(list: &dyn TokenList) -> Vec<Self> {
         let Some(dtype) = list.dtype() else {
             return vec![Self::Info, Self::Bin(None)];
         };
         let narrow = (dtype != Dtype::U16 && list.fits_uint16()).then_some(Dtype::U16);
-        let signed = Some(dtype.in_megatron()).filter(|&it| it != dtype && list.has_documents());
+        let signed =
+            Some(dtype.in_megatron()).filter(|&signed| signed != dtype && list.has_documents());
         let dtypes = || [dtype].into_iter().chain(narrow).chain(signed);
         let mut files = vec![Self::Info, Self::Npy(dtype)];
         files.extend(dtypes().map(Some).map(Self::Bin));

@@ -8,7 +8,7 @@ use std::sync::Arc;
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-use self::array::File;
+use self::array::TokenFile;
 use super::node::{Contents, Folder, Found, NodeId};
 use super::parent::Parent;
 use super::series::SeriesTree;
@@ -55,25 +55,25 @@ struct TokenFolder {
 }
 
 impl TokenFolder {
-    async fn files(&self) -> Result<Vec<File>> {
-        let mut files = File::all_of(&*self.corpus.tokens().await?);
+    async fn files(&self) -> Result<Vec<TokenFile>> {
+        let mut files = TokenFile::all_of(&*self.corpus.tokens().await?);
         files.retain(|file| self.sequences.is_none() || file.token_type().is_some());
         Ok(files)
     }
 
     /// Sequences need a known type of token.
-    fn orders(&self, files: &[File]) -> &'static [(&'static str, ParseOrder)] {
+    fn orders(&self, files: &[TokenFile]) -> &'static [(&'static str, ParseOrder)] {
         match self.sequences.is_none() && files.iter().any(|file| file.token_type().is_some()) {
             true => ORDERS,
             false => &[],
         }
     }
 
-    fn file(&self, file: File) -> Contents {
+    fn file(&self, file: TokenFile) -> Contents {
         let corpus = self.corpus.clone();
         let sequences = self.sequences;
         let id = self.parent.id().child(file.name());
-        if let File::Info = file {
+        if let TokenFile::Info = file {
             return info_file(corpus, ViewKind::Tokens);
         }
         single_file(move || {
@@ -118,7 +118,7 @@ impl Folder for TokenFolder {
         let order = self
             .orders(&files)
             .iter()
-            .find(|(own, _)| own.as_bytes() == name);
+            .find(|(folder, _)| folder.as_bytes() == name);
         let contents = (file.map(|&file| self.file(file)))
             .or_else(|| order.map(|&(_, parse)| self.order_folder(name, parse)));
         Ok(contents.map(|contents| self.parent.child(name, contents)))
