@@ -43,7 +43,12 @@ pub(super) struct Loader {
 impl Loader {
     pub(super) fn new(plan: Arc<EpochPlan>) -> Self {
         // A block of the usual size is one request, of half the largest size.
-        let slot_count = plan.list.as_shard().concurrency().large_requests() * 4 / 3;
+        let scheduler = plan.list.as_shard().scheduler();
+        let fills_link = scheduler.concurrency().large_requests() * 4 / 3;
+        // The first blocks are loaded before anything shows how much they take.
+        let slot_count = fills_link
+            .min((scheduler.room().cache / BLOCK_TARGET) as usize)
+            .max(2);
         Self {
             measurements: Mutex::new(Measurements::new(plan.groups.len())),
             recent_texts: Mutex::new(WeightedLru::new(
