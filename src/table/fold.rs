@@ -8,7 +8,7 @@ use arrow_array::cast::AsArray;
 use arrow_array::{Array, RecordBatch};
 use arrow_schema::{ArrowError, DataType};
 
-use super::batch_size::LARGEST_ROW;
+use super::scan::batch_size::LARGEST_ROW;
 use super::schema::Values;
 use super::{Projection, Scan, ScanError, TableRef};
 use crate::error::{Error, Result};

@@ -11,9 +11,9 @@ use async_trait::async_trait;
 use roaring::RoaringTreemap;
 
 use super::condition::ZoneMap;
-use super::page_map::PagedTable;
+use super::scan::page_map::PagedTable;
+use super::scan::stored_cells::StoredCell;
 use super::schema::TableSchema;
-use super::stored_cells::StoredCell;
 use super::value_counts::ValueCounts;
 use super::{Batches, ChunkStats, GroupBounds, Projection, Scan, ScanError, Table};
 use crate::error::Result;

@@ -1,47 +1,25 @@
 //! Shared code for columnar formats. A format implements [`Table`], and this module shows the
 //! table's rows, columns and tokens as files.
 
-mod arrow_file;
-mod batch_size;
-mod cells;
-mod check;
-mod chunk_head;
 mod class_labels;
-mod column_files;
-mod column_tree;
 mod columns;
 mod condition;
-mod decoded_chunk;
 mod documents;
 mod drift;
-mod json;
+mod fold;
 mod keys;
 mod live_rows;
 mod mapped;
-mod numbers;
-mod page_map;
-mod page_offsets;
 mod query;
-mod schema;
-mod value_counts;
-
-mod column_stream;
-mod decoded_rows;
-mod file_table;
-mod fold;
 mod rows;
-mod runs;
-mod samples;
+mod scan;
+mod schema;
 mod schema_file;
 mod series;
 mod snapshot_file;
-mod stored_cells;
-mod stored_pages;
-mod stripes;
-mod tensor;
-mod tensor_file;
-mod token_pages;
 mod tokens;
+mod value_counts;
+mod values;
 
 use std::collections::HashMap;
 use std::collections::HashSet;
@@ -53,26 +31,26 @@ use arrow_schema::{ArrowError, FieldRef, Fields};
 use async_trait::async_trait;
 use futures_util::FutureExt;
 
-pub(crate) use self::batch_size::{BatchSize, LARGEST_ROW};
 pub(crate) use self::class_labels::FEATURES_KEY;
-pub(crate) use self::column_stream::ColumnStream;
-use self::column_tree::ColumnTree;
 use self::columns::TableFolders;
+use self::columns::column_tree::ColumnTree;
 pub(crate) use self::condition::Condition;
 pub(crate) use self::condition::ZoneMap;
 pub(crate) use self::drift::{Drift, SchemaConflict};
-pub(crate) use self::numbers::NULL_TOKEN;
-pub(crate) use self::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
-pub(crate) use self::page_offsets::PageOffsets;
 pub(crate) use self::query::{
     ChosenRows, RowLocator, TableColumn, TableShard, check_condition, computed_columns,
 };
 use self::rows::Rows;
+pub(crate) use self::scan::batch_size::{BatchSize, LARGEST_ROW};
+pub(crate) use self::scan::column_stream::ColumnStream;
+pub(crate) use self::scan::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
+pub(crate) use self::scan::page_offsets::PageOffsets;
+pub(crate) use self::scan::stored_cells::StoredCell;
 pub(crate) use self::schema::{TableSchema, parts, retyped, text_as_binary, with_parts};
 pub(crate) use self::series::SeriesColumns;
 pub(crate) use self::snapshot_file::shown_field;
-pub(crate) use self::stored_cells::StoredCell;
 pub(crate) use self::value_counts::ValueCounts;
+pub(crate) use self::values::numbers::NULL_TOKEN;
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher};
 use crate::id::ContentId;

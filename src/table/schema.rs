@@ -11,7 +11,7 @@ use arrow_buffer::NullBuffer;
 use arrow_schema::{DataType, Field, FieldRef, Fields};
 
 use super::Projection;
-use super::page_offsets::PageOffsets;
+use super::scan::page_offsets::PageOffsets;
 use crate::shard::names;
 
 pub(super) const FIXED_SHAPE_TENSOR: &str = "arrow.fixed_shape_tensor";

@@ -13,7 +13,8 @@ use serde_json::value::RawValue;
 use super::class_labels::HubFeature;
 use super::schema::SchemaColumn;
 use super::schema::{TableSchema, parts};
-use super::{ChunkStats, GroupBounds, Table, json};
+use super::values::json;
+use super::{ChunkStats, GroupBounds, Table};
 use crate::error::Result;
 use crate::fetch::Fetcher;
 
@@ -155,7 +156,7 @@ fn columns(
         };
         let leaf = column.leaves.start;
         let data_type = column.field.data_type();
-        let is_numeric = super::numbers::Shape::of(data_type).is_some();
+        let is_numeric = super::values::numbers::Shape::of(data_type).is_some();
         let nulls = chunk_stats(leaf).map(|chunk_stats| match parts(data_type) {
             None => chunk_stats.nulls,
             Some(_) => chunk_stats
@@ -291,7 +292,7 @@ pub(super) fn type_name(data_type: &DataType) -> String {
                 .map(|field| format!("{}: {}", field.name(), type_name(field.data_type())));
             format!("struct<{}>", fields.collect::<Vec<_>>().join(", "))
         }
-        other => match super::numbers::Shape::of(other) {
+        other => match super::values::numbers::Shape::of(other) {
             Some(number) => number.dtype.name.into(),
             None => other.to_string().to_lowercase(),
         },

@@ -7,12 +7,13 @@ use arrow_array::ArrayRef;
 use arrow_schema::DataType;
 use futures_util::FutureExt;
 
-use super::column_files::ColumnFiles;
-use super::decoded_chunk::Output;
+use super::columns::column_files::ColumnFiles;
+use super::columns::decoded_chunk::Output;
+use super::columns::stored_pages;
 use super::documents::RowEnds;
-use super::numbers::{NULL_TOKEN, Shape};
 use super::schema::TableSchema;
-use super::{TableRef, schema_file, stored_pages};
+use super::values::numbers::{NULL_TOKEN, Shape};
+use super::{TableRef, schema_file};
 use crate::encoding::npy::Dtype;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;

@@ -5,7 +5,7 @@ use std::sync::Arc;
 
 use arrow_array::Array;
 
-use super::numbers::Flat;
+use super::values::numbers::Flat;
 use super::{Table, TableRef};
 use crate::error::Result;
 use crate::fetch::Fetcher;

@@ -15,11 +15,11 @@ use arrow_schema::{ArrowError, Schema};
 use async_trait::async_trait;
 
 pub(crate) use self::leaves::{LeafMap, OTHER_CASE_KEY};
-use super::batch_size::{BatchSize, LARGEST_ROW};
 use super::condition::ZoneMap;
-use super::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
+use super::scan::batch_size::{BatchSize, LARGEST_ROW};
+use super::scan::page_map::{DecodedPages, PageMap, PageScan, PagedTable};
+use super::scan::stored_cells::StoredCell;
 use super::schema::TableSchema;
-use super::stored_cells::StoredCell;
 use super::value_counts::ValueCounts;
 use super::{Batches, ChunkStats, GroupBounds, Projection, Scan, ScanError, Table};
 use crate::error::{Error, Result};

@@ -16,7 +16,7 @@ use crate::fetch::Fetcher;
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::shard::Shard;
 use crate::store::Object;
-use crate::table::batch_size::BatchSize;
+use crate::table::scan::batch_size::BatchSize;
 use crate::table::schema::{TableSchema, decoded, nullable_throughout, retyped};
 use crate::table::series::SeriesColumns;
 use crate::table::{Batches, ChunkStats, Projection, Scan, Table, TableRef};

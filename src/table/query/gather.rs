@@ -11,7 +11,7 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use super::shard::{TableColumn, TableShard, partition_values};
 use crate::error::Result;
 use crate::scheduler::Priority;
-use crate::table::batch_size::LARGEST_ROW;
+use crate::table::scan::batch_size::LARGEST_ROW;
 use crate::table::schema::{nullable_throughout, retyped};
 use crate::table::{Projection, bad_values};
 use crate::text::size;

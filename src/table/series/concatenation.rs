@@ -12,7 +12,7 @@ use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
 use crate::id::ContentId;
 use crate::range::FileRange;
-use crate::table::arrow_file::BLOCK_LEN;
+use crate::table::columns::arrow_file::BLOCK_LEN;
 
 pub(super) enum Section {
     Inline(Bytes),

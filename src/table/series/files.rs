@@ -13,11 +13,11 @@ use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::id::ContentId;
 use crate::range::GIB;
-use crate::table::arrow_file::{self, BLOCK_LEN};
-use crate::table::column_tree::{ColumnFile, SLOTS};
-use crate::table::numbers::Shape;
+use crate::table::columns::arrow_file::{self, BLOCK_LEN};
+use crate::table::columns::column_tree::{ColumnFile, SLOTS};
+use crate::table::columns::tensor_file::TensorColumn;
 use crate::table::schema::nullable_throughout;
-use crate::table::tensor_file::TensorColumn;
+use crate::table::values::numbers::Shape;
 use crate::text::size;
 
 /// The most stored bytes to decode for a file's size. `ls -l` asks for sizes, and must not start to

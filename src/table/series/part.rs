@@ -10,11 +10,11 @@ use super::tables::{SeriesTables, StoredColumn};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Weigh};
 use crate::id::ContentId;
-use crate::table::arrow_file::{self, BatchSizes};
-use crate::table::decoded_chunk::Output;
-use crate::table::numbers::Shape;
+use crate::table::columns::arrow_file::{self, BatchSizes};
+use crate::table::columns::decoded_chunk::Output;
+use crate::table::columns::tensor_file::TensorColumn;
 use crate::table::schema::Values;
-use crate::table::tensor_file::TensorColumn;
+use crate::table::values::numbers::Shape;
 
 /// A partition's value is encoded for this many rows, and those bytes are repeated.
 const REPEATED_ROWS: u64 = 4096;

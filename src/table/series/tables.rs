@@ -11,11 +11,12 @@ use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::shard::Shard;
 use crate::store::Object;
-use crate::table::column_files::ColumnFiles;
-use crate::table::numbers::Shape;
+use crate::table::columns::arrow_file;
+use crate::table::columns::column_files::ColumnFiles;
 use crate::table::schema::{TableSchema, parts};
 use crate::table::schema_file::type_name;
-use crate::table::{Table, TableRef, arrow_file};
+use crate::table::values::numbers::Shape;
+use crate::table::{Table, TableRef};
 
 /// A shard, and what it has that another lacks.
 pub(super) type Described<'a> = (&'a Object, &'a str);

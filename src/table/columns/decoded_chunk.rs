@@ -9,19 +9,20 @@ use async_trait::async_trait;
 use bytes::Bytes;
 
 use super::chunk_head::ChunkHead;
-use super::numbers::{Flat, flatten, narrowed};
-use super::schema::Values;
 use super::token_pages::TokenChunk;
-use super::{TableRef, bad_values, json};
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::store::Object;
+use crate::table::schema::Values;
+use crate::table::values::json;
+use crate::table::values::numbers::{Flat, flatten, narrowed};
+use crate::table::{TableRef, bad_values};
 
 /// The encoding in which a column's values are written.
 #[derive(Clone, Copy, Debug)]
-pub(super) enum Output {
+pub(in crate::table) enum Output {
     Numbers,
     /// As `Numbers`, but a null list is an empty one.
     Tokens,
@@ -35,17 +36,17 @@ pub(super) enum Output {
     JsonLines,
 }
 
-pub(super) struct DecodedChunk {
-    pub(super) source: TableRef,
+pub(in crate::table) struct DecodedChunk {
+    pub(in crate::table) source: TableRef,
     /// As [`TableRef::cache_id`].
-    pub(super) table_id: ContentId,
-    pub(super) column: usize,
-    pub(super) group: usize,
-    pub(super) output: Output,
+    pub(in crate::table) table_id: ContentId,
+    pub(in crate::table) column: usize,
+    pub(in crate::table) group: usize,
+    pub(in crate::table) output: Output,
     /// For tokens that can be decoded page by page: how many there are, and each one's width.
-    pub(super) paged_tokens: Option<(u64, u64)>,
+    pub(in crate::table) paged_tokens: Option<(u64, u64)>,
     /// The bytes that the chunk is decoded from.
-    pub(super) stored: Vec<ObjectRange>,
+    pub(in crate::table) stored: Vec<ObjectRange>,
 }
 
 impl DecodedChunk {
@@ -64,7 +65,7 @@ impl DecodedChunk {
             .nth(self.group as u64)
     }
 
-    pub(super) fn extent(self, len: u64) -> Extent {
+    pub(in crate::table) fn extent(self, len: u64) -> Extent {
         Extent::all_of(Source::Derived {
             id: self.id(),
             len,
@@ -72,7 +73,7 @@ impl DecodedChunk {
         })
     }
 
-    pub(super) async fn derive_unsized(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
+    pub(in crate::table) async fn derive_unsized(self, fetcher: &Arc<Fetcher>) -> Result<Extent> {
         Ok(Extent::all_of(
             fetcher.derive_unsized(self.id(), Arc::new(self)).await?,
         ))
@@ -172,7 +173,7 @@ impl Derivation for DecodedChunk {
 }
 
 /// The id of the cache marker that says a column's length differs from the footer's count.
-pub(super) fn miscount_id(table: &TableRef, column: usize) -> ContentId {
+pub(in crate::table) fn miscount_id(table: &TableRef, column: usize) -> ContentId {
     table.id.child("miscounted").nth(column as u64)
 }
 

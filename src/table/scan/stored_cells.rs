@@ -5,12 +5,12 @@ use std::sync::Arc;
 
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::Table;
 use crate::error::Result;
 use crate::fetch::{BLOCK, Extent, Fetcher, Source, Weigh};
 use crate::range::{KIB, ObjectRange};
 use crate::shard::{coalesced, magic};
 use crate::store::Object;
+use crate::table::Table;
 
 /// Up to this size, a request for a blob's head takes about as long as one for all of it.
 const SMALL_BLOB: u64 = 256 * KIB;
@@ -28,7 +28,7 @@ impl StoredCell {
 }
 
 /// One file for each of a run's rows that is not null.
-pub(super) struct StoredFiles {
+pub(in crate::table) struct StoredFiles {
     /// Each row's first file, and then the number of files.
     row_starts: Vec<usize>,
     files: Vec<(String, StoredCell)>,
@@ -42,7 +42,7 @@ impl Weigh for StoredFiles {
 
 impl StoredFiles {
     /// Reads each blob's head, for its extension.
-    pub(super) async fn open(
+    pub(in crate::table) async fn open(
         fetcher: &Arc<Fetcher>,
         table: &dyn Table,
         group: usize,
@@ -77,15 +77,15 @@ impl StoredFiles {
         })
     }
 
-    pub(super) fn files_of(&self, row: usize) -> Range<usize> {
+    pub(in crate::table) fn files_of(&self, row: usize) -> Range<usize> {
         self.row_starts[row]..self.row_starts[row + 1]
     }
 
-    pub(super) fn suffix(&self, file: usize) -> &str {
+    pub(in crate::table) fn suffix(&self, file: usize) -> &str {
         &self.files[file].0
     }
 
-    pub(super) fn extent(&self, file: usize) -> Extent {
+    pub(in crate::table) fn extent(&self, file: usize) -> Extent {
         let cell = &self.files[file].1;
         Extent::Stored(cell.source(), cell.range)
     }

@@ -13,15 +13,16 @@ use futures_util::{StreamExt, TryStreamExt, stream};
 use parking_lot::Mutex;
 
 use super::decoded_rows::{Cell, DecodePlan, DecodedFiles, FileOwner};
-use super::rows::{Rows, columns_with_files};
-use super::schema::TableSchema;
-use super::{Table, cells};
+use super::{Rows, columns_with_files};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::BLOCK;
 use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
 use crate::shard::TextColumn;
 use crate::shard::{BlockGroup, FileName, RunFiles, RunWriter, file_group, names};
+use crate::table::Table;
+use crate::table::schema::TableSchema;
+use crate::table::values::cells;
 
 /// Where a block is too large to fetch at once, column chunks up to this size still are. A larger
 /// one is streamed to its decoder.

@@ -10,24 +10,24 @@ use async_trait::async_trait;
 
 use super::column_files::ColumnFiles;
 use super::decoded_chunk::Output;
-use super::schema::Values;
-use super::tensor::Tensor;
-use super::{Projection, TableRef, bad_values};
 use crate::encoding::npy;
 use crate::error::Result;
 use crate::fetch::{Derivation, Extent, Fetcher, Sink, Source};
 use crate::scheduler::Priority;
 use crate::store::Object;
+use crate::table::schema::Values;
+use crate::table::values::tensor::Tensor;
+use crate::table::{Projection, TableRef, bad_values};
 
 /// A column's tensors, and the lengths of their lists.
-pub(super) struct TensorColumn {
+pub(in crate::table) struct TensorColumn {
     tensor: Tensor,
     lengths: Vec<u64>,
 }
 
 impl TensorColumn {
     /// `None` unless the column's first row is a tensor.
-    pub(super) async fn of(files: &ColumnFiles<'_>) -> Result<Option<Arc<Self>>> {
+    pub(in crate::table) async fn of(files: &ColumnFiles<'_>) -> Result<Option<Arc<Self>>> {
         let schema = files.table.schema();
         let column = &schema.columns[files.column];
         let Some(tensor) = Tensor::of(&column.field) else {
@@ -62,7 +62,7 @@ impl TensorColumn {
         Ok(lengths.map(|lengths| Arc::new(Self { tensor, lengths })))
     }
 
-    pub(super) fn header(&self, rows: u64) -> bytes::Bytes {
+    pub(in crate::table) fn header(&self, rows: u64) -> bytes::Bytes {
         npy::header(
             self.tensor.dtype,
             &[vec![rows], self.tensor.shape(&self.lengths)].concat(),
@@ -70,7 +70,7 @@ impl TensorColumn {
     }
 
     /// The numbers of one table's column. `None` if its counts show rows of another shape, or nulls.
-    pub(super) async fn extents(
+    pub(in crate::table) async fn extents(
         self: &Arc<Self>,
         files: &ColumnFiles<'_>,
     ) -> Result<Option<Vec<Extent>>> {
@@ -133,7 +133,7 @@ impl TensorColumn {
 }
 
 /// The file of one table, if the column has it.
-pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Option<Vec<Extent>>> {
+pub(in crate::table) async fn extents(files: &ColumnFiles<'_>) -> Result<Option<Vec<Extent>>> {
     let Some(column) = TensorColumn::of(files).await? else {
         return Ok(None);
     };

@@ -22,7 +22,7 @@ static OPTIONS: LazyLock<EncoderOptions> = LazyLock::new(|| {
 });
 
 /// Calls `each` with the JSON of every element of `array`. Elements marked in `nulls` are `null`.
-pub(super) fn for_each(
+pub(in crate::table) fn for_each(
     array: &dyn Array,
     nulls: Option<&NullBuffer>,
     mut each: impl FnMut(&[u8]),
@@ -43,7 +43,7 @@ pub(super) fn for_each(
 }
 
 /// Calls `each` with every row as the members of a JSON object, without the braces.
-pub(super) fn for_each_row(
+pub(in crate::table) fn for_each_row(
     batch: &RecordBatch,
     mut each: impl FnMut(&[u8]),
 ) -> Result<(), ArrowError> {

@@ -9,10 +9,10 @@ use crate::shard::{Entry, Listing, Ordinal, ROOT, Stat, StaticTree};
 
 /// The ordinals reserved per column. An ordinal is `(column + 1) * SLOTS + slot`, where `slot` is 0
 /// for the column's folder and otherwise a [`ColumnFile`].
-pub(super) const SLOTS: Ordinal = 8;
+pub(in crate::table) const SLOTS: Ordinal = 8;
 
 #[derive(Clone, Copy, PartialEq)]
-pub(super) enum ColumnFile {
+pub(in crate::table) enum ColumnFile {
     Schema = 1,
     ValuesNpy,
     OffsetsNpy,
@@ -24,7 +24,7 @@ pub(super) enum ColumnFile {
 }
 
 impl ColumnFile {
-    pub(super) const ALL: [Self; 7] = [
+    pub(in crate::table) const ALL: [Self; 7] = [
         Self::Schema,
         Self::ValuesNpy,
         Self::OffsetsNpy,
@@ -34,7 +34,7 @@ impl ColumnFile {
         Self::TensorNpy,
     ];
 
-    pub(super) fn name(self) -> &'static str {
+    pub(in crate::table) fn name(self) -> &'static str {
         match self {
             Self::Schema => "schema.json",
             Self::ValuesNpy | Self::TensorNpy => "values.npy",
@@ -47,7 +47,7 @@ impl ColumnFile {
 }
 
 /// Decodes `ordinal` into its column (`None` at the root) and its file (`None` for a folder).
-pub(super) fn split(ordinal: Ordinal) -> (Option<usize>, Option<ColumnFile>) {
+pub(in crate::table) fn split(ordinal: Ordinal) -> (Option<usize>, Option<ColumnFile>) {
     let file = ColumnFile::ALL
         .into_iter()
         .find(|&file| file as Ordinal == ordinal % SLOTS);
@@ -59,7 +59,7 @@ pub(super) fn split(ordinal: Ordinal) -> (Option<usize>, Option<ColumnFile>) {
     )
 }
 
-pub(super) fn folder_of(column: usize) -> Ordinal {
+pub(in crate::table) fn folder_of(column: usize) -> Ordinal {
     (column as Ordinal + 1) * SLOTS
 }
 
@@ -75,7 +75,7 @@ pub(crate) trait ColumnFolders: Send + Sync + 'static {
     async fn file(&self, file: Ordinal) -> Result<Option<Content>>;
 }
 
-pub(crate) struct ColumnTree<Folders>(pub(super) Folders);
+pub(crate) struct ColumnTree<Folders>(pub(in crate::table) Folders);
 
 impl<Folders: ColumnFolders> ColumnTree<Folders> {
     async fn exists(&self, node: Ordinal) -> Result<bool> {

@@ -39,7 +39,7 @@ impl PageOffsets {
         Bytes::from_owner(TrackedPage(page, self.clone()))
     }
 
-    pub(super) fn offset_of(&self, cell: &[u8]) -> Option<u64> {
+    pub(in crate::table) fn offset_of(&self, cell: &[u8]) -> Option<u64> {
         let address = cell.as_ptr().addr();
         let pages = self.0.lock();
         let (page_address, page) = pages.range(..=address).next_back()?;

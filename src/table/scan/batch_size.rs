@@ -45,7 +45,7 @@ impl BatchSize {
 
     /// The size to go on with after a batch needed more than the limit, or `None` if there is none.
     /// Once there is memory for a large row, batches have `first.rows` again.
-    pub(super) fn after_overflow(self, needed: u64, first: Self) -> Option<Self> {
+    pub(in crate::table) fn after_overflow(self, needed: u64, first: Self) -> Option<Self> {
         if self.rows > 1 {
             let fitting = self.rows * self.expected_bytes / needed;
             let rows = fitting.min(self.rows / SHRINK_FACTOR).max(1);
@@ -73,7 +73,7 @@ mod tests {
             && needed > current.limit()
         {
             size = current.after_overflow(needed, first);
-            restarts = restarts + 1;
+            restarts += 1;
         }
         (size, restarts)
     }

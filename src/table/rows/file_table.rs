@@ -7,13 +7,14 @@ use arrow_array::RecordBatch;
 use arrow_schema::ArrowError;
 use bytes::Bytes;
 
-use super::page_offsets::PageOffsets;
-use super::tensor::Tensor;
-use super::{bad_values, cells};
 use crate::encoding::words::U64;
 use crate::encoding::{PackedNumbers, Words};
 use crate::fetch::{Persist, Sink, Weigh};
 use crate::range::ObjectRange;
+use crate::table::bad_values;
+use crate::table::scan::page_offsets::PageOffsets;
+use crate::table::values::cells;
+use crate::table::values::tensor::Tensor;
 use crate::text::grouped;
 
 /// Each file of a cell has a name of its own, and takes about 150 bytes while they are listed.

@@ -79,7 +79,7 @@ struct MappedPage {
 }
 
 /// A page's offset, its size and its number of items.
-pub(super) const STORED_PAGE: Words<3> = Words([8, 4, 4]);
+pub(in crate::table) const STORED_PAGE: Words<3> = Words([8, 4, 4]);
 
 impl PageMap {
     /// From each page's place and its number of items.

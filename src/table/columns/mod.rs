@@ -1,13 +1,22 @@
 //! The columns of one table as folders.
 
+pub(super) mod arrow_file;
+mod chunk_head;
+pub(super) mod column_files;
+pub(super) mod column_tree;
+pub(super) mod decoded_chunk;
+pub(super) mod stored_pages;
+pub(super) mod tensor_file;
+mod token_pages;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 
-use super::column_files::ColumnFiles;
-use super::column_tree::{ColumnFile, ColumnFolders, folder_of, split};
-use super::tensor::Tensor;
-use super::{Table, TableRef, arrow_file, schema_file, tensor_file};
+use self::column_files::ColumnFiles;
+use self::column_tree::{ColumnFile, ColumnFolders, folder_of, split};
+use super::values::tensor::Tensor;
+use super::{Table, TableRef, schema_file};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
 use crate::shard::{Entry, Kind, Ordinal, names};

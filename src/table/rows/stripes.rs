@@ -14,12 +14,13 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::file_table::RowFileWriter;
-use super::fold::Flow;
-use super::{Projection, Scan, TableRef, TableSchema, json};
 use crate::cache::Folder;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::KIB;
+use crate::table::fold::Flow;
+use crate::table::values::json;
+use crate::table::{Projection, Scan, TableRef, TableSchema};
 
 /// The buffer for writing the temporary file, and for reading each stripe back.
 const BUFFER: usize = 64 * KIB as usize;

@@ -9,16 +9,17 @@ use arrow_schema::ArrowError;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::numbers::{Flat, narrowed};
-use super::page_map::PageMap;
-use super::schema::Values;
-use super::{TableRef, stored_pages};
+use super::stored_pages;
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Fetcher, Sink, Source};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
 use crate::store::Object;
+use crate::table::TableRef;
+use crate::table::scan::page_map::PageMap;
+use crate::table::schema::Values;
+use crate::table::values::numbers::{Flat, narrowed};
 
 /// A page is decoded into memory whole, so a chunk with a larger one is streamed from its start
 /// instead. Writers aim at pages of 1 MiB.

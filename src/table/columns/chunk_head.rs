@@ -9,12 +9,12 @@ use arrow_schema::ArrowError;
 use async_trait::async_trait;
 use bytes::Bytes;
 
-use super::schema::Values;
-use super::{Projection, TableRef};
 use crate::error::Result;
 use crate::fetch::{Derivation, Fetcher, Sink};
 use crate::range::ObjectRange;
 use crate::store::Object;
+use crate::table::schema::Values;
+use crate::table::{Projection, TableRef};
 
 /// No footer says how many rows the tokens take. Each try decodes this many times the rows of the
 /// one before, mostly from the same page.

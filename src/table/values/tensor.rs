@@ -8,15 +8,15 @@ use bytes::Bytes;
 use serde::Deserialize;
 
 use super::numbers::{Flat, Shape};
-use super::schema::{FIXED_SHAPE_TENSOR, Values};
 use crate::encoding::npy::Dtype;
+use crate::table::schema::{FIXED_SHAPE_TENSOR, Values};
 
 /// NumPy's limit, less the dimension of a column's rows.
 const MAX_DIMENSIONS: usize = 31;
 
-pub(super) struct Tensor {
-    pub(super) dtype: Dtype,
-    pub(super) has_nan: bool,
+pub(in crate::table) struct Tensor {
+    pub(in crate::table) dtype: Dtype,
+    pub(in crate::table) has_nan: bool,
     /// The length of each level of lists, where the type fixes it.
     levels: Vec<Option<u64>>,
     /// How the innermost lists divide further.
@@ -52,7 +52,7 @@ impl FixedShape {
 
 impl Tensor {
     /// `None` also where a [`Shape`] has all the dimensions, as for lists of fixed size.
-    pub(super) fn of(mut field: &FieldRef) -> Option<Self> {
+    pub(in crate::table) fn of(mut field: &FieldRef) -> Option<Self> {
         let has_shape = Shape::of(field.data_type()).is_some();
         let mut levels = Vec::new();
         let mut inner = None;
@@ -80,18 +80,18 @@ impl Tensor {
     }
 
     /// The lengths of the lists, if the type fixes them all.
-    pub(super) fn fixed_lengths(&self) -> Option<Vec<u64>> {
+    pub(in crate::table) fn fixed_lengths(&self) -> Option<Vec<u64>> {
         self.levels.iter().copied().collect()
     }
 
-    pub(super) fn is_permuted(&self) -> bool {
+    pub(in crate::table) fn is_permuted(&self) -> bool {
         self.inner
             .as_ref()
             .is_some_and(|inner| inner.permutation.is_some())
     }
 
     /// The length of the lists at each level of `rows`. `None` if any is null or of another length.
-    pub(super) fn lengths(&self, rows: &Values) -> Option<Vec<u64>> {
+    pub(in crate::table) fn lengths(&self, rows: &Values) -> Option<Vec<u64>> {
         let mut array = rows.array.clone();
         let mut nulls = rows.nulls.clone();
         let mut lengths = Vec::new();
@@ -118,7 +118,7 @@ impl Tensor {
     }
 
     /// The shape of a cell whose lists have `lengths`.
-    pub(super) fn shape(&self, lengths: &[u64]) -> Vec<u64> {
+    pub(in crate::table) fn shape(&self, lengths: &[u64]) -> Vec<u64> {
         let Some(FixedShape { shape, permutation }) = &self.inner else {
             return lengths.to_vec();
         };
@@ -135,7 +135,7 @@ impl Tensor {
     }
 
     /// The numbers of `rows`, in C order.
-    pub(super) fn to_bytes(&self, rows: Values) -> Result<Bytes, ArrowError> {
+    pub(in crate::table) fn to_bytes(&self, rows: Values) -> Result<Bytes, ArrowError> {
         let stored = Flat::of(rows).to_bytes()?;
         let Some(FixedShape {
             shape,

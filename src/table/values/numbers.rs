@@ -8,22 +8,22 @@ use arrow_buffer::{ArrowNativeType, NullBuffer};
 use arrow_schema::{ArrowError, DataType, TimeUnit};
 use bytes::Bytes;
 
-use super::bad_values;
-use super::schema::Values;
 use crate::encoding::npy::Dtype;
+use crate::table::bad_values;
+use crate::table::schema::Values;
 
 /// How a column's rows map to a NumPy array.
 #[derive(Clone)]
-pub(super) struct Shape {
-    pub(super) dtype: Dtype,
+pub(in crate::table) struct Shape {
+    pub(in crate::table) dtype: Dtype,
     /// Whether each row is a list of any number of items, rather than one item.
-    pub(super) is_ragged: bool,
+    pub(in crate::table) is_ragged: bool,
     /// The dimensions of an item, from fixed-size lists.
-    pub(super) item: Vec<u64>,
+    pub(in crate::table) item: Vec<u64>,
 }
 
 impl Shape {
-    pub(super) fn of(data_type: &DataType) -> Option<Self> {
+    pub(in crate::table) fn of(data_type: &DataType) -> Option<Self> {
         let (is_ragged, mut data_type) = match data_type {
             DataType::List(element) => (true, element.data_type()),
             other => (false, other),
@@ -41,22 +41,22 @@ impl Shape {
         })
     }
 
-    pub(super) fn is_list(&self) -> bool {
+    pub(in crate::table) fn is_list(&self) -> bool {
         self.is_ragged || !self.item.is_empty()
     }
 
-    pub(super) fn has_nan(&self) -> bool {
+    pub(in crate::table) fn has_nan(&self) -> bool {
         nan(self.dtype).is_some()
     }
 
-    pub(super) fn values_per_item(&self) -> u64 {
+    pub(in crate::table) fn values_per_item(&self) -> u64 {
         self.item
             .iter()
             .fold(1, |product, &len| product.saturating_mul(len))
     }
 
     /// The dimensions of an array of `values` numbers.
-    pub(super) fn dimensions(&self, values: u64) -> Vec<u64> {
+    pub(in crate::table) fn dimensions(&self, values: u64) -> Vec<u64> {
         [&[values / self.values_per_item()], &self.item[..]].concat()
     }
 }
@@ -99,15 +99,15 @@ fn nan(dtype: Dtype) -> Option<&'static [u8]> {
 }
 
 /// The numbers of some rows, with all lists flattened.
-pub(super) struct Flat {
-    pub(super) numbers: ArrayRef,
+pub(in crate::table) struct Flat {
+    pub(in crate::table) numbers: ArrayRef,
     nulls: Option<NullBuffer>,
     /// Rows, or fixed-size items, that are null as a whole.
-    pub(super) null_lists: u64,
+    pub(in crate::table) null_lists: u64,
 }
 
 impl Flat {
-    pub(super) fn of(values: Values) -> Self {
+    pub(in crate::table) fn of(values: Values) -> Self {
         let Values {
             mut array,
             mut nulls,
@@ -135,14 +135,14 @@ impl Flat {
         }
     }
 
-    pub(super) fn null_numbers(&self) -> u64 {
+    pub(in crate::table) fn null_numbers(&self) -> u64 {
         self.nulls
             .as_ref()
             .map_or(0, |nulls| nulls.null_count() as u64)
     }
 
     /// The numbers as NumPy stores them. Only floats may be null.
-    pub(super) fn to_bytes(&self) -> Result<Bytes, ArrowError> {
+    pub(in crate::table) fn to_bytes(&self) -> Result<Bytes, ArrowError> {
         let dtype =
             dtype(self.numbers.data_type()).ok_or_else(|| bad_values("is not made of numbers"))?;
         let data = match self.numbers.data_type() {
@@ -172,7 +172,7 @@ impl Flat {
 pub(crate) const NULL_TOKEN: &str = "has a null token; remove it";
 
 /// Concatenates the tokens of some documents. Fails on a null token.
-pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
+pub(in crate::table) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
     // A null fixed-size list still occupies slots in the child array, so filter it out.
     if let DataType::FixedSizeList(..) = values.array.data_type()
         && let Some(nulls) = values.nulls.take()
@@ -188,7 +188,7 @@ pub(super) fn flatten(mut values: Values) -> Result<Flat, ArrowError> {
 }
 
 /// As [`flatten`], in 16 bits. Arrow's checked cast takes longer than decoding does.
-pub(super) fn narrowed(values: Values) -> Result<Vec<u16>, ArrowError> {
+pub(in crate::table) fn narrowed(values: Values) -> Result<Vec<u16>, ArrowError> {
     fn narrow<Token: ArrowNativeType>(tokens: &[Token]) -> Option<Vec<u16>> {
         let bits = tokens.iter().fold(0, |bits, token| bits | token.as_usize());
         (bits <= u16::MAX.into())

@@ -16,14 +16,7 @@ use bytes::Bytes;
 use parking_lot::Mutex;
 
 use super::file_table::{FileTable, RowFileWriter};
-use super::fold::StartedScan;
-use super::json;
-use super::page_offsets::PageOffsets;
-use super::schema::TableSchema;
-use super::stored_cells::StoredFiles;
 use super::stripes::{self, StripedRows};
-use super::tensor::Tensor;
-use super::{Projection, Table, TableRef, cells};
 use crate::encoding::partitions;
 use crate::error::Result;
 use crate::fetch::{Content, Derivation, Extent, Fetcher, Persist, Sink, Source, Weigh};
@@ -32,6 +25,14 @@ use crate::range::{MIB, ObjectRange};
 use crate::scheduler::Priority;
 use crate::shard::names::ROW_JSON;
 use crate::store::Object;
+use crate::table::fold::StartedScan;
+use crate::table::scan::page_offsets::PageOffsets;
+use crate::table::scan::stored_cells::StoredFiles;
+use crate::table::schema::TableSchema;
+use crate::table::values::cells;
+use crate::table::values::json;
+use crate::table::values::tensor::Tensor;
+use crate::table::{Projection, Table, TableRef};
 
 /// The most rows decoded together. Bounds the size of a [`FileTable`].
 const MAX_ROWS: u64 = 1 << 18;

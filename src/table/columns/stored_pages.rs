@@ -6,14 +6,14 @@ use std::sync::Arc;
 use bytes::Bytes;
 use futures_util::{FutureExt, StreamExt, TryStreamExt, stream};
 
-use super::page_map::{PageMap, STORED_PAGE};
-use super::schema::TableSchema;
-use super::{Table, TableRef};
 use crate::encoding::Words;
 use crate::error::Result;
 use crate::fetch::{Fetcher, Persist, Weigh};
 use crate::scheduler::Priority;
 use crate::shard::IndexJob;
+use crate::table::scan::page_map::{PageMap, STORED_PAGE};
+use crate::table::schema::TableSchema;
+use crate::table::{Table, TableRef};
 
 /// A row group's number and its number of pages, which follow.
 const GROUP_HEAD: Words<2> = Words([4, 4]);
@@ -49,7 +49,7 @@ fn topic(source: &TableRef, schema: &TableSchema, column: usize) -> String {
     ))
 }
 
-pub(super) async fn load(
+pub(in crate::table) async fn load(
     fetcher: &Arc<Fetcher>,
     source: &TableRef,
     schema: &TableSchema,
@@ -68,7 +68,7 @@ pub(super) async fn load(
 }
 
 /// Plans the index. `None` if no row group would gain from it.
-pub(super) fn index(
+pub(in crate::table) fn index(
     fetcher: &Arc<Fetcher>,
     source: &TableRef,
     table: Arc<dyn Table>,

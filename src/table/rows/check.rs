@@ -7,13 +7,13 @@ use arrow_array::{Array, RecordBatch};
 use arrow_schema::DataType;
 
 use super::decoded_rows::FileOwner;
-use super::schema::parts;
-use super::{Projection, TableRef};
 use crate::encoding::npy::Floats;
 use crate::error::Result;
 use crate::fetch::Fetcher;
 use crate::scheduler::Priority;
 use crate::shard::{Check, Findings, NOT_FINITE, Place, text_fault};
+use crate::table::schema::parts;
+use crate::table::{Projection, TableRef};
 
 pub(super) async fn table(
     fetcher: &Arc<Fetcher>,

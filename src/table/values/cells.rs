@@ -5,12 +5,12 @@ use arrow_array::{Array, ArrayRef, StructArray};
 use arrow_schema::{ArrowError, DataType, FieldRef, Fields};
 
 use super::numbers::{Flat, Shape};
-use super::schema::{Values, parts};
 use super::tensor::Tensor;
 use crate::encoding::npy;
 use crate::shard::{magic, names};
+use crate::table::schema::{Values, parts};
 
-pub(super) fn is_binary(data_type: &DataType) -> bool {
+pub(in crate::table) fn is_binary(data_type: &DataType) -> bool {
     matches!(
         data_type,
         DataType::BinaryView | DataType::FixedSizeBinary(_)
@@ -31,13 +31,13 @@ fn is_media_struct(fields: &Fields) -> bool {
 }
 
 /// Whether each cell is a single blob, which can also be opened by the column's bare name.
-pub(super) fn is_blob(data_type: &DataType) -> bool {
+pub(in crate::table) fn is_blob(data_type: &DataType) -> bool {
     is_binary(data_type) || matches!(data_type, DataType::Struct(fields) if is_media_struct(fields))
 }
 
 /// For each leaf, whether it becomes files and so is left out of `row.json`. A map's leaves always
 /// stay in the JSON.
-pub(super) fn binary_leaves(data_type: &DataType) -> Vec<bool> {
+pub(in crate::table) fn binary_leaves(data_type: &DataType) -> Vec<bool> {
     match parts(data_type) {
         None => vec![is_binary(data_type)],
         Some(parts) => {
@@ -55,7 +55,7 @@ fn number_list(data_type: &DataType) -> Option<Shape> {
 }
 
 /// Emits the file of a tensor's cell. One whose lists differ in length has none.
-pub(super) fn emit_tensor(
+pub(in crate::table) fn emit_tensor(
     tensor: &Tensor,
     column: &ArrayRef,
     row: usize,
@@ -74,21 +74,25 @@ pub(super) fn emit_tensor(
 }
 
 /// Whether the column's files are NumPy arrays.
-pub(super) fn has_arrays(field: &FieldRef) -> bool {
+pub(in crate::table) fn has_arrays(field: &FieldRef) -> bool {
     number_list(field.data_type()).is_some() || Tensor::of(field).is_some()
 }
 
-pub(super) fn has_files(field: &FieldRef) -> bool {
+pub(in crate::table) fn has_files(field: &FieldRef) -> bool {
     *field.data_type() == DataType::Utf8View
         || has_arrays(field)
         || binary_leaves(field.data_type()).contains(&true)
 }
 
 /// Receives one file: the suffix after the column's name, and the file's bytes in parts.
-pub(super) type Emit<'a> = &'a mut dyn FnMut(&str, &[&[u8]]);
+pub(in crate::table) type Emit<'a> = &'a mut dyn FnMut(&str, &[&[u8]]);
 
 /// Emits the files of one cell of any other top-level column.
-pub(super) fn emit(column: &ArrayRef, row: usize, emit: Emit<'_>) -> Result<(), ArrowError> {
+pub(in crate::table) fn emit(
+    column: &ArrayRef,
+    row: usize,
+    emit: Emit<'_>,
+) -> Result<(), ArrowError> {
     if column.is_null(row) {
         return Ok(());
     }

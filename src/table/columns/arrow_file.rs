@@ -15,23 +15,23 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use flatbuffers::{FlatBufferBuilder, Vector, WIPOffset};
 
-use super::TableRef;
 use super::column_files::ColumnFiles;
-use super::schema::{SchemaColumn, Values, retyped};
 use crate::encoding::Words;
 use crate::error::{Error, Result};
 use crate::fetch::{Derivation, Extent, Fetcher, Persist, Sink, Source, Weigh};
 use crate::scheduler::Priority;
 use crate::store::Object;
+use crate::table::TableRef;
+use crate::table::schema::{SchemaColumn, Values, retyped};
 
 const MAGIC: &[u8] = b"ARROW1";
 const END_OF_STREAM: [u8; 8] = [0xFF, 0xFF, 0xFF, 0xFF, 0, 0, 0, 0];
 const STORED_SIZES: Words<2> = Words([8, 8]);
 /// What a footer takes for each batch.
-pub(super) const BLOCK_LEN: u64 = size_of::<Block>() as u64;
+pub(in crate::table) const BLOCK_LEN: u64 = size_of::<Block>() as u64;
 
 /// The file's extents. Encodes every row group, since the size is not known otherwise.
-pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
+pub(in crate::table) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
     let schema = schema(&files.table.schema().columns[files.column]);
     let header = header(&schema).map_err(|error| Error::damaged(&files.source.object, error))?;
     let (batches, sizes) = batches(files, &schema).await?;
@@ -40,12 +40,12 @@ pub(super) async fn extents(files: &ColumnFiles<'_>) -> Result<Vec<Extent>> {
     Ok([header, batches, footer].concat())
 }
 
-pub(super) fn header(schema: &Schema) -> Result<Bytes, ArrowError> {
+pub(in crate::table) fn header(schema: &Schema) -> Result<Bytes, ArrowError> {
     FileWriter::try_new(Vec::new(), schema).map(|writer| writer.get_ref().clone().into())
 }
 
 /// The column's batches, cast to the type in `schema`.
-pub(super) async fn batches(
+pub(in crate::table) async fn batches(
     files: &ColumnFiles<'_>,
     schema: &SchemaRef,
 ) -> Result<(Vec<Extent>, BatchSizes)> {
@@ -63,7 +63,7 @@ pub(super) async fn batches(
 
 /// The column's declared type, with dictionaries replaced by their values. An IPC file allows one
 /// dictionary per field, but each row group has its own.
-pub(super) fn schema(column: &SchemaColumn) -> SchemaRef {
+pub(in crate::table) fn schema(column: &SchemaColumn) -> SchemaRef {
     let plain = retyped(&column.declared, &|data_type| match data_type {
         DataType::Dictionary(_, values) => *values,
         other => other,
@@ -85,7 +85,7 @@ fn footer(schema: &Schema, blocks: &[Block]) -> Bytes {
 
 /// The bytes before and after a footer's list of `count` blocks, for a file that computes that list
 /// in parts. `None` if a footer cannot hold that many.
-pub(super) fn around_blocks(schema: &Schema, count: u64) -> Option<[Bytes; 2]> {
+pub(in crate::table) fn around_blocks(schema: &Schema, count: u64) -> Option<[Bytes; 2]> {
     // A FlatBuffer is built from its end, so it ends with the length of the first vector made.
     let mut buffer = FlatBufferBuilder::new();
     let batches = buffer.create_vector::<Block>(&[]);
@@ -186,11 +186,11 @@ async fn has_split_batch(files: &ColumnFiles<'_>, group: usize) -> Result<bool> 
 
 /// The sizes of each batch's metadata and body.
 #[derive(Default)]
-pub(super) struct BatchSizes(pub(super) Vec<[u64; 2]>);
+pub(in crate::table) struct BatchSizes(pub(in crate::table) Vec<[u64; 2]>);
 
 impl BatchSizes {
     /// The footer's entries for these batches, if the first is at offset `start` of the file.
-    pub(super) fn blocks(&self, mut start: u64) -> Vec<Block> {
+    pub(in crate::table) fn blocks(&self, mut start: u64) -> Vec<Block> {
         let block = |&[metadata, body]: &[u64; 2]| {
             let block = Block::new(start as i64, metadata as i32, body as i64);
             start += metadata + body;
@@ -249,7 +249,7 @@ impl Derivation for EncodedBatches {
     }
 }
 
-pub(super) fn write_batch(
+pub(in crate::table) fn write_batch(
     Values { array, nulls }: Values,
     schema: &SchemaRef,
     sink: &mut impl Write,

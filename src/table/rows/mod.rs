@@ -1,13 +1,21 @@
 //! A table as a folder of its rows.
 
+mod check;
+mod decoded_rows;
+mod file_table;
+mod runs;
+mod samples;
+mod stripes;
+
 use std::sync::Arc;
 
 use async_trait::async_trait;
 use futures_util::future::join_all;
 
-use super::decoded_rows::{Cell, FileOwner};
+use self::decoded_rows::{Cell, FileOwner};
 use super::schema::TableSchema;
-use super::{TableFormat, TableRef, cells};
+use super::values::cells;
+use super::{TableFormat, TableRef};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher};
 use crate::shard::names::{self, FOLDER_ALIASES, ROW_JSON};
@@ -20,9 +28,9 @@ pub(super) struct Rows {
 
 /// Gives each row an equal range of ordinals, which covers its folder and its columns' files.
 #[derive(Clone, Copy)]
-pub(super) struct RowOrdinals {
+struct RowOrdinals {
     per_row: u64,
-    pub(super) owners: u64,
+    owners: u64,
 }
 
 impl RowOrdinals {
@@ -33,18 +41,18 @@ impl RowOrdinals {
         }
     }
 
-    pub(super) fn folder(self, row: u64, name: &[u8]) -> Ordinal {
+    fn folder(self, row: u64, name: &[u8]) -> Ordinal {
         1 + row * self.per_row + name.len() as u64 % FOLDER_ALIASES
     }
 
-    pub(super) fn file(self, row: u64, owner: FileOwner, nth: usize) -> Option<Ordinal> {
+    fn file(self, row: u64, owner: FileOwner, nth: usize) -> Option<Ordinal> {
         let slot = FOLDER_ALIASES + nth as u64 * self.owners + owner.number();
         (slot < self.per_row).then(|| 1 + row * self.per_row + slot)
     }
 
     /// Decodes `ordinal` into its row and, for a file, its owner and its index among the owner's
     /// files.
-    pub(super) fn split(self, ordinal: Ordinal) -> (u64, Option<(FileOwner, usize)>) {
+    fn split(self, ordinal: Ordinal) -> (u64, Option<(FileOwner, usize)>) {
         let row = (ordinal - 1) / self.per_row;
         let slot = (ordinal - 1) % self.per_row;
         let file = |slot: u64| {
@@ -65,7 +73,7 @@ impl Rows {
         }
     }
 
-    pub(super) fn numbering(&self, schema: &TableSchema) -> Result<RowOrdinals> {
+    fn numbering(&self, schema: &TableSchema) -> Result<RowOrdinals> {
         let numbering = RowOrdinals::new(schema);
         numbering
             .file(0, FileOwner::RowJson, 1)

@@ -5,33 +5,35 @@ use std::sync::Arc;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
 use super::decoded_chunk::{DecodedChunk, Output, miscount_id};
-use super::numbers::Shape;
-use super::value_counts::{self, ValueCounts};
-use super::{Table, TableRef};
 use crate::encoding::npy::{self, Dtype};
 use crate::error::{Error, Result};
 use crate::fetch::{Extent, Fetcher, Source};
 use crate::range::KIB;
+use crate::table::value_counts::{self, ValueCounts};
+use crate::table::values::numbers::Shape;
+use crate::table::{Table, TableRef};
 
 /// A binary column whose cells average more than this is media, which `samples/` shows instead.
 const MEDIA_CELL: u64 = 16 * KIB;
 
 /// One column of an open table.
-pub(super) struct ColumnFiles<'a> {
-    pub(super) fetcher: &'a Arc<Fetcher>,
-    pub(super) source: &'a TableRef,
-    pub(super) table: &'a dyn Table,
-    pub(super) column: usize,
+pub(in crate::table) struct ColumnFiles<'a> {
+    pub(in crate::table) fetcher: &'a Arc<Fetcher>,
+    pub(in crate::table) source: &'a TableRef,
+    pub(in crate::table) table: &'a dyn Table,
+    pub(in crate::table) column: usize,
 }
 
 impl ColumnFiles<'_> {
-    pub(super) fn shape(&self) -> Option<Shape> {
+    pub(in crate::table) fn shape(&self) -> Option<Shape> {
         Shape::of(self.table.schema().columns[self.column].field.data_type())
     }
 
-    pub(super) fn is_media(&self) -> bool {
+    pub(in crate::table) fn is_media(&self) -> bool {
         let schema = self.table.schema();
-        let is_binary = |&leaf: &usize| super::cells::is_binary(schema.leaves()[leaf].data_type());
+        let is_binary = |&leaf: &usize| {
+            crate::table::values::cells::is_binary(schema.leaves()[leaf].data_type())
+        };
         schema.columns[self.column]
             .leaves
             .clone()
@@ -55,7 +57,7 @@ impl ColumnFiles<'_> {
     }
 
     /// Runs `each` on every non-empty row group, and returns the results in order.
-    pub(super) async fn per_group<T, F: Future<Output = Result<T>>>(
+    pub(in crate::table) async fn per_group<T, F: Future<Output = Result<T>>>(
         &self,
         each: impl Fn(usize) -> F,
     ) -> Result<Vec<(usize, T)>> {
@@ -68,13 +70,13 @@ impl ColumnFiles<'_> {
         Ok(groups.into_iter().zip(outcomes).collect())
     }
 
-    pub(super) async fn value_counts(&self, group: usize) -> Result<ValueCounts> {
+    pub(in crate::table) async fn value_counts(&self, group: usize) -> Result<ValueCounts> {
         value_counts::of_chunk(self.fetcher, self.source, self.table, self.column, group).await
     }
 
     /// Fails if a row group has decoded to a different length than the footer says. The offsets of
     /// all later row groups would then be wrong.
-    pub(super) fn refuse_if_miscounted(&self) -> Result<()> {
+    pub(in crate::table) fn refuse_if_miscounted(&self) -> Result<()> {
         if self
             .fetcher
             .has_record(miscount_id(self.source, self.column))
@@ -89,7 +91,10 @@ impl ColumnFiles<'_> {
     }
 
     /// How many numbers each row group adds to the array, or `None` if nulls rule an array out.
-    pub(super) async fn array_lengths(&self, shape: &Shape) -> Result<Option<Vec<(usize, u64)>>> {
+    pub(in crate::table) async fn array_lengths(
+        &self,
+        shape: &Shape,
+    ) -> Result<Option<Vec<(usize, u64)>>> {
         self.refuse_if_miscounted()?;
         let lengths = self.per_group(|group| async move {
             if shape.has_nan() && !shape.is_list() {
@@ -107,7 +112,7 @@ impl ColumnFiles<'_> {
             .collect())
     }
 
-    pub(super) async fn values_npy(&self) -> Result<Option<Vec<Extent>>> {
+    pub(in crate::table) async fn values_npy(&self) -> Result<Option<Vec<Extent>>> {
         let Some(shape) = self.shape() else {
             return Ok(None);
         };
@@ -124,7 +129,7 @@ impl ColumnFiles<'_> {
         }))
     }
 
-    pub(super) fn numbers(
+    pub(in crate::table) fn numbers(
         &self,
         lengths: &[(usize, u64)],
         output: Output,
@@ -151,7 +156,7 @@ impl ColumnFiles<'_> {
         lengths.iter().map(extent).collect()
     }
 
-    pub(super) async fn offsets_npy(&self) -> Result<Option<Vec<Extent>>> {
+    pub(in crate::table) async fn offsets_npy(&self) -> Result<Option<Vec<Extent>>> {
         let Some(shape) = self.shape().filter(|shape| shape.is_ragged) else {
             return Ok(None);
         };
@@ -163,7 +168,7 @@ impl ColumnFiles<'_> {
     }
 
     /// Where each row's list ends, if the first starts at item `start`.
-    pub(super) fn list_ends(
+    pub(in crate::table) fn list_ends(
         &self,
         shape: &Shape,
         lengths: &[(usize, u64)],
@@ -180,7 +185,7 @@ impl ColumnFiles<'_> {
 
     /// The extents of `values.jsonl`. Encodes every row group, since the size is not known
     /// otherwise.
-    pub(super) async fn values_jsonl(&self) -> Result<Vec<Extent>> {
+    pub(in crate::table) async fn values_jsonl(&self) -> Result<Vec<Extent>> {
         let extents = self.per_group(|group| {
             self.chunk(group, Output::JsonLines)
                 .derive_unsized(self.fetcher)

@@ -6,8 +6,8 @@ use async_trait::async_trait;
 use futures_util::future::try_join_all;
 
 use super::decoded_rows::{Cell, FileOwner};
-use super::rows::{RowOrdinals, Rows, columns_with_files};
-use super::{check, runs, schema_file};
+use super::{RowOrdinals, Rows, columns_with_files};
+use super::{check, runs};
 use crate::error::{Error, Result};
 use crate::shard::FileName;
 use crate::shard::Loading;
@@ -18,6 +18,7 @@ use crate::shard::Wanted;
 use crate::shard::{
     BlockGroup, FileNumber, Findings, KeyPieces, Ordinal, RunFiles, Samples, StaticTree,
 };
+use crate::table::schema_file;
 
 impl Rows {
     /// The folder of `row`, as `samples/` numbers it.
@@ -132,7 +133,7 @@ impl Samples for Rows {
     }
 
     async fn keys<'a>(&'a self, name: Option<&'a str>) -> Result<KeyPieces<'a>> {
-        super::keys::read(self, name.unwrap_or_default()).await
+        crate::table::keys::read(self, name.unwrap_or_default()).await
     }
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {
