@@ -30,6 +30,7 @@ pub(crate) use self::table_log::{LoadedTable, LogFormat};
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::range::ObjectRange;
+use crate::shard::names::without_shard_number;
 use crate::shard::{Dataset, IndexJob, Pending, Shard, StaticTree, names};
 use crate::table::{self, TableFormat, TableOpener, TableShard};
 use crate::tokens::{TokenOptions, TokenShard};
@@ -203,15 +204,6 @@ impl<'a> Deserialize<'a> for &'static Format {
         let name = String::deserialize(deserializer)?;
         (Format::named(&name).or((name == lance::FRAGMENT.name).then_some(&lance::FRAGMENT)))
             .ok_or_else(|| de::Error::custom("no such format"))
-    }
-}
-
-/// `name` without a trailing `-N-of-M`.
-pub(crate) fn without_shard_number(name: &str) -> &str {
-    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
-    match name.rsplitn(4, '-').collect::<Vec<_>>()[..] {
-        [count, "of", number, rest] if is_number(count) && is_number(number) => rest,
-        _ => name,
     }
 }
 

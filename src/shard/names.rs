@@ -124,6 +124,15 @@ pub(crate) fn extension(path: &str) -> Option<&str> {
     is_plausible.then_some(extension)
 }
 
+/// `name` without a trailing `-N-of-M`.
+pub(crate) fn without_shard_number(name: &str) -> &str {
+    let is_number = |part: &str| !part.is_empty() && part.bytes().all(|byte| byte.is_ascii_digit());
+    match name.rsplitn(4, '-').collect::<Vec<_>>()[..] {
+        [count, "of", number, rest] if is_number(count) && is_number(number) => rest,
+        _ => name,
+    }
+}
+
 pub(crate) fn strip_suffix_in_any_case<'a>(name: &'a str, suffix: &str) -> Option<&'a str> {
     let (stem, end) = name.split_at_checked(name.len().checked_sub(suffix.len())?)?;
     end.eq_ignore_ascii_case(suffix).then_some(stem)

@@ -6,7 +6,8 @@
 
 use std::cmp::Ordering;
 
-use crate::format::{Format, without_shard_number};
+use crate::format::Format;
+use crate::shard::names::without_shard_number;
 
 pub(super) const SEPARATORS: [char; 3] = ['-', '_', '.'];
 const UUID_GROUPS: [usize; 5] = [8, 4, 4, 4, 12];

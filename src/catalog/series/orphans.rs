@@ -7,8 +7,9 @@ use super::{naming, siblings};
 use crate::catalog::{Catalog, Snapshot};
 use crate::error::{Error, Result};
 use crate::fetch::Source;
-use crate::format::{Format, without_shard_number};
+use crate::format::Format;
 use crate::range::{KIB, ObjectRange};
+use crate::shard::names::without_shard_number;
 use crate::store::Object;
 use crate::tokens::is_megatron_index;
 
