@@ -7,7 +7,7 @@ mod condition;
 mod documents;
 mod drift;
 mod fold;
-mod keys;
+
 mod live_rows;
 mod mapped;
 mod query;

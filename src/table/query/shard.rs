@@ -10,9 +10,11 @@ use crate::encoding::partitions;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::shard::Shard;
+use crate::store::Object;
 use crate::table::condition::{Condition, Domain, Partition, Predicate};
 use crate::table::schema::TableSchema;
 use crate::table::schema_file::type_name;
+use crate::table::series::SeriesColumns;
 use crate::table::tokens::token_column;
 use crate::table::{TableOpener, TableRef};
 use crate::tokens::TokenOptions;
@@ -102,6 +104,19 @@ pub(super) fn partition_values(url: &str, columns: &[TableColumn]) -> HashMap<St
 pub(crate) struct TableShard {
     pub(super) fetcher: Arc<Fetcher>,
     pub(in crate::table) source: TableRef,
+}
+
+impl SeriesColumns {
+    /// `whole` stands for the series in ids and messages. Each shard comes with its number of rows.
+    /// `mismatch` makes the error for a shard that differs from the first.
+    pub(crate) async fn open(
+        whole: &Shard,
+        shards: Vec<(TableShard, u64)>,
+        mismatch: impl Fn((&Object, &str), (&Object, &str)) -> Error + Send + Sync + 'static,
+    ) -> Result<Self> {
+        let tables = shards.into_iter().map(|(table, rows)| (table.source, rows));
+        Self::of_tables(whole, tables.collect(), mismatch).await
+    }
 }
 
 impl TableShard {

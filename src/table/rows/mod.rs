@@ -3,6 +3,7 @@
 mod check;
 mod decoded_rows;
 mod file_table;
+mod keys;
 mod runs;
 mod samples;
 mod stripes;

@@ -133,7 +133,7 @@ impl Samples for Rows {
     }
 
     async fn keys<'a>(&'a self, name: Option<&'a str>) -> Result<KeyPieces<'a>> {
-        crate::table::keys::read(self, name.unwrap_or_default()).await
+        super::keys::read(self, name.unwrap_or_default()).await
     }
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>> {

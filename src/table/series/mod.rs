@@ -22,7 +22,7 @@ use self::tables::{Described, SeriesTables, StoredColumn};
 use super::TableRef;
 use super::columns::TableFolders;
 use super::columns::column_tree::{ColumnFile, ColumnFolders, ColumnTree, folder_of, split};
-use super::query::TableShard;
+
 use super::schema_file::Schema;
 use crate::error::{Error, Result};
 use crate::fetch::Content;
@@ -46,17 +46,12 @@ pub(crate) struct SeriesFolders {
 }
 
 impl SeriesColumns {
-    /// `whole` stands for the series in ids and messages. Each shard comes with its number of rows.
-    /// `mismatch` makes the error for a shard that differs from the first.
-    pub(crate) async fn open(
+    /// As [`Self::open`].
+    pub(super) async fn of_tables(
         whole: &Shard,
-        shards: Vec<(TableShard, u64)>,
+        shards: Vec<(TableRef, u64)>,
         mismatch: impl Fn(Described, Described) -> Error + Send + Sync + 'static,
     ) -> Result<Self> {
-        let shards = shards
-            .into_iter()
-            .map(|(table, rows)| (table.source, rows))
-            .collect();
         SeriesFolders::new(SeriesTables::new(whole, shards, Box::new(mismatch)))
             .await
             .map(Self)

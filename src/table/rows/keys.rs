@@ -6,12 +6,12 @@ use arrow_schema::{ArrowError, DataType};
 use futures_util::{StreamExt, stream};
 use tokio::sync::mpsc::{self, Sender};
 
-use super::bad_values;
-use super::rows::Rows;
-use super::schema::Values;
+use super::Rows;
 use crate::error::{Error, Result};
 use crate::scheduler::Priority;
 use crate::shard::{KeyPieces, Keys};
+use crate::table::bad_values;
+use crate::table::schema::Values;
 
 /// The decoder waits while the reader is a piece behind. So the reader must not itself wait for a
 /// decoder between two pieces.
