@@ -143,9 +143,10 @@ def read_labels(folder):
 
 
 def test_a_window_of_tiny_rows_fits_the_least_memory(dataset):
-    writers.write_table(dataset / "t.parquet", {"n": range(ROWS)}, row_group_size=4000)
+    rows = range(200_000)
+    writers.write_table(dataset / "t.parquet", {"n": rows}, row_group_size=4000)
     mount = dataset.mount("--memory-limit", "32M")
-    assert read_labels(mount / "datasets/t.parquet/resharded/7") == list(range(ROWS))
+    assert read_labels(mount / "datasets/t.parquet/resharded/7") == list(rows)
     assert mount.stats()["last_warnings"] == []
 
 
@@ -159,9 +160,9 @@ def test_a_row_group_with_far_too_many_rows_for_memory_is_an_error_in_any_order(
 
 
 def test_a_window_whose_files_exceed_memory_fails_with_an_order_that_fits(dataset):
-    rows = 60_000
-    columns = {f"blob {n}": [b"x"] * rows for n in range(60)} | {"n": range(rows)}
-    writers.write_table(dataset / "t.parquet", columns, row_group_size=2000)
+    blobs = [b"x" * (row * row % 7) for row in range(4000)] * 50
+    columns = {f"blob {n}": blobs for n in range(20)}
+    writers.write_table(dataset / "t.parquet", columns, row_group_size=4000)
     mount = dataset.mount("--memory-limit", "32M")
     folder = mount / "datasets/t.parquet/resharded"
     with fails_with(errno.EIO):
@@ -171,9 +172,9 @@ def test_a_window_whose_files_exceed_memory_fails_with_an_order_that_fits(datase
         r"use the order (7-\d+M), or raise --memory-limit",
         last_error(mount)["cause"],
     ).groups()
-    assert read_labels(folder / "7") == list(range(rows))
-    with (folder / order / "shard-000000.tar").open("rb") as file:
-        assert file.read(512)[257:262] == b"ustar"
+    assert (folder / "7/shard-000000.jsonl").stat().st_size == len(b"{}\n") * len(blobs)
+    for position in range(3):
+        assert len(list((folder.parent / f"streamed/{order}/{position}").iterdir())) == 21
     assert mount.stats()["last_warnings"] == []
 
 

@@ -11,6 +11,9 @@ use crate::text::size;
 /// The memory that a row takes for each group of files while its block is decoded.
 const DECODED_ROW_MEMORY: u64 = 12;
 
+/// What a sample takes in the layout of a resharded file, and in the record of what was read.
+const LAYOUT_MEMORY: u64 = 2;
+
 impl Loader {
     /// Fails, before anything is loaded, if the rows of one block could not even be listed.
     pub(super) fn require_memory(&self) -> Result<()> {
@@ -41,7 +44,7 @@ impl Loader {
             .estimate(amount, &self.plan.texts.stored(groups));
         Footprint {
             cache: cache.saturating_mul(self.sharers()),
-            memory,
+            memory: memory + amount.samples.saturating_mul(LAYOUT_MEMORY),
         }
     }
 

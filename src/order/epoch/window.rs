@@ -26,9 +26,6 @@ use crate::shard::{BLOCK_TARGET, RunFiles};
 use crate::shard::{SampleFiles, Wanted};
 use crate::weighted_lru::WeightedLru;
 
-/// What a sample takes in the layout of a resharded file, and in the record of what was read.
-const LAYOUT_MEMORY: u64 = 2;
-
 /// What all windows of one epoch share.
 pub(super) struct Loader {
     pub(super) plan: Arc<EpochPlan>,
@@ -233,7 +230,7 @@ impl Window {
             let stored = table.all_stored();
             let took = Footprint {
                 cache: stored.iter().map(|(_, range)| range.len()).sum(),
-                memory: table.weight() + LAYOUT_MEMORY * tables.amount.samples,
+                memory: table.weight(),
             };
             (self.loader.measurements.lock()).add(group, tables.amount, took);
             tables.groups[group].get_or_init(|| Box::new(table));
