@@ -3,8 +3,8 @@
 mod blocks;
 mod files;
 mod findings;
-mod key_pieces;
 mod key_rule;
+mod keys;
 pub(crate) mod magic;
 pub(crate) mod member_check;
 pub(crate) mod names;
@@ -29,15 +29,15 @@ pub(crate) use self::files::{
     FileBytes, FileName, FileNumber, Loading, SampleFile, SampleFiles, Wanted,
 };
 pub(crate) use self::findings::{Check, Finding, Findings, NOT_FINITE, Place, Tally, text_fault};
-pub(crate) use self::key_pieces::KeyPieces;
 pub(crate) use self::key_rule::{Evidence, KeyEnd, KeyRule, split_key};
+pub(crate) use self::keys::{KeyPieces, Keys};
 pub(crate) use self::numbering::{Numbering, Rejection, SidecarFormat, is_caused_by, warn_of_scan};
 
 pub(crate) use self::run_files::{REQUEST_GAP, RunFiles, RunWriter, coalesced};
 pub(crate) use self::samples::TextColumn;
 pub(crate) use self::samples::group_among;
 pub(crate) use self::samples::{
-    Dataset, KEY_FILE, Keys, Samples, file_group, group_for_only, group_of, only_file_of,
+    Dataset, KEY_FILE, Samples, file_group, group_for_only, group_of, only_file_of,
 };
 pub(crate) use self::scan_index::ScanIndex;
 pub(crate) use self::snapshot::{

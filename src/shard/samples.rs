@@ -10,11 +10,11 @@ use super::blocks::BlockGroup;
 use super::files::{Loading, Wanted};
 use super::findings::Findings;
 use super::key_rule::KeyEnd;
+use super::keys::KeyPieces;
 use super::names::KEPT_PREFIX;
 use super::run_files::RunFiles;
 use super::scan_index::ScanIndex;
 use crate::error::Result;
-use crate::fetch::Weigh;
 
 /// The file that holds the key of an archive's sample.
 pub(crate) const KEY_FILE: &[u8] = b"__key__";
@@ -46,7 +46,7 @@ pub(crate) trait Samples: Send + Sync {
     async fn samples_per_decode(&self) -> Result<u64>;
 
     /// Every sample's key. A table takes its keys from `column`; an archive ignores `column`.
-    async fn keys<'a>(&'a self, column: Option<&'a str>) -> Result<super::KeyPieces<'a>>;
+    async fn keys<'a>(&'a self, column: Option<&'a str>) -> Result<KeyPieces<'a>>;
 
     async fn blocks(&self) -> Result<Vec<BlockGroup>>;
 
@@ -122,48 +122,4 @@ pub(crate) fn group_for_only(name: &[u8]) -> Vec<u8> {
 
 pub(crate) fn only_file_of(group: &[u8]) -> Option<&[u8]> {
     group.strip_prefix(b"/")
-}
-
-/// The keys of a shard's samples, in order. A sample with no key has an empty key.
-#[derive(Default)]
-pub(crate) struct Keys {
-    bytes: Vec<u8>,
-    ends: Vec<usize>,
-}
-
-impl Weigh for Keys {
-    fn weight(&self) -> u64 {
-        (self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()) as u64
-    }
-}
-
-impl Keys {
-    pub(crate) fn push(&mut self, key: &[u8]) {
-        self.bytes.extend_from_slice(key);
-        self.ends.push(self.bytes.len());
-    }
-
-    pub(crate) fn get(&self, sample: usize) -> &[u8] {
-        let start = sample.checked_sub(1).map_or(0, |last| self.ends[last]);
-        &self.bytes[start..self.ends[sample]]
-    }
-
-    pub(crate) fn len(&self) -> usize {
-        self.ends.len()
-    }
-
-    fn all(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        (0..self.ends.len()).map(|sample| (sample as u64, self.get(sample)))
-    }
-
-    /// The non-empty keys, each with its sample's number.
-    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
-        self.all().filter(|(_, key)| !key.is_empty())
-    }
-
-    /// The numbers of the samples that have no key.
-    pub(crate) fn missing(&self) -> impl Iterator<Item = u64> {
-        self.all()
-            .filter_map(|(sample, key)| key.is_empty().then_some(sample))
-    }
 }

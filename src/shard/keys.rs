@@ -3,7 +3,6 @@
 use futures_util::StreamExt;
 use futures_util::stream::{self, BoxStream};
 
-use super::samples::Keys;
 use crate::error::Result;
 use crate::fetch::Weigh;
 use crate::range::KIB;
@@ -13,7 +12,49 @@ const PIECE_MEMORY: u64 = 256 * KIB;
 /// The keys of a shard's samples, in order.
 pub(crate) type KeyPieces<'a> = BoxStream<'a, Result<Keys>>;
 
+/// The keys of a shard's samples, in order. A sample with no key has an empty key.
+#[derive(Default)]
+pub(crate) struct Keys {
+    bytes: Vec<u8>,
+    ends: Vec<usize>,
+}
+
+impl Weigh for Keys {
+    fn weight(&self) -> u64 {
+        (self.bytes.capacity() + self.ends.capacity() * size_of::<usize>()) as u64
+    }
+}
+
 impl Keys {
+    pub(crate) fn push(&mut self, key: &[u8]) {
+        self.bytes.extend_from_slice(key);
+        self.ends.push(self.bytes.len());
+    }
+
+    pub(crate) fn get(&self, sample: usize) -> &[u8] {
+        let start = sample.checked_sub(1).map_or(0, |last| self.ends[last]);
+        &self.bytes[start..self.ends[sample]]
+    }
+
+    pub(crate) fn len(&self) -> usize {
+        self.ends.len()
+    }
+
+    fn all(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        (0..self.ends.len()).map(|sample| (sample as u64, self.get(sample)))
+    }
+
+    /// The non-empty keys, each with its sample's number.
+    pub(crate) fn iter(&self) -> impl Iterator<Item = (u64, &[u8])> {
+        self.all().filter(|(_, key)| !key.is_empty())
+    }
+
+    /// The numbers of the samples that have no key.
+    pub(crate) fn missing(&self) -> impl Iterator<Item = u64> {
+        self.all()
+            .filter_map(|(sample, key)| key.is_empty().then_some(sample))
+    }
+
     /// The `count` keys that `key_of` gives.
     pub(crate) fn in_pieces<'a, Key: AsRef<[u8]>>(
         count: u64,
