@@ -2,7 +2,7 @@
 
 use std::collections::{BTreeMap, VecDeque};
 
-use super::index::{Index, IndexWriter, NodeNumber, Run};
+use super::index::{DataRun, Index, IndexWriter, NodeNumber};
 use super::path::components;
 use crate::range::ObjectRange;
 use crate::shard::names::shorten;
@@ -21,7 +21,7 @@ pub(super) const SPARE_FOLDERS: usize = 250_000;
 pub(super) const FOLDERS_PER_MEMBER: usize = 8;
 
 /// A member's type and content.
-pub(crate) enum Item {
+pub(crate) enum ArchiveItem {
     /// `region` is `data` and the headers before it.
     File {
         region: ObjectRange,
@@ -33,7 +33,7 @@ pub(crate) enum Item {
     Sparse {
         size: u64,
         stored_at: u64,
-        runs: Vec<Run>,
+        runs: Vec<DataRun>,
     },
     Special,
 }
@@ -51,7 +51,7 @@ enum PendingNode {
     Sparse {
         size: u64,
         stored_at: u64,
-        runs: Vec<Run>,
+        runs: Vec<DataRun>,
     },
     Symlink(Vec<u8>),
 }
@@ -80,11 +80,11 @@ impl Default for TreeBuilder {
 }
 
 impl TreeBuilder {
-    pub(super) fn add(&mut self, path: &[u8], item: Item) {
+    pub(super) fn add(&mut self, path: &[u8], item: ArchiveItem) {
         let node = match item {
-            Item::File { region, data } => Ok(PendingNode::File { region, data }),
-            Item::Folder => Ok(PendingNode::Folder(BTreeMap::new())),
-            Item::Sparse {
+            ArchiveItem::File { region, data } => Ok(PendingNode::File { region, data }),
+            ArchiveItem::Folder => Ok(PendingNode::Folder(BTreeMap::new())),
+            ArchiveItem::Sparse {
                 size,
                 stored_at,
                 runs,
@@ -93,12 +93,16 @@ impl TreeBuilder {
                 stored_at,
                 runs,
             }),
-            Item::Symlink(target) if (1..=LONGEST_TARGET).contains(&target.len()) => {
+            ArchiveItem::Symlink(target) if (1..=LONGEST_TARGET).contains(&target.len()) => {
                 Ok(PendingNode::Symlink(target))
             }
-            Item::Symlink(_) => Err("its link is empty or too long"),
-            Item::HardLink(target) => self.linked(&target).ok_or("it links to no earlier file"),
-            Item::Special => Err("it is a device, a pipe or part of a file from another volume"),
+            ArchiveItem::Symlink(_) => Err("its link is empty or too long"),
+            ArchiveItem::HardLink(target) => {
+                self.linked(&target).ok_or("it links to no earlier file")
+            }
+            ArchiveItem::Special => {
+                Err("it is a device, a pipe or part of a file from another volume")
+            }
         };
         if let Err(why) = node.and_then(|node| self.place(path, node)) {
             self.leave_out(path, why);

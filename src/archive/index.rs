@@ -14,7 +14,7 @@ use crate::shard::{Kind, Stat};
 
 pub(crate) type NodeNumber = u32;
 /// One run of data in a sparse file: its offset in the file, and its length.
-pub(crate) type Run = [u64; 2];
+pub(crate) type DataRun = [u64; 2];
 
 const HEAD: usize = 8;
 const ROW: usize = 32;
@@ -29,7 +29,7 @@ const MAX_SAMPLE_MEMBERS: usize = 64;
 /// small member.
 const SAMPLE_GAP: u64 = 4096;
 
-pub(crate) enum Node<'a> {
+pub(crate) enum IndexNode<'a> {
     Folder(Range<NodeNumber>),
     /// `region` is `data` and the headers before it.
     File {
@@ -44,7 +44,7 @@ pub(crate) enum Node<'a> {
     },
 }
 
-impl Node<'_> {
+impl IndexNode<'_> {
     pub(crate) fn stat(&self) -> Stat {
         match self {
             Self::Folder(_) => Stat::FOLDER,
@@ -61,9 +61,9 @@ impl Node<'_> {
 pub(crate) struct Runs<'a>(&'a [u8]);
 
 impl Iterator for Runs<'_> {
-    type Item = Run;
+    type Item = DataRun;
 
-    fn next(&mut self) -> Option<Run> {
+    fn next(&mut self) -> Option<DataRun> {
         Some([self.0.try_get_u64_le().ok()?, self.0.try_get_u64_le().ok()?])
     }
 }
@@ -158,7 +158,7 @@ impl Index {
         &self.heap[row.heap_start as usize..][..row.name_len.into()]
     }
 
-    pub(crate) fn node(&self, number: NodeNumber) -> Node<'_> {
+    pub(crate) fn node(&self, number: NodeNumber) -> IndexNode<'_> {
         let row = self.row(number);
         let after_name = || {
             let next = (number + 1 < self.len()).then(|| self.row(number + 1).heap_start as usize);
@@ -166,9 +166,11 @@ impl Index {
                 ..next.unwrap_or(self.heap.len())]
         };
         match row.kind {
-            FOLDER => Node::Folder(row.offset as NodeNumber..(row.offset + row.size) as NodeNumber),
-            SYMLINK => Node::Symlink(after_name()),
-            SPARSE => Node::Sparse {
+            FOLDER => {
+                IndexNode::Folder(row.offset as NodeNumber..(row.offset + row.size) as NodeNumber)
+            }
+            SYMLINK => IndexNode::Symlink(after_name()),
+            SPARSE => IndexNode::Sparse {
                 size: row.size,
                 stored_at: row.offset,
                 runs: Runs(after_name()),
@@ -177,14 +179,14 @@ impl Index {
                 let data = ObjectRange::at(row.offset, row.size);
                 let headers = u64::from(row.header_blocks) * HEADER_BLOCK;
                 let region = ObjectRange::new(data.start.saturating_sub(headers), data.end);
-                Node::File { region, data }
+                IndexNode::File { region, data }
             }
         }
     }
 
     pub(crate) fn children(&self, folder: NodeNumber) -> Range<NodeNumber> {
         match self.node(folder) {
-            Node::Folder(children) => children,
+            IndexNode::Folder(children) => children,
             _ => 0..0,
         }
     }
@@ -220,7 +222,7 @@ impl Index {
     pub(crate) fn sample_around(&self, file: NodeNumber) -> ObjectRange {
         let key = |number| self.name(number).split(|&byte| byte == b'.').next();
         let region = |number| match self.node(number) {
-            Node::File { region, .. } => Some(region),
+            IndexNode::File { region, .. } => Some(region),
             _ => None,
         };
         let siblings = self.children(self.row(file).parent);
@@ -326,7 +328,7 @@ impl IndexWriter {
         name: &[u8],
         size: u64,
         stored_at: u64,
-        runs: &[Run],
+        runs: &[DataRun],
     ) {
         self.push(parent, name, SPARSE, [stored_at, size, 0]);
         self.heap.extend(

@@ -11,9 +11,9 @@ use std::sync::Arc;
 use async_trait::async_trait;
 
 pub(crate) use self::check::{check_member, check_samples};
+pub(crate) use self::extract::{ArchiveItem, LONGEST_TARGET};
 use self::extract::{FOLDERS_PER_MEMBER, SPARE_FOLDERS, TreeBuilder};
-pub(crate) use self::extract::{Item, LONGEST_TARGET};
-pub(crate) use self::index::{Index, Node, NodeNumber};
+pub(crate) use self::index::{Index, IndexNode, NodeNumber};
 pub(crate) use self::path::components;
 pub(crate) use self::samples::Members;
 pub(crate) use self::samples::sample_file_names;
@@ -70,7 +70,7 @@ pub(crate) trait Archive: Send + Sync + 'static {
 pub(crate) async fn extracted(
     fetcher: &Fetcher,
     source: &Source,
-    members: impl Iterator<Item = (Vec<u8>, Item)> + Send + 'static,
+    members: impl Iterator<Item = (Vec<u8>, ArchiveItem)> + Send + 'static,
     fault: Option<String>,
 ) -> Result<Index> {
     let subject = source.clone();

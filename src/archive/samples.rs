@@ -9,7 +9,7 @@ use bytes::Bytes;
 use futures_util::future::try_join_all;
 
 use super::Archive;
-use super::index::{Index, Node, NodeNumber};
+use super::index::{Index, IndexNode, NodeNumber};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Extent, Weigh};
 use crate::scheduler::Priority;
@@ -37,9 +37,9 @@ impl SampleTable {
         let mut link_counts: HashMap<u64, u32> = HashMap::new();
         for number in 0..index.len() {
             let offset = match index.node(number) {
-                Node::File { data, .. } => data.start,
-                Node::Sparse { stored_at, .. } => stored_at,
-                Node::Folder(_) | Node::Symlink(_) => continue,
+                IndexNode::File { data, .. } => data.start,
+                IndexNode::Sparse { stored_at, .. } => stored_at,
+                IndexNode::Folder(_) | IndexNode::Symlink(_) => continue,
             };
             *link_counts.entry(offset).or_default() += 1;
             if let Some((key, _)) = key_end.split(&index.path(number)) {

@@ -16,7 +16,7 @@ use std::sync::atomic::{AtomicBool, Ordering};
 
 use parking_lot::Mutex;
 
-use super::folder::Folder;
+use super::folder::CacheFolder;
 use super::ledger::Ledger;
 use super::segment::SEGMENT;
 use super::walk::{SegmentFile, walk};
@@ -40,7 +40,7 @@ pub(super) const EVICTIONS_PER_WRITE: u64 = 32;
 const MAX_CANDIDATES: usize = 64 * 1024;
 
 pub(super) struct Evictor {
-    folder: Arc<Folder>,
+    folder: Arc<CacheFolder>,
     limit: u64,
     ledger: Ledger,
     /// Held while making room, so that two writers do not both evict for one excess.
@@ -79,7 +79,7 @@ impl Evictor {
     /// Without a `size`, the limit is half of the available space, which includes what the cache
     /// already uses. A given size is saved, and later overrides a smaller default, so that a command
     /// run without a size does not evict a large cache.
-    pub(super) fn open(folder: &Arc<Folder>, size: Option<u64>) -> io::Result<Arc<Self>> {
+    pub(super) fn open(folder: &Arc<CacheFolder>, size: Option<u64>) -> io::Result<Arc<Self>> {
         let ledger = Ledger::open(folder)?;
         let half = (free_space(folder.path())? + ledger.used().unwrap_or(0)) / 2;
         let default = (ledger.given_size().unwrap_or(0)).max(half.min(LARGEST_DEFAULT_SIZE));

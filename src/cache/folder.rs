@@ -23,14 +23,14 @@ const NO_LINK: OFlags = OFlags::NOFOLLOW.union(OFlags::CLOEXEC);
 const FOLDER: OFlags = NO_LINK.union(OFlags::DIRECTORY);
 
 /// A `name` within it has at most one slash.
-pub(crate) struct Folder {
+pub(crate) struct CacheFolder {
     path: PathBuf,
     /// `None` until it has been claimed. Another user's files cannot be trusted, even if their
     /// checksums match.
     held: RwLock<Option<Arc<OwnedFd>>>,
 }
 
-impl Folder {
+impl CacheFolder {
     pub(crate) fn in_root(root: &Path) -> Self {
         Self {
             path: root.join(format!("{FORMAT}-{}", geteuid())),

@@ -15,7 +15,7 @@ use std::time::{Duration, Instant};
 use parking_lot::Mutex;
 use tempfile::NamedTempFile;
 
-use super::folder::Folder;
+use super::folder::CacheFolder;
 
 const FILE_NAME: &str = "ledger";
 /// The offset in the ledger file of the disk usage counter.
@@ -27,7 +27,7 @@ const GIVEN_SIZE_OFFSET: u64 = 16;
 pub(super) const STUCK_AFTER: Duration = Duration::from_millis(100);
 
 pub(super) struct Ledger {
-    folder: Arc<Folder>,
+    folder: Arc<CacheFolder>,
     state: Mutex<LedgerState>,
 }
 
@@ -59,7 +59,7 @@ impl LedgerState {
 }
 
 impl Ledger {
-    pub(super) fn open(folder: &Arc<Folder>) -> io::Result<Self> {
+    pub(super) fn open(folder: &Arc<CacheFolder>) -> io::Result<Self> {
         let state = LedgerState {
             file: folder.open_or_create(FILE_NAME)?,
             measured: None,
@@ -187,7 +187,7 @@ mod tests {
     #[test]
     fn a_shared_count_is_raised_in_full_but_lowered_only_beyond_the_tolerance() {
         let root = TempDir::new().unwrap();
-        let folder = Arc::new(Folder::in_root(root.path()));
+        let folder = Arc::new(CacheFolder::in_root(root.path()));
         folder.claim().unwrap();
         let [first, other] = [(); 2].map(|()| Ledger::open(&folder).unwrap());
         let after = |measured| {

@@ -30,7 +30,7 @@ use lru::LruCache;
 use parking_lot::Mutex;
 
 use self::eviction::Evictor;
-pub(crate) use self::folder::Folder;
+pub(crate) use self::folder::CacheFolder;
 use self::last_segment::LastSegment;
 use self::memory_fallback::MemoryFallback;
 use self::released::Released;
@@ -51,7 +51,7 @@ const TOUCH_INTERVAL: Duration = Duration::from_secs(10);
 const TOUCHES_KEPT: NonZeroUsize = NonZeroUsize::new(16 * 1024).unwrap();
 
 pub(crate) struct Cache {
-    folder: Arc<Folder>,
+    folder: Arc<CacheFolder>,
     /// `None` when the folder cannot be written to.
     evictor: Option<Arc<Evictor>>,
     memory_fallback: MemoryFallback,
@@ -65,7 +65,7 @@ pub(crate) struct Cache {
 
 impl Cache {
     pub(crate) fn open(root: &Path, size: Option<u64>, memory: u64, stats: Arc<Stats>) -> Self {
-        let folder = Arc::new(Folder::in_root(root));
+        let folder = Arc::new(CacheFolder::in_root(root));
         let evictor = (folder.claim())
             .and_then(|()| Evictor::open(&folder, size))
             .inspect_err(|error| stats.warn(&cannot_write(&folder, error)));
@@ -82,7 +82,7 @@ impl Cache {
         }
     }
 
-    pub(crate) fn folder(&self) -> &Arc<Folder> {
+    pub(crate) fn folder(&self) -> &Arc<CacheFolder> {
         &self.folder
     }
 
@@ -259,7 +259,7 @@ pub(crate) fn free_space(folder: &Path) -> io::Result<u64> {
     Ok(disk.blocks_available() * disk.fragment_size())
 }
 
-fn cannot_write(folder: &Folder, error: &io::Error) -> Error {
+fn cannot_write(folder: &CacheFolder, error: &io::Error) -> Error {
     let cause = format!(
         "cannot be written ({error}), so new data is cached in memory only; see --cache-dir"
     );

@@ -14,7 +14,7 @@ use nix::sys::time::TimeSpec;
 use twox_hash::XxHash3_64;
 
 use super::BLOCK;
-use super::folder::Folder;
+use super::folder::CacheFolder;
 use super::waiting::{self, may_block};
 use crate::id::ContentId;
 use crate::range::{MIB, ObjectRange};
@@ -42,7 +42,7 @@ impl Segment {
     /// Removes `ranges` from the segment that holds `offset`, and the file too if that empties it.
     /// Returns the disk that this frees.
     pub(super) fn discard(
-        folder: &Folder,
+        folder: &CacheFolder,
         id: ContentId,
         offset: u64,
         ranges: &[ObjectRange],
@@ -76,14 +76,14 @@ impl Segment {
     }
 
     /// The segment that holds `offset` of the content.
-    pub(super) fn open(folder: &Folder, id: ContentId, offset: u64) -> io::Result<Self> {
+    pub(super) fn open(folder: &CacheFolder, id: ContentId, offset: u64) -> io::Result<Self> {
         let file = folder.open(&name(id, offset))?;
         Ok(Self { file, id })
     }
 
     /// Also returns the disk overhead of creating the segment, which is zero if it existed.
     pub(super) fn open_or_create(
-        folder: &Folder,
+        folder: &CacheFolder,
         id: ContentId,
         offset: u64,
     ) -> io::Result<(Self, u64)> {

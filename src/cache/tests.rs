@@ -14,7 +14,7 @@ fn open(root: &Path, size: u64) -> Cache {
 }
 
 fn user_folder(root: &Path) -> PathBuf {
-    Folder::in_root(root).path().to_owned()
+    CacheFolder::in_root(root).path().to_owned()
 }
 
 fn read(cache: &Cache, id: ContentId, offset: u64, len: usize) -> Option<Vec<u8>> {

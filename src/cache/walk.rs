@@ -6,7 +6,7 @@ use std::sync::Arc;
 
 use rustix::fs::{FileType, Stat};
 
-use super::folder::Folder;
+use super::folder::CacheFolder;
 use super::segment::{SECTOR, is_segment_name};
 
 /// Ordered by age, the oldest first.
@@ -36,12 +36,12 @@ impl SegmentFile {
     }
 
     /// Whether the file is still there, and has not been used since it was listed.
-    pub(super) fn is_unchanged(&self, folder: &Folder) -> bool {
+    pub(super) fn is_unchanged(&self, folder: &CacheFolder) -> bool {
         (folder.stat(&self.name)).is_ok_and(|now| modified(&now) == self.used_at)
     }
 
     /// Returns the disk that this frees, which is none if another process was first.
-    pub(super) fn remove(self, folder: &Folder) -> io::Result<u64> {
+    pub(super) fn remove(self, folder: &CacheFolder) -> io::Result<u64> {
         match folder.remove(&self.name) {
             Ok(()) => Ok(self.bytes),
             Err(error) if error.kind() == io::ErrorKind::NotFound => Ok(0),
@@ -52,7 +52,7 @@ impl SegmentFile {
 
 /// The disk that the ledger and the subfolders themselves take, and the segment files.
 pub(super) fn walk(
-    folder: &Arc<Folder>,
+    folder: &Arc<CacheFolder>,
 ) -> io::Result<(
     u64,
     impl Iterator<Item = io::Result<SegmentFile>> + Send + use<>,
@@ -68,7 +68,7 @@ pub(super) fn walk(
 }
 
 fn files_in(
-    folder: &Folder,
+    folder: &CacheFolder,
     subfolder: String,
 ) -> impl Iterator<Item = io::Result<SegmentFile>> + use<> {
     let (entries, error) = match folder.list(&subfolder) {

@@ -7,7 +7,7 @@ use std::sync::Arc;
 
 use super::scratch::scratch_memory;
 use super::spool::Spool;
-use crate::cache::Folder;
+use crate::cache::CacheFolder;
 use crate::error::Result;
 use crate::fetch::may_block;
 use crate::range::{MIB, ObjectRange};
@@ -47,7 +47,7 @@ impl<T: SortEntry> Sorter<T> {
         Self::with_runs_of(run_bytes as usize / ENTRY_SIZE, scheduler.scratch_folder())
     }
 
-    fn with_runs_of(run_len: usize, folder: &Arc<Folder>) -> Self {
+    fn with_runs_of(run_len: usize, folder: &Arc<CacheFolder>) -> Self {
         Self {
             unsorted: Vec::new(),
             run_len,
@@ -178,7 +178,8 @@ mod tests {
 
     fn sorted(entries: &[u128], run_len: usize) -> Vec<Vec<u128>> {
         let root = tempfile::tempdir().unwrap();
-        let mut sorter = Sorter::with_runs_of(run_len, &Arc::new(Folder::in_root(root.path())));
+        let mut sorter =
+            Sorter::with_runs_of(run_len, &Arc::new(CacheFolder::in_root(root.path())));
         entries
             .iter()
             .for_each(|&entry| sorter.push(entry).unwrap());

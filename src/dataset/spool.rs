@@ -9,13 +9,13 @@ use std::io;
 use std::os::unix::fs::FileExt;
 use std::sync::Arc;
 
-use crate::cache::{Folder, read_exact_at};
+use crate::cache::{CacheFolder, read_exact_at};
 use crate::error::{Error, Result};
 use crate::fetch::may_block;
 use crate::range::ObjectRange;
 
 pub(crate) struct Spool {
-    folder: Arc<Folder>,
+    folder: Arc<CacheFolder>,
     /// Completes "has no room to" in an error.
     purpose: &'static str,
     memory_limit: u64,
@@ -26,7 +26,7 @@ pub(crate) struct Spool {
 }
 
 impl Spool {
-    pub(crate) fn new(folder: &Arc<Folder>, purpose: &'static str, memory_limit: u64) -> Self {
+    pub(crate) fn new(folder: &Arc<CacheFolder>, purpose: &'static str, memory_limit: u64) -> Self {
         Self {
             folder: folder.clone(),
             purpose,
@@ -93,7 +93,7 @@ mod tests {
     #[test]
     fn ranges_read_the_same_before_and_after_the_move_to_a_file() {
         let root = tempfile::tempdir().unwrap();
-        let mut spool = Spool::new(&Arc::new(Folder::in_root(root.path())), "test", 5);
+        let mut spool = Spool::new(&Arc::new(CacheFolder::in_root(root.path())), "test", 5);
         let first = spool.append(b"abc").unwrap();
         assert_eq!(*spool.read(ObjectRange::at(1, 9)).unwrap(), *b"bc");
         assert!(spool.file.is_none());

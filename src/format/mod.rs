@@ -31,7 +31,7 @@ use crate::error::Result;
 use crate::fetch::Content;
 use crate::range::ObjectRange;
 use crate::shard::names::without_shard_number;
-use crate::shard::{Dataset, IndexJob, Pending, Shard, StaticTree, names};
+use crate::shard::{IndexJob, Pending, SampleFormat, Shard, StaticTree, names};
 use crate::table::{self, TableFormat, TableOpener, TableShard};
 use crate::tokens::{TokenOptions, TokenShard};
 
@@ -68,7 +68,7 @@ pub(crate) struct Format {
     /// Set for a format that stores columns.
     table: Option<TableOpener>,
     pub(crate) tokens: Option<TokenFormat>,
-    pub(crate) dataset: Option<Dataset>,
+    pub(crate) dataset: Option<SampleFormat>,
     /// Finds where each member's data lies in the object, for a format that rows point into.
     pub(crate) member_ranges: Option<FindRanges>,
     pub(crate) indexes: &'static [PlanIndex],
@@ -134,7 +134,7 @@ impl Format {
                 needs_probe: true,
                 open: table::open_tokens::<T>,
             }),
-            dataset: Some(Dataset {
+            dataset: Some(SampleFormat {
                 is_archive: false,
                 has_row_json: true,
                 scanned: T::SCAN_INDEX,

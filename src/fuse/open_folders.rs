@@ -15,7 +15,7 @@ use twox_hash::XxHash3_64;
 
 use crate::id::ContentId;
 use crate::journal::{Journal, Topic};
-use crate::shard::{Entry, Listing};
+use crate::shard::{FolderEntry, Listing};
 use crate::tree::NodeId;
 
 /// The bits of a handle that count within one process. Those above tell the processes apart.
@@ -47,7 +47,7 @@ fn key(handle: FileHandle) -> ContentId {
     ContentId::of(handle.0.to_le_bytes())
 }
 
-fn hash(entry: Entry<NodeId>) -> u64 {
+fn hash(entry: FolderEntry<NodeId>) -> u64 {
     XxHash3_64::oneshot(&entry.name)
 }
 
@@ -93,7 +93,7 @@ impl OpenFolders {
 }
 
 impl ListingCursor {
-    pub(super) fn entries_after(&self, count: u64) -> impl Iterator<Item = Entry<NodeId>> {
+    pub(super) fn entries_after(&self, count: u64) -> impl Iterator<Item = FolderEntry<NodeId>> {
         (self.listing).entries_from(count.saturating_add_signed(self.shift))
     }
 
@@ -103,7 +103,7 @@ impl ListingCursor {
         journal: &Journal,
         handle: FileHandle,
         count: u64,
-        mut add: impl FnMut(&Entry<NodeId>) -> bool,
+        mut add: impl FnMut(&FolderEntry<NodeId>) -> bool,
     ) {
         let has_previous = count > 0 && count.saturating_add_signed(self.shift) > 0;
         let first = count - u64::from(has_previous);

@@ -30,8 +30,8 @@ use crate::fetch::{Content, Source};
 use crate::range::ObjectRange;
 use crate::shard::names::{self, FOLDER_ALIASES};
 use crate::shard::{
-    BlockGroup, Entry, FileNumber, Findings, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard,
-    Stat, StaticTree,
+    BlockGroup, FileNumber, Findings, FolderEntry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT,
+    Shard, Stat, StaticTree,
 };
 
 /// The ordinal bits that rows use. One bit is left to mark rows found by a sidecar.
@@ -108,7 +108,7 @@ impl<R: Records> RecordRows<R> {
 }
 
 fn entries(row: &Row, first: Ordinal) -> Listing {
-    let entry = |(file, node): (&row::File, _)| Entry {
+    let entry = |(file, node): (&row::RowFile, _)| FolderEntry {
         name: file.name.clone(),
         kind: Kind::File,
         node,
@@ -151,7 +151,7 @@ impl<R: Records> StaticTree for RecordRows<R> {
             let first = self.first_ordinal(0, 1).await?;
             let entry = move |row| {
                 let name = names::of_number(row);
-                Entry {
+                FolderEntry {
                     node: first + row * per_row + name.len() as u64 % FOLDER_ALIASES,
                     kind: Kind::Folder,
                     name,

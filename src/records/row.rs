@@ -16,12 +16,12 @@ const FILE_WEIGHT: u64 = 512;
 
 #[derive(Default)]
 pub(crate) struct Row {
-    pub(super) files: Vec<File>,
+    pub(super) files: Vec<RowFile>,
     pub(super) not_finite: Vec<String>,
     inline_bytes: u64,
 }
 
-pub(super) struct File {
+pub(super) struct RowFile {
     pub(super) name: Vec<u8>,
     pub(super) column: Option<String>,
     pub(super) is_blob: bool,
@@ -29,7 +29,7 @@ pub(super) struct File {
     pub(super) content: Option<Content>,
 }
 
-impl File {
+impl RowFile {
     /// Whether this is the `row.json` that shardfs generates. Valid only for a row that was parsed
     /// without `wants_json`.
     pub(super) fn is_generated(&self) -> bool {
@@ -61,7 +61,7 @@ impl Row {
     /// Adds `range` of `source` as a file that belongs to no column.
     pub(crate) fn with_stored(mut self, name: &str, source: &Source, range: ObjectRange) -> Self {
         let content = Some(Content::stored(source.clone(), range, range));
-        self.files.push(File {
+        self.files.push(RowFile {
             name: name.into(),
             column: None,
             is_blob: false,
@@ -81,7 +81,7 @@ impl Row {
         range: ObjectRange,
     ) -> Self {
         let content = Some(self.content_of(parts, record, source, range));
-        self.files.push(File {
+        self.files.push(RowFile {
             name: name.into(),
             column: None,
             is_blob: false,
@@ -130,7 +130,7 @@ impl Row {
     ) -> Self {
         let json = cells.json(&source.object().url);
         self.inline_bytes += json.as_ref().map_or(0, Vec::len) as u64;
-        self.files.push(File {
+        self.files.push(RowFile {
             name: ROW_JSON.into(),
             column: None,
             is_blob: false,
@@ -138,7 +138,7 @@ impl Row {
         });
         for file in cells.files {
             let content = self.content_of(&file.parts, record, source, range);
-            self.files.push(File {
+            self.files.push(RowFile {
                 name: file.name.into(),
                 column: Some(file.column),
                 is_blob: file.is_blob,
@@ -164,7 +164,7 @@ impl Row {
 
     /// The position of the file that `name` opens.
     pub(super) fn find(&self, name: &[u8]) -> Option<usize> {
-        let position = |is_meant: &dyn Fn(&File) -> bool| self.files.iter().position(is_meant);
+        let position = |is_meant: &dyn Fn(&RowFile) -> bool| self.files.iter().position(is_meant);
         position(&|file| file.name == name)
             .or_else(|| position(&|file| file.aliases().iter().any(|alias| alias == name)))
     }

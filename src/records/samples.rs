@@ -75,7 +75,7 @@ impl<R: Records> RecordRows<R> {
     /// The row's key, taken from `column`. `None` if the row has no such column.
     async fn key(&self, number: u64, column: &str) -> Result<Option<Bytes>> {
         let row = self.sample(number).await?;
-        let is_key = |file: &super::row::File| {
+        let is_key = |file: &super::row::RowFile| {
             file.column.as_deref() == Some(column) && (file.is_blob || file.name.ends_with(b".txt"))
         };
         if let Some(file) = row.files.iter().position(is_key) {

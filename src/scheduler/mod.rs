@@ -29,7 +29,7 @@ use self::slots::Slots;
 pub(crate) use self::slots::{Permit, Priority};
 use self::space::Space;
 pub(crate) use self::space::{Footprint, IDLE, Urgency};
-use crate::cache::{Cache, Folder};
+use crate::cache::{Cache, CacheFolder};
 use crate::error::{Error, Result};
 use crate::id::ContentId;
 use crate::range::{KIB, MIB};
@@ -173,7 +173,7 @@ impl Scheduler {
     }
 
     /// Where work that does not fit in memory keeps its temporary files.
-    pub(crate) fn scratch_folder(&self) -> &Arc<Folder> {
+    pub(crate) fn scratch_folder(&self) -> &Arc<CacheFolder> {
         self.cache.folder()
     }
 

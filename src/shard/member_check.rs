@@ -25,7 +25,7 @@ const TEXT: [&str; 8] = [
 const LARGEST_CHECKED: u64 = 256 * MIB;
 
 #[derive(Clone, Copy)]
-enum Kind {
+enum CheckedKind {
     Text,
     Json,
     Array,
@@ -40,7 +40,7 @@ pub(crate) async fn file(
     findings: &mut Findings,
 ) -> Result<()> {
     let name = printable(name);
-    let Some(kind) = Kind::of(&name) else {
+    let Some(kind) = CheckedKind::of(&name) else {
         return Ok(());
     };
     for &check in kind.checks() {
@@ -60,7 +60,7 @@ pub(crate) async fn file(
     Ok(())
 }
 
-impl Kind {
+impl CheckedKind {
     fn of(name: &str) -> Option<Self> {
         match &*extension(name)?.to_ascii_lowercase() {
             "json" | "jsonl" => Some(Self::Json),

@@ -37,14 +37,14 @@ pub(crate) use self::run_files::{REQUEST_GAP, RunFiles, RunWriter, coalesced};
 pub(crate) use self::samples::TextColumn;
 pub(crate) use self::samples::group_among;
 pub(crate) use self::samples::{
-    Dataset, KEY_FILE, Samples, file_group, group_for_only, group_of, only_file_of,
+    KEY_FILE, SampleFormat, Samples, file_group, group_for_only, group_of, only_file_of,
 };
 pub(crate) use self::scan_index::ScanIndex;
 pub(crate) use self::snapshot::{
     Constant, DataFile, Deletes, Mapping, SnapshotFile, TableSnapshot, committed_file,
 };
 pub(crate) use self::static_tree::{
-    Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
+    FolderEntry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Stat, StaticTree,
 };
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};

@@ -19,7 +19,7 @@ use crate::error::Result;
 /// The file that holds the key of an archive's sample.
 pub(crate) const KEY_FILE: &[u8] = b"__key__";
 
-pub(crate) struct Dataset {
+pub(crate) struct SampleFormat {
     /// Whether samples have their own keys, as an archive's do. A table's rows do not.
     pub(crate) is_archive: bool,
     /// Whether samples have a `row.json`, which is always one line.

@@ -41,7 +41,7 @@ impl Stat {
 }
 
 #[derive(Clone)]
-pub(crate) struct Entry<Node = Ordinal> {
+pub(crate) struct FolderEntry<Node = Ordinal> {
     pub(crate) name: Vec<u8>,
     pub(crate) kind: Kind,
     pub(crate) node: Node,
@@ -50,7 +50,7 @@ pub(crate) struct Entry<Node = Ordinal> {
 /// A folder's entries, made one at a time: a table can have millions of rows.
 pub(crate) struct Listing<Node = Ordinal> {
     len: u64,
-    entry: Box<dyn Fn(u64) -> Entry<Node> + Send + Sync>,
+    entry: Box<dyn Fn(u64) -> FolderEntry<Node> + Send + Sync>,
     /// The error that cut the listing short, if any.
     pub(crate) fault: Option<Error>,
 }
@@ -58,7 +58,7 @@ pub(crate) struct Listing<Node = Ordinal> {
 impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
     pub(crate) fn new(
         len: u64,
-        entry: impl Fn(u64) -> Entry<Node> + Send + Sync + 'static,
+        entry: impl Fn(u64) -> FolderEntry<Node> + Send + Sync + 'static,
     ) -> Self {
         Self {
             len,
@@ -67,7 +67,7 @@ impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
         }
     }
 
-    pub(crate) fn of(entries: Vec<Entry<Node>>) -> Self {
+    pub(crate) fn of(entries: Vec<FolderEntry<Node>>) -> Self {
         Self::new(entries.len() as u64, move |index| {
             entries[index as usize].clone()
         })
@@ -77,7 +77,7 @@ impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
         Self { fault, ..self }
     }
 
-    pub(crate) fn entries_from(&self, first: u64) -> impl Iterator<Item = Entry<Node>> {
+    pub(crate) fn entries_from(&self, first: u64) -> impl Iterator<Item = FolderEntry<Node>> {
         (first..self.len).map(&self.entry)
     }
 
@@ -85,15 +85,15 @@ impl<Node: Clone + Send + Sync + 'static> Listing<Node> {
         self,
         map: impl Fn(Node) -> Other + Send + Sync + 'static,
     ) -> Listing<Other> {
-        self.map(move |Entry { name, kind, node }| {
+        self.map(move |FolderEntry { name, kind, node }| {
             let node = map(node);
-            Entry { name, kind, node }
+            FolderEntry { name, kind, node }
         })
     }
 
     pub(crate) fn map<Other>(
         self,
-        map: impl Fn(Entry<Node>) -> Entry<Other> + Send + Sync + 'static,
+        map: impl Fn(FolderEntry<Node>) -> FolderEntry<Other> + Send + Sync + 'static,
     ) -> Listing<Other> {
         let entry = move |index| map((self.entry)(index));
         Listing {

@@ -41,18 +41,18 @@ pub(super) trait CredentialSource: Send + Sync + 'static {
 
 pub(super) struct Credentials<S: CredentialSource> {
     source: S,
-    lease: Mutex<Option<Lease<S::Credential>>>,
+    lease: Mutex<Option<IssuedCredential<S::Credential>>>,
     /// Held during a load. It has when the last one after the first ended.
     loading: tokio::sync::Mutex<Option<Instant>>,
 }
 
-struct Lease<Credential> {
+struct IssuedCredential<Credential> {
     credential: Arc<Credential>,
     expires: Option<SystemTime>,
     renew_at: Option<SystemTime>,
 }
 
-impl<Credential> Lease<Credential> {
+impl<Credential> IssuedCredential<Credential> {
     fn new((credential, expires): (Arc<Credential>, Option<SystemTime>)) -> Self {
         let soonest = SystemTime::now() + RENEW_PAUSE;
         Self {
@@ -98,7 +98,7 @@ impl<S: CredentialSource> Credentials<S> {
         let _loading = self.loading.lock().await;
         if self.lease.lock().is_none() {
             let loaded = self.source.load(subject, Occasion::First).await?;
-            *self.lease.lock() = Some(Lease::new(loaded));
+            *self.lease.lock() = Some(IssuedCredential::new(loaded));
         }
         Ok(())
     }
@@ -115,7 +115,11 @@ impl<S: CredentialSource> Credentials<S> {
         let loaded = timeout(RENEW_TIMEOUT, self.source.load("", occasion)).await;
         let mut lease = self.lease.lock();
         let old = (lease.as_ref()).map(|old| (old.credential.clone(), old.expires));
-        *lease = loaded.ok().and_then(Result::ok).or(old).map(Lease::new);
+        *lease = loaded
+            .ok()
+            .and_then(Result::ok)
+            .or(old)
+            .map(IssuedCredential::new);
         *last = Some(Instant::now());
     }
 }

@@ -19,7 +19,7 @@ use crate::error::Result;
 use crate::fetch::Fetcher;
 
 #[derive(Serialize)]
-pub(super) struct Schema {
+pub(super) struct SchemaFile {
     rows: u64,
     row_groups: usize,
     columns: Vec<ColumnSummary>,
@@ -51,7 +51,7 @@ enum Bound {
     Known(ArrayRef),
 }
 
-impl Schema {
+impl SchemaFile {
     /// Describes the top-level columns `numbers`, in that order.
     pub(super) async fn of(
         fetcher: &Arc<Fetcher>,

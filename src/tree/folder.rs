@@ -11,7 +11,7 @@ use crate::catalog::{Catalog, Item, Snapshot, file_name, folder_of, is_index_fol
 use crate::error::{Error, ErrorKind, Result};
 use crate::format::{Format, OpenTree};
 use crate::id::ContentId;
-use crate::shard::{Entry, Kind, Listing, StaticTree};
+use crate::shard::{FolderEntry, Kind, Listing, StaticTree};
 use crate::store::Object;
 use crate::view::Corpus;
 
@@ -76,8 +76,8 @@ impl StoreFolder {
         )
     }
 
-    pub(super) fn entry(tree: &dyn Tree, snapshot: &Snapshot, item: &Item) -> Entry<NodeId> {
-        Entry {
+    pub(super) fn entry(tree: &dyn Tree, snapshot: &Snapshot, item: &Item) -> FolderEntry<NodeId> {
+        FolderEntry {
             name: item.name().to_vec(),
             kind: Kind::Folder,
             node: Self::id(tree, &snapshot.key_of(item)).into(),
@@ -109,8 +109,9 @@ impl Folder for StoreFolder {
         };
         match of_dataset().await {
             Ok(Some(added)) if stored.fault.is_none() => {
-                let is_free =
-                    |entry: &Entry<_>| stored.entries_from(0).all(|taken| taken.name != entry.name);
+                let is_free = |entry: &FolderEntry<_>| {
+                    stored.entries_from(0).all(|taken| taken.name != entry.name)
+                };
                 let added = added.entries_from(0).filter(is_free);
                 Ok(Listing::of(stored.entries_from(0).chain(added).collect()))
             }
@@ -256,7 +257,7 @@ impl Tree for ObjectTree {
                 && (item.is_folder() || self.can_open(catalog, &snapshot.key_of(item)))
         };
         let shown: Vec<_> = (0..snapshot.items().len()).filter(is_shown).collect();
-        let entry = move |name: &[u8], object: &Object| Entry {
+        let entry = move |name: &[u8], object: &Object| FolderEntry {
             name: name.to_vec(),
             kind: self.kind(),
             node: object.id.child(self.name).into(),

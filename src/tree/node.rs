@@ -11,7 +11,7 @@ use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::id::ContentId;
 use crate::range::FileRange;
-use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree};
+use crate::shard::{FolderEntry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree};
 use crate::store::Object;
 use crate::view::Corpus;
 
@@ -194,7 +194,7 @@ impl Node {
         let listing = static_tree.list(self.ordinal).await?;
         let folder_key = self.in_archive(&**static_tree).await?.map(|(_, key)| key);
         Ok(listing.map(
-            move |Entry {
+            move |FolderEntry {
                       name,
                       kind,
                       node: ordinal,
@@ -204,7 +204,7 @@ impl Node {
                     Some(_) if kind == Kind::File => (Kind::Folder, subtree.nth(ordinal).into()),
                     _ => (kind, NodeId { subtree, ordinal }),
                 };
-                Entry { name, kind, node }
+                FolderEntry { name, kind, node }
             },
         ))
     }

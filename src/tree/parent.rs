@@ -10,7 +10,7 @@ use super::{Found, Node, NodeId, Origin};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::id::ContentId;
-use crate::shard::{Entry, Kind, Listing};
+use crate::shard::{FolderEntry, Kind, Listing};
 
 /// The state that a folder within a series passes on to its child subtrees.
 #[derive(Clone)]
@@ -68,8 +68,8 @@ impl Parent {
         }
     }
 
-    pub(super) fn entry(&self, name: &str, kind: Kind) -> Entry<NodeId> {
-        Entry {
+    pub(super) fn entry(&self, name: &str, kind: Kind) -> FolderEntry<NodeId> {
+        FolderEntry {
             name: name.into(),
             kind,
             node: self.id.child(name).into(),

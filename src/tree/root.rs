@@ -11,7 +11,7 @@ use super::{Found, Node, NodeId, Origin, TREES, Tree};
 use crate::catalog::Catalog;
 use crate::error::Result;
 use crate::id::ContentId;
-use crate::shard::{Entry, Kind, Listing};
+use crate::shard::{FolderEntry, Kind, Listing};
 use crate::view::Views;
 
 /// The mount's root, which has one folder per tree.
@@ -40,7 +40,7 @@ impl Folder for MountRoot {
     }
 
     async fn list(&self, _: &Arc<Catalog>) -> Result<Listing<NodeId>> {
-        let entry = |&tree: &&dyn Tree| Entry {
+        let entry = |&tree: &&dyn Tree| FolderEntry {
             name: tree.name().into(),
             kind: Kind::Folder,
             node: StoreFolder::id(tree, "").into(),

@@ -15,7 +15,7 @@ use crate::catalog::{Catalog, Series, is_index_folder};
 use crate::error::Result;
 use crate::format::Format;
 use crate::id::ContentId;
-use crate::shard::{Entry, Kind, Listing};
+use crate::shard::{FolderEntry, Kind, Listing};
 use crate::view::Corpus;
 
 /// Names within a dataset that no series has. They are looked up without listing all of a table's
@@ -71,13 +71,13 @@ impl SeriesTree {
     }
 
     /// The entry of the table at the source's root, if there is one.
-    async fn root_table(&self, catalog: &Arc<Catalog>) -> Result<Option<Entry<NodeId>>> {
+    async fn root_table(&self, catalog: &Arc<Catalog>) -> Result<Option<FolderEntry<NodeId>>> {
         let table = tables::in_folder(catalog, "", None).await?;
         let name = tables::root_name(catalog).await?.as_bytes();
         Ok(self
             .node_if_shown(catalog, table, name)
             .await
-            .map(|node| Entry {
+            .map(|node| FolderEntry {
                 name: name.to_vec(),
                 kind: Kind::Folder,
                 node: node.id(),
@@ -158,7 +158,7 @@ impl Tree for SeriesTree {
         {
             let kind = Kind::Folder;
             let node = self.id(&series, &name).into();
-            entries.push(Entry { name, kind, node });
+            entries.push(FolderEntry { name, kind, node });
         }
         if folder.is_empty() {
             match self.root_table(catalog).await {

@@ -15,7 +15,7 @@ use super::{Found, Node, NodeId, Origin, Tree};
 use crate::catalog::Catalog;
 use crate::error::{Error, Result};
 use crate::id::ContentId;
-use crate::shard::{Entry, Kind, Listing};
+use crate::shard::{FolderEntry, Kind, Listing};
 use crate::view::{Corpus, View, Views};
 
 #[derive(Clone)]
@@ -89,7 +89,7 @@ impl RootWithViews {
         ))
     }
 
-    async fn entry(&self, catalog: &Arc<Catalog>, name: &str) -> Result<Entry<NodeId>> {
+    async fn entry(&self, catalog: &Arc<Catalog>, name: &str) -> Result<FolderEntry<NodeId>> {
         let stored = self.tree.lookup(catalog, "", name.as_bytes()).await?;
         let folder =
             stored.and_then(|stored| self.folder(catalog, name.as_bytes(), stored.node.origin()));
@@ -97,7 +97,7 @@ impl RootWithViews {
             Some(folder) => folder.id(),
             None => (self.id(&self.views.get(self.tree.kind, name).await, name.as_bytes())).into(),
         };
-        Ok(Entry {
+        Ok(FolderEntry {
             name: name.into(),
             kind: Kind::Folder,
             node,

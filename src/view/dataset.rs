@@ -219,7 +219,9 @@ impl<'a> DatasetSteps<'a> {
         }
         let joined = Joined::new(
             self.step(&format!("{name} join"), size),
-            [picked.clone(), rows, table.clone()],
+            picked.clone(),
+            rows,
+            table.clone(),
         );
         Ok([Arc::new(joined.await?), picked])
     }

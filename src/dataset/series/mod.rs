@@ -52,7 +52,7 @@ struct CountedSeries {
     unified: HashMap<usize, Box<dyn Samples>>,
 }
 
-fn kind_of(format: &Format) -> &crate::shard::Dataset {
+fn kind_of(format: &Format) -> &crate::shard::SampleFormat {
     format
         .dataset
         .as_ref()

@@ -44,7 +44,9 @@ pub(crate) struct Joined {
 impl Joined {
     pub(crate) async fn new(
         whole: Shard,
-        [samples, rows, table]: [Arc<dyn SampleList>; 3],
+        samples: Arc<dyn SampleList>,
+        rows: Arc<dyn SampleList>,
+        table: Arc<dyn SampleList>,
     ) -> Result<Self> {
         Ok(Self {
             sample_columns: samples.columns().await?,

@@ -20,12 +20,12 @@ use crate::fetch::{BLOCK, Source};
 use crate::range::{MIB, ObjectRange};
 use crate::records::{RECORD, RecordForm, RecordRows, Records, Row};
 use crate::scheduler::Priority;
-use crate::shard::{BlockGroup, Dataset, Shard};
+use crate::shard::{BlockGroup, SampleFormat, Shard};
 use crate::text::size;
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(ArrayRecord(shard)))),
-    dataset: Some(Dataset {
+    dataset: Some(SampleFormat {
         is_archive: false,
         has_row_json: false,
         scanned: None,

@@ -23,12 +23,12 @@ use crate::error::{Error, Result};
 use crate::fetch::{Source, Weigh};
 use crate::range::ObjectRange;
 use crate::records::{RecordForm, RecordRows, Records, Row};
-use crate::shard::{BlockGroup, Dataset, Findings, Shard};
+use crate::shard::{BlockGroup, Findings, SampleFormat, Shard};
 use crate::text::grouped;
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(Avro(shard)))),
-    dataset: Some(Dataset {
+    dataset: Some(SampleFormat {
         is_archive: false,
         has_row_json: true,
         scanned: Some(&SCAN_INDEX),

@@ -11,11 +11,11 @@ use super::Format;
 use crate::codec::{index_seek_points, unpacked};
 use crate::records::{Framing, RecordRows, Row};
 use crate::shard::names::ROW_JSON;
-use crate::shard::{Dataset, ScanIndex};
+use crate::shard::{SampleFormat, ScanIndex};
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(FRAMING.open(shard)))),
-    dataset: Some(Dataset {
+    dataset: Some(SampleFormat {
         is_archive: false,
         has_row_json: true,
         scanned: Some(&FRAMING.scanned),

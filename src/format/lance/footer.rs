@@ -4,7 +4,7 @@ use std::sync::Arc;
 
 use bytes::Buf;
 
-use super::pages::{Page, parse_columns};
+use super::pages::{LancePage, parse_columns};
 use crate::error::{Error, Result};
 use crate::fetch::Weigh;
 use crate::range::{KIB, MIB, ObjectRange};
@@ -26,7 +26,7 @@ pub(super) struct DataFileFooter {
     pub(super) place: ObjectRange,
     /// From version 2.1 on, only leaves have columns, and their levels tell the nesting.
     pub(super) has_levels: bool,
-    pub(super) columns: Vec<Arc<[Page]>>,
+    pub(super) columns: Vec<Arc<[LancePage]>>,
     metadata_bytes: u64,
 }
 

@@ -8,7 +8,7 @@ use arrow_schema::{DataType, FieldRef, Fields};
 use futures_util::future::try_join_all;
 
 use super::footer::DataFileFooter;
-use super::pages::{self, Around, Page};
+use super::pages::{self, Around, LancePage};
 use super::schema::{BLOB, BLOB_V2, DICTIONARY, JSON};
 use crate::error::Result;
 use crate::fetch::Weigh;
@@ -81,7 +81,7 @@ struct Finder<'a> {
 }
 
 impl Finder<'_> {
-    fn pages(&self, mapping: &Mapping) -> Option<(usize, Arc<[Page]>)> {
+    fn pages(&self, mapping: &Mapping) -> Option<(usize, Arc<[LancePage]>)> {
         let &(file, column) = self.places.get(&mapping.id?)?;
         Some((file, self.footers[file].columns[column].clone()))
     }
@@ -242,7 +242,7 @@ impl Fragment {
     }
 
     /// The pages of a chunk, and its rows as they number them.
-    pub(super) fn pages_of(&self, group: usize, leaf: usize) -> (&[Page], Range<u64>) {
+    pub(super) fn pages_of(&self, group: usize, leaf: usize) -> (&[LancePage], Range<u64>) {
         let column = self.column_of[leaf];
         let pages = &self.columns[column].stored.pages;
         let rows = self.page_rows(column, &self.all_rows_of(group));
@@ -254,7 +254,7 @@ impl Fragment {
         let (pages, rows) = self.pages_of(group, leaf);
         let bytes = self.bytes_of(self.column_of[leaf], &self.all_rows_of(group))
             / column.leaves.len() as u64;
-        let is_plain = pages.iter().all(Page::is_plain) && column.kind == ColumnKind::Values;
+        let is_plain = pages.iter().all(LancePage::is_plain) && column.kind == ColumnKind::Values;
         let is_counted = column.kind == ColumnKind::Values
             && column
                 .stored
@@ -262,7 +262,7 @@ impl Fragment {
                 .iter()
                 .all(|level| matches!(level, Around::Struct))
             && !pages.is_empty()
-            && pages.iter().all(Page::is_all_valid);
+            && pages.iter().all(LancePage::is_all_valid);
         let entries = self
             .schema
             .rows_in(group)

@@ -8,7 +8,7 @@ use futures_util::future::try_join_all;
 use tokio::runtime::Handle;
 
 use super::fragment::Fragment;
-use super::pages::{self, Decoded, Fault, Input};
+use super::pages::{self, Decoded, Input, PageFault};
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
 use crate::range::{MIB, ObjectRange};
@@ -64,7 +64,7 @@ impl PageFetcher {
             if !tracks_reads || !all[number].main_buffer().contains(range) {
                 return arrival.await;
             }
-            let buffers = all.iter().map(pages::Page::main_buffer);
+            let buffers = all.iter().map(pages::LancePage::main_buffer);
             let stream = ColumnStream::of(fetcher, source, column, buffers).await?;
             stream.track_read(fetcher, number, first, arrival).await
         };
@@ -97,9 +97,9 @@ impl PageFetcher {
         };
         let decoded = decode(&mut Input::new(&mut read, limit));
         decoded.map_err(|fault| match fault {
-            Fault::Overflow(needed) => ScanError::Overflow(needed),
-            Fault::Malformed(cause) => Error::damaged(&self.source, cause).into(),
-            Fault::Unread => failure.expect("a read has failed").into(),
+            PageFault::Overflow(needed) => ScanError::Overflow(needed),
+            PageFault::Malformed(cause) => Error::damaged(&self.source, cause).into(),
+            PageFault::Unread => failure.expect("a read has failed").into(),
         })
     }
 }

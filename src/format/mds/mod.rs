@@ -23,12 +23,12 @@ use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Source, Weigh};
 use crate::range::{KIB, MIB, ObjectRange};
 use crate::records::{LARGEST_RECORD, RecordForm, RecordRows, Records, Row};
-use crate::shard::{BlockGroup, Dataset, Findings, Shard, names};
+use crate::shard::{BlockGroup, Findings, SampleFormat, Shard, names};
 use crate::text::{grouped, size};
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(RecordRows(Mds(shard)))),
-    dataset: Some(Dataset {
+    dataset: Some(SampleFormat {
         is_archive: false,
         has_row_json: true,
         scanned: None,

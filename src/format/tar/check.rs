@@ -5,7 +5,7 @@ use std::sync::Arc;
 use super::header::{Member, MemberKind};
 use super::hint::Hint;
 use super::{Tar, scan};
-use crate::archive::{Index, Node, check_member, check_samples};
+use crate::archive::{Index, IndexNode, check_member, check_samples};
 use crate::codec::unpacked;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
@@ -65,7 +65,7 @@ pub(super) async fn shard(tar: &Tar, findings: &mut Findings) -> Result<()> {
 
 fn files(index: &Index) -> Vec<(Vec<u8>, u64)> {
     let size = |number| match index.node(number) {
-        Node::Folder(_) => None,
+        IndexNode::Folder(_) => None,
         node => Some((index.path(number), node.stat().size)),
     };
     let mut files: Vec<_> = (0..index.len()).filter_map(size).collect();

@@ -4,7 +4,7 @@ use tar::Header;
 
 use super::fields::{HeaderBlocks, Stop, TAR_BLOCK, number, padded, until_nul};
 use super::pax::Overrides;
-use super::sparse::{self, Run, SparseMap};
+use super::sparse::{self, SparseMap, SparseRun};
 use crate::range::ObjectRange;
 
 /// The longest member name or link target accepted: four times `PATH_MAX`.
@@ -28,7 +28,7 @@ pub(super) enum MemberKind {
     Symlink(Vec<u8>),
     Sparse {
         size: u64,
-        runs: Vec<Run>,
+        runs: Vec<SparseRun>,
     },
     /// A device or pipe, or a file continued from another volume.
     Special,

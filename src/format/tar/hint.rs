@@ -20,7 +20,7 @@ use super::fields::{Stop, TAR_BLOCK, padded};
 use super::header::{Member, MemberKind};
 use super::sidecar::{self, Listed};
 use super::walker::{MIN_SEEK_DISTANCE, Walker};
-use crate::archive::{self, Index, Item, MAX_MEMBERS, components};
+use crate::archive::{self, ArchiveItem, Index, MAX_MEMBERS, components};
 use crate::codec::open_seekable;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
@@ -228,7 +228,7 @@ pub(super) async fn index(fetcher: &Arc<Fetcher>, hint: &Hint, checks: Checks) -
 
     let item = |ExpectedFile { path, size, region }| {
         let data = ObjectRange::new(region.end - size, region.end);
-        (path, Item::File { region, data })
+        (path, ArchiveItem::File { region, data })
     };
     archive::extracted(fetcher, source, files.into_iter().map(item), None).await
 }

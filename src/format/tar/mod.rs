@@ -26,21 +26,21 @@ use tokio::sync::OnceCell;
 
 use self::hint::{Checks, Hint};
 use super::Format;
-use crate::archive::{Index, Members, Node, NodeNumber, fetched_with};
+use crate::archive::{Index, IndexNode, Members, NodeNumber, fetched_with};
 use crate::codec::{index_seek_points, request_first_block, unpacked, unpacked_for_seeking};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{Content, Extent, Persist, Source};
 use crate::id::ContentId;
 use crate::range::ObjectRange;
 use crate::shard::{
-    Dataset, Entry, Listing, ORDINAL_BITS, Ordinal, ROOT, Rejection, ScanIndex, Shard, Stat,
-    StaticTree, StoredIndex, is_caused_by, warn_of_scan,
+    FolderEntry, Listing, ORDINAL_BITS, Ordinal, ROOT, Rejection, SampleFormat, ScanIndex, Shard,
+    Stat, StaticTree, StoredIndex, is_caused_by, warn_of_scan,
 };
 use crate::text::printable;
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Tar::new(shard))),
-    dataset: Some(Dataset {
+    dataset: Some(SampleFormat {
         is_archive: true,
         has_row_json: false,
         scanned: Some(&SCAN_INDEX),
@@ -95,7 +95,7 @@ struct IndexedNode {
 }
 
 impl IndexedNode {
-    fn node(&self) -> Node<'_> {
+    fn node(&self) -> IndexNode<'_> {
         self.index.node(self.number)
     }
 
@@ -160,7 +160,7 @@ impl Tar {
         let (index, plain) =
             try_join(self.scanned_whole(), unpacked_for_seeking(&self.shard)).await?;
         let ranges = (0..index.len()).filter_map(|number| match index.node(number) {
-            Node::File { data, .. } => Some(data),
+            IndexNode::File { data, .. } => Some(data),
             _ => None,
         });
         Ok(ranges
@@ -264,7 +264,7 @@ impl Tar {
 
     /// The verified range of a file's data, or `None` if the check has just rejected the sidecar.
     async fn confirm(&self, file: &IndexedNode) -> Result<Option<ObjectRange>> {
-        let Node::File { region, data } = file.node() else {
+        let IndexNode::File { region, data } = file.node() else {
             unreachable!("only files are confirmed");
         };
         let Some(hint) = self.hint().await?.filter(|_| file.is_hinted) else {
@@ -322,7 +322,7 @@ impl StaticTree for Tar {
         let fault = self.fault(&folder.index);
         let listing = Listing::new(children.len() as u64, move |position| {
             let child = folder.sibling(children.start + position as NodeNumber);
-            Entry {
+            FolderEntry {
                 name: child.index.name(child.number).to_vec(),
                 kind: child.node().stat().kind,
                 node: child.ordinal(),
@@ -344,7 +344,7 @@ impl StaticTree for Tar {
                 _ => unpacked_for_seeking(&self.shard).await?.source,
             };
             return Ok(match file.node() {
-                Node::File { region, .. } => {
+                IndexNode::File { region, .. } => {
                     let Some(data) = self.confirm(&file).await? else {
                         continue;
                     };
@@ -354,7 +354,7 @@ impl StaticTree for Tar {
                     let (sample, together) = file.sample_and_fetch_ranges(region);
                     Content::member(source, data, sample, together)
                 }
-                Node::Sparse {
+                IndexNode::Sparse {
                     size,
                     stored_at,
                     runs,
@@ -368,8 +368,8 @@ impl StaticTree for Tar {
                     };
                     Content::clone(&*self.shard.fetcher.memoize(id, extents).await?)
                 }
-                Node::Symlink(target) => Content::inline(target.to_vec()),
-                Node::Folder(_) => unreachable!("a folder is never read"),
+                IndexNode::Symlink(target) => Content::inline(target.to_vec()),
+                IndexNode::Folder(_) => unreachable!("a folder is never read"),
             });
         }
     }
@@ -380,7 +380,7 @@ fn sparse_extents(
     source: &Source,
     mut stored_at: u64,
     size: u64,
-    runs: impl Iterator<Item = sparse::Run>,
+    runs: impl Iterator<Item = sparse::SparseRun>,
 ) -> Vec<Extent> {
     let mut extents = Vec::new();
     let mut end = 0;

@@ -10,7 +10,7 @@ use futures_util::FutureExt;
 use super::hint::{self, Checks, Hint};
 use super::walker::MIN_SEEK_DISTANCE;
 use super::{SCAN_INDEX, Tar, check};
-use crate::archive::{Archive, Index, Node, NodeNumber, fetched_with};
+use crate::archive::{Archive, Index, IndexNode, NodeNumber, fetched_with};
 use crate::codec::{Compression, samples_per_frame, unpacked_for_seeking};
 use crate::error::{Error, Result};
 use crate::fetch::Content;
@@ -59,7 +59,7 @@ impl<'a> ListedMembers<'a> {
     /// A member's data, once its headers have confirmed the sidecar. Unless they are cached, their
     /// request includes what a read of the member would fetch, if that is at most `limit` bytes.
     async fn confirmed(&self, number: NodeNumber, limit: u64) -> Result<Content> {
-        let Node::File { region, data } = self.index.node(number) else {
+        let IndexNode::File { region, data } = self.index.node(number) else {
             unreachable!("a sidecar lists only files");
         };
         let sample = self.index.sample_around(number);
@@ -140,7 +140,7 @@ impl Archive for Tar {
             let regions = numbers
                 .iter()
                 .filter_map(|&number| match index.node(number) {
-                    Node::File { region, .. } => Some((&hint.source, region)),
+                    IndexNode::File { region, .. } => Some((&hint.source, region)),
                     _ => None,
                 });
             self.shard

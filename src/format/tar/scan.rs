@@ -18,7 +18,7 @@ use super::header::{Member, MemberKind};
 use super::hint::Hint;
 use super::pax::Overrides;
 use super::walker::{MIN_SEEK_DISTANCE, Walker};
-use crate::archive::{self, Index, Item, MAX_MEMBERS};
+use crate::archive::{self, ArchiveItem, Index, MAX_MEMBERS};
 use crate::codec::Unpacked;
 use crate::error::{Error, Result};
 use crate::fetch::{Fetcher, Source};
@@ -149,19 +149,19 @@ pub(super) async fn extracted(
                     kind,
                 }| {
         let item = match kind {
-            MemberKind::File => Item::File {
+            MemberKind::File => ArchiveItem::File {
                 region: ObjectRange::new(start, data.end),
                 data,
             },
-            MemberKind::Folder => Item::Folder,
-            MemberKind::HardLink(target) => Item::HardLink(target),
-            MemberKind::Symlink(target) => Item::Symlink(target),
-            MemberKind::Sparse { size, runs } => Item::Sparse {
+            MemberKind::Folder => ArchiveItem::Folder,
+            MemberKind::HardLink(target) => ArchiveItem::HardLink(target),
+            MemberKind::Symlink(target) => ArchiveItem::Symlink(target),
+            MemberKind::Sparse { size, runs } => ArchiveItem::Sparse {
                 size,
                 stored_at: data.start,
                 runs,
             },
-            MemberKind::Special => Item::Special,
+            MemberKind::Special => ArchiveItem::Special,
             MemberKind::Label | MemberKind::Global(_) => return None,
         };
         Some((path, item))

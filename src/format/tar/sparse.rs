@@ -3,14 +3,14 @@
 use super::fields::{HeaderBlocks, Stop, TAR_BLOCK, decimal, number};
 
 /// The offset in the file and the length of one run of stored bytes.
-pub(super) type Run = [u64; 2];
+pub(super) type SparseRun = [u64; 2];
 
 const FIELD: usize = 12;
 
 pub(super) struct SparseMap {
     /// The file's size, holes included.
     pub(super) size: u64,
-    pub(super) runs: Vec<Run>,
+    pub(super) runs: Vec<SparseRun>,
 }
 
 #[derive(Clone, Debug, Default, PartialEq, Eq)]

@@ -18,13 +18,13 @@ use crate::range::ObjectRange;
 use crate::records::{
     Framed, Framing, Hinted, Numbered, RECORD, RecordRows, Row, check_sidecar, no_such_record,
 };
-use crate::shard::{Dataset, ScanIndex, SidecarFormat};
+use crate::shard::{SampleFormat, ScanIndex, SidecarFormat};
 use crate::store::Object;
 use crate::text::grouped;
 
 pub(super) static FORMAT: Format = Format {
     samples: Some(|shard| Box::new(Hinted::new(&FRAMED, shard))),
-    dataset: Some(Dataset {
+    dataset: Some(SampleFormat {
         is_archive: false,
         has_row_json: true,
         scanned: Some(&FRAMING.scanned),

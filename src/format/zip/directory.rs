@@ -11,7 +11,7 @@ use rawzip::{
 
 use super::member::{self, ZipMember};
 use super::wrapped::{is_wrapped, unwrapped};
-use crate::archive::{self, Index, Item, LONGEST_TARGET, MAX_MEMBERS};
+use crate::archive::{self, ArchiveItem, Index, LONGEST_TARGET, MAX_MEMBERS};
 use crate::error::{Error, ErrorKind, Result};
 use crate::fetch::{BlockingReader, Weigh};
 use crate::range::{FileRange, KIB, MIB, ObjectRange};
@@ -60,13 +60,17 @@ impl Directory {
     }
 }
 
-async fn item(shard: &Shard, members: &[ZipMember], number: usize) -> Result<(Vec<u8>, Item)> {
+async fn item(
+    shard: &Shard,
+    members: &[ZipMember],
+    number: usize,
+) -> Result<(Vec<u8>, ArchiveItem)> {
     let member = &members[number];
     let data = ObjectRange::at(number as u64, members[number].size);
     let item = match member.kind {
-        Kind::Folder => Item::Folder,
-        Kind::File => Item::File { region: data, data },
-        Kind::Symlink if member.size > LONGEST_TARGET as u64 => Item::Symlink(Vec::new()),
+        Kind::Folder => ArchiveItem::Folder,
+        Kind::File => ArchiveItem::File { region: data, data },
+        Kind::Symlink if member.size > LONGEST_TARGET as u64 => ArchiveItem::Symlink(Vec::new()),
         Kind::Symlink => {
             let read = async {
                 let target = member::content(shard, members, number).await?;
@@ -76,7 +80,7 @@ async fn item(shard: &Shard, members: &[ZipMember], number: usize) -> Result<(Ve
                     .await
             };
             // A link with an empty target is later left out, with a warning.
-            Item::Symlink(match read.await {
+            ArchiveItem::Symlink(match read.await {
                 Err(error) if error.kind() == ErrorKind::Damaged => Vec::new(),
                 target => target?.into(),
             })

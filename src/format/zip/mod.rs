@@ -12,13 +12,13 @@ use async_trait::async_trait;
 
 use self::directory::Directory;
 use super::Format;
-use crate::archive::{Archive, Index, Members, Node, NodeNumber, check_member, check_samples};
+use crate::archive::{Archive, Index, IndexNode, Members, NodeNumber, check_member, check_samples};
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
 use crate::id::ContentId;
 use crate::shard::{
-    BLOCK_TARGET, BlockGroup, Check, Dataset, Entry, Findings, Listing, Ordinal, Place, ROOT,
-    Shard, Stat, StaticTree,
+    BLOCK_TARGET, BlockGroup, Check, Findings, FolderEntry, Listing, Ordinal, Place, ROOT,
+    SampleFormat, Shard, Stat, StaticTree,
 };
 
 pub(super) static ZIP: Format = format("zip", &[".zip"]);
@@ -27,7 +27,7 @@ pub(super) static NPZ: Format = format("npz", &[".npz"]);
 const fn format(name: &'static str, suffixes: &'static [&'static str]) -> Format {
     Format {
         samples: Some(|shard| Box::new(Zip(shard))),
-        dataset: Some(Dataset {
+        dataset: Some(SampleFormat {
             is_archive: true,
             has_row_json: false,
             scanned: None,
@@ -67,7 +67,7 @@ impl StaticTree for Zip {
         let children = index.children(folder as NodeNumber);
         Ok(Listing::new(children.len() as u64, move |position| {
             let child = children.start + position as NodeNumber;
-            Entry {
+            FolderEntry {
                 name: index.name(child).to_vec(),
                 kind: index.node(child).stat().kind,
                 node: child.into(),
@@ -82,11 +82,11 @@ impl StaticTree for Zip {
     async fn content(&self, file: Ordinal) -> Result<Content> {
         let directory = Directory::open(&self.0).await?;
         match directory.index.node(file as NodeNumber) {
-            Node::File { data, .. } => {
+            IndexNode::File { data, .. } => {
                 member::content(&self.0, &directory.members, data.start as usize).await
             }
-            Node::Symlink(target) => Ok(Content::inline(target.to_vec())),
-            Node::Folder(_) | Node::Sparse { .. } => {
+            IndexNode::Symlink(target) => Ok(Content::inline(target.to_vec())),
+            IndexNode::Folder(_) | IndexNode::Sparse { .. } => {
                 unreachable!("a folder is never read, and no member is sparse")
             }
         }
@@ -119,7 +119,7 @@ impl Archive for Zip {
 
     async fn members(&self, index: &Index, numbers: &[NodeNumber]) -> Result<Vec<Result<Content>>> {
         let member = |&number: &NodeNumber| match index.node(number) {
-            Node::File { data, .. } => data.start as usize,
+            IndexNode::File { data, .. } => data.start as usize,
             _ => unreachable!("a sample has only files, and no member is sparse"),
         };
         let numbers: Vec<_> = numbers.iter().map(member).collect();

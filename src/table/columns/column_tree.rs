@@ -5,7 +5,7 @@ use async_trait::async_trait;
 
 use crate::error::Result;
 use crate::fetch::Content;
-use crate::shard::{Entry, Listing, Ordinal, ROOT, Stat, StaticTree};
+use crate::shard::{FolderEntry, Listing, Ordinal, ROOT, Stat, StaticTree};
 
 /// The ordinals reserved per column. An ordinal is `(column + 1) * SLOTS + slot`, where `slot` is 0
 /// for the column's folder and otherwise a [`ColumnFile`].
@@ -69,7 +69,7 @@ pub(crate) trait ColumnFolders: Send + Sync + 'static {
     async fn find_column(&self, name: &[u8]) -> Result<Option<Ordinal>>;
 
     /// The entries that a folder may have. Nulls can still rule out an array, for example.
-    async fn candidates(&self, folder: Ordinal) -> Result<Vec<Entry>>;
+    async fn candidates(&self, folder: Ordinal) -> Result<Vec<FolderEntry>>;
 
     /// `None` for a candidate that does not exist.
     async fn file(&self, file: Ordinal) -> Result<Option<Content>>;

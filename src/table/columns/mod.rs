@@ -19,7 +19,7 @@ use super::values::tensor::Tensor;
 use super::{Table, TableRef, schema_file};
 use crate::error::Result;
 use crate::fetch::{Content, Extent, Fetcher, Weigh};
-use crate::shard::{Entry, Kind, Ordinal, names};
+use crate::shard::{FolderEntry, Kind, Ordinal, names};
 
 pub(super) struct TableFolders {
     pub(super) fetcher: Arc<Fetcher>,
@@ -45,7 +45,7 @@ impl TableFolders {
         }
     }
 
-    fn entries_of(&self, table: &dyn Table, folder: Ordinal) -> Vec<Entry> {
+    fn entries_of(&self, table: &dyn Table, folder: Ordinal) -> Vec<FolderEntry> {
         let schema = table.schema();
         let (fields, files) = match split(folder).0 {
             None => (schema.top_level.clone(), vec![ColumnFile::Schema]),
@@ -78,7 +78,7 @@ impl TableFolders {
         let wanted: Vec<_> = folders.chain(files).collect();
         let granted = names::distinct(&wanted.iter().map(|(name, ..)| name).collect::<Vec<_>>());
         (wanted.into_iter().zip(granted))
-            .map(|((_, kind, node), name)| Entry { name, kind, node })
+            .map(|((_, kind, node), name)| FolderEntry { name, kind, node })
             .collect()
     }
 
@@ -91,7 +91,8 @@ impl TableFolders {
             let extents = match file {
                 Some(ColumnFile::Schema) => {
                     let columns = table.schema().top_level.clone();
-                    let schema = schema_file::Schema::of(&self.fetcher, &*table, columns).await?;
+                    let schema =
+                        schema_file::SchemaFile::of(&self.fetcher, &*table, columns).await?;
                     Some(vec![Extent::Inline(schema.to_json().into())])
                 }
                 Some(ColumnFile::ValuesNpy) => files.values_npy().await?,
@@ -121,7 +122,7 @@ impl ColumnFolders for TableFolders {
         Ok(table.schema().find_column(name).map(folder_of))
     }
 
-    async fn candidates(&self, folder: Ordinal) -> Result<Vec<Entry>> {
+    async fn candidates(&self, folder: Ordinal) -> Result<Vec<FolderEntry>> {
         let table = self.source.open(&self.fetcher).await?;
         Ok(self.entries_of(&*table, folder))
     }

@@ -20,7 +20,9 @@ use super::{TableFormat, TableRef};
 use crate::error::{Error, Result};
 use crate::fetch::{Content, Fetcher};
 use crate::shard::names::{self, FOLDER_ALIASES, ROW_JSON};
-use crate::shard::{Entry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree};
+use crate::shard::{
+    FolderEntry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree,
+};
 
 pub(super) struct Rows {
     pub(super) fetcher: Arc<Fetcher>,
@@ -95,7 +97,7 @@ impl Rows {
         schema: &TableSchema,
         row: u64,
         columns: Vec<usize>,
-    ) -> Result<(Vec<Entry>, Option<Error>)> {
+    ) -> Result<(Vec<FolderEntry>, Option<Error>)> {
         let numbering = self.numbering(schema)?;
         let open = |&column: &usize| {
             Cell::open(&self.fetcher, &self.source, FileOwner::Column(column), row)
@@ -114,7 +116,7 @@ impl Rows {
                 .file(row, owner, nth)
                 .ok_or_else(|| self.too_many_files())?;
             let kind = Kind::File;
-            Ok(Entry { name, kind, node })
+            Ok(FolderEntry { name, kind, node })
         };
         let entries = wanted
             .into_iter()
@@ -214,7 +216,7 @@ impl StaticTree for Rows {
                 let name = names::of_number(row);
                 let kind = Kind::Folder;
                 let node = numbering.folder(row, &name);
-                Entry { name, kind, node }
+                FolderEntry { name, kind, node }
             }));
         }
         let columns = columns_with_files(schema).collect();

@@ -14,7 +14,7 @@ use std::sync::Arc;
 use arrow_array::RecordBatch;
 
 use super::file_table::RowFileWriter;
-use crate::cache::Folder;
+use crate::cache::CacheFolder;
 use crate::error::{Error, Result};
 use crate::fetch::Fetcher;
 use crate::range::KIB;
@@ -131,7 +131,7 @@ impl StripedRows<'_> {
     }
 }
 
-fn no_room(folder: &Folder, error: &io::Error) -> Error {
+fn no_room(folder: &CacheFolder, error: &io::Error) -> Error {
     let cause = format!("has no room to decode a wide table in ({error}); see --cache-dir");
     Error::refused(folder.path().display(), cause)
 }
@@ -148,7 +148,7 @@ struct Spill {
 }
 
 impl Spill {
-    fn new(folder: &Folder) -> io::Result<Self> {
+    fn new(folder: &CacheFolder) -> io::Result<Self> {
         // A mount also serves without a cache folder that it can write.
         let file = folder.temporary_file().or_else(|_| tempfile::tempfile())?;
         Ok(Self {

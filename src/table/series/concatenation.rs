@@ -6,7 +6,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::{StreamExt, TryStreamExt, stream};
 
-use super::part::{PartEncoding, SeriesColumn, ShardPart};
+use super::part::{ColumnPart, PartEncoding, SeriesColumn};
 use super::tables::SeriesTables;
 use crate::error::{Error, Result};
 use crate::fetch::{ComputedExtents, Content, Extent};
@@ -58,7 +58,7 @@ impl SectionedFile {
     }
 
     /// Builds the part in section `number`. Fails if it does not fill its place exactly.
-    async fn part(&self, number: usize) -> Result<Arc<ShardPart>> {
+    async fn part(&self, number: usize) -> Result<Arc<ColumnPart>> {
         let (place, Section::Part(shard, encoding)) = &self.sections[number] else {
             unreachable!("the section is a part");
         };

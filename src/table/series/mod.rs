@@ -23,10 +23,10 @@ use super::TableRef;
 use super::columns::TableFolders;
 use super::columns::column_tree::{ColumnFile, ColumnFolders, ColumnTree, folder_of, split};
 
-use super::schema_file::Schema;
+use super::schema_file::SchemaFile;
 use crate::error::{Error, Result};
 use crate::fetch::Content;
-use crate::shard::{Entry, Kind, Ordinal, Shard, names};
+use crate::shard::{FolderEntry, Kind, Ordinal, Shard, names};
 
 pub(crate) type SeriesColumns = ColumnTree<SeriesFolders>;
 
@@ -38,7 +38,7 @@ pub(crate) struct SeriesFolders {
     stored_columns: usize,
     partition_keys: Vec<String>,
     /// The top-level columns, then the partition keys, then `schema.json`.
-    root: Vec<Entry>,
+    root: Vec<FolderEntry>,
     root_by_name: HashMap<Vec<u8>, Ordinal>,
     /// These are not in the metadata cache, since making one again would open every shard.
     columns: Mutex<HashMap<usize, Arc<SeriesFiles>>>,
@@ -88,7 +88,7 @@ impl SeriesFolders {
         wanted.push((ColumnFile::Schema.name().into(), schema_json));
         let (wanted, nodes): (Vec<_>, Vec<_>) = wanted.into_iter().unzip();
         let root = (names::distinct(&wanted).into_iter().zip(nodes))
-            .map(|(name, (kind, node))| Entry { name, kind, node });
+            .map(|(name, (kind, node))| FolderEntry { name, kind, node });
         let root = Vec::from_iter(root);
         Ok(Self {
             root_by_name: root
@@ -134,14 +134,14 @@ impl SeriesFolders {
             let table = self.tables.open(shard).await?;
             let find = |column| self.tables.find(column, shard, table.schema());
             let numbers: Vec<_> = columns.iter().map(find).collect::<Result<_>>()?;
-            let mut schema = Schema::of(&self.tables.fetcher, &*table, numbers).await?;
+            let mut schema = SchemaFile::of(&self.tables.fetcher, &*table, numbers).await?;
             for (key, entry) in self.partition_keys.iter().zip(&self.root[columns.len()..]) {
                 let value = self.tables.partition_value(shard, key);
                 schema.push_constant(key, &entry.name, value.as_deref());
             }
             Ok(schema)
         };
-        let mut total: Option<Schema> = None;
+        let mut total: Option<SchemaFile> = None;
         let append = |schema| match &mut total {
             Some(total) => total.append(schema),
             None => total = Some(schema),
@@ -162,12 +162,12 @@ impl ColumnFolders for SeriesFolders {
         Ok(self.root_by_name.get(name).copied())
     }
 
-    async fn candidates(&self, folder: Ordinal) -> Result<Vec<Entry>> {
+    async fn candidates(&self, folder: Ordinal) -> Result<Vec<FolderEntry>> {
         let Some(column) = split(folder).0 else {
             return Ok(self.root.clone());
         };
         if self.partition_key(column).is_some() {
-            let entry = |file: ColumnFile| Entry {
+            let entry = |file: ColumnFile| FolderEntry {
                 name: file.name().into(),
                 kind: Kind::File,
                 node: folder + file as Ordinal,

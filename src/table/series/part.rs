@@ -38,7 +38,7 @@ pub(super) enum PartEncoding {
     Arrow(SchemaRef),
 }
 
-pub(super) struct ShardPart {
+pub(super) struct ColumnPart {
     pub(super) content: Content,
     /// Empty unless the encoding is Arrow.
     pub(super) batches: BatchSizes,
@@ -46,13 +46,13 @@ pub(super) struct ShardPart {
     inline_bytes: u64,
 }
 
-impl Weigh for ShardPart {
+impl Weigh for ColumnPart {
     fn weight(&self) -> u64 {
         self.content.weight() + self.batches.weight() + self.inline_bytes
     }
 }
 
-impl ShardPart {
+impl ColumnPart {
     fn new(extents: Vec<Extent>, batches: BatchSizes) -> Self {
         Self {
             // Only its extents are used, so no read is tracked under this id.
@@ -70,7 +70,7 @@ impl SeriesColumn {
         tables: &SeriesTables,
         shard: usize,
         encoding: &PartEncoding,
-    ) -> Result<Option<ShardPart>> {
+    ) -> Result<Option<ColumnPart>> {
         let column = match self {
             Self::Stored(column) => column,
             Self::Partition(key) => {
@@ -91,10 +91,10 @@ impl SeriesColumn {
             PartEncoding::JsonLines => Some(files.values_jsonl().await?),
             PartEncoding::Arrow(schema) => {
                 let (extents, batches) = arrow_file::batches(&files, schema).await?;
-                return Ok(Some(ShardPart::new(extents, batches)));
+                return Ok(Some(ColumnPart::new(extents, batches)));
             }
         };
-        Ok(extents.map(|extents| ShardPart::new(extents, BatchSizes::default())))
+        Ok(extents.map(|extents| ColumnPart::new(extents, BatchSizes::default())))
     }
 }
 
@@ -103,7 +103,7 @@ fn repeated(
     value: Option<&str>,
     rows: u64,
     encoding: &PartEncoding,
-) -> Result<ShardPart, ArrowError> {
+) -> Result<ColumnPart, ArrowError> {
     let mut extents = Vec::new();
     let mut batches = BatchSizes::default();
     let mut inline_bytes = 0;
@@ -130,8 +130,8 @@ fn repeated(
         let extent = Extent::Inline(Bytes::from(bytes));
         extents.extend(std::iter::repeat_n(extent, times));
     }
-    Ok(ShardPart {
+    Ok(ColumnPart {
         inline_bytes,
-        ..ShardPart::new(extents, batches)
+        ..ColumnPart::new(extents, batches)
     })
 }

@@ -12,7 +12,8 @@ use crate::order::{Order, OrderedSamples};
 use crate::shard::SampleFile;
 use crate::shard::Wanted;
 use crate::shard::{
-    Entry, FileNumber, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree, names,
+    FileNumber, FolderEntry, Kind, Listing, ORDINAL_BITS, Ordinal, ROOT, Shard, Stat, StaticTree,
+    names,
 };
 use crate::text::grouped;
 
@@ -124,7 +125,7 @@ impl SampleFolders {
     }
 
     async fn list_samples(&self) -> Result<Listing> {
-        let entry = |(name, position): (Vec<u8>, u64)| Entry {
+        let entry = |(name, position): (Vec<u8>, u64)| FolderEntry {
             node: folder(position, &name),
             name,
             kind: Kind::Folder,
@@ -218,7 +219,7 @@ impl StaticTree for SampleFolders {
         self.note(|| Access::List);
         let files = self.samples.files(position, Wanted::Names).await?;
         let entry = |file: &SampleFile| {
-            Ok(Entry {
+            Ok(FolderEntry {
                 name: file.name.listed.clone(),
                 kind: Kind::File,
                 node: self.file(position, file.number, count)?,

@@ -6,7 +6,7 @@ use tokio::sync::OnceCell;
 use crate::error::Result;
 use crate::fetch::Content;
 use crate::order::{Resharded, ShardKind};
-use crate::shard::{Entry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
+use crate::shard::{FolderEntry, Kind, Listing, Ordinal, ROOT, Stat, StaticTree, names};
 
 const INFO_NAME: &[u8] = b"info.json";
 const INFO: Ordinal = 1;
@@ -75,7 +75,7 @@ impl StaticTree for ReshardedFolder {
                 }
             };
             let kind = Kind::File;
-            Entry { name, kind, node }
+            FolderEntry { name, kind, node }
         }))
     }
 

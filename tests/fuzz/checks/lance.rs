@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field};
 use bytes::{Buf, Bytes};
 use prost::Message;
 
-use self::pages::{Around, PagedColumn, Fault, Input, Page, assemble};
+use self::pages::{Around, PagedColumn, PageFault, Input, LancePage, assemble};
 use crate::range::{MIB, ObjectRange};
 
 const FOOTER: usize = 40;
@@ -47,7 +47,7 @@ let vector = DataType::new_fixed_size_list(DataType::Float32, 4, true);
 }
 
 /// What decodes is a valid array of the rows that were asked for.
-fn decode(file: &Bytes, pages: &Arc<[Page]>, list: Option<Around>, leaf: &DataType) {
+fn decode(file: &Bytes, pages: &Arc<[LancePage]>, list: Option<Around>, leaf: &DataType) {
     let to = match list {
         Some(_) => DataType::new_list(leaf.clone(), true),
         None => leaf.clone(),
@@ -65,7 +65,7 @@ let rows = 1..7;
     }
     let decoded = match column.decode(&mut input, rows, leaf) {
         Ok(decoded) => decoded,
-        Err(Fault::Unread) => panic!("every read has succeeded"),
+        Err(PageFault::Unread) => panic!("every read has succeeded"),
         Err(_) => return,
     };
     let leaves = [decoded];

@@ -3,7 +3,7 @@
 use bytes::Bytes;
 
 use super::input::{
-    Decoded, Fault, Input, OrShort, malformed, number, take_number, unknown_encoding,
+    Decoded, Input, OrShort, PageFault, malformed, number, take_number, unknown_encoding,
 };
 
 /// The values in one block of bit-packed ones.
@@ -32,7 +32,7 @@ pub(super) fn decompress(input: &mut Input, scheme: i32, mut bytes: Bytes) -> De
     match plain {
         Ok(plain) if plain.len() == len => Ok(plain.into()),
         Ok(_) => malformed("less than it says"),
-        Err(error) => Err(Fault::Malformed(format!(
+        Err(error) => Err(PageFault::Malformed(format!(
             "a page cannot be unpacked ({error})"
         ))),
     }

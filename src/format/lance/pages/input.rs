@@ -5,7 +5,7 @@ use bytes::Bytes;
 
 use crate::range::ObjectRange;
 
-pub(in crate::format) enum Fault {
+pub(in crate::format) enum PageFault {
     Malformed(String),
     /// Decoding needs at least this many bytes, which is over the limit.
     Overflow(u64),
@@ -13,23 +13,23 @@ pub(in crate::format) enum Fault {
     Unread,
 }
 
-pub(in crate::format) type Decoded<T> = Result<T, Fault>;
+pub(in crate::format) type Decoded<T> = Result<T, PageFault>;
 
-impl From<ArrowError> for Fault {
+impl From<ArrowError> for PageFault {
     fn from(error: ArrowError) -> Self {
         Self::Malformed(error.to_string())
     }
 }
 
 pub(super) fn malformed<T>(what: &str) -> Decoded<T> {
-    Err(Fault::Malformed(format!(
+    Err(PageFault::Malformed(format!(
         "a page has {what}; upload it again"
     )))
 }
 
 pub(super) fn unknown_encoding<T>() -> Decoded<T> {
     let cause = "a page has an encoding that shardfs does not read for its type";
-    Err(Fault::Malformed(cause.into()))
+    Err(PageFault::Malformed(cause.into()))
 }
 
 pub(super) trait OrShort<T> {
@@ -62,14 +62,14 @@ impl<'a> Input<'a> {
         self.used = self.used.saturating_add(count.saturating_mul(size.max(1)));
         match self.used <= self.limit {
             true => Ok(count as usize),
-            false => Err(Fault::Overflow(self.used)),
+            false => Err(PageFault::Overflow(self.used)),
         }
     }
 
     pub(super) fn read(&mut self, range: ObjectRange) -> Decoded<Bytes> {
         match self.reserve(range.len(), 1)? {
             0 => Ok(Bytes::new()),
-            _ => (self.read)(range).ok_or(Fault::Unread),
+            _ => (self.read)(range).ok_or(PageFault::Unread),
         }
     }
 }

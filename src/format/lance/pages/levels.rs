@@ -41,14 +41,14 @@ impl Shredded {
 
 /// What the levels of one page mean.
 pub(super) struct Meanings {
-    layers: Vec<Meaning>,
+    layers: Vec<LevelMeaning>,
     /// The repetition that starts a row.
     lists: u16,
     /// The greatest definition that has a slot among the values.
     pub(super) max_visible: u16,
 }
 
-struct Meaning {
+struct LevelMeaning {
     is_list: bool,
     /// An entry has a slot here if its repetition is at least this.
     lists_within: u16,
@@ -61,7 +61,7 @@ struct Meaning {
 
 impl Meanings {
     pub(super) fn new(kinds: &[i32]) -> Decoded<Self> {
-        let mut layers = Vec::<Meaning>::new();
+        let mut layers = Vec::<LevelMeaning>::new();
         let mut taken = 0;
         let mut lists = 0;
         for &kind in kinds.iter().take(u8::MAX.into()) {
@@ -73,7 +73,7 @@ impl Meanings {
             let max_valid = taken;
             lists += u16::from(is_list);
             taken += u16::from(has_nulls) + u16::from(has_empties);
-            layers.push(Meaning {
+            layers.push(LevelMeaning {
                 is_list,
                 lists_within: lists,
                 max_present: 0,

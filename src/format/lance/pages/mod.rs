@@ -19,14 +19,14 @@ use bytes::Buf;
 use prost::Message;
 
 pub(in crate::format) use self::assembly::{Leaf, assemble};
-pub(in crate::format) use self::input::{Decoded, Fault, Input};
+pub(in crate::format) use self::input::{Decoded, Input, PageFault};
 use self::input::{malformed, unknown_encoding, within};
 use self::layouts::PageRows;
 use self::levels::Shredded;
 use self::messages::{ArrayEncoding, ColumnMetadata, PageLayout};
 use crate::range::ObjectRange;
 
-pub(in crate::format) struct Page {
+pub(in crate::format) struct LancePage {
     /// In version 2.0, the rows of a column within lists are their elements.
     pub(in crate::format) rows: Range<u64>,
     pub(in crate::format) buffers: Vec<ObjectRange>,
@@ -47,7 +47,7 @@ pub(in crate::format) fn parse_columns(
     count: u32,
     place: ObjectRange,
     has_levels: bool,
-) -> Option<Vec<Arc<[Page]>>> {
+) -> Option<Vec<Arc<[LancePage]>>> {
     let from = |offset: u64| metadata.get(usize::try_from(offset.checked_sub(first)?).ok()?..);
     let mut table = from(table)?;
     let mut unread = metadata.len();
@@ -62,7 +62,7 @@ pub(in crate::format) fn parse_columns(
 }
 
 /// The pages that have rows. `file` is where the page's offsets count from.
-fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<Vec<Page>> {
+fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<Vec<LancePage>> {
     let mut pages = Vec::new();
     let mut rows = 0_u64;
     let mut items = 0_u64;
@@ -86,7 +86,7 @@ fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<
         let buffers = buffers.map(|(&offset, &size)| within(file, offset, size).ok());
         let first = rows;
         rows = rows.checked_add(page.rows)?;
-        pages.push(Page {
+        pages.push(LancePage {
             rows: first..rows,
             buffers: buffers.collect::<Option<_>>()?,
             layout,
@@ -96,13 +96,13 @@ fn parse_column(metadata: &[u8], file: ObjectRange, has_levels: bool) -> Option<
 }
 
 /// The number of each page that has some of `rows`.
-pub(in crate::format) fn holding(pages: &[Page], rows: &Range<u64>) -> Range<usize> {
+pub(in crate::format) fn holding(pages: &[LancePage], rows: &Range<u64>) -> Range<usize> {
     let first = pages.partition_point(|page| page.rows.end <= rows.start);
     let end = pages.partition_point(|page| page.rows.start < rows.end);
     first..if rows.is_empty() { first } else { end }
 }
 
-impl Page {
+impl LancePage {
     fn part(&self, rows: &Range<u64>) -> PageRows<'_> {
         let Range { start, end } = self.rows;
         PageRows {
@@ -174,7 +174,7 @@ impl Page {
 /// A field that has values of its own: a leaf, or a packed struct.
 #[derive(Clone)]
 pub(in crate::format) struct PagedColumn {
-    pub(in crate::format) pages: Arc<[Page]>,
+    pub(in crate::format) pages: Arc<[LancePage]>,
     /// The fields around it, from the innermost outward.
     pub(in crate::format) around: Vec<Around>,
     /// Whether it was a dictionary before it was written.
@@ -185,7 +185,7 @@ pub(in crate::format) struct PagedColumn {
 pub(in crate::format) enum Around {
     Struct,
     /// In version 2.0, a list has pages of its own.
-    List(Option<Arc<[Page]>>),
+    List(Option<Arc<[LancePage]>>),
 }
 
 impl PagedColumn {
@@ -201,11 +201,11 @@ impl PagedColumn {
             .iter()
             .map(|field| matches!(field, Around::List(_)));
         let mut out = Shredded::new([false].into_iter().chain(are_lists));
-        let is_flat = |pages: &[Page]| {
+        let is_flat = |pages: &[LancePage]| {
             matches!(
                 pages,
                 [
-                    Page {
+                    LancePage {
                         layout: PageEncoding::Array(..),
                         ..
                     },
@@ -246,7 +246,7 @@ impl PagedColumn {
     }
 }
 
-fn covering<'a>(pages: &'a [Page], rows: &Range<u64>) -> Decoded<&'a [Page]> {
+fn covering<'a>(pages: &'a [LancePage], rows: &Range<u64>) -> Decoded<&'a [LancePage]> {
     match rows.end <= pages.last().map_or(0, |last| last.rows.end) || rows.is_empty() {
         true => Ok(&pages[holding(pages, rows)]),
         false => malformed("fewer rows than its table"),
@@ -256,7 +256,7 @@ fn covering<'a>(pages: &'a [Page], rows: &Range<u64>) -> Decoded<&'a [Page]> {
 /// Appends the starts and the validity of the lists `rows`, and returns their elements' rows.
 fn list_elements(
     input: &mut Input,
-    pages: &[Page],
+    pages: &[LancePage],
     rows: Range<u64>,
     starts: &mut Vec<i32>,
     validity: &mut arrow_buffer::BooleanBufferBuilder,
