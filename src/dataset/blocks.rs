@@ -109,7 +109,7 @@ impl Blocks {
     }
 
     /// A sample's mean weight in a window.
-    pub(super) fn mean_sample(&self) -> u64 {
+    pub(crate) fn mean_sample(&self) -> u64 {
         self.bytes() / self.samples().max(1)
     }
 

@@ -4,6 +4,7 @@ mod epoch;
 mod ordered;
 mod permutation;
 mod prefetch;
+mod text_cells;
 
 pub(crate) use self::epoch::{EpochOrder, Resharded, SequenceOrder, Sequences, ShardKind};
 pub(crate) use self::ordered::{Order, OrderedSamples};

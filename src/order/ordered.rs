@@ -2,16 +2,21 @@
 //!
 //! The trees and the library's `Dataset` are its two clients. Names end at them.
 
+use std::collections::HashMap;
 use std::sync::Arc;
+
+use tokio::sync::OnceCell;
 
 use super::epoch::Plan;
 use super::epoch::{EpochOrder, Streamed};
 use super::permutation::sample_at;
+use super::text_cells::TextCells;
 use crate::dataset::SampleList;
-use crate::error::Result;
+use crate::error::{Error, Result};
 use crate::fetch::Content;
 use crate::id::ContentId;
-use crate::shard::{SampleFile, SampleFiles, Wanted};
+use crate::shard::names::ROW_JSON;
+use crate::shard::{Loading, SampleFile, SampleFiles, Wanted};
 
 #[derive(Clone, Copy)]
 pub(crate) enum Order {
@@ -27,6 +32,8 @@ pub(crate) struct OrderedSamples {
     pub(crate) id: ContentId,
     /// Set for [`Order::Streamed`].
     epoch: Option<Streamed>,
+    /// The list's groups of files, and the texts among them. Found when all of a sample is first wanted.
+    texts: OnceCell<(Vec<Vec<u8>>, TextCells)>,
 }
 
 impl OrderedSamples {
@@ -52,6 +59,7 @@ impl OrderedSamples {
             order,
             id,
             epoch,
+            texts: OnceCell::new(),
         }
     }
 
@@ -64,7 +72,59 @@ impl OrderedSamples {
             Order::Shuffled(seed) => sample_at(position, self.list.count().await?, seed),
             _ => position,
         };
-        self.list.files(index, wanted).await
+        match wanted {
+            Wanted::All => Box::pin(self.all_files(index)).await,
+            _ => self.list.files(index, wanted).await,
+        }
+    }
+
+    /// Takes a row's texts from its `row.json`, which spares decoding each of their columns again.
+    async fn all_files(&self, index: u64) -> Result<SampleFiles> {
+        let find_texts = || async {
+            let groups = self.list.file_groups().await?;
+            let positions = HashMap::from_iter(groups.iter().cloned().zip(0..));
+            Ok::<_, Error>((
+                groups,
+                TextCells::new(&positions, self.list.text_columns().await?),
+            ))
+        };
+        let (groups, texts) = self.texts.get_or_try_init(find_texts).await?;
+        if texts.row_group.is_none() {
+            return self.list.files(index, Wanted::All).await;
+        }
+        let stored = texts.stored(&(0..groups.len()).collect());
+        let names = Vec::from_iter(stored.iter().map(|&group| &groups[group][..]));
+        let tables = self
+            .list
+            .load(index..index + 1, Wanted::Groups(&names), Loading::Singly)
+            .await?;
+        let mut files = Vec::new();
+        for (group, table) in stored.into_iter().zip(tables) {
+            files.extend(
+                table
+                    .into_files()
+                    .complete()?
+                    .into_iter()
+                    .map(|file| (group, file)),
+            );
+        }
+        let row = files
+            .iter()
+            .find(|(_, file)| file.name.listed == ROW_JSON.as_bytes());
+        let row = Vec::from_iter(
+            row.into_iter()
+                .flat_map(|(_, file)| file.clone().into_extents()),
+        );
+        let Some(of_row) = texts.files_in(&self.list.as_shard().fetcher.concatenated(row).await?)
+        else {
+            return self.list.files(index, Wanted::All).await;
+        };
+        files.extend(of_row);
+        files.sort_by_key(|&(group, _)| group);
+        let numbered = (0..)
+            .zip(files)
+            .map(|(number, (_, file))| SampleFile { number, ..file });
+        Ok(Vec::from_iter(numbered).into())
     }
 
     /// The bytes of a `file` that [`Self::files`] gave for `position`.

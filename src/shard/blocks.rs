@@ -9,7 +9,7 @@ use crate::range::{KIB, MIB};
 pub(crate) const BLOCK_TARGET: u64 = 4 * MIB;
 /// The least that a sample weighs in a window. It bounds the samples in a window, and so the
 /// memory that their file tables take.
-const MIN_SAMPLE_BYTES: u64 = KIB;
+pub(crate) const MIN_SAMPLE_BYTES: u64 = KIB;
 
 /// Consecutive samples, cut into `blocks` blocks with equal numbers of samples, to within one.
 #[derive(Clone, Copy, PartialEq, Eq, Debug)]

@@ -24,7 +24,7 @@ use async_trait::async_trait;
 use bytes::Bytes;
 use futures_util::future::BoxFuture;
 
-pub(crate) use self::blocks::{BLOCK_TARGET, BlockGroup};
+pub(crate) use self::blocks::{BLOCK_TARGET, BlockGroup, MIN_SAMPLE_BYTES};
 pub(crate) use self::files::{
     FileBytes, FileName, FileNumber, Loading, SampleFile, SampleFiles, Wanted,
 };

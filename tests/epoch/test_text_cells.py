@@ -4,6 +4,7 @@ import json
 
 import pytest
 
+import shardfs
 from harness import writers
 from support import noise
 from support.epochs import MIB, shard_paths, tar_samples
@@ -23,7 +24,7 @@ TEXTS = [
 
 
 @pytest.mark.parametrize("view", ["t.parquet", "narrow"])
-def test_every_order_has_the_same_text_files(dataset, view):
+def test_every_order_has_the_same_text_files(dataset, source, view):
     columns = {"n": range(len(TEXTS)), "text": TEXTS, "a/b": TEXTS[::-1]}
     columns |= {"c.d": TEXTS, "c": TEXTS[::-1], "row": TEXTS}
     writers.write_table(dataset / "t.parquet", columns)
@@ -44,6 +45,9 @@ def test_every_order_has_the_same_text_files(dataset, view):
     assert_texts([files for _, files in tar_samples(folder / "resharded/7/shard-000000.tar")])
     positions = list((folder / "streamed/7").iterdir())
     assert_texts([{file.name: file.read_bytes() for file in at.iterdir()} for at in positions])
+    samples = shardfs.open(source(), views=views).dataset(view)
+    assert_texts(list(samples))
+    assert_texts(list(samples.epoch(7)))
 
 
 def test_row_groups_of_twice_the_window_are_fetched_once_as_tars(dataset, server):

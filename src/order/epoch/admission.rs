@@ -8,8 +8,8 @@ use std::sync::Arc;
 use tokio::time::Instant;
 
 use super::held::{HeldWindow, HeldWindows, Phase};
-use super::text_cells::Groups;
 use super::window::{Loader, Window};
+use crate::order::text_cells::Groups;
 use crate::scheduler::{Footprint, IDLE, Reservation, Urgency};
 
 pub(super) struct Admission {

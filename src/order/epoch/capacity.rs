@@ -1,10 +1,10 @@
 //! What windows take of the cache and of memory, and what to tell the user if that is too much.
 
 use super::shuffle::{EpochOrder, amount_to_hold};
-use super::text_cells::Groups;
 use super::window::{Loader, Window};
 use crate::dataset::Amount;
 use crate::error::{Error, Result};
+use crate::order::text_cells::Groups;
 use crate::scheduler::Footprint;
 use crate::text::size;
 

@@ -8,9 +8,9 @@ use tokio::time::Instant;
 
 use super::predictor::WindowPredictor;
 use super::progress::WindowProgress;
-use super::text_cells::Groups;
 use super::visit::Visit;
 use super::window::{Loader, Window};
+use crate::order::text_cells::Groups;
 use crate::scheduler::Footprint;
 use crate::scheduler::IDLE;
 

@@ -9,7 +9,7 @@
 //! |---|---|
 //! | `shuffle`, `plan` | The order |
 //! | `window` | Loads, fetches and releases one window |
-//! | `visit`, `text_cells` | Find a sample's files in it |
+//! | `visit` | Finds a sample's files in it |
 //! | `prefetch`, `held` | Follow the readers, and decide when to do each of those |
 //! | `progress`, `predictor` | What was read, and what comes next |
 //! | `footprint`, `capacity`, `admission` | What windows take, and what happens if they do not fit |
@@ -31,7 +31,7 @@ mod shard_layout;
 mod shuffle;
 mod streamed;
 mod tar_header;
-mod text_cells;
+
 mod visit;
 mod window;
 

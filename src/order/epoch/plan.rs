@@ -4,14 +4,19 @@ use std::collections::HashMap;
 use std::sync::Arc;
 
 use super::shuffle::{BlockShuffle, EpochOrder};
-use super::text_cells::TextCells;
 use crate::dataset::BlockList;
 use crate::error::Result;
 use crate::fetch::Persist;
 use crate::id::ContentId;
+use crate::order::text_cells::TextCells;
 use crate::scheduler::Priority;
+use crate::shard::MIN_SAMPLE_BYTES;
 use crate::shard::Shard;
 use crate::shard::group_among;
+
+/// Rows that are stored in less take a small part of their weight in a window, even with their texts cached
+/// twice. Parsing each for its texts would cost several times as much as the rest of its read.
+const TINY_ROW: u64 = 64;
 
 pub(super) struct EpochPlan {
     /// Differs wherever the order does.
@@ -31,7 +36,12 @@ impl EpochPlan {
         let blocks = list.blocks().await?;
         let groups = list.file_groups().await?;
         let positions = HashMap::from_iter(groups.iter().cloned().zip(0..));
-        let texts = TextCells::new(&positions, list.text_columns().await?);
+        let are_tiny = blocks.mean_sample() <= MIN_SAMPLE_BYTES
+            && list.as_shard().object.size() < TINY_ROW * blocks.samples();
+        let texts = match are_tiny {
+            true => TextCells::default(),
+            false => TextCells::new(&positions, list.text_columns().await?),
+        };
         let Shard {
             fetcher, object, ..
         } = list.as_shard().clone();

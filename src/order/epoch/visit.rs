@@ -4,10 +4,10 @@ use std::sync::Arc;
 
 use bytes::Bytes;
 
-use super::text_cells::Groups;
 use super::window::Window;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
+use crate::order::text_cells::Groups;
 use crate::shard::names::ROW_JSON;
 use crate::shard::{Loading, RunFiles, SampleFile, SampleFiles, Wanted};
 

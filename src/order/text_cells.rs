@@ -1,4 +1,4 @@
-//! Takes a row's text files out of its `row.json`, so that a window decodes and caches each text once.
+//! Takes a row's text files out of its `row.json`, so that each text is decoded and cached once.
 
 use std::collections::{BTreeSet, HashMap};
 use std::sync::Arc;
