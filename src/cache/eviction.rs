@@ -187,8 +187,8 @@ impl Evictor {
         let mut bytes = 0;
         for file in files {
             let file = file?;
-            count = count + 1;
-            bytes = bytes + file.bytes;
+            count += 1;
+            bytes += file.bytes;
             self.candidates.lock().offer(file, wanted);
         }
         Ok((count, bytes))

@@ -101,7 +101,7 @@ impl LooseFiles {
                 .child(&object.key)
                 .nth(object.size())
                 .child(&*object.version.mark());
-            size = size + object.size();
+            size += object.size();
             modified = modified.max(object.version.modified);
         }
         if key_end == KeyEnd::LastDot {

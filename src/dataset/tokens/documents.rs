@@ -125,8 +125,8 @@ impl GroupCounter {
         }
         self.kept.extend(entered);
         if let Some([documents, tokens, _]) = self.kept.last_mut() {
-            *documents = *documents + 1;
-            *tokens = *tokens + len;
+            *documents += 1;
+            *tokens += len;
         }
     }
 }

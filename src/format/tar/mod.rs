@@ -390,7 +390,7 @@ fn sparse_extents(
             source.clone(),
             ObjectRange::at(stored_at, len),
         ));
-        stored_at = stored_at + len;
+        stored_at += len;
         end = offset + len;
     }
     extents.push(Extent::Zeros(size - end));

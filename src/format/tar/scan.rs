@@ -314,7 +314,7 @@ impl ScanSegment {
                     guesses.push_back(member);
                 } else {
                     is_on_a_chain = false;
-                    offset = offset + TAR_BLOCK;
+                    offset += TAR_BLOCK;
                 }
             }
         });

@@ -123,8 +123,8 @@ impl Sequences {
         let mut end = 0;
         let mut decoded = 0;
         for (number, group) in row_groups.iter().enumerate() {
-            end = end + group.tokens;
-            decoded = decoded + group.decoded_tokens;
+            end += group.tokens;
+            decoded += group.decoded_tokens;
             if decoded >= target || number + 1 == row_groups.len() {
                 // A sequence belongs to the block in which it starts.
                 let [first, after] =
