@@ -13,6 +13,9 @@ use crate::shard::{FileName, SampleFile, TextColumn, file_group, group_among};
 /// Some groups of files, by their positions in the plan.
 pub(super) type Groups = BTreeSet<usize>;
 
+/// The text files of one row, each with its group, in the order of those.
+pub(super) type RowTexts = Arc<[(usize, SampleFile)]>;
+
 #[derive(Default)]
 pub(super) struct TextCells {
     /// The group that has `row.json`, if any text can be taken from that.

@@ -158,8 +158,7 @@ impl Scheduler {
         let scans = (Arc::strong_count(&self.scans) as u64 - 1).max(1);
         let for_all = self.space.lock().unreserved(self.room().cache) + capacity / 10;
         (for_all / scans)
-            .max(SHORTEST_SCAN_WINDOW)
-            .min(LONGEST_SCAN_WINDOW)
+            .clamp(SHORTEST_SCAN_WINDOW, LONGEST_SCAN_WINDOW)
             .min(capacity / 16)
     }
 

@@ -2,7 +2,11 @@
 //!
 //! They do no I/O, so their files are compiled here alone, under the module names that they expect.
 
-#![allow(dead_code, reason = "only the parsers of these files are used")]
+#![allow(
+    dead_code,
+    unused_imports,
+    reason = "only the parsers of these files are used"
+)]
 
 #[path = "../../src/encoding/mod.rs"]
 mod encoding;
@@ -32,8 +36,6 @@ mod shard {
         pub(crate) mod bitmaps;
         pub(crate) mod constant;
         pub(crate) mod mapping;
-
-        use self::constant::Constant;
     }
 
     pub(crate) use self::snapshot::bitmaps;

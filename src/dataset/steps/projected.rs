@@ -10,6 +10,7 @@ use crate::dataset::blocks::Blocks;
 use crate::dataset::lineage::{KeySource, Lineage, ListColumn, SampleOrigin};
 use crate::dataset::rewrite::table_of;
 use crate::dataset::source_map::distinct_stored_lists;
+
 use crate::dataset::{BlockList, SampleList};
 use crate::error::Result;
 use crate::shard::Loading;
@@ -155,7 +156,8 @@ impl Lineage for Projected {
     }
 
     fn stored_lists(&self) -> Vec<Arc<dyn Lineage>> {
-        distinct_stored_lists(&[self.source.clone()])
+        let source: Arc<dyn Lineage> = self.source.clone();
+        distinct_stored_lists(&[source])
     }
 
     async fn key_source(&self) -> Result<Option<KeySource<'_>>> {

@@ -7,7 +7,7 @@ use bytes::Bytes;
 use super::window::Window;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::Content;
-use crate::order::text_cells::Groups;
+use crate::order::text_cells::{Groups, RowTexts};
 use crate::shard::names::ROW_JSON;
 use crate::shard::{Loading, RunFiles, SampleFile, SampleFiles, Wanted};
 
@@ -59,7 +59,7 @@ impl Visit {
     }
 
     /// `None` if the sample's `row.json` is damaged, which its other columns may have caused.
-    async fn texts_in_row(&self, position: u64) -> Result<Option<Arc<[(usize, SampleFile)]>>> {
+    async fn texts_in_row(&self, position: u64) -> Result<Option<RowTexts>> {
         let loader = &self.window.loader;
         if let Some(known) = loader.recent_texts.lock().get(&position) {
             return Ok(Some(known.clone()));

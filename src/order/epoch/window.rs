@@ -17,11 +17,12 @@ use crate::dataset::Amount;
 use crate::error::Error;
 use crate::error::{ErrorKind, Result};
 use crate::fetch::{Fetcher, Source, Weigh};
+use crate::order::text_cells::RowTexts;
 use crate::range::ObjectRange;
 use crate::scheduler::Footprint;
 use crate::scheduler::Scheduler;
 use crate::shard::Loading;
-use crate::shard::SampleFile;
+
 use crate::shard::{BLOCK_TARGET, RunFiles};
 use crate::shard::{SampleFiles, Wanted};
 use crate::weighted_lru::WeightedLru;
@@ -31,7 +32,7 @@ pub(super) struct Loader {
     pub(super) plan: Arc<EpochPlan>,
     pub(super) measurements: Mutex<Measurements>,
     /// The text files of the latest samples, by position. A reader opens one after another.
-    pub(super) recent_texts: Mutex<WeightedLru<u64, Arc<[(usize, SampleFile)]>>>,
+    pub(super) recent_texts: Mutex<WeightedLru<u64, RowTexts>>,
     /// A permit for each [`BLOCK_TARGET`] that is being loaded.
     slots: Semaphore,
     slot_count: usize,

@@ -9,7 +9,7 @@ use arrow_schema::{DataType, Field};
 use bytes::{Buf, Bytes};
 use prost::Message;
 
-use self::pages::{Around, PagedColumn, PageFault, Input, LancePage, assemble};
+use self::pages::{Around, Input, LancePage, PageFault, PagedColumn, assemble};
 use crate::range::{MIB, ObjectRange};
 
 const FOOTER: usize = 40;
@@ -30,14 +30,14 @@ pub fn lance_file(bytes: &[u8]) {
     };
     let [table, _] = [(); 2].map(|()| footer.get_u64_le());
     let [_, count, version] = [(); 3].map(|()| footer.get_u32_le());
-let file = ObjectRange::at(0, bytes.len() as u64);
-let has_levels = version as u16 == 2;
+    let file = ObjectRange::at(0, bytes.len() as u64);
+    let has_levels = version as u16 == 2;
     let columns = pages::parse_columns(bytes, 0, table, count, file, has_levels);
     let Some([outer @ .., pages]) = columns.as_deref() else {
         return;
     };
-let bytes = Bytes::copy_from_slice(bytes);
-let vector = DataType::new_fixed_size_list(DataType::Float32, 4, true);
+    let bytes = Bytes::copy_from_slice(bytes);
+    let vector = DataType::new_fixed_size_list(DataType::Float32, 4, true);
     use DataType::*;
     for leaf in [Boolean, Int32, Float64, Utf8View, BinaryView, vector] {
         decode(&bytes, pages, None, &leaf);
@@ -58,8 +58,8 @@ fn decode(file: &Bytes, pages: &Arc<[LancePage]>, list: Option<Around>, leaf: &D
         has_own_keys: false,
     };
     let mut read = |range: ObjectRange| Some(file.slice(range.start as usize..range.end as usize));
-let mut input = Input::new(&mut read, 16 * MIB);
-let rows = 1..7;
+    let mut input = Input::new(&mut read, 16 * MIB);
+    let rows = 1..7;
     for page in &pages[pages::holding(pages, &rows)] {
         let _ = (page.index(&rows), page.locate(&mut input, &rows));
     }

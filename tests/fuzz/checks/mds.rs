@@ -10,8 +10,8 @@ pub fn mds_sample(bytes: &[u8]) {
     let Some(end) = memchr::memchr(b'\n', bytes) else {
         return;
     };
-let encoding = String::from_utf8_lossy(&bytes[..end]);
-let value = &bytes[end + 1..];
+    let encoding = String::from_utf8_lossy(&bytes[..end]);
+    let value = &bytes[end + 1..];
     for size in [Some(value.len()), None] {
         let columns = serde_json::json!({
             "column_names": ["a"],

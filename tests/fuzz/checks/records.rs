@@ -1,12 +1,12 @@
 use crate::encoding::{json_text, npy};
-use crate::records::{Cells, Piece, Split};
 use crate::range::ObjectRange;
+use crate::records::{Cells, Piece, Split};
 
 /// The records that a scan finds in pieces of `len`, and whether it reaches the end.
 pub(super) fn scan(split: Split, shard: &[u8], mut len: usize) -> (Vec<ObjectRange>, bool) {
-let mut offset = 0;
-let end = shard.len() as u64;
-let mut spans = Vec::new();
+    let mut offset = 0;
+    let end = shard.len() as u64;
+    let mut spans = Vec::new();
     while offset < end {
         let rest = &shard[offset as usize..];
         let piece = Piece {

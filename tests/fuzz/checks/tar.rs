@@ -11,7 +11,7 @@ mod sparse;
 
 use self::fields::Stop;
 use self::header::MemberKind;
-use super::names::to_number;
+use crate::shard::names::to_number;
 use crate::text::as_utf8;
 
 const CHECKSUM: std::ops::Range<usize> = 148..156;
@@ -28,8 +28,8 @@ pub fn tar_header(bytes: &[u8]) {
         let sum: u32 = block.iter().map(|&byte| u32::from(byte)).sum();
         block[CHECKSUM].copy_from_slice(format!("{sum:06o}\0 ").as_bytes());
     }
-let mut offset = 0;
-let mut globals = pax::Overrides::default();
+    let mut offset = 0;
+    let mut globals = pax::Overrides::default();
     while let Some(rest) = archive.get(offset as usize..) {
         let member = match header::parse(rest, offset, &globals) {
             Ok(member) => member,
