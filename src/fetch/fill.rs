@@ -5,6 +5,8 @@
 
 use std::time::Duration;
 
+use crate::range::FileRange;
+
 /// A fill's throughput without `--bandwidth`: a 10 Gb/s link, the slowest that a training node has.
 const ASSUMED_BANDWIDTH: f64 = 1e9;
 /// Misses required before a fill, so that inspecting a few samples never downloads a shard, however
@@ -16,10 +18,14 @@ const MIN_MISSES: u32 = 16;
 pub(super) struct Misses {
     count: u32,
     waited: Duration,
+    latest: Option<FileRange>,
 }
-
 impl Misses {
-    pub(super) fn note(&mut self, waited: Duration) {
+    /// Readers of the same bytes wait for one request, which counts once.
+    pub(super) fn note(&mut self, read: FileRange, waited: Duration) {
+        if self.latest.replace(read) == Some(read) {
+            return;
+        }
         self.count += 1;
         self.waited += waited;
     }
@@ -38,7 +44,8 @@ mod tests {
     fn misses_until_filled(size: u64, latency_ms: u64, bandwidth: Option<f64>) -> u32 {
         let mut misses = Misses::default();
         while !misses.justify_filling(size, bandwidth) {
-            misses.note(Duration::from_millis(latency_ms));
+            let read = FileRange::at(misses.count.into(), 1);
+            misses.note(read, Duration::from_millis(latency_ms));
         }
         misses.count
     }
@@ -49,5 +56,12 @@ mod tests {
         assert_eq!(misses_until_filled(GIB, 30, Some(1e8)), 358);
         assert_eq!(misses_until_filled(GIB, 3, None), 358);
         assert_eq!(misses_until_filled(MIB, 1000, None), MIN_MISSES);
+    }
+
+    #[test]
+    fn many_readers_of_one_range_justify_no_fill() {
+        let mut misses = Misses::default();
+        (0..100).for_each(|_| misses.note(FileRange::at(0, 1), Duration::from_secs(1)));
+        assert!(!misses.justify_filling(MIB, None));
     }
 }

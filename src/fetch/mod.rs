@@ -182,7 +182,7 @@ impl Fetcher {
                     }
                 })?;
                 if is_scattered && !layout.is_computed() {
-                    self.consider_filling(file, started.elapsed());
+                    self.consider_filling(file, range, started.elapsed());
                 }
                 parts
             }

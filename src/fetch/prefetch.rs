@@ -100,7 +100,7 @@ impl Fetcher {
         }
         let output = completion.await;
         if !is_streaming {
-            self.consider_filling(&sample, started.elapsed());
+            self.consider_filling(&sample, range, started.elapsed());
         }
         output
     }
@@ -213,7 +213,12 @@ impl Fetcher {
 
     /// Records a scattered miss, and starts downloading the file's whole layout if the fill policy
     /// now justifies it.
-    pub(super) fn consider_filling(self: &Arc<Self>, file: &Content, waited: Duration) {
+    pub(super) fn consider_filling(
+        self: &Arc<Self>,
+        file: &Content,
+        read: FileRange,
+        waited: Duration,
+    ) {
         if !self.may_fill || matches!(file.access_pattern, AccessPattern::Columns(_)) {
             return;
         }
@@ -227,7 +232,7 @@ impl Fetcher {
         if history.is_filling {
             return;
         }
-        history.misses.note(waited);
+        history.misses.note(read, waited);
         if !history
             .misses
             .justify_filling(size, self.scheduler.budget.bandwidth)
