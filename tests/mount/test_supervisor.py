@@ -67,19 +67,27 @@ class Readers:
         found = {name: names(folder / name) for name in names(folder)}
         assert found == {name: sorted(own) for name, own in self.members.items()}
 
+    def wait_for_a_turn(self):
+        """Returns once each reader has got an answer to what it was waiting for."""
+        before = list(self.turns)
+        wait_until(lambda: all(now > then for now, then in zip(self.turns, before, strict=True)))
+
     @contextmanager
     def running(self):
         """In processes of their own, since a page fault holds Python's lock, and may be SIGBUS."""
         context = multiprocessing.get_context("fork")
         stop, ways = context.Event(), [self.stream, self.map_tokens, self.epoch, self.walk]
 
-        def repeat(way):
+        self.turns = context.RawArray("q", len(ways))
+
+        def repeat(number, way):
             for turn in itertools.count():
                 way(turn)
+                self.turns[number] += 1
                 if stop.is_set():
                     return
 
-        readers = [context.Process(target=repeat, args=[way]) for way in ways]
+        readers = [context.Process(target=repeat, args=numbered) for numbered in enumerate(ways)]
         try:
             for reader in readers:
                 reader.start()
@@ -106,6 +114,9 @@ def test_readers_notice_nothing_of_50_kills_and_10_restarts(dataset, server):
             if number == 30:
                 dataset.put("replaced", b"later version")
                 dataset.put("shards/shard-0.tar.bak", b"")
+            # A request that waits through ten crashes in a row is taken for their cause.
+            if number % 8 == 0:
+                readers.wait_for_a_turn()
             time.sleep(chance.uniform(0.02, 0.2))
             step()
         assert read_afresh(replaced) == b"first version"
