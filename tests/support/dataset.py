@@ -11,7 +11,7 @@ import pytest
 from harness import mock_server, mounts, servers
 
 # A process that waits on a hung mount ignores the test's own timeout until the mount is gone.
-MOUNT_LIFETIME_SECONDS = 290
+MOUNT_LIFETIME_SECONDS = 110
 
 
 class Dataset:
