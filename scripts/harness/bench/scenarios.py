@@ -246,11 +246,9 @@ TWICE_THE_IMAGES = replace(
 )
 PYTHON = {
     "package-warm": Scenario(package.warm_samples, [data.images], [OURS, LOCAL], rivals=()),
-    **{
-        f"package-{name}{suffix}": epoch(only(source, epochs.PACKAGE, *LOADERS), workers)
-        for name, source in {"images": epochs.IMAGES, "tars": epochs.TARS}.items()
-        for suffix, workers in {"": 1, "-4": epochs.SEVERAL}.items()
-    },
+    "package-images": epoch(only(epochs.IMAGES, epochs.PACKAGE, *LOADERS), 1),
+    "package-tars": epoch(only(epochs.TARS, epochs.PACKAGE, *LOADERS), 1),
+    "package-tars-4": epoch(only(epochs.TARS, epochs.PACKAGE, *LOADERS), epochs.SEVERAL),
     "package-twice-4": epoch(only(TWICE_THE_IMAGES, epochs.PACKAGE, *LOADERS), epochs.SEVERAL),
 }
 
