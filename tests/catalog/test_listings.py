@@ -90,6 +90,7 @@ def test_a_file_found_in_a_large_folder_stays_readable_through_an_outage(dataset
     assert (mount / "files/many/e").read_bytes() == b"e"
 
 
+@pytest.mark.alone
 def test_a_folder_of_200_000_objects_is_listed_once_for_all_its_lookups(dataset):
     store = dataset.serve(
         bucket({f"{number:06}": b"x" * (number % 5) for number in range(200_000)})

@@ -101,6 +101,7 @@ class Readers:
                 reader.kill()
 
 
+@pytest.mark.alone
 def test_readers_notice_nothing_of_50_kills_and_10_restarts(dataset, server):
     readers, chance = Readers(dataset, "--refresh", "1s"), random.Random(0)
     mount = readers.mount

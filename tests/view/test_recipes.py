@@ -131,6 +131,7 @@ def test_a_token_mix_has_its_shares_in_whole_documents(mount):
     assert sum(own["tokens"] for own in described) == len(views.flat(found))
 
 
+@pytest.mark.alone
 def test_a_mix_with_a_size_repeats_its_sources_evenly(mount, delivery):
     expected = []
     for source in [english(delivery.folder), packed(delivery.folder)]:
